@@ -1,0 +1,118 @@
+# A PyTorch checkout.
+schema: 1
+keep_going: false
+pytest_args: [-p, "no:xdist"]
+serial: ["*distributed*"]
+
+# For a checkout that lacks run_test.py or tools/testing/discover_tests.py. Where it has them,
+# the lists in those files are used instead.
+checkout_lists:
+  blocked_prefixes:
+    - ao
+    - custom_backend
+    - fx
+    - jit
+    - mobile
+    - onnx_caffe2
+    - package
+    - quantization
+    - autograd
+    - cpp_extensions/open_registration_extension/torch_openreg/tests
+  blocked:
+    - custom_operator/test_custom_ops
+    - test_bundled_images
+    - test_cpp_extensions_aot
+    - test_determination
+    - test_jit_fuser
+    - test_jit_simple
+    - test_jit_string
+    - test_kernel_launch_checks
+    - test_nnapi
+    - test_static_runtime
+    - test_throughput_benchmark
+    - distributed/bin/test_script
+    - distributed/elastic/multiprocessing/bin/test_script
+    - distributed/launcher/bin/test_script
+    - distributed/launcher/bin/test_script_init_method
+    - distributed/launcher/bin/test_script_is_torchelastic_launched
+    - distributed/launcher/bin/test_script_local_rank
+    - distributed/test_c10d_spawn
+    - distributions/test_transforms
+    - distributions/test_utils
+    - lazy/test_meta_kernel
+    - lazy/test_extract_compiled_graph
+    - test/inductor/test_aot_inductor_utils
+    - inductor/test_aoti_cross_compile_windows
+    - onnx/test_onnxscript_no_runtime
+    - onnx/test_pytorch_onnx_onnxruntime_cuda
+    - onnx/test_models
+  extra:
+    - distributed/elastic/timer/api_test
+    - distributed/elastic/timer/local_timer_example
+    - distributed/elastic/timer/local_timer_test
+    - distributed/elastic/events/lib_test
+    - distributed/elastic/metrics/api_test
+    - distributed/elastic/utils/logging_test
+    - distributed/elastic/utils/util_test
+    - distributed/elastic/utils/distributed_test
+    - distributed/elastic/multiprocessing/api_test
+  serial:
+    - distributions/test_distributions
+    - doctests
+    - functorch/test_control_flow_cuda_initialization
+    - functorch/test_memory_efficient_fusion
+    - inductor/test_benchmark_fusion
+    - inductor/test_compiler_bisector
+    - inductor/test_cutlass_backend
+    - inductor/test_flex_attention
+    - inductor/test_max_autotune
+    - nn/test_convolution
+    - nn/test_pooling
+    - onnx/test_custom_ops
+    - onnx/test_models
+    - onnx/test_models_onnxruntime
+    - onnx/test_models_quantized_onnxruntime
+    - onnx/test_utility_funs
+    - test_autocast
+    - test_autograd_fallback
+    - test_autoload_disable
+    - test_autoload_enable
+    - test_backward_compatible_arguments
+    - test_ci_sanity_check_fail
+    - test_cpp_api_parity
+    - test_cpp_extensions_aot_ninja
+    - test_cpp_extensions_aot_no_ninja
+    - test_cpp_extensions_jit
+    - test_cpp_extensions_mtia_backend
+    - test_cpp_extensions_stream_and_event
+    - test_cuda_nvml_based_avail
+    - test_cuda_primary_ctx
+    - test_dispatch
+    - test_extension_utils
+    - test_fake_tensor
+    - test_fx
+    - test_fx_backends
+    - test_gpu_trace
+    - test_jit_disabled
+    - test_jit_fuser_legacy
+    - test_jit_legacy
+    - test_jit_profiling
+    - test_mobile_optimizer
+    - test_module_hooks
+    - test_multiprocessing
+    - test_multiprocessing_spawn
+    - test_namedtuple_return_api
+    - test_native_mha
+    - test_nn
+    - test_openreg
+    - test_overrides
+    - test_privateuseone_python_backend
+    - test_python_dispatch
+    - test_reductions
+    - test_show_pickle
+    - test_sort_and_select
+    - test_spectral_ops
+    - test_tensor_creation_ops
+    - test_tensorexpr
+    - test_torch
+    - test_utils

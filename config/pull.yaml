@@ -1,0 +1,3 @@
+# Every pull request.
+schema: 1
+frequencies: [pull]

@@ -1,0 +1,5 @@
+import sys
+
+from testrunner.cli.main import main
+
+sys.exit(main())

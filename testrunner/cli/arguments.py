@@ -1,0 +1,203 @@
+"""Splits a command line into the runner's options, paths and ids, and pytest's arguments."""
+
+import argparse
+import os
+import re
+import shutil
+import sys
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from testrunner.cli import options
+from testrunner.errors import UsageError
+
+# pytest's own options, so that the word after one is not mistaken for a path, or the reverse.
+# For a plugin's options, pytest itself is asked.
+_PYTEST_WITH_VALUE = (
+    "-c", "-k", "-m", "-o", "-p", "-r", "-W", "--assert", "--basetemp", "--capture", "--color",
+    "--config-file", "--confcutdir", "--deselect", "--ignore", "--ignore-glob", "--import-mode",
+    "--log-file", "--override-ini", "--pdbcls", "--rootdir", "--tb",
+)  # fmt: skip
+_PYTEST_WITHOUT_VALUE = (
+    "-l", "-q", "-s", "-v", "--disable-warnings", "--doctest-modules", "--full-trace", "--pdb",
+    "--runxfail", "--showlocals", "--strict-markers", "--trace",
+)  # fmt: skip
+_COLLECT_ONLY = ("--co", "--collect-only", "--collectonly")
+_INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
+
+_ONLY_IN_PYTEST = "runs no tests, so it is not the runner's business; give it to pytest itself"
+_NEEDS_ONE_PROCESS = "needs the whole suite in one pytest process"
+_REFUSED = {
+    **dict.fromkeys(
+        (
+            "--cache-show",
+            "--fixtures",
+            "--fixtures-per-test",
+            "--markers",
+            "--setup-only",
+            "--setup-plan",
+        ),
+        _ONLY_IN_PYTEST,
+    ),
+    **dict.fromkeys(
+        (
+            "--cache-clear",
+            "--failed-first",
+            "--ff",
+            "--looponfail",
+            "--new-first",
+            "--nf",
+            "--pyargs",
+        ),
+        _NEEDS_ONE_PROCESS,
+    ),
+    **dict.fromkeys(
+        ("--stepwise", "--stepwise-skip", "--sw", "--sw-skip"), "is not supported; use -x --lf"
+    ),
+    **dict.fromkeys(
+        ("--run-parallel", "--subprocess"), "would run tests where the runner cannot see them"
+    ),
+}
+# Also taken from after `--`, since they would go wrong once per worker.
+_ALWAYS_OURS = (
+    "--dist", "--durations", "--exitfirst", "--junit-xml", "--junitxml", "--last-failed", "--lf",
+    "--maxfail", "--numprocesses", "-n",
+)  # fmt: skip
+
+
+@dataclass
+class Request:
+    command: str
+    program: tuple[str, ...]  # How the user started the runner.
+    flags: argparse.Namespace = field(default_factory=argparse.Namespace)
+    own_options: tuple[str, ...] = ()
+    targets: list[str] = field(default_factory=list)
+    pytest_args: list[str] = field(default_factory=list)
+    # Indexes into `pytest_args` of words that may be a plugin's value or a path.
+    unsure: list[int] = field(default_factory=list)
+    after_x: list[str] = field(default_factory=list)  # Names to exclude, or paths to run.
+
+    @property
+    def is_interactive(self) -> bool:
+        return any(arg in _INTERACTIVE for arg in self.pytest_args)
+
+
+def looks_like_target(word: str) -> bool:
+    return "::" in word or word.endswith(".py") or os.path.exists(word)
+
+
+def parse(argv: Sequence[str]) -> Request:
+    words = deque(argv)
+    command = words.popleft() if words and words[0] in options.COMMANDS else "run"
+    if command == "run" and any(word in _COLLECT_ONLY for word in words):
+        command = "list"
+    request = Request(command, _program())
+    parser = options.build(command, os.path.basename(request.program[-1]))
+    request.flags = parser.parse_args(_Splitter(request, parser).split(words))
+    request.own_options = tuple(parser._option_string_actions)
+    index, count = getattr(request.flags, "shard", (1, 1))
+    if index > count:
+        raise UsageError(f"--shard {index} {count}: the index must be from 1 to {count}")
+    return request
+
+
+class _Splitter:
+    def __init__(self, request: Request, parser: options.Parser) -> None:
+        self._request = request
+        self._parser = parser
+        self._own: list[str] = []
+        self._is_verbatim = False
+
+    def split(self, words: deque[str]) -> list[str]:
+        """Returns the runner's own arguments, and files the rest in the request."""
+        while words:
+            word = words.popleft()
+            name = word.partition("=")[0] if word.startswith("--") else word[:2]
+            if word == "--":
+                self._is_verbatim = True
+            elif not word.startswith("-"):
+                self._request.targets.append(word)
+            elif name in _REFUSED:
+                raise UsageError(f"{name} {_REFUSED[name]}")
+            elif re.fullmatch(r"-[xvqsl][a-zA-Z].*", word):
+                # In a cluster such as -xvs, x is always pytest's.
+                words.extendleft([f"-{word[2:]}", "--exitfirst" if name == "-x" else name])
+                if words[1] == "-x":
+                    words[1] = "--exitfirst"
+            elif word == "-x":
+                self._take_x(words)
+            elif self._is_ours(name, self._parser):
+                self._take_own(word, name, words)
+            elif word not in _COLLECT_ONLY:
+                self._take_pytest(word, name, words)
+        return self._own
+
+    def _is_ours(self, name: str, parser: options.Parser) -> bool:
+        is_available = name in _ALWAYS_OURS or not self._is_verbatim
+        return is_available and name in parser._option_string_actions
+
+    def _take_x(self, words: deque[str]) -> None:
+        following = [] if self._is_verbatim else _values(words)
+        self._request.after_x += following
+        if not following:
+            words.appendleft("--exitfirst")
+
+    def _take_own(self, word: str, name: str, words: deque[str]) -> None:
+        action = self._parser._option_string_actions[name]
+        self._own.append(word)
+        if word != name or action.nargs == 0:
+            return
+        if action.nargs == "+":
+            values = _values(words)
+            # A path ends a list of kinds or tiers, but is a way to name a file.
+            while action.metavar != "NAME" and len(values) > 1 and _is_path(action, values[-1]):
+                words.appendleft(values.pop())
+        else:
+            wanted = action.nargs if isinstance(action.nargs, int) else 1
+            values = [words.popleft() for _ in range(min(wanted, len(words)))]
+        self._own += values
+
+    def _take_pytest(self, word: str, name: str, words: deque[str]) -> None:
+        request = self._request
+        if request.command != "run" and self._is_ours(name, options.build("run", "")):
+            raise UsageError(f"{name} does not apply to {request.command}")
+        if word == "--capture" and words:
+            word = f"{word}={words.popleft()}"
+        request.pytest_args.append(word)
+        if word != name or not words or word in _PYTEST_WITHOUT_VALUE:
+            return
+        if name in _PYTEST_WITH_VALUE:
+            request.pytest_args.append(words.popleft())
+            return
+        for value in _values(words):
+            request.unsure.append(len(request.pytest_args))
+            request.pytest_args.append(value)
+
+
+def _values(words: deque[str]) -> list[str]:
+    values = []
+    while words and not words[0].startswith("-"):
+        values.append(words.popleft())
+    return values
+
+
+def _is_path(action: argparse.Action, word: str) -> bool:
+    """Whether `word` looks like a path, and is not also a valid value of the option."""
+    assert callable(action.type)
+    try:
+        action.type(word)
+    except argparse.ArgumentTypeError:
+        return looks_like_target(word)
+    return False
+
+
+def _program() -> tuple[str, ...]:
+    script, python = sys.argv[0], sys.orig_argv[0]
+    if os.path.basename(script) == "__main__.py":
+        return python, "-m", "testrunner"
+    if script.endswith(".py"):
+        return python, script
+    return (
+        os.path.basename(script) if shutil.which(os.path.basename(script)) == script else script,
+    )

@@ -1,0 +1,116 @@
+"""Finds the suite: by PyTorch's rules in a checkout, else by asking pytest."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from testrunner.cli.arguments import Request
+from testrunner.discovery.suite import Suite, Target, require_target
+from testrunner.errors import UsageError
+from testrunner.execution.interrupts import Interrupts
+from testrunner.execution.survey import survey
+from testrunner.execution.workers import Workers
+from testrunner.protocol import Configured, Surveyed, Task
+from testrunner.pytorch import checkout
+from testrunner.settings.model import CheckoutLists, Settings
+from testrunner.settings.project import Project
+from testrunner.wording import suggestion
+
+
+@dataclass(frozen=True)
+class Discovered:
+    suite: Suite
+    targets: tuple[Target, ...]
+    pytest_args: tuple[str, ...]  # The user's, without paths.
+    location_args: tuple[str, ...]  # They give every worker the same rootdir and ini file.
+    serial_names: frozenset[str] = frozenset()
+    surveyed: Surveyed | None = None
+
+
+def in_checkout(
+    request: Request,
+    project: Project,
+    settings: Settings,
+    scratch: Path,
+    notify: Callable[[str], None],
+) -> Discovered:
+    found = checkout.inspect(project.root, settings.checkout_lists or CheckoutLists())
+    suite = Suite(project.root, found.rootdir, found.files, found.blocked)
+    targets = tuple(require_target(text, (found.rootdir, project.root)) for text in request.targets)
+    flags = request.flags
+    for name in set(found.without_file).intersection(flags.include):
+        raise UsageError(
+            f"-i {name}: this entry needs one of run_test.py's handlers, which the runner lacks"
+        )
+    missed = [name for name in found.without_file if name not in flags.exclude]
+    flags.exclude = [name for name in flags.exclude if name not in found.without_file]
+    if missed and not targets and not flags.include:
+        notify(f"not run, since they need run_test.py's handlers: {', '.join(missed)}")
+    inifile = str(found.inifile) if found.inifile else None
+    location = _location_args(Configured(str(found.rootdir), inifile, str(found.rootdir)), scratch)
+    return Discovered(suite, targets, tuple(request.pytest_args), location, found.serial)
+
+
+def by_survey(
+    request: Request, project: Project, workers: Workers, interrupts: Interrupts
+) -> Discovered:
+    # A test id starts at pytest's rootdir, which is not known yet but lies at or above the root.
+    bases = (project.home, project.root, *project.root.parents)
+    targets = [require_target(text, bases) for text in request.targets]
+    defaults = [str(target.path) for target in targets] or list(map(str, project.default_paths))
+    defaults = list(dict.fromkeys(defaults))
+    template = replace(
+        workers.template,
+        task=Task.SURVEY,
+        pytest_args=(*defaults, *workers.template.pytest_args, *request.pytest_args),
+        survey_paths=tuple(defaults),
+        has_targets=bool(targets),
+        use_testpaths=not targets and not project.root_is_stated,
+    )
+    workers.launcher.pytest_args = template.pytest_args
+    try:
+        result = survey(replace(workers, template=template), interrupts)
+    except UsageError as error:
+        raise UsageError(f"{error}{_own_option_meant(str(error), request)}") from None
+
+    pytest_args = list(request.pytest_args)
+    if result.found:
+        if result.found.coverage:
+            raise UsageError("--cov: each worker would overwrite the others' data; pass --no-cov")
+        paths = list(result.found.paths)
+        for index in reversed(request.unsure):
+            if pytest_args[index] in paths:
+                paths.remove(pytest_args[index])
+                targets.insert(0, require_target(pytest_args.pop(index), bases))
+    files = tuple(map(Path, result.found.files if result.found else defaults))
+    configured = _anchored(result.configured, project, pytest_args)
+    suite = Suite(project.root, Path(configured.rootdir), files)
+    location = _location_args(configured, workers.scratch)
+    return Discovered(suite, tuple(targets), tuple(pytest_args), location, surveyed=result.found)
+
+
+def _anchored(configured: Configured | None, project: Project, args: list[str]) -> Configured:
+    """With nothing to mark a rootdir, pytest's depends on where it was started. Ours must not."""
+    if configured is None:
+        return Configured(str(project.home), None, None)
+    is_marked = configured.inifile or os.path.isfile(os.path.join(configured.rootdir, "setup.py"))
+    if is_marked or any(arg.startswith("--rootdir") for arg in args):
+        return configured
+    return replace(configured, rootdir=str(project.home), confcutdir=configured.confcutdir or "/")
+
+
+def _location_args(configured: Configured, scratch: Path) -> tuple[str, ...]:
+    inifile = configured.inifile
+    if inifile is None:
+        # Or a worker would look for one of its own, starting from its file.
+        inifile = str(scratch / "pytest.ini")
+        Path(inifile).write_text("[pytest]\n")
+    cut = configured.confcutdir or (configured.rootdir if configured.inifile else "/")
+    return f"--rootdir={configured.rootdir}", "-c", inifile, f"--confcutdir={cut}"
+
+
+def _own_option_meant(complaint: str, request: Request) -> str:
+    _, found, words = complaint.partition("unrecognized arguments: ")
+    option = words.split()[0].partition("=")[0] if found and words.split() else ""
+    return suggestion(option, request.own_options, cutoff=0.75) if option else ""

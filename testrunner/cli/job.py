@@ -1,0 +1,115 @@
+"""From a request to the project, its settings and the job."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from testrunner.cli.arguments import Request, looks_like_target
+from testrunner.discovery.suite import find_target
+from testrunner.errors import UsageError
+from testrunner.execution import devices
+from testrunner.execution.interpreter import Interpreter
+from testrunner.metadata import Frequency
+from testrunner.selection import Job
+from testrunner.settings import files
+from testrunner.settings.model import Settings
+from testrunner.settings.project import Project, locate
+
+_SETTINGS_FROM_FLAGS = (
+    "device", "device_count", "fork", "jobs", "keep_going", "seed", "test_timeout", "test_times"
+)  # fmt: skip
+
+
+def find_project(request: Request, notify: Callable[[str], None]) -> Project:
+    """Also settles what the words after `-x` mean, which depends on the profile."""
+    flags = request.flags
+
+    def located() -> Project:
+        unsure = (request.pytest_args[index] for index in request.unsure)
+        words = [*request.targets, *(word for word in unsure if ".py" in word)]
+        found = (find_target(word, ()) for word in words)
+        return locate(flags.root, flags.profile, [target.path for target in found if target])
+
+    project = located()
+    if project.is_pytorch:
+        _claim_paths(request)
+    elif request.after_x and all(map(looks_like_target, request.after_x)):
+        notify("-x before a path stops at the first failure, as in pytest; --exclude leaves it out")
+        request.targets += request.after_x
+        request.after_x = []
+        flags.maxfail = 1
+        project = located()
+    flags.exclude = [*flags.exclude, *request.after_x]
+    return project
+
+
+def _claim_paths(request: Request) -> None:
+    """In a PyTorch checkout no survey asks pytest which words are paths, so go by their looks."""
+    for index in reversed(request.unsure):
+        if "::" in request.pytest_args[index] or request.pytest_args[index].endswith(".py"):
+            request.targets.append(request.pytest_args.pop(index))
+    request.unsure = []
+
+
+def read_settings(request: Request, project: Project) -> Settings:
+    flags = vars(request.flags)
+    overrides = {name: flags[name] for name in _SETTINGS_FROM_FLAGS if flags.get(name) is not None}
+    if flags["hardware"]:
+        overrides["hardware"] = tuple(dict.fromkeys(flags["hardware"]))
+    if flags["frequency"]:
+        overrides["frequencies"] = tuple(
+            dict.fromkeys(f for tier in flags["frequency"] for f in tier)
+        )
+    return files.resolve(project.profile, project.file, flags["config"], overrides)
+
+
+def define_job(request: Request, settings: Settings) -> Job:
+    """The job as stated, before the machine is asked about its device."""
+    config = request.flags.config and files.config_name(request.flags.config)
+    frequencies = settings.frequencies
+    every: Frequency | None = request.flags.every
+    if every:
+        if frequencies and every not in frequencies:
+            raise UsageError(f"--every: this job takes no {every} tests; use --config periodic")
+        frequencies = (every,)
+    device = settings.device or ("cpu" if config or settings.device_count else None)
+    return Job(config, device, settings.device_count or 1, frequencies, settings.hardware)
+
+
+@dataclass(frozen=True)
+class CheckedJob:
+    job: Job
+    device_is_absent: bool = False
+
+
+def check_device(
+    request: Request,
+    settings: Settings,
+    job: Job,
+    interpreter: Interpreter,
+    notify: Callable[[str], None],
+) -> CheckedJob:
+    if job.device is None:
+        return CheckedJob(job)
+    found = devices.probe(interpreter, job.device)
+    if found.count:
+        return CheckedJob(replace(job, device_count=settings.device_count or found.count))
+    absence = f"this machine has no {job.device} device: {found.why_none.rstrip('.')}"
+    if request.command == "run" and not request.flags.dry_run:
+        arguments = [*job_arguments(request), *request.targets]
+        command = shlex.join([*request.program, "list", *arguments])
+        raise UsageError(f"{absence}\nNothing was run. To see what would run there: {command}")
+    notify(f"{absence}; assuming {job.device_count} (--device-count says otherwise)")
+    return CheckedJob(job, device_is_absent=True)
+
+
+def job_arguments(request: Request) -> list[str]:
+    """The flags that make another command line mean the same job."""
+    flags = request.flags
+    frequency = [str(frequency) for tier in flags.frequency or () for frequency in tier]
+    arguments = [f"--hardware={kind}" for kind in flags.hardware or ()]
+    arguments += [f"--frequency={tier}" for tier in frequency]
+    for name in ("root", "profile", "config", "device", "device_count", "every", "seed"):
+        if (value := getattr(flags, name)) is not None:
+            arguments += [f"--{name.replace('_', '-')}", str(value)]
+    return arguments

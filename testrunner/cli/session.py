@@ -1,0 +1,210 @@
+"""What every command starts from: the job, its plan, and the means to start workers."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from testrunner.cli import discover
+from testrunner.cli.arguments import Request
+from testrunner.cli.job import check_device, define_job, find_project, read_settings
+from testrunner.cli.units import make_units
+from testrunner.discovery.preloads import PreloadFinder
+from testrunner.errors import UsageError
+from testrunner.execution import interpreter
+from testrunner.execution.cores import usable_cores
+from testrunner.execution.fork_client import Variables
+from testrunner.execution.interrupts import Interrupts, counting_interrupts
+from testrunner.execution.launcher import Launcher
+from testrunner.execution.scheduler import Collection, Policy, Scheduler
+from testrunner.execution.supervision import Limits
+from testrunner.execution.workers import Workers
+from testrunner.model import Unit
+from testrunner.planning.plan import Plan, pack
+from testrunner.protocol import Assignment, Task
+from testrunner.pytorch import checkout
+from testrunner.pytorch.slow_list import read_slow_list
+from testrunner.selection import Job
+from testrunner.settings.model import Settings
+from testrunner.settings.project import Project
+
+# Workers share a card and its memory, so its default is PyTorch's own rather than the cores.
+_WORKERS_ON_A_DEVICE = 3
+
+
+class Notices:
+    """Says each thing once: to stderr, until a run has an event stream to say it in."""
+
+    def __init__(self) -> None:
+        self.said: dict[str, None] = {}
+        self.sink: Callable[[str], None] = lambda text: print(f"note: {text}", file=sys.stderr)
+
+    def __call__(self, text: str) -> None:
+        if text not in self.said:
+            self.said[text] = None
+            self.sink(text)
+
+
+@dataclass(frozen=True)
+class Session:
+    request: Request
+    project: Project
+    settings: Settings
+    discovered: discover.Discovered
+    plan: Plan
+    units: tuple[Unit, ...]  # This shard's, or all for `plan`.
+    workers: Workers
+    jobs: int
+    interrupts: Interrupts
+
+    def collect(
+        self, units: tuple[Unit, ...], explain: bool = False, until_one_test: bool = False
+    ) -> Collection:
+        """Import the files in workers, to learn their tests."""
+        found = Collection()
+        workers = self.workers.for_collecting(explain)
+        scheduler = Scheduler(workers, Policy(self.jobs), self.interrupts, found)
+        scheduler.run(units, until=lambda: until_one_test and bool(found.tests))
+        if self.interrupts.count:
+            raise KeyboardInterrupt
+        if scheduler.rejection:
+            raise UsageError(scheduler.rejection)
+        return found
+
+    def is_empty_an_error(self) -> bool:
+        """Whether having no tests means exit code 5. Another shard may have the job's tests."""
+        if self.project.is_pytorch:
+            return False
+        own = {unit.file for unit in self.units}
+        others = tuple(unit for shard in self.plan.shards for unit in shard if unit.file not in own)
+        found = self.collect(others, until_one_test=True)
+        return not found.tests and not any(ending.error for ending in found.endings.values())
+
+
+@contextmanager
+def open_session(request: Request, notify: Notices) -> Iterator[Session]:
+    project = find_project(request, notify)
+    settings = read_settings(request, project)
+    job = define_job(request, settings)
+    with tempfile.TemporaryDirectory(prefix="testrunner-", ignore_cleanup_errors=True) as directory:
+        scratch = Path(directory)
+        # PyTorch's files expect `python -bb`, from `test/`. Other suites stay where pytest would.
+        cwd, flags = (project.root, ["-bb"]) if project.is_pytorch else (Path.cwd(), [])
+        python = interpreter.interpreter(scratch, cwd, flags, dict(settings.env), settings.seed)
+        checked = check_device(request, settings, job, python, notify)
+        job = checked.job
+        python = replace(
+            python, environment={**python.environment, **interpreter.job_variables(job)}
+        )
+        limits = Limits.derive(settings.test_timeout, settings.import_timeout, settings.kill_grace)
+        launcher = Launcher(
+            python,
+            scratch,
+            fork=settings.fork,
+            kill_grace=limits.grace,
+            import_timeout=limits.imports,
+            notify=notify,
+        )
+        with counting_interrupts() as interrupts, closing(launcher):
+            template = _assignment(request, project, settings, job, checked.device_is_absent)
+            builder = _Builder(request, project, settings, job, python, notify)
+            yield builder.session(Workers(launcher, scratch, scratch, limits, template), interrupts)
+
+
+def _assignment(
+    request: Request, project: Project, settings: Settings, job: Job, device_is_absent: bool
+) -> Assignment:
+    slow_list = settings.slow_tests or (
+        project.is_pytorch and checkout.usual_slow_list(project.root)
+    )
+    keyword = request.flags.keyword
+    # `python -m unittest` and `python -m pytest` find the project's modules in its directory.
+    is_in_project = not project.is_pytorch and (
+        project.file.directory or project.home == Path.cwd()
+    )
+    return Assignment(
+        task=Task.RUN,
+        unit=Unit(""),
+        rootdir=str(project.home),
+        pytest_args=(*settings.pytest_args, *(["-k", keyword] if keyword is not None else [])),
+        job=job,
+        seed=settings.seed,
+        main_args=checkout.MAIN_ARGS,
+        fallback_path=str(project.home) if is_in_project else None,
+        slow_tests=read_slow_list(str(slow_list)) if slow_list else (),
+        assume_device=device_is_absent,
+    )
+
+
+@dataclass(frozen=True)
+class _Builder:
+    request: Request
+    project: Project
+    settings: Settings
+    job: Job
+    python: interpreter.Interpreter
+    notify: Notices
+
+    def session(self, workers: Workers, interrupts: Interrupts) -> Session:
+        request, project, settings = self.request, self.project, self.settings
+        jobs = self._most_workers()
+        if project.is_pytorch:
+            found = discover.in_checkout(request, project, settings, workers.scratch, self.notify)
+        else:
+            # On the server that the files are likely to use, so its imports are paid for once.
+            names_one_file = len(request.targets) == 1 and ".py" in request.targets[0]
+            layers = self._preloads(project.home).layers(project.default_paths[0])
+            variables = self._variables(1 if names_one_file else jobs)
+            surveyors = replace(
+                workers, layers_of=lambda _: layers, variables_of=lambda _: variables
+            )
+            found = discover.by_survey(request, project, surveyors, interrupts)
+
+        everything = make_units(request, project, settings, found, self.notify)
+        index, count = getattr(request.flags, "shard", None) or (0, request.flags.shards)
+        plan = Plan(self.job, settings.seed, pack(everything, count))
+        units = plan.shards[index - 1] if index else tuple(everything)
+        jobs = max(1, min(jobs, len(units)))
+
+        rootdir = found.suite.rootdir
+        preloads = self._preloads(rootdir)
+        args = (*workers.template.pytest_args, *found.pytest_args, *found.location_args)
+        workers.launcher.pytest_args = args
+        is_run = request.command == "run"
+        workers = replace(
+            workers,
+            template=replace(workers.template, rootdir=str(rootdir), pytest_args=args),
+            layers_of=lambda unit: preloads.layers(Path(os.path.normpath(rootdir / unit.file))),
+            variables_of=lambda unit: self._variables(1 if unit.serial and is_run else jobs),
+        )
+        return Session(request, project, settings, found, plan, units, workers, jobs, interrupts)
+
+    @property
+    def _is_on_accelerator(self) -> bool:
+        return self.job.device not in (None, "cpu")
+
+    def _most_workers(self) -> int:
+        if self.request.is_interactive:
+            return 1
+        if self._is_on_accelerator:
+            return self.settings.jobs or min(usable_cores(), _WORKERS_ON_A_DEVICE)
+        return self.settings.jobs or usable_cores()
+
+    def _variables(self, workers: int) -> Variables:
+        """What a worker is told about how many run beside it."""
+        variables = interpreter.thread_variables(self.python.environment, usable_cores(), workers)
+        if self.project.is_pytorch and self._is_on_accelerator and workers > 1:
+            # PyTorch's helpers give each process its share of the card's memory by this.
+            variables["NUM_PARALLEL_PROCS"] = str(workers)
+        return tuple(variables.items())
+
+    def _preloads(self, top: Path) -> PreloadFinder:
+        root = self.project.root
+        outside_package = next(
+            p for p in (root, *root.parents) if not (p / "__init__.py").is_file()
+        )
+        search_path = dict.fromkeys([root, outside_package, top, top / "src"])
+        return PreloadFinder(self.settings.preload, top, list(search_path))

@@ -1,0 +1,61 @@
+"""Frozen dataclasses to JSON lines and back. Nothing is ever pickled."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from enum import Enum
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+_Value = TypeVar("_Value")
+
+# Bound here because the tests of a worker may patch `json`.
+to_json = json.JSONEncoder(default=vars, check_circular=False).encode
+
+
+def to_line(value: object, **extra: object) -> bytes:
+    """One line that names the value's type."""
+    return to_json({"type": type(value).__name__, **extra, **vars(value)}).encode() + b"\n"
+
+
+def from_line(line: bytes, union: Any) -> Any:
+    """Read what `to_line` wrote, given the union of the types it may be."""
+    data = json.loads(line)
+    return _converter(_members(union)[data["type"]])(data)
+
+
+def from_json(kind: type[_Value], text: str | bytes) -> _Value:
+    annotation: Any = kind
+    value: _Value = _converter(annotation)(json.loads(text))
+    return value
+
+
+@cache
+def _members(union: Any) -> dict[str, Any]:
+    return {member.__name__: member for member in get_args(union)}
+
+
+@cache
+def _converter(kind: Any) -> Callable[[Any], Any]:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        (present,) = (_converter(member) for member in arguments if member is not NoneType)
+        return lambda data: None if data is None else present(data)
+    if origin is tuple and arguments[-1] is Ellipsis:
+        element = _converter(arguments[0])
+        return lambda data: tuple(map(element, data))
+    if origin is tuple:
+        parts = [_converter(argument) for argument in arguments]
+        return lambda data: tuple(part(item) for part, item in zip(parts, data, strict=True))
+    if origin is dict:
+        key, value = map(_converter, arguments)
+        return lambda data: {key(name): value(item) for name, item in data.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        fields = {name: _converter(hint) for name, hint in get_type_hints(kind).items()}
+        return lambda data: kind(
+            **{name: fields[name](data[name]) for name in fields if name in data}
+        )
+    if issubclass(kind, Enum):
+        return kind  # type: ignore[no-any-return]
+    return lambda data: data

@@ -1,0 +1,1 @@
+"""Which files a run covers, and what can be read from their source."""

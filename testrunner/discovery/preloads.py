@@ -1,0 +1,92 @@
+"""Which modules are worth preloading for a file: only heavy ones that it really imports."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from testrunner.protocol import Layer
+from testrunner.source_imports import imported_names, is_within, read_source
+
+# PyTorch's test helpers read each file's arguments and start the device, so a worker must import
+# them itself. What they import is safe, and most of the cost.
+_COMMON_UTILS = "torch.testing._internal.common_utils"
+_IMPORTS_COMMON_UTILS = re.compile(
+    r"torch\.testing\._internal\.(?:common_(?!dtype)|jit_utils|inductor_utils|distributed)"
+    r"|torch\._(?:dynamo|inductor)\.test_case"
+)
+
+
+class PreloadFinder:
+    def __init__(self, configured: Sequence[str], top: Path, search_path: Sequence[Path]) -> None:
+        """The conftest files up to `top` count, and the project's modules on `search_path`."""
+        self._configured = configured
+        self._top = top
+        self._search_path = tuple(map(str, search_path))
+        self._imports_of = cache(self._read_imports)
+        self._locate = cache(_locate)
+        self._heavy: dict[str, frozenset[str]] = {}
+
+    def layers(self, path: Path) -> tuple[Layer, ...]:
+        directories = [path] if path.is_dir() else []
+        directories += [parent for parent in path.parents if parent.is_relative_to(self._top)]
+        files = [str(path), *(str(directory / "conftest.py") for directory in directories)]
+        heavy = frozenset().union(*map(self._heavy_imports, files))
+        layers = []
+        if "torch" in heavy:
+            layers.append(Layer("torch", (_COMMON_UTILS,) if _COMMON_UTILS in heavy else ()))
+        elif "numpy" in heavy:
+            layers.append(Layer("numpy"))
+        if heavy & {"torch._dynamo", _COMMON_UTILS}:
+            layers.append(Layer("torch._dynamo"))
+        return (*layers, *(Layer(name) for name in self._configured if name in heavy))
+
+    def _heavy_imports(self, start: str) -> frozenset[str]:
+        """What `start` imports, itself or through the project's own modules."""
+        if start not in self._heavy:
+            heavy: set[str] = set()
+            seen, waiting = {start}, [start]
+            while waiting:
+                file = waiting.pop()
+                if file in self._heavy:
+                    heavy |= self._heavy[file]
+                    continue
+                direct, modules = self._imports_of(file)
+                heavy |= direct
+                waiting += modules - seen
+                seen |= modules
+            self._heavy[start] = frozenset(heavy)
+        return self._heavy[start]
+
+    def _read_imports(self, file: str) -> tuple[set[str], set[str]]:
+        """The heavy modules that the file names, and the files of the project that it does."""
+        heavy: set[str] = set()
+        modules: set[str] = set()
+        candidates = ("numpy", "torch", "torch._dynamo", *self._configured)
+        for name in imported_names(read_source(file)):
+            heavy.update(module for module in candidates if is_within(name, module))
+            if _IMPORTS_COMMON_UTILS.match(name):
+                heavy.add(_COMMON_UTILS)
+            if not is_within(name, "torch") and not is_within(name, "numpy"):
+                modules.update(self._files_of(name, os.path.dirname(file)))
+        return heavy, modules
+
+    def _files_of(self, name: str, beside: str) -> Iterable[str]:
+        bases = (beside, *self._search_path)
+        if dots := len(name) - len(name.lstrip(".")):
+            bases = (os.path.normpath(os.path.join(beside, *[os.pardir] * (dots - 1))),)
+        return next(filter(None, (self._locate(base, name.lstrip(".")) for base in bases)), ())
+
+
+def _locate(base: str, name: str) -> tuple[str, ...]:
+    """The files that importing `name` from `base` runs: its packages' and its own."""
+    files: list[str] = []
+    for part in filter(None, name.split(".")):
+        base = os.path.join(base, part)
+        if os.path.isfile(f"{base}.py"):
+            return (*files, f"{base}.py")
+        if not os.path.isdir(base):
+            break
+        files.append(os.path.join(base, "__init__.py"))
+    return tuple(files)

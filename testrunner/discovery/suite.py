@@ -1,0 +1,152 @@
+"""The files of a suite, and narrowing them by paths, ids, `-i` and `-x`."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from testrunner.errors import UsageError
+from testrunner.wording import suggestion
+
+# For each file, what the user wrote after `file::`. Empty for the whole file.
+Picks = dict[Path, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A path or a test id from the command line."""
+
+    text: str
+    path: Path
+    inner: str = ""
+
+
+@dataclass(frozen=True)
+class Suite:
+    root: Path  # Names start here,
+    rootdir: Path  # and test ids here.
+    files: tuple[Path, ...]
+    blocked: tuple[Path, ...] = ()
+
+    def name(self, file: Path) -> str:
+        """How `-i`, `-x`, patterns and durations refer to a file: `nn/test_dropout`."""
+        return _relative(file, self.root).removesuffix(".py")
+
+    def file_id(self, file: Path) -> str:
+        return _relative(file, self.rootdir)
+
+    def matches(self, file: Path, patterns: Iterable[str]) -> bool:
+        name = self.name(file)
+        cleaned = (_clean(pattern) for pattern in patterns)
+        return any(fnmatchcase(name, p) or _is_under(name, p) for p in cleaned)
+
+
+def find_target(text: str, bases: Sequence[Path]) -> Target | None:
+    """Look from this directory, as pytest does, then from each base."""
+    written, _, inner = text.partition("::")
+    for base in (Path.cwd(), *bases):
+        path = Path(os.path.abspath(base / written))
+        if written and os.path.exists(path):
+            if inner and path.is_dir():
+                raise UsageError(f"{text}: a test id needs a file before '::', not a directory")
+            return Target(text, path, inner.removesuffix("::"))
+    return None
+
+
+def require_target(text: str, bases: Sequence[Path]) -> Target:
+    if target := find_target(text, bases):
+        return target
+    written = text.partition("::")[0]
+    directory = os.path.dirname(written)
+    beside = os.listdir(directory or ".") if os.path.isdir(directory or ".") else []
+    hint = suggestion(os.path.basename(written), beside)
+    raise UsageError(f"no file or directory matches {text}{hint}")
+
+
+def pick(
+    suite: Suite,
+    targets: Sequence[Target],
+    include: Sequence[str],
+    exclude: Sequence[str],
+    ignored: Sequence[str],
+) -> Picks:
+    """What the targets and `include` name, or else every file; less what `exclude` names.
+
+    Files that match an `ignored` pattern run only when they are named one by one.
+    """
+    groups = [_by_target(suite, target) for target in targets]
+    groups += [_by_name(suite, name, "-i") for name in include]
+    inner: dict[Path, list[str]] = {}
+    for group in groups or [[(file, "") for file in suite.files]]:
+        for file, selector in group:
+            if (groups and len(group) == 1) or not suite.matches(file, ignored):
+                inner.setdefault(file, []).append(selector)
+    for name in exclude:
+        for file, selector in _by_name(suite, name, "-x"):
+            if selector:
+                raise UsageError(
+                    f"-x {name}: only files can be excluded; for tests, use -k or --deselect"
+                )
+            inner.pop(file, None)
+    return {
+        file: () if "" in wanted else tuple(dict.fromkeys(wanted)) for file, wanted in inner.items()
+    }
+
+
+def _by_target(suite: Suite, target: Target) -> list[tuple[Path, str]]:
+    if target.path in suite.blocked:
+        raise UsageError(_blocked_message(suite, target.text, target.path))
+    if not target.path.is_dir():
+        return [(target.path, target.inner)]
+    inside = [(file, "") for file in suite.files if file.is_relative_to(target.path)]
+    if not inside:
+        for file in suite.blocked:
+            if file.is_relative_to(target.path):
+                raise UsageError(_blocked_message(suite, target.text, file))
+        raise UsageError(f"no test file matches {target.text}")
+    return inside
+
+
+def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
+    written, _, inner = text.partition("::")
+    names = {suite.name(file): file for file in suite.files}
+    # `test_nn.TestNN.test_x`, as run_test.py's users write it.
+    module, _, dotted = _clean(written).partition(".")
+    readings = [(_clean(written), inner), (module, dotted.replace(".", "::"))]
+    if target := find_target(written, [suite.rootdir]):
+        readings.append((suite.name(target.path), inner))
+    for name, selector in readings:
+        if name in names:
+            return [(names[name], selector)]
+        if not selector and (files := [f for f in suite.files if suite.matches(f, [name])]):
+            return [(file, "") for file in files]
+    for file in suite.files:
+        # A directory stands for its files when they could not be listed.
+        if _is_under(_clean(written), suite.name(file)) and file.is_dir():
+            return [] if flag == "-x" else [(file, "")]
+    for file in suite.blocked:
+        if suite.matches(file, [module]):
+            if flag == "-x":
+                return []
+            raise UsageError(_blocked_message(suite, f"{flag} {text}", file))
+    raise UsageError(f"{flag} {text}: no test file has that name{suggestion(module, names)}")
+
+
+def _blocked_message(suite: Suite, asked: str, file: Path) -> str:
+    umbrella = f"test_{suite.name(file).partition('/')[0]}"
+    if suite.root / f"{umbrella}.py" in suite.files:
+        return f"{asked}: these tests run through an umbrella file; use -i {umbrella} and -k"
+    return f"{asked}: PyTorch's discovery rules block {suite.name(file)}; --profile plain runs it"
+
+
+def _clean(name: str) -> str:
+    return name.replace("\\", "/").removeprefix("./").rstrip("/").removesuffix(".py")
+
+
+def _is_under(name: str, directory: str) -> bool:
+    return directory in (".", name) or name.startswith(f"{directory}/")
+
+
+def _relative(path: Path, start: Path) -> str:
+    return os.path.relpath(path, start).replace(os.sep, "/")

@@ -1,0 +1,125 @@
+"""The event stream. Every report is a consumer of it, and `events.jsonl` is its record."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from testrunner.model import Choice, ExitCode, Result, Status
+from testrunner.selection import Job, LeftOut
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class RunStarted:
+    job: Job
+    shard: tuple[int, int]
+    digest: str
+    estimates: dict[str, float]  # Seconds, for each file of this shard.
+    workers: int
+    seed: int
+    rootdir: str
+    cwd: str
+    rerun: tuple[str, ...]  # Followed by a test's path and id, this runs it again from `cwd`.
+    report_dir: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True)
+class UnitStarted:
+    unit: int
+    file: str
+    seed: int
+    serial: bool
+    log: str
+
+
+@dataclass(frozen=True)
+class UnitCollected:
+    """Tests that the unit will run. A large file sends several of these."""
+
+    unit: int
+    tests: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class UnitSelected:
+    """The unit's collection is over."""
+
+    unit: int
+    left_out: dict[LeftOut, int]
+    choices: tuple[Choice, ...]
+
+
+@dataclass(frozen=True)
+class TestStarted:
+    unit: int
+    id: str
+
+
+@dataclass(frozen=True)
+class StillRunning:
+    unit: int
+    subject: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class TestFinished:
+    unit: int
+    file: str
+    result: Result
+
+
+@dataclass(frozen=True)
+class UnitFinished:
+    """Comes once for every unit, also for one that never started."""
+
+    unit: int
+    file: str
+    duration: float = 0.0
+    error: str | None = None  # A failure that belongs to no test.
+    skipped: str | None = None  # Why the whole file ran nothing.
+    complete: bool = True  # False if the run stopped before the unit's end.
+    follow_ups: int = 0  # How many new units take tests that this one left.
+    forked: bool = False
+    warnings: int = 0
+
+
+@dataclass(frozen=True)
+class RunStopping:
+    reason: str
+
+
+@dataclass(frozen=True)
+class RunFinished:
+    status: Status
+    exit_code: ExitCode
+    duration: float
+
+
+Event = (
+    RunStarted
+    | Notice
+    | UnitStarted
+    | UnitCollected
+    | UnitSelected
+    | TestStarted
+    | StillRunning
+    | TestFinished
+    | UnitFinished
+    | RunStopping
+    | RunFinished
+)
+Consumer = Callable[[Event], None]
+
+
+def broadcast(*consumers: Consumer) -> Consumer:
+    def emit(event: Event) -> None:
+        for consume in consumers:
+            consume(event)
+
+    return emit

@@ -1,0 +1,1 @@
+"""Starting, scheduling and supervising workers."""

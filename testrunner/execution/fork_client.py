@@ -1,0 +1,99 @@
+"""The controller's end of one fork server."""
+
+import signal
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from testrunner.codec import from_line, to_line
+from testrunner.execution.interpreter import Interpreter
+from testrunner.protocol import Exited, Forked, ForkRequest, Layer, Ready, Refused, Reply, Warmup
+
+Variables = tuple[tuple[str, str], ...]
+
+
+@dataclass
+class Process:
+    """A worker process, from the moment that it is asked for."""
+
+    workplace: str
+    log: str
+    variables: Variables
+    layers: tuple[Layer, ...]
+    pid: int | None = None
+    exit_code: int | None = None
+    forked: bool = False
+
+
+class ForkServer:
+    def __init__(
+        self, interpreter: Interpreter, variables: Variables, warmup: Warmup, log: Path
+    ) -> None:
+        self.connection, theirs = socket.socketpair()
+        self.started = time.monotonic()
+        self.is_ready = False
+        self.failure: str | None = None
+        self._received = b""
+        self._processes: dict[str, Process] = {}
+        with theirs, open(log, "ab") as output:
+            self.popen = subprocess.Popen(
+                interpreter.command("testrunner.worker.entry", "server", str(theirs.fileno())),
+                cwd=interpreter.cwd,
+                env={**interpreter.environment, **dict(variables)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._send(warmup)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._processes
+
+    def fork(self, process: Process) -> None:
+        """Returns at once: the request waits in the socket while the server is importing."""
+        self._processes[process.workplace] = process
+        self._send(ForkRequest(process.workplace, process.log))
+
+    def receive(self) -> None:
+        try:
+            data = self.connection.recv(65536)
+        except OSError:
+            data = b""
+        if not data:
+            self.failure = self.failure or "it died"
+        *lines, self._received = (self._received + data).split(b"\n")
+        for line in lines:
+            match from_line(line, Reply):
+                case Ready():
+                    self.is_ready = True
+                case Forked(workplace, pid):
+                    self._processes[workplace].pid = pid
+                    self._processes[workplace].forked = True
+                case Exited(workplace, exit_code):
+                    self._processes.pop(workplace).exit_code = exit_code
+                case Refused(reason):
+                    self.failure = reason
+
+    def close(self) -> list[Process]:
+        """End the server and its workers. Returns the processes that it had not started."""
+        self.connection.close()
+        if self.is_ready:
+            with suppress(subprocess.TimeoutExpired):
+                self.popen.wait(1)
+        self.popen.kill()
+        self.popen.wait()
+        for process in self._processes.values():
+            if process.pid is not None:
+                process.exit_code = -signal.SIGKILL
+        return [process for process in self._processes.values() if process.pid is None]
+
+    def _send(self, message: Warmup | ForkRequest) -> None:
+        # If the server is gone, `receive` finds out.
+        with suppress(OSError):
+            self.connection.sendall(to_line(message))

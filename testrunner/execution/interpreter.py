@@ -1,0 +1,78 @@
+"""The command and the environment that every process of a run starts from."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+import testrunner
+from testrunner.metadata import DEVICE_COUNT_VARIABLE, DEVICE_VARIABLE
+from testrunner.selection import Job
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    flags: tuple[str, ...]
+    cwd: str
+    environment: Mapping[str, str]
+
+    def command(self, module: str, *arguments: str) -> list[str]:
+        # `-c` puts the working directory first on the path, where an unbuilt `torch/` may be.
+        code = (
+            f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
+        )
+        return [sys.executable, *self.flags, "-c", code, *arguments]
+
+
+def interpreter(
+    scratch: Path, cwd: Path, flags: Sequence[str], variables: Mapping[str, str], seed: int
+) -> Interpreter:
+    environment = {**os.environ, **variables}
+    # Parameters drawn from a set must be the same in every worker and on every shard.
+    environment.setdefault("PYTHONHASHSEED", str(seed))
+    if not _is_installed():
+        search = (str(_expose_package(scratch)), environment.get("PYTHONPATH"))
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+    # The same helper as multiprocessing uses to pass on -O, -W, -X and the like.
+    inherited = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return Interpreter((*inherited, *flags), str(cwd), environment)
+
+
+def job_variables(job: Job) -> dict[str, str]:
+    variables = {}
+    if job.device:
+        variables = {DEVICE_VARIABLE: job.device, DEVICE_COUNT_VARIABLE: str(job.device_count)}
+    if job.takes_periodic:
+        # Without these, slow and periodic tests skip themselves.
+        variables.update(PYTORCH_TEST_WITH_SLOW="1", PYTORCH_TEST_WITH_PERIODIC="1")
+    return variables
+
+
+def thread_variables(environment: Mapping[str, str], cores: int, workers: int) -> dict[str, str]:
+    """MKL and OpenBLAS follow OpenMP's variable unless the user set their own."""
+    if environment.get("OMP_NUM_THREADS"):
+        return {}
+    return {"OMP_NUM_THREADS": str(max(1, cores // workers))}
+
+
+def _is_installed() -> bool:
+    """Whether a fresh interpreter, anywhere, finds this very copy of the runner."""
+    packages = [path for path in sys.path[1:] if path.endswith(("site-packages", "dist-packages"))]
+    spec = PathFinder.find_spec("testrunner", packages)
+    return spec is not None and spec.origin == testrunner.__file__
+
+
+def _expose_package(scratch: Path) -> Path:
+    """A directory with the runner alone: its checkout has a `tests/` and a `config/` too."""
+    directory = scratch / "path"
+    directory.mkdir(exist_ok=True)
+    package = Path(testrunner.__file__).resolve().parent
+    try:
+        (directory / "testrunner").symlink_to(package, target_is_directory=True)
+    except OSError:
+        shutil.copytree(package, directory / "testrunner")
+    return directory

@@ -1,0 +1,32 @@
+"""Ctrl-C and its kin, turned into a count that the loops look at."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self.count = 0
+        self.last = "SIGINT"
+        self.debugger_has_terminal = False
+
+    def _receive(self, number: int, frame: object) -> None:
+        if number != signal.SIGINT or not self.debugger_has_terminal:
+            self.count += 1
+            self.last = signal.Signals(number).name
+
+
+@contextmanager
+def counting_interrupts() -> Iterator[Interrupts]:
+    interrupts = Interrupts()
+    # nohup asks for SIGHUP to be ignored.
+    wanted = [s for s in _SIGNALS if s == signal.SIGINT or signal.getsignal(s) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, interrupts._receive) for number in wanted}
+    try:
+        yield interrupts
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

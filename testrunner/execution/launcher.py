@@ -1,0 +1,157 @@
+"""Starts worker processes: forked from the right server where that is safe, else cold."""
+
+import selectors
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from testrunner.execution.descendants import Descendants
+from testrunner.execution.fork_client import ForkServer, Process, Variables
+from testrunner.execution.interpreter import Interpreter
+from testrunner.protocol import WORKER_VARIABLE, Layer, Stale, Warmup
+
+# A server is only good for workers that need the same environment and imports.
+_Key = tuple[Variables, tuple[Layer, ...]]
+
+_TICK = 0.025
+_MOST_SERVERS = 6  # Each holds a copy of torch.
+_ENTRY = "testrunner.worker.entry"
+
+
+class Launcher:
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        scratch: Path,
+        *,
+        fork: bool,
+        kill_grace: float,
+        import_timeout: float | None,
+        notify: Callable[[str], None],
+    ) -> None:
+        self.descendants = Descendants(kill_grace)
+        self.pytest_args: tuple[str, ...] = ()  # They tell a server which plugins to import.
+        self._interpreter = interpreter
+        self._scratch = scratch
+        self._fork = fork and sys.platform == "linux"
+        self._foreground = False
+        self._import_timeout = import_timeout
+        self._notify = notify
+        self._selector = selectors.DefaultSelector()
+        self._servers: dict[_Key, ForkServer] = {}
+        self._unsafe: set[_Key] = set()
+        self._sightings: Counter[tuple[Layer, ...]] = Counter()
+        self._cold: list[tuple[subprocess.Popen[bytes], Process]] = []
+        if fork and sys.platform != "linux":
+            notify("workers start cold: forking is only safe on Linux")
+
+    def use_foreground(self) -> None:
+        """From now on workers share this terminal, which only a child of ours can."""
+        self._foreground, self._fork = True, False
+
+    def warm(self, variables: Variables, layers: tuple[Layer, ...]) -> None:
+        """Start a server ahead of need."""
+        if (
+            self._fork
+            and (variables, layers) not in self._unsafe
+            and len(self._servers) < _MOST_SERVERS
+        ):
+            self._server((variables, layers))
+
+    def start(self, process: Process, cold: bool = False) -> None:
+        while process.layers and (process.variables, process.layers) in self._unsafe:
+            process.layers = process.layers[:-1]
+        if self._fork and not cold and (process.variables, process.layers) not in self._unsafe:
+            self._server((process.variables, process.layers)).fork(process)
+        else:
+            self._start_cold(process)
+
+    def layers_after(self, stale: Stale, layers: tuple[Layer, ...], file: str) -> tuple[Layer, ...]:
+        """What to preload instead, for a worker that found `layers` wrong for its file."""
+        index = next(i for i, layer in enumerate(layers) if layer.module == stale.module)
+        if stale.changes and not layers[index].changes:
+            layer = replace(layers[index], changes=tuple(sorted(stale.changes.items())))
+            corrected = (*layers[:index], layer, *layers[index + 1 :])
+            self._sightings[corrected] += 1
+            # Seen twice, it is a conftest's doing and worth a server of its own.
+            if self._sightings[corrected] > 1:
+                return corrected
+        if file:
+            self._notify(f"{file} {stale.reason}, so it runs without a preloaded {stale.module}")
+        return layers[:index]
+
+    def wait(self) -> None:
+        """Sleep until a server has news, or for one tick, and bring each Process up to date."""
+        if self._servers:
+            for ready, _ in self._selector.select(_TICK):
+                ready.data.receive()
+        else:
+            time.sleep(_TICK)
+        for key, server in list(self._servers.items()):
+            waited = time.monotonic() - server.started
+            if not server.is_ready and self._import_timeout and waited > self._import_timeout:
+                server.failure = f"its imports took over {self._import_timeout:g} s"
+            if server.failure and self._servers.get(key) is server:
+                self._replace(key, server)
+        for popen, process in self._cold:
+            process.exit_code = popen.poll()
+        self._cold = [pair for pair in self._cold if pair[1].exit_code is None]
+        ours = [*(server.popen for server in self._servers.values()), *(p for p, _ in self._cold)]
+        self.descendants.tend({popen.pid for popen in ours})
+
+    def close(self) -> None:
+        for server in self._servers.values():
+            server.connection.close()
+        for server in self._servers.values():
+            server.close()
+        self._selector.close()
+        self.descendants.end_all()
+
+    def _server(self, key: _Key) -> ForkServer:
+        server = self._servers.pop(key, None)
+        if server is None:
+            idle = [other for other, candidate in self._servers.items() if candidate.is_idle]
+            if len(self._servers) >= _MOST_SERVERS and idle:
+                self._retire(idle[0])
+            warmup = Warmup(key[1], self.pytest_args)
+            server = ForkServer(self._interpreter, key[0], warmup, self._scratch / "servers.log")
+            self._selector.register(server.connection, selectors.EVENT_READ, server)
+        self._servers[key] = server  # Most recently used last.
+        return server
+
+    def _retire(self, key: _Key) -> list[Process]:
+        server = self._servers.pop(key)
+        self._selector.unregister(server.connection)
+        return server.close()
+
+    def _replace(self, key: _Key, server: ForkServer) -> None:
+        if server.is_ready:
+            self._notify("a fork server died, and the workers forked from it; starting another")
+        else:
+            self._unsafe.add(key)
+            consequence = (
+                f"{key[1][-1].module} is not preloaded" if key[1] else "workers start cold"
+            )
+            self._notify(f"{consequence}, since the fork server cannot be used: {server.failure}")
+        for process in self._retire(key):
+            # A server that dies at every fork must not be started for ever.
+            self.start(process, cold=server.is_ready)
+
+    def _start_cold(self, process: Process) -> None:
+        own = {**dict(process.variables), WORKER_VARIABLE: process.workplace}
+        with open(process.log, "ab") as log:
+            popen = subprocess.Popen(
+                self._interpreter.command(_ENTRY, "worker", process.workplace),
+                cwd=self._interpreter.cwd,
+                env={**self._interpreter.environment, **own},
+                stdin=None if self._foreground else subprocess.DEVNULL,
+                stdout=None if self._foreground else log,
+                stderr=None if self._foreground else log,
+                start_new_session=not self._foreground,
+            )
+        process.pid = popen.pid
+        self._cold.append((popen, process))

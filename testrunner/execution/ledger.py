@@ -1,0 +1,204 @@
+"""Accounts for one unit's tests, so that each gets exactly one outcome whatever its worker does."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from testrunner import events, protocol
+from testrunner.execution.supervision import Phase, Worker
+from testrunner.model import Outcome, Result, Unit
+from testrunner.wording import counted
+
+_PYTEST_FAILED, _PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
+
+
+@dataclass(frozen=True)
+class Work:
+    """A unit in the queue."""
+
+    unit: Unit
+    is_owed: bool = False  # An earlier worker announced these tests, so none may go missing.
+    follows_failure: bool = False  # It finishes a file whose worker crashed or timed out.
+
+
+class Ledger:
+    def __init__(self, number: int, work: Work, emit: events.Consumer, collect_only: bool) -> None:
+        self.number = number
+        self.unit = work.unit
+        self.failures = 0
+        self.follows_failure = work.follows_failure
+        self.selected = 0
+        self.rejection: str | None = None
+        self.running: str | None = None
+        self._emit = emit
+        self._collect_only = collect_only
+        # Counters, since a plugin may give two tests the same id.
+        self._unconfirmed = Counter(work.unit.tests if work.is_owed else ())
+        self._is_owed = work.is_owed
+        self._pending: Counter[str] = Counter()
+        self._deferred: list[str] = []
+        self._problems: dict[str, None] = {}
+        self._skipped: str | None = None
+        self._ended: protocol.Ended | None = None
+        self._has_selected = False
+        self._has_progressed = False
+
+    @property
+    def has_error(self) -> bool:
+        return bool(self._problems)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return bool(self._pending)
+
+    def take(self, message: protocol.Message) -> None:
+        match message:
+            case protocol.Collected(tests, deferred):
+                self._collected(tests, deferred)
+            case protocol.Selected(left_out, choices):
+                self._has_selected = True
+                if not self._is_owed:
+                    self._emit(events.UnitSelected(self.number, left_out, choices))
+            case protocol.Started(test_id):
+                if self.running is not None:
+                    self._record(Result(self.running, Outcome.CRASHED, message="it never ended"))
+                self.running = test_id
+                self._emit(events.TestStarted(self.number, test_id))
+            case protocol.Finished(result):
+                if result.outcome is Outcome.NOT_RUN:
+                    self._problems["a plugin or option keeps pytest from calling tests"] = None
+                self._record(result)
+            case protocol.Problem(text):
+                self._problems[text] = None
+            case protocol.Rejected(text):
+                self.rejection = text
+            case protocol.FileSkipped(reason):
+                self._skipped = reason
+            case protocol.Ended():
+                self._ended = message
+
+    def close(self, worker: Worker, is_stopping: bool) -> list[Work]:
+        """Settle all that the worker left open. Returns the units that go on from here."""
+        was_charged = self._charge_running_test(worker)
+        if not was_charged and not worker.interrupted:
+            self._judge_ending(worker, is_stopping)
+        if self._unconfirmed and self._has_selected:
+            self._problems[
+                f"{counted(self._unconfirmed.total(), 'test')} vanished when the file was "
+                "collected again; their ids must be the same in every process"
+            ] = None
+
+        rest = () if self._collect_only else tuple(self._pending.elements())
+        follow_ups = []
+        # Without progress, a new worker would only end the same way.
+        if rest and self._has_progressed and not is_stopping:
+            follow_ups.append(
+                Work(replace(self.unit, tests=rest), is_owed=True, follows_failure=True)
+            )
+            rest = ()
+        if self._deferred:
+            alone = replace(self.unit, tests=tuple(self._deferred), serial=True)
+            follow_ups.append(Work(alone, is_owed=True))
+        reason = "the run stopped" if is_stopping else "its worker could not get to it"
+        for test_id in (*rest, *self._unconfirmed.elements()):
+            self._record(Result(test_id, Outcome.NOT_RUN, message=reason))
+
+        self._emit(
+            events.UnitFinished(
+                unit=self.number,
+                file=self.unit.file,
+                duration=round(time.monotonic() - worker.born, 3) if worker.born else 0.0,
+                error="\n\n".join(self._problems) or None,
+                skipped=self._skipped,
+                complete=not (worker.interrupted or self.rejection or (is_stopping and rest)),
+                follow_ups=len(follow_ups),
+                forked=worker.process.forked,
+                warnings=self._ended.warnings if self._ended else 0,
+            )
+        )
+        return follow_ups
+
+    def abandon(self, tests: Sequence[str]) -> None:
+        """The run stopped before this unit's turn. `tests` are those found for it since."""
+        for test_id in (*tests, *self._unconfirmed.elements()):
+            self._record(Result(test_id, Outcome.NOT_RUN, message="the run stopped"))
+        self._emit(events.UnitFinished(self.number, self.unit.file, complete=False))
+
+    def _collected(self, tests: tuple[str, ...], deferred: bool) -> None:
+        if deferred:
+            self._deferred += tests
+        else:
+            self._pending.update(tests)
+        if self._is_owed:
+            for test_id in tests:
+                _discard(self._unconfirmed, test_id)
+        else:
+            self.selected += len(tests)
+            self._emit(events.UnitCollected(self.number, tests))
+
+    def _record(self, result: Result) -> None:
+        self.running = None
+        self._has_progressed |= _discard(self._pending, result.id)
+        self.failures += result.outcome.is_failure
+        self._emit(events.TestFinished(self.number, self.unit.file, result))
+
+    def _charge_running_test(self, worker: Worker) -> bool:
+        if self.running is None:
+            return False
+        outcome, message = Outcome.CRASHED, f"its worker {worker.ending()}"
+        if worker.timed_out:
+            outcome, message = Outcome.TIMEOUT, worker.ending()
+        elif worker.interrupted:
+            outcome, message = Outcome.NOT_RUN, "interrupted while it was running"
+        elif self._ended:
+            message = "it ended pytest's session"
+        detail = f"{message}\n\n{worker.output()}".strip() if outcome.is_failure else ""
+        self._record(
+            Result(self.running, outcome, round(worker.seconds_in_phase, 3), message, detail)
+        )
+        return True
+
+    def _judge_ending(self, worker: Worker, is_stopping: bool) -> None:
+        """Anything but a clean ending, or one that a failure explains, fails the unit."""
+        code = self._ended.exit_code if self._ended else None
+        problem = None
+        if code is None or worker.timed_out or worker.process.exit_code != 0:
+            problem = f"its worker {worker.ending()} {worker.phase.value}"
+            if worker.timed_out and worker.phase is Phase.IMPORT:
+                problem += " (the setting is import_timeout)"
+        elif self._problems or self.rejection or (is_stopping and code == _PYTEST_INTERRUPTED):
+            return
+        elif code == PYTEST_USAGE and (text := usage_error(worker)):
+            self.rejection = text
+        elif self._pending and not self._collect_only:
+            problem = (
+                f"pytest ended with code {code} before {counted(self._pending.total(), 'test')}"
+            )
+        elif code not in (0, _PYTEST_NO_TESTS) and not (code == _PYTEST_FAILED and self.failures):
+            problem = f"it ended with exit code {code}"
+        elif not self._has_selected and self._skipped is None:
+            problem = "pytest ended without collecting it"
+        elif self._unconfirmed and not self._has_selected:
+            problem = "it started no tests when it was run again"
+        if problem:
+            self._problems[f"{problem}\n\n{worker.output()}".strip()] = None
+
+
+def usage_error(worker: Worker) -> str | None:
+    """pytest's complaint about its arguments, without the usage text around it."""
+    lines = worker.output().splitlines()
+    for line in lines:
+        if ": error: " in line:
+            return f"pytest: {line.partition(': error: ')[2]}"
+    complaints = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
+    return f"pytest: {'; '.join(complaints)}" if complaints else None
+
+
+def _discard(tests: Counter[str], test_id: str) -> bool:
+    if test_id not in tests:
+        return False
+    tests[test_id] -= 1
+    if not tests[test_id]:
+        del tests[test_id]
+    return True

@@ -1,0 +1,204 @@
+"""Runs units on a number of workers, and says all that happens as events."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from testrunner import events
+from testrunner.execution.interrupts import Interrupts
+from testrunner.execution.ledger import Ledger, Work
+from testrunner.execution.supervision import Worker
+from testrunner.execution.workers import Workers
+from testrunner.model import Unit
+from testrunner.protocol import Task
+from testrunner.wording import counted
+
+_STILL_RUNNING_EVERY = 60.0
+# After an early stop, time spent on naming the tests of the files that were not reached.
+_NAMING_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Policy:
+    jobs: int
+    keep_going: bool = True
+    max_failures: int = 0
+
+
+@dataclass
+class _Running:
+    worker: Worker
+    ledger: Ledger
+    reminders: int = 0
+
+
+class Scheduler:
+    def __init__(
+        self, workers: Workers, policy: Policy, interrupts: Interrupts, emit: events.Consumer
+    ) -> None:
+        self.selected = 0
+        self.has_failed = False
+        self.rejection: str | None = None
+        self._workers = workers
+        self._policy = policy
+        self._interrupts = interrupts
+        self._emit = emit
+        self._collect_only = workers.template.task is Task.COLLECT
+        self._numbers = itertools.count(1)
+        self._shared: deque[Work] = deque()
+        self._alone: deque[Work] = deque()
+        self._running: list[_Running] = []
+        self._failures = 0
+        self._is_stopping = False
+        self._interrupts_seen = 0
+
+    def run(self, units: Iterable[Unit], until: Callable[[], bool] = bool) -> None:
+        """Start units in the order given, the serial ones last. `until` cuts the run short."""
+        for unit in units:
+            self._queue_of(unit).append(Work(unit))
+        self._workers.warm(work.unit for work in (*self._shared, *self._alone))
+        self._start_what_fits()
+        while self._running:
+            self._workers.launcher.wait()
+            self._heed_interrupts()
+            done = [running for running in list(self._running) if self._advance(running)]
+            if until() and not self._is_stopping:
+                self._cancel("it has what it needs", at_once=True)
+            self._start_what_fits()
+            for running in done:
+                running.worker.close()
+        self._abandon_the_rest()
+
+    def _queue_of(self, unit: Unit) -> deque[Work]:
+        return self._alone if unit.serial and not self._collect_only else self._shared
+
+    def _start_what_fits(self) -> None:
+        while not self._is_stopping and len(self._running) < self._policy.jobs:
+            if self._shared:
+                self._start(self._shared.popleft())
+            elif self._alone and not self._running:
+                self._start(self._alone.popleft())
+            else:
+                return
+
+    def _start(self, work: Work) -> None:
+        unit, limit = work.unit, self._policy.max_failures
+        worker = self._workers.start(
+            unit,
+            defer_serial=self._policy.jobs > 1 and not unit.serial and not self._collect_only,
+            max_failures=limit and limit - self._failures,
+        )
+        ledger = Ledger(next(self._numbers), work, self._emit, self._collect_only)
+        self._running.append(_Running(worker, ledger))
+        seed = self._workers.seed_of(unit)
+        self._emit(
+            events.UnitStarted(ledger.number, unit.file, seed, unit.serial, worker.process.log)
+        )
+
+    def _advance(self, running: _Running) -> bool:
+        """Take in a worker's news. Returns whether it is done."""
+        worker, ledger = running.worker, running.ledger
+        counted_failures = ledger.failures
+        for message in worker.poll():
+            ledger.take(message)
+        self._interrupts.debugger_has_terminal = worker.debugged and not worker.is_done
+        self._count_failures(ledger.failures - counted_failures)
+        if not worker.is_done:
+            self._remind(running)
+            return False
+
+        if worker.debugged and ledger.is_unfinished:
+            self._stop("the debugger was quit")
+        counted_failures = ledger.failures
+        for work in ledger.close(worker, self._is_stopping):
+            self._queue_of(work.unit).appendleft(work)
+        self._running.remove(running)
+        self._count_failures(ledger.failures - counted_failures + ledger.has_error)
+        self.selected += ledger.selected
+        self.has_failed |= bool(ledger.failures or ledger.has_error)
+        if ledger.rejection:
+            self.rejection = self.rejection or ledger.rejection
+            self._cancel("the command line is wrong", at_once=False)
+        elif self.has_failed and not self._policy.keep_going and not self._file_goes_on():
+            self._stop("a file failed; --keep-going runs the rest")
+        return True
+
+    def _file_goes_on(self) -> bool:
+        """Whether a failed file is being finished by a new worker."""
+        waiting = (
+            work for queue in (self._shared, self._alone) for work in itertools.islice(queue, 1)
+        )
+        return any(work.follows_failure for work in waiting) or any(
+            running.ledger.follows_failure for running in self._running
+        )
+
+    def _count_failures(self, new: int) -> None:
+        self._failures += new
+        if 0 < self._policy.max_failures <= self._failures:
+            self._stop(f"{counted(self._failures, 'failure')}, and that is the limit")
+
+    def _remind(self, running: _Running) -> None:
+        seconds = running.worker.seconds_in_phase
+        due = int(seconds // _STILL_RUNNING_EVERY)
+        if due > running.reminders and not running.worker.debugged:
+            subject = running.ledger.running or running.ledger.unit.file
+            self._emit(events.StillRunning(running.ledger.number, subject, round(seconds)))
+        running.reminders = due
+
+    def _heed_interrupts(self) -> None:
+        if self._interrupts.count > self._interrupts_seen:
+            self._interrupts_seen = self._interrupts.count
+            self._cancel(f"got {self._interrupts.last}", at_once=self._interrupts_seen > 1)
+
+    def _stop(self, reason: str) -> None:
+        """Let the running tests finish, and start no more."""
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._emit(events.RunStopping(reason))
+            for running in self._running:
+                running.worker.request_stop()
+
+    def _cancel(self, reason: str, at_once: bool) -> None:
+        self._stop(reason)
+        for running in self._running:
+            running.worker.interrupt(at_once)
+
+    def _abandon_the_rest(self) -> None:
+        rest = [*self._shared, *self._alone]
+        names = self._name_tests([work.unit for work in rest if not work.is_owed])
+        for work in rest:
+            ledger = Ledger(next(self._numbers), work, self._emit, self._collect_only)
+            ledger.abandon(() if work.is_owed else names.get(work.unit.file, ()))
+
+    def _name_tests(self, units: list[Unit]) -> dict[str, list[str]]:
+        if not units or self._collect_only or self._interrupts.count or self.rejection:
+            return {}
+        deadline = time.monotonic() + _NAMING_SECONDS
+        found = Collection()
+        workers = self._workers.for_collecting()
+        scheduler = Scheduler(workers, Policy(self._policy.jobs), self._interrupts, found)
+        scheduler.run(units, until=lambda: time.monotonic() > deadline)
+        return found.tests
+
+
+class Collection:
+    """A consumer that keeps what collecting workers found."""
+
+    def __init__(self) -> None:
+        self.tests: dict[str, list[str]] = {}
+        self.selections: dict[str, events.UnitSelected] = {}
+        self.endings: dict[str, events.UnitFinished] = {}
+        self._files: dict[int, str] = {}
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.UnitStarted(unit, file):
+                self._files[unit] = file
+            case events.UnitCollected(unit, tests):
+                self.tests.setdefault(self._files[unit], []).extend(tests)
+            case events.UnitSelected(unit):
+                self.selections[self._files[unit]] = event
+            case events.UnitFinished(file=file):
+                self.endings[file] = event

@@ -1,0 +1,34 @@
+"""Runs the survey of a plain suite, in which pytest lists the test files."""
+
+from dataclasses import dataclass
+
+from testrunner.errors import UsageError
+from testrunner.execution.interrupts import Interrupts
+from testrunner.execution.ledger import PYTEST_USAGE, usage_error
+from testrunner.execution.workers import Workers
+from testrunner.model import Unit
+from testrunner.protocol import Configured, Ended, Message, Problem, Surveyed
+
+
+@dataclass(frozen=True)
+class Survey:
+    configured: Configured | None
+    found: Surveyed | None  # None if the suite is too broken to look at, as by its conftest.
+
+
+def survey(workers: Workers, interrupts: Interrupts) -> Survey:
+    worker = workers.start(Unit(file=""))
+    latest: dict[type, Message] = {}
+    while not worker.is_done:
+        workers.launcher.wait()
+        if interrupts.count:
+            raise KeyboardInterrupt
+        latest.update((type(message), message) for message in worker.poll())
+    ended, configured, found = (latest.get(kind) for kind in (Ended, Configured, Surveyed))
+    if isinstance(ended, Ended) and ended.exit_code == PYTEST_USAGE and Problem not in latest:
+        raise UsageError(usage_error(worker) or worker.output())
+    worker.close()
+    return Survey(
+        configured if isinstance(configured, Configured) else None,
+        found if isinstance(found, Surveyed) else None,
+    )

@@ -1,0 +1,57 @@
+"""Turns a unit into a running worker. Runs, listings and the survey all come through here."""
+
+import itertools
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from testrunner.execution.fork_client import Process, Variables
+from testrunner.execution.launcher import Launcher
+from testrunner.execution.supervision import Limits, Worker
+from testrunner.model import Unit
+from testrunner.protocol import Assignment, Layer, Task
+
+
+@dataclass(frozen=True)
+class Workers:
+    launcher: Launcher
+    scratch: Path
+    logs: Path
+    limits: Limits
+    template: Assignment  # Its seed is the run's.
+    layers_of: Callable[[Unit], tuple[Layer, ...]] = lambda unit: ()
+    variables_of: Callable[[Unit], Variables] = lambda unit: ()
+    _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+    def for_collecting(self, explain: bool = False) -> "Workers":
+        template = replace(self.template, task=Task.COLLECT, explain=explain)
+        return replace(self, template=template, logs=self.scratch)
+
+    def warm(self, units: Iterable[Unit]) -> None:
+        for unit in units:
+            self.launcher.warm(self.variables_of(unit), self.layers_of(unit))
+
+    def seed_of(self, unit: Unit) -> int:
+        """The same for a file wherever and whenever it runs, and different between files."""
+        return zlib.crc32(f"{self.template.seed}:{unit.file}".encode(errors="replace"))
+
+    def start(self, unit: Unit, *, defer_serial: bool = False, max_failures: int = 0) -> Worker:
+        number = next(self._numbers)
+        name = re.sub(r"[^\w-]+", ".", unit.file.removesuffix(".py"), flags=re.ASCII).strip(".")
+        process = Process(
+            workplace=str(self.scratch / f"worker-{number}"),
+            log=str(self.logs / f"{number:04}-{name[-120:]}.log"),
+            variables=self.variables_of(unit),
+            layers=self.layers_of(unit),
+        )
+        assignment = replace(
+            self.template,
+            unit=unit,
+            seed=self.seed_of(unit),
+            defer_serial=defer_serial,
+            max_failures=max_failures,
+            timeout=self.limits.test,
+        )
+        return Worker(self.launcher, process, assignment, self.limits)

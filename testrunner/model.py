@@ -1,0 +1,69 @@
+"""The frozen values that planning, execution, workers and reports share."""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+
+
+class ExitCode(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    USAGE = 2
+    NOTHING_SELECTED = 5
+    INTERRUPTED = 130
+
+
+class Status(str, Enum):
+    """How a run ended."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+
+
+class Outcome(str, Enum):
+    """How a test ended."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    XFAILED = "xfailed"
+    XPASSED = "xpassed"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+    NOT_RUN = "not-run"
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Outcome.FAILED, Outcome.CRASHED, Outcome.TIMEOUT)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One file, or part of one, to run in one worker."""
+
+    file: str  # From pytest's rootdir, so it is also how the ids of its tests begin.
+    select: tuple[str, ...] = ()  # What the user wrote after `file::`; each must match.
+    tests: tuple[str, ...] | None = None  # Exactly these ids, in this order.
+    serial: bool = False
+    as_main: bool = False
+    estimate: float = 0.0
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    outcome: Outcome
+    duration: float = 0.0
+    message: str = ""  # One line: the exception, or the reason for a skip.
+    detail: str = ""  # The traceback and captured output of a failure.
+    properties: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Why a class, or a test with metadata of its own, is in the job or not."""
+
+    scope: str
+    selected: bool
+    reason: str
+    count: int

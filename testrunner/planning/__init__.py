@@ -1,0 +1,1 @@
+"""Durations, packing and the plan."""

@@ -1,0 +1,219 @@
+"""What the controller tells workers and fork servers, and what they answer.
+
+Both ends are always the same version of the runner, so none of this is a stored format.
+"""
+
+import os
+import signal
+from dataclasses import dataclass
+from enum import Enum
+
+from testrunner.model import Choice, Result, Unit
+from testrunner.selection import Job, LeftOut
+
+# Inherited by all that a worker starts, which tells whose a stray process is.
+WORKER_VARIABLE = "TESTRUNNER_WORKER"
+
+# Asks a worker for its stacks. Tests use SIGUSR1 and SIGUSR2, but hardly the real-time signals.
+DUMP_SIGNAL: int | None = (
+    signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else getattr(signal, "SIGUSR2", None)
+)
+
+# A change to an environment: None removes the variable.
+Changes = dict[str, str | None]
+
+
+class Task(str, Enum):
+    RUN = "run"
+    COLLECT = "collect"
+    SURVEY = "survey"  # Find the test files, importing none.
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """The private directory through which one worker and the controller talk."""
+
+    path: str
+
+    @property
+    def assignment(self) -> str:
+        return os.path.join(self.path, "assignment.json")
+
+    @property
+    def channel(self) -> str:
+        return os.path.join(self.path, "channel.jsonl")
+
+    @property
+    def stop_request(self) -> str:
+        return os.path.join(self.path, "stop")
+
+    @property
+    def captures(self) -> tuple[str, str]:
+        """Where pytest holds the running test's stdout and stderr."""
+        return os.path.join(self.path, "stdout"), os.path.join(self.path, "stderr")
+
+
+@dataclass(frozen=True)
+class Assignment:
+    task: Task
+    unit: Unit
+    rootdir: str
+    pytest_args: tuple[str, ...]
+    job: Job
+    seed: int
+    main_args: tuple[str, ...] = ()  # More arguments for a file that runs as `__main__`.
+    fallback_path: str | None = None  # Goes last on `sys.path`.
+    slow_tests: tuple[tuple[str, str], ...] = ()  # Class and method names.
+    assume_device: bool = False  # List the job's device variants although the device is absent.
+    explain: bool = False
+    defer_serial: bool = False
+    max_failures: int = 0
+    timeout: float | None = None
+    survey_paths: tuple[str, ...] = ()  # They also stand first in `pytest_args`.
+    has_targets: bool = False  # If not, they are defaults that give way to any other path,
+    use_testpaths: bool = False  # and if this is set, to pytest's `testpaths`.
+
+
+@dataclass(frozen=True)
+class Collected:
+    tests: tuple[str, ...]
+    deferred: bool = False  # These must run alone, so this worker leaves them.
+
+
+@dataclass(frozen=True)
+class Selected:
+    left_out: dict[LeftOut, int]
+    choices: tuple[Choice, ...]
+
+
+@dataclass(frozen=True)
+class Started:
+    id: str
+    log_offset: int
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: Result
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A failure outside any test."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """The command line is wrong in a way that only a worker can see."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class FileSkipped:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Debugging:
+    """Someone is at a debugger's prompt, so timeouts are off."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """pytest or the script returned. Only the interpreter's exit is left."""
+
+    exit_code: int
+    warnings: int = 0
+
+
+@dataclass(frozen=True)
+class Stale:
+    """A preloaded module is not what this worker would have imported, so it has quit."""
+
+    module: str
+    reason: str
+    changes: Changes | None = None  # With these, a preloaded module would have been right.
+
+
+@dataclass(frozen=True)
+class Configured:
+    """The settings that pytest arrived at, from its ini file and the arguments."""
+
+    rootdir: str
+    inifile: str | None
+    confcutdir: str | None
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    paths: tuple[str, ...]  # The arguments that pytest takes for paths or ids.
+    files: tuple[str, ...]  # Includes each directory that could not be collected.
+    max_failures: int
+    junit_xml: str | None
+    last_failed: bool
+    coverage: bool
+
+
+Message = (
+    Collected
+    | Selected
+    | Started
+    | Finished
+    | Problem
+    | Rejected
+    | FileSkipped
+    | Debugging
+    | Ended
+    | Stale
+    | Configured
+    | Surveyed
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One module that a fork server imports."""
+
+    module: str
+    dependencies_of: tuple[str, ...] = ()  # Also import what these import, but not them.
+    changes: tuple[tuple[str, str | None], ...] = ()  # To the environment, before the import.
+
+
+@dataclass(frozen=True)
+class Warmup:
+    layers: tuple[Layer, ...]
+    pytest_args: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ForkRequest:
+    workplace: str
+    log: str
+
+
+@dataclass(frozen=True)
+class Forked:
+    workplace: str
+    pid: int
+
+
+@dataclass(frozen=True)
+class Exited:
+    workplace: str
+    exit_code: int
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The server has imported its layers and is safe to fork."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    reason: str
+
+
+Reply = Ready | Forked | Exited | Refused

@@ -1,0 +1,119 @@
+"""A PyTorch checkout's test files, by the rules in its own scripts. These are read, not run."""
+
+import ast
+import glob
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from testrunner.settings.model import CheckoutLists
+from testrunner.source_imports import read_source
+
+# A file that runs as `__main__` passes these to PyTorch's `run_tests`. The second keeps it from
+# writing an XML report of its own when CI is set.
+MAIN_ARGS = ("--use-pytest", "--save-xml=")
+
+_DISCOVERY_KEYWORDS = {
+    "blocklisted_patterns": "blocked_prefixes",
+    "blocklisted_tests": "blocked",
+    "extra_tests": "extra",
+}
+_SERIAL_LISTS = re.compile(
+    r"^(?:CI_SERIAL_LIST|ONNX_SERIAL_LIST|RUN_PARALLEL_BLOCKLIST|JIT_EXECUTOR_TESTS|CUSTOM_HANDLERS)"
+    r"\b.*?=\s*[\[{]",
+    re.MULTILINE,
+)
+_MAIN_BLOCK = re.compile(r"""__name__\s*==\s*["']__main__|__main__["']\s*==\s*__name__""")
+_TORCH_HELPERS = re.compile(r"torch\.testing\._internal|\brun_tests\b")
+
+
+@dataclass(frozen=True)
+class Checkout:
+    rootdir: Path
+    inifile: Path | None
+    files: tuple[Path, ...]
+    blocked: tuple[Path, ...]  # Test files that only an umbrella file, or nothing, runs.
+    without_file: tuple[str, ...]  # Entries such as `doctests`, which need a handler.
+    serial: frozenset[str]
+
+
+def inspect(root: Path, defaults: CheckoutLists) -> Checkout:
+    lists = _discovery_lists(root.parent / "tools" / "testing" / "discover_tests.py", defaults)
+    found = glob.glob("**/test_*.py", root_dir=root, recursive=True)
+    names = {path.removesuffix(".py").replace(os.sep, "/") for path in found}
+    blocked = {n for n in names if n.startswith(lists.blocked_prefixes) or n in lists.blocked}
+    extra = {name for name in lists.extra if (root / f"{name}.py").is_file()}
+    inifile = next(
+        (d / "pytest.ini" for d in (root, root.parent) if (d / "pytest.ini").is_file()), None
+    )
+    return Checkout(
+        rootdir=inifile.parent if inifile else root,
+        inifile=inifile,
+        files=tuple(root / f"{name}.py" for name in sorted(names - blocked | extra)),
+        blocked=tuple(root / f"{name}.py" for name in sorted(blocked - extra)),
+        without_file=tuple(n for n in lists.extra if n not in extra and "/" not in n),
+        serial=_serial_names(root / "run_test.py") or frozenset(lists.serial),
+    )
+
+
+def runs_as_main(source: str) -> bool:
+    """All do, but for plain pytest and unittest files that have no `__main__` block."""
+    return bool(_MAIN_BLOCK.search(source) or _TORCH_HELPERS.search(source))
+
+
+def usual_test_times(root: Path) -> Path | None:
+    return _first_file(root.parent / ".additional_ci_files" / "test-times.json")
+
+
+def usual_slow_list(root: Path) -> Path | None:
+    return _first_file(root / "slow_tests.json", root / ".pytorch-slow-tests.json")
+
+
+def _first_file(*paths: Path) -> Path | None:
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _discovery_lists(script: Path, defaults: CheckoutLists) -> CheckoutLists:
+    try:
+        tree = ast.parse(read_source(str(script)))
+    except (SyntaxError, ValueError):
+        return defaults
+    found = {
+        _DISCOVERY_KEYWORDS[node.arg]: _strings(node.value)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.keyword) and node.arg in _DISCOVERY_KEYWORDS
+    }
+    return replace(CheckoutLists(serial=defaults.serial), **found) if found else defaults
+
+
+def _serial_names(script: Path) -> frozenset[str]:
+    source = read_source(str(script))
+    if not _SERIAL_LISTS.search(source):
+        return frozenset()
+    try:
+        statements = ast.parse(source).body
+    except (SyntaxError, ValueError):
+        return frozenset()
+    lines = source.split("\n")
+    return frozenset(
+        name
+        for statement in statements
+        if isinstance(statement, ast.Assign | ast.AnnAssign)
+        and _SERIAL_LISTS.match(lines[statement.lineno - 1])
+        for name in _strings(statement.value)
+    )
+
+
+def _strings(node: ast.expr | None) -> tuple[str, ...]:
+    """The literal names in a list, a sum of lists or a dictionary's keys."""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return (node.value,)
+    parts: list[ast.expr | None] = []
+    if isinstance(node, ast.List | ast.Tuple | ast.Set):
+        parts = [*node.elts]
+    elif isinstance(node, ast.Dict):
+        parts = node.keys
+    elif isinstance(node, ast.BinOp):
+        parts = [node.left, node.right]
+    return tuple(name for part in parts for name in _strings(part))

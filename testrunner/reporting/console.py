@@ -1,0 +1,155 @@
+"""What a person reads: a line for each file as it ends, then the failures, then the totals."""
+
+import heapq
+import json
+import os
+import shlex
+from collections import Counter
+
+from testrunner import events
+from testrunner.model import ExitCode, Outcome, Result, Status
+from testrunner.reporting.output import Output
+from testrunner.reporting.progress import FileProgress, Progress, tally
+from testrunner.reporting.spool import Spool
+from testrunner.selection import LeftOut
+from testrunner.wording import counted, duration
+
+_MOST_FILES_NAMED = 10
+
+
+class Console:
+    def __init__(
+        self, output: Output, progress: Progress, verbosity: int, slowest: int | None
+    ) -> None:
+        """`progress` must see each event first. `slowest` is pytest's `--durations`."""
+        self._output = output
+        self._progress = progress
+        self._verbosity = verbosity
+        self._slowest_wanted = slowest
+        self._slowest: list[tuple[float, str]] = []
+        self._failures = Spool()
+        self._left_out: Counter[LeftOut] = Counter()
+        self._warnings = 0
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted():
+                self._run = event
+                self._header(event)
+                self._output.start_progress()
+            case events.Notice(text):
+                self._output.line(text, label="note: ", colour="yellow")
+            case events.UnitSelected(_, left_out):
+                self._left_out.update(left_out)
+            case events.StillRunning(_, subject, seconds):
+                self._output.line(
+                    f"{subject} ({duration(seconds)})", label="still running: ", colour="yellow"
+                )
+            case events.TestFinished(_, file, result):
+                self._test_finished(file, result)
+            case events.UnitFinished():
+                self._unit_finished(event)
+            case events.RunStopping(reason):
+                self._output.line(reason, label="stopping: ", colour="yellow")
+            case events.RunFinished():
+                self._output.stop_progress()
+                self._closing_details()
+                self._totals(event)
+
+    def _header(self, run: events.RunStarted) -> None:
+        index, count = run.shard
+        parts = [str(run.job), counted(len(run.estimates), "file"), counted(run.workers, "worker")]
+        if count > 1:
+            parts.insert(1, f"shard {index} of {count} (plan {run.digest})")
+        if run.job.hardware:
+            parts.insert(1, f"only {' and '.join(run.job.hardware)}")
+        self._output.line(f"{', '.join(parts)}, seed {run.seed}", label="Running ")
+
+    def _test_finished(self, file: str, result: Result) -> None:
+        label = f"{result.outcome.value.upper()} "
+        suffix = f" - {result.message}" if result.message else ""
+        if result.outcome.is_failure or self._verbosity > 0:
+            colour = "green" if result.outcome is Outcome.PASSED else "yellow"
+            self._output.line(
+                f"{result.id} ({result.duration:.2f}s){suffix}",
+                label=label,
+                colour="red" if result.outcome.is_failure else colour,
+            )
+        if result.outcome.is_failure:
+            _, separator, inner = result.id.partition("::")
+            self._keep(label + result.id, result.detail, file, separator + inner)
+        if self._slowest_wanted is not None:
+            heapq.heappush(self._slowest, (result.duration, result.id))
+            if 0 < self._slowest_wanted < len(self._slowest):
+                heapq.heappop(self._slowest)
+
+    def _unit_finished(self, event: events.UnitFinished) -> None:
+        self._warnings += event.warnings
+        if event.error:
+            self._keep(f"ERROR {event.file}", event.error, event.file, "")
+            headline = event.error.partition("\n")[0].removesuffix(":")
+            self._output.line(f"{event.file} - {headline}", label="ERROR ", colour="red")
+        state = self._progress.files[event.file]
+        word, colour = _file_status(state)
+        is_news = bool(state.seconds and (state.outcomes or state.has_error or state.skipped))
+        if not state.open_units and self._verbosity >= (0 if is_news else 1):
+            total = len(self._progress.files)
+            position = f"[{self._progress.files_done:{len(str(total))}}/{total}]"
+            what = tally(state.outcomes) or state.skipped or "no tests"
+            text = f"{event.file}: {what} ({duration(state.seconds)})"
+            self._output.line(text, label=f"{position} {word:<7} ", colour=colour)
+
+    def _keep(self, title: str, detail: str, file: str, inner: str) -> None:
+        target = self._from_cwd(os.path.join(self._run.rootdir, file)) + inner
+        program = list(self._run.rerun)
+        program.insert(program.index("--") if "--" in program else len(program), target)
+        self._failures.write(json.dumps([title, detail, shlex.join(program)]) + "\n")
+
+    def _from_cwd(self, path: str) -> str:
+        path = os.path.normpath(path)
+        inside = path.removeprefix(os.path.join(self._run.cwd, ""))
+        return os.path.join(os.curdir, inside) if inside.startswith("-") else inside
+
+    def _closing_details(self) -> None:
+        if self._slowest:
+            self._output.line(label="\nSlowest tests")
+            for seconds, test_id in sorted(self._slowest, reverse=True):
+                self._output.line(f"{seconds:8.2f}s  {test_id}")
+        for line in self._failures.drain_lines():
+            title, detail, command = json.loads(line)
+            self._output.line(label=f"\n===== {title} =====", colour="red")
+            self._output.line(detail)
+            self._output.line(command, label="\nTo rerun: ")
+
+    def _totals(self, end: events.RunFinished) -> None:
+        files = self._progress.files
+        self._output.line()
+        if self._left_out:
+            reasons = ", ".join(
+                f"{self._left_out[why]} {why.value}" for why in LeftOut if self._left_out[why]
+            )
+            total = counted(self._left_out.total(), "test")
+            self._output.line(f"{total} left out: {reasons} (`list --why` explains each)")
+        if unknown := [name for name, f in files.items() if not f.is_complete and not f.outcomes]:
+            more = ", ..." if len(unknown) > _MOST_FILES_NAMED else ""
+            names = ", ".join(unknown[:_MOST_FILES_NAMED]) + more
+            self._output.line(f"{counted(len(unknown), 'file')} not reached: {names}")
+        warnings = f" ({counted(self._warnings, 'warning')} in its logs)" if self._warnings else ""
+        self._output.line(f"Report: {self._from_cwd(self._run.report_dir)}{warnings}")
+        broken = sum(file.has_error for file in files.values())
+        parts = (tally(self._progress.outcomes), broken and f"errors in {counted(broken, 'file')}")
+        word, colour = end.status.value.upper(), "green" if end.status is Status.PASSED else "red"
+        if end.exit_code is ExitCode.NOTHING_SELECTED:
+            word, colour = "NOTHING SELECTED", "yellow"
+        summary = ", ".join(part for part in parts if part) or "no tests ran"
+        self._output.line(
+            f"{summary} in {duration(end.duration)}", label=f"{word}: ", colour=colour
+        )
+
+
+def _file_status(file: FileProgress) -> tuple[str, str]:
+    if file.has_error or any(outcome.is_failure for outcome in file.outcomes):
+        return "failed", "red"
+    if not file.is_complete:
+        return "stopped", "yellow"
+    return ("ok", "green") if file.outcomes else ("empty", "yellow")

@@ -1,0 +1,108 @@
+"""JUnit XML, with the class names that pytest's own would have."""
+
+import re
+import shutil
+import time
+from collections import Counter
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from testrunner import events
+from testrunner.model import Outcome, Result, Status
+from testrunner.reporting.spool import Spool, replacing
+
+SCHEMA = 1
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_TAGS = {
+    Outcome.FAILED: "failure",
+    Outcome.CRASHED: "error",
+    Outcome.TIMEOUT: "error",
+    Outcome.SKIPPED: "skipped",
+    Outcome.XFAILED: "skipped",
+    Outcome.NOT_RUN: "skipped",
+}
+_PYTEST_TYPES = {Outcome.SKIPPED: "pytest.skip", Outcome.XFAILED: "pytest.xfail"}
+
+
+class JUnitFile:
+    def __init__(self, path: Path, copy: Path | None) -> None:
+        self._path = path
+        self._copy = copy
+        self._cases = Spool()
+        self._counts: Counter[str] = Counter()
+        self._timestamp = time.strftime("%Y-%m-%dT%H:%M:%S")
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.TestFinished(_, file, result):
+                self._add_test(file, result)
+            case events.UnitFinished(file=file, error=str(error)):
+                self._add_other(file, "error", error)
+            case events.UnitFinished(file=file, skipped=str(reason)):
+                self._add_other(file, "skipped", reason)
+            case events.RunFinished(status):
+                # A reader of this file alone must not take such a run for a pass.
+                if (
+                    status is not Status.PASSED
+                    and not self._counts["failure"] + self._counts["error"]
+                ):
+                    self._add_other("run", "error", f"the run did not pass ({status.value})")
+                self._write(event.duration)
+
+    def _add_test(self, file: str, result: Result) -> None:
+        path, _, inner = result.id.partition("::")
+        plain, bracket, parameters = inner.partition("[")
+        *classes, name = plain.split("::")
+        module = path.removesuffix(".py").replace("/", ".")
+        case = _element(
+            "testcase",
+            classname=".".join([module, *classes]),
+            name=name + bracket + parameters or path,
+            file=file,
+            time=f"{result.duration:.3f}",
+        )
+        if result.properties:
+            SubElement(case, "properties").extend(
+                _element("property", name=name, value=value) for name, value in result.properties
+            )
+        if tag := _TAGS.get(result.outcome):
+            kind = _PYTEST_TYPES.get(result.outcome, result.outcome.value)
+            case.append(_element(tag, result.detail, type=kind, message=result.message))
+        self._add(case, tag)
+
+    def _add_other(self, name: str, tag: str, text: str) -> None:
+        case = _element("testcase", classname="", name=name, file=name, time="0")
+        case.append(_element(tag, text, message=text.partition("\n")[0]))
+        self._add(case, tag)
+
+    def _add(self, case: Element, tag: str | None) -> None:
+        self._counts[tag or "passed"] += 1
+        self._cases.write(tostring(case, encoding="unicode") + "\n")
+
+    def _write(self, seconds: float) -> None:
+        counts = self._counts
+        with replacing(self._path) as file:
+            file.write(
+                '<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n'
+                f'<testsuite name="testrunner" tests="{counts.total()}" '
+                f'failures="{counts["failure"]}" '
+                f'errors="{counts["error"]}" skipped="{counts["skipped"]}" time="{seconds:.3f}" '
+                f'timestamp="{self._timestamp}">\n'
+                f'<properties><property name="schema" value="{SCHEMA}" /></properties>\n'
+            )
+            self._cases.drain_into(file)
+            file.write("</testsuite>\n</testsuites>\n")
+        if self._copy and self._copy != self._path:
+            shutil.copyfile(self._path, self._copy)
+
+
+def _element(tag: str, text: str = "", /, **attributes: str) -> Element:
+    element = Element(tag, {name: _legal(value) for name, value in attributes.items()})
+    element.text = _legal(text) or None
+    return element
+
+
+def _legal(text: str) -> str:
+    """XML cannot hold these characters even as references."""
+    return _NOT_XML.sub(lambda match: f"#x{ord(match[0]):02X}", text)

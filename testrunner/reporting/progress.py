@@ -1,0 +1,94 @@
+"""Where the run stands, for the console and the live display."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from testrunner import events
+from testrunner.model import Outcome
+
+
+@dataclass
+class FileProgress:
+    estimate: float
+    open_units: int = 1
+    collected: int = 0
+    seconds: float = 0.0
+    has_error: bool = False
+    is_complete: bool = True
+    skipped: str | None = None
+    outcomes: Counter[Outcome] = field(default_factory=Counter)
+
+    @property
+    def share_done(self) -> float:
+        if not self.open_units:
+            return 1.0
+        return min(1.0, self.outcomes.total() / self.collected) if self.collected else 0.0
+
+
+@dataclass
+class Activity:
+    file: str
+    subject: str
+    since: float
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.outcomes: Counter[Outcome] = Counter()
+        self.files: dict[str, FileProgress] = {}
+        self.files_done = 0
+        self.active: dict[int, Activity] = {}
+        self._workers = 1
+        self._start = time.monotonic()
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted():
+                self.files = {
+                    file: FileProgress(seconds) for file, seconds in event.estimates.items()
+                }
+                self._workers = event.workers
+            case events.UnitStarted(unit, file):
+                self.active[unit] = Activity(file, f"{file} (importing)", time.monotonic())
+            case events.UnitCollected(unit, tests):
+                self.files[self.active[unit].file].collected += len(tests)
+            case events.TestStarted(unit, test_id):
+                self.active[unit] = Activity(self.active[unit].file, test_id, time.monotonic())
+            case events.TestFinished(_, file, result):
+                self.outcomes[result.outcome] += 1
+                self.files[file].outcomes[result.outcome] += 1
+            case events.UnitFinished(unit, file):
+                self.active.pop(unit, None)
+                state = self.files[file]
+                state.open_units += event.follow_ups - 1
+                state.seconds += event.duration
+                state.has_error |= event.error is not None
+                state.is_complete &= event.complete
+                state.skipped = event.skipped
+                self.files_done += not state.open_units
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def share_done(self) -> float:
+        weights = [(max(file.estimate, 0.01), file.share_done) for file in self.files.values()]
+        total = sum(weight for weight, _ in weights)
+        return sum(weight * share for weight, share in weights) / total if total else 1.0
+
+    def seconds_left(self) -> float:
+        """The plan's figure at first, giving way to the pace seen as more of the work is done."""
+        share = self.share_done()
+        planned = sum(file.estimate for file in self.files.values()) / self._workers
+        trust = min(1.0, share * 5)
+        paced = self.elapsed / share if share else planned
+        return (1 - share) * (trust * paced + (1 - trust) * planned)
+
+
+def tally(outcomes: Counter[Outcome]) -> str:
+    return ", ".join(
+        f"{outcomes[outcome]} {outcome.value.replace('-', ' ')}"
+        for outcome in Outcome
+        if outcomes[outcome]
+    )

@@ -1,0 +1,57 @@
+"""`results.json`: one entry for each unit and each test."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from testrunner import events
+from testrunner.codec import to_json
+from testrunner.reporting.spool import Spool, replacing
+
+SCHEMA = 1
+
+
+class ResultsFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._header: dict[str, Any] = {}
+        self._started: dict[int, events.UnitStarted] = {}
+        self._units: list[dict[str, Any]] = []
+        self._tests = Spool()
+        self._counts: Counter[str] = Counter()
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted():
+                self._header = {
+                    name: getattr(event, name) for name in ("job", "shard", "digest", "seed")
+                }
+            case events.UnitStarted():
+                self._started[event.unit] = event
+            case events.TestFinished(unit, _, result):
+                entry = {
+                    "id": result.id,
+                    "duration": result.duration,
+                    "outcome": result.outcome,
+                    "verdict": None,
+                    "culprits": [],
+                    "leaks": [],
+                    "message": result.message,
+                    "unit": unit,
+                }
+                self._tests.write((",\n" if self._counts else "\n") + to_json(entry))
+                self._counts[result.outcome.value] += 1
+            case events.UnitFinished():
+                start = self._started.pop(event.unit, None)
+                how = {name: getattr(start, name, None) for name in ("seed", "serial", "log")}
+                self._units.append({**vars(event), **how, "leaks": []})
+            case events.RunFinished():
+                self._write(event)
+
+    def _write(self, end: events.RunFinished) -> None:
+        header = {"schema": SCHEMA, **vars(end), **self._header, "counts": self._counts}
+        units = ",\n".join(map(to_json, self._units))
+        with replacing(self._path) as file:
+            file.write(f'{to_json(header)[:-1]},\n"units": [\n{units}\n],\n"tests": [')
+            self._tests.drain_into(file)
+            file.write("\n]}\n")

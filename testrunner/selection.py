@@ -1,0 +1,122 @@
+"""Whether a job runs a test. Workers apply this to the metadata of the live classes."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from testrunner.errors import MetadataError
+from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
+from testrunner.wording import counted, squash, unknown
+
+UNCLASSIFIED = "unclassified"
+PERIODIC = tuple(frequency for frequency in Frequency if frequency.is_periodic)
+
+# PyTorch generates classes for these, but they need no card and no job is named after them.
+_HOST_VARIANTS = ("lazy", "meta")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A config on a device. A field left empty filters nothing."""
+
+    config: str | None = None
+    device: str | None = None
+    device_count: int = 1
+    frequencies: tuple[Frequency, ...] = ()
+    hardware: tuple[str, ...] = ()
+
+    @property
+    def takes_periodic(self) -> bool:
+        return any(frequency.is_periodic for frequency in self.frequencies)
+
+    def __str__(self) -> str:
+        text = self.config or "all tests"
+        if self.device:
+            text += f" on {self.device}"
+        return f"{text} x{self.device_count}" if self.device_count > 1 else text
+
+
+@dataclass(frozen=True)
+class Traits:
+    """One test's metadata, whichever way it was spelled."""
+
+    hardware: Requirement | None = None
+    frequency: Frequency = Frequency.PULL
+    min_devices: int | None = None
+    variant: str | None = None  # The device that PyTorch generated this class for.
+    uses_several_devices: bool = False  # Guessed from its code, so it only ever admits.
+
+    def __str__(self) -> str:
+        return f"{self.hardware or UNCLASSIFIED}, {self.frequency}"
+
+
+class LeftOut(str, Enum):
+    """Why a test is not in the job; the value completes "N tests ..."."""
+
+    HARDWARE = "for other hardware"
+    FREQUENCY = "of another frequency"
+    NARROWED = "not in --hardware"
+    DESELECTED = "deselected by pytest's options"
+
+
+@dataclass(frozen=True)
+class Decision:
+    reason: str
+    left_out: LeftOut | None = None
+
+
+def parse_tier(word: str) -> tuple[Frequency, ...]:
+    """The frequencies that a job means by `word`: here `periodic` is every interval."""
+    return PERIODIC if squash(word) == "periodic" else (parse_frequency(word),)
+
+
+def parse_kind(word: str) -> str:
+    """One value of `--hardware`: a kind, with or without devices, or `unclassified`."""
+    kinds = [*map(str, Hardware), UNCLASSIFIED]
+    for kind in kinds:
+        if squash(kind) == squash(word):
+            return kind
+    try:
+        return str(parse_hardware(word))
+    except MetadataError:
+        raise MetadataError(unknown("hardware kind", word, kinds)) from None
+
+
+def decide(job: Job, traits: Traits) -> Decision:
+    if job.device and (mismatch := _hardware_mismatch(job.device, job.device_count, traits)):
+        return Decision(f"{traits}: {mismatch}", LeftOut.HARDWARE)
+    if job.hardware and not any(_is_of_kind(job, traits, kind) for kind in job.hardware):
+        return Decision(f"{traits}: the job takes only {', '.join(job.hardware)}", LeftOut.NARROWED)
+    if job.frequencies and traits.frequency not in job.frequencies:
+        tiers = ", ".join(job.frequencies)
+        return Decision(f"{traits}: the job takes only {tiers}", LeftOut.FREQUENCY)
+    if job.device:
+        return Decision(f"{traits}: runs in {job}")
+    return Decision(f"{traits}: no device filters it")
+
+
+def _hardware_mismatch(device: str, available: int, traits: Traits) -> str | None:
+    needed = traits.min_devices or 1
+    if requirement := traits.hardware:
+        if requirement.kind is Hardware.GENERIC and device != "cpu":
+            return "runs in the cpu job only"
+        if requirement.devices and device not in requirement.devices:
+            return f"needs {' or '.join(requirement.devices)}, and the job is on {device}"
+        if requirement.kind.is_multi_device:
+            needed = max(needed, 2)
+    if traits.variant not in (None, device, *(_HOST_VARIANTS if device == "cpu" else ())):
+        return f"is the {traits.variant} variant, and the job is on {device}"
+    if available < needed:
+        return f"needs {counted(needed, 'device')}, and the job has {available}"
+    return None
+
+
+def _is_of_kind(job: Job, traits: Traits, wanted: str) -> bool:
+    if wanted == UNCLASSIFIED:
+        return traits.hardware is None
+    name, _, devices = wanted.partition(":")
+    kind = Hardware(name)
+    if kind.is_multi_device and traits.uses_several_devices:
+        return job.device is None or job.device_count > 1
+    if traits.hardware is None or traits.hardware.kind is not kind:
+        return False
+    return not devices or not set(devices.split(",")).isdisjoint(traits.hardware.devices)

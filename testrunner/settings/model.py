@@ -1,0 +1,60 @@
+"""The settings, and the reader for each one's YAML value."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from testrunner.metadata import Frequency
+from testrunner.settings import values
+
+PROFILES = ("plain", "pytorch")
+
+
+def _setting(
+    read: values.Reader, default: Any, *, per_config: bool = False, adds: bool = False
+) -> Any:
+    """`per_config` settings define a job; `adds` ones are extended by later files, not replaced."""
+    return field(default=default, metadata={"read": read, "per_config": per_config, "adds": adds})
+
+
+@dataclass(frozen=True)
+class CheckoutLists:
+    """Names of a PyTorch checkout's test files."""
+
+    blocked_prefixes: tuple[str, ...] = ()
+    blocked: tuple[str, ...] = ()
+    extra: tuple[str, ...] = ()
+    serial: tuple[str, ...] = ()
+
+
+def _checkout_lists(node: values.Value) -> CheckoutLists:
+    return CheckoutLists(**node.read_keys({f.name: values.texts for f in fields(CheckoutLists)}))
+
+
+@dataclass(frozen=True)
+class Settings:
+    frequencies: tuple[Frequency, ...] = _setting(values.frequencies, (), per_config=True)
+    hardware: tuple[str, ...] = _setting(values.hardware_kinds, (), per_config=True)
+    device: str | None = _setting(values.device, None, per_config=True)
+    device_count: int | None = _setting(values.count, None, per_config=True)
+
+    jobs: int | None = _setting(values.count, None)
+    keep_going: bool = _setting(values.boolean, True)
+    fork: bool = _setting(values.boolean, True)
+    seed: int = _setting(values.seed, 0)
+    test_timeout: float = _setting(values.seconds, 900.0)
+    import_timeout: float | None = _setting(values.seconds, None)
+    kill_grace: float = _setting(values.seconds, 5.0)
+    test_times: str | None = _setting(values.path, None)
+    slow_tests: str | None = _setting(values.path, None)
+    checkout_lists: CheckoutLists | None = _setting(_checkout_lists, None)  # noqa: RUF009
+
+    env: tuple[tuple[str, str], ...] = _setting(values.environment, (), adds=True)
+    pytest_args: tuple[str, ...] = _setting(values.arguments, (), adds=True)
+    serial: tuple[str, ...] = _setting(values.texts, (), adds=True)
+    exclude: tuple[str, ...] = _setting(values.texts, (), adds=True)
+    preload: tuple[str, ...] = _setting(values.modules, (), adds=True)
+
+
+CONFIG_READERS: dict[str, values.Reader] = {f.name: f.metadata["read"] for f in fields(Settings)}
+PER_CONFIG = frozenset(f.name for f in fields(Settings) if f.metadata["per_config"])
+ADDITIVE = frozenset(f.name for f in fields(Settings) if f.metadata["adds"])

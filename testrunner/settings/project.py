@@ -1,0 +1,78 @@
+"""Finds the root of the suite, its `testrunner.yaml` and its profile."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from testrunner.errors import UsageError
+from testrunner.settings.files import PROJECT_FILE, ProjectFile, read_project_file
+
+_PYTORCH_MARKERS = ("run_test.py", "pytest_shard_custom.py")
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    home: Path  # The directory that the suite is usually run from.
+    profile: str
+    file: ProjectFile
+    default_paths: tuple[Path, ...]
+    root_is_stated: bool
+
+    @property
+    def is_pytorch(self) -> bool:
+        return self.profile == "pytorch"
+
+
+def locate(root: str | None, profile: str | None, paths: Sequence[Path]) -> Project:
+    """`paths` are the absolute paths on the command line; they may lie in another project."""
+    cwd = Path.cwd()
+    if root is not None:
+        if not os.path.isdir(root):
+            raise UsageError(f"--root {root}: there is no such directory")
+        stated = Path(os.path.abspath(root))
+        return _project(stated, _nearest_file(stated), profile, is_stated=True)
+    project = _seen_from(cwd, profile)
+    if all(path.is_relative_to(project.root) for path in paths):
+        return project
+    common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
+    file = _nearest_file(common)
+    checkout = next((parent for parent in (common, *common.parents) if _is_pytorch(parent)), None)
+    if checkout is None and project.is_pytorch and project.root.is_relative_to(common):
+        checkout = project.root
+    return _project(checkout or Path(file.directory or common), file, profile, is_stated=True)
+
+
+def _seen_from(cwd: Path, profile: str | None) -> Project:
+    file = _nearest_file(cwd)
+    if file.directory:
+        root = Path(file.root or file.directory)
+        # A file at the top of a PyTorch checkout need not say where the tests are.
+        if not file.root and _is_pytorch(root / "test"):
+            root /= "test"
+        return _project(root, file, profile, is_stated=file.root is not None)
+    usual = tuple(path for path in (cwd / "test", cwd / "tests") if path.is_dir())
+    if len(usual) == 2 and not _is_pytorch(usual[0]) and profile != "pytorch":
+        return Project(cwd, cwd, "plain", file, usual, root_is_stated=False)
+    root = usual[0] if usual and not _is_pytorch(cwd) else cwd
+    return _project(root, file, profile, is_stated=False)
+
+
+def _project(root: Path, file: ProjectFile, profile: str | None, is_stated: bool) -> Project:
+    home = Path(file.directory or Path.cwd())
+    if home == home.parent or not root.is_relative_to(home):
+        home = root
+    profile = profile or file.profile or ("pytorch" if _is_pytorch(root) else "plain")
+    return Project(root, home, profile, file, (root,), is_stated)
+
+
+def _nearest_file(directory: Path) -> ProjectFile:
+    for parent in (directory, *directory.parents):
+        if os.path.isfile(parent / PROJECT_FILE):
+            return read_project_file(str(parent / PROJECT_FILE))
+    return ProjectFile()
+
+
+def _is_pytorch(directory: Path) -> bool:
+    return any(os.path.isfile(directory / marker) for marker in _PYTORCH_MARKERS)

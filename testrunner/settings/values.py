@@ -1,0 +1,170 @@
+"""YAML values that know their file and line, and a reader for each type of setting.
+
+Scalars are read from their text, so `1.10` or `no` in `env` reaches the tests as written.
+"""
+
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+import yaml
+
+from testrunner.errors import UsageError
+from testrunner.metadata import Frequency, parse_device
+from testrunner.quantities import parse_count, parse_seconds, parse_seed
+from testrunner.selection import parse_kind, parse_tier
+from testrunner.wording import squash, unknown
+
+SIZE_LIMIT = 1024 * 1024
+_NULL = "tag:yaml.org,2002:null"
+
+Reader = Callable[["Value"], Any]
+_Parsed = TypeVar("_Parsed")
+
+
+@dataclass(frozen=True)
+class Value:
+    file: str
+    node: yaml.Node
+    key: str = "the file"
+
+    def fail(self, message: str) -> NoReturn:
+        raise UsageError(f"{self.file}:{self.node.start_mark.line + 1}: {message}")
+
+    @property
+    def is_empty(self) -> bool:
+        return self.node.tag == _NULL
+
+    def text(self) -> str:
+        if not isinstance(self.node, yaml.ScalarNode) or self.is_empty:
+            self.fail(f"{self.key} needs a single value")
+        if "\0" in self.node.value:
+            self.fail(f"{self.key} holds a NUL character")
+        return str(self.node.value)
+
+    def parse(self, parser: Callable[[str], _Parsed]) -> _Parsed:
+        try:
+            return parser(self.text())
+        except ValueError as error:
+            self.fail(f"{self.key}: {error}")
+
+    def elements(self) -> list["Value"]:
+        """A single value counts as a list of one."""
+        if isinstance(self.node, yaml.SequenceNode):
+            return [Value(self.file, node, self.key) for node in self.node.value]
+        if isinstance(self.node, yaml.MappingNode):
+            self.fail(f"{self.key} needs a list")
+        return [] if self.is_empty else [self]
+
+    def pairs(self, same: Callable[[str], str] = squash) -> Iterator[tuple["Value", "Value"]]:
+        if self.is_empty:
+            return
+        if not isinstance(self.node, yaml.MappingNode):
+            self.fail(f"{self.key} needs lines of the form 'key: value'")
+        seen = set()
+        for key_node, node in self.node.value:
+            key = Value(self.file, key_node, "a key")
+            if same(key.text()) in seen:
+                key.fail(f"{key.text()!r} is given twice")
+            seen.add(same(key.text()))
+            yield key, Value(self.file, node, key.text())
+
+    def read_keys(self, readers: Mapping[str, Reader]) -> dict[str, Any]:
+        names = {squash(name): name for name in readers}
+        result = {}
+        for key, value in self.pairs():
+            if (name := names.get(squash(key.text()))) is None:
+                key.fail(unknown("key", key.text(), readers))
+            result[name] = readers[name](value)
+        return result
+
+
+def load(file: str) -> Value:
+    try:
+        with open(file, "rb") as stream:
+            content = stream.read(SIZE_LIMIT + 1)
+        if len(content) > SIZE_LIMIT:
+            raise UsageError(f"{file}: larger than the limit of 1 MiB for a configuration")
+        node = yaml.compose(content, yaml.SafeLoader)
+    except OSError as error:
+        raise UsageError(f"{file}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise UsageError(f"{file}:{line}: not valid YAML: {cause}") from None
+    except yaml.reader.ReaderError as error:
+        line = content[: error.position].count(b"\n") + 1
+        raise UsageError(
+            f"{file}:{line}: not UTF-8 text ({error.reason}); save it as UTF-8"
+        ) from None
+    except RecursionError:
+        raise UsageError(f"{file}: nested too deeply") from None
+    return Value(file, node or yaml.ScalarNode(_NULL, ""))
+
+
+def count(value: Value) -> int:
+    return value.parse(parse_count)
+
+
+def seed(value: Value) -> int:
+    return value.parse(parse_seed)
+
+
+def seconds(value: Value) -> float:
+    return value.parse(parse_seconds)
+
+
+def device(value: Value) -> str:
+    return value.parse(parse_device)
+
+
+def boolean(value: Value) -> bool:
+    text = value.text().lower()
+    if text not in ("true", "yes", "on", "false", "no", "off"):
+        value.fail(unknown(f"value for {value.key}", value.text(), ("true", "false")))
+    return text in ("true", "yes", "on")
+
+
+def path(value: Value) -> str:
+    """Relative to the file that names it."""
+    written = os.path.expanduser(value.text())
+    return os.path.abspath(os.path.join(os.path.dirname(value.file), written))
+
+
+def texts(value: Value) -> tuple[str, ...]:
+    return tuple(element.text() for element in value.elements())
+
+
+def arguments(value: Value) -> tuple[str, ...]:
+    """A list, or one string split as a shell would."""
+    if isinstance(value.node, yaml.ScalarNode) and not value.is_empty:
+        return tuple(value.parse(shlex.split))
+    return texts(value)
+
+
+def modules(value: Value) -> tuple[str, ...]:
+    for element in value.elements():
+        if not all(map(str.isidentifier, element.text().split("."))):
+            element.fail(f"{element.text()!r} is not the name of a module")
+    return texts(value)
+
+
+def frequencies(value: Value) -> tuple[Frequency, ...]:
+    tiers = [element.parse(parse_tier) for element in value.elements()]
+    if not tiers:
+        value.fail(f"{value.key} needs at least one frequency")
+    return tuple(dict.fromkeys(frequency for tier in tiers for frequency in tier))
+
+
+def hardware_kinds(value: Value) -> tuple[str, ...]:
+    return tuple(element.parse(parse_kind) for element in value.elements())
+
+
+def environment(value: Value) -> tuple[tuple[str, str], ...]:
+    pairs = list(value.pairs(same=str))
+    for name, _ in pairs:
+        if not name.text() or "=" in name.text():
+            name.fail(f"{name.text()!r} is not the name of a variable")
+    return tuple((name.text(), setting.text()) for name, setting in pairs)

@@ -1,0 +1,1 @@
+"""All that runs inside a test process. Imports none of the controller's packages."""

@@ -1,0 +1,73 @@
+"""Acting when a module is imported, without importing it."""
+
+import copy
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class _Loader:
+    """Stands in for a loader, and is like it in all but executing the module."""
+
+    def __init__(self, real: Any, execute: Callable[[ModuleType], None]) -> None:
+        self._real = real
+        self.exec_module = execute
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+
+def executing_with(spec: ModuleSpec, execute: Callable[[ModuleType], None]) -> ModuleSpec:
+    """A copy of `spec` whose import calls `execute` instead of the module's code."""
+    replacement = copy.copy(spec)
+    loader: Any = _Loader(spec.loader, execute)
+    replacement.loader = loader
+    return replacement
+
+
+class Finder:
+    """A `sys.meta_path` entry for one module name."""
+
+    def __init__(self, name: str, wrap: Callable[[ModuleSpec], ModuleSpec]) -> None:
+        self._name = name
+        self._wrap = wrap
+        sys.meta_path.insert(0, self)
+
+    def remove(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != self._name or self not in sys.meta_path:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                return self._wrap(spec) if spec.loader else spec
+        return None
+
+
+def after_import(name: str, callback: Callable[[Any], object]) -> None:
+    """Call `callback` with the module as soon as it is loaded, which may be now."""
+    if name in sys.modules:
+        callback(sys.modules[name])
+        return
+
+    def wrap(spec: ModuleSpec) -> ModuleSpec:
+        def execute(module: ModuleType) -> None:
+            assert spec.loader is not None
+            module.__loader__ = replacement.loader = spec.loader
+            spec.loader.exec_module(module)
+            finder.remove()
+            callback(module)
+
+        replacement = executing_with(spec, execute)
+        return replacement
+
+    finder = Finder(name, wrap)

@@ -1,0 +1,52 @@
+"""How a worker process ends."""
+
+import atexit
+import ctypes
+import signal
+import sys
+import weakref
+from tempfile import TemporaryDirectory
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+class QuickExit:
+    """Lets a forked worker finalise what it created and leave alone what it inherited.
+
+    The interpreter still shuts down for real: threads are joined, `atexit` handlers run, and the
+    worker's own modules and libraries are destroyed. Destroying torch as well would copy every
+    page that it shares with the server, which takes longer than most test files.
+    """
+
+    def __init__(self) -> None:
+        self._inherited: dict[str, Any] = {}
+        self._libc = ctypes.CDLL(None)
+        # Registered before the preloaded modules register theirs, so that it runs after them.
+        atexit.register(self._abandon_inherited_modules)
+
+    def note_inheritance(self) -> None:
+        """Call in the server, once all is imported."""
+        own = ("__main__", "__mp_main__", "builtins", "sys")
+        self._inherited = {name: m for name, m in sys.modules.items() if name not in own}
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._inherited))
+
+    def arm(self) -> None:
+        """Call in the worker, straight after the fork."""
+        if hasattr(self._libc, "on_exit"):
+            # C exit handlers run newest first, so these two cut off the server's.
+            self._libc.on_exit(self._libc._exit, None)
+            self._libc["__cxa_atexit"](self._libc.fflush, None, None)
+        # A temporary directory made by an import is shared, so it is the server's to remove.
+        for finalizer, details in weakref.finalize._registry.items():  # type: ignore[attr-defined]
+            if getattr(details.func, "__self__", None) is TemporaryDirectory:
+                finalizer.atexit = False
+
+    def _abandon_inherited_modules(self) -> None:
+        for name in self._inherited:
+            sys.modules.pop(name, None)

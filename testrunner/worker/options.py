@@ -1,0 +1,74 @@
+"""Adjusts pytest for being one of many processes, any of which may crash."""
+
+import os
+from collections.abc import Generator
+from typing import Any
+
+import _pytest.capture
+import pytest
+
+from testrunner.protocol import Workplace
+
+Wrapper = Generator[None, Any, None]
+
+_MARKERS = (
+    "serial: run with no other worker beside it",
+    "periodic: run in periodic jobs only",
+    "multigpu: also belongs to jobs that take only multi-device tests",
+)
+
+# These are the controller's, also where an ini file sets them.
+_NEUTRAL_OPTIONS = {
+    "maxfail": 0,
+    "xmlpath": None,
+    "lf": False,
+    "cacheclear": False,
+    "stepwise": False,
+    "stepwise_skip": False,
+    "continue_on_collection_errors": True,
+    "numprocesses": None,
+    "dist": "no",
+    "distload": False,
+}
+
+
+class OptionsPlugin:
+    def __init__(self, workplace: Workplace) -> None:
+        self._workplace = workplace
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
+        """Keep captured output where the controller can read it after a crash."""
+        options = early_config.known_args_namespace
+        if getattr(options, "capture", None) == "sys":
+            options.capture = "tee-sys"
+        capture: Any = _pytest.capture
+        anonymous_file = capture.TemporaryFile
+        paths = list(self._workplace.captures)
+
+        def named_file(*args: Any, **kwargs: Any) -> Any:
+            if not paths:
+                return anonymous_file(*args, **kwargs)
+            return open(paths.pop(0), "w+b", buffering=0)
+
+        capture.TemporaryFile = named_file
+        yield
+        capture.TemporaryFile = anonymous_file
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        for name, value in _NEUTRAL_OPTIONS.items():
+            if hasattr(config.option, name):
+                setattr(config.option, name, value)
+        if shared := getattr(config.option, "basetemp", None):
+            # pytest empties this directory when it starts.
+            os.makedirs(shared, exist_ok=True)
+            config.option.basetemp = os.path.join(shared, os.path.basename(self._workplace.path))
+        # Each rewrites a file that lists the whole suite, and workers would race to do it.
+        config.pluginmanager.set_blocked("lfplugin")
+        config.pluginmanager.set_blocked("nfplugin")
+        yield
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        for marker in _MARKERS:
+            config.addinivalue_line("markers", marker)

@@ -1,0 +1,71 @@
+"""Tells the controller when each test starts and how it ends."""
+
+import faulthandler
+from contextlib import suppress
+from os import F_OK, _exit, access, fstat, getpid
+from time import perf_counter
+
+import pytest
+
+from testrunner.protocol import DUMP_SIGNAL, Assignment, Debugging, Finished, Started, Workplace
+from testrunner.worker import results
+from testrunner.worker.channel import Channel
+from testrunner.worker.options import Wrapper
+from testrunner.worker.selector import id_of
+
+
+class _Clock:
+    # On a class, since freezegun and its like replace clocks in every module's globals.
+    now = staticmethod(perf_counter)
+
+
+class RecorderPlugin:
+    def __init__(
+        self, assignment: Assignment, channel: Channel, workplace: Workplace, log: int
+    ) -> None:
+        self._assignment = assignment
+        self._channel = channel
+        self._stop_request = workplace.stop_request
+        self._log = log
+        self._reports: list[pytest.TestReport] = []
+        self._failures = 0
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        test_id = id_of(item, self._assignment.unit)
+        self._reports = []
+        self._channel.send(Started(test_id, self._log_size()))
+        if not DUMP_SIGNAL and self._assignment.timeout:
+            faulthandler.dump_traceback_later(self._assignment.timeout, file=self._log)
+        start = _Clock.now()
+        outcome = yield
+        result = results.combine(test_id, self._reports, round(_Clock.now() - start, 6))
+        # A test that ended the session has no result yet: the controller charges that to it.
+        if outcome.excinfo is None or result.outcome.is_failure:
+            self._channel.send(Finished(result))
+        self._failures += result.outcome.is_failure
+        if 0 < self._assignment.max_failures <= self._failures or access(self._stop_request, F_OK):
+            item.session.shouldstop = "the run is stopping"
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Wrapper:
+        caller = getpid()
+        outcome = yield
+        if getpid() != caller:
+            # The test forked and its child returned here, where it would run the rest again.
+            error = outcome.excinfo[1] if outcome.excinfo else SystemExit(0)
+            code = (error.code or 0) if isinstance(error, SystemExit) else 1
+            _exit(code if isinstance(code, int) else 1)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # Plugins that retry report the attempts they discard under outcomes of their own.
+        if report.passed or report.failed or report.skipped:
+            self._reports.append(report)
+
+    def pytest_enter_pdb(self) -> None:
+        self._channel.send(Debugging())
+
+    def _log_size(self) -> int:
+        with suppress(OSError):
+            return fstat(self._log).st_size
+        return 0

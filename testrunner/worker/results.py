@@ -1,0 +1,73 @@
+"""From pytest's several reports on a test to its one result."""
+
+from collections.abc import Sequence
+
+import pytest
+
+from testrunner.model import Outcome, Result
+
+_MESSAGE_LIMIT = 500
+_SECTION_LIMIT = 50_000  # The worker's log has the whole text.
+
+_Report = pytest.TestReport | pytest.CollectReport
+
+
+def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) -> Result:
+    properties = tuple(
+        (str(n), str(v)) for n, v in (reports[-1].user_properties if reports else ())
+    )
+    if failures := [report for report in reports if report.failed]:
+        parts = [_heading(report) + _clip(report.longreprtext) for report in failures]
+        detail = "\n\n".join([*parts, *_sections(reports[-1])])
+        return Result(test_id, Outcome.FAILED, seconds, _message(failures[0]), detail, properties)
+    outcome, message = _outcome([report for report in reports if not _is_subtest(report)])
+    return Result(test_id, outcome, seconds, message[:_MESSAGE_LIMIT], "", properties)
+
+
+def failure_text(report: _Report) -> str:
+    return "\n\n".join([_clip(report.longreprtext), *_sections(report)])
+
+
+def skip_reason(report: _Report) -> str:
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+    return reason.removeprefix("Skipped: ")
+
+
+def _outcome(reports: Sequence[pytest.TestReport]) -> tuple[Outcome, str]:
+    called = [report for report in reports if report.when == "call" and report.passed]
+    for report in reports:
+        if hasattr(report, "wasxfail"):
+            return Outcome.XFAILED if report.skipped else Outcome.XPASSED, str(report.wasxfail)
+        if report.skipped:
+            return Outcome.SKIPPED, skip_reason(report)
+    if called:
+        return Outcome.PASSED, ""
+    return Outcome.NOT_RUN, "pytest never called it"
+
+
+def _is_subtest(report: pytest.TestReport) -> bool:
+    return type(report).__name__.lower() == "subtestreport"
+
+
+def _heading(report: pytest.TestReport) -> str:
+    if _is_subtest(report):
+        return f"In subtest {report.head_line}:\n"
+    return "" if report.when == "call" else f"In {report.when}:\n"
+
+
+def _message(report: pytest.TestReport) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    lines = (crash.message if crash else report.longreprtext).strip().splitlines() or [""]
+    line = lines[0] if crash else next((x[1:] for x in lines if x.startswith("E ")), lines[-1])
+    return line.strip()[:_MESSAGE_LIMIT]
+
+
+def _sections(report: _Report) -> list[str]:
+    return [f"--- {title} ---\n{_clip(text.rstrip())}" for title, text in report.sections]
+
+
+def _clip(text: str) -> str:
+    if len(text) <= _SECTION_LIMIT:
+        return text
+    half = _SECTION_LIMIT // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"

@@ -1,0 +1,136 @@
+"""Cuts the collected tests down to the unit's, and reports them."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pytest
+
+from testrunner.errors import MetadataError
+from testrunner.model import Choice, Unit
+from testrunner.protocol import Assignment, Collected, Problem, Rejected, Selected
+from testrunner.selection import Decision, LeftOut, decide
+from testrunner.wording import suggestion
+from testrunner.worker.channel import Channel
+from testrunner.worker.options import Wrapper
+from testrunner.worker.traits import TraitReader
+
+_BATCH = 2000  # Ids per message, which bounds what the controller holds at once.
+
+
+def id_of(item: pytest.Item, unit: Unit) -> str:
+    # pytest leaves out the path of a file that lies outside its rootdir.
+    return unit.file + item.nodeid if item.nodeid.startswith("::") else item.nodeid
+
+
+class SelectorPlugin:
+    def __init__(
+        self, assignment: Assignment, channel: Channel, path: str, settle: Callable[[], None] | None
+    ) -> None:
+        self._assignment = assignment
+        self._unit = assignment.unit
+        self._channel = channel
+        self._path = Path(path)
+        self._settle = settle
+        self._reader = TraitReader(assignment.slow_tests)
+        self._left_out: Counter[LeftOut] = Counter()
+        self._choices: Counter[tuple[str, Decision]] = Counter()
+        self._deferred: list[pytest.Item] = []
+        self._whole = True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """pytest 8 and later would build a node for every other file in the directory."""
+        if collection_path.parent == self._path.parent and collection_path != self._path:
+            return None if collection_path.name == "__init__.py" else True
+        return None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._whole = self._whole and report.passed
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Wrapper:
+        if self._settle and items:
+            self._settle()
+        if self._unit.select:
+            items[:] = self._named(items)
+        collected = list(items)
+        outcome = yield
+        if outcome.excinfo:
+            return
+        # After the other plugins, so that the markers they add count.
+        remaining = set(items)
+        for item in collected:
+            if item not in remaining:
+                self._note(item, Decision(LeftOut.DESELECTED.value, LeftOut.DESELECTED))
+        chosen = self._in_job(items)
+        if self._unit.tests is not None:
+            chosen = self._exactly(chosen, self._unit.tests)
+        if self._assignment.defer_serial:
+            self._deferred = [item for item in chosen if item.get_closest_marker("serial")]
+            chosen = [item for item in chosen if not item.get_closest_marker("serial")]
+        if dropped := remaining.difference(chosen):
+            config.hook.pytest_deselected(items=[item for item in items if item in dropped])
+        items[:] = chosen
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        for items, deferred in ((session.items, False), (self._deferred, True)):
+            for start in range(0, len(items), _BATCH):
+                ids = tuple(id_of(item, self._unit) for item in items[start : start + _BATCH])
+                self._channel.send(Collected(ids, deferred))
+        choices = tuple(
+            Choice(scope, decision.left_out is None, decision.reason, count)
+            for (scope, decision), count in self._choices.items()
+        )
+        self._channel.send(Selected(dict(self._left_out), choices))
+        yield
+
+    def _named(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """The tests that the user's ids name, in the order given, as pytest has it."""
+        names = [(item.nodeid.partition("::")[2], item) for item in items]
+        chosen: dict[pytest.Item, None] = {}
+        for wanted in self._unit.select:
+            inside = (f"{wanted}::", f"{wanted}[")
+            matches = [item for name, item in names if name == wanted or name.startswith(inside)]
+            if not matches and self._whole:
+                depth = wanted.count("::") + 1
+                known = {"::".join(name.split("::")[:depth]) for name, _ in names}
+                text = f"no test matches {self._unit.file}::{wanted}{suggestion(wanted, known)}"
+                self._channel.send(Rejected(text))
+                return []
+            chosen.update(dict.fromkeys(matches))
+        return list(chosen)
+
+    def _in_job(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        chosen = []
+        errors: dict[str, None] = {}
+        for item in items:
+            try:
+                decision = decide(self._assignment.job, self._reader.traits(item))
+            except MetadataError as error:
+                errors[str(error)] = None
+                continue
+            self._note(item, decision)
+            if decision.left_out is None:
+                chosen.append(item)
+        for text in errors:
+            self._channel.send(Problem(text))
+        return chosen
+
+    def _exactly(self, items: list[pytest.Item], ids: Sequence[str]) -> list[pytest.Item]:
+        by_id: defaultdict[str, deque[pytest.Item]] = defaultdict(deque)
+        for item in items:
+            by_id[id_of(item, self._unit)].append(item)
+        return [by_id[test_id].popleft() for test_id in ids if by_id[test_id]]
+
+    def _note(self, item: pytest.Item, decision: Decision) -> None:
+        if decision.left_out:
+            self._left_out[decision.left_out] += 1
+        if self._assignment.explain:
+            scope = id_of(item, self._unit).partition("[")[0]
+            if getattr(item, "cls", None) and not self._reader.differs_from_class(item):
+                scope = scope.rpartition("::")[0]
+            self._choices[scope, decision] += 1

@@ -1,0 +1,132 @@
+"""The fork server: import once, then fork a worker for each request."""
+
+import atexit
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from testrunner.codec import from_json, to_line
+from testrunner.protocol import (
+    Exited,
+    Forked,
+    ForkRequest,
+    Ready,
+    Refused,
+    Reply,
+    Warmup,
+    Workplace,
+)
+from testrunner.worker import fork_safety, warm_pytest
+from testrunner.worker.lifetime import QuickExit
+from testrunner.worker.preload import Preloaded
+
+
+def serve(descriptor: int) -> tuple[Workplace, Preloaded]:
+    """Serve the controller until it hangs up. Returns only in a forked worker."""
+    server = _Server(socket.socket(fileno=descriptor))
+    warmup = from_json(Warmup, server.next_line())
+    quick_exit = QuickExit()
+    gc.disable()
+    try:
+        warm_pytest.load_plugins(warmup.pytest_args)
+        preloaded = Preloaded(warmup.layers)
+        obstacle = fork_safety.obstacle()
+    except Exception as error:
+        obstacle = f"its imports failed ({type(error).__name__}: {error})"
+    if obstacle:
+        server.reply(Refused(obstacle))
+        server.quit()
+    quick_exit.note_inheritance()
+    # A collection in a worker would write to, and so copy, the pages of all these objects.
+    gc.freeze()
+    gc.enable()
+    request = server.fork_on_request()
+    quick_exit.arm()
+    return Workplace(request.workplace), preloaded
+
+
+class _Server:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.set_inheritable(False)
+        self._connection = connection
+        self._received = b""
+        self._workers: dict[int, str] = {}
+
+    def next_line(self) -> bytes:
+        while b"\n" not in self._received:
+            self._receive()
+        line, _, self._received = self._received.partition(b"\n")
+        return line
+
+    def reply(self, reply: Reply) -> None:
+        try:
+            self._connection.sendall(to_line(reply))
+        except OSError:
+            self.quit()
+
+    def quit(self) -> NoReturn:
+        for pid in self._workers:
+            with suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)
+        atexit._run_exitfuncs()
+        os._exit(0)
+
+    def fork_on_request(self) -> ForkRequest:
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        previous_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+        previous_wakeup = signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        self.reply(Ready())
+        while True:
+            while b"\n" not in self._received:
+                self._wait(woken)
+            request = from_json(ForkRequest, self.next_line())
+            pid = os.fork()
+            if pid == 0:
+                break
+            self._workers[pid] = request.workplace
+            self.reply(Forked(request.workplace, pid))
+        os.setsid()
+        signal.set_wakeup_fd(previous_wakeup)
+        signal.signal(signal.SIGCHLD, previous_handler)
+        os.close(woken)
+        os.close(wake)
+        self._connection.close()
+        log = os.open(request.log, os.O_WRONLY | os.O_APPEND)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.close(log)
+        return request
+
+    def _wait(self, woken: int) -> None:
+        ready = select.poll()
+        ready.register(woken, select.POLLIN)
+        ready.register(self._connection, select.POLLIN)
+        for descriptor, _ in ready.poll():
+            if descriptor == woken:
+                os.read(woken, 4096)
+                self._report_exits()
+            else:
+                self._receive()
+
+    def _report_exits(self) -> None:
+        for pid in list(self._workers):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                self.reply(Exited(self._workers.pop(pid), os.waitstatus_to_exitcode(status)))
+
+    def _receive(self) -> None:
+        try:
+            data = self._connection.recv(65536)
+        except OSError:
+            data = b""
+        if not data:
+            self.quit()
+        self._received += data

@@ -1,0 +1,105 @@
+"""One worker's life, the same whether it was forked or started cold."""
+
+import faulthandler
+import os
+import random
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import pytest
+
+from testrunner.codec import from_json
+from testrunner.protocol import (
+    DUMP_SIGNAL,
+    WORKER_VARIABLE,
+    Assignment,
+    Ended,
+    Stale,
+    Task,
+    Workplace,
+)
+from testrunner.worker import script, torch_classes, warm_pytest
+from testrunner.worker.channel import Channel
+from testrunner.worker.import_hooks import after_import
+from testrunner.worker.lifetime import die_with_parent
+from testrunner.worker.options import OptionsPlugin
+from testrunner.worker.preload import Preloaded
+from testrunner.worker.problems import ProblemsPlugin
+from testrunner.worker.recorder import RecorderPlugin
+from testrunner.worker.selector import SelectorPlugin
+from testrunner.worker.survey import SurveyPlugin
+
+
+def work(workplace: Workplace, preloaded: Preloaded | None) -> None:
+    """Do the assignment. The result goes down the channel, so the exit code is left at 0."""
+    die_with_parent()
+    with open(workplace.assignment, "rb") as file:
+        assignment = from_json(Assignment, file.read())
+    channel = Channel(workplace.channel)
+    log = _prepare_process(assignment, workplace)
+
+    def start_again(stale: Stale) -> NoReturn:
+        channel.send(stale)
+        os._exit(0)
+
+    if preloaded:
+        preloaded.hide(start_again)
+
+    problems = ProblemsPlugin(channel)
+    plugins: list[object] = [problems, OptionsPlugin(workplace)]
+    path = os.path.normpath(os.path.join(assignment.rootdir, assignment.unit.file))
+    args = list(assignment.pytest_args)
+    if assignment.task is Task.SURVEY:
+        plugins.insert(0, SurveyPlugin(assignment, channel))
+    else:
+        settle = preloaded.settle if preloaded else None
+        plugins += [
+            SelectorPlugin(assignment, channel, path, settle),
+            RecorderPlugin(assignment, channel, workplace, log),
+        ]
+    if assignment.task is not Task.RUN:
+        args += ["--collect-only", "-qq"]
+
+    real_main = pytest.main
+
+    def run_pytest(final_args: Sequence[str], more_plugins: Sequence[object] = ()) -> int:
+        with warm_pytest.known_distributions():
+            return real_main(list(final_args), [*more_plugins, *plugins])
+
+    if assignment.unit.as_main:
+        exit_code = script.run(path, args, assignment.main_args, run_pytest, channel)
+    else:
+        sys.argv[:] = ["pytest", *([] if assignment.task is Task.SURVEY else [path]), *args]
+        exit_code = run_pytest(sys.argv[1:])
+    if not channel.is_ours:
+        sys.exit(exit_code)
+    channel.send(Ended(int(exit_code), problems.warnings))
+
+
+def _prepare_process(assignment: Assignment, workplace: Workplace) -> int:
+    """Returns a descriptor of the log that pytest's capturing does not redirect."""
+    os.environ[WORKER_VARIABLE] = workplace.path
+    if assignment.fallback_path and assignment.fallback_path not in sys.path:
+        sys.path.append(assignment.fallback_path)
+    # So that a crash loses none of what was printed before it.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    log = os.dup(2)
+    faulthandler.enable(log)
+    if DUMP_SIGNAL:
+        faulthandler.register(DUMP_SIGNAL, log)
+
+    # Forks would otherwise share the generators' states, and differ in that from cold workers.
+    random.seed(assignment.seed)
+    after_import("numpy.random", lambda module: module.seed(assignment.seed))
+    after_import("torch", lambda torch: _seed_torch(torch, assignment.seed))
+
+    if assignment.assume_device and assignment.job.device:
+        torch_classes.generate_for_absent_device(assignment.job.device)
+    return log
+
+
+def _seed_torch(torch: object, seed: int) -> None:
+    # A suite may put a stub of its own in torch's place.
+    if generator := getattr(torch, "default_generator", None):
+        generator.manual_seed(seed)

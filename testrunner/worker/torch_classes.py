@@ -1,0 +1,95 @@
+"""PyTorch's own ways of classifying tests. All is recognised by name, so nothing is imported."""
+
+import inspect
+import sys
+from typing import Any
+
+from testrunner.errors import MetadataError
+from testrunner.metadata import Hardware, Requirement
+from testrunner.wording import unknown
+from testrunner.worker.import_hooks import after_import
+
+_CLASSIFICATIONS = {
+    "generic": Requirement(Hardware.GENERIC),
+    "accelerator": Requirement(Hardware.DEVICE_GENERIC),
+    **{
+        name: Requirement(Hardware.DEVICE_SPECIFIC, (name,))
+        for name in ("cpu", "cuda", "mps", "xpu")
+    },
+}
+_MULTI_PROCESS_BASES = {"MultiProcessTestCase", "MultiProcContinuousTest", "MultiProcContinousTest"}
+
+
+def parse_classification(value: object) -> Requirement:
+    """A `hw_classification`: a member of PyTorch's `HardwareClassification`, or its name."""
+    name = str(getattr(value, "name", value)).strip().lower()
+    if name not in _CLASSIFICATIONS:
+        valid = map(str.upper, _CLASSIFICATIONS)
+        raise MetadataError(unknown("hw_classification", getattr(value, "name", value), valid))
+    return _CLASSIFICATIONS[name]
+
+
+def variant(cls: type | None) -> str | None:
+    """The device that `instantiate_device_type_tests` made this class for."""
+    if cls is None or all(base.__name__ != "DeviceTypeTestBase" for base in cls.__mro__):
+        return None
+    device = str(getattr(cls, "device_type", "generic_device_type"))
+    if device == "privateuse1":
+        return str(sys.modules["torch"]._C._get_privateuse1_backend_name())
+    return None if device == "generic_device_type" else device
+
+
+def is_slow_test(function: object) -> bool:
+    return any(vars(layer).get("slow_test") is True for layer in _wrappers(function))
+
+
+def is_multi_device(cls: type | None) -> bool:
+    if cls is None:
+        return False
+    if any(base.__name__ in _MULTI_PROCESS_BASES for base in cls.__mro__):
+        return True
+    methods = (v for base in cls.__mro__ for k, v in vars(base).items() if k.startswith("test"))
+    return any(_counts_gpus(layer) for method in methods for layer in _wrappers(method))
+
+
+def _counts_gpus(function: Any) -> bool:
+    """Whether this is the wrapper that `skip_if_lt_x_gpu(x)` adds, for more than one card."""
+    needed = vars(function).get("_min_gpus_required")
+    code = function.__code__
+    # Released versions leave no attribute, only `x` in the wrapper's closure.
+    if (
+        needed is None
+        and code.co_filename.endswith("common_distributed.py")
+        and "x" in code.co_freevars
+    ):
+        needed = function.__closure__[code.co_freevars.index("x")].cell_contents
+    return isinstance(needed, int) and needed > 1
+
+
+def _wrappers(function: object) -> list[Any]:
+    layers: list[Any] = []
+    while inspect.isfunction(function) and function not in layers:
+        layers.append(function)
+        function = vars(function).get("__wrapped__")
+    return layers
+
+
+def generate_for_absent_device(device: str) -> None:
+    """Have PyTorch generate this device's classes without it. They can be listed, not run."""
+
+    def add_base(module: Any) -> None:
+        base: Any = getattr(module, f"{device.upper()}TestBase", None)
+        if base is None:
+            base = type(
+                "AbsentDeviceTestBase", (module.DeviceTypeTestBase,), {"device_type": device}
+            )
+        # With these answered, generating a test does not start the device.
+        base.get_primary_device = classmethod(lambda cls: f"{device}:0")
+        base.get_all_devices = classmethod(lambda cls: [f"{device}:0"])
+        if device in ("mps", "xpu"):
+            # A class must opt in to these two.
+            setattr(module, f"TEST_{device.upper()}", True)
+        elif base not in module.device_type_test_bases:
+            module.device_type_test_bases.append(base)
+
+    after_import("torch.testing._internal.common_device_type", add_base)

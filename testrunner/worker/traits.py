@@ -1,0 +1,130 @@
+"""Reads a collected test's metadata from its live function, classes and module."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import pytest
+
+from testrunner.errors import MetadataError
+from testrunner.metadata import (
+    Frequency,
+    Hardware,
+    Requirement,
+    parse_frequency,
+    parse_hardware,
+    parse_min_devices,
+)
+from testrunner.selection import Traits
+from testrunner.worker import torch_classes
+
+_Parsed = TypeVar("_Parsed")
+_ATTRIBUTES = frozenset({"ci_hardware", "ci_frequency", "ci_min_devices", "hw_classification"})
+
+
+class TraitReader:
+    def __init__(self, slow_tests: Iterable[tuple[str, str]]) -> None:
+        self._slow_classes: dict[str, list[str]] = {}
+        for class_name, method in slow_tests:
+            self._slow_classes.setdefault(method, []).append(class_name)
+        self._by_parent: dict[object, Traits] = {}
+
+    def traits(self, item: pytest.Item) -> Traits:
+        function = _function(item)
+        declares = not _ATTRIBUTES.isdisjoint(getattr(function, "__dict__", ()))
+        traits = _declared(item, [function]) if declares else self._inherited(item)
+        # Such a test skips itself outside periodic jobs, so no other frequency would ever run it.
+        if not traits.frequency.is_periodic and self._is_slow(item, function, traits):
+            return replace(traits, frequency=Frequency.PERIODIC_DAILY)
+        return traits
+
+    def differs_from_class(self, item: pytest.Item) -> bool:
+        try:
+            return self.traits(item) != self._inherited(item)
+        except MetadataError:
+            return False
+
+    def _inherited(self, item: pytest.Item) -> Traits:
+        key = (item.parent, item.get_closest_marker("multigpu") is not None)
+        if key not in self._by_parent:
+            self._by_parent[key] = _declared(item, [])
+        return self._by_parent[key]
+
+    def _is_slow(self, item: pytest.Item, function: object, traits: Traits) -> bool:
+        if item.get_closest_marker("periodic") or torch_classes.is_slow_test(function):
+            return True
+        # The slow list gives a class's prefix, and a method with or without device and dtype.
+        class_name = getattr(getattr(item, "cls", None), "__name__", "")
+        names = {item.name, item.name.rpartition(f"_{traits.variant}")[0]}
+        listed = (prefix for name in names for prefix in self._slow_classes.get(name, ()))
+        return any(map(class_name.startswith, listed))
+
+
+def _function(item: pytest.Item) -> object:
+    """The test's function, without making the instance that `item.obj` would."""
+    if not isinstance(item, pytest.Function):
+        return None
+    return getattr(item.cls or item.module, item.originalname, None)
+
+
+def _declared(item: pytest.Item, functions: list[object]) -> Traits:
+    owners = list(functions)  # The nearest declaration wins.
+    if isinstance(item, pytest.Function):
+        for node in reversed(item.listchain()):
+            if isinstance(node, pytest.Class):
+                owners += inspect.getmro(node.obj)
+        owners.append(item.module)
+    cls = getattr(item, "cls", None)
+    variant = torch_classes.variant(cls)
+    hardware, is_own_spelling = _hardware(owners)
+    if hardware is None and variant:
+        hardware = Requirement(Hardware.DEVICE_GENERIC)
+    is_guessable = not is_own_spelling and hardware != Requirement(Hardware.GENERIC)
+    return Traits(
+        hardware=hardware,
+        frequency=_read(owners, "ci_frequency", parse_frequency) or Frequency.PULL,
+        min_devices=_read(owners, "ci_min_devices", parse_min_devices),
+        variant=variant,
+        uses_several_devices=is_guessable
+        and (bool(item.get_closest_marker("multigpu")) or torch_classes.is_multi_device(cls)),
+    )
+
+
+def _hardware(owners: Sequence[object]) -> tuple[Requirement | None, bool]:
+    """The requirement, and whether `ci_hardware` gave it: PyTorch's has no multi-device kind."""
+    for owner in owners:
+        if "ci_hardware" in vars(owner):
+            hardware = _read([owner], "ci_hardware", parse_hardware)
+            return hardware, hardware is not None
+        if "hw_classification" in vars(owner):
+            return _read([owner], "hw_classification", torch_classes.parse_classification), False
+    return None, False
+
+
+def _read(
+    owners: Sequence[object], name: str, parse: Callable[[object], _Parsed]
+) -> _Parsed | None:
+    for owner in owners:
+        if name in vars(owner):
+            value = vars(owner)[name]
+            try:
+                return None if value is None else parse(value)
+            except MetadataError as error:
+                raise MetadataError(f"{_place(owner, name)}: {error}", name) from None
+    return None
+
+
+def _place(owner: Any, name: str) -> str:
+    """The file and line that set the attribute, as near as the source tells."""
+    # A generated class has no source; its module has the class that it was copied from.
+    for candidate in (owner, inspect.getmodule(owner) or owner):
+        try:
+            lines, first = inspect.getsourcelines(candidate)
+            path = inspect.getsourcefile(inspect.unwrap(candidate))
+        except (OSError, TypeError):
+            continue
+        offsets = (n for n, line in enumerate(lines) if re.search(rf"\b{name}\b", line))
+        return f"{path}:{max(first, 1) + next(offsets, 0)}"
+    return repr(owner)
