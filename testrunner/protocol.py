@@ -192,6 +192,7 @@ class Warmup:
 class ForkRequest:
     workplace: str
     log: str
+    expected: int  # How many workers this server is likely to fork in all.
 
 
 @dataclass(frozen=True)

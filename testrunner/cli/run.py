@@ -107,8 +107,8 @@ def _takes_whole_files(session: Session, units: list[Unit]) -> bool:
 
 def _workers(session: Session, notify: Notices) -> Workers:
     workers, flags = session.workers, session.request.flags
-    # Verbosity also sets how much of a failed comparison pytest shows.
-    extra = ["-v"] * flags.verbose
+    # Verbosity also sets how much of a failed comparison pytest shows. Its header is slow to make.
+    extra = ["-v"] * flags.verbose or ["--no-header"]
     if session.request.is_interactive:
         extra = ["-qq", "--no-header", "--no-summary"]
         workers.launcher.use_foreground()

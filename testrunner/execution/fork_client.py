@@ -35,6 +35,7 @@ class ForkServer:
         self.connection, theirs = socket.socketpair()
         self.started = time.monotonic()
         self.is_ready = False
+        self.expected = 0
         self.failure: str | None = None
         self._received = b""
         self._processes: dict[str, Process] = {}
@@ -58,7 +59,7 @@ class ForkServer:
     def fork(self, process: Process) -> None:
         """Returns at once: the request waits in the socket while the server is importing."""
         self._processes[process.workplace] = process
-        self._send(ForkRequest(process.workplace, process.log))
+        self._send(ForkRequest(process.workplace, process.log, self.expected))
 
     def receive(self) -> None:
         try:

@@ -53,14 +53,14 @@ class Launcher:
         """From now on workers share this terminal, which only a child of ours can."""
         self._foreground, self._fork = True, False
 
-    def warm(self, variables: Variables, layers: tuple[Layer, ...]) -> None:
-        """Start a server ahead of need."""
+    def warm(self, variables: Variables, layers: tuple[Layer, ...], workers: int) -> None:
+        """Start a server ahead of need, for so many workers."""
         if (
             self._fork
             and (variables, layers) not in self._unsafe
             and len(self._servers) < _MOST_SERVERS
         ):
-            self._server((variables, layers))
+            self._server((variables, layers)).expected = workers
 
     def start(self, process: Process, cold: bool = False) -> None:
         while process.layers and (process.variables, process.layers) in self._unsafe:

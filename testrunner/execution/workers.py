@@ -3,6 +3,7 @@
 import itertools
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,8 +31,9 @@ class Workers:
         return replace(self, template=template, logs=self.scratch)
 
     def warm(self, units: Iterable[Unit]) -> None:
-        for unit in units:
-            self.launcher.warm(self.variables_of(unit), self.layers_of(unit))
+        needs = Counter((self.variables_of(unit), self.layers_of(unit)) for unit in units)
+        for (variables, layers), count in needs.items():
+            self.launcher.warm(variables, layers, count)
 
     def seed_of(self, unit: Unit) -> int:
         """The same for a file wherever and whenever it runs, and different between files."""

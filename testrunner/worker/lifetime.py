@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import gc
 import signal
 import sys
 import weakref
@@ -26,6 +27,7 @@ class QuickExit:
 
     def __init__(self) -> None:
         self._inherited: dict[str, Any] = {}
+        self._finalizers: list[Any] = []
         self._libc = ctypes.CDLL(None)
         # Registered before the preloaded modules register theirs, so that it runs after them.
         atexit.register(self._abandon_inherited_modules)
@@ -35,6 +37,10 @@ class QuickExit:
         own = ("__main__", "__mp_main__", "builtins", "sys")
         self._inherited = {name: m for name, m in sys.modules.items() if name not in own}
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._inherited))
+        # torch alone has thousands of these, to unregister its operators at exit.
+        self._finalizers = list(weakref.finalize._registry)  # type: ignore[attr-defined]
+        for finalizer in self._finalizers:
+            finalizer.atexit = False
 
     def arm(self) -> None:
         """Call in the worker, straight after the fork."""
@@ -42,11 +48,33 @@ class QuickExit:
             # C exit handlers run newest first, so these two cut off the server's.
             self._libc.on_exit(self._libc._exit, None)
             self._libc["__cxa_atexit"](self._libc.fflush, None, None)
-        # A temporary directory made by an import is shared, so it is the server's to remove.
-        for finalizer, details in weakref.finalize._registry.items():  # type: ignore[attr-defined]
-            if getattr(details.func, "__self__", None) is TemporaryDirectory:
-                finalizer.atexit = False
+
+    def leave_early(self) -> None:
+        """Call in the worker when its work is done, and it is about to exit with code 0."""
+        vars(sys)["_testrunner_exit"] = _ExitWhenDropped(self._libc.exit)
+
+    def clean_up_server(self) -> None:
+        """Remove the temporary directories that imports made, which all workers have shared."""
+        for finalizer in self._finalizers:
+            details = finalizer.peek()
+            if details and isinstance(details[0], TemporaryDirectory):
+                finalizer()
 
     def _abandon_inherited_modules(self) -> None:
         for name in self._inherited:
             sys.modules.pop(name, None)
+
+
+class _ExitWhenDropped:
+    """`sys` is the last module that a shutdown empties. After it, only memory is left to free."""
+
+    def __init__(self, c_exit: Any) -> None:
+        self._steps = (gc.collect, sys.stdout.flush, sys.stderr.flush)
+        self._exit = c_exit
+
+    def __del__(self) -> None:
+        try:
+            for step in self._steps:
+                step()
+        finally:
+            self._exit(0)

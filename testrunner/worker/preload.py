@@ -41,10 +41,13 @@ class _Import:
 
 
 class Preloaded:
+    on_stale: Callable[[Stale], NoReturn]  # Each worker sets this.
+
     def __init__(self, layers: Iterable[Layer]) -> None:
         environment, path = dict(os.environ), list(sys.path)
         self._hidden: dict[str, _Import] = {}
         self._checking = True
+        self.modules: dict[str, ModuleType] = {}
         for layer in layers:
             _apply(dict(layer.changes))
             # What a plugin or an earlier layer imports is there in a cold process too.
@@ -53,9 +56,10 @@ class Preloaded:
         _apply(_difference(dict(os.environ), environment))
         sys.path[:] = path
 
-    def hide(self, on_stale: Callable[[Stale], NoReturn]) -> None:
-        self._on_stale = on_stale
+    def hide(self) -> None:
+        """Call in the server, last of all."""
         for hidden in reversed(self._hidden.values()):
+            self.modules.update(hidden.modules)
             parent, _, child = hidden.name.rpartition(".")
             if parent:
                 vars(sys.modules[parent]).pop(child, None)
@@ -68,7 +72,7 @@ class Preloaded:
         for hidden in self._hidden.values():
             # A submodule such as dynamo is imported lazily by the first test.
             if "." not in hidden.name:
-                self._on_stale(Stale(hidden.name, f"does not import {hidden.name} after all"))
+                self.on_stale(Stale(hidden.name, f"does not import {hidden.name} after all"))
             self._check_environment(hidden)
         self._checking = False
 
@@ -80,7 +84,7 @@ class Preloaded:
             if self._checking:
                 loaded = getattr(hidden.modules[hidden.name], "__file__", None)
                 if spec.origin != loaded:
-                    self._on_stale(Stale(hidden.name, f"has a {hidden.name} of its own"))
+                    self.on_stale(Stale(hidden.name, f"has a {hidden.name} of its own"))
                 self._check_environment(hidden)
             # The import system returns whatever is in `sys.modules` afterwards.
             sys.modules.update(hidden.modules)
@@ -98,7 +102,7 @@ class Preloaded:
         }
         if changes:
             reason = f"changes {', '.join(sorted(changes))} before it imports {hidden.name}"
-            self._on_stale(Stale(hidden.name, reason, changes))
+            self.on_stale(Stale(hidden.name, reason, changes))
 
 
 def _import(layer: Layer) -> _Import:

@@ -1,13 +1,14 @@
 """The fork server: import once, then fork a worker for each request."""
 
-import atexit
 import gc
 import os
 import select
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NoReturn
 
 from testrunner.codec import from_json, to_line
@@ -21,20 +22,31 @@ from testrunner.protocol import (
     Warmup,
     Workplace,
 )
-from testrunner.worker import fork_safety, warm_pytest
+from testrunner.worker import fork_safety, huge_pages
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.preload import Preloaded
+from testrunner.worker.warm_pytest import WarmPytest
 
 
-def serve(descriptor: int) -> tuple[Workplace, Preloaded]:
+@dataclass(frozen=True)
+class Inheritance:
+    """What a forked worker has that a cold one does not."""
+
+    pytest: WarmPytest
+    preloaded: Preloaded
+    quick_exit: QuickExit
+
+
+def serve(descriptor: int) -> tuple[Workplace, Inheritance]:
     """Serve the controller until it hangs up. Returns only in a forked worker."""
-    server = _Server(socket.socket(fileno=descriptor))
-    warmup = from_json(Warmup, server.next_line())
     quick_exit = QuickExit()
+    server = _Server(socket.socket(fileno=descriptor), quick_exit.clean_up_server)
+    warmup = from_json(Warmup, server.next_line())
     gc.disable()
     try:
-        warm_pytest.load_plugins(warmup.pytest_args)
-        preloaded = Preloaded(warmup.layers)
+        inheritance = Inheritance(
+            WarmPytest(warmup.pytest_args), Preloaded(warmup.layers), quick_exit
+        )
         obstacle = fork_safety.obstacle()
     except Exception as error:
         obstacle = f"its imports failed ({type(error).__name__}: {error})"
@@ -42,16 +54,18 @@ def serve(descriptor: int) -> tuple[Workplace, Preloaded]:
         server.reply(Refused(obstacle))
         server.quit()
     quick_exit.note_inheritance()
+    inheritance.preloaded.hide()
     # A collection in a worker would write to, and so copy, the pages of all these objects.
     gc.freeze()
     gc.enable()
     request = server.fork_on_request()
     quick_exit.arm()
-    return Workplace(request.workplace), preloaded
+    return Workplace(request.workplace), inheritance
 
 
 class _Server:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, before_exit: Callable[[], None]) -> None:
+        self._before_exit = before_exit
         connection.set_inheritable(False)
         self._connection = connection
         self._received = b""
@@ -73,7 +87,7 @@ class _Server:
         for pid in self._workers:
             with suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
-        atexit._run_exitfuncs()
+        self._before_exit()
         os._exit(0)
 
     def fork_on_request(self) -> ForkRequest:
@@ -84,10 +98,14 @@ class _Server:
         sys.stdout.flush()
         sys.stderr.flush()
         self.reply(Ready())
+        is_collapsed = False
         while True:
             while b"\n" not in self._received:
                 self._wait(woken)
             request = from_json(ForkRequest, self.next_line())
+            if request.expected >= huge_pages.WORTHWHILE_FORKS and not is_collapsed:
+                huge_pages.collapse()
+                is_collapsed = True
             pid = os.fork()
             if pid == 0:
                 break

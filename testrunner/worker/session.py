@@ -4,8 +4,9 @@ import faulthandler
 import os
 import random
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any, NoReturn
 
 import pytest
 
@@ -19,32 +20,33 @@ from testrunner.protocol import (
     Task,
     Workplace,
 )
-from testrunner.worker import script, torch_classes, warm_pytest
+from testrunner.worker import script, torch_classes
 from testrunner.worker.channel import Channel
 from testrunner.worker.import_hooks import after_import
 from testrunner.worker.lifetime import die_with_parent
 from testrunner.worker.options import OptionsPlugin
-from testrunner.worker.preload import Preloaded
 from testrunner.worker.problems import ProblemsPlugin
 from testrunner.worker.recorder import RecorderPlugin
 from testrunner.worker.selector import SelectorPlugin
+from testrunner.worker.server import Inheritance
 from testrunner.worker.survey import SurveyPlugin
 
 
-def work(workplace: Workplace, preloaded: Preloaded | None) -> None:
+def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     """Do the assignment. The result goes down the channel, so the exit code is left at 0."""
     die_with_parent()
     with open(workplace.assignment, "rb") as file:
         assignment = from_json(Assignment, file.read())
     channel = Channel(workplace.channel)
     log = _prepare_process(assignment, workplace)
+    _seed(assignment.seed, inherited.preloaded.modules if inherited else {})
 
     def start_again(stale: Stale) -> NoReturn:
         channel.send(stale)
         os._exit(0)
 
-    if preloaded:
-        preloaded.hide(start_again)
+    if inherited:
+        inherited.preloaded.on_stale = start_again
 
     problems = ProblemsPlugin(channel)
     plugins: list[object] = [problems, OptionsPlugin(workplace)]
@@ -53,7 +55,7 @@ def work(workplace: Workplace, preloaded: Preloaded | None) -> None:
     if assignment.task is Task.SURVEY:
         plugins.insert(0, SurveyPlugin(assignment, channel))
     else:
-        settle = preloaded.settle if preloaded else None
+        settle = inherited.preloaded.settle if inherited else None
         plugins += [
             SelectorPlugin(assignment, channel, path, settle),
             RecorderPlugin(assignment, channel, workplace, log),
@@ -64,8 +66,10 @@ def work(workplace: Workplace, preloaded: Preloaded | None) -> None:
     real_main = pytest.main
 
     def run_pytest(final_args: Sequence[str], more_plugins: Sequence[object] = ()) -> int:
-        with warm_pytest.known_distributions():
+        if inherited is None:
             return real_main(list(final_args), [*more_plugins, *plugins])
+        with inherited.pytest.shortcuts():
+            return real_main(list(final_args), [*more_plugins, *plugins, inherited.pytest])
 
     if assignment.unit.as_main:
         exit_code = script.run(path, args, assignment.main_args, run_pytest, channel)
@@ -75,6 +79,8 @@ def work(workplace: Workplace, preloaded: Preloaded | None) -> None:
     if not channel.is_ours:
         sys.exit(exit_code)
     channel.send(Ended(int(exit_code), problems.warnings))
+    if inherited:
+        inherited.quick_exit.leave_early()
 
 
 def _prepare_process(assignment: Assignment, workplace: Workplace) -> int:
@@ -89,17 +95,25 @@ def _prepare_process(assignment: Assignment, workplace: Workplace) -> int:
     if DUMP_SIGNAL:
         faulthandler.register(DUMP_SIGNAL, log)
 
-    # Forks would otherwise share the generators' states, and differ in that from cold workers.
-    random.seed(assignment.seed)
-    after_import("numpy.random", lambda module: module.seed(assignment.seed))
-    after_import("torch", lambda torch: _seed_torch(torch, assignment.seed))
-
     if assignment.assume_device and assignment.job.device:
         torch_classes.generate_for_absent_device(assignment.job.device)
     return log
 
 
-def _seed_torch(torch: object, seed: int) -> None:
-    # A suite may put a stub of its own in torch's place.
-    if generator := getattr(torch, "default_generator", None):
-        generator.manual_seed(seed)
+def _seed(seed: int, hidden: Mapping[str, ModuleType]) -> None:
+    """Forks would otherwise share the generators' states, and differ in that from cold workers."""
+
+    def seed_torch(torch: object) -> None:
+        # A suite may put a stub of its own in torch's place.
+        if generator := getattr(torch, "default_generator", None):
+            generator.manual_seed(seed)
+
+    def seed_numpy(numpy_random: Any) -> None:
+        numpy_random.seed(seed)
+
+    random.seed(seed)
+    for name, seed_module in (("torch", seed_torch), ("numpy.random", seed_numpy)):
+        if name in hidden:
+            seed_module(hidden[name])
+        else:
+            after_import(name, seed_module)

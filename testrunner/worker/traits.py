@@ -119,7 +119,8 @@ def _read(
 def _place(owner: Any, name: str) -> str:
     """The file and line that set the attribute, as near as the source tells."""
     # A generated class has no source; its module has the class that it was copied from.
-    for candidate in (owner, inspect.getmodule(owner) or owner):
+    candidates: tuple[Any, ...] = (owner, inspect.getmodule(owner))
+    for candidate in candidates:
         try:
             lines, first = inspect.getsourcelines(candidate)
             path = inspect.getsourcefile(inspect.unwrap(candidate))

@@ -1,15 +1,132 @@
-"""Doing once, in the fork server, the part of pytest's start-up that is the same for all files."""
+"""Does once, in the fork server, the part of pytest's start-up that is the same for every file.
+
+That part is most of a warm worker's cost. The shortcuts rest on pytest's internals, so each
+checks that it applies, and pytest does the work itself where one does not.
+"""
 
 import importlib.metadata
+import os
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from _pytest.config import _prepareconfig
+import _pytest.config
+import _pytest.fixtures
+import pytest
 
-_plugin_distributions: list[Any] | None = None
+
+class WarmPytest:
+    def __init__(self, args: Sequence[str]) -> None:
+        """`args` are like those that the workers will have, and say which plugins to load."""
+        self._path = list(sys.path)
+        self._distributions: list[Any] = []
+        self._fixtures: dict[object, list[str]] = {}
+        self._parsers: dict[object, Any] = {}
+        self._config: pytest.Config | None = None
+        self._blocked = _blocked_plugins(args)
+        with self.shortcuts():
+            _rehearse()
+        everything = map(_Distribution, importlib.metadata.distributions())
+        self._distributions = [d for d in everything if d.has_plugins]
+        # Any failure comes again in the worker, which reports it.
+        with suppress(Exception, SystemExit), self.shortcuts():
+            # Through pytest, which warns of plugins that its assertion rewriter did not load.
+            _pytest.config._prepareconfig(list(args), [_InstalledPluginsOnly()])
+        with suppress(Exception):
+            self._config = _pytest.config.get_config(list(args))
+            with self.shortcuts():
+                self._config._parser.parse_known_args([])
+
+    @contextmanager
+    def shortcuts(self) -> Iterator[None]:
+        """Surround one call of `pytest.main`. A test that calls it again gets no shortcut."""
+        with ExitStack() as self._patches:
+            self._patch(importlib.metadata, "distributions", self._known_distributions)
+            self._patch(_pytest.config, "get_config", self._ready_config)
+            self._patch(pytest.Parser, "_getparser", self._last_parser)
+            vars(_pytest.fixtures)["dir"] = partial(self._fixture_names, dir)
+            self._patches.callback(vars(_pytest.fixtures).pop, "dir")
+            yield
+
+    def pytest_collection(self) -> None:
+        """As a plugin: start-up is over, so tests see pytest as it is."""
+        self._patches.close()
+
+    def _patch(self, owner: object, name: str, shortcut: Any) -> None:
+        if real := getattr(owner, name, None):
+            self._patches.callback(setattr, owner, name, real)
+            setattr(owner, name, lambda *args, **kwargs: shortcut(real, *args, **kwargs))
+
+    def _known_distributions(self, real: Any, **query: Any) -> Any:
+        """pytest reads the metadata of every installed distribution, twice."""
+        caller = sys._getframe(2).f_globals.get("__name__", "")
+        added = [entry for entry in sys.path if entry not in self._path]
+        if query or not caller.startswith(("_pytest.", "pluggy.")):
+            return real(**query)
+        return [*real(path=added), *self._distributions] if added else self._distributions
+
+    def _ready_config(self, real: Any, args: Any = None, plugins: Any = None, **more: Any) -> Any:
+        """pytest registers its built-in plugins and their options."""
+        config, self._config = self._config, None
+        if config is None or _blocked_plugins(args or ()) != self._blocked:
+            return real(args, plugins, **more)
+        config.invocation_params = replace(
+            config.invocation_params, args=tuple(args), plugins=plugins, dir=Path.cwd()
+        )
+        return config
+
+    def _last_parser(self, real: Any, parser: Any) -> Any:
+        """Before version 9, pytest builds its argument parser anew each time that it parses."""
+        key = (parser, sum(len(group.options) for group in (*parser._groups, parser._anonymous)))
+        if key not in self._parsers:
+            self._parsers[key] = real(parser)
+        return self._parsers[key]
+
+    def _fixture_names(self, real: Any, holder: object) -> Any:
+        """pytest examines every attribute of every plugin, and few of its own are fixtures."""
+        kind = holder if isinstance(holder, ModuleType | type) else type(holder)
+        module = kind.__name__ if isinstance(kind, ModuleType) else kind.__module__
+        if not module.startswith(("_pytest.", "testrunner.worker.")):
+            return real(holder)
+        if kind not in self._fixtures:
+            self._fixtures[kind] = [n for n in real(kind) if _is_fixture(getattr(kind, n, None))]
+        return self._fixtures[kind]
+
+
+def _is_fixture(member: object) -> bool:
+    return _pytest.fixtures.getfixturemarker(member) is not None
+
+
+def _blocked_plugins(args: Sequence[str]) -> list[str]:
+    words = (
+        second if first == "-p" else first[2:]
+        for first, second in pairwise([*args, ""])
+        if first.startswith("-p")
+    )
+    return list(words)
+
+
+def _rehearse() -> None:
+    """Run a session with nothing of the project's, so that pytest's lazy imports are done."""
+    with tempfile.TemporaryDirectory() as directory:
+        ini = Path(directory, "pytest.ini")
+        ini.write_text("[pytest]\n")
+        environment = dict(os.environ)
+        for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
+            os.environ.pop(name, None)
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        try:
+            pytest.main([directory, "-c", str(ini), "--noconftest", "-p", "no:faulthandler"])
+        finally:
+            os.environ.clear()
+            os.environ.update(environment)
 
 
 class _Distribution:
@@ -18,14 +135,9 @@ class _Distribution:
     def __init__(self, real: importlib.metadata.Distribution) -> None:
         self._real = real
         self.entry_points = real.entry_points
-
-    @cached_property
-    def files(self) -> Any:
-        return self._real.files
-
-    @cached_property
-    def metadata(self) -> Any:
-        return self._real.metadata
+        self.has_plugins = any(point.group == "pytest11" for point in self.entry_points)
+        if self.has_plugins:
+            self.files, self.metadata = real.files, real.metadata
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
@@ -44,42 +156,3 @@ class _InstalledPluginsOnly:
 
     def _stop(self, **kwargs: object) -> None:
         raise _Enough
-
-
-def load_plugins(args: Sequence[str]) -> None:
-    """Import the plugins that pytest would load for `args`, through pytest itself.
-
-    Importing them any other way would skip their assertion rewriting, and pytest warns of that.
-    """
-    global _plugin_distributions
-    distributions = map(_Distribution, importlib.metadata.distributions())
-    _plugin_distributions = [
-        distribution
-        for distribution in distributions
-        if any(point.group == "pytest11" for point in distribution.entry_points)
-    ]
-    # Any failure comes again in the worker, which reports it.
-    with suppress(Exception), known_distributions():
-        _prepareconfig(list(args), [_InstalledPluginsOnly()])
-    for distribution in _plugin_distributions:
-        distribution.metadata  # noqa: B018 - pytest's header names each plugin.
-
-
-@contextmanager
-def known_distributions() -> Iterator[None]:
-    """Spare pytest its scans of every installed distribution."""
-    real = importlib.metadata.distributions
-    path = list(sys.path)
-
-    def distributions(**query: Any) -> Any:
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        from_pytest = caller.startswith(("_pytest.", "pluggy."))
-        if _plugin_distributions is None or query or not from_pytest or sys.path != path:
-            return real(**query)
-        return _plugin_distributions
-
-    importlib.metadata.distributions = distributions
-    try:
-        yield
-    finally:
-        importlib.metadata.distributions = real

@@ -1,0 +1,63 @@
+"""What the benchmarks share: starting contestants, timing them and reading their outcomes."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+RUNNER = [sys.executable, str(Path(__file__).resolve().parent.parent / "run_tests.py")]
+PYTEST = [sys.executable, "-m", "pytest"]
+
+
+def timed(command, cwd, env=None):
+    """Wall seconds of a command that must succeed."""
+    start = time.perf_counter()
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        sys.exit(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}"[-4000:])
+    return seconds
+
+
+def alternate(contestants, rounds):
+    """Time each contestant once a round, so that all meet the same noise. Returns the medians."""
+    times = {name: [] for name in contestants}
+    for _ in range(rounds):
+        for name, run in contestants.items():
+            times[name].append(run())
+    for name, seconds in times.items():
+        spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
+        print(f"  {name:<34} {statistics.median(seconds):8.2f} s  ({spread})", flush=True)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def run_for_outcomes(arguments, cwd):
+    """Each test's outcome under the runner, and `error` for each file that had one."""
+    with tempfile.TemporaryDirectory() as directory:
+        command = [*RUNNER, "--keep-going", "--report-dir", directory, *arguments]
+        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+        if done.returncode not in (0, 1):
+            sys.exit(f"the runner exited with {done.returncode}:\n{done.stderr}")
+        results = json.loads(Path(directory, "results.json").read_text())
+    for line in done.stdout.splitlines():
+        if line.startswith("note: "):
+            print(f"  {line}")
+    forked = sum(unit["forked"] for unit in results["units"])
+    print(f"  {forked} of {len(results['units'])} workers forked, {results['duration']:.0f} s")
+    errors = {unit["file"]: "error" for unit in results["units"] if unit["error"]}
+    return {**errors, **{test["id"]: test["outcome"] for test in results["tests"]}}
+
+
+def compare(ours, reference):
+    """Print the totals and every difference. Returns whether there is none."""
+    differing = sorted(key for key in {*ours, *reference} if ours.get(key) != reference.get(key))
+    files = {key.partition("::")[0] for key in ours}
+    print(f"  {len(ours)} outcomes in {len(files)} files: {dict(Counter(ours.values()))}")
+    for key in differing:
+        print(f"  differs: {key}: {ours.get(key)}, but {reference.get(key)} in the reference")
+    print(f"  {len(differing)} differ", flush=True)
+    return not differing
