@@ -91,8 +91,8 @@ class Console:
             self._output.line(f"{event.file} - {headline}", label="ERROR ", colour="red")
         state = self._progress.files[event.file]
         word, colour = _file_status(state)
-        is_news = bool(state.seconds and (state.outcomes or state.has_error or state.skipped))
-        if not state.open_units and self._verbosity >= (0 if is_news else 1):
+        was_started = bool(state.seconds)
+        if was_started and not state.open_units and self._verbosity >= 0:
             total = len(self._progress.files)
             position = f"[{self._progress.files_done:{len(str(total))}}/{total}]"
             what = tally(state.outcomes) or state.skipped or "no tests"

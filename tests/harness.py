@@ -1,0 +1,159 @@
+"""Writes a throwaway project and runs the real command on it."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+RUNNER = [sys.executable, str(CHECKOUT / "run_tests.py")]
+PASSING = "def test_it(): pass"
+FAILING = "def test_it(): assert 1 == 2"
+
+_OUR_CONCERN = (
+    "PYTEST_",
+    "PYTORCH_",
+    "TESTRUNNER_",
+    "OMP_",
+    "MKL_",
+    "PYTHONHASHSEED",
+    "TEST_CONFIG",
+)
+
+
+@dataclass
+class Run:
+    code: int
+    stdout: str
+    stderr: str
+    report: Path
+
+    @property
+    def text(self):
+        return self.stdout + self.stderr
+
+    @property
+    def lines(self):
+        return self.stdout.splitlines()
+
+    @property
+    def results(self):
+        return json.loads((self.report / "results.json").read_text())
+
+    @property
+    def events(self):
+        return [
+            json.loads(line) for line in (self.report / "events.jsonl").read_text().splitlines()
+        ]
+
+    @property
+    def by_id(self):
+        tests = self.results["tests"]
+        outcomes = {test["id"]: test["outcome"] for test in tests}
+        assert len(outcomes) == len(tests), "a test has more than one outcome"
+        return outcomes
+
+    @property
+    def outcomes(self):
+        """By what follows the file in each id."""
+        return {test_id.partition("::")[2]: outcome for test_id, outcome in self.by_id.items()}
+
+    @property
+    def errors(self):
+        return {unit["file"]: unit["error"] for unit in self.results["units"] if unit["error"]}
+
+    @property
+    def files(self):
+        """In the order in which their workers started."""
+        return [event["file"] for event in self.events if event["type"] == "UnitStarted"]
+
+    def expect(self, code):
+        assert self.code == code, self.text
+        assert 'testrunner/cli/main.py", line' not in self.stderr, self.stderr
+        return self
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+        self.report = path.parent / "report"
+        path.mkdir()
+
+    def write(self, files=None, **modules):
+        """Each keyword is a module: `test_a="..."` writes `test_a.py`."""
+        named = {f"{name}.py": source for name, source in modules.items()}
+        for name, content in {**(files or {}), **named}.items():
+            path = self.path / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            is_text = isinstance(content, str)
+            path.write_bytes(
+                (textwrap.dedent(content).lstrip("\n") + "\n").encode() if is_text else content
+            )
+        return self
+
+    def environment(self, **variables):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OUR_CONCERN)}
+        return {**inherited, **variables}
+
+    def command(self, *args):
+        own = [] if args[:1] in (("list",), ("plan",)) else ["--report-dir", str(self.report)]
+        return [*RUNNER, *own, *map(str, args)]
+
+    def run(self, *args, cwd=".", stdin="", **variables):
+        return self.execute(self.command(*args), cwd=cwd, stdin=stdin, **variables)
+
+    def execute(self, command, cwd=".", stdin="", **variables):
+        done = subprocess.run(
+            command,
+            cwd=self.path / cwd,
+            env=self.environment(**variables),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=240,
+        )
+        return Run(done.returncode, done.stdout, done.stderr, self.report)
+
+    def start(self, *args):
+        return subprocess.Popen(
+            self.command(*args),
+            cwd=self.path,
+            env=self.environment(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def finish(self, process):
+        stdout, stderr = process.communicate(timeout=60)
+        return Run(process.returncode, stdout, stderr, self.report)
+
+    def listed(self, *args, **options):
+        """What follows the file in each id that `list` prints."""
+        return [
+            line.partition("::")[2] for line in self.run("list", *args, **options).expect(0).lines
+        ]
+
+    def read(self, name):
+        return (self.path / name).read_text()
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,155 @@
+"""Finding the tests of a plain suite, as pytest would."""
+
+import sys
+
+import pytest
+from harness import PASSING
+
+TWO = "def test_one(): pass\ndef test_two(): pass"
+MIXED = {
+    "pytest.ini": """
+        [pytest]
+        python_files = check_*.py test_*.py
+        python_functions = check_* test_*
+        norecursedirs = data
+        addopts = --strict-markers --doctest-glob=*.txt
+        xfail_strict = true
+    """,
+    "tests/conftest.py": """
+        import pytest
+        collect_ignore = ["test_ignored.py"]
+        def pytest_addoption(parser): parser.addoption("--size", default="1")
+        @pytest.fixture(params=["a b", "x::y"])
+        def word(request): return request.param
+    """,
+    "tests/test_ignored.py": "raise RuntimeError",
+    "tests/data/test_data.py": "raise RuntimeError",
+    "tests/notes.txt": ">>> 1 + 1\n2",
+    "tests/check_style.py": "def check_word(word): assert word",
+    "tests/package/__init__.py": "",
+    "tests/package/helper.py": "VALUE = 3",
+    "tests/package/test_unit.py": """
+        import unittest
+        from .helper import VALUE
+        class TestUnit(unittest.TestCase):
+            def test_value(self): self.assertEqual(VALUE, 3)
+            @unittest.skip("later")
+            def test_skip(self): pass
+            @unittest.expectedFailure
+            def test_xfail(self): self.fail()
+        if __name__ == "__main__":
+            unittest.main()
+    """,
+}
+
+
+def test_finds_what_pytest_finds(project, mode):
+    project.write(MIXED)
+    reference = project.execute([sys.executable, "-m", "pytest", "--co", "-q"]).lines
+    expected = sorted(line for line in reference if "::" in line)
+    assert len(expected) == 6
+    assert sorted(project.run("list", *mode).expect(0).lines) == expected
+    assert sorted(project.run(*mode).expect(0).by_id) == expected
+
+
+def test_a_plugin_option_may_take_a_path_as_its_value(project):
+    project.write(MIXED)
+    assert len(project.listed("--size", "tests/package")) == 6
+    assert len(project.listed("--size", "2", "tests/package")) == 3
+
+
+@pytest.mark.parametrize(
+    ("args", "expected"),
+    [
+        ("tests/test_a.py", "a::one a::two"),
+        ("tests/sub", "b::one b::two"),
+        ("tests/test_a.py::test_two tests/test_a.py::test_one", "a::two a::one"),
+        ("tests/test_a.py::test_one tests/test_a.py", "a::one a::two"),
+        ("-i test_a -k two", "a::two"),
+        ("-i sub/test_b.py", "b::one b::two"),
+        ("-i test_a.test_two", "a::two"),
+        ("-x sub", "a::one a::two"),
+        ("--exclude tests/test_a.py -- -k one", "b::one"),
+        ("--deselect tests/test_a.py::test_one --ignore tests/sub", "a::two"),
+    ],
+)
+def test_narrowing(project, args, expected):
+    project.write({"tests/test_a.py": TWO, "tests/sub/test_b.py": TWO})
+    lines = project.run("list", *args.split()).expect(0).lines
+    short = [line.rpartition("/")[2].replace("test_", "").replace(".py", "") for line in lines]
+    assert short == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("test_aa.py", "no file or directory matches test_aa.py; did you mean 'test_a.py'?"),
+        ("test_a.py::test_on", "no test matches test_a.py::test_on; did you mean 'test_one'?"),
+        ("test_a.py empty", "no test file matches empty"),
+        ("-i test_aa", "-i test_aa: no test file has that name; did you mean 'test_a'?"),
+        ("-x test_aa", "-x test_aa: no test file has that name"),
+        ("--confg trunk", "unrecognized arguments: --confg; did you mean '--config'?"),
+        ("-k (", "Wrong expression passed to '-k'"),
+        ("--shard 3 2", "the index must be from 1 to 2"),
+        ("--config trunk --every daily", "use --config periodic"),
+        ("--root nowhere", "no such directory"),
+        ("--setup-only", "give it to pytest itself"),
+        ("list --report-dir out", "--report-dir does not apply to list"),
+    ],
+)
+def test_wrong_arguments(project, args, message):
+    project.write({"empty/notes.md": ""}, test_a=TWO)
+    assert message in project.run(*args.split()).expect(2).stderr
+
+
+def test_the_root_is_found_from_anywhere_and_ids_do_not_move(project):
+    project.write({"a/testrunner.yaml": "", "a/unit/test_a.py": PASSING, "b/notes.md": ""})
+    expected = ["unit/test_a.py::test_it"]
+    assert project.run("list", cwd="a/unit").lines == expected
+    assert project.run("list", "--root", "../a", cwd="b").lines == expected
+    assert project.run("list", "../a/unit/test_a.py", cwd="b").lines == expected
+    assert project.run("list", *expected, cwd="a/unit").lines == expected
+
+
+def test_both_usual_directories_and_testpaths(project):
+    project.write(
+        {"test/test_a.py": PASSING, "tests/test_b.py": PASSING, "docs/test_c.py": PASSING}
+    )
+    assert project.run("list").lines == ["test/test_a.py::test_it", "tests/test_b.py::test_it"]
+    project.write({"pytest.ini": "[pytest]\ntestpaths = docs tests"})
+    assert project.run("list").lines == ["docs/test_c.py::test_it", "tests/test_b.py::test_it"]
+
+
+def test_the_projects_modules_are_importable_and_ours_are_not_in_the_way(project, mode):
+    source = """
+        import config, testrunner
+        def test():
+            assert config.MINE
+            import importlib.util
+            assert importlib.util.find_spec("run_tests") is None
+    """
+    project.write({"tests/test_a.py": source}, config="MINE = True")
+    assert project.run(*mode).expect(0).outcomes == {"test": "passed"}
+
+
+@pytest.mark.parametrize("directory", ["", "sub/"])
+def test_a_broken_conftest_is_a_failure(project, directory):
+    project.write({f"{directory}conftest.py": "import nonesuch", f"{directory}test_a.py": PASSING})
+    run = project.run().expect(1)
+    assert "No module named 'nonesuch'" in "".join(run.errors.values())
+
+
+def test_list_fails_on_a_file_that_it_cannot_import(project):
+    run = project.write(test_a=PASSING, test_b="import nonesuch").run("list").expect(1)
+    assert run.lines == ["test_a.py::test_it"]
+    assert "nonesuch" in run.stderr
+
+
+def test_collect_only_and_dry_run_run_nothing(project):
+    project.write(test_a="open('imported', 'w')\ndef test(): open('ran', 'w')")
+    assert "test_a.py" in project.run("--dry-run").expect(0).stdout
+    assert not (project.path / "imported").exists()
+    assert project.execute([*project.command("list")[:-1], "--co", "-q"]).lines == [
+        "test_a.py::test"
+    ]
+    assert not (project.path / "ran").exists()

@@ -1,0 +1,85 @@
+"""Installing the runner, and the rules for what imports what."""
+
+import ast
+import shutil
+import subprocess
+import sys
+
+import pytest
+from harness import CHECKOUT, PASSING, RUNNER
+
+PACKAGE = CHECKOUT / "testrunner"
+# Each package may import itself, the top level, and these.
+MAY_IMPORT = {
+    "": set(),
+    "worker": set(),
+    "settings": set(),
+    "discovery": set(),
+    "planning": set(),
+    "execution": set(),
+    "reporting": set(),
+    "pytorch": {"settings"},
+    "cli": {"settings", "discovery", "planning", "execution", "reporting", "pytorch"},
+}
+
+
+def call(*command, cwd=None):
+    subprocess.run(list(map(str, command)), cwd=cwd, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_runner_works_without_the_checkout(project, tmp_path, source):
+    copy, site = tmp_path / "copy", tmp_path / "lib" / "site-packages"
+    shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    pip, offline = (
+        (sys.executable, "-m", "pip"),
+        ("--no-deps", "--no-build-isolation", "--no-index"),
+    )
+    if source == "wheel":
+        call(*pip, "wheel", *offline, "-w", tmp_path, copy)
+        (requirement,) = tmp_path.glob("*.whl")
+    else:
+        call("git", "init", cwd=copy)
+        call("git", "add", ".", cwd=copy)
+        call("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "all", cwd=copy)
+        requirement = f"git+{copy.as_uri()}"
+    call(*pip, "install", *offline, "--target", site, requirement)
+    shutil.rmtree(copy)
+
+    def modules(top):
+        return {path.relative_to(top) for path in top.rglob("*.py")}
+
+    assert modules(site / "testrunner") == modules(PACKAGE)
+    project.write(
+        test_a=f"import testrunner\nassert {str(site)!r} in testrunner.__file__\n{PASSING}"
+    )
+    for profile in ("plain", "pytorch"):
+        command = [site / "bin" / "run-tests", "--config", "trunk", "--profile", profile]
+        run = project.execute(command, PYTHONPATH=str(site)).expect(0)
+        assert run.lines[-1].startswith("PASSED: 1 passed")
+
+
+def test_missing_dependencies_are_named(project, tmp_path):
+    call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare")
+    command = [tmp_path / "bare" / "bin" / "python", RUNNER[1]]
+    error = project.execute(command, PYTHONPATH="").expect(2).stderr
+    assert "missing psutil, pytest, pyyaml, rich" in error
+    assert "--config" in project.execute([*command, "--help"], PYTHONPATH="").expect(0).stdout
+
+
+def test_the_controller_imports_neither_pytest_nor_torch(project):
+    code = (
+        f"import sys; sys.path.insert(0, {str(CHECKOUT)!r}); from testrunner.cli.main import main; "
+        "print(main([]), {'pytest', 'torch', 'numpy', 'test_a', 'conftest'} & set(sys.modules))"
+    )
+    project.write(conftest="import numpy", test_a=PASSING)
+    assert project.execute([sys.executable, "-c", code]).lines[-1] == "0 set()"
+
+
+def test_imports_point_one_way():
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__main__.py"}:
+        package = "".join(path.relative_to(PACKAGE).parts[:-1])
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("testrunner."):
+                imported = node.module.split(".")[1]
+                assert imported not in MAY_IMPORT.keys() - {package, *MAY_IMPORT[package]}, path

@@ -1,0 +1,161 @@
+"""A stand-in for PyTorch's tree, on the real torch."""
+
+import json
+
+import pytest
+from harness import PASSING
+
+SCRIPT = """
+import os, sys
+from torch.testing._internal.common_utils import TestCase, run_tests
+
+class TestIt(TestCase):
+    def test_it(self):
+        {body}
+
+if __name__ == "__main__":
+    {block}
+"""
+DISCOVER_TESTS = """
+    raise RuntimeError("this is to be read, not run")
+    TESTS = discover_tests(
+        blocklisted_patterns=["jit"],
+        blocklisted_tests=["test_blocked", f"{PREFIX}/Makefile"],
+        extra_tests=["elastic/api_test", "doctests"],
+    )
+"""
+
+
+def script(body="pass", block="run_tests()"):
+    return SCRIPT.format(body=body, block=block)
+
+
+@pytest.fixture
+def checkout(project):
+    return project.write(
+        {
+            "pytest.ini": "[pytest]\naddopts = --tb=native --capture=sys --assert=plain",
+            "torch/__init__.py": "raise ImportError('this torch is not built')",
+            "tools/testing/discover_tests.py": DISCOVER_TESTS,
+            "test/run_test.py": "CI_SERIAL_LIST = ['test_big'] + MORE\nraise RuntimeError",
+        }
+    )
+
+
+def planned(run):
+    return {line.split()[1]: "(serial)" in line for line in run.expect(0).lines[1:]}
+
+
+def test_discovery_follows_the_checkouts_own_lists(checkout):
+    names = (
+        "test_jit test_big test_blocked jit/test_a fx/test_a elastic/api_test distributed/test_a"
+    )
+    checkout.write({f"test/{name}.py": PASSING for name in names.split()})
+    run = checkout.run("--dry-run")
+    assert planned(run) == {
+        "test/test_jit.py": False,
+        "test/fx/test_a.py": False,
+        "test/elastic/api_test.py": False,
+        "test/test_big.py": True,
+        "test/distributed/test_a.py": True,
+    }
+    assert "doctests" in run.stderr
+    assert "use -i test_jit" in checkout.run("-i", "jit/test_a").expect(2).stderr
+    assert list(planned(checkout.run("--dry-run", "-x", "test_big.py", "fx", "distributed"))) == [
+        "test/elastic/api_test.py",
+        "test/test_jit.py",
+    ]
+
+
+def test_without_those_lists_the_profile_has_its_own(project):
+    names = ("pytest_shard_custom", "test_nn", "fx/test_a")
+    project.write({f"test/{name}.py": PASSING for name in names})
+    assert planned(project.run("--dry-run")) == {"test_nn.py": True}
+    assert len(planned(project.run("--dry-run", "--profile", "plain"))) == 2
+
+
+def test_files_run_as_main(checkout, mode):
+    as_upstream = (
+        "assert (__name__, sys.flags.bytes_warning, CHECKS) == ('__main__', 2, 'on'); "
+        "assert os.getcwd() == os.path.dirname(sys.path[0]) and 'sub' in sys.path[0]"
+    )
+    spawns = (
+        "import multiprocessing as mp; p = mp.get_context('spawn').Process(target=child); "
+        "p.start(); p.join(); self.assertEqual(p.exitcode, 0)"
+    )
+    checkout.write(
+        {
+            "test/sub/test_checks.py": script(as_upstream, "CHECKS = 'on'; run_tests()"),
+            "test/test_gated.py": script("self.fail()", "False and run_tests()"),
+            "test/test_exits.py": "import sys\nif __name__ == '__main__': sys.exit(0)",
+            "test/test_spawns.py": f"def child(): pass\n{script(spawns)}",
+            "test/test_unittest.py": script(block="import unittest; unittest.main()"),
+            "test/test_pytest.py": script(block="import pytest; pytest.main([__file__])"),
+            "test/test_plain.py": PASSING,
+            "test/jit/test_part.py": script(block="raise RuntimeError('use the umbrella')"),
+            "test/test_jit.py": script(
+                block="from jit.test_part import TestIt as TestPart; run_tests()"
+            ),
+        }
+    )
+    run = checkout.run(*mode, CI="true").expect(0)
+    one_test = ("sub/test_checks", "test_spawns", "test_unittest", "test_pytest", "test_jit")
+    others = ("test/test_plain.py::test_it", "test/test_jit.py::TestPart::test_it")
+    expected = (*(f"test/{name}.py::TestIt::test_it" for name in one_test), *others)
+    assert run.by_id == dict.fromkeys(expected, "passed")
+    assert "test/test_gated.py: it started no tests" in run.stdout
+
+
+def test_failures_of_the_script_itself(checkout):
+    checkout.write(
+        {
+            "test/test_import.py": f"import nonesuch\n{script()}",
+            "test/test_status.py": script(block="sys.exit(3)"),
+            "test/test_after.py": script(block="import pytest; pytest.main([__file__]); 1 / 0"),
+            "test/test_hides.py": script("self.fail()", "import pytest; pytest.main([__file__])"),
+            "test/test_crash.py": script(
+                "print('last', 'words'); os.abort()\n    def test_next(self): pass"
+            ),
+        }
+    )
+    run = checkout.run("--keep-going").expect(1)
+    assert sorted(run.errors) == [f"test/test_{name}.py" for name in ("after", "import", "status")]
+    assert run.by_id == {
+        "test/test_after.py::TestIt::test_it": "passed",
+        "test/test_hides.py::TestIt::test_it": "failed",
+        "test/test_crash.py::TestIt::test_it": "crashed",
+        "test/test_crash.py::TestIt::test_next": "passed",
+    }
+    assert "last words" in run.stdout
+
+
+def test_the_first_failing_file_stops_the_run(checkout):
+    checkout.write({"test/test_a.py": script("self.fail()"), "test/test_b.py": script()})
+    assert list(checkout.run("-j", "1").expect(1).by_id.values()) == ["failed", "not-run"]
+
+
+def test_selecting_nothing_passes_but_wrong_arguments_do_not(checkout):
+    checkout.write({"test/test_a.py": script(), "test/test_gated.py": script(block="pass")})
+    assert checkout.run("-k", "nothing").expect(0).by_id == {}
+    assert "--nonesuch" in checkout.run("--nonesuch").expect(2).stderr
+    assert "did you mean 'TestIt'" in checkout.run("-i", "test_a.TestI").expect(2).stderr
+    assert "no test matches" in checkout.run("test/test_gated.py::TestIt").expect(2).stderr
+
+
+def test_the_slow_list_makes_tests_periodic(checkout):
+    source = """
+        from torch.testing._internal.common_device_type import instantiate_device_type_tests
+        from torch.testing._internal.common_utils import TestCase, run_tests
+        class TestOps(TestCase):
+            def test_fast(self, device): pass
+            def test_slow(self, device): pass
+        instantiate_device_type_tests(TestOps, globals())
+        if __name__ == "__main__":
+            run_tests()
+    """
+    slow = json.dumps({"test_slow (__main__.TestOps)": 99})
+    checkout.write({"test/test_a.py": source, "test/slow_tests.json": slow})
+    assert checkout.listed("--config", "pull") == ["TestOpsCPU::test_fast_cpu"]
+    assert checkout.listed("--config", "periodic") == ["TestOpsCPU::test_slow_cpu"]
+    checkout.write({"test/slow_tests.json": '{"test_slow": 99}'})
+    assert "slow_tests.json: 'test_slow' is not of the form" in checkout.run().expect(2).stderr
