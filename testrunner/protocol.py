@@ -54,6 +54,21 @@ class Workplace:
 
 
 @dataclass(frozen=True)
+class Search:
+    """Where a survey looks, besides at the paths that pytest finds among its arguments."""
+
+    targets: tuple[str, ...]
+    defaults: tuple[str, ...]  # For when no path is named,
+    needs_all: bool  # or when this says that names will be looked up in the whole suite.
+    prefers_testpaths: bool  # To the defaults, if pytest's ini file has any.
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """These go on pytest's command line, where they decide its ini file and rootdir."""
+        return self.targets or self.defaults
+
+
+@dataclass(frozen=True)
 class Assignment:
     task: Task
     unit: Unit
@@ -69,9 +84,9 @@ class Assignment:
     defer_serial: bool = False
     max_failures: int = 0
     timeout: float | None = None
-    survey_paths: tuple[str, ...] = ()  # They also stand first in `pytest_args`.
-    has_targets: bool = False  # If not, they are defaults that give way to any other path,
-    use_testpaths: bool = False  # and if this is set, to pytest's `testpaths`.
+    log: str = ""
+    conftest_directories: tuple[str, ...] = ()  # Their conftest files add options.
+    search: Search | None = None
 
 
 @dataclass(frozen=True)
@@ -151,10 +166,11 @@ class Configured:
 class Surveyed:
     paths: tuple[str, ...]  # The arguments that pytest takes for paths or ids.
     files: tuple[str, ...]  # Includes each directory that could not be collected.
+    skipped: dict[str, str]  # Directories whose conftest skips them, with the reason.
+    option_directories: tuple[str, ...]
     max_failures: int
     junit_xml: str | None
     last_failed: bool
-    coverage: bool
 
 
 Message = (

@@ -16,15 +16,6 @@ _STATEMENT = re.compile(
 _FIRST_WORD = re.compile(r"(?:^|,)[\s(]*([\w.]+)")
 
 
-def read_source(path: str) -> str:
-    """The file's text, or nothing: a file that cannot be read is its worker's to report."""
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
-
-
 def imported_names(source: str) -> list[str]:
     """Dotted names, in order. `from a import b` gives `a` and `a.b`, which may be no module."""
     names: list[str] = []

@@ -88,13 +88,12 @@ def test_narrowing(project, args, expected):
         ("test_a.py empty", "no test file matches empty"),
         ("-i test_aa", "-i test_aa: no test file has that name; did you mean 'test_a'?"),
         ("-x test_aa", "-x test_aa: no test file has that name"),
-        ("--confg trunk", "unrecognized arguments: --confg; did you mean '--config'?"),
+        ("--confg trunk", "unrecognized arguments: --confg trunk; did you mean '--config'?"),
         ("-k (", "Wrong expression passed to '-k'"),
         ("--shard 3 2", "the index must be from 1 to 2"),
         ("--config trunk --every daily", "use --config periodic"),
         ("--root nowhere", "no such directory"),
         ("--setup-only", "give it to pytest itself"),
-        ("list --report-dir out", "--report-dir does not apply to list"),
     ],
 )
 def test_wrong_arguments(project, args, message):
@@ -153,3 +152,50 @@ def test_collect_only_and_dry_run_run_nothing(project):
         "test_a.py::test"
     ]
     assert not (project.path / "ran").exists()
+
+
+def test_list_takes_a_runs_arguments_and_says_which_are_idle(project):
+    run = project.write(test_a=PASSING).run("list", "--keep-going", "--report-dir", "out").expect(0)
+    assert run.lines == ["test_a.py::test_it"]
+    assert "no effect on list: --keep-going, --report-dir" in run.stderr
+
+
+def test_names_are_looked_up_in_the_whole_suite_beside_paths(project):
+    project.write({"a/test_a.py": PASSING, "b/test_b.py": PASSING})
+    assert len(project.listed("a", "-i", "b/test_b")) == 2
+    assert len(project.listed("a", "--exclude", "b/test_b")) == 1
+
+
+def test_a_path_in_addopts_is_not_run_by_every_worker(project):
+    project.write(
+        {"pytest.ini": "[pytest]\naddopts = unit"},
+        **dict.fromkeys(["unit/test_a", "unit/test_b"], PASSING),
+    )
+    assert len(project.run().expect(0).by_id) == 2
+
+
+def test_an_option_from_one_testpaths_conftest_reaches_every_file(project):
+    project.write(
+        {
+            "pytest.ini": "[pytest]\ntestpaths = lib/checks docs",
+            "lib/checks/conftest.py": "def pytest_addoption(parser): parser.addoption('--size')",
+            "docs/test_a.py": "def test(request): assert request.config.option.size == '3'",
+        }
+    )
+    assert project.run("--size", "3").expect(0).outcomes == {"test": "passed"}
+
+
+@pytest.mark.skipif(pytest.version_tuple < (8,), reason="older versions skip the whole session")
+def test_a_conftest_may_skip_its_directory(project):
+    skips = "import pytest; pytest.importorskip('nonesuch')"
+    project.write({"gpu/conftest.py": skips, "gpu/test_a.py": PASSING}, test_b=PASSING)
+    run = project.run().expect(0)
+    assert list(run.by_id) == ["test_b.py::test_it"]
+    assert "gpu is skipped: could not import 'nonesuch'" in run.stdout
+
+
+def test_pyargs(project):
+    project.write({"site/lib/__init__.py": "", "site/lib/test_a.py": TWO, "here/notes.md": ""})
+    options = {"cwd": "here", "PYTHONPATH": str(project.path / "site")}
+    assert project.listed("--pyargs", "lib", **options) == ["test_one", "test_two"]
+    assert project.listed("--pyargs", "lib.test_a::test_two", **options) == ["test_two"]

@@ -200,3 +200,31 @@ def test_children_of_a_test_work_and_keep_their_exit_codes(project, mode):
             assert pytest.main([str(tmp_path)]) == 1
     """
     assert len(project.write(test_a=source).run(*mode).expect(0).by_id) == 4
+
+
+def test_an_import_that_starts_the_device_is_not_preloaded(project):
+    driver = """
+        import os
+        started_in = None
+        def is_available():
+            global started_in
+            if os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") != "1":
+                init()
+        def init():
+            global started_in
+            started_in = os.getpid()
+        def _is_in_bad_fork(): return started_in not in (None, os.getpid())
+    """
+    check = "def test(): assert not torch.cuda._is_in_bad_fork()"
+    project.write(
+        {
+            "testrunner.yaml": "preload: eager",
+            "site/torch/__init__.py": "from . import cuda; cuda.is_available()",
+            "site/torch/cuda.py": driver,
+            "site/eager.py": "import torch; torch.cuda.init()",
+        },
+        probe=IS_PRELOADED,
+        test_a=f"import probe, torch, eager\n{check} and probe.was_preloaded(torch)",
+    )
+    run = project.run(PYTHONPATH=str(project.path / "site")).expect(0)
+    assert "eager is not preloaded" in run.stdout and "initialised torch.cuda" in run.stdout

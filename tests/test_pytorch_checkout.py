@@ -16,6 +16,11 @@ class TestIt(TestCase):
 if __name__ == "__main__":
     {block}
 """
+RUN_TEST = """
+    raise RuntimeError("this is to be read, not run")
+    CI_SERIAL_LIST = ["test_big"] + MORE
+    CUSTOM_HANDLERS = {"fx/test_a": handler}
+"""
 DISCOVER_TESTS = """
     raise RuntimeError("this is to be read, not run")
     TESTS = discover_tests(
@@ -37,7 +42,7 @@ def checkout(project):
             "pytest.ini": "[pytest]\naddopts = --tb=native --capture=sys --assert=plain",
             "torch/__init__.py": "raise ImportError('this torch is not built')",
             "tools/testing/discover_tests.py": DISCOVER_TESTS,
-            "test/run_test.py": "CI_SERIAL_LIST = ['test_big'] + MORE\nraise RuntimeError",
+            "test/run_test.py": RUN_TEST,
         }
     )
 
@@ -54,12 +59,13 @@ def test_discovery_follows_the_checkouts_own_lists(checkout):
     run = checkout.run("--dry-run")
     assert planned(run) == {
         "test/test_jit.py": False,
-        "test/fx/test_a.py": False,
+        "test/fx/test_a.py": True,
         "test/elastic/api_test.py": False,
         "test/test_big.py": True,
         "test/distributed/test_a.py": True,
     }
-    assert "doctests" in run.stderr
+    assert "need run_test.py's handlers: doctests" in run.stderr
+    assert "without run_test.py's handlers: fx/test_a" in run.stderr
     assert "use -i test_jit" in checkout.run("-i", "jit/test_a").expect(2).stderr
     assert list(planned(checkout.run("--dry-run", "-x", "test_big.py", "fx", "distributed"))) == [
         "test/elastic/api_test.py",
@@ -77,7 +83,8 @@ def test_without_those_lists_the_profile_has_its_own(project):
 def test_files_run_as_main(checkout, mode):
     as_upstream = (
         "assert (__name__, sys.flags.bytes_warning, CHECKS) == ('__main__', 2, 'on'); "
-        "assert os.getcwd() == os.path.dirname(sys.path[0]) and 'sub' in sys.path[0]"
+        "assert os.getcwd() == os.path.dirname(sys.path[0]) and 'sub' in sys.path[0]; "
+        "import traceback; assert all(frame.line for frame in traceback.extract_stack())"
     )
     spawns = (
         "import multiprocessing as mp; p = mp.get_context('spawn').Process(target=child); "

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from xml.etree import ElementTree
 
+import pytest
 from harness import FAILING, PASSING, RUNNER
 
 AWKWARD = r"""
@@ -116,3 +117,18 @@ def test_output_that_the_locale_cannot_encode(project):
     done = subprocess.run(project.command(), cwd=project.path, env=environment, capture_output=True)
     assert done.returncode == 1
     assert b"FAILED test_a.py::test_\\xe9" in done.stdout
+
+
+@pytest.mark.parametrize("capture", ["fd", "sys", "no"])
+def test_a_failure_shows_its_own_output_once_however_it_is_captured(project, capture):
+    source = """
+        import os
+        def test_other(): print("from", "another")
+        def test():
+            print("from", "python")
+            os.system("echo from a'' child")
+            assert False
+    """
+    project.write({"pytest.ini": f"[pytest]\naddopts = --capture={capture}"}, test_a=source)
+    text = project.run().expect(1).stdout
+    assert [text.count(f"from {who}") for who in ("python", "a child", "another")] == [1, 1, 0]

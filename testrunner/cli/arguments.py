@@ -26,43 +26,21 @@ _PYTEST_WITHOUT_VALUE = (
 _COLLECT_ONLY = ("--co", "--collect-only", "--collectonly")
 _INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
 
-_ONLY_IN_PYTEST = "runs no tests, so it is not the runner's business; give it to pytest itself"
-_NEEDS_ONE_PROCESS = "needs the whole suite in one pytest process"
 _REFUSED = {
-    **dict.fromkeys(
-        (
-            "--cache-show",
-            "--fixtures",
-            "--fixtures-per-test",
-            "--markers",
-            "--setup-only",
-            "--setup-plan",
-        ),
-        _ONLY_IN_PYTEST,
+    "runs no tests; give it to pytest itself": (
+        "--cache-show", "--fixtures", "--fixtures-per-test", "--markers", "--setup-only",
+        "--setup-plan",
     ),
-    **dict.fromkeys(
-        (
-            "--cache-clear",
-            "--failed-first",
-            "--ff",
-            "--looponfail",
-            "--new-first",
-            "--nf",
-            "--pyargs",
-        ),
-        _NEEDS_ONE_PROCESS,
+    "needs the whole suite in one pytest process; -x and --lf work here": (
+        "--cache-clear", "--failed-first", "--ff", "--looponfail", "--new-first", "--nf",
+        "--stepwise", "--stepwise-skip", "--sw", "--sw-skip",
     ),
-    **dict.fromkeys(
-        ("--stepwise", "--stepwise-skip", "--sw", "--sw-skip"), "is not supported; use -x --lf"
-    ),
-    **dict.fromkeys(
-        ("--run-parallel", "--subprocess"), "would run tests where the runner cannot see them"
-    ),
-}
+    "would run tests where the runner cannot see them": ("--run-parallel", "--subprocess"),
+}  # fmt: skip
 # Also taken from after `--`, since they would go wrong once per worker.
 _ALWAYS_OURS = (
     "--dist", "--durations", "--exitfirst", "--junit-xml", "--junitxml", "--last-failed", "--lf",
-    "--maxfail", "--numprocesses", "-n",
+    "--maxfail", "--numprocesses", "--pyargs", "-n",
 )  # fmt: skip
 
 
@@ -72,11 +50,16 @@ class Request:
     program: tuple[str, ...]  # How the user started the runner.
     flags: argparse.Namespace = field(default_factory=argparse.Namespace)
     own_options: tuple[str, ...] = ()
+    idle_options: tuple[str, ...] = ()  # Given, but meaningless to this command.
     targets: list[str] = field(default_factory=list)
     pytest_args: list[str] = field(default_factory=list)
     # Indexes into `pytest_args` of words that may be a plugin's value or a path.
     unsure: list[int] = field(default_factory=list)
     after_x: list[str] = field(default_factory=list)  # Names to exclude, or paths to run.
+
+    @property
+    def runs_tests(self) -> bool:
+        return self.command == "run" and not self.flags.dry_run
 
     @property
     def is_interactive(self) -> bool:
@@ -88,18 +71,22 @@ def looks_like_target(word: str) -> bool:
 
 
 def parse(argv: Sequence[str]) -> Request:
-    words = deque(argv)
-    command = words.popleft() if words and words[0] in options.COMMANDS else "run"
-    if command == "run" and any(word in _COLLECT_ONLY for word in words):
-        command = "list"
+    command, words = _command(list(argv))
     request = Request(command, _program())
     parser = options.build(command, os.path.basename(request.program[-1]))
-    request.flags = parser.parse_args(_Splitter(request, parser).split(words))
+    request.flags = parser.parse_args(_Splitter(request, parser).split(deque(words)))
     request.own_options = tuple(parser._option_string_actions)
-    index, count = getattr(request.flags, "shard", (1, 1))
+    request.idle_options = parser.idle_options(request.flags)
+    index, count = request.flags.shard
     if index > count:
         raise UsageError(f"--shard {index} {count}: the index must be from 1 to {count}")
     return request
+
+
+def _command(words: list[str]) -> tuple[str, list[str]]:
+    if words and words[0] in options.COMMANDS:
+        return words[0], words[1:]
+    return "list" if any(word in _COLLECT_ONLY for word in words) else "run", words
 
 
 class _Splitter:
@@ -118,24 +105,23 @@ class _Splitter:
                 self._is_verbatim = True
             elif not word.startswith("-"):
                 self._request.targets.append(word)
-            elif name in _REFUSED:
-                raise UsageError(f"{name} {_REFUSED[name]}")
+            elif reasons := [reason for reason, names in _REFUSED.items() if name in names]:
+                raise UsageError(f"{name} {reasons[0]}")
             elif re.fullmatch(r"-[xvqsl][a-zA-Z].*", word):
                 # In a cluster such as -xvs, x is always pytest's.
-                words.extendleft([f"-{word[2:]}", "--exitfirst" if name == "-x" else name])
-                if words[1] == "-x":
-                    words[1] = "--exitfirst"
+                halves = (f"-{word[2:]}", name)
+                words.extendleft("--exitfirst" if half == "-x" else half for half in halves)
             elif word == "-x":
                 self._take_x(words)
-            elif self._is_ours(name, self._parser):
+            elif self._is_ours(name):
                 self._take_own(word, name, words)
             elif word not in _COLLECT_ONLY:
                 self._take_pytest(word, name, words)
         return self._own
 
-    def _is_ours(self, name: str, parser: options.Parser) -> bool:
+    def _is_ours(self, name: str) -> bool:
         is_available = name in _ALWAYS_OURS or not self._is_verbatim
-        return is_available and name in parser._option_string_actions
+        return is_available and name in self._parser._option_string_actions
 
     def _take_x(self, words: deque[str]) -> None:
         following = [] if self._is_verbatim else _values(words)
@@ -160,8 +146,6 @@ class _Splitter:
 
     def _take_pytest(self, word: str, name: str, words: deque[str]) -> None:
         request = self._request
-        if request.command != "run" and self._is_ours(name, options.build("run", "")):
-            raise UsageError(f"{name} does not apply to {request.command}")
         if word == "--capture" and words:
             word = f"{word}={words.popleft()}"
         request.pytest_args.append(word)

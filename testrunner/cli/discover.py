@@ -11,7 +11,7 @@ from testrunner.errors import UsageError
 from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.survey import survey
 from testrunner.execution.workers import Workers
-from testrunner.protocol import Configured, Surveyed, Task
+from testrunner.protocol import Configured, Search, Surveyed, Task
 from testrunner.pytorch import checkout
 from testrunner.settings.model import CheckoutLists, Settings
 from testrunner.settings.project import Project
@@ -25,6 +25,7 @@ class Discovered:
     pytest_args: tuple[str, ...]  # The user's, without paths.
     location_args: tuple[str, ...]  # They give every worker the same rootdir and ini file.
     serial_names: frozenset[str] = frozenset()
+    handled_names: frozenset[str] = frozenset()  # Files that run_test.py starts in a special way.
     surveyed: Surveyed | None = None
 
 
@@ -37,7 +38,7 @@ def in_checkout(
 ) -> Discovered:
     found = checkout.inspect(project.root, settings.checkout_lists or CheckoutLists())
     suite = Suite(project.root, found.rootdir, found.files, found.blocked)
-    targets = tuple(require_target(text, (found.rootdir, project.root)) for text in request.targets)
+    targets = tuple(require_target(text, project.root) for text in request.targets)
     flags = request.flags
     for name in set(found.without_file).intersection(flags.include):
         raise UsageError(
@@ -49,26 +50,28 @@ def in_checkout(
         notify(f"not run, since they need run_test.py's handlers: {', '.join(missed)}")
     inifile = str(found.inifile) if found.inifile else None
     location = _location_args(Configured(str(found.rootdir), inifile, str(found.rootdir)), scratch)
-    return Discovered(suite, targets, tuple(request.pytest_args), location, found.serial)
+    return Discovered(
+        suite, targets, tuple(request.pytest_args), location, found.serial, found.handled
+    )
 
 
 def by_survey(
-    request: Request, project: Project, workers: Workers, interrupts: Interrupts
+    request: Request,
+    project: Project,
+    workers: Workers,
+    interrupts: Interrupts,
+    notify: Callable[[str], None],
 ) -> Discovered:
-    # A test id starts at pytest's rootdir, which is not known yet but lies at or above the root.
-    bases = (project.home, project.root, *project.root.parents)
-    targets = [require_target(text, bases) for text in request.targets]
-    defaults = [str(target.path) for target in targets] or list(map(str, project.default_paths))
-    defaults = list(dict.fromkeys(defaults))
-    template = replace(
-        workers.template,
-        task=Task.SURVEY,
-        pytest_args=(*defaults, *workers.template.pytest_args, *request.pytest_args),
-        survey_paths=tuple(defaults),
-        has_targets=bool(targets),
-        use_testpaths=not targets and not project.root_is_stated,
+    targets = [require_target(text, project.root) for text in request.targets]
+    search = Search(
+        targets=tuple(dict.fromkeys(str(target.path) for target in targets)),
+        defaults=tuple(map(str, project.default_paths)),
+        needs_all=bool(request.flags.include or request.flags.exclude),
+        prefers_testpaths=not project.root_is_stated,
     )
-    workers.launcher.pytest_args = template.pytest_args
+    args = (*search.arguments, *workers.template.pytest_args, *request.pytest_args)
+    template = replace(workers.template, task=Task.SURVEY, pytest_args=args, search=search)
+    workers.launcher.pytest_args = args
     try:
         result = survey(replace(workers, template=template), interrupts)
     except UsageError as error:
@@ -76,14 +79,14 @@ def by_survey(
 
     pytest_args = list(request.pytest_args)
     if result.found:
-        if result.found.coverage:
-            raise UsageError("--cov: each worker would overwrite the others' data; pass --no-cov")
+        for directory, reason in result.found.skipped.items():
+            notify(f"{os.path.relpath(directory)} is skipped: {reason}")
         paths = list(result.found.paths)
         for index in reversed(request.unsure):
             if pytest_args[index] in paths:
                 paths.remove(pytest_args[index])
-                targets.insert(0, require_target(pytest_args.pop(index), bases))
-    files = tuple(map(Path, result.found.files if result.found else defaults))
+                targets.insert(0, require_target(pytest_args.pop(index), project.root))
+    files = tuple(map(Path, result.found.files if result.found else search.arguments))
     configured = _anchored(result.configured, project, pytest_args)
     suite = Suite(project.root, Path(configured.rootdir), files)
     location = _location_args(configured, workers.scratch)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from testrunner.cli.arguments import Request, looks_like_target
-from testrunner.discovery.suite import find_target
+from testrunner.discovery.suite import find_target, installed_path
 from testrunner.errors import UsageError
 from testrunner.execution import devices
 from testrunner.execution.interpreter import Interpreter
@@ -27,9 +27,11 @@ def find_project(request: Request, notify: Callable[[str], None]) -> Project:
     def located() -> Project:
         unsure = (request.pytest_args[index] for index in request.unsure)
         words = [*request.targets, *(word for word in unsure if ".py" in word)]
-        found = (find_target(word, ()) for word in words)
+        found = (find_target(word) for word in words)
         return locate(flags.root, flags.profile, [target.path for target in found if target])
 
+    if flags.pyargs:
+        request.targets = list(map(installed_path, request.targets))
     project = located()
     if project.is_pytorch:
         _claim_paths(request)
@@ -95,7 +97,7 @@ def check_device(
     if found.count:
         return CheckedJob(replace(job, device_count=settings.device_count or found.count))
     absence = f"this machine has no {job.device} device: {found.why_none.rstrip('.')}"
-    if request.command == "run" and not request.flags.dry_run:
+    if request.runs_tests:
         arguments = [*job_arguments(request), *request.targets]
         command = shlex.join([*request.program, "list", *arguments])
         raise UsageError(f"{absence}\nNothing was run. To see what would run there: {command}")

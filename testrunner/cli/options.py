@@ -30,8 +30,21 @@ exit codes: 0 passed, 1 failed, 2 usage or configuration, 5 nothing selected, 13
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **details: Any) -> None:
+        super().__init__(**details)
+        self._idle: list[argparse.Action] = []
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
+
+    def add_idle(self, *names: str, **details: Any) -> None:
+        """An option of another command, accepted so that a run's arguments can be reused."""
+        self._idle.append(self.add_argument(*names, **{**details, "help": argparse.SUPPRESS}))
+
+    def idle_options(self, flags: argparse.Namespace) -> tuple[str, ...]:
+        first_names = {action.dest: action.option_strings[0] for action in reversed(self._idle)}
+        given = (dest for dest in first_names if getattr(flags, dest) != self.get_default(dest))
+        return tuple(sorted(first_names[dest] for dest in given))
 
 
 def build(command: str, program: str) -> Parser:
@@ -58,10 +71,13 @@ def build(command: str, program: str) -> Parser:
             "--tests", action="store_true", help="add test ids; this imports the files"
         )
     _add_job(parser.add_argument_group("the job").add_argument)
-    _add_selection(parser.add_argument_group("narrowing it").add_argument, command)
+    add_narrowing = parser.add_argument_group("narrowing it").add_argument
+    _add_selection(add_narrowing)
+    _add_shard(parser.add_idle if command == "plan" else add_narrowing)
     _add_workers(parser.add_argument_group("workers").add_argument)
-    if command == "run":
-        _add_running(parser.add_argument_group("running").add_argument)
+    _add_running(
+        parser.add_argument_group("running").add_argument if command == "run" else parser.add_idle
+    )
     return parser
 
 
@@ -109,7 +125,7 @@ def _add_job(add: Callable[..., object]) -> None:
     add("--profile", type=str.lower, choices=("pytorch", "plain"), help="default: detected")
 
 
-def _add_selection(add: Callable[..., object], command: str) -> None:
+def _add_selection(add: Callable[..., object]) -> None:
     names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
     add("-i", "--include", **names, help="only these files, as in nn/test_dropout")
     add("-x", "--exclude", **names, help="not these files; a bare -x stops at the first failure")
@@ -120,16 +136,13 @@ def _add_selection(add: Callable[..., object], command: str) -> None:
         metavar="EXPR",
         help="only tests that match, as in pytest",
     )
-    if command != "plan":
-        add(
-            "--shard",
-            type=_checked(parse_shards),
-            nargs=2,
-            default=[1, 1],
-            metavar=("I", "N"),
-            help="shard I of N, counting from 1",
-        )
+    add("--pyargs", action="store_true", help="paths may be the names of installed packages")
     add("--test-times", metavar="FILE", help="durations of files, to balance shards by")
+
+
+def _add_shard(add: Callable[..., object]) -> None:
+    details: dict[str, Any] = {"nargs": 2, "default": [1, 1], "metavar": ("I", "N")}
+    add("--shard", type=_checked(parse_shards), **details, help="shard I of N, counting from 1")
 
 
 def _add_workers(add: Callable[..., object]) -> None:
@@ -157,11 +170,11 @@ def _add_workers(add: Callable[..., object]) -> None:
         metavar="N",
         help="for hashing and random numbers (default 0)",
     )
-    add("-v", "--verbose", action="count", default=0, help="a line for each test")
-    add("-q", "--quiet", action="count", default=0, help="only failures and totals")
 
 
 def _add_running(add: Callable[..., object]) -> None:
+    add("-v", "--verbose", action="count", default=0, help="a line for each test")
+    add("-q", "--quiet", action="count", default=0, help="only failures and totals")
     add(
         "--keep-going",
         "--continue-through-error",

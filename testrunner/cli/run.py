@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def execute(request: Request) -> ExitCode:
     notify = Notices()
     if not request.flags.dry_run:
         notify.sink = lambda text: None  # They are said below, once there is a stream.
-    with open_session(request, notify) as session:
+    with open_session(request, notify) as session, ExitStack() as cleanup:
         state = directory.state_directory(session.project.home)
         memory = last_run.recall(state)
         units = _ordered(session, memory, notify)
@@ -53,7 +54,7 @@ def execute(request: Request) -> ExitCode:
         (report_dir / directory.PLAN).write_text(to_json(session.plan.document()) + "\n")
         remember = last_run.LastRun(state, memory, _takes_whole_files(session, units))
         emit = events.broadcast(
-            *_reports(session, report_dir), remember, *_console(request, notify)
+            *_reports(session, report_dir), remember, *_console(request, notify, cleanup)
         )
         emit(_run_started(session, units, report_dir))
         notify.sink = lambda text: emit(events.Notice(text))
@@ -144,7 +145,7 @@ def _reports(session: Session, report_dir: Path) -> list[events.Consumer]:
     ]
 
 
-def _console(request: Request, notify: Notices) -> list[events.Consumer]:
+def _console(request: Request, notify: Notices, cleanup: ExitStack) -> list[events.Consumer]:
     progress = Progress()
     output: Output = PlainOutput()
     if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not request.is_interactive:
@@ -154,6 +155,7 @@ def _console(request: Request, notify: Notices) -> list[events.Consumer]:
             notify("there is no progress bar, since rich is missing: pip install rich")
         else:
             output = TerminalOutput(progress)
+    cleanup.callback(output.stop_progress)  # An error must not leave the cursor hidden.
     verbosity = request.flags.verbose - request.flags.quiet
     return [progress, Console(output, progress, verbosity, request.flags.durations)]
 
@@ -161,6 +163,8 @@ def _console(request: Request, notify: Notices) -> list[events.Consumer]:
 def _run_started(session: Session, units: list[Unit], report_dir: Path) -> events.RunStarted:
     request, flags = session.request, session.request.flags
     rerun = [*request.program, *job_arguments(request)]
+    if session.project.is_elsewhere:
+        rerun += ["--root", os.path.relpath(session.project.root)]
     if flags.fork is False:
         rerun.append("--no-fork")
     if flags.test_timeout is not None:

@@ -86,6 +86,8 @@ class Session:
 
 @contextmanager
 def open_session(request: Request, notify: Notices) -> Iterator[Session]:
+    if request.idle_options:
+        notify(f"no effect on {request.command}: {', '.join(request.idle_options)}")
     project = find_project(request, notify)
     settings = read_settings(request, project)
     job = define_job(request, settings)
@@ -161,10 +163,12 @@ class _Builder:
             surveyors = replace(
                 workers, layers_of=lambda _: layers, variables_of=lambda _: variables
             )
-            found = discover.by_survey(request, project, surveyors, interrupts)
+            found = discover.by_survey(request, project, surveyors, interrupts, self.notify)
 
         everything = make_units(request, project, settings, found, self.notify)
-        index, count = getattr(request.flags, "shard", None) or (0, request.flags.shards)
+        index, count = (
+            (0, request.flags.shards) if request.command == "plan" else request.flags.shard
+        )
         plan = Plan(self.job, settings.seed, pack(everything, count))
         units = plan.shards[index - 1] if index else tuple(everything)
         jobs = max(1, min(jobs, len(units)))
@@ -173,12 +177,19 @@ class _Builder:
         preloads = self._preloads(rootdir)
         args = (*workers.template.pytest_args, *found.pytest_args, *found.location_args)
         workers.launcher.pytest_args = args
-        is_run = request.command == "run"
+        directories = found.surveyed.option_directories if found.surveyed else ()
         workers = replace(
             workers,
-            template=replace(workers.template, rootdir=str(rootdir), pytest_args=args),
+            template=replace(
+                workers.template,
+                rootdir=str(rootdir),
+                pytest_args=args,
+                conftest_directories=directories,
+            ),
             layers_of=lambda unit: preloads.layers(Path(os.path.normpath(rootdir / unit.file))),
-            variables_of=lambda unit: self._variables(1 if unit.serial and is_run else jobs),
+            variables_of=lambda unit: self._variables(
+                1 if unit.serial and request.runs_tests else jobs
+            ),
         )
         return Session(request, project, settings, found, plan, units, workers, jobs, interrupts)
 

@@ -14,7 +14,7 @@ from testrunner.planning import durations
 from testrunner.pytorch import checkout
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project
-from testrunner.source_imports import read_source
+from testrunner.source_text import read_source
 
 
 def make_units(
@@ -40,6 +40,10 @@ def make_units(
         raise UsageError("\n       ".join(mistakes))
     if times and picks and all(seconds is None for seconds in known.values()):
         notify("the durations name none of these files, so they are split evenly")
+    if handled := sorted(found.handled_names.intersection(map(suite.name, picks))):
+        notify(
+            f"run as ordinary serial files, without run_test.py's handlers: {', '.join(handled)}"
+        )
     estimates = durations.estimates(known, guesses)
     return [
         Unit(

@@ -4,11 +4,11 @@ Workers check the live classes too, which covers values that are computed or imp
 """
 
 import ast
-import warnings
 from collections.abc import Iterator
 
 from testrunner.errors import MetadataError
 from testrunner.metadata import PARSERS
+from testrunner.source_text import assignments, parse_source
 
 _CLASSIFY_PARAMETERS = ("hardware", "frequency", "min_devices")
 
@@ -16,12 +16,7 @@ _CLASSIFY_PARAMETERS = ("hardware", "frequency", "min_devices")
 def mistakes(path: str, source: str) -> Iterator[str]:
     if not any(word in source for word in (*PARSERS, "testrunner")):
         return
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return  # Its worker reports that.
+    tree = parse_source(source)
     imports_classify = any(
         isinstance(node, ast.ImportFrom) and node.module == "testrunner" for node in tree.body
     )
@@ -38,9 +33,7 @@ def _declared(
     body: list[ast.stmt], classify: tuple[str, ...]
 ) -> Iterator[tuple[str, ast.expr | None]]:
     for node in body:
-        if isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            yield from ((t.id, node.value) for t in targets if isinstance(t, ast.Name))
+        yield from assignments(node)
         if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
             for call in node.decorator_list:
                 if isinstance(call, ast.Call) and ast.unparse(call.func) in classify:

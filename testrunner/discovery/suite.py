@@ -1,9 +1,11 @@
 """The files of a suite, and narrowing them by paths, ids, `-i` and `-x`."""
 
+import importlib.util
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache, cached_property
 from pathlib import Path
 
 from testrunner.errors import UsageError
@@ -33,6 +35,10 @@ class Suite:
         """How `-i`, `-x`, patterns and durations refer to a file: `nn/test_dropout`."""
         return _relative(file, self.root).removesuffix(".py")
 
+    @cached_property
+    def by_name(self) -> dict[str, Path]:
+        return {self.name(file): file for file in self.files}
+
     def file_id(self, file: Path) -> str:
         return _relative(file, self.rootdir)
 
@@ -42,11 +48,17 @@ class Suite:
         return any(fnmatchcase(name, p) or _is_under(name, p) for p in cleaned)
 
 
-def find_target(text: str, bases: Sequence[Path]) -> Target | None:
-    """Look from this directory, as pytest does, then from each base."""
+def find_target(text: str, root: Path | None = None) -> Target | None:
+    """Look from this directory, as pytest does. Failing that, read it as a test id.
+
+    An id starts at pytest's rootdir, which may not be known yet but is the root or above it.
+    """
     written, _, inner = text.partition("::")
-    for base in (Path.cwd(), *bases):
-        path = Path(os.path.abspath(base / written))
+    paths = [Path(os.path.abspath(written))]
+    if root:
+        from_above = (Path(os.path.normpath(base / written)) for base in (root, *root.parents))
+        paths += [path for path in from_above if path.is_relative_to(root)]
+    for path in paths:
         if written and os.path.exists(path):
             if inner and path.is_dir():
                 raise UsageError(f"{text}: a test id needs a file before '::', not a directory")
@@ -54,8 +66,20 @@ def find_target(text: str, bases: Sequence[Path]) -> Target | None:
     return None
 
 
-def require_target(text: str, bases: Sequence[Path]) -> Target:
-    if target := find_target(text, bases):
+def installed_path(text: str) -> str:
+    """What `--pyargs` makes of `package.module::test`. Nothing is imported."""
+    written, separator, inner = text.partition("::")
+    top, *parts = written.split(".")
+    spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    if os.path.exists(written) or spec is None:
+        return text
+    start = next(iter(spec.submodule_search_locations or ()), spec.origin or top)
+    path = os.path.join(start, *parts)
+    return (path if os.path.exists(path) else f"{path}.py") + separator + inner
+
+
+def require_target(text: str, root: Path) -> Target:
+    if target := find_target(text, root):
         return target
     written = text.partition("::")[0]
     directory = os.path.dirname(written)
@@ -110,11 +134,11 @@ def _by_target(suite: Suite, target: Target) -> list[tuple[Path, str]]:
 
 def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
     written, _, inner = text.partition("::")
-    names = {suite.name(file): file for file in suite.files}
+    names = suite.by_name
     # `test_nn.TestNN.test_x`, as run_test.py's users write it.
     module, _, dotted = _clean(written).partition(".")
     readings = [(_clean(written), inner), (module, dotted.replace(".", "::"))]
-    if target := find_target(written, [suite.rootdir]):
+    if target := find_target(written, suite.root):
         readings.append((suite.name(target.path), inner))
     for name, selector in readings:
         if name in names:
@@ -148,5 +172,6 @@ def _is_under(name: str, directory: str) -> bool:
     return directory in (".", name) or name.startswith(f"{directory}/")
 
 
+@cache
 def _relative(path: Path, start: Path) -> str:
     return os.path.relpath(path, start).replace(os.sep, "/")

@@ -21,7 +21,7 @@ def probe(interpreter: Interpreter, device: str) -> Devices:
         return Devices(1)
     try:
         done = subprocess.run(
-            interpreter.command("testrunner.worker.probe", device),
+            interpreter.command("probe", device),
             cwd=interpreter.cwd,
             env=interpreter.environment,
             stdin=subprocess.DEVNULL,

@@ -13,6 +13,8 @@ import testrunner
 from testrunner.metadata import DEVICE_COUNT_VARIABLE, DEVICE_VARIABLE
 from testrunner.selection import Job
 
+_PACKAGE = Path(testrunner.__file__).resolve().parent
+
 
 @dataclass(frozen=True)
 class Interpreter:
@@ -21,11 +23,14 @@ class Interpreter:
     environment: Mapping[str, str]
 
     def command(self, module: str, *arguments: str) -> list[str]:
-        # `-c` puts the working directory first on the path, where an unbuilt `torch/` may be.
-        code = (
-            f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
-        )
-        return [sys.executable, *self.flags, "-c", code, *arguments]
+        """To call `main` in this module of the worker package."""
+        return [
+            sys.executable,
+            *self.flags,
+            str(_PACKAGE / "worker" / "bootstrap.py"),
+            module,
+            *arguments,
+        ]
 
 
 def interpreter(
@@ -70,9 +75,8 @@ def _expose_package(scratch: Path) -> Path:
     """A directory with the runner alone: its checkout has a `tests/` and a `config/` too."""
     directory = scratch / "path"
     directory.mkdir(exist_ok=True)
-    package = Path(testrunner.__file__).resolve().parent
     try:
-        (directory / "testrunner").symlink_to(package, target_is_directory=True)
+        (directory / "testrunner").symlink_to(_PACKAGE, target_is_directory=True)
     except OSError:
-        shutil.copytree(package, directory / "testrunner")
+        shutil.copytree(_PACKAGE, directory / "testrunner")
     return directory

@@ -19,7 +19,6 @@ _Key = tuple[Variables, tuple[Layer, ...]]
 
 _TICK = 0.025
 _MOST_SERVERS = 6  # Each holds a copy of torch.
-_ENTRY = "testrunner.worker.entry"
 
 
 class Launcher:
@@ -64,7 +63,7 @@ class Launcher:
 
     def start(self, process: Process, cold: bool = False) -> None:
         while process.layers and (process.variables, process.layers) in self._unsafe:
-            process.layers = process.layers[:-1]
+            process.layers = _lighter(process.layers)
         if self._fork and not cold and (process.variables, process.layers) not in self._unsafe:
             self._server((process.variables, process.layers)).fork(process)
         else:
@@ -133,9 +132,15 @@ class Launcher:
             self._notify("a fork server died, and the workers forked from it; starting another")
         else:
             self._unsafe.add(key)
-            consequence = (
-                f"{key[1][-1].module} is not preloaded" if key[1] else "workers start cold"
-            )
+            consequence = "workers start cold"
+            if key[1]:
+                last = key[1][-1]
+                lost = (
+                    f"what {last.dependencies_of[0]} imports"
+                    if last.dependencies_of
+                    else last.module
+                )
+                consequence = f"{lost} is not preloaded"
             self._notify(f"{consequence}, since the fork server cannot be used: {server.failure}")
         for process in self._retire(key):
             # A server that dies at every fork must not be started for ever.
@@ -145,7 +150,7 @@ class Launcher:
         own = {**dict(process.variables), WORKER_VARIABLE: process.workplace}
         with open(process.log, "ab") as log:
             popen = subprocess.Popen(
-                self._interpreter.command(_ENTRY, "worker", process.workplace),
+                self._interpreter.command("entry", "worker", process.workplace),
                 cwd=self._interpreter.cwd,
                 env={**self._interpreter.environment, **own},
                 stdin=None if self._foreground else subprocess.DEVNULL,
@@ -155,3 +160,9 @@ class Launcher:
             )
         process.pid = popen.pid
         self._cold.append((popen, process))
+
+
+def _lighter(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+    """The next thing to try when a server with these layers is unsafe."""
+    *rest, last = layers
+    return (*rest, replace(last, dependencies_of=())) if last.dependencies_of else tuple(rest)

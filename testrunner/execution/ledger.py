@@ -83,6 +83,14 @@ class Ledger:
         was_charged = self._charge_running_test(worker)
         if not was_charged and not worker.interrupted:
             self._judge_ending(worker, is_stopping)
+        if (
+            self.unit.select
+            and self._skipped
+            and not (self._is_owed or self._problems or self.selected)
+        ):
+            self.rejection = (
+                f"no test matches {self.unit.file}::{self.unit.select[0]}: {self._skipped}"
+            )
         if self._unconfirmed and self._has_selected:
             self._problems[
                 f"{counted(self._unconfirmed.total(), 'test')} vanished when the file was "

@@ -155,7 +155,7 @@ class Scheduler:
     def _stop(self, reason: str) -> None:
         """Let the running tests finish, and start no more."""
         if not self._is_stopping:
-            self._is_stopping = True
+            self._is_stopping = self.has_failed = True
             self._emit(events.RunStopping(reason))
             for running in self._running:
                 running.worker.request_stop()

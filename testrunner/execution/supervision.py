@@ -16,6 +16,7 @@ from testrunner.codec import from_line, to_json
 from testrunner.execution import descendants
 from testrunner.execution.fork_client import Process
 from testrunner.execution.launcher import Launcher
+from testrunner.log_text import tail
 from testrunner.protocol import (
     DUMP_SIGNAL,
     Assignment,
@@ -23,6 +24,7 @@ from testrunner.protocol import (
     Ended,
     Finished,
     Message,
+    Problem,
     Selected,
     Stale,
     Started,
@@ -31,7 +33,6 @@ from testrunner.protocol import (
 
 _DUMP_SECONDS = 0.3
 _INTERRUPT_SECONDS = 1.5  # For fixtures to be torn down after Ctrl-C.
-_OUTPUT_LIMIT = 50_000
 
 
 class Phase(str, Enum):
@@ -108,8 +109,9 @@ class Worker:
             self.born = self._since = time.monotonic()
         has_exited = self.process.exit_code is not None
         for message in self._read():
-            # Whatever a test does once its time is up, it has timed out.
-            if not self.timed_out:
+            # Whatever a test does once its time is up, it has timed out. And an import that
+            # our own interrupt cut short is no fault of the file.
+            if not self.timed_out and not (self.interrupted and isinstance(message, Problem)):
                 self._track(message)
                 yield message
         if not has_exited:
@@ -142,8 +144,8 @@ class Worker:
 
     def output(self) -> str:
         """What the worker printed since the running test began, or else since it did."""
-        parts = [(f"Captured {os.path.basename(p)}", _tail(p, 0)) for p in self._workplace.captures]
-        parts.append(("Worker output", _tail(self.process.log, self._log_offset)))
+        parts = [(f"Captured {os.path.basename(p)}", tail(p)) for p in self._workplace.captures]
+        parts.append(("Worker output", tail(self.process.log, self._log_offset)))
         return "\n\n".join(f"--- {title} ---\n{text}" for title, text in parts if text)
 
     def ending(self) -> str:
@@ -218,14 +220,3 @@ class Worker:
         return self._launcher.descendants.of_worker(
             self.process.pid, self._workplace.path, is_alive
         )
-
-
-def _tail(path: str, start: int) -> str:
-    try:
-        with open(path, "rb") as file:
-            skipped = max(0, os.fstat(file.fileno()).st_size - start - _OUTPUT_LIMIT)
-            file.seek(start + skipped)
-            text = file.read(_OUTPUT_LIMIT).decode(errors="replace").strip()
-    except OSError:
-        return ""
-    return f"[{skipped} bytes left out]\n{text}" if skipped else text

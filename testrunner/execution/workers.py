@@ -55,5 +55,6 @@ class Workers:
             defer_serial=defer_serial,
             max_failures=max_failures,
             timeout=self.limits.test,
+            log=process.log,
         )
         return Worker(self.launcher, process, assignment, self.limits)

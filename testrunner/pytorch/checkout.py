@@ -4,11 +4,12 @@ import ast
 import glob
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from testrunner.settings.model import CheckoutLists
-from testrunner.source_imports import read_source
+from testrunner.source_text import assignments, parse_source, read_source
 
 # A file that runs as `__main__` passes these to PyTorch's `run_tests`. The second keeps it from
 # writing an XML report of its own when CI is set.
@@ -19,10 +20,12 @@ _DISCOVERY_KEYWORDS = {
     "blocklisted_tests": "blocked",
     "extra_tests": "extra",
 }
-_SERIAL_LISTS = re.compile(
-    r"^(?:CI_SERIAL_LIST|ONNX_SERIAL_LIST|RUN_PARALLEL_BLOCKLIST|JIT_EXECUTOR_TESTS|CUSTOM_HANDLERS)"
-    r"\b.*?=\s*[\[{]",
-    re.MULTILINE,
+_SERIAL_LISTS = (
+    "CI_SERIAL_LIST",
+    "CUSTOM_HANDLERS",
+    "JIT_EXECUTOR_TESTS",
+    "ONNX_SERIAL_LIST",
+    "RUN_PARALLEL_BLOCKLIST",
 )
 _MAIN_BLOCK = re.compile(r"""__name__\s*==\s*["']__main__|__main__["']\s*==\s*__name__""")
 _TORCH_HELPERS = re.compile(r"torch\.testing\._internal|\brun_tests\b")
@@ -36,6 +39,7 @@ class Checkout:
     blocked: tuple[Path, ...]  # Test files that only an umbrella file, or nothing, runs.
     without_file: tuple[str, ...]  # Entries such as `doctests`, which need a handler.
     serial: frozenset[str]
+    handled: frozenset[str]  # Such as those that upstream gives a process for each test.
 
 
 def inspect(root: Path, defaults: CheckoutLists) -> Checkout:
@@ -47,13 +51,15 @@ def inspect(root: Path, defaults: CheckoutLists) -> Checkout:
     inifile = next(
         (d / "pytest.ini" for d in (root, root.parent) if (d / "pytest.ini").is_file()), None
     )
+    serial_lists = _serial_lists(root / "run_test.py")
     return Checkout(
         rootdir=inifile.parent if inifile else root,
         inifile=inifile,
         files=tuple(root / f"{name}.py" for name in sorted(names - blocked | extra)),
         blocked=tuple(root / f"{name}.py" for name in sorted(blocked - extra)),
         without_file=tuple(n for n in lists.extra if n not in extra and "/" not in n),
-        serial=_serial_names(root / "run_test.py") or frozenset(lists.serial),
+        serial=frozenset(chain(*serial_lists.values())) or frozenset(lists.serial),
+        handled=frozenset(serial_lists.get("CUSTOM_HANDLERS", ())),
     )
 
 
@@ -75,34 +81,25 @@ def _first_file(*paths: Path) -> Path | None:
 
 
 def _discovery_lists(script: Path, defaults: CheckoutLists) -> CheckoutLists:
-    try:
-        tree = ast.parse(read_source(str(script)))
-    except (SyntaxError, ValueError):
-        return defaults
     found = {
         _DISCOVERY_KEYWORDS[node.arg]: _strings(node.value)
-        for node in ast.walk(tree)
+        for node in ast.walk(_parse(script))
         if isinstance(node, ast.keyword) and node.arg in _DISCOVERY_KEYWORDS
     }
-    return replace(CheckoutLists(serial=defaults.serial), **found) if found else defaults
+    return CheckoutLists(serial=defaults.serial, **found) if found else defaults
 
 
-def _serial_names(script: Path) -> frozenset[str]:
-    source = read_source(str(script))
-    if not _SERIAL_LISTS.search(source):
-        return frozenset()
-    try:
-        statements = ast.parse(source).body
-    except (SyntaxError, ValueError):
-        return frozenset()
-    lines = source.split("\n")
-    return frozenset(
-        name
-        for statement in statements
-        if isinstance(statement, ast.Assign | ast.AnnAssign)
-        and _SERIAL_LISTS.match(lines[statement.lineno - 1])
-        for name in _strings(statement.value)
-    )
+def _serial_lists(script: Path) -> dict[str, tuple[str, ...]]:
+    return {
+        name: _strings(value)
+        for statement in _parse(script).body
+        for name, value in assignments(statement)
+        if name in _SERIAL_LISTS
+    }
+
+
+def _parse(script: Path) -> ast.Module:
+    return parse_source(read_source(str(script)))
 
 
 def _strings(node: ast.expr | None) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testrunner.errors import UsageError
@@ -19,6 +19,7 @@ class Project:
     file: ProjectFile
     default_paths: tuple[Path, ...]
     root_is_stated: bool
+    is_elsewhere: bool = False  # Found through a path on the command line.
 
     @property
     def is_pytorch(self) -> bool:
@@ -41,7 +42,8 @@ def locate(root: str | None, profile: str | None, paths: Sequence[Path]) -> Proj
     checkout = next((parent for parent in (common, *common.parents) if _is_pytorch(parent)), None)
     if checkout is None and project.is_pytorch and project.root.is_relative_to(common):
         checkout = project.root
-    return _project(checkout or Path(file.directory or common), file, profile, is_stated=True)
+    found = _project(checkout or Path(file.directory or common), file, profile, is_stated=True)
+    return replace(found, is_elsewhere=True)
 
 
 def _seen_from(cwd: Path, profile: str | None) -> Project:

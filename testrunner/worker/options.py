@@ -7,7 +7,7 @@ from typing import Any
 import _pytest.capture
 import pytest
 
-from testrunner.protocol import Workplace
+from testrunner.protocol import Assignment, Workplace
 
 Wrapper = Generator[None, Any, None]
 
@@ -33,13 +33,20 @@ _NEUTRAL_OPTIONS = {
 
 
 class OptionsPlugin:
-    def __init__(self, workplace: Workplace) -> None:
+    def __init__(self, assignment: Assignment, workplace: Workplace, path: str) -> None:
+        self._assignment = assignment
+        self._path = path
         self._workplace = workplace
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
-        """Keep captured output where the controller can read it after a crash."""
         options = early_config.known_args_namespace
+        options.file_or_dir = [*self._assignment.conftest_directories, *options.file_or_dir]
+        if getattr(options, "cov_source", None) and not options.no_cov:
+            raise pytest.UsageError(
+                "with --cov, each worker would overwrite the others' data; pass --no-cov"
+            )
+        # Captured output must be where the controller can read it after a crash.
         if getattr(options, "capture", None) == "sys":
             options.capture = "tee-sys"
         capture: Any = _pytest.capture
@@ -57,6 +64,9 @@ class OptionsPlugin:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        if not self._assignment.search and not self._assignment.unit.as_main:
+            # Or a path in the ini file's `addopts` would be run by every worker.
+            config.args = [self._path]
         for name, value in _NEUTRAL_OPTIONS.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)

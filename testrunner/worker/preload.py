@@ -11,15 +11,16 @@ import importlib.util
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
 from testrunner.protocol import WORKER_VARIABLE, Changes, Layer, Stale
-from testrunner.source_imports import imported_names, is_within, read_source
+from testrunner.source_imports import imported_names, is_within
+from testrunner.source_text import read_source
 from testrunner.worker.import_hooks import Finder, executing_with
 
 # The runner, pytest and PyTorch's `run_tests` set these, and no import depends on them.
@@ -107,7 +108,7 @@ class Preloaded:
 
 def _import(layer: Layer) -> _Import:
     environment, path = dict(os.environ), list(sys.path)
-    with warnings.catch_warnings(record=True) as issued:
+    with warnings.catch_warnings(record=True) as issued, _without_starting_cuda():
         warnings.resetwarnings()
         warnings.simplefilter("always")
         (marker,) = warnings.filters
@@ -126,6 +127,18 @@ def _import(layer: Layer) -> _Import:
         filters_behind=filters[split + 1 :],
         issued=issued,
     )
+
+
+@contextmanager
+def _without_starting_cuda() -> Iterator[None]:
+    """Some of torch's modules ask whether CUDA is available, which otherwise starts its driver."""
+    name = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    before = os.environ.get(name)
+    _apply({name: "1"})
+    try:
+        yield
+    finally:
+        _apply({name: before})
 
 
 def _import_dependencies(helper: str) -> None:

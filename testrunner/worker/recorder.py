@@ -1,12 +1,12 @@
 """Tells the controller when each test starts and how it ends."""
 
 import faulthandler
-from contextlib import suppress
-from os import F_OK, _exit, access, fstat, getpid
+from os import F_OK, _exit, access, getpid
 from time import perf_counter
 
 import pytest
 
+from testrunner.log_text import size_of
 from testrunner.protocol import DUMP_SIGNAL, Assignment, Debugging, Finished, Started, Workplace
 from testrunner.worker import results
 from testrunner.worker.channel import Channel
@@ -34,7 +34,7 @@ class RecorderPlugin:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         test_id = id_of(item, self._assignment.unit)
         self._reports = []
-        self._channel.send(Started(test_id, self._log_size()))
+        self._channel.send(Started(test_id, size_of(self._assignment.log)))
         if not DUMP_SIGNAL and self._assignment.timeout:
             faulthandler.dump_traceback_later(self._assignment.timeout, file=self._log)
         start = _Clock.now()
@@ -64,8 +64,3 @@ class RecorderPlugin:
 
     def pytest_enter_pdb(self) -> None:
         self._channel.send(Debugging())
-
-    def _log_size(self) -> int:
-        with suppress(OSError):
-            return fstat(self._log).st_size
-        return 0

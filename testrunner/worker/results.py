@@ -6,6 +6,8 @@ import pytest
 
 from testrunner.model import Outcome, Result
 
+LOG_SECTION = "output"
+
 _MESSAGE_LIMIT = 500
 _SECTION_LIMIT = 50_000  # The worker's log has the whole text.
 
@@ -63,7 +65,17 @@ def _message(report: pytest.TestReport) -> str:
 
 
 def _sections(report: _Report) -> list[str]:
-    return [f"--- {title} ---\n{_clip(text.rstrip())}" for title, text in report.sections]
+    # What was taken from the log includes what pytest captured and passed on to it.
+    from_log = f"Captured {LOG_SECTION} "
+    phases = [
+        title.removeprefix(from_log) for title, _ in report.sections if title.startswith(from_log)
+    ]
+    repeats = {f"Captured {stream} {phase}" for stream in ("stdout", "stderr") for phase in phases}
+    return [
+        f"--- {title} ---\n{_clip(text.rstrip())}"
+        for title, text in report.sections
+        if title not in repeats
+    ]
 
 
 def _clip(text: str) -> str:

@@ -45,7 +45,7 @@ def _execute(path: str, channel: Channel) -> int:
     for leftover in [name for name in namespace if not name.startswith("__")]:
         del namespace[leftover]
     loader = SourceFileLoader("__main__", path)
-    namespace.update(__file__=path, __cached__=None, __loader__=loader)
+    namespace.update(__doc__=None, __file__=path, __cached__=None, __loader__=loader)
     try:
         exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), namespace)
     except SystemExit as stop:

@@ -2,8 +2,12 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import _pytest.main
+import _pytest.python
 import pytest
 
 from testrunner.errors import MetadataError
@@ -38,12 +42,25 @@ class SelectorPlugin:
         self._deferred: list[pytest.Item] = []
         self._whole = True
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """pytest 8 and later would build a node for every other file in the directory."""
-        if collection_path.parent == self._path.parent and collection_path != self._path:
-            return None if collection_path.name == "__init__.py" else True
-        return None
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self) -> Wrapper:
+        """pytest 8 and later would build a node for all that lies beside the way to the file."""
+        scanners = [
+            vars(module) for module in (_pytest.main, _pytest.python) if hasattr(module, "scandir")
+        ]
+        originals = [namespace["scandir"] for namespace in scanners]
+        for namespace in scanners:
+            namespace["scandir"] = partial(self._on_the_way, namespace["scandir"])
+        yield
+        for namespace, original in zip(scanners, originals, strict=True):
+            namespace["scandir"] = original
+
+    def _on_the_way(self, scandir: Any, directory: Path, *args: Any, **kwargs: Any) -> Any:
+        entries = scandir(directory, *args, **kwargs)
+        if Path(directory) not in self._path.parents:
+            return entries
+        name = self._path.relative_to(directory).parts[0]
+        return [entry for entry in entries if entry.name == name] or entries
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._whole = self._whole and report.passed

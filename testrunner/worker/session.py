@@ -30,6 +30,7 @@ from testrunner.worker.recorder import RecorderPlugin
 from testrunner.worker.selector import SelectorPlugin
 from testrunner.worker.server import Inheritance
 from testrunner.worker.survey import SurveyPlugin
+from testrunner.worker.uncaptured import UncapturedPlugin
 
 
 def work(workplace: Workplace, inherited: Inheritance | None) -> None:
@@ -48,17 +49,18 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     if inherited:
         inherited.preloaded.on_stale = start_again
 
-    problems = ProblemsPlugin(channel)
-    plugins: list[object] = [problems, OptionsPlugin(workplace)]
     path = os.path.normpath(os.path.join(assignment.rootdir, assignment.unit.file))
+    problems = ProblemsPlugin(channel)
+    plugins: list[object] = [problems, OptionsPlugin(assignment, workplace, path)]
     args = list(assignment.pytest_args)
-    if assignment.task is Task.SURVEY:
-        plugins.insert(0, SurveyPlugin(assignment, channel))
+    if assignment.search:
+        plugins.insert(0, SurveyPlugin(assignment.search, channel))
     else:
         settle = inherited.preloaded.settle if inherited else None
         plugins += [
             SelectorPlugin(assignment, channel, path, settle),
             RecorderPlugin(assignment, channel, workplace, log),
+            UncapturedPlugin(assignment.log),
         ]
     if assignment.task is not Task.RUN:
         args += ["--collect-only", "-qq"]
@@ -74,7 +76,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     if assignment.unit.as_main:
         exit_code = script.run(path, args, assignment.main_args, run_pytest, channel)
     else:
-        sys.argv[:] = ["pytest", *([] if assignment.task is Task.SURVEY else [path]), *args]
+        sys.argv[:] = ["pytest", *([] if assignment.search else [path]), *args]
         exit_code = run_pytest(sys.argv[1:])
     if not channel.is_ours:
         sys.exit(exit_code)

@@ -10,25 +10,33 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Assignment, Configured, Surveyed
+from testrunner.protocol import Configured, Search, Surveyed
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
+from testrunner.worker.results import skip_reason
 
 
 class SurveyPlugin:
-    def __init__(self, assignment: Assignment, channel: Channel) -> None:
-        self._assignment = assignment
+    def __init__(self, search: Search, channel: Channel) -> None:
+        self._search = search
         self._channel = channel
+        self._defaults = list(search.defaults)
         self._files: dict[str, None] = {}
+        self._skipped: dict[str, str] = {}
         self._paths: list[str] = []
+        self._option_directories: list[str] = []
         self._options: dict[str, Any] = {}
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
+        options = early_config.known_args_namespace
         inifile = str(early_config.inipath) if early_config.inipath else None
-        confcutdir = early_config.known_args_namespace.confcutdir
-        confcutdir = confcutdir and os.path.abspath(confcutdir)
+        confcutdir = options.confcutdir and os.path.abspath(options.confcutdir)
         self._channel.send(Configured(str(early_config.rootpath), inifile, confcutdir))
+        if self._search.prefers_testpaths:
+            self._defaults = _testpaths(early_config) or self._defaults
+        if not self._search.targets:
+            options.file_or_dir = [*options.file_or_dir, *self._defaults]
         yield
 
     @pytest.hookimpl(hookwrapper=True)
@@ -38,22 +46,16 @@ class SurveyPlugin:
             return
         config = outcome.get_result()
         self._options = dict(vars(config.option))
-        # Our own paths are on the command line too, so that their conftest is loaded.
-        ours = list(self._assignment.survey_paths)
+        self._option_directories = [
+            os.path.dirname(name)
+            for name, plugin in config.pluginmanager.list_name_plugin()
+            if name.endswith("conftest.py") and hasattr(plugin, "pytest_addoption")
+        ]
         self._paths = list(config.option.file_or_dir)
-        for path in ours:
+        for path in self._search.arguments:
             self._paths.remove(path)
-        searched = self._paths + ours
-        if not self._assignment.has_targets:
-            searched = self._paths or self._testpaths(config) or ours
-        config.args = [path.partition("::")[0] for path in searched]
-
-    def _testpaths(self, config: pytest.Config) -> list[str]:
-        if not self._assignment.use_testpaths:
-            return []
-        root = glob.escape(str(config.rootpath))
-        patterns = (os.path.join(root, pattern) for pattern in config.getini("testpaths"))
-        return [path for pattern in patterns for path in sorted(glob.glob(pattern, recursive=True))]
+        named = [*self._search.targets, *(path.partition("::")[0] for path in self._paths)]
+        config.args = named if named and not self._search.needs_all else named + self._defaults
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
@@ -61,7 +63,12 @@ class SurveyPlugin:
             self._files[str(collector.path)] = None
             collector.collect = list  # type: ignore[method-assign]
         outcome = yield
-        if outcome.excinfo is None and not outcome.get_result().passed:
+        if outcome.excinfo:
+            return
+        report = outcome.get_result()
+        if report.skipped:
+            self._skipped[str(collector.path)] = skip_reason(report)
+        elif report.failed:
             # Its worker meets the same trouble, and reports it as the failure that it is.
             is_session = isinstance(collector, pytest.Session)
             broken = collector.config.args if is_session else [str(collector.path)]
@@ -74,12 +81,19 @@ class SurveyPlugin:
             Surveyed(
                 paths=tuple(self._paths),
                 files=tuple(self._files),
+                skipped=self._skipped,
+                option_directories=tuple(self._option_directories),
                 max_failures=options.get("maxfail") or 0,
                 junit_xml=options.get("xmlpath"),
                 last_failed=bool(options.get("lf")),
-                coverage=bool(options.get("cov_source")) and not options.get("no_cov"),
             )
         )
         # The project's hooks would be puzzled by a suite with no tests.
         pytest.exit("surveyed", returncode=0)
         yield
+
+
+def _testpaths(config: pytest.Config) -> list[str]:
+    root = glob.escape(str(config.rootpath))
+    patterns = (os.path.join(root, pattern) for pattern in config.getini("testpaths"))
+    return [path for pattern in patterns for path in sorted(glob.glob(pattern, recursive=True))]

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: example test test-oldest-pytest lint
+
+example: .venv/ready
+	$(BIN)/python run_tests.py --config trunk --device cpu
+
+test: .venv/ready
+	$(BIN)/python -m pytest -n auto
+
+test-oldest-pytest: .venv/oldest/ready
+	.venv/oldest/bin/python -m pytest -n auto
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/ready: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[dev]"
+	touch $@
+
+# Has only pytest of its own, and takes all else from .venv.
+.venv/oldest/ready: .venv/ready
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/python -m pip install --quiet pytest==7.3.2 pytest-xdist==3.3.1
+	$(BIN)/python -c "import site; print(*site.getsitepackages())" \
+	    > "$$(.venv/oldest/bin/python -c 'import site; print(*site.getsitepackages())')/rest.pth"
+	touch $@

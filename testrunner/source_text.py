@@ -1,0 +1,29 @@
+"""Reading Python files without running them. One that cannot be read is its worker's to report."""
+
+import ast
+import warnings
+
+
+def read_source(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def parse_source(source: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.parse("")
+
+
+def assignments(statement: ast.stmt) -> list[tuple[str, ast.expr | None]]:
+    """The plain names that the statement assigns to, each with the value."""
+    if not isinstance(statement, ast.Assign | ast.AnnAssign):
+        return []
+    targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    return [(target.id, statement.value) for target in targets if isinstance(target, ast.Name)]
