@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of interpreters, and each would compile the runner again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: example test test-oldest-pytest lint
 
@@ -9,8 +11,10 @@ example: .venv/ready
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto
 
+# Leaves out the files that test only the controller, which never imports pytest.
 test-oldest-pytest: .venv/oldest/ready
-	.venv/oldest/bin/python -m pytest -n auto
+	.venv/oldest/bin/python -m pytest -n auto \
+	    $(foreach name,packaging settings sharding terminal,--ignore tests/test_$(name).py)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

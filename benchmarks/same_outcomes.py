@@ -1,7 +1,7 @@
 """Checks on real suites that the runner changes no outcome.
 
-same_outcomes.py pytorch TREE     forked against --no-fork, on the files in pytorch_files.txt
-same_outcomes.py package NAME     against plain pytest, on an installed package's own tests
+same_outcomes.py pytorch TREE     the files in pytorch_files.txt, against each of the references
+same_outcomes.py package NAME     an installed package's own tests, against plain pytest
 """
 
 import argparse
@@ -10,16 +10,20 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import PYTEST, compare, run_for_outcomes
 
-HERE = Path(__file__).resolve().parent
+FILES = (Path(__file__).resolve().parent / "pytorch_files.txt").read_text().split()
+ARGUMENTS = ["--test-timeout", "300", "-i", *FILES]
 
 # Takes each outcome from pytest's own tally, so it shares no logic with the runner.
 RECORDER = """
+import os
+
 def pytest_terminal_summary(terminalreporter):
-    with open("outcomes.tsv", "w", encoding="utf-8") as file:
+    with open(os.path.join(os.path.dirname(__file__), "outcomes"), "w", encoding="utf-8") as file:
         for category in ("passed", "skipped", "xfailed", "xpassed", "failed", "error"):
             for report in terminalreporter.stats.get(category, ()):
                 if report.when != "collect" or report.failed:
@@ -28,25 +32,50 @@ def pytest_terminal_summary(terminalreporter):
 """
 
 
-def pytorch(tree):
-    arguments = ["--test-timeout", "300", "-i", *(HERE / "pytorch_files.txt").read_text().split()]
-    return compare(
-        run_for_outcomes(arguments, tree), run_for_outcomes(["--no-fork", *arguments], tree)
-    )
+def recorded(command, cwd, **variables):
+    """The outcomes of a command that ends in pytest, with no part of the runner involved."""
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "recorder.py").write_text(RECORDER)
+        outcomes = Path(directory, "outcomes")
+        outcomes.touch()
+        env = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONPATH": directory, **variables}
+        subprocess.run([*command, "-p", "recorder"], cwd=cwd, env=env, capture_output=True)
+        lines = outcomes.read_text(encoding="utf-8").splitlines()
+    return {line.partition("\t")[2]: line.partition("\t")[0] for line in lines}
+
+
+def as_scripts(tree):
+    """Each file started as run_test.py starts it, but without retries."""
+
+    def run(name):
+        command = [sys.executable, "-bb", f"{name}.py", "--use-pytest", "-p", "no:xdist"]
+        return recorded(command, Path(tree, "test"), OMP_NUM_THREADS="1")
+
+    with ThreadPoolExecutor(2) as pool:
+        return {key: value for found in pool.map(run, FILES) for key, value in found.items()}
+
+
+REFERENCES = {
+    "cold": lambda tree: run_for_outcomes(["--no-fork", *ARGUMENTS], tree),
+    "scripts": as_scripts,
+}
+
+
+def pytorch(tree, references):
+    ours = run_for_outcomes(ARGUMENTS, tree)
+    verdicts = []
+    for name in references:
+        print(f"Against {name}")
+        verdicts.append(compare(ours, REFERENCES[name](tree)))
+    return all(verdicts)
 
 
 def package(name):
     root = Path(importlib.util.find_spec(name).origin).parent
     with tempfile.TemporaryDirectory() as directory:
-        Path(directory, "recorder.py").write_text(RECORDER)
         Path(directory, "pytest.ini").write_text("[pytest]\n")
         arguments = [str(root), f"--rootdir={root}", "-c", "pytest.ini", "-p", "no:cacheprovider"]
-        env = {**os.environ, "PYTHONHASHSEED": "0"}
-        reference = [*PYTEST, "-q", "-p", "recorder", *arguments]
-        done = subprocess.run(reference, cwd=directory, env=env, capture_output=True, text=True)
-        print(f"  pytest: {done.stdout.splitlines()[-1]}")
-        lines = Path(directory, "outcomes.tsv").read_text(encoding="utf-8").splitlines()
-        expected = {line.partition("\t")[2]: line.partition("\t")[0] for line in lines}
+        expected = recorded([*PYTEST, *arguments], directory)
         return compare(run_for_outcomes(arguments, directory), expected)
 
 
@@ -56,5 +85,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("kind", choices=("pytorch", "package"))
     parser.add_argument("what")
+    parser.add_argument("--against", nargs="+", choices=REFERENCES, default=list(REFERENCES))
     args = parser.parse_args()
-    sys.exit(0 if {"pytorch": pytorch, "package": package}[args.kind](args.what) else 1)
+    is_same = pytorch(args.what, args.against) if args.kind == "pytorch" else package(args.what)
+    sys.exit(0 if is_same else 1)

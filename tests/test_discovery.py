@@ -158,6 +158,7 @@ def test_list_takes_a_runs_arguments_and_says_which_are_idle(project):
     run = project.write(test_a=PASSING).run("list", "--keep-going", "--report-dir", "out").expect(0)
     assert run.lines == ["test_a.py::test_it"]
     assert "no effect on list: --keep-going, --report-dir" in run.stderr
+    assert project.run("list").expect(0).stderr == ""
 
 
 def test_names_are_looked_up_in_the_whole_suite_beside_paths(project):

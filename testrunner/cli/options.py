@@ -183,7 +183,11 @@ def _add_running(add: Callable[..., object]) -> None:
         help="go on after a failing file (the default, except in a PyTorch checkout)",
     )
     add(
-        "--no-keep-going", dest="keep_going", action="store_false", help="stop after a failing file"
+        "--no-keep-going",
+        dest="keep_going",
+        action="store_false",
+        default=None,
+        help="stop after a failing file",
     )
     add("--maxfail", type=_checked(parse_whole), metavar="N", help="stop after N failures")
     add("--exitfirst", dest="maxfail", action="store_const", const=1, help="the same as a bare -x")
