@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from testrunner.model import Choice, ExitCode, Result, Status
+from testrunner.model import Choice, ExitCode, Leak, Result, Status
 from testrunner.selection import Job, LeftOut
 
 SCHEMA = 1
@@ -87,6 +87,7 @@ class UnitFinished:
     follow_ups: int = 0  # How many new units take tests that this one left.
     forked: bool = False
     warnings: int = 0
+    leaks: tuple[Leak, ...] = ()  # Those of its classes and its module.
 
 
 @dataclass(frozen=True)

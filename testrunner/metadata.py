@@ -57,6 +57,17 @@ class Frequency(str, Enum):
         return self not in (Frequency.PULL, Frequency.TRUNK)
 
 
+class Isolation(str, Enum):
+    """What gets a process of its own."""
+
+    FILE = "file"
+    CLASS = "class"
+    TEST = "test"
+
+    def __str__(self) -> str:
+        return self.value
+
+
 @dataclass(frozen=True)
 class Requirement:
     """A parsed `ci_hardware` value."""
@@ -113,17 +124,28 @@ def parse_min_devices(value: object) -> int:
     raise MetadataError(message, "ci_min_devices")
 
 
+def parse_isolation(value: object) -> Isolation:
+    for isolation in Isolation:
+        if isinstance(value, str) and squash(value) == isolation:
+            return isolation
+    raise MetadataError(unknown("isolation", value, map(str, Isolation)), "ci_isolation")
+
+
 PARSERS: dict[str, Callable[[object], object]] = {
     "ci_hardware": parse_hardware,
     "ci_frequency": parse_frequency,
     "ci_min_devices": parse_min_devices,
+    "ci_isolation": parse_isolation,
 }
 
 
 def classify(
-    hardware: str | None = None, frequency: str | None = None, min_devices: int | None = None
+    hardware: str | None = None,
+    frequency: str | None = None,
+    min_devices: int | None = None,
+    isolation: str | None = None,
 ) -> Callable[[_Decorated], _Decorated]:
-    """Validate and set `ci_hardware`, `ci_frequency` and `ci_min_devices` on a class or test.
+    """Validate and set the `ci_` attribute of each argument on a class or test.
 
     What is left out stays inherited.
     """
@@ -136,6 +158,8 @@ def classify(
         attributes["ci_frequency"] = str(parse_frequency(frequency))
     if min_devices is not None:
         attributes["ci_min_devices"] = parse_min_devices(min_devices)
+    if isolation is not None:
+        attributes["ci_isolation"] = str(parse_isolation(isolation))
 
     def decorate(target: _Decorated) -> _Decorated:
         for name, value in attributes.items():

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 
+from testrunner.metadata import Isolation
+
 
 class ExitCode(IntEnum):
     PASSED = 0
@@ -47,6 +49,25 @@ class Unit:
     serial: bool = False
     as_main: bool = False
     estimate: float = 0.0
+    isolation: Isolation = Isolation.FILE  # For the classes that state none.
+
+
+@dataclass(frozen=True)
+class Leak:
+    """Global state that a test, a class or a module left changed."""
+
+    state: str
+    before: str
+    after: str
+    restored: bool
+    kind: str  # What the summary groups it under, such as `os.environ`.
+    advice: str
+    scope: str = ""  # The id of the test, class or file.
+    allowed: bool = False  # It is on the allow-list, or in the baseline.
+
+    def __str__(self) -> str:
+        fate = "restored" if self.restored else "not restored"
+        return f"{self.state}: {self.before} -> {self.after} ({fate})"
 
 
 @dataclass(frozen=True)
@@ -57,6 +78,8 @@ class Result:
     message: str = ""  # One line: the exception, or the reason for a skip.
     detail: str = ""  # The traceback and captured output of a failure.
     properties: tuple[tuple[str, str], ...] = ()
+    leaks: tuple[Leak, ...] = ()
+    clues: tuple[str, ...] = ()  # State that moved, but through no fault of the test.
 
 
 @dataclass(frozen=True)

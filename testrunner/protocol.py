@@ -8,7 +8,7 @@ import signal
 from dataclasses import dataclass
 from enum import Enum
 
-from testrunner.model import Choice, Result, Unit
+from testrunner.model import Choice, Leak, Result, Unit
 from testrunner.selection import Job, LeftOut
 
 # Inherited by all that a worker starts, which tells whose a stray process is.
@@ -87,6 +87,9 @@ class Assignment:
     log: str = ""
     conftest_directories: tuple[str, ...] = ()  # Their conftest files add options.
     search: Search | None = None
+    reset: bool = True
+    kept_state: tuple[str, ...] = ()
+    why_not_fork: str | None = None  # For isolation, which then takes fresh workers.
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,25 @@ class Started:
 @dataclass(frozen=True)
 class Finished:
     result: Result
+
+
+@dataclass(frozen=True)
+class Leaked:
+    leaks: tuple[Leak, ...]
+    clues: tuple[str, ...]
+    by_test: bool  # The running one; else a class or the module has ended.
+
+
+@dataclass(frozen=True)
+class Noticed:
+    text: str
+
+
+@dataclass(frozen=True)
+class Restart:
+    """The worker stops after this test, and the rest needs a new one."""
+
+    reason: str | None
 
 
 @dataclass(frozen=True)
@@ -178,6 +200,9 @@ Message = (
     | Selected
     | Started
     | Finished
+    | Leaked
+    | Noticed
+    | Restart
     | Problem
     | Rejected
     | FileSkipped

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 from enum import Enum
 
 from testrunner.errors import MetadataError
-from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
+from testrunner.metadata import (
+    Frequency,
+    Hardware,
+    Isolation,
+    Requirement,
+    parse_frequency,
+    parse_hardware,
+)
 from testrunner.wording import counted, squash, unknown
 
 UNCLASSIFIED = "unclassified"
@@ -44,6 +51,7 @@ class Traits:
     min_devices: int | None = None
     variant: str | None = None  # The device that PyTorch generated this class for.
     uses_several_devices: bool = False  # Guessed from its code, so it only ever admits.
+    isolation: Isolation | None = None
 
     def __str__(self) -> str:
         return f"{self.hardware or UNCLASSIFIED}, {self.frequency}"

@@ -1,6 +1,7 @@
 """Forgiving spelling on the way in, and consistent phrases on the way out."""
 
 import re
+import signal
 from collections.abc import Iterable
 
 
@@ -29,8 +30,20 @@ def unknown(what: str, word: object, choices: Iterable[str]) -> str:
     return f"unknown {what} {word!r}{hint} (valid: {', '.join(valid)})"
 
 
+def matches_any(text: str, patterns: Iterable[str]) -> bool:
+    """Only `*` is special, since the names of states have brackets."""
+    expressions = (".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns)
+    return any(re.fullmatch(expression, text, re.DOTALL) for expression in expressions)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def process_ending(exit_code: int | None) -> str:
+    if exit_code is not None and -exit_code in list(signal.Signals):
+        return f"was killed by {signal.Signals(-exit_code).name}"
+    return f"exited with code {exit_code}"
 
 
 def duration(seconds: float) -> str:

@@ -12,14 +12,16 @@ PACKAGE = CHECKOUT / "testrunner"
 # Each package may import itself, the top level, and these.
 MAY_IMPORT = {
     "": set(),
-    "worker": set(),
+    "state": set(),
+    "lint": {"state"},
+    "worker": {"state"},
     "settings": set(),
     "discovery": set(),
     "planning": set(),
     "execution": set(),
     "reporting": set(),
     "pytorch": {"settings"},
-    "cli": {"settings", "discovery", "planning", "execution", "reporting", "pytorch"},
+    "cli": {"settings", "discovery", "planning", "execution", "reporting", "pytorch", "lint"},
 }
 
 

@@ -16,7 +16,8 @@ from testrunner.settings.model import Settings
 from testrunner.settings.project import Project, locate
 
 _SETTINGS_FROM_FLAGS = (
-    "device", "device_count", "fork", "jobs", "keep_going", "seed", "test_timeout", "test_times"
+    "device", "device_count", "fork", "jobs", "keep_going", "seed", "test_timeout", "test_times",
+    "isolation", "reset", "on_leak", "leak_baseline",
 )  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from testrunner import __version__
 from testrunner.errors import UsageError
-from testrunner.metadata import parse_device
+from testrunner.metadata import parse_device, parse_isolation
 from testrunner.quantities import parse_count, parse_seconds, parse_seed, parse_whole
 from testrunner.selection import PERIODIC, parse_kind, parse_tier
 from testrunner.wording import unknown
@@ -77,6 +77,11 @@ def build(command: str, program: str) -> Parser:
     _add_workers(parser.add_argument_group("workers").add_argument)
     _add_running(
         parser.add_argument_group("running").add_argument if command == "run" else parser.add_idle
+    )
+    _add_state(
+        parser.add_argument_group("global state").add_argument
+        if command == "run"
+        else parser.add_idle
     )
     return parser
 
@@ -208,6 +213,31 @@ def _add_running(add: Callable[..., object]) -> None:
         help="show the N slowest tests; 0 for all",
     )
     add("--dist", choices=("loadfile",), help="pytest-xdist's name for what the runner always does")
+
+
+def _add_state(add: Callable[..., object]) -> None:
+    add(
+        "--isolation",
+        type=_checked(parse_isolation),
+        metavar="file|class|test",
+        help="what gets a process of its own (default: file)",
+    )
+    add(
+        "--no-reset",
+        dest="reset",
+        action="store_false",
+        default=None,
+        help="record leaks, but do not undo them",
+    )
+    add(
+        "--on-leak",
+        type=str.lower,
+        choices=("ignore", "warn", "fail"),
+        metavar="ignore|warn|fail",
+        help="default: warn",
+    )
+    add("--leak-baseline", metavar="FILE", help="known leaks, which never fail")
+    add("--update-leak-baseline", action="store_true", help="write this run's leaks to that file")
 
 
 _MOST_SHARDS = 10_000

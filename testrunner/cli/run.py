@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from testrunner import events
+from testrunner.baseline import read_baseline
 from testrunner.cli.arguments import Request
 from testrunner.cli.job import job_arguments
 from testrunner.cli.plan import print_units
@@ -15,6 +16,7 @@ from testrunner.cli.session import Notices, Session, open_session
 from testrunner.cli.units import times_file
 from testrunner.codec import to_json
 from testrunner.errors import UsageError
+from testrunner.execution.leak_policy import LeakPolicy
 from testrunner.execution.scheduler import Policy, Scheduler
 from testrunner.execution.workers import Workers
 from testrunner.model import ExitCode, Status, Unit
@@ -23,6 +25,7 @@ from testrunner.reporting import directory, last_run
 from testrunner.reporting.console import Console
 from testrunner.reporting.event_log import EventLog
 from testrunner.reporting.junit import JUnitFile
+from testrunner.reporting.leaks import BASELINE_SECTION, BaselineUpdate
 from testrunner.reporting.output import Output, PlainOutput
 from testrunner.reporting.progress import Progress
 from testrunner.reporting.results import ResultsFile
@@ -46,6 +49,7 @@ def execute(request: Request) -> ExitCode:
             print(f"Would run {session.plan.job}:")
             print_units(units)
             return ExitCode.PASSED
+        baseline = _leak_baseline(session)
         # Before anything else, since all waits for the servers' imports.
         workers = _workers(session, notify)
         workers.warm(units)
@@ -54,7 +58,10 @@ def execute(request: Request) -> ExitCode:
         (report_dir / directory.PLAN).write_text(to_json(session.plan.document()) + "\n")
         remember = last_run.LastRun(state, memory, _takes_whole_files(session, units))
         emit = events.broadcast(
-            *_reports(session, report_dir), remember, *_console(request, notify, cleanup)
+            *_reports(session, report_dir),
+            remember,
+            *_console(session, notify, cleanup),
+            *_baseline_update(session, baseline),
         )
         emit(_run_started(session, units, report_dir))
         notify.sink = lambda text: emit(events.Notice(text))
@@ -62,7 +69,7 @@ def execute(request: Request) -> ExitCode:
             notify.sink(text)
 
         workers = replace(workers, logs=report_dir / directory.LOGS)
-        scheduler = Scheduler(workers, _policy(session), session.interrupts, emit)
+        scheduler = Scheduler(workers, _policy(session, baseline), session.interrupts, emit)
         scheduler.run(units)
         exit_code = _exit_code(session, scheduler)
         status = _STATUSES.get(exit_code, Status.FAILED)
@@ -119,11 +126,29 @@ def _workers(session: Session, notify: Notices) -> Workers:
     return replace(workers, template=replace(workers.template, pytest_args=args))
 
 
-def _policy(session: Session) -> Policy:
+def _policy(session: Session, baseline: dict[str, list[str]]) -> Policy:
     max_failures = session.request.flags.maxfail
     if max_failures is None and session.discovered.surveyed:
         max_failures = session.discovered.surveyed.max_failures
-    return Policy(session.jobs, session.settings.keep_going, max_failures or 0)
+    settings = session.settings
+    fails = settings.on_leak == "fail" and not session.request.flags.update_leak_baseline
+    leaks = LeakPolicy(fails, settings.allowed_leaks, baseline)
+    return Policy(session.jobs, settings.keep_going, max_failures or 0, leaks)
+
+
+def _leak_baseline(session: Session) -> dict[str, list[str]]:
+    path, updates = session.settings.leak_baseline, session.request.flags.update_leak_baseline
+    if updates and not path:
+        raise UsageError("--update-leak-baseline needs --leak-baseline FILE, or that setting")
+    if updates and not os.path.isdir(os.path.dirname(os.path.abspath(path or ""))):
+        raise UsageError(f"cannot write the baseline {path}: there is no such directory")
+    return read_baseline(path, BASELINE_SECTION, may_be_new=updates) if path else {}
+
+
+def _baseline_update(session: Session, baseline: dict[str, list[str]]) -> list[events.Consumer]:
+    path = session.settings.leak_baseline
+    is_wanted = session.request.flags.update_leak_baseline
+    return [BaselineUpdate(path, baseline)] if path and is_wanted else []
 
 
 def _reports(session: Session, report_dir: Path) -> list[events.Consumer]:
@@ -145,8 +170,8 @@ def _reports(session: Session, report_dir: Path) -> list[events.Consumer]:
     ]
 
 
-def _console(request: Request, notify: Notices, cleanup: ExitStack) -> list[events.Consumer]:
-    progress = Progress()
+def _console(session: Session, notify: Notices, cleanup: ExitStack) -> list[events.Consumer]:
+    request, progress = session.request, Progress()
     output: Output = PlainOutput()
     if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not request.is_interactive:
         try:
@@ -157,7 +182,8 @@ def _console(request: Request, notify: Notices, cleanup: ExitStack) -> list[even
             output = TerminalOutput(progress)
     cleanup.callback(output.stop_progress)  # An error must not leave the cursor hidden.
     verbosity = request.flags.verbose - request.flags.quiet
-    return [progress, Console(output, progress, verbosity, request.flags.durations)]
+    shows_leaks = session.settings.on_leak != "ignore" and verbosity >= 0
+    return [progress, Console(output, progress, verbosity, request.flags.durations, shows_leaks)]
 
 
 def _run_started(session: Session, units: list[Unit], report_dir: Path) -> events.RunStarted:
@@ -167,6 +193,11 @@ def _run_started(session: Session, units: list[Unit], report_dir: Path) -> event
         rerun += ["--root", os.path.relpath(session.project.root)]
     if flags.fork is False:
         rerun.append("--no-fork")
+    if flags.reset is False:
+        rerun.append("--no-reset")
+    for name in ("isolation", "on_leak", "leak_baseline"):
+        if value := getattr(flags, name):
+            rerun += [f"--{name.replace('_', '-')}", str(value)]
     if flags.test_timeout is not None:
         rerun += ["--test-timeout", f"{flags.test_timeout:g}"]
     if session.discovered.pytest_args:

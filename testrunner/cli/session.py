@@ -138,7 +138,16 @@ def _assignment(
         fallback_path=str(project.home) if is_in_project else None,
         slow_tests=read_slow_list(str(slow_list)) if slow_list else (),
         assume_device=device_is_absent,
+        reset=settings.reset,
+        kept_state=settings.keep_state,
+        why_not_fork=_why_not_fork(settings),
     )
+
+
+def _why_not_fork(settings: Settings) -> str | None:
+    if sys.platform != "linux":
+        return "forking is only safe on Linux"
+    return None if settings.fork else "forking is turned off"
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from pathlib import Path
 from testrunner.cli.arguments import Request
 from testrunner.cli.discover import Discovered
 from testrunner.discovery import declarations
-from testrunner.discovery.suite import pick
+from testrunner.discovery.suite import Suite, pick
 from testrunner.errors import UsageError
+from testrunner.metadata import Isolation
 from testrunner.model import Unit
 from testrunner.planning import durations
 from testrunner.pytorch import checkout
@@ -52,9 +53,15 @@ def make_units(
             serial=suite.name(file) in found.serial_names or suite.matches(file, settings.serial),
             as_main=as_main[file_id],
             estimate=estimates[file_id],
+            isolation=_isolation(settings, suite, file),
         )
         for file, select in picks.items()
     ]
+
+
+def _isolation(settings: Settings, suite: Suite, file: Path) -> Isolation:
+    matches = (level for files, level in reversed(settings.isolate) if suite.matches(file, [files]))
+    return next(matches, settings.isolation)
 
 
 def times_file(project: Project, settings: Settings) -> str | None:

@@ -10,7 +10,7 @@ from testrunner.errors import MetadataError
 from testrunner.metadata import PARSERS
 from testrunner.source_text import assignments, parse_source
 
-_CLASSIFY_PARAMETERS = ("hardware", "frequency", "min_devices")
+_CLASSIFY_PARAMETERS = ("hardware", "frequency", "min_devices", "isolation")
 
 
 def mistakes(path: str, source: str) -> Iterator[str]:

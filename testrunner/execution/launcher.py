@@ -39,7 +39,7 @@ class Launcher:
         self._fork = fork and sys.platform == "linux"
         self._foreground = False
         self._import_timeout = import_timeout
-        self._notify = notify
+        self.notify = notify
         self._selector = selectors.DefaultSelector()
         self._servers: dict[_Key, ForkServer] = {}
         self._unsafe: set[_Key] = set()
@@ -80,7 +80,7 @@ class Launcher:
             if self._sightings[corrected] > 1:
                 return corrected
         if file:
-            self._notify(f"{file} {stale.reason}, so it runs without a preloaded {stale.module}")
+            self.notify(f"{file} {stale.reason}, so it runs without a preloaded {stale.module}")
         return layers[:index]
 
     def wait(self) -> None:
@@ -129,7 +129,7 @@ class Launcher:
 
     def _replace(self, key: _Key, server: ForkServer) -> None:
         if server.is_ready:
-            self._notify("a fork server died, and the workers forked from it; starting another")
+            self.notify("a fork server died, and the workers forked from it; starting another")
         else:
             self._unsafe.add(key)
             consequence = "workers start cold"
@@ -141,7 +141,7 @@ class Launcher:
                     else last.module
                 )
                 consequence = f"{lost} is not preloaded"
-            self._notify(f"{consequence}, since the fork server cannot be used: {server.failure}")
+            self.notify(f"{consequence}, since the fork server cannot be used: {server.failure}")
         for process in self._retire(key):
             # A server that dies at every fork must not be started for ever.
             self.start(process, cold=server.is_ready)

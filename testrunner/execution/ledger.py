@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from testrunner import events, protocol
+from testrunner.execution.leak_policy import LeakPolicy, with_suspects
 from testrunner.execution.supervision import Phase, Worker
-from testrunner.model import Outcome, Result, Unit
+from testrunner.model import Leak, Outcome, Result, Unit
 from testrunner.wording import counted
 
 _PYTEST_FAILED, _PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
@@ -23,7 +24,14 @@ class Work:
 
 
 class Ledger:
-    def __init__(self, number: int, work: Work, emit: events.Consumer, collect_only: bool) -> None:
+    def __init__(
+        self,
+        number: int,
+        work: Work,
+        emit: events.Consumer,
+        collect_only: bool,
+        leak_policy: LeakPolicy,
+    ) -> None:
         self.number = number
         self.unit = work.unit
         self.failures = 0
@@ -43,6 +51,12 @@ class Ledger:
         self._ended: protocol.Ended | None = None
         self._has_selected = False
         self._has_progressed = False
+        self._restart: protocol.Restart | None = None
+        self._leak_policy = leak_policy
+        self._leaks: list[Leak] = []  # Of the running test.
+        self._clues: list[str] = []
+        self._wider_leaks: list[Leak] = []
+        self._earlier_leaks: list[Leak] = []
 
     @property
     def has_error(self) -> bool:
@@ -50,7 +64,7 @@ class Ledger:
 
     @property
     def is_unfinished(self) -> bool:
-        return bool(self._pending)
+        return bool(self._pending) and self._restart is None
 
     def take(self, message: protocol.Message) -> None:
         match message:
@@ -69,6 +83,12 @@ class Ledger:
                 if result.outcome is Outcome.NOT_RUN:
                     self._problems["a plugin or option keeps pytest from calling tests"] = None
                 self._record(result)
+            case protocol.Leaked(leaks, clues, by_test):
+                marked = list(map(self._leak_policy.marked, leaks))
+                (self._leaks if by_test else self._wider_leaks).extend(marked)
+                self._clues += clues if by_test else ()
+            case protocol.Restart():
+                self._restart = message
             case protocol.Problem(text):
                 self._problems[text] = None
             case protocol.Rejected(text):
@@ -97,6 +117,9 @@ class Ledger:
                 "collected again; their ids must be the same in every process"
             ] = None
 
+        if complaint := self._leak_policy.complaint(self._wider_leaks):
+            self._problems[complaint] = None
+
         rest = () if self._collect_only else tuple(self._pending.elements())
         follow_ups = []
         # Without progress, a new worker would only end the same way.
@@ -105,6 +128,8 @@ class Ledger:
                 Work(replace(self.unit, tests=rest), is_owed=True, follows_failure=True)
             )
             rest = ()
+            if self._restart and self._restart.reason:
+                self._emit(events.Notice(f"{self._restart.reason}, so a new worker goes on"))
         if self._deferred:
             alone = replace(self.unit, tests=tuple(self._deferred), serial=True)
             follow_ups.append(Work(alone, is_owed=True))
@@ -123,6 +148,7 @@ class Ledger:
                 follow_ups=len(follow_ups),
                 forked=worker.process.forked,
                 warnings=self._ended.warnings if self._ended else 0,
+                leaks=tuple(self._wider_leaks),
             )
         )
         return follow_ups
@@ -147,6 +173,13 @@ class Ledger:
 
     def _record(self, result: Result) -> None:
         self.running = None
+        result = with_suspects(result, self._earlier_leaks)
+        if self._leaks or self._clues:
+            # A plugin that retries makes a test report the same thing again.
+            leaks, clues = tuple(dict.fromkeys(self._leaks)), tuple(dict.fromkeys(self._clues))
+            result = self._leak_policy.applied(replace(result, leaks=leaks, clues=clues))
+            self._earlier_leaks += leaks
+            self._leaks, self._clues = [], []
         self._has_progressed |= _discard(self._pending, result.id)
         self.failures += result.outcome.is_failure
         self._emit(events.TestFinished(self.number, self.unit.file, result))
@@ -171,11 +204,12 @@ class Ledger:
         """Anything but a clean ending, or one that a failure explains, fails the unit."""
         code = self._ended.exit_code if self._ended else None
         problem = None
+        was_told_to_stop = is_stopping or self._restart is not None
         if code is None or worker.timed_out or worker.process.exit_code != 0:
             problem = f"its worker {worker.ending()} {worker.phase.value}"
             if worker.timed_out and worker.phase is Phase.IMPORT:
                 problem += " (the setting is import_timeout)"
-        elif self._problems or self.rejection or (is_stopping and code == _PYTEST_INTERRUPTED):
+        elif self._problems or self.rejection or (was_told_to_stop and code == _PYTEST_INTERRUPTED):
             return
         elif code == PYTEST_USAGE and (text := usage_error(worker)):
             self.rejection = text

@@ -4,15 +4,16 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from testrunner import events
 from testrunner.execution.interrupts import Interrupts
+from testrunner.execution.leak_policy import LeakPolicy
 from testrunner.execution.ledger import Ledger, Work
 from testrunner.execution.supervision import Worker
 from testrunner.execution.workers import Workers
 from testrunner.model import Unit
-from testrunner.protocol import Task
+from testrunner.protocol import Noticed, Task
 from testrunner.wording import counted
 
 _STILL_RUNNING_EVERY = 60.0
@@ -25,6 +26,7 @@ class Policy:
     jobs: int
     keep_going: bool = True
     max_failures: int = 0
+    leaks: LeakPolicy = field(default_factory=LeakPolicy)
 
 
 @dataclass
@@ -90,19 +92,26 @@ class Scheduler:
             defer_serial=self._policy.jobs > 1 and not unit.serial and not self._collect_only,
             max_failures=limit and limit - self._failures,
         )
-        ledger = Ledger(next(self._numbers), work, self._emit, self._collect_only)
+        ledger = self._ledger(work)
         self._running.append(_Running(worker, ledger))
         seed = self._workers.seed_of(unit)
         self._emit(
             events.UnitStarted(ledger.number, unit.file, seed, unit.serial, worker.process.log)
         )
 
+    def _ledger(self, work: Work) -> Ledger:
+        number = next(self._numbers)
+        return Ledger(number, work, self._emit, self._collect_only, self._policy.leaks)
+
     def _advance(self, running: _Running) -> bool:
         """Take in a worker's news. Returns whether it is done."""
         worker, ledger = running.worker, running.ledger
         counted_failures = ledger.failures
         for message in worker.poll():
-            ledger.take(message)
+            if isinstance(message, Noticed):
+                self._workers.launcher.notify(message.text)
+            else:
+                ledger.take(message)
         self._interrupts.debugger_has_terminal = worker.debugged and not worker.is_done
         self._count_failures(ledger.failures - counted_failures)
         if not worker.is_done:
@@ -169,8 +178,7 @@ class Scheduler:
         rest = [*self._shared, *self._alone]
         names = self._name_tests([work.unit for work in rest if not work.is_owed])
         for work in rest:
-            ledger = Ledger(next(self._numbers), work, self._emit, self._collect_only)
-            ledger.abandon(() if work.is_owed else names.get(work.unit.file, ()))
+            self._ledger(work).abandon(() if work.is_owed else names.get(work.unit.file, ()))
 
     def _name_tests(self, units: list[Unit]) -> dict[str, list[str]]:
         if not units or self._collect_only or self._interrupts.count or self.rejection:

@@ -16,7 +16,7 @@ from testrunner.codec import from_line, to_json
 from testrunner.execution import descendants
 from testrunner.execution.fork_client import Process
 from testrunner.execution.launcher import Launcher
-from testrunner.log_text import tail
+from testrunner.log_text import worker_output
 from testrunner.protocol import (
     DUMP_SIGNAL,
     Assignment,
@@ -30,6 +30,7 @@ from testrunner.protocol import (
     Started,
     Workplace,
 )
+from testrunner.wording import process_ending
 
 _DUMP_SECONDS = 0.3
 _INTERRUPT_SECONDS = 1.5  # For fixtures to be torn down after Ctrl-C.
@@ -144,19 +145,13 @@ class Worker:
 
     def output(self) -> str:
         """What the worker printed since the running test began, or else since it did."""
-        parts = [(f"Captured {os.path.basename(p)}", tail(p)) for p in self._workplace.captures]
-        parts.append(("Worker output", tail(self.process.log, self._log_offset)))
-        return "\n\n".join(f"--- {title} ---\n{text}" for title, text in parts if text)
+        return worker_output(self._workplace.captures, self.process.log, self._log_offset)
 
     def ending(self) -> str:
         """What became of the process."""
-        code = self.process.exit_code
         if self.timed_out:
             return f"timed out after {self.limit:g} s"
-        if code is not None and code < 0:
-            with suppress(ValueError):
-                return f"was killed by {signal.Signals(-code).name}"
-        return f"exited with code {code}"
+        return process_ending(self.process.exit_code)
 
     def close(self) -> None:
         """End what the worker left running, and remove its files."""

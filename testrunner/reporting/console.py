@@ -8,6 +8,7 @@ from collections import Counter
 
 from testrunner import events
 from testrunner.model import ExitCode, Outcome, Result, Status
+from testrunner.reporting.leaks import LeakSummary
 from testrunner.reporting.output import Output
 from testrunner.reporting.progress import FileProgress, Progress, tally
 from testrunner.reporting.spool import Spool
@@ -19,7 +20,12 @@ _MOST_FILES_NAMED = 10
 
 class Console:
     def __init__(
-        self, output: Output, progress: Progress, verbosity: int, slowest: int | None
+        self,
+        output: Output,
+        progress: Progress,
+        verbosity: int,
+        slowest: int | None,
+        shows_leaks: bool,
     ) -> None:
         """`progress` must see each event first. `slowest` is pytest's `--durations`."""
         self._output = output
@@ -30,8 +36,11 @@ class Console:
         self._failures = Spool()
         self._left_out: Counter[LeftOut] = Counter()
         self._warnings = 0
+        self._leaks = LeakSummary(shows_all=verbosity > 0) if shows_leaks else None
 
     def __call__(self, event: events.Event) -> None:
+        if self._leaks:
+            self._leaks.take(event)
         match event:
             case events.RunStarted():
                 self._run = event
@@ -115,6 +124,8 @@ class Console:
             self._output.line(label="\nSlowest tests")
             for seconds, test_id in sorted(self._slowest, reverse=True):
                 self._output.line(f"{seconds:8.2f}s  {test_id}")
+        if self._leaks:
+            self._leaks.print(self._output)
         for line in self._failures.drain_lines():
             title, detail, command = json.loads(line)
             self._output.line(label=f"\n===== {title} =====", colour="red")

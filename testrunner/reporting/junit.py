@@ -8,8 +8,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from testrunner import events
+from testrunner.files import replacing
 from testrunner.model import Outcome, Result, Status
-from testrunner.reporting.spool import Spool, replacing
+from testrunner.reporting.spool import Spool
 
 SCHEMA = 1
 
@@ -62,9 +63,10 @@ class JUnitFile:
             file=file,
             time=f"{result.duration:.3f}",
         )
-        if result.properties:
+        leaks = (("leak", str(leak)) for leak in result.leaks)
+        if properties := [*result.properties, *leaks]:
             SubElement(case, "properties").extend(
-                _element("property", name=name, value=value) for name, value in result.properties
+                _element("property", name=name, value=value) for name, value in properties
             )
         if tag := _TAGS.get(result.outcome):
             kind = _PYTEST_TYPES.get(result.outcome, result.outcome.value)

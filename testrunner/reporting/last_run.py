@@ -9,9 +9,9 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.codec import from_json, to_json
+from testrunner.files import replacing
 from testrunner.model import Outcome
 from testrunner.reporting.directory import create_state_directory
-from testrunner.reporting.spool import replacing
 
 SCHEMA = 1
 _NAME = "last-run.json"

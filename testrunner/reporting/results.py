@@ -6,7 +6,8 @@ from typing import Any
 
 from testrunner import events
 from testrunner.codec import to_json
-from testrunner.reporting.spool import Spool, replacing
+from testrunner.files import replacing
+from testrunner.reporting.spool import Spool
 
 SCHEMA = 1
 
@@ -35,7 +36,8 @@ class ResultsFile:
                     "outcome": result.outcome,
                     "verdict": None,
                     "culprits": [],
-                    "leaks": [],
+                    "leaks": result.leaks,
+                    "clues": result.clues,
                     "message": result.message,
                     "unit": unit,
                 }
@@ -44,7 +46,7 @@ class ResultsFile:
             case events.UnitFinished():
                 start = self._started.pop(event.unit, None)
                 how = {name: getattr(start, name, None) for name in ("seed", "serial", "log")}
-                self._units.append({**vars(event), **how, "leaks": []})
+                self._units.append({**vars(event), **how})
             case events.RunFinished():
                 self._write(event)
 

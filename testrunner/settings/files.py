@@ -36,7 +36,7 @@ def read_project_file(path: str) -> ProjectFile:
         },
         "schema": _schema,
         "root": _directory,
-        "profile": _profile,
+        "profile": values.one_of(PROFILES),
         "configs": _configs,
     }
     found = _read_document(path, readers)
@@ -148,9 +148,3 @@ def _directory(value: Value) -> str:
     if not os.path.isdir(path):
         value.fail(f"{value.key}: there is no directory {path}")
     return path
-
-
-def _profile(value: Value) -> str:
-    if value.text().lower() not in PROFILES:
-        value.fail(unknown("profile", value.text(), PROFILES))
-    return value.text().lower()

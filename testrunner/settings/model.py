@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from testrunner.metadata import Frequency
+from testrunner.metadata import Frequency, Isolation
 from testrunner.settings import values
 
 PROFILES = ("plain", "pytorch")
+ON_LEAK = ("ignore", "warn", "fail")
 
 
 def _setting(
@@ -46,12 +47,20 @@ class Settings:
     kill_grace: float = _setting(values.seconds, 5.0)
     test_times: str | None = _setting(values.path, None)
     slow_tests: str | None = _setting(values.path, None)
+    reset: bool = _setting(values.boolean, True)
+    on_leak: str = _setting(values.one_of(ON_LEAK), "warn")
+    leak_baseline: str | None = _setting(values.path, None)
+    lint_baseline: str | None = _setting(values.path, None)
+    isolation: Isolation = _setting(values.isolation, Isolation.FILE)  # noqa: RUF009
     checkout_lists: CheckoutLists | None = _setting(_checkout_lists, None)  # noqa: RUF009
 
     env: tuple[tuple[str, str], ...] = _setting(values.environment, (), adds=True)
     pytest_args: tuple[str, ...] = _setting(values.arguments, (), adds=True)
     serial: tuple[str, ...] = _setting(values.texts, (), adds=True)
     exclude: tuple[str, ...] = _setting(values.texts, (), adds=True)
+    allowed_leaks: tuple[str, ...] = _setting(values.texts, (), adds=True)
+    keep_state: tuple[str, ...] = _setting(values.texts, (), adds=True)
+    isolate: tuple[tuple[str, Isolation], ...] = _setting(values.isolations, (), adds=True)
     preload: tuple[str, ...] = _setting(values.modules, (), adds=True)
 
 

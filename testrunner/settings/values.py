@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import yaml
 
 from testrunner.errors import UsageError
-from testrunner.metadata import Frequency, parse_device
+from testrunner.metadata import Frequency, Isolation, parse_device, parse_isolation
 from testrunner.quantities import parse_count, parse_seconds, parse_seed
 from testrunner.selection import parse_kind, parse_tier
 from testrunner.wording import squash, unknown
@@ -125,6 +125,23 @@ def boolean(value: Value) -> bool:
     if text not in ("true", "yes", "on", "false", "no", "off"):
         value.fail(unknown(f"value for {value.key}", value.text(), ("true", "false")))
     return text in ("true", "yes", "on")
+
+
+def one_of(choices: tuple[str, ...]) -> Reader:
+    def read(value: Value) -> str:
+        if value.text().lower() not in choices:
+            value.fail(unknown(f"value for {value.key}", value.text(), choices))
+        return value.text().lower()
+
+    return read
+
+
+def isolation(value: Value) -> Isolation:
+    return value.parse(parse_isolation)
+
+
+def isolations(value: Value) -> tuple[tuple[str, Isolation], ...]:
+    return tuple((files.text(), isolation(level)) for files, level in value.pairs(same=str))
 
 
 def path(value: Value) -> str:

@@ -26,6 +26,10 @@ class Channel:
         """False in a process that a test forked."""
         return getpid() == self._owner
 
+    def adopt(self) -> None:
+        """In an isolated child, which speaks while the worker waits for it."""
+        self._owner = getpid()
+
     def send(self, message: Message) -> None:
         if not self.is_ours:
             return

@@ -21,10 +21,41 @@ def obstacle() -> str | None:
     _stop_openmp_threads()
     if device := _device_lost_by_fork():
         return f"an import initialised {device}, which does not survive a fork"
-    others = [t.name for t in threading.enumerate() if t is not threading.current_thread()]
-    if others or not _becomes_single_threaded():
-        return f"an import left a thread running ({', '.join(others) or 'native code'})"
+    if threads := _other_threads():
+        return f"an import left a thread running ({threads})"
     return None
+
+
+def obstacle_in_worker() -> str | None:
+    """For isolation. Each child also asks `broken_device`."""
+    children = getattr(sys.modules.get("multiprocessing.process"), "_children", ())
+    # Only their parent may wait for them.
+    if names := [child.name for child in list(children) if child.exitcode is None]:
+        return f"its set-up started processes ({', '.join(names)})"
+    if _thread_count() == 1:
+        return None
+    _stop_openmp_threads()
+    if device := _device_lost_by_fork():
+        return f"{device} is initialised, which does not survive a fork"
+    threads = _other_threads()
+    return threads and f"a thread is running ({threads})"
+
+
+def broken_device() -> str | None:
+    """Call in a forked child."""
+    number = _broken_device_number()
+    name = _DEVICE_MODULES[number - 1]
+    return f"{name} is initialised, which does not survive a fork" if number else None
+
+
+def _broken_device_number() -> int:
+    asks = (getattr(sys.modules.get(name), "_is_in_bad_fork", bool) for name in _DEVICE_MODULES)
+    return next((number for number, is_broken in enumerate(asks, 1) if is_broken()), 0)
+
+
+def _other_threads() -> str | None:
+    others = [t.name for t in threading.enumerate() if t is not threading.current_thread()]
+    return ", ".join(others) or (None if _becomes_single_threaded() else "native code")
 
 
 def _stop_openmp_threads() -> None:
@@ -45,9 +76,7 @@ def _device_lost_by_fork() -> str | None:
         pid = os.fork()
     if pid == 0:
         try:
-            for number, name in enumerate(_DEVICE_MODULES, 1):
-                if getattr(sys.modules.get(name), "_is_in_bad_fork", bool)():
-                    os._exit(number)
+            os._exit(_broken_device_number())
         finally:
             os._exit(0)
     number = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])

@@ -1,12 +1,16 @@
 """Tells the controller when each test starts and how it ends."""
 
 import faulthandler
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from os import F_OK, _exit, access, getpid
 from time import perf_counter
 
 import pytest
 
 from testrunner.log_text import size_of
+from testrunner.model import Outcome
 from testrunner.protocol import DUMP_SIGNAL, Assignment, Debugging, Finished, Started, Workplace
 from testrunner.worker import results
 from testrunner.worker.channel import Channel
@@ -29,19 +33,51 @@ class RecorderPlugin:
         self._log = log
         self._reports: list[pytest.TestReport] = []
         self._failures = 0
+        self._start: float | None = None
+        self._crash: tuple[str, str] | None = None
+        self.log_offset = 0
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
-        test_id = id_of(item, self._assignment.unit)
-        self._reports = []
-        self._channel.send(Started(test_id, size_of(self._assignment.log)))
+        # Isolation records a test from further out, since two processes have a part in it.
+        if self._start is not None:
+            yield
+            return
+        self._begin(item)
+        outcome = yield
+        self._end(item, is_whole=outcome.excinfo is None)
+
+    @contextmanager
+    def recording(self, item: pytest.Item) -> Iterator[None]:
+        self._begin(item)
+        try:
+            yield
+        except BaseException:
+            self._end(item, is_whole=False)
+            raise
+        self._end(item, is_whole=True)
+
+    def crashed(self, message: str, output: str) -> None:
+        """The running test's isolated process has died."""
+        self._crash = (message, f"{message}\n\n{output}".strip())
+
+    def _begin(self, item: pytest.Item) -> None:
+        self._reports, self._crash = [], None
+        self.log_offset = size_of(self._assignment.log)
+        self._channel.send(Started(id_of(item, self._assignment.unit), self.log_offset))
         if not DUMP_SIGNAL and self._assignment.timeout:
             faulthandler.dump_traceback_later(self._assignment.timeout, file=self._log)
-        start = _Clock.now()
-        outcome = yield
-        result = results.combine(test_id, self._reports, round(_Clock.now() - start, 6))
+        self._start = _Clock.now()
+
+    def _end(self, item: pytest.Item, is_whole: bool) -> None:
+        seconds, self._start = round(_Clock.now() - (self._start or 0.0), 6), None
+        result = results.combine(id_of(item, self._assignment.unit), self._reports, seconds)
+        if self._crash:
+            message, output = self._crash
+            detail = f"{output}\n\n{result.detail}".strip()
+            result = replace(result, outcome=Outcome.CRASHED, message=message, detail=detail)
         # A test that ended the session has no result yet: the controller charges that to it.
-        if outcome.excinfo is None or result.outcome.is_failure:
+        if is_whole or result.outcome.is_failure:
             self._channel.send(Finished(result))
         self._failures += result.outcome.is_failure
         if 0 < self._assignment.max_failures <= self._failures or access(self._stop_request, F_OK):

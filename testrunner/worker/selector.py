@@ -11,6 +11,7 @@ import _pytest.python
 import pytest
 
 from testrunner.errors import MetadataError
+from testrunner.metadata import Isolation
 from testrunner.model import Choice, Unit
 from testrunner.protocol import Assignment, Collected, Problem, Rejected, Selected
 from testrunner.selection import Decision, LeftOut, decide
@@ -22,7 +23,7 @@ from testrunner.worker.traits import TraitReader
 _BATCH = 2000  # Ids per message, which bounds what the controller holds at once.
 
 
-def id_of(item: pytest.Item, unit: Unit) -> str:
+def id_of(item: pytest.Item | pytest.Collector, unit: Unit) -> str:
     # pytest leaves out the path of a file that lies outside its rootdir.
     return unit.file + item.nodeid if item.nodeid.startswith("::") else item.nodeid
 
@@ -41,6 +42,10 @@ class SelectorPlugin:
         self._choices: Counter[tuple[str, Decision]] = Counter()
         self._deferred: list[pytest.Item] = []
         self._whole = True
+        self._isolation: dict[pytest.Item, Isolation] = {}
+
+    def isolation_of(self, item: pytest.Item) -> Isolation:
+        return self._isolation.get(item, self._unit.isolation)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Wrapper:
@@ -126,11 +131,14 @@ class SelectorPlugin:
         errors: dict[str, None] = {}
         for item in items:
             try:
-                decision = decide(self._assignment.job, self._reader.traits(item))
+                traits = self._reader.traits(item)
             except MetadataError as error:
                 errors[str(error)] = None
                 continue
+            decision = decide(self._assignment.job, traits)
             self._note(item, decision)
+            if traits.isolation:
+                self._isolation[item] = traits.isolation
             if decision.left_out is None:
                 chosen.append(item)
         for text in errors:

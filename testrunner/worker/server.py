@@ -22,6 +22,7 @@ from testrunner.protocol import (
     Warmup,
     Workplace,
 )
+from testrunner.state import namespaces, registry
 from testrunner.worker import fork_safety, huge_pages
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.preload import Preloaded
@@ -47,6 +48,8 @@ def serve(descriptor: int) -> tuple[Workplace, Inheritance]:
         inheritance = Inheritance(
             WarmPytest(warmup.pytest_args), Preloaded(warmup.layers), quick_exit
         )
+        registry.entry_points()
+        namespaces.torch_namespaces()
         obstacle = fork_safety.obstacle()
     except Exception as error:
         obstacle = f"its imports failed ({type(error).__name__}: {error})"

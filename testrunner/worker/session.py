@@ -23,12 +23,14 @@ from testrunner.protocol import (
 from testrunner.worker import script, torch_classes
 from testrunner.worker.channel import Channel
 from testrunner.worker.import_hooks import after_import
+from testrunner.worker.isolation import IsolationPlugin
 from testrunner.worker.lifetime import die_with_parent
 from testrunner.worker.options import OptionsPlugin
 from testrunner.worker.problems import ProblemsPlugin
 from testrunner.worker.recorder import RecorderPlugin
 from testrunner.worker.selector import SelectorPlugin
 from testrunner.worker.server import Inheritance
+from testrunner.worker.state_plugin import StatePlugin
 from testrunner.worker.survey import SurveyPlugin
 from testrunner.worker.uncaptured import UncapturedPlugin
 
@@ -57,11 +59,15 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
         plugins.insert(0, SurveyPlugin(assignment.search, channel))
     else:
         settle = inherited.preloaded.settle if inherited else None
-        plugins += [
-            SelectorPlugin(assignment, channel, path, settle),
-            RecorderPlugin(assignment, channel, workplace, log),
-            UncapturedPlugin(assignment.log),
-        ]
+        selector = SelectorPlugin(assignment, channel, path, settle)
+        recorder = RecorderPlugin(assignment, channel, workplace, log)
+        plugins += [selector, recorder, UncapturedPlugin(assignment.log)]
+        if assignment.task is Task.RUN:
+            state = StatePlugin(assignment, channel)
+            isolation = IsolationPlugin(
+                assignment, channel, workplace, log, recorder, state, selector.isolation_of
+            )
+            plugins += [state, isolation]
     if assignment.task is not Task.RUN:
         args += ["--collect-only", "-qq"]
 

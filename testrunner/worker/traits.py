@@ -10,18 +10,20 @@ import pytest
 
 from testrunner.errors import MetadataError
 from testrunner.metadata import (
+    PARSERS,
     Frequency,
     Hardware,
     Requirement,
     parse_frequency,
     parse_hardware,
+    parse_isolation,
     parse_min_devices,
 )
 from testrunner.selection import Traits
 from testrunner.worker import torch_classes
 
 _Parsed = TypeVar("_Parsed")
-_ATTRIBUTES = frozenset({"ci_hardware", "ci_frequency", "ci_min_devices", "hw_classification"})
+_ATTRIBUTES = frozenset({*PARSERS, "hw_classification"})
 
 
 class TraitReader:
@@ -87,6 +89,7 @@ def _declared(item: pytest.Item, functions: list[object]) -> Traits:
         frequency=_read(owners, "ci_frequency", parse_frequency) or Frequency.PULL,
         min_devices=_read(owners, "ci_min_devices", parse_min_devices),
         variant=variant,
+        isolation=_read(owners, "ci_isolation", parse_isolation),
         uses_several_devices=is_guessable
         and (bool(item.get_closest_marker("multigpu")) or torch_classes.is_multi_device(cls)),
     )

@@ -1,0 +1,49 @@
+"""Which leaks fail a run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from testrunner.model import Leak, Outcome, Result
+from testrunner.wording import matches_any
+
+_MOST_SUSPECTS = 3
+
+
+@dataclass(frozen=True)
+class LeakPolicy:
+    fails: bool = False
+    allowed: Sequence[str] = ()  # Patterns of states.
+    baseline: Mapping[str, Sequence[str]] = field(default_factory=dict)  # States by test id.
+
+    def marked(self, leak: Leak) -> Leak:
+        is_allowed = matches_any(leak.state, self.allowed) or matches_any(leak.kind, self.allowed)
+        return replace(leak, allowed=is_allowed or leak.state in self.baseline.get(leak.scope, ()))
+
+    def complaint(self, leaks: Iterable[Leak]) -> str | None:
+        """Why these leaks are a failure, if they are. The first line can stand alone."""
+        refused = [leak for leak in leaks if self.fails and not leak.allowed]
+        if not refused:
+            return None
+        details = (f"{leak.scope} left {leak}\n  To fix: {leak.advice}" for leak in refused)
+        return "\n".join([f"leaked {', '.join(leak.state for leak in refused)}", *details])
+
+    def applied(self, result: Result) -> Result:
+        if (complaint := self.complaint(result.leaks)) is None:
+            return result
+        if result.outcome.is_failure:
+            return replace(result, detail=f"{result.detail}\n\nIt also {complaint}")
+        message = complaint.partition("\n")[0]
+        return replace(result, outcome=Outcome.FAILED, message=message, detail=complaint)
+
+
+def with_suspects(result: Result, earlier: Sequence[Leak]) -> Result:
+    """Adds to a failure what was leaked before it in its process, as cause or as missed help."""
+    if not earlier or not result.outcome.is_failure:
+        return result
+    shown = earlier[-_MOST_SUSPECTS:]
+    lines = ["--- Leaked earlier in this file ---", *(f"{x.scope}: {x}" for x in shown)]
+    if any(leak.restored for leak in shown):
+        lines.append(
+            "A test that relies on a restored leak passes with --no-reset; see keep_state."
+        )
+    return replace(result, detail="\n".join([result.detail, "", *lines]))

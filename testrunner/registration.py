@@ -1,0 +1,76 @@
+"""What a piece of global state is, and how a project adds its own."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+ENTRY_POINT_GROUP = "testrunner.state"
+DEFAULT_ADVICE = "put the old value back in addCleanup, a finally block or a yield fixture"
+PATCH_ADVICE = "use `with mock.patch.object(...)`, or pytest's monkeypatch"
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class State:
+    """Each function that acts on the process takes the loaded `module` first."""
+
+    name: str
+    read: Callable[[Any], Any]
+    restore: Callable[..., object] | None = None
+    advice: str = DEFAULT_ADVICE
+    module: str = "sys"  # Nothing is read until something else has imported this.
+    setters: tuple[str, ...] = ()  # What the linter looks for. `*` stands for any text.
+    ordinary: bool = False  # It moves in normal use, so a change is only a clue.
+    poisonous: bool = False  # If it cannot be restored, the worker must go.
+    initialises: bool = False  # A change means that a library has done its one-time set-up.
+    is_symptom: bool = False  # Other state moves it too, and is then the better thing to name.
+    # If set, `read` gives a dict of entries, which this names, and `restore` takes a key too.
+    entry_name: Callable[[Any], str] | None = None
+    show: Callable[[Any, Any], str] | None = None  # From key and value.
+    fingerprint: Callable[[Any], object] | None = None  # Cheaper than `read`, and moves with it.
+    settle: Callable[[Any], object] | None = None  # Lets what is on its way out get there.
+    blames: Callable[[Any, Any], bool] | None = None  # From the change and the evidence.
+
+
+registered: dict[str, State] = {}
+
+
+def register_state(
+    name: str,
+    read: Callable[[], _Value],
+    restore: Callable[[_Value], object] | None = None,
+    *,
+    advice: str = DEFAULT_ADVICE,
+    module: str = "sys",
+    setters: Iterable[str] = (),
+    ordinary: bool = False,
+    poisonous: bool = False,
+) -> None:
+    """Have the runner check a piece of global state after each test. Under pytest alone, a no-op.
+
+    `read` returns a value that compares with `==`, and `restore` takes one back. Neither is called
+    before `module` has been imported. `setters` are the dotted names that `lint` looks for. An
+    `ordinary` state is restored but not reported. A `poisonous` one that could not be restored
+    restarts the worker.
+    """
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"register_state needs a name, not {name!r}")
+    if not callable(read) or not (restore is None or callable(restore)):
+        raise TypeError(f"register_state({name!r}): read and restore must be functions")
+
+    def read_copy(_: object) -> object:
+        value = read()
+        # Or a reader that returns its live container would never seem to change.
+        return value.copy() if isinstance(value, dict | list | set) else value
+
+    registered[name] = State(
+        name,
+        read_copy,
+        None if restore is None else lambda _, value: restore(value),
+        advice,
+        module,
+        (setters,) if isinstance(setters, str) else tuple(setters),
+        ordinary=ordinary,
+        poisonous=poisonous,
+    )

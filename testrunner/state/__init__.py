@@ -1,0 +1,1 @@
+"""The registry of global state, and finding, judging and undoing changes to it."""

@@ -1,0 +1,164 @@
+"""Watches the states of the registry, each from the moment that its module is loaded."""
+
+import re
+import sys
+import warnings
+from collections.abc import Callable, Hashable
+from types import ModuleType
+from typing import Any
+
+from testrunner import registration
+from testrunner.registration import State
+from testrunner.state.changes import Change, Circumstances, Finding, Source
+from testrunner.state.evidence import Evidence
+from testrunner.state.registry import BUILT_IN
+from testrunner.state.values import ABSENT, differences, same
+
+_UNREAD: Any = object()
+
+Complain = Callable[[str], None]
+
+
+class NamedSource(Source):
+    def __init__(self, state: State, rank: int, complain: Complain | None) -> None:
+        """`complain` is for a project's own state; ours may be missing from a version of torch."""
+        self.state = state
+        self.rank = rank
+        self.advice = state.advice
+        self.is_poisonous = state.poisonous
+        self.is_symptom = state.is_symptom
+        self.is_missing = False
+        self._module = sys.modules[state.module]
+        self._complain = complain
+        self._value = self._fingerprint = _UNREAD
+
+    def poll(self) -> list[Change]:
+        state = self.state
+        try:
+            if state.fingerprint:
+                fingerprint = state.fingerprint(self._module)
+                if fingerprint == self._fingerprint:
+                    return []
+                self._fingerprint = fingerprint
+            value = state.read(self._module)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self._failed("reader", error)
+            return []
+        before, self._value = self._value, value
+        if value is before or before is _UNREAD or same(value, before):
+            return []
+        if state.entry_name is None:
+            return [Change(self, None, before, value)]
+        return [
+            Change(self, key, before.get(key, ABSENT), value.get(key, ABSENT))
+            for key in differences(before, value)
+        ]
+
+    def seen(self, key: Hashable) -> Any:
+        return self._value.get(key, ABSENT) if self.state.entry_name else self._value
+
+    def name(self, change: Change) -> str:
+        return self.state.entry_name(change.key) if self.state.entry_name else self.state.name
+
+    def kind(self, change: Change) -> str:
+        return self.state.name
+
+    def judge(self, change: Change, circumstances: Circumstances) -> Finding:
+        state, evidence = self.state, circumstances.evidence
+        if state.ordinary:
+            return Finding.ORDINARY
+        if state.blames and not state.blames(change, evidence):
+            return Finding.CLUE
+        # If one-time set-up did this, its guard would keep it from doing so again.
+        if circumstances.did_initialise and state.setters and not self._is_named(change, evidence):
+            return Finding.CLUE
+        return Finding.LEAK
+
+    def initialises(self, change: Change) -> bool:
+        return self.state.initialises
+
+    def settle(self) -> None:
+        if self.state.settle:
+            self.state.settle(self._module)
+
+    def restore(self, change: Change) -> None:
+        if self.state.restore is None:
+            return
+        key = (change.key,) if self.state.entry_name else ()
+        try:
+            self.state.restore(self._module, *key, change.before)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self._failed("restorer", error)
+
+    def show(self, change: Change) -> tuple[str, str]:
+        if show := self.state.show:
+            return show(change.key, change.before), show(change.key, change.after)
+        return super().show(change)
+
+    def _is_named(self, change: Change, evidence: Evidence) -> bool:
+        """Whether the tests' code has the entry's name, or the last word of a setter."""
+        names = [self.name(change), *(() if isinstance(change.key, str) else self.state.setters)]
+        words = (re.findall(r"[\w*]+", name)[-1] for name in names)
+        return evidence.mentions(*words)
+
+    def _failed(self, role: str, error: BaseException) -> None:
+        self._fingerprint = _UNREAD
+        if self._complain:
+            self._complain(
+                f"the {role} of {self.state.name} raised {type(error).__name__}: {error}"
+            )
+        elif self._value is _UNREAD and isinstance(error, AttributeError | TypeError):
+            self.is_missing = True
+
+
+class NamedSources:
+    def __init__(self, complain: Complain) -> None:
+        self._complain = complain
+        self._waiting: dict[str, list[tuple[State, int, Complain | None]]] = {}
+        for rank, state in enumerate(BUILT_IN):
+            self._waiting.setdefault(state.module, []).append((state, rank, None))
+        self._registered: dict[str, State] = {}
+        self._active: list[NamedSource] = []
+        self._but_drifting: list[NamedSource] = []
+
+    def poll(self, with_drifting: bool) -> list[Change]:
+        """Drifting state, such as a generator, is put back whoever moved it, so it can wait."""
+        sources = self._active if with_drifting else self._but_drifting
+        changes = [change for source in sources for change in source.poll()]
+        self._activate()
+        return changes
+
+    def _activate(self) -> None:
+        if registration.registered != self._registered:
+            for name, state in registration.registered.items():
+                if self._registered.get(name) is not state:
+                    self._active = [s for s in self._active if s.state.name != name]
+                    entry = (state, len(BUILT_IN), self._complain)
+                    self._waiting.setdefault(state.module, []).append(entry)
+            self._registered = dict(registration.registered)
+        if loaded := list(filter(_is_loaded, self._waiting)):
+            new = [NamedSource(*entry) for name in loaded for entry in self._waiting.pop(name)]
+            # Some getters warn once that they are deprecated, which must not fail a test.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                for source in new:
+                    if source.state.module != "warnings":
+                        source.poll()
+            self._active += [source for source in new if not source.is_missing]
+            self._but_drifting = [
+                s for s in self._active if not (s.state.ordinary and s.state.restore)
+            ]
+
+
+def _is_loaded(name: str) -> bool:
+    """Not a stub, and not part of a package that the fork server has hidden."""
+    module = sys.modules.get(name)
+    return (
+        issubclass(type(module), ModuleType)
+        and name.partition(".")[0] in sys.modules
+        and not getattr(getattr(module, "__spec__", None), "_initializing", False)
+    )

@@ -1,0 +1,308 @@
+"""The global state of Python, its standard library and NumPy."""
+
+import _signal  # type: ignore[import-not-found]
+import gc
+import os
+import re
+import signal
+import sys
+import threading
+from ctypes import string_at
+from operator import attrgetter, methodcaller
+from os import getcwd, listdir, umask
+from typing import Any
+
+from testrunner.registration import PATCH_ADVICE, State
+from testrunner.state.values import ABSENT, show
+
+_INHERITED_VARIABLES = dict(os.environ)
+_SECRET = re.compile(r"token|secret|passw|credential|auth|key", re.IGNORECASE)
+# pytest sets the first, and torch the others when it first needs them.
+_MANAGED_VARIABLES = {
+    "PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_MODULE_LOADING",
+    "TRITON_PTXAS_PATH", "TRITON_LIBDEVICE_PATH",
+}  # fmt: skip
+_ENVIRON: Any = os.environ
+_TEST_VARIABLE = _ENVIRON.encodekey("PYTEST_CURRENT_TEST")
+_SIGNALS = sorted(int(number) for number in signal.valid_signals() if number < 32)
+
+
+def _assigned(path: str, advice: str, **details: Any) -> State:
+    module, _, name = path.rpartition(".")
+    return State(
+        path,
+        attrgetter(name),
+        lambda owner, value: setattr(owner, name, value),
+        advice,
+        module,
+        (path,),
+        **details,
+    )
+
+
+def _listed(path: str, **details: Any) -> State:
+    name = path.removeprefix("sys.")
+    return State(
+        path,
+        lambda sys: tuple(getattr(sys, name)),
+        lambda sys, value: getattr(sys, name).__setitem__(slice(None), value),
+        f"use `with mock.patch.object(sys, {name!r}, [...])`, or pytest's monkeypatch",
+        **{"setters": (path,), **details},
+    )
+
+
+def _environment_fingerprint(_: object) -> object:
+    data = _ENVIRON._data.copy()
+    data.pop(_TEST_VARIABLE, None)
+    return data
+
+
+def _restore_variable(_: object, name: str, value: str) -> None:
+    if value is ABSENT:
+        del _ENVIRON[name]
+    else:
+        _ENVIRON[name] = value
+
+
+def _show_variable(name: str, value: str) -> str:
+    """Reports are often public, and a CI job's secrets are in its environment."""
+    if value is ABSENT:
+        return "(unset)"
+    if any(len(given) > 7 and given in value for given in _INHERITED_VARIABLES.values()):
+        return "(hidden: it holds an inherited value)"
+    return "(hidden)" if _SECRET.search(name) else show(value)
+
+
+def _working_directory(_: object) -> str:
+    try:
+        return getcwd()
+    except OSError:
+        return "(deleted)"
+
+
+def _umask(_: object) -> int | None:
+    # It can only be read by setting it, which another thread would notice.
+    if threading.active_count() > 1:
+        raise RuntimeError("other threads are running")
+    umask(mask := umask(0o077))
+    return mask
+
+
+def _patch_name(patch: Any) -> str:
+    target = getattr(patch, "target", None)
+    if target is None:
+        return "mock.patch.dict, never stopped"
+    owner = target if hasattr(target, "__name__") else type(target)
+    return f"mock.patch of {owner.__name__}.{patch.attribute}"
+
+
+def _numpy_generator_fingerprint(random: Any) -> bytes:
+    generator = random.mtrand._rand._bit_generator
+    if type(generator).__name__ != "MT19937":
+        return repr(generator.state).encode()
+    return string_at(generator.ctypes.state_address, 625 * 4)
+
+
+def _numpy_generator(random: Any) -> object:
+    state = random.get_state()
+    return (state[0], tuple(state[1].tolist()), *state[2:])
+
+
+def _decimal_context(decimal: Any) -> dict[str, object]:
+    context = decimal.getcontext()
+    fields = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+    return {**{name: getattr(context, name) for name in fields}, "traps": context.traps.copy()}
+
+
+def _restore_decimal_context(decimal: Any, fields: dict[str, object]) -> None:
+    for name, value in fields.items():
+        setattr(decimal.getcontext(), name, value)
+
+
+_OWN_GENERATOR = "give the test a generator of its own"
+
+# First of all, since a patch may stand in for what the other readers and restorers call.
+STARTED_PATCHES = State(
+    "mock.patch",
+    lambda mock: dict.fromkeys(reversed(mock._patch._active_patches), True),
+    lambda mock, patch, value: patch.stop(),
+    "use the patch in `with`, or call self.addCleanup(patcher.stop) after start()",
+    "unittest.mock",
+    entry_name=_patch_name,
+    show=lambda _, value: "stopped" if value is ABSENT else "started",
+    blames=lambda change, _: change.before is ABSENT,
+)
+
+STATES = (
+    State(
+        "os.environ",
+        lambda _: {k: v for k, v in _ENVIRON.items() if k != "PYTEST_CURRENT_TEST"},
+        _restore_variable,
+        "use `with mock.patch.dict(os.environ, ...)`, or monkeypatch.setenv",
+        setters=("os.environ", "os.putenv", "os.unsetenv"),
+        entry_name=lambda name: f"os.environ[{name!r}]",
+        show=_show_variable,
+        fingerprint=_environment_fingerprint,
+        blames=lambda change, evidence: (
+            change.key not in _MANAGED_VARIABLES
+            or (change.before is not ABSENT and evidence.mentions(change.key))
+        ),
+    ),
+    State(
+        "os.getcwd() (working directory)",
+        _working_directory,
+        lambda _, path: os.chdir(path),
+        "use contextlib.chdir, or monkeypatch.chdir",
+        setters=("os.chdir",),
+        poisonous=True,
+    ),
+    State(
+        "os.umask()",
+        _umask,
+        lambda _, mask: umask(mask),
+        setters=("os.umask",),
+        show=lambda _, mask: oct(mask),
+    ),
+    _listed("sys.path", setters=("sys.path", "site.addsitedir")),
+    _listed("sys.argv"),
+    _listed("sys.meta_path", blames=lambda _, evidence: evidence.mentions("meta_path")),
+    _listed("sys.path_hooks", blames=lambda _, evidence: evidence.mentions("path_hooks")),
+    _assigned("sys.excepthook", PATCH_ADVICE, blames=lambda _, seen: seen.mentions("excepthook")),
+    State(
+        "sys.getrecursionlimit()",
+        methodcaller("getrecursionlimit"),
+        lambda sys, limit: sys.setrecursionlimit(limit),
+        setters=("sys.setrecursionlimit",),
+    ),
+    State(
+        "sys.getswitchinterval()",
+        lambda sys: round(sys.getswitchinterval(), 6),
+        lambda sys, seconds: sys.setswitchinterval(seconds + 1e-7),  # It rounds down.
+        setters=("sys.setswitchinterval",),
+    ),
+    # Debuggers, coverage and profilers install these, and are not the test's to answer for.
+    *(
+        State(
+            f"sys.get{hook}()",
+            methodcaller(f"get{hook}"),
+            lambda sys, function, hook=hook: getattr(sys, f"set{hook}")(function),
+            setters=(f"sys.set{hook}",),
+            blames=lambda change, evidence: evidence.is_own(change.after),
+        )
+        for hook in ("trace", "profile")
+    ),
+    State(
+        "gc.isenabled()",
+        lambda _: gc.isenabled(),
+        lambda _, enabled: gc.enable() if enabled else gc.disable(),
+        setters=("gc.disable", "gc.enable"),
+    ),
+    State(
+        "gc.get_threshold()",
+        lambda _: gc.get_threshold(),
+        lambda _, thresholds: gc.set_threshold(*thresholds),
+        setters=("gc.set_threshold",),
+    ),
+    _assigned(
+        "tempfile.tempdir",
+        PATCH_ADVICE,
+        # The first temporary file fills it in.
+        blames=lambda change, evidence: change.before is not None or evidence.stores("tempdir"),
+    ),
+    State(
+        "locale.setlocale(LC_ALL)",
+        lambda locale: locale.setlocale(locale.LC_ALL),
+        lambda locale, name: locale.setlocale(locale.LC_ALL, name),
+        module="_locale",
+        setters=("locale.setlocale",),
+    ),
+    State(
+        "decimal.getcontext()",
+        _decimal_context,
+        _restore_decimal_context,
+        "use `with decimal.localcontext()`",
+        "decimal",
+        ("decimal.setcontext", "decimal.getcontext().*"),
+    ),
+    State(
+        "socket.getdefaulttimeout()",
+        methodcaller("getdefaulttimeout"),
+        lambda socket, seconds: socket.setdefaulttimeout(seconds),
+        module="_socket",
+        setters=("socket.setdefaulttimeout",),
+    ),
+    State(
+        "multiprocessing start method",
+        lambda context: getattr(context._default_context._actual_context, "_name", None),
+        lambda context, name: context._default_context.set_start_method(name, force=True),
+        "use multiprocessing.get_context(method)",
+        "multiprocessing.context",
+        ("multiprocessing.set_start_method", "torch.multiprocessing.set_start_method"),
+        # The first process fixes the default.
+        blames=lambda change, evidence: (
+            evidence.mentions("set_start_method")
+            and (change.before is not None or change.after != "fork")
+        ),
+    ),
+    State(
+        "signal handlers",
+        lambda _: dict(zip(_SIGNALS, map(_signal.getsignal, _SIGNALS), strict=True)),
+        lambda _, number, handler: _signal.signal(number, handler),
+        setters=("signal.signal",),
+        entry_name=lambda number: f"signal.getsignal({signal.Signals(number).name})",
+        show=lambda _, handler: {0: "SIG_DFL", 1: "SIG_IGN"}.get(handler) or show(handler),
+        # A library installs its handler once, as DataLoader does.
+        blames=lambda change, evidence: (
+            evidence.is_own(change.after)
+            or (not callable(change.after) and evidence.mentions("signal"))
+        ),
+    ),
+    # pytest itself puts the filters back after each test.
+    State(
+        "warnings.filters",
+        lambda warnings: tuple(warnings.filters),
+        advice="use `with warnings.catch_warnings()`",
+        module="warnings",
+        setters=("warnings.simplefilter", "warnings.filterwarnings", "warnings.resetwarnings"),
+        ordinary=True,
+    ),
+    State(
+        "random.getstate() (rng)",
+        lambda random: random._inst.getstate(),
+        lambda random, state: random._inst.setstate(state),
+        _OWN_GENERATOR,
+        "random",
+        ordinary=True,
+    ),
+    State(
+        "numpy.random.get_state() (rng)",
+        _numpy_generator,
+        lambda random, state: random.set_state(state),
+        _OWN_GENERATOR,
+        "numpy.random",
+        ordinary=True,
+        fingerprint=_numpy_generator_fingerprint,
+    ),
+    State(
+        "numpy.geterr()",
+        methodcaller("geterr"),
+        lambda numpy, modes: numpy.seterr(**modes),
+        "use `with np.errstate(...)`",
+        "numpy",
+        ("numpy.seterr",),
+    ),
+    State(
+        "numpy.get_printoptions()",
+        methodcaller("get_printoptions"),
+        lambda numpy, options: numpy.set_printoptions(**options),
+        "use `with np.printoptions(...)`",
+        "numpy",
+        ("numpy.set_printoptions",),
+    ),
+    # Libraries keep files open, and the collector closes others when it pleases.
+    *(
+        [State("open file descriptors", lambda _: len(listdir("/dev/fd")), ordinary=True)]
+        if sys.platform != "win32"
+        else []
+    ),
+)

@@ -1,0 +1,67 @@
+"""Threads and processes that outlive the test which started them."""
+
+from typing import Any
+
+from testrunner.registration import State
+from testrunner.state.values import ABSENT
+
+_WINDING_DOWN_SECONDS = 0.05
+
+
+def _runs_own_code(change: Any, evidence: Any) -> bool:
+    """A library's pools and monitors start on first use, and are meant to stay."""
+    runner = change.key
+    code = (runner, *(vars(runner).get(name) for name in ("_target", "function")))
+    return change.before is ABSENT and any(map(evidence.is_own, code))
+
+
+def _living_children(process: Any) -> dict[Any, bool]:
+    return {child: True for child in list(process._children) if child.exitcode is None}
+
+
+def _join(runners: Any) -> None:
+    runners = list(runners)
+    for runner in runners:
+        runner.join(_WINDING_DOWN_SECONDS / len(runners))
+
+
+def _other_threads(threading: Any) -> dict[Any, bool]:
+    unjoinable = (threading._MainThread, threading._DummyThread)
+    return {thread: True for thread in threading.enumerate() if type(thread) not in unjoinable}
+
+
+def _runner_name(runner: Any) -> str:
+    """Without its number, which depends on the tests before."""
+    target = vars(runner).get("_target") or vars(runner).get("function") or type(runner)
+    return str(getattr(target, "__qualname__", type(target).__qualname__))
+
+
+def _is_running(_: object, value: object) -> str:
+    return "not running" if value is ABSENT else "running"
+
+
+STATES = (
+    State(
+        "threads",
+        _other_threads,
+        advice="stop and join the thread before the test ends",
+        module="threading",
+        entry_name=lambda thread: f"thread running {_runner_name(thread)}",
+        show=_is_running,
+        settle=lambda threading: _join(_other_threads(threading)),
+        blames=_runs_own_code,
+    ),
+    State(
+        "child processes",
+        _living_children,
+        advice="stop and join the process before the test ends",
+        module="multiprocessing.process",
+        entry_name=lambda child: f"child process running {_runner_name(child)}",
+        show=_is_running,
+        settle=lambda process: _join(_living_children(process)),
+        blames=lambda change, evidence: (
+            change.before is ABSENT
+            and (_runs_own_code(change, evidence) or evidence.mentions("Process"))
+        ),
+    ),
+)

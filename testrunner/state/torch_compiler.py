@@ -1,0 +1,134 @@
+"""The configuration and caches of dynamo, inductor and their kin."""
+
+import sys
+from contextvars import ContextVar, copy_context
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+from testrunner.registration import State
+from testrunner.state.values import ABSENT, differences, same, show
+
+_CONFIG_MODULES = (
+    "torch._dynamo.config", "torch._inductor.config", "torch._functorch.config",
+    "torch._export.config", "torch.compiler.config", "torch.fx.experimental._config",
+    "torch.distributed.config", "torch.utils.serialization.config",
+)  # fmt: skip
+_CONTAINERS = (dict, list, set)
+
+
+def _frozen(value: Any) -> Any:
+    return value.copy() if type(value) in _CONTAINERS else value
+
+
+class _Config:
+    """Reads only the options that are off their defaults: there are hundreds."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._entries: dict[str, Any] = module._config
+        overrides = {k: getattr(entry, "user_override", None) for k, entry in self._entries.items()}
+        # By version, an option is a plain value, an entry, or an entry with a context variable.
+        self._is_plain = not any(hasattr(e, "user_override") for e in self._entries.values())
+        self._variables = {v: k for k, v in overrides.items() if isinstance(v, ContextVar)}
+        self._unset = getattr(sys.modules["torch.utils._config_module"], "_UNSET_SENTINEL", ABSENT)
+        self.defaults = {key: self._default(entry) for key, entry in self._entries.items()}
+        self._mutable = [key for key, value in self.defaults.items() if type(value) in _CONTAINERS]
+
+    def read(self) -> dict[str, Any]:
+        defaults = self.defaults
+        return {
+            key: _frozen(value)
+            for key, value in self._candidates()
+            if value is not self._unset and not same(value, defaults.get(key, ABSENT))
+        }
+
+    def restore(self, key: str, value: Any) -> None:
+        setattr(self._module, key, _frozen(self.defaults[key] if value is ABSENT else value))
+
+    def _default(self, entry: Any) -> Any:
+        if self._is_plain:
+            return _frozen(entry)
+        from_environment = getattr(entry, "env_value_default", self._unset)
+        return entry.default if from_environment is self._unset else from_environment
+
+    def _candidates(self) -> Any:
+        if self._variables:
+            names = self._variables
+            return [(names[v], value) for v, value in copy_context().items() if v in names]
+        if not self._is_plain:
+            values = map(attrgetter("user_override"), self._entries.values())
+            return zip(self._entries, values, strict=True)
+        if same(self._entries, self.defaults):
+            return ()
+        return [(key, self._entries.get(key)) for key in differences(self.defaults, self._entries)]
+
+
+_config_of = cache(_Config)
+
+
+def _config(name: str) -> State:
+    def show_option(key: str, value: object) -> str:
+        default = _config_of(sys.modules[name]).defaults.get(key, ABSENT)
+        return show(default if value is ABSENT else value)
+
+    return State(
+        name,
+        lambda module: _config_of(module).read(),
+        lambda module, key, value: _config_of(module).restore(key, value),
+        f"use `with {name}.patch(...)`",
+        name,
+        (f"{name}.*",),
+        entry_name=lambda key: f"{name}.{key}",
+        show=show_option,
+        # The compiler adjusts its own options, and fills the containers among them.
+        blames=lambda change, evidence: (
+            evidence.mentions(change.key.rpartition(".")[2])
+            or evidence.project_mentions(change.key.rpartition(".")[2])
+        ),
+    )
+
+
+def _reset_dynamo(_: object, compiled_before: int) -> None:
+    # What a wider scope compiled stays for its tests.
+    if not compiled_before:
+        sys.modules["torch._dynamo"].reset()
+
+
+STATES = (
+    *map(_config, _CONFIG_MODULES),
+    # It patches much of torch, and turns the checks of distributions off.
+    State(
+        "the first torch.compile",
+        lambda frame: frame.TorchPatcher.patch.cache_info().currsize,
+        module="torch._dynamo.eval_frame",
+        ordinary=True,
+        initialises=True,
+    ),
+    State(
+        "torch.compiler stance",
+        attrgetter("_stance"),
+        lambda frame, stance: frame._set_stance(stance),
+        "use `with torch.compiler.set_stance(...)`",
+        "torch._dynamo.eval_frame",
+        ("torch.compiler.set_stance", "torch._dynamo.set_stance"),
+    ),
+    State(
+        "torch._dynamo caches",
+        lambda convert: len(convert.input_codes.seen),
+        _reset_dynamo,
+        "call torch._dynamo.reset() in setUp",
+        "torch._dynamo.convert_frame",
+        ordinary=True,
+    ),
+    # Keyed by content, so it is safe to keep, and costly to lose.
+    State(
+        "torch._inductor code cache",
+        lambda codecache: len(
+            vars(codecache.PyCodeCache).get("modules")
+            or vars(codecache.PyCodeCache).get("cache", ())
+        ),
+        module="torch._inductor.codecache",
+        ordinary=True,
+    ),
+)

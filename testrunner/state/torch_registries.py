@@ -1,0 +1,140 @@
+"""What tests register with torch: hooks, operators, pytree nodes and safe globals."""
+
+import gc
+import re
+import sys
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+from testrunner.registration import State
+from testrunner.state.values import ABSENT, show
+
+_MODULE_HOOKS = (
+    "_global_forward_hooks", "_global_forward_pre_hooks", "_global_backward_hooks",
+    "_global_backward_pre_hooks", "_global_buffer_registration_hooks",
+    "_global_module_registration_hooks", "_global_parameter_registration_hooks",
+)  # fmt: skip
+_OPTIMIZER_HOOKS = ("_global_optimizer_pre_hooks", "_global_optimizer_post_hooks")
+
+
+def _hooks(kind: str, module: str, tables: tuple[str, ...], setter: str) -> State:
+    get = attrgetter(*tables)
+
+    def restore(owner: Any, table: str, hooks: Any) -> None:
+        getattr(owner, table).clear()
+        getattr(owner, table).update(() if hooks is ABSENT else hooks)
+
+    return State(
+        f"global {kind} hooks",
+        lambda owner: {
+            table: tuple(hooks.items())
+            for table, hooks in zip(tables, get(owner), strict=True)
+            if hooks
+        },
+        restore,
+        "use the handle in `with`, or call self.addCleanup(handle.remove)",
+        module,
+        (f"{module}.{setter}",),
+        entry_name=lambda table: f"{module}.{table}",
+        show=lambda _, hooks: show([] if hooks is ABSENT else [hook for _, hook in hooks]),
+    )
+
+
+def _is_registered(_: object, value: object) -> str:
+    return "not registered" if value is ABSENT else "registered"
+
+
+def _name_of(entry: Any) -> str:
+    entry = entry[0] if isinstance(entry, tuple) else entry
+    return str(getattr(entry, "__qualname__", type(entry).__qualname__))
+
+
+def _names_entry(change: Any, evidence: Any) -> bool:
+    """torch registers classes of its own, and of other libraries, when it first meets them."""
+    name = _name_of(change.key).rpartition(".")[2]
+    return bool(evidence.is_own(change.key) or evidence.mentions(name))
+
+
+def _operators(library: Any) -> dict[str, bool]:
+    """Each definition, and each kernel of an operator that was defined elsewhere."""
+    kernels = (key.split("/") for key in library._impls)
+    added = [
+        f"{key} kernel of {space}::{name}"
+        for space, name, key in kernels
+        if f"{space}::{name}" not in library._defs
+    ]
+    return dict.fromkeys([*library._defs, *added], True)
+
+
+def _names_operator(change: Any, evidence: Any) -> bool:
+    words = re.findall(r"\w+", change.key.rpartition(" ")[2])[:2]
+    return change.before is ABSENT and all(map(evidence.mentions, words))
+
+
+def _restore_pytree_node(pytree: Any, cls: type, node: object) -> None:
+    if node is not ABSENT:
+        pytree.SUPPORTED_NODES[cls] = node
+        return
+    # By hand: `_deregister_pytree_node` is recent, and leaves the C++ registry as it is.
+    del pytree.SUPPORTED_NODES[cls]
+    if serialized := pytree.SUPPORTED_SERIALIZED_TYPES.pop(cls, None):
+        pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.pop(serialized.serialized_type_name, None)
+    getattr(pytree, "CONSTANT_NODES", set()).discard(cls)
+    waiting = getattr(pytree, "_cxx_pytree_pending_imports", [])
+    waiting[:] = [call for call in waiting if call[0][0] is not cls]
+    with suppress(KeyError, ValueError):
+        sys.modules["optree"].unregister_pytree_node(cls, namespace="torch")
+
+
+def _restore_safe_global(serialization: Any, entry: object, was_safe: object) -> None:
+    others = [other for other in serialization.get_safe_globals() if other != entry]
+    serialization.clear_safe_globals()
+    serialization.add_safe_globals(others if was_safe is ABSENT else [*others, entry])
+
+
+STATES = (
+    _hooks("module", "torch.nn.modules.module", _MODULE_HOOKS, "register_module_*_hook"),
+    _hooks("optimizer", "torch.optim.optimizer", _OPTIMIZER_HOOKS, "register_optimizer_*_hook"),
+    # Removing a backward hook leaves this set, and it then forbids the other kind.
+    State(
+        "torch.nn.modules.module._global_is_full_backward_hook",
+        attrgetter("_global_is_full_backward_hook"),
+        lambda module, value: setattr(module, "_global_is_full_backward_hook", value),
+        module="torch.nn.modules.module",
+        ordinary=True,
+    ),
+    State(
+        "torch.library registrations",
+        _operators,
+        advice="register through `with torch.library._scoped_library(...)`",
+        module="torch.library",
+        setters=("torch.library.define", "torch.library.impl"),
+        entry_name=lambda operator: f"torch.library: {operator}",
+        show=_is_registered,
+        fingerprint=lambda library: (len(library._defs), len(library._impls)),
+        settle=lambda _: gc.collect(),  # A library that is garbage takes its operators with it.
+        blames=_names_operator,
+    ),
+    State(
+        "pytree nodes",
+        lambda pytree: pytree.SUPPORTED_NODES.copy(),
+        _restore_pytree_node,
+        "call self.addCleanup(pytree._deregister_pytree_node, cls), or register at import",
+        "torch.utils._pytree",
+        ("torch.utils._pytree.*register_pytree_node", "torch.export.register_dataclass"),
+        entry_name=lambda cls: f"torch.utils._pytree.SUPPORTED_NODES[{_name_of(cls)}]",
+        show=_is_registered,
+        blames=_names_entry,
+    ),
+    State(
+        "torch.serialization safe globals",
+        lambda serialization: dict.fromkeys(serialization.get_safe_globals(), True),
+        _restore_safe_global,
+        "use `with torch.serialization.safe_globals([...])`",
+        "torch.serialization",
+        ("torch.serialization.add_safe_globals", "torch.serialization.clear_safe_globals"),
+        entry_name=lambda entry: f"torch.serialization safe global {_name_of(entry)}",
+        show=_is_registered,
+    ),
+)

@@ -1,0 +1,213 @@
+"""A process forked from a worker to run one test or one class, and the worker's end of it.
+
+The child runs a test when it is told to, and answers with pytest's reports. Plugins see those in
+the worker, as if the test had run there.
+"""
+
+import atexit
+import faulthandler
+import gc
+import os
+import random
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from json import JSONDecoder, JSONEncoder
+from os import _exit, close, fork, kill, pipe, read, waitpid, write
+from select import POLLIN, poll
+from typing import Any, NoReturn
+
+import pytest
+
+from testrunner.protocol import DUMP_SIGNAL
+from testrunner.worker import fork_safety
+from testrunner.worker.lifetime import die_with_parent
+
+_REPORTING_HOOKS = (
+    "pytest_runtest_logstart",
+    "pytest_runtest_logreport",
+    "pytest_runtest_logfinish",
+)
+_CHECK_MILLISECONDS = 20  # Something that the test started may keep the pipe open.
+_encode = JSONEncoder(default=str).encode
+_decode = JSONDecoder().decode
+
+
+@dataclass(frozen=True)
+class Answer:
+    reports: list[dict[str, Any]]
+    warnings: list[tuple[str, str, str, int]]
+    stop: str | None = None  # The test or a plugin asked for the session to end.
+    is_spent: bool = False  # The child will run no further test.
+    obstacle: str | None = None  # It ran nothing, since the fork has broken something.
+
+
+class Child:
+    def __init__(
+        self,
+        items: Sequence[pytest.Item],
+        prepare: Callable[[], None],
+        is_spent: Callable[[], bool],
+    ) -> None:
+        """The child calls `prepare` first, and `is_spent` after each test."""
+        self.exit_code: int | None = None
+        self._has_begun = False
+        self._answers, answering = pipe()
+        listening, self._orders = pipe()
+        generator = random.getstate()
+        _flush()
+        gc.freeze()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            self._pid = fork()
+        if self._pid == 0:
+            close(self._answers)
+            close(self._orders)
+            random.setstate(generator)  # Python reseeds it in every child.
+            _Runner(answering, listening, is_spent).run(items, prepare)
+        close(answering)
+        close(listening)
+
+    def run_next(self) -> Answer | None:
+        """None if the child died."""
+        if self._has_begun:
+            with suppress(OSError):
+                write(self._orders, b".")
+        self._has_begun = True
+        received, waiting = [b""], poll()
+        waiting.register(self._answers, POLLIN)
+        while not received[-1].endswith(b"\n"):
+            if waiting.poll(_CHECK_MILLISECONDS):
+                received.append(read(self._answers, 1 << 16))
+                if not received[-1]:
+                    return None
+            elif self.exit_code is not None:
+                return None
+            else:
+                self._reap(os.WNOHANG)
+        return Answer(**_decode(b"".join(received).decode()))
+
+    def signal(self, number: int) -> None:
+        if self.exit_code is None:
+            kill(self._pid, number)
+
+    def finish(self) -> int:
+        """Let the child tear down what it set up, and wait for it."""
+        close(self._orders)
+        try:
+            while self.exit_code is None:
+                self._reap(0)
+        finally:
+            close(self._answers)
+        return self.exit_code
+
+    def _reap(self, options: int) -> None:
+        ended, status = waitpid(self._pid, options)
+        if ended:
+            self.exit_code = os.waitstatus_to_exitcode(status)
+
+
+class _Runner:
+    def __init__(self, answering: int, listening: int, is_spent: Callable[[], bool]) -> None:
+        self._answering = answering
+        self._listening = listening
+        self._is_spent = is_spent
+        self._reports: list[dict[str, Any]] = []
+        self._warnings: list[tuple[str, str, str, int]] = []
+
+    def run(self, items: Sequence[pytest.Item], prepare: Callable[[], None]) -> NoReturn:
+        exit_code = 1
+        try:
+            die_with_parent()
+            atexit._clear()  # Those are the worker's to run.
+            if obstacle := fork_safety.broken_device():
+                self._answer(obstacle=obstacle)
+            else:
+                prepare()
+                self._run_items(items)
+                atexit._run_exitfuncs()
+            exit_code = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            _flush()
+            _exit(exit_code)
+
+    def _run_items(self, items: Sequence[pytest.Item]) -> None:
+        session = items[0].session
+        self._intercept(session.config)
+        for item, following in zip(items, (*items[1:], None), strict=True):
+            try:
+                session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+                stop = session.shouldfail or session.shouldstop
+            except (KeyboardInterrupt, pytest.exit.Exception) as error:
+                stop = str(error) or type(error).__name__
+            is_spent = bool(stop or following is None or self._is_spent())
+            self._answer(stop=str(stop) if stop else None, is_spent=is_spent)
+            if is_spent or not read(self._listening, 1):
+                break
+        session._setupstate.teardown_exact(None)
+
+    def _intercept(self, config: pytest.Config) -> None:
+        def keep_report(report: pytest.TestReport) -> None:
+            serialise = config.hook.pytest_report_to_serializable
+            self._reports.append(serialise(config=config, report=report))
+
+        def keep_warning(warning_message: Any, **_: object) -> None:
+            w = warning_message
+            self._warnings.append((str(w.message), w.category.__name__, w.filename, w.lineno))
+
+        for name in (*_REPORTING_HOOKS, "pytest_warning_recorded"):
+            # The caller stays, since nodes reach it through proxies.
+            caller = getattr(config.hook, name)
+            for implementation in caller.get_hookimpls():
+                caller._remove_plugin(implementation.plugin)
+        hook: Any = config.hook
+        hook.pytest_runtest_logreport._hookexec = lambda *a: keep_report(a[2]["report"])
+        hook.pytest_warning_recorded._hookexec = lambda *a: keep_warning(**a[2])
+
+    def _answer(self, **details: Any) -> None:
+        _flush()
+        data = f"{_encode(vars(Answer(self._reports, self._warnings, **details)))}\n".encode()
+        self._reports, self._warnings = [], []
+        while data:
+            data = data[write(self._answering, data) :]
+
+
+def replay(answer: Answer, item: pytest.Item) -> None:
+    hook = item.ihook
+    hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    for data in answer.reports:
+        if isinstance(data.get("longrepr"), list):
+            data["longrepr"] = tuple(data["longrepr"])
+        report = hook.pytest_report_from_serializable(config=item.config, data=data)
+        hook.pytest_runtest_logreport(report=report)
+    hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    for text, name, file, line in answer.warnings:
+        category: Any = type(name, (Warning,), {})
+        message = warnings.WarningMessage(category(text), category, file, line)
+        details = {"when": "runtest", "nodeid": item.nodeid, "location": None}
+        hook.pytest_warning_recorded.call_historic(kwargs={"warning_message": message, **details})
+
+
+def forward_stack_dumps(child: Callable[[], Child | None], log: int) -> None:
+    """While a child runs, the stack that matters is the child's."""
+
+    def forward(number: int, frame: object) -> None:
+        if running := child():
+            running.signal(number)
+
+    if DUMP_SIGNAL:
+        faulthandler.unregister(DUMP_SIGNAL)
+        signal.signal(DUMP_SIGNAL, forward)
+        faulthandler.register(DUMP_SIGNAL, log, chain=True)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]

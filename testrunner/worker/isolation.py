@@ -1,0 +1,184 @@
+"""`--isolation class` and `test`: fork after collection and the wider set-up."""
+
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import pytest
+
+from testrunner.log_text import worker_output
+from testrunner.metadata import Isolation
+from testrunner.protocol import Assignment, Noticed, Workplace
+from testrunner.wording import process_ending
+from testrunner.worker import fork_safety, huge_pages
+from testrunner.worker.channel import Channel
+from testrunner.worker.isolated_child import Answer, Child, forward_stack_dumps, replay
+from testrunner.worker.recorder import RecorderPlugin
+from testrunner.worker.state_plugin import StatePlugin
+from testrunner.worker.wide_scopes import WideScopes, wide_parameters
+
+
+class IsolationPlugin:
+    def __init__(
+        self,
+        assignment: Assignment,
+        channel: Channel,
+        workplace: Workplace,
+        log: int,
+        recorder: RecorderPlugin,
+        state: StatePlugin,
+        isolation_of: Callable[[pytest.Item], Isolation],
+    ) -> None:
+        self._assignment = assignment
+        self._channel = channel
+        self._workplace = workplace
+        self._log = log
+        self._recorder = recorder
+        self._state = state
+        self._isolation_of = isolation_of
+        self._wide = WideScopes(state)
+        self._child: Child | None = None
+        self._obstacle = assignment.why_not_fork
+        self._is_checked = False  # Nothing has run here since forking was found to be safe.
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if all(self._isolation_of(item) is Isolation.FILE for item in session.items):
+            return None
+        session.config.pluginmanager.register(self._wide)
+        groups = list(self._groups(session.items))
+        if not self._obstacle:
+            forward_stack_dumps(lambda: self._child, self._log)
+            if len(groups) >= huge_pages.WORTHWHILE_FORKS:
+                huge_pages.collapse()
+        try:
+            for group, next_group in pairwise([*groups, []]):
+                self._run_group(group, next_group[0] if next_group else None)
+        except KeyboardInterrupt:
+            if self._child:
+                self._child.signal(signal.SIGINT)
+            raise
+        finally:
+            self._finish_child()
+        return True
+
+    def _groups(self, items: Sequence[pytest.Item]) -> Iterator[list[pytest.Item]]:
+        """Runs of tests that share a process. Functions outside any class count as one class."""
+        group: list[pytest.Item] = []
+        parameters: dict[str, int] = {}
+        for item in items:
+            isolation = self._isolation_of(item)
+            own = dict(wide_parameters(item)) if isolation is Isolation.CLASS else {}
+            if group and not (
+                isolation is Isolation.CLASS is self._isolation_of(group[0])
+                and _outermost_class(item) is _outermost_class(group[0])
+                and all(parameters.get(name, value) == value for name, value in own.items())
+            ):
+                yield group
+                group, parameters = [], {}
+            group.append(item)
+            parameters.update(own)
+        yield group
+
+    def _run_group(self, group: list[pytest.Item], after: pytest.Item | None) -> None:
+        session, isolation = group[0].session, self._isolation_of(group[0])
+        is_forked, needs_new_worker = isolation is not Isolation.FILE, False
+        for index, item in enumerate(group):
+            following = group[index + 1] if index + 1 < len(group) else after
+            with self._recorder.recording(item):
+                if is_forked and self._child is None:
+                    if self._is_watched_by_teardown(group[index:], isolation):
+                        is_forked = False
+                    else:
+                        self._fork(group[index:], isolation)
+                if is_forked and not self._run_in_child(item, following):
+                    is_forked, needs_new_worker = False, True
+                    self._say_obstacle(isolation)
+                if not is_forked:
+                    is_last = needs_new_worker and following is after
+                    self._is_checked = False
+                    session.config.hook.pytest_runtest_protocol(
+                        item=item, nextitem=None if is_last else following
+                    )
+            if needs_new_worker and after and following is after:
+                self._state.restart_worker(session, None)
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
+            if session.shouldstop:
+                raise session.Interrupted(session.shouldstop)
+
+    def _is_watched_by_teardown(self, items: list[pytest.Item], isolation: Isolation) -> bool:
+        """Sets up the wider scopes, since their clean-ups are known only then."""
+        for item in items:
+            self._is_checked &= not self._wide.set_up(item, isolation)
+        for item in items:
+            if owner := self._wide.asserting(item, isolation):
+                self._channel.send(
+                    Noticed(
+                        f"the tests under {owner} share a process: its tear-down asserts, "
+                        "and would see none of their changes"
+                    )
+                )
+                return True
+        return False
+
+    def _fork(self, items: list[pytest.Item], isolation: Isolation) -> None:
+        if not self._obstacle and not self._is_checked:
+            self._obstacle = fork_safety.obstacle_in_worker()
+            self._is_checked = True
+        if self._obstacle:
+            return
+
+        def prepare() -> None:
+            self._channel.adopt()
+            self._wide.disown(items[0].session)
+            self._state.is_child = True
+            self._state.runs_one_test = isolation is Isolation.TEST
+
+        self._child = Child(items, prepare, lambda: bool(self._state.poison))
+
+    def _run_in_child(self, item: pytest.Item, following: pytest.Item | None) -> bool:
+        """Returns False if no child can run it."""
+        if self._child is None:
+            return False
+        answer = self._child.run_next()
+        if answer and answer.obstacle:
+            self._obstacle = answer.obstacle
+            self._finish_child()
+            return False
+        if answer:
+            replay(answer, item)
+        if answer is None or answer.is_spent:
+            self._judge_exit(item, answer, self._finish_child())
+            self._wide.tear_down(item, following)
+        return True
+
+    def _judge_exit(self, item: pytest.Item, answer: Answer | None, exit_code: int) -> None:
+        if answer is None or exit_code:
+            message = f"its process {process_ending(exit_code)}{' at exit' if answer else ''}"
+            output = worker_output(
+                self._workplace.captures, self._assignment.log, self._recorder.log_offset
+            )
+            self._recorder.crashed(message, output)
+            # Or the next test would be shown with it.
+            if capture := item.config.pluginmanager.get_plugin("capturemanager"):
+                capture.read_global_capture()
+        elif answer.stop:
+            if not any(report.get("when") == "teardown" for report in answer.reports):
+                pytest.exit(answer.stop)
+            item.session.shouldstop = item.session.shouldstop or answer.stop
+
+    def _finish_child(self) -> int:
+        exit_code = self._child.finish() if self._child else 0
+        self._child = None
+        return exit_code
+
+    def _say_obstacle(self, isolation: Isolation) -> None:
+        subject = "" if self._assignment.why_not_fork else f" of {self._assignment.unit.file}"
+        text = f"each {isolation}{subject} gets a fresh worker, not a fork: {self._obstacle}"
+        self._channel.send(Noticed(text))
+
+
+def _outermost_class(item: pytest.Item) -> Any:
+    return next((node for node in item.listchain() if isinstance(node, pytest.Class)), None)
