@@ -25,6 +25,7 @@ class State:
     poisonous: bool = False  # If it cannot be restored, the worker must go.
     initialises: bool = False  # A change means that a library has done its one-time set-up.
     is_symptom: bool = False  # Other state moves it too, and is then the better thing to name.
+    suits_import: bool = False  # Like a definition, it is meant to be changed at import.
     # If set, `read` gives a dict of entries, which this names, and `restore` takes a key too.
     entry_name: Callable[[Any], str] | None = None
     show: Callable[[Any, Any], str] | None = None  # From key and value.

@@ -65,6 +65,19 @@ class Run:
         return {test_id.partition("::")[2]: outcome for test_id, outcome in self.by_id.items()}
 
     @property
+    def leaks(self):
+        """By what follows the file in the id of the test or class; a module's are under ""."""
+        found = {}
+        for entry in (*self.results["tests"], *self.results["units"]):
+            for leak in entry["leaks"]:
+                found.setdefault(leak["scope"].partition("::")[2], []).append(leak)
+        return found
+
+    @property
+    def leaked(self):
+        return {scope: [leak["state"] for leak in leaks] for scope, leaks in self.leaks.items()}
+
+    @property
     def errors(self):
         return {unit["file"]: unit["error"] for unit in self.results["units"] if unit["error"]}
 
@@ -102,7 +115,11 @@ class Project:
         return {**inherited, **variables}
 
     def command(self, *args):
-        own = [] if args[:1] in (("list",), ("plan",)) else ["--report-dir", str(self.report)]
+        own = (
+            []
+            if args[:1] in (("list",), ("plan",), ("lint",))
+            else ["--report-dir", str(self.report)]
+        )
         return [*RUNNER, *own, *map(str, args)]
 
     def run(self, *args, cwd=".", stdin="", **variables):

@@ -74,6 +74,9 @@ def parse(argv: Sequence[str]) -> Request:
     command, words = _command(list(argv))
     request = Request(command, _program())
     parser = options.build(command, os.path.basename(request.program[-1]))
+    if command in options.WITHOUT_PYTEST:
+        request.flags = parser.parse_intermixed_args(words)
+        return request
     request.flags = parser.parse_args(_Splitter(request, parser).split(deque(words)))
     request.own_options = tuple(parser._option_string_actions)
     request.idle_options = parser.idle_options(request.flags)

@@ -11,7 +11,7 @@ from testrunner.cli import arguments
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 
-_MODULES = {"run": "run", "list": "listing", "plan": "plan"}
+_MODULES = {"list": "listing"}
 _REQUIRED = {"psutil": "psutil", "pytest": "pytest", "yaml": "pyyaml"}
 
 
@@ -22,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         request = arguments.parse(sys.argv[1:] if argv is None else argv)
         _check_dependencies()
-        command = importlib.import_module(f"testrunner.cli.{_MODULES[request.command]}")
+        module = _MODULES.get(request.command, request.command)
+        command = importlib.import_module(f"testrunner.cli.{module}")
         exit_code = int(command.execute(request))
         sys.stdout.flush()
         return exit_code

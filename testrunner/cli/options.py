@@ -12,18 +12,19 @@ from testrunner.quantities import parse_count, parse_seconds, parse_seed, parse_
 from testrunner.selection import PERIODIC, parse_kind, parse_tier
 from testrunner.wording import unknown
 
-COMMANDS = ("list", "plan")
-
 _DESCRIPTIONS = {
     "run": """Run a pytest or unittest suite, each file in its own process.
 
 commands:
   (none)  run the tests
   list    print the ids of the selected tests; with --why, the reason for each class
-  plan    print how the files are cut into shards""",
+  plan    print how the files are cut into shards
+  lint    find changes to global state that nothing puts back""",
     "list": "Print the ids of the selected tests, one a line. The device need not be present.",
     "plan": "Print how the files are cut into shards. The device need not be present.",
+    "lint": "Find changes to global state that nothing puts back. No test is imported.",
 }
+COMMANDS = tuple(name for name in _DESCRIPTIONS if name != "run")
 _EPILOG = """Paths and test ids select as in pytest. Other options, and all after --, go to pytest.
 
 exit codes: 0 passed, 1 failed, 2 usage or configuration, 5 nothing selected, 130 interrupted"""
@@ -49,6 +50,10 @@ class Parser(argparse.ArgumentParser):
 
 def build(command: str, program: str) -> Parser:
     name = program if command == "run" else f"{program} {command}"
+    if command in WITHOUT_PYTEST:
+        parser = Parser(prog=name, description=_DESCRIPTIONS[command], allow_abbrev=False)
+        WITHOUT_PYTEST[command](parser.add_argument)
+        return parser
     parser = Parser(
         prog=name,
         usage="%(prog)s [options] [PATH or TEST_ID ...] [-- pytest arguments]",
@@ -122,12 +127,16 @@ def _add_job(add: Callable[..., object]) -> None:
         metavar="INTERVAL",
         help="4h, 8h, daily or weekly",
     )
+    _add_root(add)
+    add("--profile", type=str.lower, choices=("pytorch", "plain"), help="default: detected")
+
+
+def _add_root(add: Callable[..., object]) -> None:
     add(
         "--root",
         metavar="DIR",
         help="where the tests are (default: by testrunner.yaml, test/ or tests/)",
     )
-    add("--profile", type=str.lower, choices=("pytorch", "plain"), help="default: detected")
 
 
 def _add_selection(add: Callable[..., object]) -> None:
@@ -239,6 +248,23 @@ def _add_state(add: Callable[..., object]) -> None:
     add("--leak-baseline", metavar="FILE", help="known leaks, which never fail")
     add("--update-leak-baseline", action="store_true", help="write this run's leaks to that file")
 
+
+def _add_lint(add: Callable[..., object]) -> None:
+    add("paths", nargs="*", metavar="PATH", help="files and directories (default: the root)")
+    _add_root(add)
+    add("--baseline", metavar="FILE", help="known findings, which are not reported")
+    add("--update-baseline", action="store_true", help="write the findings to that file")
+    add(
+        "--format",
+        type=str.lower,
+        choices=("text", "github"),
+        default="text",
+        help="github prints annotations for GitHub Actions",
+    )
+
+
+# Commands that pass nothing on.
+WITHOUT_PYTEST = {"lint": _add_lint}
 
 _MOST_SHARDS = 10_000
 

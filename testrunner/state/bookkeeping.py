@@ -13,7 +13,7 @@ from functools import cache
 from testrunner.source_text import parse_source, read_source
 
 _CACHE_NAME = re.compile(r"cache|memo(?!ry)|_seen|seen_|interned|warned", re.IGNORECASE)
-_MUTATORS = {
+MUTATORS = {
     "add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "remove",
     "setdefault", "update",
 }  # fmt: skip
@@ -80,7 +80,7 @@ class _Uses:
             elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
                 name = _last_name(node.func.value)
                 self.loaded_items.update([name] if node.func.attr == "get" else ())
-                self.filled.update([name] if node.func.attr in _MUTATORS else ())
+                self.filled.update([name] if node.func.attr in MUTATORS else ())
             elif isinstance(node, ast.If):
                 self.guarded.update(_tested(node.test))
         self.filled |= self.stored_items

@@ -175,7 +175,7 @@ class Namespaces:
     def _add_owner(self, owner: object, place: Place, depth: int) -> None:
         watched = self._add(owner, Attributes(owner, place))
         for name, value in watched.copy.items():
-            if type(name) is str and not name.startswith("__"):
+            if type(name) is str:
                 self._add_member(place, name, value, depth + 1)
 
     def _add_member(self, holder: Place, name: str, value: Any, depth: int) -> None:
@@ -183,6 +183,7 @@ class Namespaces:
         if (
             depth > _DEEPEST
             or id(value) in self._by_id
+            or name.startswith("__")
             or name in ("pytestmark", "_class_cleanups")
         ):
             return

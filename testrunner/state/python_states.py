@@ -6,13 +6,13 @@ import os
 import re
 import signal
 import sys
-import threading
 from ctypes import string_at
 from operator import attrgetter, methodcaller
 from os import getcwd, listdir, umask
 from typing import Any
 
 from testrunner.registration import PATCH_ADVICE, State
+from testrunner.state.threads import other_threads
 from testrunner.state.values import ABSENT, show
 
 _INHERITED_VARIABLES = dict(os.environ)
@@ -82,7 +82,7 @@ def _working_directory(_: object) -> str:
 
 def _umask(_: object) -> int | None:
     # It can only be read by setting it, which another thread would notice.
-    if threading.active_count() > 1:
+    if other_threads():
         raise RuntimeError("other threads are running")
     umask(mask := umask(0o077))
     return mask

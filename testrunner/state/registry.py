@@ -1,6 +1,7 @@
 """Every piece of state that has a name. Reset and the linter both read this."""
 
 import importlib.metadata
+from collections.abc import Callable
 from functools import cache
 
 from testrunner.registration import ENTRY_POINT_GROUP, State
@@ -33,3 +34,12 @@ BUILT_IN: tuple[State, ...] = (
 def entry_points() -> tuple[importlib.metadata.EntryPoint, ...]:
     """Those of installed packages that add state. Looking takes a while, so a server does it."""
     return tuple(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP))
+
+
+def load_entry_points(complain: Callable[[str], None]) -> None:
+    for point in entry_points():
+        try:
+            if callable(loaded := point.load()):
+                loaded()
+        except Exception as error:
+            complain(f"the entry point {point.value} raised {error!r}")

@@ -1,5 +1,6 @@
 """The switches under `torch.backends`, and the precision of float32."""
 
+from operator import methodcaller
 from typing import Any
 
 from testrunner.registration import DEFAULT_ADVICE, State
@@ -16,6 +17,18 @@ _OLD_PRECISION = {"matmul": "float32_matmul_precision", "cudnn.allow_tf32": "cud
 def _backend(flag: str, native: str, advice: str = DEFAULT_ADVICE) -> State:
     name = f"torch.backends.{flag}"
     return native_switch(name, f"_get_{native}", f"_set_{native}", advice, name)
+
+
+def _reduction(dtype: str) -> State:
+    flag = f"allow_{dtype}_reduced_precision_reduction"
+    name = f"torch.backends.cuda.matmul.{flag}"
+
+    def restore(native: Any, value: Any) -> None:
+        # It is a pair in recent versions.
+        getattr(native, f"_set_cublas_{flag}")(*(value if isinstance(value, tuple) else [value]))
+
+    read = methodcaller(f"_get_cublas_{flag}")
+    return State(name, read, restore, module="torch._C", setters=(name,))
 
 
 def _attention_kernel(kernel: str) -> State:
@@ -67,7 +80,7 @@ def _restore_precision(native: Any, fields: dict[str, object]) -> None:
                     native._set_fp32_precision_setter(backend, op, value)
 
 
-def _same_precision(change: Any, evidence: object) -> bool:
+def _same_precision(change: Any) -> bool:
     """Writing back the default through the old API turns "none" into its synonym."""
     before, after = (
         {name: "ieee" if value == "none" else value for name, value in side.items()}
@@ -87,7 +100,7 @@ STATES = (
             "torch.backends.*.allow_tf32",
             "torch.backends.*fp32_precision",
         ),
-        blames=lambda change, evidence: not _same_precision(change, evidence),
+        blames=lambda change, _: not _same_precision(change),
     ),
     *(
         _backend(f"{library}.{flag}", f"{library}_{flag}", f"use torch.backends.{library}.flags")
@@ -97,6 +110,7 @@ STATES = (
         )
         for flag in flags
     ),
+    *map(_reduction, ("fp16", "bf16")),
     *map(_attention_kernel, ("flash", "mem_efficient", "math", "cudnn")),
     getter_and_setter("torch.backends.mha", "get_fastpath_enabled", "set_fastpath_enabled"),
     native_switch(

@@ -115,6 +115,7 @@ STATES = (
         fingerprint=lambda library: (len(library._defs), len(library._impls)),
         settle=lambda _: gc.collect(),  # A library that is garbage takes its operators with it.
         blames=_names_operator,
+        suits_import=True,
     ),
     State(
         "pytree nodes",
@@ -126,6 +127,7 @@ STATES = (
         entry_name=lambda cls: f"torch.utils._pytree.SUPPORTED_NODES[{_name_of(cls)}]",
         show=_is_registered,
         blames=_names_entry,
+        suits_import=True,
     ),
     State(
         "torch.serialization safe globals",

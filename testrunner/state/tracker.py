@@ -48,6 +48,7 @@ class Tracker:
         self.outermost = Scope("")
         self._reset = reset
         self._kept = kept
+        self._complain = complain
         self._named = NamedSources(complain)
         self._namespaces = Namespaces(evidence)
         self._named.poll(with_drifting=True)
@@ -118,17 +119,25 @@ class Tracker:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        """No fault of ours may fail a test, and dynamo must not try to compile these frames."""
+        """dynamo must not try to compile these frames."""
         native = sys.modules.get("torch._C._dynamo.eval_frame")
         callback = native.set_eval_frame(None) if native else None
         self._is_busy = True
         try:
-            with suppress(Exception):
+            with self._harmless():
                 yield
         finally:
             self._is_busy = False
             if native and callback is not None:
                 native.set_eval_frame(callback)
+
+    @contextmanager
+    def _harmless(self) -> Iterator[None]:
+        """No fault of ours may fail a test, nor go unseen."""
+        try:
+            yield
+        except Exception as error:
+            self._complain(f"a leak may have been missed: checking state raised {error!r:.200}")
 
     def _hand_over(self, owner: Scope | None, sweep: bool, with_drifting: bool) -> Scope | None:
         previous = self._owner
@@ -181,7 +190,7 @@ class Tracker:
         did_initialise = any(change.source.initialises(change) for change in changes)
         circumstances = Circumstances(self.evidence, scope.is_test, did_initialise)
         for entry in entries:
-            with suppress(Exception):
+            with self._harmless():
                 if change := self._outstanding(scope, entry):
                     self._resolve(scope, change, circumstances)
 

@@ -80,6 +80,8 @@ def show_pair(before: Any, after: Any) -> tuple[str, str]:
     if kinds == {dict}:
         keys = differences(before, after)
         parts: Any = [{key: side[key] for key in keys if key in side} for side in (before, after)]
+        if before.keys() == after.keys() and keys:
+            return show(parts[0]), show(parts[1])
     elif kinds in ({list}, {tuple}, {set}, {deque}) and max(len(before), len(after)) > 4:
         parts = [lacking(before, after), lacking(after, before)]
     else:

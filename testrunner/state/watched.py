@@ -9,13 +9,13 @@ from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from os import stat
-from threading import active_count
 from types import FunctionType, ModuleType
 from typing import Any
 
 from testrunner.state.bookkeeping import bookkeeping, is_named_like_a_cache
 from testrunner.state.changes import Change, Circumstances, Finding, Source
 from testrunner.state.evidence import Evidence, Side, namespace_of
+from testrunner.state.threads import other_threads
 from testrunner.state.values import ABSENT, differences, lacking, same
 from testrunner.state.versions import HAS_VERSIONS, version_cell
 
@@ -277,10 +277,10 @@ class Lock(Gauge):
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
         # Another thread may be about to release it.
-        return Finding.LEAK if change.after and active_count() == 1 else Finding.CLUE
+        return Finding.LEAK if change.after and not other_threads() else Finding.CLUE
 
     def name(self, change: Change) -> str:
-        return f"lock {self.place.name}"
+        return f"the lock {self.place.name}"
 
     def show(self, change: Change) -> tuple[str, str]:
         return "free", "held"

@@ -9,6 +9,8 @@ import time
 import warnings
 from contextlib import suppress
 
+from testrunner.state.threads import other_threads
+
 _DEVICE_MODULES = ("torch.cuda", "torch.xpu", "torch.mps", "torch.mtia")
 _OPENMP_LIBRARY = re.compile(r"/\S*lib(?:gomp|omp|iomp5)[^/\s]*\.so\S*")
 _OMP_PAUSE_HARD = 2
@@ -32,7 +34,7 @@ def obstacle_in_worker() -> str | None:
     # Only their parent may wait for them.
     if names := [child.name for child in list(children) if child.exitcode is None]:
         return f"its set-up started processes ({', '.join(names)})"
-    if _thread_count() == 1:
+    if _is_alone():
         return None
     _stop_openmp_threads()
     if device := _device_lost_by_fork():
@@ -54,13 +56,13 @@ def _broken_device_number() -> int:
 
 
 def _other_threads() -> str | None:
-    others = [t.name for t in threading.enumerate() if t is not threading.current_thread()]
-    return ", ".join(others) or (None if _becomes_single_threaded() else "native code")
+    names = ", ".join(thread.name for thread in other_threads())
+    return names or (None if _becomes_single_threaded() else "native code")
 
 
 def _stop_openmp_threads() -> None:
     """A child forked from a live OpenMP pool hangs in its first parallel region."""
-    if _thread_count() == 1:
+    if _is_alone():
         return
     with open("/proc/self/maps", errors="replace") as maps:
         libraries = set(_OPENMP_LIBRARY.findall(maps.read()))
@@ -86,11 +88,12 @@ def _device_lost_by_fork() -> str | None:
 def _becomes_single_threaded() -> bool:
     # A thread that was told to stop stays listed for a moment.
     for _ in range(50):
-        if _thread_count() == 1:
+        if _is_alone():
             return True
         time.sleep(0.005)
     return False
 
 
-def _thread_count() -> int:
-    return len(os.listdir("/proc/self/task"))
+def _is_alone() -> bool:
+    """Native threads count too."""
+    return not other_threads() and len(os.listdir("/proc/self/task")) <= threading.active_count()

@@ -38,7 +38,7 @@ class StatePlugin:
         if not session.items:
             yield
             return
-        self._load_entry_points()
+        registry.load_entry_points(self._complain)
         evidence = Evidence(self._assignment.rootdir, _test_files(session))
         evidence.add_sharers(lambda: teardowns.of_plugins(session.config, evidence))
         rules = self._assignment
@@ -105,21 +105,13 @@ class StatePlugin:
             leaks = tuple(replace(leak, scope=scope.id) for leak in dict.fromkeys(scope.leaks))
             self._channel.send(Leaked(leaks, tuple(scope.clues), scope.is_test))
         if scope.poison and not self.poison:
-            self.poison = f"{scope.id} left {scope.poison} changed, which cannot be undone"
+            self.poison = f"{scope.id} leaked {scope.poison}, which cannot be restored"
             if not self.is_child:
                 self.restart_worker(session, self.poison)
 
     def restart_worker(self, session: pytest.Session, reason: str | None) -> None:
         self._channel.send(Restart(reason))
         session.shouldstop = session.shouldstop or "the rest needs a new worker"
-
-    def _load_entry_points(self) -> None:
-        for point in registry.entry_points():
-            try:
-                if callable(loaded := point.load()):
-                    loaded()
-            except Exception as error:
-                self._complain(f"the entry point {point.value} raised {error!r}")
 
     def _complain(self, text: str) -> None:
         if (subject := text.partition(" raised ")[0]) not in self._complaints:

@@ -35,6 +35,6 @@ def of_fixture(fixturedef: Any) -> Iterator[Any]:
 
 def of_plugins(config: pytest.Config, evidence: Evidence) -> Iterator[Any]:
     """The project's hooks, which gather things about tests and use them when the session ends."""
-    for caller in vars(config.hook).values():
+    for caller in vars(config.pluginmanager.hook).values():
         functions = (implementation.function for implementation in caller.get_hookimpls())
         yield from filter(evidence.is_own, functions)

@@ -1,0 +1,120 @@
+"""Lints files, each with what the conftest files above it provide."""
+
+import ast
+import os
+import re
+import tokenize
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from testrunner.lint.check import UNREADABLE, Finding, Fixture, Module
+from testrunner.lint.writes import Recogniser, declared_states
+from testrunner.registration import State
+
+SIZE_LIMIT = 16 * 1024 * 1024
+
+_NOQA = re.compile(r"#\s*noqa\b(?:\s*:\s*(\w+(?:[\s,]+[a-z]+\d+)*))?", re.IGNORECASE)
+_SKIPPED_DIRECTORIES = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
+
+
+class _Unreadable(Exception):
+    def __init__(self, cause: str, line: int | None = None, column: int | None = None) -> None:
+        self.finding = Finding(line or 1, column or 1, UNREADABLE, f"cannot be checked: {cause}")
+
+
+@dataclass(frozen=True)
+class _Provided:
+    states: tuple[State, ...]
+    recogniser: Recogniser
+    fixtures: tuple[Fixture, ...] = ()
+
+
+def python_files(directory: Path) -> Iterator[Path]:
+    for parent, directories, files in os.walk(directory):
+        directories[:] = sorted(
+            name
+            for name in directories
+            if name[0] != "."
+            and name not in _SKIPPED_DIRECTORIES
+            and not os.path.exists(os.path.join(parent, name, "pyvenv.cfg"))
+        )
+        yield from (Path(parent, name) for name in sorted(files) if name.endswith(".py"))
+
+
+class Linter:
+    def __init__(self, states: Sequence[State]) -> None:
+        self._built_in = _Provided(tuple(states), Recogniser(states))
+        self._provided: dict[Path, _Provided] = {}
+
+    def findings(self, path: Path, is_named: bool) -> list[Finding]:
+        """A file that was only found in a directory has to be a part of the tests."""
+        is_conftest = path.name == "conftest.py"
+        is_tests = is_named or is_conftest or bool(re.match(r"test_|.*_test\.py$", path.name))
+        try:
+            source, tree = _parse(path)
+            provided = self._above(path.parent)
+            if "register_state" in source:
+                provided = _extended(provided, tree)
+            module = Module(tree, provided.recogniser)
+            if not is_tests and not module.has_tests:
+                return []
+            # A conftest is the place for what a whole suite shares.
+            found = module.findings(provided.fixtures, checks_import=not is_conftest)
+        except _Unreadable as error:
+            return [error.finding] if is_tests else []
+        except RecursionError:
+            return [_Unreadable("it is nested too deeply").finding] if is_tests else []
+        lines = source.split("\n")
+        return [_by_characters(f, lines) for f in found if not _is_silenced(f, lines)]
+
+    def _above(self, directory: Path) -> _Provided:
+        if directory not in self._provided:
+            provided = (
+                self._built_in if directory == directory.parent else self._above(directory.parent)
+            )
+            with suppress(_Unreadable):
+                provided = _extended(provided, _parse(directory / "conftest.py")[1])
+            self._provided[directory] = provided
+        return self._provided[directory]
+
+
+def _extended(outer: _Provided, tree: ast.Module) -> _Provided:
+    states = (*outer.states, *declared_states(tree))
+    recogniser = Recogniser(states)
+    return _Provided(states, recogniser, (*outer.fixtures, *Module(tree, recogniser).fixtures()))
+
+
+def _parse(path: Path) -> tuple[str, ast.Module]:
+    try:
+        if path.stat().st_size > SIZE_LIMIT:
+            raise _Unreadable("it is larger than the limit of 16 MiB")
+        with tokenize.open(path) as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            source = file.read()
+            return source, ast.parse(source)
+    except OSError as error:
+        raise _Unreadable(str(error.strerror)) from None
+    except SyntaxError as error:
+        raise _Unreadable(error.msg, error.lineno, error.offset) from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise _Unreadable("it is not UTF-8 text; save it as UTF-8", line) from None
+    except (ValueError, MemoryError) as error:
+        raise _Unreadable(str(error) or "it is nested too deeply") from None
+
+
+def _is_silenced(finding: Finding, lines: list[str]) -> bool:
+    for line in lines[finding.line - 1 : max(finding.line, finding.last_line)]:
+        for match in _NOQA.finditer(line):
+            if not match[1] or finding.code in re.findall(r"\w+", match[1].upper()):
+                return True
+    return False
+
+
+def _by_characters(finding: Finding, lines: list[str]) -> Finding:
+    """Python counts columns in bytes."""
+    before = lines[finding.line - 1].encode()[: finding.column - 1].decode(errors="ignore")
+    return replace(finding, column=len(before) + 1)
