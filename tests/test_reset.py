@@ -365,3 +365,37 @@ def test_a_check_in_a_wider_teardown_sees_what_the_tests_did(project):
         """
     )
     assert project.run().expect(1).outcomes == {"test_it": "failed"}
+
+
+def test_a_teardown_that_swaps_in_an_empty_table_has_cleaned_up(project):
+    project.write(
+        test_a="""
+        import collections, pytest, torch
+        from torch import nn
+
+        def teardown_function():
+            nn.modules.module._global_forward_hooks = collections.OrderedDict()
+
+        @pytest.mark.parametrize("n", range(3))
+        def test_it(n):
+            assert nn.Identity()(1) == 1
+            nn.modules.module.register_module_forward_hook(lambda *args: 5)
+        """
+    )
+    assert not project.run().expect(0).leaks
+
+
+def test_watching_does_not_keep_a_global_alive(project):
+    project.write(
+        test_a="""
+        import weakref
+        class Thing: pass
+        thing = Thing()
+        def test_it():
+            global thing
+            reference = weakref.ref(thing)
+            del thing
+            assert reference() is None
+        """
+    )
+    project.run().expect(0)

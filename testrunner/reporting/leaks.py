@@ -86,10 +86,11 @@ class BaselineUpdate:
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.TestFinished) and event.result.outcome is Outcome.PASSED:
             scope = event.result.id
-            while scope and scope not in self._renewed:
-                if self._entries.pop(scope, None) is not None or scope != event.result.id:
-                    self._renewed.add(scope)
-                scope = scope.partition("[")[0].rpartition("::")[0]
+            self._entries.pop(scope, None)
+            # Its classes and its file, once, before their own leaks come in.
+            while (scope := scope.partition("[")[0].rpartition("::")[0]) not in self._renewed:
+                self._entries.pop(scope, None)
+                self._renewed.add(scope)
         for leak in leaks_in(event):
             self._entries[leak.scope] = sorted({*self._entries.get(leak.scope, ()), leak.state})
         if isinstance(event, events.RunFinished):

@@ -26,6 +26,7 @@ _ASSIGNED = re.compile(
     rf"^[ \t]*(?:del +({_DOTTED})\.(\w+)$|({_DOTTED})\.(\w+) *(?:[-+*|]|//?)?=(?!=))", re.MULTILINE
 )
 _SET_BY_NAME = re.compile(rf"etattr\(\s*({_DOTTED}),\s*(?:[\"'](\w+))?")
+_GLOBAL = re.compile(r"^[ \t]+global ([\w, ]+)", re.MULTILINE)
 _MUTATED = re.compile(
     rf"^[ \t]*(?:del +)?({_DOTTED})(?:\[.*\] *[-+|]?=(?!=)|\[.*\]$"
     r"|\.(?:add|append|clear|discard|extend|insert|pop|remove|setdefault|update)\()",
@@ -83,6 +84,12 @@ class Evidence:
         self._stored.update(name for owner, name in writes if owner != "self")
         writes += [(name, None) for name in _MUTATED.findall(source)]
         return [pair for pair in dict.fromkeys(writes) if pair[0].partition(".")[0] != "self"]
+
+    def released(self, file: str) -> set[str]:
+        """The globals that a test in this file may drop, to see whether they are freed."""
+        source = read_source(file) if self.side_of(file) is Side.TESTS else ""
+        declared = _GLOBAL.findall(source) if "weakref" in source else ()
+        return {name for names in declared for name in re.findall(r"\w+", names)}
 
     def add_sharers(self, functions: Callable[[], Iterable[object]]) -> None:
         self._sharers.append(functions)

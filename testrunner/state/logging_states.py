@@ -66,6 +66,11 @@ def _handlers(logging: Any) -> dict[str, tuple[Any, ...]]:
     return {name: handlers for name, handlers in own if handlers}
 
 
+def _kinds(handlers: Any) -> list[type]:
+    """A library that configures its logging again makes new handlers of the same kinds."""
+    return [] if handlers is ABSENT else list(map(type, handlers))
+
+
 def _restore_handlers(logging: Any, name: str, handlers: Any) -> None:
     logger = logging.getLogger(name)
     pytests = [h for h in logger.handlers if type(h).__module__.startswith("_pytest.")]
@@ -87,7 +92,9 @@ STATES = (
         ("logging.getLogger().addHandler", "logging.getLogger().removeHandler"),
         entry_name=lambda name: f"logging.getLogger({name!r}).handlers",
         show=lambda _, handlers: show([] if handlers is ABSENT else list(handlers)),
-        blames=lambda _, evidence: evidence.mentions(*_LOGGING_CALLS),
+        blames=lambda change, evidence: (
+            evidence.mentions(*_LOGGING_CALLS) and _kinds(change.before) != _kinds(change.after)
+        ),
     ),
     State(
         "logging.disable() level",

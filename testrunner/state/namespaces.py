@@ -9,7 +9,8 @@ import os
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from functools import cache, lru_cache
 from operator import attrgetter
 from pathlib import PurePath
@@ -167,13 +168,15 @@ class Namespaces:
             file = file_of(module) or ""
             if id(module) not in self._by_id:
                 shown = os.path.basename(file).removesuffix(".py") if name[:2] == "__" else name
-                self._add_owner(module, Place(shown, "", side, file), 0)
+                self._add_owner(module, Place(shown, "", side, file), 0, evidence.released(file))
                 space = namespace_of(module)
                 self._unresolved += [(space, *write) for write in evidence.add_file(file)]
         self._unresolved = [write for write in self._unresolved if not self._add_target(*write)]
 
-    def _add_owner(self, owner: object, place: Place, depth: int) -> None:
-        watched = self._add(owner, Attributes(owner, place))
+    def _add_owner(
+        self, owner: object, place: Place, depth: int, unheld: Collection[str] = ()
+    ) -> None:
+        watched = self._add(owner, Attributes(owner, place, unheld))
         for name, value in watched.copy.items():
             if type(name) is str:
                 self._add_member(place, name, value, depth + 1)
@@ -254,9 +257,20 @@ class Namespaces:
             watched.is_target |= watched.place.file != space.get("__file__")
             if attribute and isinstance(watched, Attributes):
                 watched.targets.add(attribute)
+                self._add_replaceable(watched, attribute)
             if watched.cost < _NEAR_BUDGET:
                 self.keep_near(watched)
         return True
+
+    def _add_replaceable(self, holder: Attributes, name: str) -> None:
+        """Putting back a container that was swapped out must not bring what the test put in it."""
+        value = holder.live.get(name)
+        if type(value) in CONTAINERS and len(value) < _NEAR_BUDGET:
+            place = replace(holder.place, name=f"{holder.place.name}.{name}", word=name)
+            watched = self._by_id.setdefault(id(value), Container(value, place))
+            if isinstance(watched, Container):
+                watched.holder = (holder.live, name)
+                self.keep_near(watched)
 
 
 def _has_plain_attributes(subject: object) -> bool:

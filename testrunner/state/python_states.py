@@ -20,7 +20,7 @@ _SECRET = re.compile(r"token|secret|passw|credential|auth|key", re.IGNORECASE)
 # pytest sets the first, and torch the others when it first needs them.
 _MANAGED_VARIABLES = {
     "PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_MODULE_LOADING",
-    "TRITON_PTXAS_PATH", "TRITON_LIBDEVICE_PATH",
+    "TRITON_PTXAS_PATH", "TRITON_LIBDEVICE_PATH", "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR",
 }  # fmt: skip
 _ENVIRON: Any = os.environ
 _TEST_VARIABLE = _ENVIRON.encodekey("PYTEST_CURRENT_TEST")
@@ -173,6 +173,10 @@ STATES = (
         methodcaller("getrecursionlimit"),
         lambda sys, limit: sys.setrecursionlimit(limit),
         setters=("sys.setrecursionlimit",),
+        # Compilers raise it for themselves.
+        blames=lambda change, evidence: (
+            change.after < change.before or evidence.mentions("setrecursionlimit")
+        ),
     ),
     State(
         "sys.getswitchinterval()",

@@ -5,7 +5,7 @@ import operator
 import re
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from os import stat
@@ -27,7 +27,7 @@ CONTAINERS: dict[type, Any] = {
     deque: deque,
     set: set,
 }
-_COMPARABLE = (int, float, str, bytes, tuple, frozenset, *CONTAINERS)
+_COMPARABLE = (int, float, str, bytes, tuple, frozenset)
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,15 @@ class Watched(Source):
 
 class Container(Watched):
     advice = "use `with mock.patch.dict(...)` or monkeypatch, or undo the change in addCleanup"
+    rank = Watched.rank - 1  # Before the attribute that holds it is compared.
+    holder: tuple[dict[str, Any], str] | None = (
+        None  # Where the tests may put another in its place.
+    )
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
         place, evidence = self.place, circumstances.evidence
+        if self.holder and self.holder[0].get(self.holder[1]) is not self.live:
+            return Finding.ORDINARY  # It was swapped out, and has to come back as it was.
         if evidence.is_shared(place.word):
             return Finding.CLUE
         if place.side is Side.LIBRARY:
@@ -121,8 +127,12 @@ class Attributes(Watched):
 
     advice = "use `with mock.patch.object(...)`, or monkeypatch.setattr"
 
-    def __init__(self, owner: Any, place: Place) -> None:
+    unheld: Collection[str] = ()
+
+    def __init__(self, owner: Any, place: Place, unheld: Collection[str] = ()) -> None:
+        """The objects under the `unheld` names are not kept, so that a test can see them die."""
         self.owner = owner
+        self.unheld = unheld
         self.is_class = issubclass(type(owner), type)
         self.is_instance = not self.is_class and not issubclass(type(owner), ModuleType)
         self.targets: set[str] = set()  # The attributes that the tests' code assigns to.
@@ -148,7 +158,7 @@ class Attributes(Watched):
         return self.copy.get(key, ABSENT)
 
     def is_equal(self, first: Any, second: Any) -> bool:
-        """Saving and restoring an attribute may put back a copy, or a method that is now bound."""
+        """Saving and restoring may put back an equal value, or a method that is now bound."""
         if type(first) is type(second) and type(first) in _COMPARABLE:
             return same(first, second)
         if type(first) in (classmethod, staticmethod):
@@ -159,6 +169,21 @@ class Attributes(Watched):
         return f"{self.place.name}.{change.key}"
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
+        finding = self._judge(change, circumstances)
+        if type(change.before) in CONTAINERS and same(change.before, change.after):
+            # The original goes back quietly, since that is the one being watched.
+            return Finding.ORDINARY if finding is Finding.LEAK else Finding.NOTHING
+        return finding
+
+    def _look(self) -> dict[str, Any]:
+        copy = dict(self.live)
+        for name in self.unheld:
+            value = copy.get(name)
+            if type(value).__weakrefoffset__ and not isinstance(value, type | FunctionType):
+                del copy[name]
+        return copy
+
+    def _judge(self, change: Change, circumstances: Circumstances) -> Finding:
         name, place, evidence = str(change.key), self.place, circumstances.evidence
         is_dunder = name.startswith("__") and not evidence.stores(name)
         if is_dunder or (change.before is ABSENT and type(change.after) is ModuleType):
