@@ -1,6 +1,6 @@
 """What reset costs a test, and a process for each test beside `pytest --forked`.
 
-It needs pytest-forked.
+It needs pytest-forked, and so a pytest before version 9.
 """
 
 import argparse
@@ -57,7 +57,10 @@ def reset(scratch, rounds, count=3000):
         timed(RUNNER, suite)
         return float((suite / "seconds").read_text()) * count
 
-    contestants = {"checking and restoring": in_reset, "pytest": lambda: timed(PYTEST, suite)}
+    contestants = {
+        "checking and restoring": in_reset,
+        "pytest": lambda: timed([*PYTEST, "--noconftest"], suite),
+    }
     ours, peer = alternate(contestants, rounds).values()
     print(f"  {ours / count * 1000:.2f} ms a test; ratio to the whole of pytest: {ours / peer:.2f}")
 

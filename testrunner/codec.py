@@ -10,6 +10,8 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 _Value = TypeVar("_Value")
 
+MISMATCHES = (TypeError, ValueError, KeyError, AttributeError, RecursionError)
+
 # Bound here because the tests of a worker may patch `json`.
 to_json = json.JSONEncoder(default=vars, check_circular=False).encode
 
@@ -22,17 +24,22 @@ def to_line(value: object, **extra: object) -> bytes:
 def from_line(line: bytes, union: Any) -> Any:
     """Read what `to_line` wrote, given the union of the types it may be."""
     data = json.loads(line)
-    return _converter(_members(union)[data["type"]])(data)
+    return _converter(members(union)[data["type"]])(data)
 
 
-def from_json(kind: type[_Value], text: str | bytes) -> _Value:
+def from_data(kind: type[_Value], data: object) -> _Value:
+    """Raises one of `MISMATCHES` if the data has another shape."""
     annotation: Any = kind
-    value: _Value = _converter(annotation)(json.loads(text))
+    value: _Value = _converter(annotation)(data)
     return value
 
 
+def from_json(kind: type[_Value], text: str | bytes) -> _Value:
+    return from_data(kind, json.loads(text))
+
+
 @cache
-def _members(union: Any) -> dict[str, Any]:
+def members(union: Any) -> dict[str, Any]:
     return {member.__name__: member for member in get_args(union)}
 
 
@@ -44,7 +51,8 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
         return lambda data: None if data is None else present(data)
     if origin is tuple and arguments[-1] is Ellipsis:
         element = _converter(arguments[0])
-        return lambda data: tuple(map(element, data))
+        sequence = _converter(list)
+        return lambda data: tuple(map(element, sequence(data)))
     if origin is tuple:
         parts = [_converter(argument) for argument in arguments]
         return lambda data: tuple(part(item) for part, item in zip(parts, data, strict=True))
@@ -58,4 +66,11 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
         )
     if issubclass(kind, Enum):
         return kind  # type: ignore[no-any-return]
-    return lambda data: data
+    accepted = (int, float) if kind is float else (kind,)
+
+    def check(data: Any) -> Any:
+        if type(data) not in accepted:
+            raise TypeError(f"{data!r:.40} is no {kind.__name__}")
+        return data
+
+    return check

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from testrunner.model import Choice, ExitCode, Leak, Result, Status
+from testrunner.metadata import Isolation
+from testrunner.model import Choice, Diagnosis, ExitCode, Leak, Result, Status
+from testrunner.recipe import Recipe
 from testrunner.selection import Job, LeftOut
 
 SCHEMA = 1
@@ -21,6 +23,7 @@ class RunStarted:
     cwd: str
     rerun: tuple[str, ...]  # Followed by a test's path and id, this runs it again from `cwd`.
     report_dir: str
+    recipe: Recipe
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class UnitStarted:
     seed: int
     serial: bool
     log: str
+    isolation: Isolation = Isolation.FILE
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,30 @@ class UnitFinished:
 
 
 @dataclass(frozen=True)
+class RetryStarted:
+    id: str
+    waiting: int  # Failures after this one.
+
+
+@dataclass(frozen=True)
+class TestRetried:
+    """A further attempt at a test that has failed."""
+
+    circumstances: str  # Such as "alone", or "after 41 tests".
+    result: Result
+
+
+@dataclass(frozen=True)
+class TestJudged:
+    unit: int
+    id: str
+    diagnosis: Diagnosis
+    is_excused: bool  # It does not fail the run.
+    command: str = ""  # Shows the dependence, or goes on with the search.
+    beside: tuple[str, ...] = ()  # The files that were running when it failed.
+
+
+@dataclass(frozen=True)
 class RunStopping:
     reason: str
 
@@ -112,6 +140,9 @@ Event = (
     | StillRunning
     | TestFinished
     | UnitFinished
+    | RetryStarted
+    | TestRetried
+    | TestJudged
     | RunStopping
     | RunFinished
 )

@@ -11,7 +11,7 @@ from typing import TextIO
 def replacing(path: Path) -> Iterator[TextIO]:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with open(partial, "w", encoding="utf-8", newline="\n") as file:
+        with open(partial, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
             yield file
         os.replace(partial, path)
     finally:

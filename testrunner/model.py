@@ -39,6 +39,16 @@ class Outcome(str, Enum):
         return self in (Outcome.FAILED, Outcome.CRASHED, Outcome.TIMEOUT)
 
 
+class Verdict(str, Enum):
+    """What running a failed test again has shown."""
+
+    CONSISTENT = "consistent"
+    FLAKY = "flaky"
+    ORDER_DEPENDENT = "order-dependent"
+    BRITTLE = "brittle"
+    INCONCLUSIVE = "inconclusive"
+
+
 @dataclass(frozen=True)
 class Unit:
     """One file, or part of one, to run in one worker."""
@@ -50,6 +60,7 @@ class Unit:
     as_main: bool = False
     estimate: float = 0.0
     isolation: Isolation = Isolation.FILE  # For the classes that state none.
+    imports: tuple[str, ...] = ()  # Several files in one process: all of them, `file` included.
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,22 @@ class Result:
     properties: tuple[tuple[str, str], ...] = ()
     leaks: tuple[Leak, ...] = ()
     clues: tuple[str, ...] = ()  # State that moved, but through no fault of the test.
+    fingerprint: str = ""  # Equal for two failures that are the same.
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    verdict: Verdict | None  # None if the test could not be made to fail.
+    evidence: str = ""  # As in "alone 0/5 failed, after 41 tests 5/5".
+    note: str = ""
+    culprits: tuple[str, ...] = ()
+    cleaners: tuple[str, ...] = ()
+    state: tuple[str, ...] = ()
+    # The fewest tests and imports known to make it fail, or to make a brittle test pass.
+    order: tuple[str, ...] = ()
+    reset: bool = True  # Whether that is with reset.
+    probes: int = 0
+    is_cut_short: bool = False
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,18 @@ class Search:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """A trial of one test, after the others of the unit."""
+
+    victim: str
+    timeout: float | None = None  # For the victim.
+    hollow: tuple[str, ...] = ()  # Their classes are set up, but they do not run.
+    # If given, the last `tail` tests run only in forks, each after so many of the others.
+    checkpoints: tuple[int, ...] = ()
+    tail: int = 1
+
+
+@dataclass(frozen=True)
 class Assignment:
     task: Task
     unit: Unit
@@ -90,6 +102,7 @@ class Assignment:
     reset: bool = True
     kept_state: tuple[str, ...] = ()
     why_not_fork: str | None = None  # For isolation, which then takes fresh workers.
+    probe: Probe | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +133,20 @@ class Leaked:
     leaks: tuple[Leak, ...]
     clues: tuple[str, ...]
     by_test: bool  # The running one; else a class or the module has ended.
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """A checksum for each piece of state, as a probe's victim finds it."""
+
+    state: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """How the victim ended in the next fork."""
+
+    result: Result
 
 
 @dataclass(frozen=True)
@@ -201,6 +228,8 @@ Message = (
     | Started
     | Finished
     | Leaked
+    | Glimpse
+    | Checkpoint
     | Noticed
     | Restart
     | Problem

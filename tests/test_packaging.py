@@ -19,10 +19,14 @@ MAY_IMPORT = {
     "discovery": set(),
     "planning": set(),
     "execution": set(),
+    "diagnosis": {"execution"},
     "reporting": set(),
     "pytorch": {"settings"},
-    "cli": {"settings", "discovery", "planning", "execution", "reporting", "pytorch", "lint"},
-}
+    "cli": {
+        "settings", "discovery", "planning", "execution", "diagnosis", "reporting", "pytorch",
+        "lint",
+    },
+}  # fmt: skip
 
 
 def call(*command, cwd=None):

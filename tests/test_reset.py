@@ -83,6 +83,10 @@ LEAKS = {
         "dist.init_process_group('fake', rank=0, world_size=1, store=dist.HashStore())",
         "dist.is_initialized()",
     ),
+    "endian": (
+        "torch.serialization.set_default_load_endianness(torch.serialization.LoadEndianness.BIG)",
+        "torch.serialization.get_default_load_endianness()",
+    ),
     "validate_args": (
         "torch.distributions.Distribution.set_default_validate_args(False)",
         "torch.distributions.Distribution._validate_args",
@@ -399,3 +403,18 @@ def test_watching_does_not_keep_a_global_alive(project):
         """
     )
     project.run().expect(0)
+
+
+def test_what_a_hook_does_between_tests_is_no_tests_leak(project):
+    project.write(
+        conftest="""
+        import os
+        def pytest_runtest_logfinish(): os.environ["SEEN"] = os.environ.get("SEEN", "") + "."
+        """,
+        test_a="""
+        import os, pytest
+        @pytest.mark.parametrize("n", range(3))
+        def test_it(n): assert len(os.environ.get("SEEN", "")) == n
+        """,
+    )
+    assert not project.run().expect(0).leaks

@@ -1,6 +1,9 @@
 # A PyTorch checkout.
 schema: 1
 keep_going: false
+# run_test.py passes these, since its retry starts at the failing test.
+on_order_dependent: warn
+on_brittle: warn
 pytest_args: [-p, "no:xdist"]
 serial: ["*distributed*"]
 

@@ -56,10 +56,11 @@ class Request:
     # Indexes into `pytest_args` of words that may be a plugin's value or a path.
     unsure: list[int] = field(default_factory=list)
     after_x: list[str] = field(default_factory=list)  # Names to exclude, or paths to run.
+    threads_as_on: tuple[int, int] | None = None  # The cores and workers of a recorded run.
 
     @property
     def runs_tests(self) -> bool:
-        return self.command == "run" and not self.flags.dry_run
+        return self.command not in ("list", "plan") and not self.flags.dry_run
 
     @property
     def is_interactive(self) -> bool:

@@ -17,7 +17,8 @@ from testrunner.settings.project import Project, locate
 
 _SETTINGS_FROM_FLAGS = (
     "device", "device_count", "fork", "jobs", "keep_going", "seed", "test_timeout", "test_times",
-    "isolation", "reset", "on_leak", "leak_baseline",
+    "isolation", "reset", "on_leak", "leak_baseline", "retry", "retry_budget", "on_flaky",
+    "on_flaky_crash", "on_order_dependent", "on_brittle",
 )  # fmt: skip
 
 

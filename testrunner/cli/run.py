@@ -1,85 +1,103 @@
 """The main command: run one shard of the job."""
 
+import itertools
 import os
-import sys
 import time
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 from testrunner import events
 from testrunner.baseline import read_baseline
 from testrunner.cli.arguments import Request
-from testrunner.cli.job import job_arguments
 from testrunner.cli.plan import print_units
+from testrunner.cli.reports import Report, open_report
+from testrunner.cli.reruns import next_command
 from testrunner.cli.session import Notices, Session, open_session
 from testrunner.cli.units import times_file
-from testrunner.codec import to_json
+from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying, Witness
 from testrunner.errors import UsageError
 from testrunner.execution.leak_policy import LeakPolicy
 from testrunner.execution.scheduler import Policy, Scheduler
 from testrunner.execution.workers import Workers
-from testrunner.model import ExitCode, Status, Unit
+from testrunner.model import ExitCode, Unit, Verdict
 from testrunner.planning.plan import longest_first
 from testrunner.reporting import directory, last_run
-from testrunner.reporting.console import Console
-from testrunner.reporting.event_log import EventLog
-from testrunner.reporting.junit import JUnitFile
 from testrunner.reporting.leaks import BASELINE_SECTION, BaselineUpdate
-from testrunner.reporting.output import Output, PlainOutput
-from testrunner.reporting.progress import Progress
-from testrunner.reporting.results import ResultsFile
-
-_STATUSES = {
-    ExitCode.PASSED: Status.PASSED,
-    ExitCode.INTERRUPTED: Status.INTERRUPTED,
-}
 
 
 def execute(request: Request) -> ExitCode:
-    start = time.monotonic()
-    notify = Notices()
-    if not request.flags.dry_run:
-        notify.sink = lambda text: None  # They are said below, once there is a stream.
-    with open_session(request, notify) as session, ExitStack() as cleanup:
-        state = directory.state_directory(session.project.home)
-        memory = last_run.recall(state)
-        units = _ordered(session, memory, notify)
-        if request.flags.dry_run:
+    start, flags, notify = time.monotonic(), request.flags, Notices()
+    if not flags.dry_run:
+        notify.hold()
+    with open_session(request, notify) as session:
+        units = _ordered(session, notify)
+        if flags.dry_run:
             print(f"Would run {session.plan.job}:")
             print_units(units)
             return ExitCode.PASSED
-        baseline = _leak_baseline(session)
-        # Before anything else, since all waits for the servers' imports.
-        workers = _workers(session, notify)
-        workers.warm(units)
+        if flags.repeat or flags.until_failure:
+            return _until_failure(session, units, notify)
+        return run_units(session, units, notify, start)
 
-        report_dir = directory.prepare(request.flags.report_dir, state)
-        (report_dir / directory.PLAN).write_text(to_json(session.plan.document()) + "\n")
-        remember = last_run.LastRun(state, memory, _takes_whole_files(session, units))
-        emit = events.broadcast(
-            *_reports(session, report_dir),
-            remember,
-            *_console(session, notify, cleanup),
-            *_baseline_update(session, baseline),
-        )
-        emit(_run_started(session, units, report_dir))
-        notify.sink = lambda text: emit(events.Notice(text))
-        for text in notify.said:
-            notify.sink(text)
 
-        workers = replace(workers, logs=report_dir / directory.LOGS)
-        scheduler = Scheduler(workers, _policy(session, baseline), session.interrupts, emit)
+def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: float) -> ExitCode:
+    baseline = _leak_baseline(session)
+    # Before anything else, since all waits for the servers' imports.
+    workers = _workers(session, notify)
+    workers.warm(units)
+    state = directory.state_directory(session.project.home)
+    remember = last_run.LastRun(state, last_run.recall(state), _takes_whole_files(session, units))
+    witness = Witness(units)
+    consumers: list[events.Consumer] = [remember, witness, *_baseline_update(session, baseline)]
+    with open_report(session, units, notify, consumers) as report:
+        workers = replace(workers, logs=report.logs)
+        policy = _policy(session, baseline)
+        if session.settings.retry and not session.request.is_interactive:
+            rules = _retrying(session, report, policy)
+            retrier = Retrier(workers, rules, session.interrupts, report.emit)
+            policy = replace(
+                policy,
+                excuse=lambda busy: retrier.judge(witness.failures, session.most_jobs - busy),
+            )
+        scheduler = Scheduler(workers, policy, session.interrupts, report.emit)
         scheduler.run(units)
-        exit_code = _exit_code(session, scheduler)
-        status = _STATUSES.get(exit_code, Status.FAILED)
-        emit(events.RunFinished(status, exit_code, round(time.monotonic() - start, 3)))
+        report.finish(exit_code := exit_code_of(session, scheduler), start)
     if scheduler.rejection:
         raise UsageError(scheduler.rejection)
     return exit_code
 
 
-def _exit_code(session: Session, scheduler: Scheduler) -> ExitCode:
+def _until_failure(session: Session, units: list[Unit], notify: Notices) -> ExitCode:
+    """Each round is a whole run, in which no failure is excused."""
+    most = session.request.flags.repeat
+    for number in itertools.count(1):
+        print(f"Round {number}{f' of {most}' if most else ''}", flush=True)
+        exit_code = run_units(session, units, notify, time.monotonic())
+        if exit_code is not ExitCode.PASSED or number == most or not units:
+            break
+    if exit_code is ExitCode.FAILED:
+        print(f"It failed in round {number}.")
+    return exit_code
+
+
+def _retrying(session: Session, report: Report, policy: Policy) -> Retrying:
+    settings, flags = session.settings, session.request.flags
+    choices = {
+        Verdict.FLAKY: settings.on_flaky,
+        FLAKY_CRASH: settings.on_flaky_crash,
+        Verdict.ORDER_DEPENDENT: settings.on_order_dependent,
+        Verdict.BRITTLE: settings.on_brittle,
+    }
+    is_hunting = flags.repeat or flags.until_failure
+    excused = [
+        verdict for verdict, choice in choices.items() if choice == "warn" and not is_hunting
+    ]
+    command = partial(next_command, session, report.directory)
+    return Retrying(settings.retry_budget, excused, policy.leaks.fails, command)
+
+
+def exit_code_of(session: Session, scheduler: Scheduler) -> ExitCode:
     if session.interrupts.count:
         return ExitCode.INTERRUPTED
     if scheduler.rejection:
@@ -93,9 +111,10 @@ def _exit_code(session: Session, scheduler: Scheduler) -> ExitCode:
     return ExitCode.NOTHING_SELECTED if is_nothing else ExitCode.PASSED
 
 
-def _ordered(session: Session, memory: last_run.Memory, notify: Notices) -> list[Unit]:
+def _ordered(session: Session, notify: Notices) -> list[Unit]:
     """This shard's units as they will start. What ran here before may reorder them, no more."""
     units = list(session.units)
+    memory = last_run.recall(directory.state_directory(session.project.home))
     surveyed = session.discovered.surveyed
     if session.request.flags.last_failed or (surveyed and surveyed.last_failed):
         if failed := [unit for unit in units if unit.file in memory.failed]:
@@ -108,7 +127,7 @@ def _ordered(session: Session, memory: last_run.Memory, notify: Notices) -> list
     return sorted(longest_first(units), key=lambda unit: unit.serial)
 
 
-def _takes_whole_files(session: Session, units: list[Unit]) -> bool:
+def _takes_whole_files(session: Session, units: Sequence[Unit]) -> bool:
     is_filtered = any(arg.startswith(("-k", "-m")) for arg in session.workers.template.pytest_args)
     return not is_filtered and not any(unit.select or unit.tests for unit in units)
 
@@ -149,68 +168,3 @@ def _baseline_update(session: Session, baseline: dict[str, list[str]]) -> list[e
     path = session.settings.leak_baseline
     is_wanted = session.request.flags.update_leak_baseline
     return [BaselineUpdate(path, baseline)] if path and is_wanted else []
-
-
-def _reports(session: Session, report_dir: Path) -> list[events.Consumer]:
-    surveyed = session.discovered.surveyed
-    copy = None
-    if requested := session.request.flags.junitxml or (surveyed and surveyed.junit_xml):
-        copy = Path(os.path.abspath(os.path.expanduser(requested)))
-        try:
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(b"")
-        except OSError as error:
-            raise UsageError(
-                f"cannot write the JUnit report {requested}: {error.strerror}"
-            ) from None
-    return [
-        EventLog(report_dir / directory.EVENTS),
-        ResultsFile(report_dir / directory.RESULTS),
-        JUnitFile(report_dir / directory.JUNIT, copy),
-    ]
-
-
-def _console(session: Session, notify: Notices, cleanup: ExitStack) -> list[events.Consumer]:
-    request, progress = session.request, Progress()
-    output: Output = PlainOutput()
-    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not request.is_interactive:
-        try:
-            from testrunner.reporting.terminal import TerminalOutput
-        except ImportError:
-            notify("there is no progress bar, since rich is missing: pip install rich")
-        else:
-            output = TerminalOutput(progress)
-    cleanup.callback(output.stop_progress)  # An error must not leave the cursor hidden.
-    verbosity = request.flags.verbose - request.flags.quiet
-    shows_leaks = session.settings.on_leak != "ignore" and verbosity >= 0
-    return [progress, Console(output, progress, verbosity, request.flags.durations, shows_leaks)]
-
-
-def _run_started(session: Session, units: list[Unit], report_dir: Path) -> events.RunStarted:
-    request, flags = session.request, session.request.flags
-    rerun = [*request.program, *job_arguments(request)]
-    if session.project.is_elsewhere:
-        rerun += ["--root", os.path.relpath(session.project.root)]
-    if flags.fork is False:
-        rerun.append("--no-fork")
-    if flags.reset is False:
-        rerun.append("--no-reset")
-    for name in ("isolation", "on_leak", "leak_baseline"):
-        if value := getattr(flags, name):
-            rerun += [f"--{name.replace('_', '-')}", str(value)]
-    if flags.test_timeout is not None:
-        rerun += ["--test-timeout", f"{flags.test_timeout:g}"]
-    if session.discovered.pytest_args:
-        rerun += ["--", *session.discovered.pytest_args]
-    return events.RunStarted(
-        job=session.plan.job,
-        shard=tuple(flags.shard),
-        digest=session.plan.digest,
-        estimates={unit.file: round(unit.estimate, 3) for unit in units},
-        workers=session.jobs,
-        seed=session.settings.seed,
-        rootdir=str(session.discovered.suite.rootdir),
-        cwd=os.getcwd(),
-        rerun=tuple(rerun),
-        report_dir=str(report_dir),
-    )

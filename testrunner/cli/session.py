@@ -42,6 +42,10 @@ class Notices:
         self.said: dict[str, None] = {}
         self.sink: Callable[[str], None] = lambda text: print(f"note: {text}", file=sys.stderr)
 
+    def hold(self) -> None:
+        """Until there is a stream."""
+        self.sink = lambda text: None
+
     def __call__(self, text: str) -> None:
         if text not in self.said:
             self.said[text] = None
@@ -58,6 +62,7 @@ class Session:
     units: tuple[Unit, ...]  # This shard's, or all for `plan`.
     workers: Workers
     jobs: int
+    most_jobs: int  # If there were enough units.
     interrupts: Interrupts
 
     def collect(
@@ -180,7 +185,8 @@ class _Builder:
         )
         plan = Plan(self.job, settings.seed, pack(everything, count))
         units = plan.shards[index - 1] if index else tuple(everything)
-        jobs = max(1, min(jobs, len(units)))
+        most_jobs, jobs = jobs, max(1, min(jobs, len(units)))
+        sharing = request.threads_as_on[1] if request.threads_as_on else jobs
 
         rootdir = found.suite.rootdir
         preloads = self._preloads(rootdir)
@@ -197,10 +203,12 @@ class _Builder:
             ),
             layers_of=lambda unit: preloads.layers(Path(os.path.normpath(rootdir / unit.file))),
             variables_of=lambda unit: self._variables(
-                1 if unit.serial and request.runs_tests else jobs
+                1 if unit.serial and request.runs_tests else sharing
             ),
         )
-        return Session(request, project, settings, found, plan, units, workers, jobs, interrupts)
+        return Session(
+            request, project, settings, found, plan, units, workers, jobs, most_jobs, interrupts
+        )
 
     @property
     def _is_on_accelerator(self) -> bool:
@@ -215,7 +223,8 @@ class _Builder:
 
     def _variables(self, workers: int) -> Variables:
         """What a worker is told about how many run beside it."""
-        variables = interpreter.thread_variables(self.python.environment, usable_cores(), workers)
+        cores = self.request.threads_as_on[0] if self.request.threads_as_on else usable_cores()
+        variables = interpreter.thread_variables(self.python.environment, cores, workers)
         if self.project.is_pytorch and self._is_on_accelerator and workers > 1:
             # PyTorch's helpers give each process its share of the card's memory by this.
             variables["NUM_PARALLEL_PROCS"] = str(workers)

@@ -23,6 +23,7 @@ class Process:
     log: str
     variables: Variables
     layers: tuple[Layer, ...]
+    must_be_cold: bool = False
     pid: int | None = None
     exit_code: int | None = None
     forked: bool = False

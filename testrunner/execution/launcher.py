@@ -48,6 +48,10 @@ class Launcher:
         if fork and sys.platform != "linux":
             notify("workers start cold: forking is only safe on Linux")
 
+    @property
+    def forks(self) -> bool:
+        return self._fork
+
     def use_foreground(self) -> None:
         """From now on workers share this terminal, which only a child of ours can."""
         self._foreground, self._fork = True, False
@@ -64,6 +68,7 @@ class Launcher:
     def start(self, process: Process, cold: bool = False) -> None:
         while process.layers and (process.variables, process.layers) in self._unsafe:
             process.layers = _lighter(process.layers)
+        cold |= process.must_be_cold
         if self._fork and not cold and (process.variables, process.layers) not in self._unsafe:
             self._server((process.variables, process.layers)).fork(process)
         else:

@@ -27,6 +27,8 @@ class Policy:
     keep_going: bool = True
     max_failures: int = 0
     leaks: LeakPolicy = field(default_factory=LeakPolicy)
+    # Retries the failures so far, beside so many workers, and returns how many are excused.
+    excuse: Callable[[int], int] = lambda busy: 0
 
 
 @dataclass
@@ -41,7 +43,6 @@ class Scheduler:
         self, workers: Workers, policy: Policy, interrupts: Interrupts, emit: events.Consumer
     ) -> None:
         self.selected = 0
-        self.has_failed = False
         self.rejection: str | None = None
         self._workers = workers
         self._policy = policy
@@ -53,8 +54,13 @@ class Scheduler:
         self._alone: deque[Work] = deque()
         self._running: list[_Running] = []
         self._failures = 0
+        self._has_error = False
         self._is_stopping = False
         self._interrupts_seen = 0
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._failures) or self._has_error or self._is_stopping
 
     def run(self, units: Iterable[Unit], until: Callable[[], bool] = bool) -> None:
         """Start units in the order given, the serial ones last. `until` cuts the run short."""
@@ -72,6 +78,7 @@ class Scheduler:
             for running in done:
                 running.worker.close()
         self._abandon_the_rest()
+        self._retry()
 
     def _queue_of(self, unit: Unit) -> deque[Work]:
         return self._alone if unit.serial and not self._collect_only else self._shared
@@ -96,7 +103,9 @@ class Scheduler:
         self._running.append(_Running(worker, ledger))
         seed = self._workers.seed_of(unit)
         self._emit(
-            events.UnitStarted(ledger.number, unit.file, seed, unit.serial, worker.process.log)
+            events.UnitStarted(
+                ledger.number, unit.file, seed, unit.serial, worker.process.log, unit.isolation
+            )
         )
 
     def _ledger(self, work: Work) -> Ledger:
@@ -126,13 +135,20 @@ class Scheduler:
         self._running.remove(running)
         self._count_failures(ledger.failures - counted_failures + ledger.has_error)
         self.selected += ledger.selected
-        self.has_failed |= bool(ledger.failures or ledger.has_error)
+        self._has_error |= ledger.has_error
         if ledger.rejection:
             self.rejection = self.rejection or ledger.rejection
             self._cancel("the command line is wrong", at_once=False)
         elif self.has_failed and not self._policy.keep_going and not self._file_goes_on():
-            self._stop("a file failed; --keep-going runs the rest")
+            self._retry()
+            if self.has_failed:
+                self._stop("a file failed; --keep-going runs the rest")
         return True
+
+    def _retry(self) -> None:
+        if not self.rejection:
+            self._failures -= self._policy.excuse(len(self._running))
+            self._heed_interrupts()
 
     def _file_goes_on(self) -> bool:
         """Whether a failed file is being finished by a new worker."""
@@ -145,6 +161,8 @@ class Scheduler:
 
     def _count_failures(self, new: int) -> None:
         self._failures += new
+        if new and 0 < self._policy.max_failures <= self._failures and not self._is_stopping:
+            self._retry()
         if 0 < self._policy.max_failures <= self._failures:
             self._stop(f"{counted(self._failures, 'failure')}, and that is the limit")
 
@@ -164,7 +182,7 @@ class Scheduler:
     def _stop(self, reason: str) -> None:
         """Let the running tests finish, and start no more."""
         if not self._is_stopping:
-            self._is_stopping = self.has_failed = True
+            self._is_stopping = True
             self._emit(events.RunStopping(reason))
             for running in self._running:
                 running.worker.request_stop()

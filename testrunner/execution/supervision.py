@@ -20,6 +20,7 @@ from testrunner.log_text import worker_output
 from testrunner.protocol import (
     DUMP_SIGNAL,
     Assignment,
+    Checkpoint,
     Debugging,
     Ended,
     Finished,
@@ -83,6 +84,8 @@ class Worker:
         self._launcher = launcher
         self._file = assignment.unit.file
         self._limits = limits
+        self._probe = assignment.probe
+        self._test = ""
         self._workplace = Workplace(process.workplace)
         self._log_offset = 0
         self._steps: list[tuple[float, Callable[[], None]]] = []
@@ -100,6 +103,8 @@ class Worker:
 
     @property
     def limit(self) -> float | None:
+        if self._probe and self.phase is Phase.TEST and self._test == self._probe.victim:
+            return self._probe.timeout
         return None if self.debugged else self._limits.of(self.phase)
 
     def poll(self) -> Iterator[Message]:
@@ -170,10 +175,11 @@ class Worker:
 
     def _track(self, message: Message) -> None:
         match message:
-            case Started(log_offset=offset):
+            case Started(test_id, offset):
+                self._test = test_id
                 self._enter(Phase.TEST)
                 self._log_offset = offset
-            case Selected() | Finished():
+            case Selected() | Finished() | Checkpoint():
                 self._enter(Phase.BETWEEN)
             case Ended():
                 self._enter(Phase.EXIT)

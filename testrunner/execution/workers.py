@@ -12,7 +12,7 @@ from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.launcher import Launcher
 from testrunner.execution.supervision import Limits, Worker
 from testrunner.model import Unit
-from testrunner.protocol import Assignment, Layer, Task
+from testrunner.protocol import Assignment, Layer, Probe, Task
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Workers:
     template: Assignment  # Its seed is the run's.
     layers_of: Callable[[Unit], tuple[Layer, ...]] = lambda unit: ()
     variables_of: Callable[[Unit], Variables] = lambda unit: ()
+    are_cold: bool = False
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def for_collecting(self, explain: bool = False) -> "Workers":
@@ -39,7 +40,14 @@ class Workers:
         """The same for a file wherever and whenever it runs, and different between files."""
         return zlib.crc32(f"{self.template.seed}:{unit.file}".encode(errors="replace"))
 
-    def start(self, unit: Unit, *, defer_serial: bool = False, max_failures: int = 0) -> Worker:
+    def start(
+        self,
+        unit: Unit,
+        *,
+        defer_serial: bool = False,
+        max_failures: int = 0,
+        probe: Probe | None = None,
+    ) -> Worker:
         number = next(self._numbers)
         name = re.sub(r"[^\w-]+", ".", unit.file.removesuffix(".py"), flags=re.ASCII).strip(".")
         process = Process(
@@ -47,6 +55,7 @@ class Workers:
             log=str(self.logs / f"{number:04}-{name[-120:]}.log"),
             variables=self.variables_of(unit),
             layers=self.layers_of(unit),
+            must_be_cold=self.are_cold,
         )
         assignment = replace(
             self.template,
@@ -56,5 +65,6 @@ class Workers:
             max_failures=max_failures,
             timeout=self.limits.test,
             log=process.log,
+            probe=probe,
         )
         return Worker(self.launcher, process, assignment, self.limits)

@@ -1,17 +1,16 @@
 """What a person reads: a line for each file as it ends, then the failures, then the totals."""
 
 import heapq
-import json
-import os
-import shlex
 from collections import Counter
 
 from testrunner import events
+from testrunner.commands import as_target, command_line, from_cwd
 from testrunner.model import ExitCode, Outcome, Result, Status
+from testrunner.reporting.diagnoses import headline
+from testrunner.reporting.failures import Failures
 from testrunner.reporting.leaks import LeakSummary
 from testrunner.reporting.output import Output
 from testrunner.reporting.progress import FileProgress, Progress, tally
-from testrunner.reporting.spool import Spool
 from testrunner.selection import LeftOut
 from testrunner.wording import counted, duration
 
@@ -33,7 +32,8 @@ class Console:
         self._verbosity = verbosity
         self._slowest_wanted = slowest
         self._slowest: list[tuple[float, str]] = []
-        self._failures = Spool()
+        self._failures = Failures()
+        self._retried_failures: dict[str, Result] = {}
         self._left_out: Counter[LeftOut] = Counter()
         self._warnings = 0
         self._leaks = LeakSummary(shows_all=verbosity > 0) if shows_leaks else None
@@ -54,8 +54,14 @@ class Console:
                 self._output.line(
                     f"{subject} ({duration(seconds)})", label="still running: ", colour="yellow"
                 )
-            case events.TestFinished(_, file, result):
-                self._test_finished(file, result)
+            case events.TestFinished(unit, file, result):
+                self._test_finished(unit, file, result)
+            case events.RetryStarted(test_id) if self._verbosity >= 0:
+                self._output.line(test_id, label="retrying: ", colour="yellow")
+            case events.TestRetried(_, result) if result.outcome.is_failure:
+                self._retried_failures.setdefault(result.id, result)
+            case events.TestJudged():
+                self._test_judged(event)
             case events.UnitFinished():
                 self._unit_finished(event)
             case events.RunStopping(reason):
@@ -74,7 +80,7 @@ class Console:
             parts.insert(1, f"only {' and '.join(run.job.hardware)}")
         self._output.line(f"{', '.join(parts)}, seed {run.seed}", label="Running ")
 
-    def _test_finished(self, file: str, result: Result) -> None:
+    def _test_finished(self, unit: int, file: str, result: Result) -> None:
         label = f"{result.outcome.value.upper()} "
         suffix = f" - {result.message}" if result.message else ""
         if result.outcome.is_failure or self._verbosity > 0:
@@ -86,18 +92,30 @@ class Console:
             )
         if result.outcome.is_failure:
             _, separator, inner = result.id.partition("::")
-            self._keep(label + result.id, result.detail, file, separator + inner)
+            self._failures.add(unit, result, self._rerun(file + separator + inner))
         if self._slowest_wanted is not None:
             heapq.heappush(self._slowest, (result.duration, result.id))
             if 0 < self._slowest_wanted < len(self._slowest):
                 heapq.heappop(self._slowest)
 
+    def _test_judged(self, judged: events.TestJudged) -> None:
+        found = self._retried_failures.pop(judged.id, None)
+        if found and (judged.unit, judged.id) not in self._failures:
+            self._failures.add(judged.unit, found, self._rerun(judged.id))
+        self._failures.judge(judged)
+        if (verdict := judged.diagnosis.verdict) and self._verbosity >= 0:
+            self._output.line(
+                f"{judged.id} - {headline(judged.diagnosis)}",
+                label=f"{verdict.value.upper()} ",
+                colour="yellow" if judged.is_excused else "red",
+            )
+
     def _unit_finished(self, event: events.UnitFinished) -> None:
         self._warnings += event.warnings
         if event.error:
-            self._keep(f"ERROR {event.file}", event.error, event.file, "")
-            headline = event.error.partition("\n")[0].removesuffix(":")
-            self._output.line(f"{event.file} - {headline}", label="ERROR ", colour="red")
+            self._failures.add_error(event.file, event.error, self._rerun(event.file))
+            first_line = event.error.partition("\n")[0].removesuffix(":")
+            self._output.line(f"{event.file} - {first_line}", label="ERROR ", colour="red")
         state = self._progress.files[event.file]
         word, colour = _file_status(state)
         was_started = bool(state.seconds)
@@ -108,16 +126,9 @@ class Console:
             text = f"{event.file}: {what} ({duration(state.seconds)})"
             self._output.line(text, label=f"{position} {word:<7} ", colour=colour)
 
-    def _keep(self, title: str, detail: str, file: str, inner: str) -> None:
-        target = self._from_cwd(os.path.join(self._run.rootdir, file)) + inner
-        program = list(self._run.rerun)
-        program.insert(program.index("--") if "--" in program else len(program), target)
-        self._failures.write(json.dumps([title, detail, shlex.join(program)]) + "\n")
-
-    def _from_cwd(self, path: str) -> str:
-        path = os.path.normpath(path)
-        inside = path.removeprefix(os.path.join(self._run.cwd, ""))
-        return os.path.join(os.curdir, inside) if inside.startswith("-") else inside
+    def _rerun(self, test_id: str) -> str:
+        run = self._run
+        return command_line(run.rerun, [as_target(test_id, run.rootdir, run.cwd)])
 
     def _closing_details(self) -> None:
         if self._slowest:
@@ -126,11 +137,7 @@ class Console:
                 self._output.line(f"{seconds:8.2f}s  {test_id}")
         if self._leaks:
             self._leaks.print(self._output)
-        for line in self._failures.drain_lines():
-            title, detail, command = json.loads(line)
-            self._output.line(label=f"\n===== {title} =====", colour="red")
-            self._output.line(detail)
-            self._output.line(command, label="\nTo rerun: ")
+        self._failures.print(self._output)
 
     def _totals(self, end: events.RunFinished) -> None:
         files = self._progress.files
@@ -146,9 +153,14 @@ class Console:
             names = ", ".join(unknown[:_MOST_FILES_NAMED]) + more
             self._output.line(f"{counted(len(unknown), 'file')} not reached: {names}")
         warnings = f" ({counted(self._warnings, 'warning')} in its logs)" if self._warnings else ""
-        self._output.line(f"Report: {self._from_cwd(self._run.report_dir)}{warnings}")
+        self._output.line(f"Report: {from_cwd(self._run.report_dir, self._run.cwd)}{warnings}")
         broken = sum(file.has_error for file in files.values())
-        parts = (tally(self._progress.outcomes), broken and f"errors in {counted(broken, 'file')}")
+        failures = self._failures
+        outcomes = tally(self._progress.outcomes - failures.excused_outcomes())
+        if verdicts := _listed(failures.verdicts(excused=False)):
+            outcomes += f" ({verdicts})"
+        errors = broken and f"errors in {counted(broken, 'file')}"
+        parts = (outcomes, _listed(failures.verdicts(excused=True)), errors)
         word, colour = end.status.value.upper(), "green" if end.status is Status.PASSED else "red"
         if end.exit_code is ExitCode.NOTHING_SELECTED:
             word, colour = "NOTHING SELECTED", "yellow"
@@ -156,6 +168,10 @@ class Console:
         self._output.line(
             f"{summary} in {duration(end.duration)}", label=f"{word}: ", colour=colour
         )
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
 def _file_status(file: FileProgress) -> tuple[str, str]:

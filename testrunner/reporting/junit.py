@@ -5,12 +5,13 @@ import shutil
 import time
 from collections import Counter
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, tostring
+from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 from testrunner import events
 from testrunner.files import replacing
 from testrunner.model import Outcome, Result, Status
-from testrunner.reporting.spool import Spool
+from testrunner.reporting.diagnoses import explanation
+from testrunner.reporting.spool import Key, Spool
 
 SCHEMA = 1
 
@@ -32,12 +33,24 @@ class JUnitFile:
         self._copy = copy
         self._cases = Spool()
         self._counts: Counter[str] = Counter()
+        self._tags: dict[Key, str] = {}  # Of the tests that have not passed.
+        self._attempts: dict[str, list[events.TestRetried]] = {}
+        self._judged: dict[Key, events.TestJudged] = {}
         self._timestamp = time.strftime("%Y-%m-%dT%H:%M:%S")
 
     def __call__(self, event: events.Event) -> None:
         match event:
-            case events.TestFinished(_, file, result):
-                self._add_test(file, result)
+            case events.TestFinished(unit, file, result):
+                self._add_test(unit, file, result)
+            case events.TestRetried(_, result):
+                self._attempts.setdefault(result.id, []).append(event)
+            case events.TestJudged(unit, test_id):
+                self._judged[unit, test_id] = event
+                tag = self._tags.get((unit, test_id), "passed")
+                self._counts[tag] -= 1
+                self._counts[
+                    "passed" if event.is_excused else "error" if tag == "error" else "failure"
+                ] += 1
             case events.UnitFinished(file=file, error=str(error)):
                 self._add_other(file, "error", error)
             case events.UnitFinished(file=file, skipped=str(reason)):
@@ -51,7 +64,7 @@ class JUnitFile:
                     self._add_other("run", "error", f"the run did not pass ({status.value})")
                 self._write(event.duration)
 
-    def _add_test(self, file: str, result: Result) -> None:
+    def _add_test(self, unit: int, file: str, result: Result) -> None:
         path, _, inner = result.id.partition("::")
         plain, bracket, parameters = inner.partition("[")
         *classes, name = plain.split("::")
@@ -71,16 +84,17 @@ class JUnitFile:
         if tag := _TAGS.get(result.outcome):
             kind = _PYTEST_TYPES.get(result.outcome, result.outcome.value)
             case.append(_element(tag, result.detail, type=kind, message=result.message))
-        self._add(case, tag)
+            self._tags[unit, result.id] = tag
+        self._add(case, tag, (unit, result.id))
 
     def _add_other(self, name: str, tag: str, text: str) -> None:
         case = _element("testcase", classname="", name=name, file=name, time="0")
         case.append(_element(tag, text, message=text.partition("\n")[0]))
         self._add(case, tag)
 
-    def _add(self, case: Element, tag: str | None) -> None:
+    def _add(self, case: Element, tag: str | None, key: Key = (0, "")) -> None:
         self._counts[tag or "passed"] += 1
-        self._cases.write(tostring(case, encoding="unicode") + "\n")
+        self._cases.add(tostring(case, encoding="unicode"), key)
 
     def _write(self, seconds: float) -> None:
         counts = self._counts
@@ -93,10 +107,38 @@ class JUnitFile:
                 f'timestamp="{self._timestamp}">\n'
                 f'<properties><property name="schema" value="{SCHEMA}" /></properties>\n'
             )
-            self._cases.drain_into(file)
+            for key, case in self._cases.drain():
+                if judged := self._judged.get(key):
+                    case = _with_verdict(case, judged, self._attempts.get(judged.id, []))
+                file.write(f"{case}\n")
             file.write("</testsuite>\n</testsuites>\n")
         if self._copy and self._copy != self._path:
             shutil.copyfile(self._path, self._copy)
+
+
+def _with_verdict(text: str, judged: events.TestJudged, attempts: list[events.TestRetried]) -> str:
+    """Further attempts are written as Maven Surefire has them, which CI systems know."""
+    case, prefix = fromstring(text), "flaky" if judged.is_excused else "rerun"
+    first = next((child for child in case if child.tag in ("failure", "error")), None)
+    if first is None:
+        first = SubElement(case, "failure", message=_legal(judged.diagnosis.evidence))
+    first.text = _legal("\n".join([*explanation(judged), "", first.text or ""]))
+    if judged.is_excused:
+        first.tag = prefix + first.tag.title()
+    if (properties := case.find("properties")) is None:
+        case.insert(0, properties := Element("properties"))
+    facts = [("verdict", getattr(judged.diagnosis.verdict, "value", ""))]
+    facts += [("culprit", culprit) for culprit in judged.diagnosis.culprits]
+    facts += [("attempt", f"{a.circumstances}: {a.result.outcome.value}") for a in attempts]
+    properties.extend(_element("property", name=name, value=value) for name, value in facts)
+    for attempt in attempts:
+        if (result := attempt.result).outcome.is_failure:
+            tag, message = (
+                _TAGS[result.outcome].title(),
+                f"{attempt.circumstances}: {result.message}",
+            )
+            case.append(_element(prefix + tag, result.detail, message=message))
+    return tostring(case, encoding="unicode")
 
 
 def _element(tag: str, text: str = "", /, **attributes: str) -> Element:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from testrunner import events
-from testrunner.codec import from_json, to_json
+from testrunner.codec import MISMATCHES, from_json, to_json
 from testrunner.files import replacing
 from testrunner.model import Outcome
 from testrunner.reporting.directory import create_state_directory
@@ -25,10 +25,9 @@ class Memory:
 
 
 def recall(state: Path) -> Memory:
-    with suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
+    with suppress(OSError, *MISMATCHES):
         memory = from_json(Memory, (state / _NAME).read_bytes())
-        times = (time for files in memory.seconds.values() for time in files.values())
-        if memory.schema == SCHEMA and all(isinstance(time, float) for time in times):
+        if memory.schema == SCHEMA:
             return memory
     return Memory()
 

@@ -58,6 +58,11 @@ class Progress:
             case events.TestFinished(_, file, result):
                 self.outcomes[result.outcome] += 1
                 self.files[file].outcomes[result.outcome] += 1
+            case events.RetryStarted(test_id, waiting):
+                more = f", {waiting} more to go" if waiting else ""
+                self.active[0] = Activity("", f"{test_id} (retrying{more})", time.monotonic())
+            case events.TestJudged():
+                self.active.pop(0, None)
             case events.UnitFinished(unit, file):
                 self.active.pop(unit, None)
                 state = self.files[file]

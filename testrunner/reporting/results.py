@@ -1,5 +1,6 @@
 """`results.json`: one entry for each unit and each test."""
 
+import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from testrunner import events
 from testrunner.codec import to_json
 from testrunner.files import replacing
-from testrunner.reporting.spool import Spool
+from testrunner.reporting.spool import Key, Spool
 
 SCHEMA = 1
+_OF_A_DIAGNOSIS = ("verdict", "culprits", "cleaners", "state", "evidence", "note")
 
 
 class ResultsFile:
@@ -19,6 +21,7 @@ class ResultsFile:
         self._started: dict[int, events.UnitStarted] = {}
         self._units: list[dict[str, Any]] = []
         self._tests = Spool()
+        self._judged: dict[Key, dict[str, Any]] = {}
         self._counts: Counter[str] = Counter()
 
     def __call__(self, event: events.Event) -> None:
@@ -41,8 +44,15 @@ class ResultsFile:
                     "message": result.message,
                     "unit": unit,
                 }
-                self._tests.write((",\n" if self._counts else "\n") + to_json(entry))
+                self._tests.add(to_json(entry), (unit, result.id))
                 self._counts[result.outcome.value] += 1
+            case events.TestJudged(unit, test_id, diagnosis):
+                self._judged[unit, test_id] = {
+                    **{name: getattr(diagnosis, name) for name in _OF_A_DIAGNOSIS},
+                    "excused": event.is_excused,
+                    "command": event.command,
+                    "beside": event.beside,
+                }
             case events.UnitFinished():
                 start = self._started.pop(event.unit, None)
                 how = {name: getattr(start, name, None) for name in ("seed", "serial", "log")}
@@ -55,5 +65,8 @@ class ResultsFile:
         units = ",\n".join(map(to_json, self._units))
         with replacing(self._path) as file:
             file.write(f'{to_json(header)[:-1]},\n"units": [\n{units}\n],\n"tests": [')
-            self._tests.drain_into(file)
+            for index, (key, entry) in enumerate(self._tests.drain()):
+                if key in self._judged:
+                    entry = to_json({**json.loads(entry), **self._judged[key]})
+                file.write(f"{',' * bool(index)}\n{entry}")
             file.write("\n]}\n")

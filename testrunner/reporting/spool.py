@@ -1,26 +1,22 @@
 """Text that waits on disk for the end of the run, so that memory does not grow with the suite."""
 
-import shutil
+import json
 import tempfile
 from collections.abc import Iterator
-from typing import TextIO
+
+# A test's unit and id, by which what is learnt about it later finds it.
+Key = tuple[int, str]
 
 
 class Spool:
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(  # noqa: SIM115
-            "w+", encoding="utf-8", errors="backslashreplace", newline="\n"
-        )
+        self._file = tempfile.TemporaryFile("w+", encoding="ascii", newline="\n")  # noqa: SIM115
 
-    def write(self, text: str) -> None:
-        self._file.write(text)
+    def add(self, text: str, key: Key = (0, "")) -> None:
+        self._file.write(json.dumps([*key, text]) + "\n")
 
-    def drain_into(self, output: TextIO) -> None:
+    def drain(self) -> Iterator[tuple[Key, str]]:
         with self._file:
             self._file.seek(0)
-            shutil.copyfileobj(self._file, output)
-
-    def drain_lines(self) -> Iterator[str]:
-        with self._file:
-            self._file.seek(0)
-            yield from self._file
+            for unit, test_id, text in map(json.loads, self._file):
+                yield (unit, test_id), text

@@ -56,7 +56,7 @@ def resolve(profile: str, project: ProjectFile, config: str | None, flags: Layer
     """Later wins: the profile, the shipped config, the project, its config, then the flags."""
     shipped: list[Layer] = []
     own: list[Layer] = []
-    if config is not None and _is_file_name(config):
+    if config is not None and is_file_name(config):
         shipped, own = _extended(_read_config(config), project, ())
     elif config is not None:
         shipped, own = _layers_of(config, project, ())
@@ -70,10 +70,10 @@ def resolve(profile: str, project: ProjectFile, config: str | None, flags: Layer
 
 
 def config_name(config: str) -> str:
-    return Path(config).stem if _is_file_name(config) else config.lower()
+    return Path(config).stem if is_file_name(config) else config.lower()
 
 
-def _is_file_name(config: str) -> bool:
+def is_file_name(config: str) -> bool:
     return config.lower().endswith((".yaml", ".yml")) or bool(os.path.dirname(config))
 
 

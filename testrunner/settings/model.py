@@ -8,6 +8,7 @@ from testrunner.settings import values
 
 PROFILES = ("plain", "pytorch")
 ON_LEAK = ("ignore", "warn", "fail")
+ON_VERDICT = ("warn", "fail")
 
 
 def _setting(
@@ -52,6 +53,12 @@ class Settings:
     leak_baseline: str | None = _setting(values.path, None)
     lint_baseline: str | None = _setting(values.path, None)
     isolation: Isolation = _setting(values.isolation, Isolation.FILE)  # noqa: RUF009
+    retry: bool = _setting(values.boolean, True)
+    retry_budget: float | None = _setting(values.seconds, None)
+    on_flaky: str = _setting(values.one_of(ON_VERDICT), "warn")
+    on_flaky_crash: str = _setting(values.one_of(ON_VERDICT), "warn")
+    on_order_dependent: str = _setting(values.one_of(ON_VERDICT), "fail")
+    on_brittle: str = _setting(values.one_of(ON_VERDICT), "fail")
     checkout_lists: CheckoutLists | None = _setting(_checkout_lists, None)  # noqa: RUF009
 
     env: tuple[tuple[str, str], ...] = _setting(values.environment, (), adds=True)
@@ -61,6 +68,7 @@ class Settings:
     allowed_leaks: tuple[str, ...] = _setting(values.texts, (), adds=True)
     keep_state: tuple[str, ...] = _setting(values.texts, (), adds=True)
     isolate: tuple[tuple[str, Isolation], ...] = _setting(values.isolations, (), adds=True)
+    record_env: tuple[str, ...] = _setting(values.texts, (), adds=True)
     preload: tuple[str, ...] = _setting(values.modules, (), adds=True)
 
 

@@ -10,23 +10,35 @@ _LOGGING_CALLS = ("addHandler", "removeHandler", "handlers", "basicConfig", "dic
 
 
 class _Loggers:
-    """There are hundreds, so the list is made again only when one has been added."""
+    """There are hundreds, so one pass over them serves all four of their states."""
 
     def __init__(self) -> None:
+        self.all: list[Any] = []
+        self._changes = 0
         self._size = -1
-        self._all: list[Any] = []
+        self._placeholders: dict[str, Any] = {}
+        self._settings: list[tuple[Any, ...]] = []
 
-    def __call__(self, logging: Any) -> list[Any]:
+    def look(self, logging: Any) -> int:
         known = logging.root.manager.loggerDict
-        if len(known) != self._size or self._others(logging):
+        # Asking for a logger whose child exists replaces a placeholder, and adds no entry.
+        if len(known) != self._size or not self._placeholders.items() <= known.items():
             self._size = len(known)
-            self._all = [logging.root, *(x for x in known.values() if hasattr(x, "level"))]
+            self._changes += 1
+            self.all = [logging.root, *(x for x in known.values() if hasattr(x, "level"))]
             self._placeholders = {n: x for n, x in known.items() if not hasattr(x, "level")}
-        return self._all
+        settings = [
+            (x, x.level, x.propagate, x.disabled, *x.handlers)
+            for x in self.all
+            if x.level or x.handlers or x.disabled or not x.propagate
+        ]
+        if settings != self._settings:
+            self._settings = settings
+            self._changes += 1
+        return self._changes
 
-    def _others(self, logging: Any) -> bool:
-        """Asking for a logger whose child exists replaces a placeholder, and adds no entry."""
-        return not self._placeholders.items() <= logging.root.manager.loggerDict.items()
+    def as_last_seen(self, _: object) -> int:
+        return self._changes
 
 
 _loggers = _Loggers()
@@ -39,17 +51,18 @@ def _logger_field(field: str, default: object, advice: str, *setters: str) -> St
         logger = logging.getLogger(name)
         value = default if value is ABSENT else value
         logger.setLevel(value) if field == "level" else setattr(logger, field, value)
+        _loggers.look(logging)
 
     return State(
         f"logger {field}",
-        lambda logging: {x.name: get(x) for x in _loggers(logging)},
+        lambda _: {x.name: get(x) for x in _loggers.all},
         restore,
         advice,
         "logging",
         setters,
         entry_name=lambda name: f"logging.getLogger({name!r}).{field}",
         show=lambda _, value: show(default if value is ABSENT else value),
-        fingerprint=lambda logging: list(map(get, _loggers(logging))),
+        fingerprint=_loggers.look if field == "level" else _loggers.as_last_seen,
         # A library configures a logger of its own when it first makes it.
         blames=lambda change, evidence: (
             change.before is not ABSENT
@@ -58,10 +71,10 @@ def _logger_field(field: str, default: object, advice: str, *setters: str) -> St
     )
 
 
-def _handlers(logging: Any) -> dict[str, tuple[Any, ...]]:
+def _handlers(_: object) -> dict[str, tuple[Any, ...]]:
     own = (
         (x.name, tuple(h for h in x.handlers if not type(h).__module__.startswith("_pytest.")))
-        for x in filter(attrgetter("handlers"), _loggers(logging))
+        for x in filter(attrgetter("handlers"), _loggers.all)
     )
     return {name: handlers for name, handlers in own if handlers}
 
@@ -75,8 +88,10 @@ def _restore_handlers(logging: Any, name: str, handlers: Any) -> None:
     logger = logging.getLogger(name)
     pytests = [h for h in logger.handlers if type(h).__module__.startswith("_pytest.")]
     logger.handlers[:] = [*(() if handlers is ABSENT else handlers), *pytests]
+    _loggers.look(logging)
 
 
+# The level comes first, since its fingerprint does the looking.
 STATES = (
     _logger_field(
         "level", 0, "use assertLogs, or caplog.set_level", "logging.getLogger().setLevel"
@@ -91,6 +106,7 @@ STATES = (
         "logging",
         ("logging.getLogger().addHandler", "logging.getLogger().removeHandler"),
         entry_name=lambda name: f"logging.getLogger({name!r}).handlers",
+        fingerprint=_loggers.as_last_seen,
         show=lambda _, handlers: show([] if handlers is ABSENT else list(handlers)),
         blames=lambda change, evidence: (
             evidence.mentions(*_LOGGING_CALLS) and _kinds(change.before) != _kinds(change.after)

@@ -4,10 +4,13 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Hashable
+from functools import partial
 from types import ModuleType
 from typing import Any
+from zlib import crc32
 
 from testrunner import registration
+from testrunner.protocol import WORKER_VARIABLE
 from testrunner.registration import State
 from testrunner.state.changes import Change, Circumstances, Finding, Source
 from testrunner.state.evidence import Evidence
@@ -30,17 +33,15 @@ class NamedSource(Source):
         self.is_missing = False
         self._module = sys.modules[state.module]
         self._complain = complain
-        self._value = self._fingerprint = _UNREAD
+        self._value = self.last_look = _UNREAD
+        self.look: Callable[[], Any] = partial(state.fingerprint or state.read, self._module)
 
     def poll(self) -> list[Change]:
         state = self.state
         try:
+            value = self.last_look = self.look()
             if state.fingerprint:
-                fingerprint = state.fingerprint(self._module)
-                if fingerprint == self._fingerprint:
-                    return []
-                self._fingerprint = fingerprint
-            value = state.read(self._module)
+                value = state.read(self._module)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -99,6 +100,18 @@ class NamedSource(Source):
             return show(change.key, change.before), show(change.key, change.after)
         return super().show(change)
 
+    def checksums(self) -> dict[str, int]:
+        """Tables have different entries in any two processes, unless they are of settings."""
+        state, value = self.state, self._value
+        if state.ordinary or state.is_symptom or value is _UNREAD or state.name == "sys.argv":
+            return {}
+        if state.entry_name is None:
+            return {state.name: _checksum(value)}
+        if state.name == "os.environ" or state.name.endswith(".config"):
+            keys = (key for key in value if key != WORKER_VARIABLE)
+            return {state.entry_name(key): _checksum(value[key]) for key in keys}
+        return {}
+
     def _is_named(self, change: Change, evidence: Evidence) -> bool:
         """Whether the tests' code has the entry's name, or the last word of a setter."""
         names = [self.name(change), *(() if isinstance(change.key, str) else self.state.setters)]
@@ -106,7 +119,7 @@ class NamedSource(Source):
         return evidence.mentions(*words)
 
     def _failed(self, role: str, error: BaseException) -> None:
-        self._fingerprint = _UNREAD
+        self.last_look = _UNREAD
         if self._complain:
             self._complain(
                 f"the {role} of {self.state.name} raised {type(error).__name__}: {error}"
@@ -128,9 +141,19 @@ class NamedSources:
     def poll(self, with_drifting: bool) -> list[Change]:
         """Drifting state, such as a generator, is put back whoever moved it, so it can wait."""
         sources = self._active if with_drifting else self._but_drifting
+        try:
+            # Nearly all are as they were, and this is the shortest way to see that.
+            sources = [source for source in sources if source.look() != source.last_look]
+        except KeyboardInterrupt:
+            raise
+        except BaseException:
+            pass  # The source meets it again, and deals with it.
         changes = [change for source in sources for change in source.poll()]
         self._activate()
         return changes
+
+    def checksums(self) -> dict[str, int]:
+        return {name: n for source in self._active for name, n in source.checksums().items()}
 
     def _activate(self) -> None:
         if registration.registered != self._registered:
@@ -140,7 +163,7 @@ class NamedSources:
                     entry = (state, len(BUILT_IN), self._complain)
                     self._waiting.setdefault(state.module, []).append(entry)
             self._registered = dict(registration.registered)
-        if loaded := list(filter(_is_loaded, self._waiting)):
+        if loaded := list(filter(_is_loaded, filter(sys.modules.__contains__, self._waiting))):
             new = [NamedSource(*entry) for name in loaded for entry in self._waiting.pop(name)]
             # Some getters warn once that they are deprecated, which must not fail a test.
             with warnings.catch_warnings():
@@ -152,6 +175,10 @@ class NamedSources:
             self._but_drifting = [
                 s for s in self._active if not (s.state.ordinary and s.state.restore)
             ]
+
+
+def _checksum(value: object) -> int:
+    return crc32(re.sub(r"0x[0-9a-f]+", "", repr(value)).encode(errors="replace"))
 
 
 def _is_loaded(name: str) -> bool:

@@ -3,20 +3,18 @@
 import _signal  # type: ignore[import-not-found]
 import gc
 import os
-import re
 import signal
-import sys
 from ctypes import string_at
 from operator import attrgetter, methodcaller
-from os import getcwd, listdir, umask
+from os import close, dup, getcwd, umask
 from typing import Any
 
+from testrunner.recipe import is_secret
 from testrunner.registration import PATCH_ADVICE, State
 from testrunner.state.threads import other_threads
 from testrunner.state.values import ABSENT, show
 
 _INHERITED_VARIABLES = dict(os.environ)
-_SECRET = re.compile(r"token|secret|passw|credential|auth|key", re.IGNORECASE)
 # pytest sets the first, and torch the others when it first needs them.
 _MANAGED_VARIABLES = {
     "PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_MODULE_LOADING",
@@ -70,7 +68,7 @@ def _show_variable(name: str, value: str) -> str:
         return "(unset)"
     if any(len(given) > 7 and given in value for given in _INHERITED_VARIABLES.values()):
         return "(hidden: it holds an inherited value)"
-    return "(hidden)" if _SECRET.search(name) else show(value)
+    return "(hidden)" if is_secret(name) else show(value)
 
 
 def _working_directory(_: object) -> str:
@@ -86,6 +84,12 @@ def _umask(_: object) -> int | None:
         raise RuntimeError("other threads are running")
     umask(mask := umask(0o077))
     return mask
+
+
+def _first_free_descriptor(_: object) -> int:
+    """It moves when one is left open, and is far cheaper to get than a list."""
+    close(descriptor := dup(2))
+    return descriptor
 
 
 def _patch_name(patch: Any) -> str:
@@ -304,9 +308,5 @@ STATES = (
         ("numpy.set_printoptions",),
     ),
     # Libraries keep files open, and the collector closes others when it pleases.
-    *(
-        [State("open file descriptors", lambda _: len(listdir("/dev/fd")), ordinary=True)]
-        if sys.platform != "win32"
-        else []
-    ),
+    State("open file descriptors", _first_free_descriptor, ordinary=True),
 )

@@ -83,7 +83,8 @@ def _config(name: str) -> State:
         show=show_option,
         # The compiler adjusts its own options, and fills the containers among them.
         blames=lambda change, evidence: (
-            evidence.mentions(change.key.rpartition(".")[2])
+            "serialization" in name
+            or evidence.mentions(change.key.rpartition(".")[2])
             or evidence.project_mentions(change.key.rpartition(".")[2])
         ),
     )

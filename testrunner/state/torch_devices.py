@@ -15,6 +15,11 @@ def _generator_bytes(torch: Any, generator: Any) -> bytes:
         return string_at(state.data_ptr(), state.numel())
 
 
+def _generator_head(torch: Any) -> bytes:
+    """The start of the native object: its seed, its position and the first of its 624 words."""
+    return string_at(torch._C.default_generator._cdata, 256)
+
+
 def _restore_generator(torch: Any, generator: Any, state: bytes) -> None:
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
@@ -68,6 +73,7 @@ STATES = (
         "use torch.random.fork_rng, or a Generator of the test's own",
         "torch",
         ordinary=True,
+        fingerprint=_generator_head,
     ),
     *_accelerator("cuda"),
     *_accelerator("xpu"),

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from operator import attrgetter, methodcaller
 from typing import Any
@@ -83,6 +84,11 @@ def _saved_tensor_hooks(native: Any) -> object:
 def _restore_saved_tensor_hooks(native: Any, top: object) -> None:
     while _saved_tensor_hooks(native) not in (None, top):
         native._autograd._pop_saved_tensors_default_hooks()
+
+
+def _dispatch_key_bits(native: Any) -> object:
+    sets = (native._dispatch_tls_local_include_set(), native._dispatch_tls_local_exclude_set())
+    return [keys.raw_repr() if hasattr(keys, "raw_repr") else repr(keys) for keys in sets]
 
 
 def _restore_determinism(native: Any, mode: dict[str, bool]) -> None:
@@ -297,8 +303,16 @@ STATES = (
         for name in ("overwrite_module_params", "swap_module_params")
     ),
     *(
-        getter_and_setter("torch.serialization", f"get_{name}", f"set_{name}")
-        for name in ("default_load_endianness", "crc32_options", "default_mmap_options")
+        # Later versions keep these in `torch.utils.serialization.config`.
+        replace(
+            getter_and_setter("torch.serialization", f"get_{name}", f"set_{name}"),
+            read=attrgetter(held),
+        )
+        for name, held in (
+            ("default_load_endianness", "_default_load_endian"),
+            ("crc32_options", "_compute_crc32"),
+            ("default_mmap_options", "_default_mmap_options"),
+        )
     ),
     getter_and_setter("torch.multiprocessing", "get_sharing_strategy", "set_sharing_strategy"),
     native_switch(
@@ -335,5 +349,6 @@ STATES = (
         module="torch._C",
         poisonous=True,
         is_symptom=True,
+        fingerprint=_dispatch_key_bits,
     ),
 )

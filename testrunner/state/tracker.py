@@ -46,6 +46,9 @@ class Tracker:
         """`kept` are patterns of states that tests share on purpose."""
         self.evidence = evidence
         self.outermost = Scope("")
+        self.sweeps_each_test = False
+        self.is_quiet_between_tests = False  # No plugin could change anything there.
+        self._follows_test = False
         self._reset = reset
         self._kept = kept
         self._complain = complain
@@ -62,10 +65,12 @@ class Tracker:
 
     def open(self, scope: Scope) -> None:
         with self._working():
-            if not scope.is_test and not self._is_swept:
+            if self.sweeps_each_test or not (scope.is_test or self._is_swept):
                 self._sweep(self._innermost_wide)
             self._open.append(scope)
-            self._poll(with_drifting=not scope.is_test)
+            if not (scope.is_test and self._follows_test and self.is_quiet_between_tests):
+                self._poll(with_drifting=not scope.is_test)
+            self._follows_test = False
             self._owner = scope if scope.is_test else None
             self._is_swept &= not scope.is_test
 
@@ -74,15 +79,29 @@ class Tracker:
         with self._working():
             self._poll(with_drifting=True)
             self._owner = None
-            if not scope.is_test:
+            if self.sweeps_each_test or not scope.is_test:
                 self._sweep(scope)
             self._open.remove(scope)
-            self._is_last = is_last
+            self._is_last, self._follows_test = is_last, scope.is_test
             if scope.account:
                 self._settle(scope)
         if is_last:
             scope.poison = None
             scope.leaks = [replace(x, restored=x.kind != _OUTLIVING) for x in scope.leaks]
+
+    def catch_up(self) -> None:
+        """In a fork that is waiting for its turn, so that its test need not wait for this."""
+        with self._working():
+            self._poll(with_drifting=True)
+            self._follows_test = True
+
+    def glimpse(self) -> dict[str, int]:
+        """Checksums of the named states, to compare with another process's."""
+        found: dict[str, int] = {}
+        with self._working():
+            self._poll(with_drifting=False)
+            found = self._named.checksums()
+        return found
 
     @contextmanager
     def on_behalf_of(self, scope: Scope) -> Iterator[None]:

@@ -7,6 +7,7 @@ the worker, as if the test had run there.
 import atexit
 import faulthandler
 import gc
+import math
 import os
 import random
 import signal
@@ -55,7 +56,7 @@ class Child:
     ) -> None:
         """The child calls `prepare` first, and `is_spent` after each test."""
         self.exit_code: int | None = None
-        self._has_begun = False
+        self.timed_out = False
         self._answers, answering = pipe()
         listening, self._orders = pipe()
         generator = random.getstate()
@@ -72,12 +73,13 @@ class Child:
         close(answering)
         close(listening)
 
-    def run_next(self) -> Answer | None:
-        """None if the child died."""
-        if self._has_begun:
-            with suppress(OSError):
-                write(self._orders, b".")
-        self._has_begun = True
+    def start_next(self) -> None:
+        with suppress(OSError):
+            write(self._orders, b".")
+
+    def answer(self, timeout: float | None = None) -> Answer | None:
+        """None if the child died, or was killed for taking too long."""
+        checks_left = timeout * 1000 / _CHECK_MILLISECONDS if timeout else math.inf
         received, waiting = [b""], poll()
         waiting.register(self._answers, POLLIN)
         while not received[-1].endswith(b"\n"):
@@ -86,6 +88,10 @@ class Child:
                 if not received[-1]:
                     return None
             elif self.exit_code is not None:
+                return None
+            elif (checks_left := checks_left - 1) < 0:
+                self.timed_out = True
+                self.signal(signal.SIGKILL)
                 return None
             else:
                 self._reap(os.WNOHANG)
@@ -141,6 +147,8 @@ class _Runner:
         session = items[0].session
         self._intercept(session.config)
         for item, following in zip(items, (*items[1:], None), strict=True):
+            if not read(self._listening, 1):
+                break
             try:
                 session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
                 stop = session.shouldfail or session.shouldstop
@@ -148,7 +156,7 @@ class _Runner:
                 stop = str(error) or type(error).__name__
             is_spent = bool(stop or following is None or self._is_spent())
             self._answer(stop=str(stop) if stop else None, is_spent=is_spent)
-            if is_spent or not read(self._listening, 1):
+            if is_spent:
                 break
         session._setupstate.teardown_exact(None)
 
@@ -178,13 +186,18 @@ class _Runner:
             data = data[write(self._answering, data) :]
 
 
-def replay(answer: Answer, item: pytest.Item) -> None:
-    hook = item.ihook
-    hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+def reports_of(answer: Answer, item: pytest.Item) -> list[pytest.TestReport]:
     for data in answer.reports:
         if isinstance(data.get("longrepr"), list):
             data["longrepr"] = tuple(data["longrepr"])
-        report = hook.pytest_report_from_serializable(config=item.config, data=data)
+    read = item.config.hook.pytest_report_from_serializable
+    return [read(config=item.config, data=data) for data in answer.reports]
+
+
+def replay(answer: Answer, item: pytest.Item) -> None:
+    hook = item.ihook
+    hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    for report in reports_of(answer, item):
         hook.pytest_runtest_logreport(report=report)
     hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     for text, name, file, line in answer.warnings:

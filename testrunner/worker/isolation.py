@@ -39,6 +39,7 @@ class IsolationPlugin:
         self._isolation_of = isolation_of
         self._wide = WideScopes(state)
         self._child: Child | None = None
+        self._spare: Child | None = None  # For the next test, forked while this one runs.
         self._obstacle = assignment.why_not_fork
         self._is_checked = False  # Nothing has run here since forking was found to be safe.
 
@@ -60,6 +61,7 @@ class IsolationPlugin:
                 self._child.signal(signal.SIGINT)
             raise
         finally:
+            self._drop_spare()
             self._finish_child()
         return True
 
@@ -87,6 +89,8 @@ class IsolationPlugin:
         for index, item in enumerate(group):
             following = group[index + 1] if index + 1 < len(group) else after
             with self._recorder.recording(item):
+                if self._spare:
+                    self._child, self._spare = self._spare, None
                 if is_forked and self._child is None:
                     if self._is_watched_by_teardown(group[index:], isolation):
                         is_forked = False
@@ -127,24 +131,45 @@ class IsolationPlugin:
         if not self._obstacle and not self._is_checked:
             self._obstacle = fork_safety.obstacle_in_worker()
             self._is_checked = True
-        if self._obstacle:
-            return
+        if not self._obstacle:
+            self._child = self._new_child(items, isolation)
 
+    def _new_child(self, items: list[pytest.Item], isolation: Isolation) -> Child:
         def prepare() -> None:
             self._channel.adopt()
             self._wide.disown(items[0].session)
             self._state.is_child = True
             self._state.runs_one_test = isolation is Isolation.TEST
+            self._state.tracker.catch_up()
 
-        self._child = Child(items, prepare, lambda: bool(self._state.poison))
+        return Child(items, prepare, lambda: bool(self._state.poison))
+
+    def _can_fork_early(self, item: pytest.Item, following: pytest.Item) -> bool:
+        """Only if nothing that happens here until its turn could matter to the following test."""
+        return (
+            self._state.tracker.is_quiet_between_tests
+            and self._isolation_of(item) is self._isolation_of(following) is Isolation.TEST
+            and following.parent is item.parent
+            and self._wide.is_ready(following, Isolation.TEST)
+            and not self._wide.asserting(following, Isolation.TEST)
+        )
+
+    def _drop_spare(self) -> None:
+        if self._spare:
+            self._spare.finish()
+            self._spare = None
 
     def _run_in_child(self, item: pytest.Item, following: pytest.Item | None) -> bool:
         """Returns False if no child can run it."""
         if self._child is None:
             return False
-        answer = self._child.run_next()
+        self._child.start_next()
+        if following and self._can_fork_early(item, following):
+            self._spare = self._new_child([following], Isolation.TEST)
+        answer = self._child.answer()
         if answer and answer.obstacle:
             self._obstacle = answer.obstacle
+            self._drop_spare()
             self._finish_child()
             return False
         if answer:

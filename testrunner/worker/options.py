@@ -33,9 +33,9 @@ _NEUTRAL_OPTIONS = {
 
 
 class OptionsPlugin:
-    def __init__(self, assignment: Assignment, workplace: Workplace, path: str) -> None:
+    def __init__(self, assignment: Assignment, workplace: Workplace, paths: list[str]) -> None:
         self._assignment = assignment
-        self._path = path
+        self._paths = paths
         self._workplace = workplace
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -66,7 +66,7 @@ class OptionsPlugin:
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
         if not self._assignment.search and not self._assignment.unit.as_main:
             # Or a path in the ini file's `addopts` would be run by every worker.
-            config.args = [self._path]
+            config.args = list(self._paths)
         for name, value in _NEUTRAL_OPTIONS.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)

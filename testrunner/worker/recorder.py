@@ -11,7 +11,15 @@ import pytest
 
 from testrunner.log_text import size_of
 from testrunner.model import Outcome
-from testrunner.protocol import DUMP_SIGNAL, Assignment, Debugging, Finished, Started, Workplace
+from testrunner.protocol import (
+    DUMP_SIGNAL,
+    Assignment,
+    Debugging,
+    Finished,
+    Restart,
+    Started,
+    Workplace,
+)
 from testrunner.worker import results
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
@@ -80,7 +88,9 @@ class RecorderPlugin:
         if is_whole or result.outcome.is_failure:
             self._channel.send(Finished(result))
         self._failures += result.outcome.is_failure
-        if 0 < self._assignment.max_failures <= self._failures or access(self._stop_request, F_OK):
+        if is_at_limit := 0 < self._assignment.max_failures <= self._failures:
+            self._channel.send(Restart(None))  # The run goes on if the failures are excused.
+        if is_at_limit or access(self._stop_request, F_OK):
             item.session.shouldstop = "the run is stopping"
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -92,6 +102,15 @@ class RecorderPlugin:
             error = outcome.excinfo[1] if outcome.excinfo else SystemExit(0)
             code = (error.code or 0) if isinstance(error, SystemExit) else 1
             _exit(code if isinstance(code, int) else 1)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[object]) -> Wrapper:
+        outcome = yield
+        if call.excinfo and not outcome.excinfo and (report := outcome.get_result()).failed:
+            report.fingerprint = results.fingerprint(call.excinfo.value, self._is_own)
+
+    def _is_own(self, file: str) -> bool:
+        return file.startswith(self._assignment.rootdir) and "site-packages" not in file
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Plugins that retry report the attempts they discard under outcomes of their own.

@@ -1,6 +1,8 @@
 """From pytest's several reports on a test to its one result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from linecache import getline
+from traceback import walk_tb
 
 import pytest
 
@@ -21,9 +23,23 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
     if failures := [report for report in reports if report.failed]:
         parts = [_heading(report) + _clip(report.longreprtext) for report in failures]
         detail = "\n\n".join([*parts, *_sections(reports[-1])])
-        return Result(test_id, Outcome.FAILED, seconds, _message(failures[0]), detail, properties)
+        message, mark = _message(failures[0]), getattr(failures[0], "fingerprint", "")
+        return Result(
+            test_id, Outcome.FAILED, seconds, message, detail, properties, fingerprint=mark
+        )
     outcome, message = _outcome([report for report in reports if not _is_subtest(report)])
     return Result(test_id, outcome, seconds, message[:_MESSAGE_LIMIT], "", properties)
+
+
+def fingerprint(error: BaseException, is_own: Callable[[str], bool]) -> str:
+    """The type, and the project's innermost line. Messages vary, and so do line numbers."""
+    frames = [(frame.f_code, line) for frame, line in walk_tb(error.__traceback__)]
+    own = [frame for frame in frames if is_own(frame[0].co_filename)]
+    if not (frames := own or frames):
+        return type(error).__name__
+    code, line = frames[-1]
+    text = getline(code.co_filename, line or 0).strip()
+    return f"{type(error).__name__} in {code.co_name}: {text}"[:_MESSAGE_LIMIT]
 
 
 def failure_text(report: _Report) -> str:

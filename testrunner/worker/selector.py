@@ -30,12 +30,16 @@ def id_of(item: pytest.Item | pytest.Collector, unit: Unit) -> str:
 
 class SelectorPlugin:
     def __init__(
-        self, assignment: Assignment, channel: Channel, path: str, settle: Callable[[], None] | None
+        self,
+        assignment: Assignment,
+        channel: Channel,
+        paths: list[str],
+        settle: Callable[[], None] | None,
     ) -> None:
         self._assignment = assignment
         self._unit = assignment.unit
         self._channel = channel
-        self._path = Path(path)
+        self._paths = list(map(Path, paths))
         self._settle = settle
         self._reader = TraitReader(assignment.slow_tests)
         self._left_out: Counter[LeftOut] = Counter()
@@ -62,10 +66,9 @@ class SelectorPlugin:
 
     def _on_the_way(self, scandir: Any, directory: Path, *args: Any, **kwargs: Any) -> Any:
         entries = scandir(directory, *args, **kwargs)
-        if Path(directory) not in self._path.parents:
-            return entries
-        name = self._path.relative_to(directory).parts[0]
-        return [entry for entry in entries if entry.name == name] or entries
+        below = (path for path in self._paths if Path(directory) in path.parents)
+        names = {path.relative_to(directory).parts[0] for path in below}
+        return [entry for entry in entries if entry.name in names] or entries
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._whole = self._whole and report.passed

@@ -26,6 +26,7 @@ from testrunner.worker.import_hooks import after_import
 from testrunner.worker.isolation import IsolationPlugin
 from testrunner.worker.lifetime import die_with_parent
 from testrunner.worker.options import OptionsPlugin
+from testrunner.worker.probing import ProbePlugin
 from testrunner.worker.problems import ProblemsPlugin
 from testrunner.worker.recorder import RecorderPlugin
 from testrunner.worker.selector import SelectorPlugin
@@ -52,14 +53,16 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
         inherited.preloaded.on_stale = start_again
 
     path = os.path.normpath(os.path.join(assignment.rootdir, assignment.unit.file))
+    imports = (os.path.join(assignment.rootdir, file) for file in assignment.unit.imports)
+    paths = list(map(os.path.normpath, imports)) or [path]
     problems = ProblemsPlugin(channel)
-    plugins: list[object] = [problems, OptionsPlugin(assignment, workplace, path)]
+    plugins: list[object] = [problems, OptionsPlugin(assignment, workplace, paths)]
     args = list(assignment.pytest_args)
     if assignment.search:
         plugins.insert(0, SurveyPlugin(assignment.search, channel))
     else:
         settle = inherited.preloaded.settle if inherited else None
-        selector = SelectorPlugin(assignment, channel, path, settle)
+        selector = SelectorPlugin(assignment, channel, paths, settle)
         recorder = RecorderPlugin(assignment, channel, workplace, log)
         plugins += [selector, recorder, UncapturedPlugin(assignment.log)]
         if assignment.task is Task.RUN:
@@ -68,6 +71,10 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
                 assignment, channel, workplace, log, recorder, state, selector.isolation_of
             )
             plugins += [state, isolation]
+            if probe := assignment.probe:
+                plugins.append(
+                    ProbePlugin(assignment, probe, channel, state, selector.isolation_of)
+                )
     if assignment.task is not Task.RUN:
         args += ["--collect-only", "-qq"]
 
@@ -82,7 +89,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     if assignment.unit.as_main:
         exit_code = script.run(path, args, assignment.main_args, run_pytest, channel)
     else:
-        sys.argv[:] = ["pytest", *([] if assignment.search else [path]), *args]
+        sys.argv[:] = ["pytest", *([] if assignment.search else paths), *args]
         exit_code = run_pytest(sys.argv[1:])
     if not channel.is_ours:
         sys.exit(exit_code)

@@ -19,6 +19,25 @@ from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.selector import id_of
 
+_BETWEEN_TESTS = (
+    "protocol",
+    "setup",
+    "teardown",
+    "makereport",
+    "logstart",
+    "logreport",
+    "logfinish",
+)
+_QUIET_PLUGINS = (
+    "_pytest.",
+    "testrunner.",
+    "xdist.",
+    "pytest_rerunfailures",
+    "pytest_forked",
+    "_hypothesis_",
+    "hypothesis.",
+)
+
 
 class StatePlugin:
     tracker: Tracker
@@ -43,6 +62,9 @@ class StatePlugin:
         evidence.add_sharers(lambda: teardowns.of_plugins(session.config, evidence))
         rules = self._assignment
         self.tracker = Tracker(evidence, rules.reset, rules.kept_state, self._complain)
+        # With reset, looking sooner would also restore sooner than the run that is replayed.
+        self.tracker.sweeps_each_test = bool(rules.probe) and not rules.reset
+        self.tracker.is_quiet_between_tests = _has_only_quiet_hooks(session.config)
         stop_watching = watch_imports(self.tracker.importing)
         yield
         stop_watching()
@@ -82,6 +104,12 @@ class StatePlugin:
             # Here rather than when the session ends, so that an error is the test's.
             item.session._setupstate.teardown_exact(None)
 
+    def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
+        """Many are given only once in a process."""
+        if when == "runtest" and self._assignment.probe:
+            clue = f"a {warning_message.category.__name__} that may be given only once"
+            self._channel.send(Leaked((), (clue,), by_test=True))
+
     def _set_up(self, node: Any, real: Callable[[Any], None]) -> None:
         __tracebackhide__ = True
         scope_id = id_of(node, self._assignment.unit) or self._assignment.unit.file
@@ -119,10 +147,16 @@ class StatePlugin:
             self._channel.send(Noticed(text))
 
 
+def _has_only_quiet_hooks(config: pytest.Config) -> bool:
+    callers = (getattr(config.pluginmanager.hook, f"pytest_runtest_{n}") for n in _BETWEEN_TESTS)
+    functions = (hook.function for caller in callers for hook in caller.get_hookimpls())
+    return all(str(function.__module__).startswith(_QUIET_PLUGINS) for function in functions)
+
+
 def _test_files(session: pytest.Session) -> set[str]:
     """The file itself, and those that its classes come from, as with PyTorch's umbrella files."""
     parents = {item.parent for item in session.items}
     classes = (node.obj for node in parents if isinstance(node, pytest.Class))
     files = {file_of(sys.modules.get(cls.__module__)) for cls in classes}
     inside = (f for f in files if f and f.startswith(str(session.config.rootpath)))
-    return {str(session.items[0].path), *inside}
+    return {*(str(node.path) for node in parents if node), *inside}

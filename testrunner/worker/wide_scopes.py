@@ -26,20 +26,22 @@ class WideScopes:
         self._instead()
         return True
 
-    def set_up(self, item: pytest.Item, isolation: Isolation) -> bool:
-        """Returns whether there was anything to do. An error is kept for the child to meet."""
-        kept = _last_kept(item, isolation)
-        fixtures = dict(_wide_fixtures(item, isolation))
+    def is_ready(self, item: pytest.Item, isolation: Isolation) -> bool:
         parameters = getattr(getattr(item, "callspec", None), "params", {})
-        is_ready = kept in item.session._setupstate.stack and all(
+        return _last_kept(item, isolation) in item.session._setupstate.stack and all(
             fixture.cached_result is not None
             and (name not in parameters or fixture.cached_result[1] is parameters[name])
-            for name, fixture in fixtures.items()
+            for name, fixture in _wide_fixtures(item, isolation)
         )
-        if not is_ready:
-            self._pass_through(item, list(fixtures), kept)
-            self._asserts.clear()
-        return not is_ready
+
+    def set_up(self, item: pytest.Item, isolation: Isolation) -> bool:
+        """Returns whether there was anything to do. An error is kept for the child to meet."""
+        if self.is_ready(item, isolation):
+            return False
+        names = [name for name, _ in _wide_fixtures(item, isolation)]
+        self._pass_through(item, names, _last_kept(item, isolation))
+        self._asserts.clear()
+        return True
 
     def tear_down(self, item: pytest.Item, following: pytest.Item | None) -> None:
         needed = following.listchain() if following else []

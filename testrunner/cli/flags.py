@@ -1,0 +1,284 @@
+"""The runner's own options, in the groups that commands take them in."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any
+
+from testrunner.metadata import parse_device, parse_isolation
+from testrunner.quantities import parse_count, parse_seconds, parse_seed, parse_whole
+from testrunner.selection import PERIODIC, parse_kind, parse_tier
+from testrunner.wording import unknown
+
+Add = Callable[..., object]
+
+
+def job(add: Add) -> None:
+    add("--config", metavar="NAME-or-FILE", help="pull, trunk, periodic, release, or your own")
+    add(
+        "--device",
+        type=_checked(parse_device),
+        metavar="D",
+        help="cpu, cuda, ... (with --config: cpu)",
+    )
+    add(
+        "--device-count",
+        type=_checked(parse_count),
+        metavar="N",
+        help="use N, not the detected count",
+    )
+    add(
+        "--hardware",
+        type=_checked(parse_kind),
+        nargs="+",
+        action="extend",
+        metavar="KIND",
+        help="take only these kinds of class; 'unclassified' is one",
+    )
+    add(
+        "--frequency",
+        type=_checked(parse_tier),
+        nargs="+",
+        action="extend",
+        metavar="TIER",
+        help="take these tiers instead of the config's",
+    )
+    add(
+        "--every",
+        type=_checked(_parse_interval),
+        metavar="INTERVAL",
+        help="4h, 8h, daily or weekly",
+    )
+    _root(add)
+    add("--profile", type=str.lower, choices=("pytorch", "plain"), help="default: detected")
+
+
+def _root(add: Add) -> None:
+    add(
+        "--root",
+        metavar="DIR",
+        help="where the tests are (default: by testrunner.yaml, test/ or tests/)",
+    )
+
+
+def selection(add: Add) -> None:
+    names: dict[str, Any] = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
+    add("-i", "--include", **names, help="only these files, as in nn/test_dropout")
+    add("-x", "--exclude", **names, help="not these files; a bare -x stops at the first failure")
+    add(
+        "-k",
+        "--pytest-k-expr",
+        dest="keyword",
+        metavar="EXPR",
+        help="only tests that match, as in pytest",
+    )
+    add("--pyargs", action="store_true", help="paths may be the names of installed packages")
+    add("--test-times", metavar="FILE", help="durations of files, to balance shards by")
+
+
+def shard(add: Add) -> None:
+    details: dict[str, Any] = {"nargs": 2, "default": [1, 1], "metavar": ("I", "N")}
+    add("--shard", type=_checked(parse_shards), **details, help="shard I of N, counting from 1")
+
+
+def workers(add: Add) -> None:
+    add(
+        "-j",
+        "--jobs",
+        "-n",
+        "--numprocesses",
+        type=_checked(_parse_jobs),
+        metavar="N",
+        help="workers at a time (default: the usable cores)",
+    )
+    add(
+        "--no-fork", dest="fork", action="store_false", default=None, help="start every worker cold"
+    )
+    add(
+        "--test-timeout",
+        type=_checked(parse_seconds),
+        metavar="SECONDS",
+        help="for each test; 0 for none",
+    )
+    add(
+        "--seed",
+        type=_checked(parse_seed),
+        metavar="N",
+        help="for hashing and random numbers (default 0)",
+    )
+
+
+def running(add: Add) -> None:
+    add(
+        "--keep-going",
+        "--continue-through-error",
+        action="store_true",
+        default=None,
+        help="go on after a failing file (the default, except in a PyTorch checkout)",
+    )
+    add(
+        "--no-keep-going",
+        dest="keep_going",
+        action="store_false",
+        default=None,
+        help="stop after a failing file",
+    )
+    add("--maxfail", type=_checked(parse_whole), metavar="N", help="stop after N failures")
+    add("--exitfirst", dest="maxfail", action="store_const", const=1, help="the same as a bare -x")
+    add(
+        "--lf",
+        "--last-failed",
+        dest="last_failed",
+        action="store_true",
+        help="only what failed last time",
+    )
+    add("--dry-run", action="store_true", help="print the files that would run")
+    add("--until-failure", action="store_true", help="run again and again until a test fails")
+    add("--repeat", type=_checked(parse_count), metavar="N", help="the same, but at most N times")
+    add("--dist", choices=("loadfile",), help="pytest-xdist's name for what the runner always does")
+
+
+def reports(add: Add) -> None:
+    add("-v", "--verbose", action="count", default=0, help="a line for each test")
+    add("-q", "--quiet", action="count", default=0, help="only failures and totals")
+    add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
+    add("--junitxml", "--junit-xml", metavar="FILE", help="also write the JUnit report here")
+    add(
+        "--durations",
+        type=_checked(parse_whole),
+        metavar="N",
+        help="show the N slowest tests; 0 for all",
+    )
+
+
+def reset(add: Add) -> None:
+    add(
+        "--isolation",
+        type=_checked(parse_isolation),
+        metavar="file|class|test",
+        help="what gets a process of its own (default: file)",
+    )
+    add(
+        "--no-reset",
+        dest="reset",
+        action="store_false",
+        default=None,
+        help="record leaks, but do not undo them",
+    )
+
+
+def leaks(add: Add) -> None:
+    add(
+        "--on-leak",
+        type=str.lower,
+        choices=("ignore", "warn", "fail"),
+        metavar="ignore|warn|fail",
+        help="default: warn",
+    )
+    add("--leak-baseline", metavar="FILE", help="known leaks, which never fail")
+    add("--update-leak-baseline", action="store_true", help="write this run's leaks to that file")
+
+
+def budget(add: Add) -> None:
+    add(
+        "--retry-budget",
+        "--budget",
+        type=_checked(parse_seconds),
+        metavar="SECONDS",
+        help="for all retrying and bisecting; 0 for no limit",
+    )
+
+
+def retries(add: Add) -> None:
+    add("--no-retry", dest="retry", action="store_false", default=None, help="judge no failure")
+    for verdict, default in (
+        ("flaky", "warn"),
+        ("flaky-crash", "warn"),
+        ("order-dependent", "fail; warn in a PyTorch checkout"),
+        ("brittle", "the same"),
+    ):
+        choices: dict[str, Any] = {"choices": ("warn", "fail"), "metavar": "warn|fail"}
+        add(f"--on-{verdict}", type=str.lower, **choices, help=f"default: {default}")
+
+
+def of_list(add: Add) -> None:
+    add("--why", action="store_true", help="say why each class is in or out")
+
+
+def of_plan(add: Add) -> None:
+    add("--shards", type=_checked(parse_shards), default=1, metavar="N", help="how many shards")
+    add("--json", action="store_true", help="print the plan as JSON")
+    add("--tests", action="store_true", help="add test ids; this imports the files")
+
+
+def of_bisect(add: Add) -> None:
+    add(
+        "--from",
+        dest="recorded",
+        metavar="REPORT_DIR",
+        help="take order and settings from that run (default: the file's order, without reset)",
+    )
+    add(
+        "--across-files",
+        action="store_true",
+        help="put the suite, or the PATHs, in one process, as plain pytest does",
+    )
+    add("--json", action="store_true", help="print the answer as JSON")
+
+
+def of_shuffle(add: Add) -> None:
+    add(
+        "--orders",
+        type=_checked(parse_whole),
+        default=2,
+        metavar="N",
+        help="random orders, by --seed, besides the usual and the reverse (default 2)",
+    )
+
+
+def of_lint(add: Add) -> None:
+    add("paths", nargs="*", metavar="PATH", help="files and directories (default: the root)")
+    _root(add)
+    add("--baseline", metavar="FILE", help="known findings, which are not reported")
+    add("--update-baseline", action="store_true", help="write the findings to that file")
+    add(
+        "--format",
+        type=str.lower,
+        choices=("text", "github"),
+        default="text",
+        help="github prints annotations for GitHub Actions",
+    )
+
+
+_MOST_SHARDS = 10_000
+
+
+def parse_shards(text: str) -> int:
+    if (number := parse_count(text)) > _MOST_SHARDS:
+        raise ValueError(f"the limit is {_MOST_SHARDS} shards")
+    return number
+
+
+def _parse_jobs(text: str) -> int:
+    """0 stands for the default; pytest-xdist's `-n 0` is one process."""
+    return 0 if text in ("auto", "logical") else max(1, parse_whole(text))
+
+
+def _parse_interval(text: str) -> object:
+    intervals = {frequency.value.partition(":")[2]: frequency for frequency in PERIODIC}
+    word = re.sub(r"^periodic:", "", text.strip().lower())
+    if word not in intervals:
+        raise ValueError(unknown("interval", text, intervals))
+    return intervals[word]
+
+
+def _checked(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """argparse shows the text of an error only if it is of its own type."""
+
+    def convert(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert

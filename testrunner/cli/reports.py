@@ -1,0 +1,109 @@
+"""Opens a run's event stream, with all that consumes it."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from testrunner import events
+from testrunner.cli.reruns import recipe_of, rerun_command
+from testrunner.cli.session import Notices, Session
+from testrunner.codec import to_json
+from testrunner.errors import UsageError
+from testrunner.model import ExitCode, Status, Unit
+from testrunner.reporting import directory
+from testrunner.reporting.console import Console
+from testrunner.reporting.event_log import EventLog
+from testrunner.reporting.junit import JUnitFile
+from testrunner.reporting.output import Output, PlainOutput
+from testrunner.reporting.progress import Progress
+from testrunner.reporting.results import ResultsFile
+
+_STATUSES = {ExitCode.PASSED: Status.PASSED, ExitCode.INTERRUPTED: Status.INTERRUPTED}
+
+
+@dataclass(frozen=True)
+class Report:
+    directory: Path
+    emit: events.Consumer
+
+    @property
+    def logs(self) -> Path:
+        return self.directory / directory.LOGS
+
+    def finish(self, exit_code: ExitCode, start: float) -> None:
+        status = _STATUSES.get(exit_code, Status.FAILED)
+        self.emit(events.RunFinished(status, exit_code, round(time.monotonic() - start, 3)))
+
+
+@contextmanager
+def open_report(
+    session: Session, units: Sequence[Unit], notify: Notices, more: Sequence[events.Consumer]
+) -> Iterator[Report]:
+    """From here on, notices are events, and those from before are said again as such."""
+    with ExitStack() as cleanup:
+        state = directory.state_directory(session.project.home)
+        report_dir = directory.prepare(session.request.flags.report_dir, state)
+        (report_dir / directory.PLAN).write_text(to_json(session.plan.document()) + "\n")
+        consumers = (*_reports(session, report_dir), *_console(session, notify, cleanup), *more)
+        emit = events.broadcast(*consumers)
+        emit(_run_started(session, units, report_dir))
+        notify.sink = lambda text: emit(events.Notice(text))
+        cleanup.callback(notify.hold)
+        for text in notify.said:
+            notify.sink(text)
+        yield Report(report_dir, emit)
+
+
+def _reports(session: Session, report_dir: Path) -> list[events.Consumer]:
+    surveyed = session.discovered.surveyed
+    copy = None
+    if requested := session.request.flags.junitxml or (surveyed and surveyed.junit_xml):
+        copy = Path(os.path.abspath(os.path.expanduser(requested)))
+        try:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(b"")
+        except OSError as error:
+            raise UsageError(
+                f"cannot write the JUnit report {requested}: {error.strerror}"
+            ) from None
+    return [
+        EventLog(report_dir / directory.EVENTS),
+        ResultsFile(report_dir / directory.RESULTS),
+        JUnitFile(report_dir / directory.JUNIT, copy),
+    ]
+
+
+def _console(session: Session, notify: Notices, cleanup: ExitStack) -> list[events.Consumer]:
+    request, progress = session.request, Progress()
+    output: Output = PlainOutput()
+    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not request.is_interactive:
+        try:
+            from testrunner.reporting.terminal import TerminalOutput
+        except ImportError:
+            notify("there is no progress bar, since rich is missing: pip install rich")
+        else:
+            output = TerminalOutput(progress)
+    cleanup.callback(output.stop_progress)  # An error must not leave the cursor hidden.
+    verbosity = request.flags.verbose - request.flags.quiet
+    shows_leaks = session.settings.on_leak != "ignore" and verbosity >= 0
+    return [progress, Console(output, progress, verbosity, request.flags.durations, shows_leaks)]
+
+
+def _run_started(session: Session, units: Sequence[Unit], report_dir: Path) -> events.RunStarted:
+    return events.RunStarted(
+        job=session.plan.job,
+        shard=tuple(session.request.flags.shard),
+        digest=session.plan.digest,
+        estimates={unit.file: round(unit.estimate, 3) for unit in units},
+        workers=session.jobs,
+        seed=session.settings.seed,
+        rootdir=str(session.discovered.suite.rootdir),
+        cwd=os.getcwd(),
+        rerun=tuple(rerun_command(session)),
+        report_dir=str(report_dir),
+        recipe=recipe_of(session),
+    )

@@ -1,0 +1,21 @@
+"""Command lines for people to copy."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+
+def from_cwd(path: str, cwd: str) -> str:
+    inside = os.path.normpath(path).removeprefix(os.path.join(cwd, ""))
+    return os.path.join(os.curdir, inside) if inside.startswith("-") else inside
+
+
+def as_target(test_id: str, rootdir: str, cwd: str) -> str:
+    file, separator, inner = test_id.partition("::")
+    return from_cwd(os.path.join(rootdir, file), cwd) + separator + inner
+
+
+def command_line(start: Sequence[str], more: Sequence[str]) -> str:
+    """`more` goes before the arguments for pytest."""
+    end = start.index("--") if "--" in start else len(start)
+    return shlex.join([*start[:end], *more, *start[end:]])

@@ -1,0 +1,1 @@
+"""Verdicts on failures, and the search for their culprits."""

@@ -1,0 +1,56 @@
+"""One failure, from its verdict to its culprits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from testrunner.diagnosis.search import Search
+from testrunner.diagnosis.trials import Lab, Order, Stopped, Way
+from testrunner.diagnosis.verdict import Judge, passes
+from testrunner.model import Diagnosis, Verdict
+
+
+@dataclass(frozen=True)
+class Case:
+    victim: str
+    order: Order
+    reset: bool
+    failure: str | None = None  # The fingerprint, if it has been seen to fail.
+    hint: str = ""
+    whole: Callable[[], Order | None] = lambda: None  # As for `Judge`.
+    tries_cold: bool = False
+    possible_cleaners: Sequence[str] = ()
+
+
+def diagnose(
+    lab: Lab, case: Case, on_progress: Callable[[Diagnosis], None] = lambda _: None
+) -> Diagnosis:
+    """`on_progress` gets the verdict, and then each smaller order."""
+    judge = Judge(lab, case.order, case.failure, case.whole)
+    try:
+        verdict = judge.verdict(case.tries_cold)
+    except Stopped as stop:
+        return Diagnosis(Verdict.INCONCLUSIVE, judge.evidence, str(stop), is_cut_short=True)
+    found = Diagnosis(verdict, judge.evidence, judge.note, reset=case.reset, probes=1)
+    if verdict not in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE):
+        return found
+    arm = judge.shown_by
+    found = replace(found, order=arm.order, reset=case.reset and arm.way is not Way.NO_RESET)
+    on_progress(found)
+    is_hit = passes if verdict is Verdict.BRITTLE else judge.fails_the_same
+    hint = f"{case.hint} {judge.failure} {next(filter(is_hit, arm.trials)).message}"
+    search = Search(lab, arm, is_hit, hint, lambda order: on_progress(replace(found, order=order)))
+    try:
+        search.minimise()
+        if search.confirm():
+            culprits = search.culprits(case.victim)
+            state = search.state(culprits, judge.alone.trials[0])
+            found = replace(found, culprits=culprits, state=state)
+            if verdict is Verdict.ORDER_DEPENDENT:
+                found = replace(found, cleaners=search.cleaners(case.possible_cleaners))
+        else:
+            note = "the control run contradicts the search; the state may outlive the process"
+            found = replace(found, verdict=Verdict.INCONCLUSIVE, note=note)
+    except Stopped as stop:
+        if not found.culprits:
+            found = replace(found, note=str(stop), is_cut_short=True)
+    return replace(found, order=search.smallest, probes=search.probes)

@@ -1,0 +1,204 @@
+"""Cuts an order that has an effect on the victim down to the steps that are needed for it.
+
+The effect, a "hit", is the failure of a victim or the pass of a brittle test. Alone it never
+happens, so one hit is proof, while a miss may be luck.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects, states_left
+from testrunner.diagnosis.trials import Lab, Order, Trace, Trial, Way, is_import
+from testrunner.diagnosis.verdict import Arm, IsHit
+
+_MOST_CUTS = 24
+_MOST_REPEATS = 16
+_MOST_CLEANERS = 4
+_CHANCE_OF_MISSING = 0.005
+
+
+class Search:
+    def __init__(
+        self, lab: Lab, arm: Arm, is_hit: IsHit, hint: str, on_progress: Callable[[Order], None]
+    ) -> None:
+        """`hint` is the text of the failure, which may name the state."""
+        self.smallest = arm.order  # Always one that has hit in a fresh worker.
+        self.probes = 1  # The replay.
+        self._lab = lab
+        self._way = arm.way
+        self._whole = arm.order
+        self._is_hit = is_hit
+        self._hint = hint
+        self._on_progress = on_progress
+        self._repeats = _repeats(arm.count(is_hit), len(arm.trials))
+        self._hits = {arm.order: next(filter(is_hit, arm.trials))}
+        self._misses: dict[Order, int] = {(): _MOST_REPEATS}
+        self._first_traces = self._hits[arm.order].traces
+        self._masking: list[str] = []  # Steps after which a sweep's hits stopped.
+        self._is_confirming = False
+
+    def minimise(self) -> None:
+        self._try_suspects()
+        if len(self.smallest) > 2:
+            self._by_checkpoints()
+        self._by_halves()
+
+    def confirm(self) -> bool:
+        """The answer has to hit again, and to miss without any one of its steps."""
+        self._is_confirming = True
+        # A long search has had more chances to take a miss by luck for a finding.
+        *trials, control = self._run([self.smallest] * (1 if self.probes <= 4 else 3) + [()])
+        hits = sum(map(self._is_hit, trials))
+        if hits < len(trials):
+            # It hits less often than it seemed to, so the misses so far prove little.
+            self._repeats = max(self._repeats, _repeats(hits + 1, len(trials) + 2))
+            if not hits and not any(map(self._is_hit, self._run([self.smallest] * self._repeats))):
+                return False
+            self._by_halves()
+        while len(self.smallest) > 1 and self._first_hit(list(_each_without_one(self.smallest))):
+            pass
+        return not self._is_hit(control)
+
+    def culprits(self, victim: str) -> Order:
+        """A test only stands in for its file or its class if their set-up is enough."""
+        culprits = list(self.smallest)
+        leakers = {trace.step for trace in self._hits[self.smallest].traces if trace.is_leak}
+        for index, step in enumerate(self.smallest):
+            for wider in () if step in leakers else _wider_steps(step, victim):
+                candidate = (*culprits[:index], wider, *culprits[index + 1 :])
+                if self._first_hit([candidate], keep=False):
+                    culprits[index] = wider
+                    break
+        return tuple(dict.fromkeys(culprits))
+
+    def state(self, culprits: Order, alone: Trial) -> tuple[str, ...]:
+        return states_left(self._hits[self.smallest], culprits, alone)
+
+    def cleaners(self, more: Sequence[str] = ()) -> Order:
+        """Tests that take the effect away when they run between the culprits and the victim."""
+        named = cleaner_candidates(self._first_traces, self._hits[self.smallest].traces)
+        unique = dict.fromkeys([*more, *self._masking, *named])
+        candidates = [step for step in unique if step not in self.smallest][:_MOST_CLEANERS]
+        return tuple(step for step in candidates if self._cleans(step))
+
+    def _cleans(self, step: str) -> bool:
+        trials = self._run([(*self.smallest, step)] * self._repeats)
+        return all(not self._is_hit(t) and (t.passed or t.failure is not None) for t in trials)
+
+    def _try_suspects(self) -> None:
+        traces: Sequence[Trace] = self._hits[self.smallest].traces
+        for suspects in ranked_suspects(self.smallest, traces, self._hint):
+            if len(suspects) < len(self.smallest) and self._first_hit([suspects]):
+                return
+
+    def _by_checkpoints(self) -> None:
+        """What a fork shows is only a lead: it shares the files of the worker that it came from."""
+        head, tail = self.smallest, tuple[str, ...]()
+        while len(head) > 2 and (index := self._last_onset(head, tail)) is not None:
+            head, tail = head[:index], (head[index], *tail)
+            if self._first_hit([tail]) or not self._first_hit([head + tail]):
+                return
+
+    def _last_onset(self, head: Order, tail: Order) -> int | None:
+        """The index of the step after which the victim, behind `tail`, begins to hit for good."""
+        low, high = sum(map(is_import, head)), len(head)
+        start = 0  # Of the part that is run. The steps before it have proved needless.
+        while high - low > 1:
+            cuts = spread(low, high, _MOST_CUTS)
+            hits = self._sweep(head[start:high], [cut - start for cut in cuts], tail)
+            if hits is None:
+                return None
+            self._masking += [
+                head[a]
+                for a, b, was, now in zip(cuts, cuts[1:], hits, hits[1:], strict=False)
+                if was and not now and b - a == 1
+            ]
+            misses = [index for index, hit in enumerate(hits) if not hit]
+            if not misses or misses[-1] == len(cuts) - 1:
+                return None
+            low, high = cuts[misses[-1]], cuts[misses[-1] + 1]
+            if high - low > 1 and low > start and self._first_hit([head[low:high] + tail]):
+                start = low
+        return low if low < high else None
+
+    def _sweep(self, head: Order, cuts: list[int], tail: Order) -> list[bool] | None:
+        repeats = self._repeats
+        trials = self._lab.sweep(head, [c for c in cuts for _ in range(repeats)], tail, self._way)
+        if trials is None:
+            return None
+        self.probes += len(trials)
+        groups = (trials[start : start + repeats] for start in range(0, len(trials), repeats))
+        return [any(map(self._is_hit, group)) for group in groups]
+
+    def _by_halves(self) -> None:
+        """Delta debugging. It drops from the front, so a polluter that is masked is never named."""
+        needed, rest = tuple[str, ...](), self.smallest
+        while rest and not self._first_hit([needed]):
+            low, high = 0, len(rest)  # With rest[low:] it hits, and with rest[high:] it does not.
+            while high - low > 1:
+                cuts = spread(low, high, self._lab.width + 1)[-2:0:-1]
+                found = self._first_hit([needed + rest[cut:] for cut in cuts])
+                low = len(needed) + len(rest) - len(found) if found else low
+                high = min(cut for cut in (*cuts, high) if cut > low)
+            needed, rest = (*needed, rest[low]), rest[low + 1 :]
+
+    def _first_hit(self, orders: list[Order], keep: bool = True) -> Order | None:
+        for start in range(0, len(orders), self._lab.width):
+            batch = orders[start : start + self._lab.width]
+            while not any(order in self._hits for order in batch) and (
+                unsure := [o for o in batch if self._misses.get(o, 0) < self._repeats]
+            ):
+                for order, trial in zip(unsure, self._run(unsure), strict=True):
+                    if self._is_hit(trial):
+                        self._hits[order] = trial
+                    else:
+                        self._misses[order] = self._misses.get(order, 0) + 1
+            if found := next((order for order in batch if order in self._hits), None):
+                if keep and len(found) < len(self.smallest):
+                    self.smallest = found
+                    self._on_progress(found)
+                return found
+        return None
+
+    def _run(self, orders: list[Order]) -> list[Trial]:
+        trials: list[Trial] = []
+        for start in range(0, len(orders), self._lab.width):
+            trials += self._lab.run(orders[start : start + self._lab.width], self._way)
+        self.probes += 0 if self._is_confirming else len(trials)
+        return trials
+
+
+def masked_failure(lab: Lab, order: Order) -> tuple[Order, Order] | None:
+    """For a test that passes after `order`: a part of it after which it fails, and what follows."""
+    cuts = spread(sum(map(is_import, order)), len(order), _MOST_CUTS * 8)
+    trials = lab.sweep(order, cuts, (), Way.AS_RUN)
+    if trials is None:
+        cuts, trials = [len(order)], lab.run([order], Way.AS_RUN)
+    failing = [index for index, trial in enumerate(trials) if trial.failure is not None]
+    if not failing:
+        return None
+    end, following = cuts[failing[-1]], [*cuts, len(order)][failing[-1] + 1]
+    return order[:end], order[end:following]
+
+
+def spread(low: int, high: int, parts: int) -> list[int]:
+    """Both ends, and what cuts the range into at most so many parts."""
+    return sorted({low + (high - low) * part // parts for part in range(parts + 1)})
+
+
+def _repeats(hits: int, trials: int) -> int:
+    """How many misses in a row show that an order has no effect."""
+    if hits == trials:
+        return 1
+    rate = hits / (trials + 2)  # On the low side.
+    return min(_MOST_REPEATS, math.ceil(math.log(_CHANCE_OF_MISSING) / math.log(1 - rate)))
+
+
+def _each_without_one(order: Order) -> Iterator[Order]:
+    return (order[:index] + order[index + 1 :] for index in range(len(order)))
+
+
+def _wider_steps(step: str, victim: str) -> list[str]:
+    parts = step.partition("[")[0].split("::")
+    scopes = ("::".join(parts[:size]) for size in range(1, len(parts)))
+    return [scope for scope in scopes if not victim.startswith(f"{scope}::")]

@@ -1,0 +1,79 @@
+"""All that a diagnosis needs from the world: to run one test after some others."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Protocol
+
+from testrunner.model import Outcome, Result
+from testrunner.wording import counted
+
+# What comes before the victim: ids of tests, of classes to set up, and of files to import.
+Order = tuple[str, ...]
+
+
+class Way(Enum):
+    """The value completes "after 41 tests ..."."""
+
+    AS_RUN = ""
+    NO_RESET = " without reset"
+    COLD = " in a cold process"
+
+
+class Stopped(Exception):
+    """The budget is spent, or the user has interrupted."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """State that a step left changed."""
+
+    step: str
+    state: str
+    is_leak: bool  # Else it is a clue.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """With neither a pass nor a failure, the victim was skipped or not reached."""
+
+    passed: bool = False
+    failure: str | None = None  # Its fingerprint.
+    seconds: float = 0.0
+    traces: tuple[Trace, ...] = ()
+    glimpse: dict[str, int] = field(default_factory=dict)
+    message: str = ""
+
+
+class Lab(Protocol):
+    """For one victim."""
+
+    @property
+    def width(self) -> int:
+        """How many orders `run` can take at once without their disturbing each other."""
+
+    def run(self, orders: Sequence[Order], way: Way) -> list[Trial]:
+        """Each in a fresh worker."""
+
+    def sweep(self, head: Order, cuts: Sequence[int], tail: Order, way: Way) -> list[Trial] | None:
+        """`head[:cut] + tail` for each cut, running `head` once. None where a fork is unsafe."""
+
+
+def fingerprint(result: Result) -> str:
+    if result.outcome is Outcome.CRASHED:
+        return f"crash: {re.sub(r'^its (worker|process) ', '', result.message)}"
+    if result.outcome is Outcome.TIMEOUT:
+        return "timeout"
+    return result.fingerprint or re.sub(r"0x[0-9a-f]+|\d+", "#", result.message)
+
+
+def is_import(step: str) -> bool:
+    return "::" not in step
+
+
+def described(order: Order, way: Way) -> str:
+    imports = sum(map(is_import, order))
+    counts = ((imports, "import"), (len(order) - imports, "test"))
+    steps = " and ".join(counted(number, noun) for number, noun in counts if number)
+    return (f"after {steps}" if order else "alone") + way.value

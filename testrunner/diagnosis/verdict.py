@@ -1,0 +1,170 @@
+"""Repeats a test in several circumstances until the evidence allows a verdict."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import comb
+
+from testrunner.diagnosis.trials import Lab, Order, Trial, Way, described, is_import
+from testrunner.model import Verdict
+
+# For Fisher's exact test. 5/5 against 0/5 just reaches it.
+_SIGNIFICANCE = 0.005
+_MOST_TRIALS = 30
+_QUICK, _SLOW = 2.0, 20.0  # Seconds a trial.
+
+IsHit = Callable[[Trial], bool]
+
+
+@dataclass
+class Arm:
+    """One circumstance, and its trials."""
+
+    order: Order
+    way: Way
+    trials: list[Trial] = field(default_factory=list)
+
+    def count(self, is_hit: IsHit) -> int:
+        return sum(map(is_hit, self.trials))
+
+    @property
+    def seconds(self) -> float:
+        return sum(trial.seconds for trial in self.trials)
+
+    def affordable(self, quick: int, medium: int, slow: int) -> int:
+        each = self.seconds / max(1, len(self.trials))
+        return quick if each < _QUICK else medium if each < _SLOW else slow
+
+
+def passes(trial: Trial) -> bool:
+    return trial.passed
+
+
+def fails(trial: Trial) -> bool:
+    return trial.failure is not None
+
+
+class Judge:
+    def __init__(
+        self, lab: Lab, order: Order, failure: str | None, whole: Callable[[], Order | None]
+    ) -> None:
+        """`failure` is the fingerprint that was seen after `order`, if any was.
+
+        `whole` gives all that precedes the test in its file, unless `order` without reset is that.
+        """
+        self.failure = failure
+        self.alone = Arm((), Way.AS_RUN)
+        self.replay = Arm(order, Way.AS_RUN) if order else self.alone
+        self.shown_by = self.replay  # Where an order-dependent test fails, or a brittle one passes.
+        self.note = ""
+        self._lab = lab
+        self._whole = whole
+        self._arms = [self.alone, self.replay] if order else [self.alone]
+
+    @property
+    def evidence(self) -> str:
+        parts: list[str] = []
+        for arm in (arm for arm in self._arms if arm.trials):
+            same, other = arm.count(self.fails_the_same), arm.count(fails)
+            text = f"{described(arm.order, arm.way)} {same}/{len(arm.trials)}"
+            text += "" if parts else " failed"
+            idle = len(arm.trials) - other - arm.count(passes)
+            asides = ((other - same, "failed differently"), (idle, "skipped or not reached"))
+            parts.append(text + "".join(f" ({n} {what})" for n, what in asides if n))
+        return ", ".join(parts)
+
+    def fails_the_same(self, trial: Trial) -> bool:
+        return fails(trial) and trial.failure == self.failure
+
+    def verdict(self, tries_cold: bool) -> Verdict | None:
+        """None if the test was not known to fail, and does not."""
+        was_seen = self.failure is not None
+        self._fill(self.alone, 1)
+        self._fill(self.replay, 1)
+        if self.alone.count(fails):
+            self._adopt_failure()
+            return self._fails_alone(tries_cold)
+        if self.alone.count(passes):
+            return self._passes_alone(was_seen)
+        self.note = f"it does not run alone: {self.alone.trials[0].message}"
+        return Verdict.INCONCLUSIVE
+
+    def _passes_alone(self, was_seen: bool) -> Verdict | None:
+        replay = self.replay
+        # It may fail only sometimes, even after its polluter.
+        wanted = replay.affordable(5, 3, 1) * (1 if was_seen else 2)
+        self._fill(replay, wanted, until=fails)
+        self._adopt_failure()
+        if len(replay.trials) == replay.count(self.fails_the_same) == 1:
+            self._repeat_in_forks(replay, self.fails_the_same)
+        if replay.count(self.fails_the_same) and self._differs(replay, self.fails_the_same):
+            return Verdict.ORDER_DEPENDENT
+        self._fill(self.alone, self.alone.affordable(3, 2, 1), until=fails)
+        self._adopt_failure()
+        if self.alone.count(fails) or replay.count(passes):
+            return Verdict.FLAKY if self.failure else None
+        self.note = "the replay did not end in the same failure, nor in a pass"
+        return Verdict.INCONCLUSIVE
+
+    def _fails_alone(self, tries_cold: bool) -> Verdict:
+        alone, replay = self.alone, self.replay
+        self._fill(alone, alone.affordable(3, 2, 2) + (replay is alone) * 2, until=passes)
+        if not alone.count(passes):
+            self._fill(replay, replay.affordable(2, 1, 1), until=passes)
+        if alone.count(passes) or replay.count(passes):
+            return Verdict.BRITTLE if self._differs(replay, passes) else Verdict.FLAKY
+        if (order := self._whole()) and (verdict := self._helped(Arm(order, Way.NO_RESET))):
+            return verdict
+        if tries_cold and (verdict := self._helped(Arm((), Way.COLD))):
+            return verdict
+        if alone.count(self.fails_the_same) and replay.count(self.fails_the_same):
+            return Verdict.CONSISTENT
+        self.note = "it never passed, but it does not fail in the same way each time"
+        return Verdict.INCONCLUSIVE
+
+    def _helped(self, arm: Arm) -> Verdict | None:
+        """The verdict if the test, which has always failed so far, passes in this arm."""
+        self._arms.append(arm)
+        self._fill(arm, 1)
+        if not arm.count(passes):
+            return None
+        if self._differs(arm, passes) and arm.way is Way.NO_RESET:
+            self.shown_by = arm
+            return Verdict.BRITTLE
+        if self.alone.count(passes):
+            return Verdict.FLAKY
+        if arm.way is Way.COLD:
+            self.note = "it fails only when forked; --no-fork avoids that"
+        return Verdict.INCONCLUSIVE
+
+    def _repeat_in_forks(self, arm: Arm, is_hit: IsHit) -> None:
+        """One replay gives many trials. Forks share files, so they count only if all agree."""
+        before, after = (18, 1) if self.failure == "timeout" else (4, 4)
+        if any(map(is_import, arm.order)):
+            return
+        trials = self._lab.sweep(arm.order, [0] * before + [len(arm.order)] * after, (), arm.way)
+        if trials and all(map(passes, trials[:before])) and all(map(is_hit, trials[before:])):
+            self.alone.trials += trials[:before]
+            arm.trials += trials[before:]
+
+    def _differs(self, arm: Arm, is_hit: IsHit) -> bool:
+        """Whether this happens in the arm, and never alone. Each side gets half of the time."""
+        alone = self.alone
+        while arm is not alone and not (alone.count(passes) and alone.count(fails)):
+            hits, size = arm.count(is_hit), len(arm.trials)
+            if comb(size, hits) / comb(size + len(alone.trials), hits) <= _SIGNIFICANCE:
+                return True
+            unfilled = [side for side in (arm, alone) if len(side.trials) < _MOST_TRIALS]
+            if not unfilled or (hits == 1 and size >= 10):
+                break
+            cheaper = min(unfilled, key=lambda side: (side.seconds, len(side.trials)))
+            self._fill(cheaper, len(cheaper.trials) + min(2, self._lab.width))
+        return False
+
+    def _fill(self, arm: Arm, size: int, until: IsHit = lambda _: False) -> None:
+        while len(arm.trials) < size and not arm.count(until):
+            batch = min(self._lab.width, size - len(arm.trials))
+            arm.trials += self._lab.run([arm.order] * batch, arm.way)
+
+    def _adopt_failure(self) -> None:
+        failures = (trial.failure for trial in (*self.replay.trials, *self.alone.trials))
+        self.failure = self.failure or next(filter(None, failures), None)

@@ -1,0 +1,57 @@
+"""A diagnosis in words."""
+
+from collections.abc import Iterator
+
+from testrunner import events
+from testrunner.model import Diagnosis, Verdict
+from testrunner.wording import counted
+
+_MOST_STEPS = 10
+_MEANINGS = {
+    Verdict.CONSISTENT: "it fails every time, alone too",
+    Verdict.FLAKY: "it passes and fails under the same conditions",
+    Verdict.ORDER_DEPENDENT: "it passes alone, and fails after other tests",
+    Verdict.BRITTLE: "it fails alone, and relies on what other tests leave behind",
+    Verdict.INCONCLUSIVE: "there is too little evidence",
+    None: "it has not failed",
+}
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    reason = diagnosis.note or _MEANINGS[diagnosis.verdict]
+    return f"{reason} ({diagnosis.evidence})" if diagnosis.evidence else reason
+
+
+def findings(diagnosis: Diagnosis, command: str) -> Iterator[str]:
+    is_brittle = diagnosis.verdict is Verdict.BRITTLE
+    role = "state-setter" if is_brittle else "polluter"
+    for culprit in diagnosis.culprits:
+        depth = culprit.count("::")
+        how = (
+            ""
+            if culprit in diagnosis.order and depth
+            else " (its set-up)"
+            if depth
+            else " (its import)"
+        )
+        yield f"  {role}: {culprit}{how}"
+    if len(diagnosis.culprits) > 1:
+        yield "  (these are needed together)"
+    yield from (f"  state: {state}" for state in diagnosis.state)
+    yield from (f"  cleaner: {test} (hides it when it runs between)" for test in diagnosis.cleaners)
+    if diagnosis.order and not diagnosis.culprits:
+        yield f"  the smallest {'passing' if is_brittle else 'failing'} order so far:"
+        yield from (f"    {step}" for step in diagnosis.order[:_MOST_STEPS])
+        if (rest := len(diagnosis.order) - _MOST_STEPS) > 0:
+            yield f"    ... and {counted(rest, 'more step')}"
+    if command:
+        purpose = "see it pass" if is_brittle else "see it"
+        yield f"  To {purpose if diagnosis.culprits else 'go on'}: {command}"
+
+
+def explanation(judged: events.TestJudged) -> Iterator[str]:
+    diagnosis = judged.diagnosis
+    yield f"Verdict: {getattr(diagnosis.verdict, 'value', 'none')}: {headline(diagnosis)}"
+    yield from findings(diagnosis, judged.command)
+    if judged.beside:
+        yield f"  running beside it: {', '.join(judged.beside)}"

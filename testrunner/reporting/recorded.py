@@ -1,0 +1,70 @@
+"""An earlier run, read back from its report directory."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from testrunner import events
+from testrunner.errors import UsageError
+from testrunner.model import Result
+from testrunner.reporting import directory
+from testrunner.reporting.event_log import read_events
+from testrunner.wording import suggestion
+
+
+@dataclass
+class RecordedUnit:
+    started: events.UnitStarted
+    order: list[str] = field(default_factory=list)  # The tests that began in its worker.
+
+
+@dataclass
+class RecordedRun:
+    directory: Path
+    started: events.RunStarted
+    units: dict[int, RecordedUnit] = field(default_factory=dict)
+    failures: dict[str, Result] = field(default_factory=dict)
+    judged: dict[str, events.TestJudged] = field(default_factory=dict)
+
+    def find(self, wanted: str) -> tuple[RecordedUnit, str]:
+        """By its id, or by a path that ends as the id's does."""
+        path, _, inner = wanted.partition("::")
+        ran = {test: unit for unit in self.units.values() for test in unit.order}
+        if wanted in ran:
+            return ran[wanted], wanted
+        path = "/" + Path(path).as_posix()
+        matches = [
+            test
+            for test, unit in ran.items()
+            if test.partition("::")[2] == inner
+            and (path.endswith(file := f"/{unit.started.file}") or file.endswith(path))
+        ]
+        if len(matches) != 1:
+            hint = suggestion(wanted, matches or ran)
+            raise UsageError(f"{wanted} is not a test that ran in {self.directory}{hint}")
+        return ran[matches[0]], matches[0]
+
+
+def events_of(report_dir: str) -> Path:
+    path = Path(report_dir, directory.EVENTS)
+    if not path.is_file():
+        raise UsageError(f"{report_dir}: this is no report directory; it has no {directory.EVENTS}")
+    return path
+
+
+def read_run(report_dir: str) -> RecordedRun:
+    stream = read_events(path := events_of(report_dir))
+    if not isinstance(first := next(stream, None), events.RunStarted):
+        raise UsageError(f"{path}:1: it does not begin with the start of a run")
+    run = RecordedRun(Path(report_dir), first)
+    for event in stream:
+        match event:
+            case events.UnitStarted(unit):
+                run.units[unit] = RecordedUnit(event)
+            case events.TestStarted(unit, test_id) if unit in run.units:
+                run.units[unit].order.append(test_id)
+            case events.TestFinished(result=result) | events.TestRetried(result=result):
+                if result.outcome.is_failure:
+                    run.failures.setdefault(result.id, result)
+            case events.TestJudged(id=test_id):
+                run.judged[test_id] = event
+    return run

@@ -1,0 +1,90 @@
+"""What a worker does for a diagnosis: hollow tests, and forks of the victim from checkpoints."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+
+from testrunner.metadata import Isolation
+from testrunner.model import Outcome, Result
+from testrunner.protocol import Assignment, Checkpoint, Glimpse, Probe
+from testrunner.wording import process_ending
+from testrunner.worker import fork_safety, results
+from testrunner.worker.channel import Channel
+from testrunner.worker.isolated_child import Child, reports_of
+from testrunner.worker.selector import id_of
+from testrunner.worker.state_plugin import StatePlugin
+from testrunner.worker.wide_scopes import WideScopes
+
+
+class ProbePlugin:
+    def __init__(
+        self,
+        assignment: Assignment,
+        probe: Probe,
+        channel: Channel,
+        state: StatePlugin,
+        isolation_of: Callable[[pytest.Item], Isolation],
+    ) -> None:
+        self._assignment = assignment
+        self._probe = probe
+        self._channel = channel
+        self._state = state
+        self._isolation_of = isolation_of
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: Any) -> None:
+        test_id = id_of(item, self._assignment.unit)
+        if test_id == self._probe.victim and self._channel.is_ours:
+            self._channel.send(Glimpse(self._state.tracker.glimpse()))
+        elif test_id in self._probe.hollow:
+            own = item._fixtureinfo.argnames
+            item.fixturenames = [name for name in item.fixturenames if name not in own]
+            item.runtest = lambda: None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        """Sends fewer checkpoints than were asked for if a fork is unsafe."""
+        if not self._probe.checkpoints:
+            return None
+        items, wanted = session.items, Counter(self._probe.checkpoints)
+        head, tail = items[: -self._probe.tail], items[-self._probe.tail :]
+        is_whole = len(items) == len(self._assignment.unit.tests or ())
+        if not is_whole or any(self._isolation_of(item) is not Isolation.FILE for item in items):
+            return True
+        for position in range(max(wanted) + 1):
+            if position:
+                item, following = head[position - 1], items[position]
+                session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+            if session.shouldstop or (wanted[position] and fork_safety.obstacle_in_worker()):
+                break
+            for _ in range(wanted[position]):
+                if (result := self._in_fork(tail)) is None:
+                    return True
+                self._channel.send(Checkpoint(result))
+        return True
+
+    def _in_fork(self, tail: list[pytest.Item]) -> Result | None:
+        session, victim = tail[0].session, self._probe.victim
+
+        def prepare() -> None:
+            session._setupstate.teardown_exact(tail[0])
+            WideScopes(self._state).disown(session)
+            self._state.is_child = self._state.runs_one_test = True
+
+        child = Child(tail, prepare, bool)
+        for item in tail:
+            child.start_next()
+            answer = child.answer(self._probe.timeout if item is tail[-1] else None)
+            if answer is None or answer.is_spent or answer.obstacle:
+                break
+        ending = process_ending(child.finish())
+        if answer and answer.obstacle:
+            return None
+        if item is not tail[-1]:
+            return Result(victim, Outcome.NOT_RUN)
+        if answer is None:
+            outcome = Outcome.TIMEOUT if child.timed_out else Outcome.CRASHED
+            return Result(victim, outcome, message=f"its process {ending}")
+        return results.combine(victim, reports_of(answer, item), 0.0)
