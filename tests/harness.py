@@ -65,6 +65,15 @@ class Run:
         return {test_id.partition("::")[2]: outcome for test_id, outcome in self.by_id.items()}
 
     @property
+    def tests(self):
+        """The entries of results.json, by what follows the file in each id."""
+        return {test["id"].partition("::")[2]: test for test in self.results["tests"]}
+
+    @property
+    def verdicts(self):
+        return {name: test["verdict"] for name, test in self.tests.items() if test["verdict"]}
+
+    @property
     def leaks(self):
         """By what follows the file in the id of the test or class; a module's are under ""."""
         found = {}
@@ -96,6 +105,7 @@ class Project:
     def __init__(self, path):
         self.path = path
         self.report = path.parent / "report"
+        self.retries = False  # Most tests count what ran, or are about the first attempt.
         path.mkdir()
 
     def write(self, files=None, **modules):
@@ -115,12 +125,13 @@ class Project:
         return {**inherited, **variables}
 
     def command(self, *args):
-        own = (
-            []
-            if args[:1] in (("list",), ("plan",), ("lint",))
-            else ["--report-dir", str(self.report)]
-        )
-        return [*RUNNER, *own, *map(str, args)]
+        words = list(map(str, args))
+        report = ["--report-dir", str(self.report)]
+        if words[:1] and words[0] in ("shuffle", "repro", "merge"):
+            return [*RUNNER, words[0], *report, *words[1:]]
+        if words[:1] and words[0] in ("list", "plan", "lint", "bisect", "times"):
+            return [*RUNNER, *words]
+        return [*RUNNER, *report, *([] if self.retries else ["--no-retry"]), *words]
 
     def run(self, *args, cwd=".", stdin="", **variables):
         return self.execute(self.command(*args), cwd=cwd, stdin=stdin, **variables)

@@ -32,6 +32,8 @@ def states_left(hit: Trial, culprits: Order, alone: Trial) -> tuple[str, ...]:
         if alone.glimpse.get(name, None if re.search(r"\[|\.config\.", name) else checksum)
         != checksum
     ]
+    # pytest itself adds the directory of each file that it imports.
+    differing = [name for name in differing if name != "sys.path"] or differing
     leaks = [trace.state for trace in hit.traces if trace.is_leak]
     clues = [trace.state for trace in hit.traces if trace.step in culprits]
     has_import = any(map(is_import, culprits))
