@@ -14,7 +14,7 @@ test: .venv/ready
 # Leaves out the files that test only the controller, which never imports pytest.
 test-oldest-pytest: .venv/oldest/ready
 	.venv/oldest/bin/python -m pytest -n auto \
-	    $(foreach name,packaging settings sharding terminal,--ignore tests/test_$(name).py)
+	    $(foreach name,history lint packaging packing search settings terminal,--ignore tests/test_$(name).py)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -35,7 +35,7 @@ def main():
 
     def ours_without_memory():
         for memory in (tree / ".testrunner", tree / "test" / ".testrunner"):
-            (memory / "last-run.json").unlink(missing_ok=True)
+            (memory / "history.sqlite").unlink(missing_ok=True)
         return ours()
 
     xdist = [*PYTEST, "-q", "-n", "2", "--dist", "loadfile", *(f"{name}.py" for name in FILES)]

@@ -1,14 +1,16 @@
 """The event stream. Every report is a consumer of it, and `events.jsonl` is its record."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from testrunner.metadata import Isolation
-from testrunner.model import Choice, Diagnosis, ExitCode, Leak, Result, Status
+from testrunner.model import WHOLE, Choice, Diagnosis, ExitCode, Leak, Part, Result, Status
 from testrunner.recipe import Recipe
 from testrunner.selection import Job, LeftOut
 
 SCHEMA = 1
+# In the place of a file, for what is wrong with a job's shards as a whole.
+MERGE = "merge"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class RunStarted:
     rerun: tuple[str, ...]  # Followed by a test's path and id, this runs it again from `cwd`.
     report_dir: str
     recipe: Recipe
+    parts: dict[str, int] = field(default_factory=dict)  # Units, for each file that has several.
+    is_partial: bool = False  # It takes less than the plan gives this shard.
+    repro: str = ""  # The command that runs it again from its report.
+    merged: int = 0  # How many reports this one joins.
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,21 @@ class UnitStarted:
     serial: bool
     log: str
     isolation: Isolation = Isolation.FILE
+    part: Part = WHOLE
+    is_follow_up: bool = False  # It takes tests that an earlier unit has announced.
 
 
 @dataclass(frozen=True)
 class UnitCollected:
     """Tests that the unit will run. A large file sends several of these."""
+
+    unit: int
+    tests: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class UnitLeft:
+    """Tests of the job that the unit collected, and leaves to other parts of its file."""
 
     unit: int
     tests: tuple[str, ...]
@@ -135,6 +151,7 @@ Event = (
     | Notice
     | UnitStarted
     | UnitCollected
+    | UnitLeft
     | UnitSelected
     | TestStarted
     | StillRunning

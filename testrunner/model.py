@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, IntEnum
+from hashlib import sha256
 
 from testrunner.metadata import Isolation
 
@@ -49,6 +50,37 @@ class Verdict(str, Enum):
     INCONCLUSIVE = "inconclusive"
 
 
+def class_of(test_id: str) -> str:
+    """The outermost one; empty for a test outside any class."""
+    name, is_class, _ = test_id.partition("::")[2].partition("[")[0].partition("::")
+    return name if is_class else ""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A rule for which of a file's tests to take, since source text cannot list them all."""
+
+    classes: tuple[str, ...] = ()
+    is_rest: bool = True  # It takes all but those classes.
+    slice: tuple[int, int] = (1, 1)  # The kth of n parts of that.
+
+    def takes(self, test_id: str) -> bool:
+        if (class_of(test_id) in self.classes) == self.is_rest:
+            return False
+        # By the id alone, so that a test which only some machines collect moves no other.
+        index, count = self.slice
+        name = test_id.partition("::")[2].encode(errors="backslashreplace")
+        return count == 1 or int.from_bytes(sha256(name).digest()[:8], "big") % count == index - 1
+
+    def __str__(self) -> str:
+        names = ", ".join(name or "its functions" for name in self.classes)
+        words = [f"all but {names}" if self.is_rest else names] if names else []
+        return ", ".join(words + ["slice {} of {}".format(*self.slice)] * (self.slice[1] > 1))
+
+
+WHOLE = Part()
+
+
 @dataclass(frozen=True)
 class Unit:
     """One file, or part of one, to run in one worker."""
@@ -56,6 +88,7 @@ class Unit:
     file: str  # From pytest's rootdir, so it is also how the ids of its tests begin.
     select: tuple[str, ...] = ()  # What the user wrote after `file::`; each must match.
     tests: tuple[str, ...] | None = None  # Exactly these ids, in this order.
+    part: Part = WHOLE
     serial: bool = False
     as_main: bool = False
     estimate: float = 0.0

@@ -103,12 +103,20 @@ class Assignment:
     kept_state: tuple[str, ...] = ()
     why_not_fork: str | None = None  # For isolation, which then takes fresh workers.
     probe: Probe | None = None
+    requires_all: bool = False  # Of the unit's `tests`.
 
 
 @dataclass(frozen=True)
 class Collected:
     tests: tuple[str, ...]
     deferred: bool = False  # These must run alone, so this worker leaves them.
+
+
+@dataclass(frozen=True)
+class Elsewhere:
+    """Tests of the job that were collected here, and belong to other parts of the file."""
+
+    tests: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -224,6 +232,7 @@ class Surveyed:
 
 Message = (
     Collected
+    | Elsewhere
     | Selected
     | Started
     | Finished

@@ -25,8 +25,7 @@ _NAMES_CODE = re.compile(
     re.IGNORECASE,
 )
 _PLAIN_VALUE = re.compile(r"[\w.,:;=+ -]*")
-# pytest's own options that only choose or show tests, whatever their value.
-_HARMLESS_OPTIONS = ("-k", "-m", "-r", "--deselect", "--ignore", "--ignore-glob")
+_SELECTING = ("-k", "-m", "--deselect", "--ignore", "--ignore-glob")
 _UNSAFE_OPTIONS = (
     "--basetemp", "--confcutdir", "--cov*", "--debug", "--override-ini", "--pastebin", "--pdb*",
     "--px", "--pythonwarnings", "--rootdir", "--trace", "--tx", "--capture",
@@ -44,6 +43,9 @@ class Recipe:
     reset: bool = True
     isolation: Isolation = Isolation.FILE
     test_timeout: float = 0.0
+    on_leak: str = "warn"
+    keep_going: bool = True
+    retry: bool = True
     jobs: int = 1
     cores: int = 1  # With `jobs`, this decides each worker's threads.
     pytest_args: tuple[str, ...] = ()
@@ -85,12 +87,16 @@ def trusted_arguments(args: Iterable[str]) -> tuple[list[str], list[str]]:
     return trusted, others
 
 
+def selecting_arguments(args: Iterable[str]) -> str:
+    return " ".join(w for name, words in _options(args) if name in _SELECTING for w in words)
+
+
 def _is_trusted(name: str, words: list[str]) -> bool:
     values = [words[0].removeprefix(name).removeprefix("="), *words[1:]]
     value = "".join(values)
     if any(word.startswith("@") or "\0" in word for word in values):
         return False
-    if name in _HARMLESS_OPTIONS:
+    if name in (*_SELECTING, "-r"):
         return sum(map(bool, values)) == 1
     if name in ("-p", "-W"):
         # A plugin, or a warning category with a module, would be imported.

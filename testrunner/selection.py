@@ -35,11 +35,13 @@ class Job:
     def takes_periodic(self) -> bool:
         return any(frequency.is_periodic for frequency in self.frequencies)
 
+    @property
+    def name(self) -> str:
+        """What its durations are kept under."""
+        return (self.config or "all tests") + (f" on {self.device}" if self.device else "")
+
     def __str__(self) -> str:
-        text = self.config or "all tests"
-        if self.device:
-            text += f" on {self.device}"
-        return f"{text} x{self.device_count}" if self.device_count > 1 else text
+        return f"{self.name} x{self.device_count}" if self.device_count > 1 else self.name
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,17 @@ class Traits:
 
     def __str__(self) -> str:
         return f"{self.hardware or UNCLASSIFIED}, {self.frequency}"
+
+
+@dataclass(frozen=True)
+class Declared:
+    """So many tests of one class, as far as its source shows them and their metadata."""
+
+    owner: str  # Empty outside any class.
+    count: int
+    hardware: str | None = None
+    frequency: str | None = None
+    min_devices: int | None = None
 
 
 class LeftOut(str, Enum):

@@ -64,6 +64,7 @@ def test_state_that_reset_cannot_see_does_not_reach_the_next_test(project):
         test_a="""
         import itertools, random, pytest, torch
         counter = itertools.count()
+        torch.manual_seed(0), torch.backends.mps.is_available()
         torch.ones(300, 300) @ torch.ones(300, 300)
         EXPECTED = random.Random(); EXPECTED.setstate(random.getstate())
         @pytest.mark.parametrize("n", range(3))

@@ -1,6 +1,8 @@
 # A PyTorch checkout.
 schema: 1
 keep_going: false
+planned_jobs: 3
+unit_startup: 5
 # run_test.py passes these, since its retry starts at the failing test.
 on_order_dependent: warn
 on_brittle: warn

@@ -8,9 +8,13 @@ import sys
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from testrunner.cli import options
 from testrunner.errors import UsageError
+
+if TYPE_CHECKING:
+    from testrunner.planning.plan import Plan
 
 # pytest's own options, so that the word after one is not mistaken for a path, or the reverse.
 # For a plugin's options, pytest itself is asked.
@@ -57,10 +61,11 @@ class Request:
     unsure: list[int] = field(default_factory=list)
     after_x: list[str] = field(default_factory=list)  # Names to exclude, or paths to run.
     threads_as_on: tuple[int, int] | None = None  # The cores and workers of a recorded run.
+    plan: "Plan | None" = None  # From `--plan`.
 
     @property
     def runs_tests(self) -> bool:
-        return self.command not in ("list", "plan") and not self.flags.dry_run
+        return self.command not in ("list", "plan", "times") and not self.flags.dry_run
 
     @property
     def is_interactive(self) -> bool:
@@ -81,6 +86,8 @@ def parse(argv: Sequence[str]) -> Request:
     request.flags = parser.parse_args(_Splitter(request, parser).split(deque(words)))
     request.own_options = tuple(parser._option_string_actions)
     request.idle_options = parser.idle_options(request.flags)
+    if command == "plan" and request.flags.shards and request.flags.target_time:
+        raise UsageError("--shards and --target-time exclude each other")
     index, count = request.flags.shard
     if index > count:
         raise UsageError(f"--shard {index} {count}: the index must be from 1 to {count}")

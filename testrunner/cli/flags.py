@@ -73,12 +73,27 @@ def selection(add: Add) -> None:
         help="only tests that match, as in pytest",
     )
     add("--pyargs", action="store_true", help="paths may be the names of installed packages")
-    add("--test-times", metavar="FILE", help="durations of files, to balance shards by")
+
+
+def packing(add: Add) -> None:
+    add("--test-times", metavar="FILE", help="durations, to balance shards by")
+    add("--class-times", metavar="FILE", help="durations of classes, if that file has none")
+    add(
+        "--unit-startup",
+        type=_checked(parse_seconds),
+        metavar="SECONDS",
+        help="what the plan counts for each worker's start",
+    )
+
+
+def history(add: Add) -> None:
+    add("--history", metavar="FILE", help="default: .testrunner/history.sqlite")
 
 
 def shard(add: Add) -> None:
     details: dict[str, Any] = {"nargs": 2, "default": [1, 1], "metavar": ("I", "N")}
     add("--shard", type=_checked(parse_shards), **details, help="shard I of N, counting from 1")
+    add("--plan", metavar="FILE", help="take the shards from what `plan --json` printed")
 
 
 def workers(add: Add) -> None:
@@ -125,6 +140,9 @@ def running(add: Add) -> None:
     )
     add("--maxfail", type=_checked(parse_whole), metavar="N", help="stop after N failures")
     add("--exitfirst", dest="maxfail", action="store_const", const=1, help="the same as a bare -x")
+
+
+def choosing(add: Add) -> None:
     add(
         "--lf",
         "--last-failed",
@@ -132,7 +150,7 @@ def running(add: Add) -> None:
         action="store_true",
         help="only what failed last time",
     )
-    add("--dry-run", action="store_true", help="print the files that would run")
+    add("--dry-run", action="store_true", help="print the units that would run")
     add("--until-failure", action="store_true", help="run again and again until a test fails")
     add("--repeat", type=_checked(parse_count), metavar="N", help="the same, but at most N times")
     add("--dist", choices=("loadfile",), help="pytest-xdist's name for what the runner always does")
@@ -206,7 +224,13 @@ def of_list(add: Add) -> None:
 
 
 def of_plan(add: Add) -> None:
-    add("--shards", type=_checked(parse_shards), default=1, metavar="N", help="how many shards")
+    add("--shards", type=_checked(parse_shards), metavar="N", help="how many shards")
+    add(
+        "--target-time",
+        type=_checked(parse_seconds),
+        metavar="SECONDS",
+        help="instead, as many as end within this time",
+    )
     add("--json", action="store_true", help="print the plan as JSON")
     add("--tests", action="store_true", help="add test ids; this imports the files")
 
@@ -236,6 +260,16 @@ def of_shuffle(add: Add) -> None:
     )
 
 
+def of_repro(add: Add) -> None:
+    add("--until", metavar="TEST_ID", help="only what ran in that test's process, up to it")
+
+
+def of_merge(add: Add) -> None:
+    add("reports", nargs="+", metavar="REPORT_DIR", help="or a directory that holds them")
+    add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
+    add("--junitxml", "--junit-xml", metavar="FILE", help="also write the JUnit report here")
+
+
 def of_lint(add: Add) -> None:
     add("paths", nargs="*", metavar="PATH", help="files and directories (default: the root)")
     _root(add)
@@ -250,12 +284,12 @@ def of_lint(add: Add) -> None:
     )
 
 
-_MOST_SHARDS = 10_000
+MOST_SHARDS = 10_000
 
 
 def parse_shards(text: str) -> int:
-    if (number := parse_count(text)) > _MOST_SHARDS:
-        raise ValueError(f"the limit is {_MOST_SHARDS} shards")
+    if (number := parse_count(text)) > MOST_SHARDS:
+        raise ValueError(f"the limit is {MOST_SHARDS} shards")
     return number
 
 

@@ -1,7 +1,7 @@
 """From a request to the project, its settings and the job."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from testrunner.cli.arguments import Request, looks_like_target
@@ -9,16 +9,20 @@ from testrunner.discovery.suite import find_target, installed_path
 from testrunner.errors import UsageError
 from testrunner.execution import devices
 from testrunner.execution.interpreter import Interpreter
-from testrunner.metadata import Frequency
-from testrunner.selection import Job
+from testrunner.metadata import Frequency, parse_device
+from testrunner.planning.plan import read_plan
+from testrunner.quantities import parse_seed
+from testrunner.selection import Job, parse_kind
 from testrunner.settings import files
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project, locate
+from testrunner.wording import counted
 
 _SETTINGS_FROM_FLAGS = (
     "device", "device_count", "fork", "jobs", "keep_going", "seed", "test_timeout", "test_times",
     "isolation", "reset", "on_leak", "leak_baseline", "retry", "retry_budget", "on_flaky",
-    "on_flaky_crash", "on_order_dependent", "on_brittle",
+    "on_flaky_crash", "on_order_dependent", "on_brittle", "class_times", "history",
+    "unit_startup",
 )  # fmt: skip
 
 
@@ -55,6 +59,37 @@ def _claim_paths(request: Request) -> None:
     request.unsure = []
 
 
+def take_job(request: Request, job: Job, seed: int, source: str) -> None:
+    """Fill in the flags that were not given from a stored job, which is checked as they are."""
+    try:
+        stored = {
+            "device": job.device and parse_device(job.device),
+            "frequency": [job.frequencies] if job.frequencies else None,
+            "hardware": list(map(parse_kind, job.hardware)) or None,
+            "seed": parse_seed(str(seed)),
+        }
+    except ValueError as error:
+        raise UsageError(f"{source}: {error}") from None
+    fill_in(request, stored)
+
+
+def fill_in(request: Request, values: Mapping[str, object]) -> None:
+    flags = vars(request.flags)
+    flags.update({name: value for name, value in values.items() if flags[name] is None})
+
+
+def load_plan(request: Request) -> None:
+    flags = request.flags
+    request.plan = plan = read_plan(flags.plan)
+    if (count := len(plan.shards)) != flags.shard[1]:
+        raise UsageError(f"{flags.plan} has {counted(count, 'shard')}; give --shard I {count}")
+    is_stated = flags.config or flags.device
+    take_job(request, Job() if is_stated else plan.job, plan.seed, flags.plan)
+    # A name only picks among this checkout's own configs.
+    if not is_stated and plan.job.config and not files.is_file_name(plan.job.config):
+        flags.config = plan.job.config
+
+
 def read_settings(request: Request, project: Project) -> Settings:
     flags = vars(request.flags)
     overrides = {name: flags[name] for name in _SETTINGS_FROM_FLAGS if flags.get(name) is not None}
@@ -84,6 +119,7 @@ def define_job(request: Request, settings: Settings) -> Job:
 class CheckedJob:
     job: Job
     device_is_absent: bool = False
+    device_name: str = ""
 
 
 def check_device(
@@ -97,7 +133,8 @@ def check_device(
         return CheckedJob(job)
     found = devices.probe(interpreter, job.device)
     if found.count:
-        return CheckedJob(replace(job, device_count=settings.device_count or found.count))
+        job = replace(job, device_count=settings.device_count or found.count)
+        return CheckedJob(job, device_name=f"{found.count} x {found.name}" if found.name else "")
     absence = f"this machine has no {job.device} device: {found.why_none.rstrip('.')}"
     if request.runs_tests:
         arguments = [*job_arguments(request), *request.targets]

@@ -13,7 +13,9 @@ def execute(request: Request) -> ExitCode:
     with open_session(request, Notices()) as session:
         found = session.collect(session.units, explain=request.flags.why)
         for file in sorted(found.endings):
-            for line in _reasons(found, file) if request.flags.why else found.tests.get(file, ()):
+            parts = [unit.part for unit in session.units if unit.file == file]
+            tests = (t for t in found.tests.get(file, ()) if any(part.takes(t) for part in parts))
+            for line in _reasons(found, file) if request.flags.why else tests:
                 print(line)
         if report_errors(found):
             return ExitCode.FAILED

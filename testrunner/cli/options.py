@@ -14,11 +14,20 @@ commands:
   (none)   run the tests
   list     print the ids of the selected tests; with --why, the reason for each class
   plan     print how the job is cut into shards
+  merge    join the reports of all shards, and check that each test ran exactly once
+  repro    run a recorded shard again
+  times    export recorded durations for CI, or import them from JUnit XML
   bisect   name the tests that make one fail, or that it relies on
   shuffle  hunt for order dependence that the usual order hides
   lint     find changes to global state that nothing puts back""",
     "list": "Print the ids of the selected tests, one a line. The device need not be present.",
     "plan": "Print how the files are cut into shards. The device need not be present.",
+    "merge": "Join the reports of all shards, and check that each test ran exactly once.",
+    "repro": "Run a recorded shard again: the same tests, order, seeds and settings.",
+    "times": """Move durations into and out of this checkout's history.
+
+  export FILE     write those of every job, or of the one given, for --test-times
+  import PATH...  add a run of the job, from JUnit XML files or directories of them""",
     "bisect": "Name the tests that make TEST_ID fail, or that it relies on.",
     "shuffle": "Run each file without reset in several orders, and bisect what that brings out.",
     "lint": "Find changes to global state that nothing puts back. No test is imported.",
@@ -28,8 +37,14 @@ _EPILOG = """Paths and test ids select as in pytest. Other options, and all afte
 
 exit codes: 0 passed, 1 failed, 2 usage or configuration, 5 nothing selected, 130 interrupted"""
 
-_OPERANDS = {"bisect": "TEST_ID [PATH ...]"}
+_OPERANDS = {
+    "bisect": "TEST_ID [PATH ...]",
+    "repro": "REPORT_DIR",
+    "times": "export FILE | import PATH ...",
+}
 _EPILOGS = {
+    "times": "",
+    "repro": "Options given here override the recorded ones.",
     "bisect": """After Ctrl-C or a spent budget, the same command goes on from where it was.
 
 exit codes: 0 culprits named, 1 none, 2 usage or configuration, 130 interrupted""",
@@ -85,19 +100,23 @@ _OWN_OPTIONS = {
     "plan": flags.of_plan,
     "bisect": flags.of_bisect,
     "shuffle": flags.of_shuffle,
+    "repro": flags.of_repro,
 }
 # Each with its title in the help, and the commands on which it has an effect.
 _GROUPS = (
-    ("the job", flags.job, "run list plan bisect shuffle"),
+    ("the job", flags.job, "run list plan bisect shuffle repro times"),
     ("narrowing it", flags.selection, "run list plan bisect shuffle"),
-    ("narrowing it", flags.shard, "run list shuffle"),
-    ("workers", flags.workers, "run list plan bisect shuffle"),
-    ("running", flags.running, "run"),
-    ("reports", flags.reports, "run shuffle"),
-    ("global state", flags.reset, "run bisect"),
-    ("global state", flags.leaks, "run"),
-    ("failures", flags.budget, "run bisect shuffle"),
-    ("failures", flags.retries, "run"),
+    ("shards", flags.shard, "run list shuffle"),
+    ("shards", flags.packing, "run list plan shuffle"),
+    ("shards", flags.history, "run repro times"),
+    ("workers", flags.workers, "run list plan bisect shuffle repro"),
+    ("running", flags.running, "run repro"),
+    ("running", flags.choosing, "run"),
+    ("reports", flags.reports, "run shuffle repro"),
+    ("global state", flags.reset, "run bisect repro"),
+    ("global state", flags.leaks, "run repro"),
+    ("failures", flags.budget, "run bisect shuffle repro"),
+    ("failures", flags.retries, "run repro"),
 )
 # Commands that pass nothing on.
-WITHOUT_PYTEST = {"lint": flags.of_lint}
+WITHOUT_PYTEST = {"lint": flags.of_lint, "merge": flags.of_merge}

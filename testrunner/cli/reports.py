@@ -1,8 +1,10 @@
 """Opens a run's event stream, with all that consumes it."""
 
 import os
+import shlex
 import sys
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from testrunner import events
 from testrunner.cli.reruns import recipe_of, rerun_command
 from testrunner.cli.session import Notices, Session
 from testrunner.codec import to_json
+from testrunner.commands import from_cwd
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode, Status, Unit
 from testrunner.reporting import directory
@@ -48,7 +51,13 @@ def open_report(
         state = directory.state_directory(session.project.home)
         report_dir = directory.prepare(session.request.flags.report_dir, state)
         (report_dir / directory.PLAN).write_text(to_json(session.plan.document()) + "\n")
-        consumers = (*_reports(session, report_dir), *_console(session, notify, cleanup), *more)
+        surveyed = session.discovered.surveyed
+        junit_copy = session.request.flags.junitxml or (surveyed.junit_xml if surveyed else None)
+        consumers = (
+            *report_files(report_dir, junit_copy),
+            *_console(session, notify, cleanup),
+            *more,
+        )
         emit = events.broadcast(*consumers)
         emit(_run_started(session, units, report_dir))
         notify.sink = lambda text: emit(events.Notice(text))
@@ -58,17 +67,16 @@ def open_report(
         yield Report(report_dir, emit)
 
 
-def _reports(session: Session, report_dir: Path) -> list[events.Consumer]:
-    surveyed = session.discovered.surveyed
+def report_files(report_dir: Path, junit_copy: str | None) -> list[events.Consumer]:
     copy = None
-    if requested := session.request.flags.junitxml or (surveyed and surveyed.junit_xml):
-        copy = Path(os.path.abspath(os.path.expanduser(requested)))
+    if junit_copy:
+        copy = Path(os.path.abspath(os.path.expanduser(junit_copy)))
         try:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(b"")
         except OSError as error:
             raise UsageError(
-                f"cannot write the JUnit report {requested}: {error.strerror}"
+                f"cannot write the JUnit report {junit_copy}: {error.strerror}"
             ) from None
     return [
         EventLog(report_dir / directory.EVENTS),
@@ -93,17 +101,31 @@ def _console(session: Session, notify: Notices, cleanup: ExitStack) -> list[even
     return [progress, Console(output, progress, verbosity, request.flags.durations, shows_leaks)]
 
 
+def _is_partial(session: Session, units: Sequence[Unit]) -> bool:
+    if session.request.command == "repro":
+        return bool(session.request.flags.until)
+    return len(units) < len(session.units) or any(unit.tests for unit in units)
+
+
 def _run_started(session: Session, units: Sequence[Unit], report_dir: Path) -> events.RunStarted:
+    request, cwd = session.request, os.getcwd()
+    estimates: defaultdict[str, float] = defaultdict(float)
+    for unit in units:
+        estimates[unit.file] += unit.estimate
+    parts = Counter(unit.file for unit in units)
     return events.RunStarted(
         job=session.plan.job,
-        shard=tuple(session.request.flags.shard),
+        shard=tuple(request.flags.shard),
         digest=session.plan.digest,
-        estimates={unit.file: round(unit.estimate, 3) for unit in units},
+        estimates={file: round(seconds, 3) for file, seconds in estimates.items()},
         workers=session.jobs,
         seed=session.settings.seed,
         rootdir=str(session.discovered.suite.rootdir),
-        cwd=os.getcwd(),
+        cwd=cwd,
         rerun=tuple(rerun_command(session)),
         report_dir=str(report_dir),
         recipe=recipe_of(session),
+        parts={file: count for file, count in parts.items() if count > 1},
+        is_partial=_is_partial(session, units),
+        repro=shlex.join([*request.program, "repro", from_cwd(str(report_dir), cwd)]),
     )

@@ -6,20 +6,22 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from testrunner.cli.arguments import Request
-from testrunner.cli.job import job_arguments
+from testrunner.cli.job import fill_in, job_arguments, take_job
 from testrunner.cli.session import Session
 from testrunner.commands import as_target, command_line, from_cwd
 from testrunner.errors import UsageError
 from testrunner.execution.cores import usable_cores
-from testrunner.metadata import parse_device
+from testrunner.machine import describe_machine
 from testrunner.model import Diagnosis
-from testrunner.quantities import parse_count, parse_seconds, parse_seed
+from testrunner.quantities import parse_count, parse_seconds
 from testrunner.recipe import Recipe, portable_variables, trusted_arguments, without_secrets
 from testrunner.reporting.directory import EVENTS
 from testrunner.reporting.recorded import RecordedRun
-from testrunner.selection import parse_kind
+from testrunner.selection import Job
 from testrunner.settings import files
+from testrunner.settings.model import ON_LEAK
 from testrunner.settings.project import Project, locate
+from testrunner.wording import unknown
 
 
 def rerun_command(session: Session) -> list[str]:
@@ -80,12 +82,16 @@ def recipe_of(session: Session) -> Recipe:
         reset=settings.reset,
         isolation=settings.isolation,
         test_timeout=settings.test_timeout,
+        on_leak=settings.on_leak,
+        keep_going=settings.keep_going,
+        retry=settings.retry,
         jobs=jobs,
         cores=cores,
         pytest_args=without_secrets(
             [*([] if keyword is None else ["-k", keyword]), *session.discovered.pytest_args]
         ),
-        variables=portable_variables(os.environ, settings.record_env),
+        variables=portable_variables(session.environment, settings.record_env),
+        machine=describe_machine(project.home, session.device_name),
     )
 
 
@@ -103,20 +109,13 @@ def adopt(
     if config and files.is_file_name(config) and not _is_ours(Path(config), Path.cwd(), run):
         notify(f"the run's config {config} is no file of this checkout; --config names one")
         config = None
-    recorded = {
-        "config": config,
-        "device": job.device,
-        "device_count": job.device_count if job.device else None,
-        "frequency": [job.frequencies] if job.frequencies else None,
-        "hardware": list(job.hardware) or None,
-        "seed": run.started.seed,
-        "fork": None if recipe.fork else False,
-        "reset": recipe.reset,
-        "isolation": recipe.isolation,
-        "test_timeout": recipe.test_timeout,
-    }
-    _check(run)
-    vars(flags).update({k: value for k, value in recorded.items() if getattr(flags, k) is None})
+    source = f"{run.directory / EVENTS}:1"
+    take_job(request, job, run.started.seed, source)
+    _check(recipe, job, source)
+    plain = ("reset", "isolation", "test_timeout", "on_leak", "keep_going", "retry")
+    fill_in(request, {name: getattr(recipe, name) for name in plain})
+    count = job.device_count if job.device else None
+    fill_in(request, {"config": config, "device_count": count, "fork": recipe.fork and None})
     request.threads_as_on = (recipe.cores, recipe.jobs)
 
     trusted, others = trusted_arguments(recipe.pytest_args)
@@ -130,18 +129,15 @@ def adopt(
     request.targets = [str(_find(file, project, run)) for file in dict.fromkeys(file_ids)]
 
 
-def _check(run: RecordedRun) -> None:
-    started, recipe = run.started, run.started.recipe
+def _check(recipe: Recipe, job: Job, source: str) -> None:
     try:
-        parse_seed(str(started.seed))
         parse_seconds(str(recipe.test_timeout))
-        for count in (recipe.jobs, recipe.cores, started.job.device_count):
+        for count in (recipe.jobs, recipe.cores, job.device_count):
             parse_count(str(count))
-        for kind in started.job.hardware:
-            parse_kind(kind)
-        parse_device(started.job.device or "cpu")
+        if recipe.on_leak not in ON_LEAK:
+            raise ValueError(unknown("value for on_leak", recipe.on_leak, ON_LEAK))
     except ValueError as error:
-        raise UsageError(f"{run.directory / EVENTS}:1: {error}") from None
+        raise UsageError(f"{source}: {error}") from None
 
 
 def _find(file_id: str, project: Project, run: RecordedRun) -> Path:

@@ -14,15 +14,17 @@ from testrunner.cli.plan import print_units
 from testrunner.cli.reports import Report, open_report
 from testrunner.cli.reruns import next_command
 from testrunner.cli.session import Notices, Session, open_session
-from testrunner.cli.units import times_file
+from testrunner.cli.times import history_of, record
 from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying, Witness
 from testrunner.errors import UsageError
 from testrunner.execution.leak_policy import LeakPolicy
 from testrunner.execution.scheduler import Policy, Scheduler
 from testrunner.execution.workers import Workers
-from testrunner.model import ExitCode, Unit, Verdict
-from testrunner.planning.plan import longest_first
-from testrunner.reporting import directory, last_run
+from testrunner.model import WHOLE, ExitCode, Unit, Verdict
+from testrunner.planning.packing import longest_first
+from testrunner.reporting import directory
+from testrunner.reporting.history import Timekeeper, Times
+from testrunner.reporting.last_run import LastRun, last_failures
 from testrunner.reporting.leaks import BASELINE_SECTION, BaselineUpdate
 
 
@@ -46,10 +48,14 @@ def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: f
     # Before anything else, since all waits for the servers' imports.
     workers = _workers(session, notify)
     workers.warm(units)
-    state = directory.state_directory(session.project.home)
-    remember = last_run.LastRun(state, last_run.recall(state), _takes_whole_files(session, units))
-    witness = Witness(units)
-    consumers: list[events.Consumer] = [remember, witness, *_baseline_update(session, baseline)]
+    remember = LastRun(directory.state_directory(session.project.home))
+    witness, timekeeper = Witness(units), Timekeeper()
+    consumers: list[events.Consumer] = [
+        remember,
+        witness,
+        timekeeper,
+        *_baseline_update(session, baseline),
+    ]
     with open_report(session, units, notify, consumers) as report:
         workers = replace(workers, logs=report.logs)
         policy = _policy(session, baseline)
@@ -62,6 +68,7 @@ def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: f
             )
         scheduler = Scheduler(workers, policy, session.interrupts, report.emit)
         scheduler.run(units)
+        _keep_times(session, units, timekeeper.times(), notify)
         report.finish(exit_code := exit_code_of(session, scheduler), start)
     if scheduler.rejection:
         raise UsageError(scheduler.rejection)
@@ -114,22 +121,35 @@ def exit_code_of(session: Session, scheduler: Scheduler) -> ExitCode:
 def _ordered(session: Session, notify: Notices) -> list[Unit]:
     """This shard's units as they will start. What ran here before may reorder them, no more."""
     units = list(session.units)
-    memory = last_run.recall(directory.state_directory(session.project.home))
     surveyed = session.discovered.surveyed
     if session.request.flags.last_failed or (surveyed and surveyed.last_failed):
-        if failed := [unit for unit in units if unit.file in memory.failed]:
-            units = [replace(unit, tests=memory.failed[unit.file] or None) for unit in failed]
+        failures = last_failures(directory.state_directory(session.project.home))
+        if failed := [unit for unit in units if unit.file in failures]:
+            units = [replace(unit, tests=failures[unit.file] or None) for unit in failed]
         else:
             notify("none of these tests failed last time, so all run")
-    if not times_file(session.project, session.settings):
-        seconds = memory.seconds.get(str(session.plan.job), {})
-        units = [replace(unit, estimate=seconds.get(unit.file, unit.estimate)) for unit in units]
+    job = session.plan.job.name
+    try:
+        times = history_of(session.project, session.settings).smoothed(job).get(job, {})
+    except UsageError as error:
+        notify(str(error))
+        times = {}
+    for index, unit in enumerate(units):
+        if unit.file in times and unit.part == WHOLE:
+            units[index] = replace(unit, estimate=sum(times[unit.file].values()))
     return sorted(longest_first(units), key=lambda unit: unit.serial)
 
 
-def _takes_whole_files(session: Session, units: Sequence[Unit]) -> bool:
-    is_filtered = any(arg.startswith(("-k", "-m")) for arg in session.workers.template.pytest_args)
-    return not is_filtered and not any(unit.select or unit.tests for unit in units)
+def _keep_times(session: Session, units: Sequence[Unit], times: Times, notify: Notices) -> None:
+    args = session.workers.template.pytest_args
+    if any(arg.startswith(("-k", "-m", "--deselect")) for arg in args):
+        return
+    narrowed = {unit.file for unit in units if unit.select or unit.tests}
+    if times := {file: classes for file, classes in times.items() if file not in narrowed}:
+        try:
+            record(session.project, session.settings, session.plan.job.name, times)
+        except (UsageError, OSError) as error:
+            notify(str(error))
 
 
 def _workers(session: Session, notify: Notices) -> Workers:

@@ -3,15 +3,15 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from testrunner.cli import discover
 from testrunner.cli.arguments import Request
-from testrunner.cli.job import check_device, define_job, find_project, read_settings
-from testrunner.cli.units import make_units
+from testrunner.cli.job import check_device, define_job, find_project, load_plan, read_settings
+from testrunner.cli.units import make_plan
 from testrunner.discovery.preloads import PreloadFinder
 from testrunner.errors import UsageError
 from testrunner.execution import interpreter
@@ -19,11 +19,11 @@ from testrunner.execution.cores import usable_cores
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interrupts import Interrupts, counting_interrupts
 from testrunner.execution.launcher import Launcher
-from testrunner.execution.scheduler import Collection, Policy, Scheduler
+from testrunner.execution.scheduler import Collection, Policy, Scheduler, whole_files
 from testrunner.execution.supervision import Limits
 from testrunner.execution.workers import Workers
-from testrunner.model import Unit
-from testrunner.planning.plan import Plan, pack
+from testrunner.model import WHOLE, Unit
+from testrunner.planning.plan import Plan
 from testrunner.protocol import Assignment, Task
 from testrunner.pytorch import checkout
 from testrunner.pytorch.slow_list import read_slow_list
@@ -41,6 +41,10 @@ class Notices:
     def __init__(self) -> None:
         self.said: dict[str, None] = {}
         self.sink: Callable[[str], None] = lambda text: print(f"note: {text}", file=sys.stderr)
+
+    def idle(self, request: Request) -> None:
+        if request.idle_options:
+            self(f"no effect on {request.command}: {', '.join(request.idle_options)}")
 
     def hold(self) -> None:
         """Until there is a stream."""
@@ -64,15 +68,17 @@ class Session:
     jobs: int
     most_jobs: int  # If there were enough units.
     interrupts: Interrupts
+    environment: Mapping[str, str] = field(default_factory=dict)  # The workers'.
+    device_name: str = ""
 
     def collect(
         self, units: tuple[Unit, ...], explain: bool = False, until_one_test: bool = False
     ) -> Collection:
-        """Import the files in workers, to learn their tests."""
+        """Import the files in workers, to learn their tests, whatever part a unit takes."""
         found = Collection()
         workers = self.workers.for_collecting(explain)
         scheduler = Scheduler(workers, Policy(self.jobs), self.interrupts, found)
-        scheduler.run(units, until=lambda: until_one_test and bool(found.tests))
+        scheduler.run(whole_files(units), until=lambda: until_one_test and bool(found.tests))
         if self.interrupts.count:
             raise KeyboardInterrupt
         if scheduler.rejection:
@@ -83,7 +89,7 @@ class Session:
         """Whether having no tests means exit code 5. Another shard may have the job's tests."""
         if self.project.is_pytorch:
             return False
-        own = {unit.file for unit in self.units}
+        own = {unit.file for unit in self.units if unit.part == WHOLE}
         others = tuple(unit for shard in self.plan.shards for unit in shard if unit.file not in own)
         found = self.collect(others, until_one_test=True)
         return not found.tests and not any(ending.error for ending in found.endings.values())
@@ -91,8 +97,9 @@ class Session:
 
 @contextmanager
 def open_session(request: Request, notify: Notices) -> Iterator[Session]:
-    if request.idle_options:
-        notify(f"no effect on {request.command}: {', '.join(request.idle_options)}")
+    notify.idle(request)
+    if request.flags.plan and "--plan" not in request.idle_options:
+        load_plan(request)
     project = find_project(request, notify)
     settings = read_settings(request, project)
     job = define_job(request, settings)
@@ -100,7 +107,9 @@ def open_session(request: Request, notify: Notices) -> Iterator[Session]:
         scratch = Path(directory)
         # PyTorch's files expect `python -bb`, from `test/`. Other suites stay where pytest would.
         cwd, flags = (project.root, ["-bb"]) if project.is_pytorch else (Path.cwd(), [])
-        python = interpreter.interpreter(scratch, cwd, flags, dict(settings.env), settings.seed)
+        python = interpreter.interpreter(
+            scratch, cwd, flags, _variables(request, settings, notify), settings.seed
+        )
         checked = check_device(request, settings, job, python, notify)
         job = checked.job
         python = replace(
@@ -118,7 +127,19 @@ def open_session(request: Request, notify: Notices) -> Iterator[Session]:
         with counting_interrupts() as interrupts, closing(launcher):
             template = _assignment(request, project, settings, job, checked.device_is_absent)
             builder = _Builder(request, project, settings, job, python, notify)
-            yield builder.session(Workers(launcher, scratch, scratch, limits, template), interrupts)
+            session = builder.session(
+                Workers(launcher, scratch, scratch, limits, template), interrupts
+            )
+            yield replace(session, environment=python.environment, device_name=checked.device_name)
+
+
+def _variables(request: Request, settings: Settings, notify: Notices) -> dict[str, str]:
+    variables, name, seed = dict(settings.env), "PYTHONHASHSEED", str(settings.seed)
+    is_sharded = request.command == "plan" or request.flags.shard[1] > 1
+    if is_sharded and name not in variables and os.environ.get(name, seed) != seed:
+        notify(f"{name} is {seed} in the workers, as all shards must agree on it; --seed sets it")
+        variables[name] = seed
+    return variables
 
 
 def _assignment(
@@ -179,12 +200,11 @@ class _Builder:
             )
             found = discover.by_survey(request, project, surveyors, interrupts, self.notify)
 
-        everything = make_units(request, project, settings, found, self.notify)
-        index, count = (
-            (0, request.flags.shards) if request.command == "plan" else request.flags.shard
+        plan = make_plan(request, project, settings, self.job, found, self.notify)
+        shards = (
+            plan.shards if request.command == "plan" else [plan.shards[request.flags.shard[0] - 1]]
         )
-        plan = Plan(self.job, settings.seed, pack(everything, count))
-        units = plan.shards[index - 1] if index else tuple(everything)
+        units = tuple(unit for shard in shards for unit in shard)
         most_jobs, jobs = jobs, max(1, min(jobs, len(units)))
         sharing = request.threads_as_on[1] if request.threads_as_on else jobs
 

@@ -16,7 +16,7 @@ from testrunner.errors import UsageError
 from testrunner.execution.scheduler import Policy, Scheduler
 from testrunner.execution.workers import Workers
 from testrunner.model import Diagnosis, ExitCode, Verdict
-from testrunner.planning.plan import longest_first
+from testrunner.planning.packing import longest_first
 
 
 def execute(request: Request) -> ExitCode:

@@ -1,62 +1,135 @@
-"""Makes the job's units: one for each file that the request leaves in."""
+"""Makes the job's plan, or takes it from a file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from testrunner.cli.arguments import Request
 from testrunner.cli.discover import Discovered
-from testrunner.discovery import declarations
+from testrunner.cli.flags import MOST_SHARDS
+from testrunner.discovery.outline import Outliner
 from testrunner.discovery.suite import Suite, pick
 from testrunner.errors import UsageError
 from testrunner.metadata import Isolation
 from testrunner.model import Unit
-from testrunner.planning import durations
+from testrunner.planning.durations import Durations
+from testrunner.planning.estimates import Estimator, guess
+from testrunner.planning.packing import Capacity, Workload, pack, shards_for
+from testrunner.planning.plan import Plan
 from testrunner.pytorch import checkout
+from testrunner.reporting import directory
+from testrunner.selection import Job
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project
 from testrunner.source_text import read_source
+from testrunner.wording import counted
+
+_ENOUGH_DEVICES = 1024
+_COMMANDS_THAT_SPLIT = ("run", "list", "plan")
+
+Notify = Callable[[str], None]
 
 
-def make_units(
+def make_plan(
+    request: Request,
+    project: Project,
+    settings: Settings,
+    job: Job,
+    found: Discovered,
+    notify: Notify,
+) -> Plan:
+    flags = request.flags
+    is_packed = request.plan is None and request.command != "repro"
+    durations = _read_durations(project, settings, job, notify) if is_packed else Durations()
+    # A count that was only detected must not decide what a shard holds.
+    stated = replace(job, device_count=settings.device_count or _ENOUGH_DEVICES)
+    workloads = _workloads(request, project, settings, found, Estimator(stated, durations), notify)
+    if request.plan:
+        plan = replace(_adapted(request, request.plan, workloads), job=job, seed=settings.seed)
+        if plan.digest != request.plan.digest:
+            made_for = f"{request.plan.job.name} with seed {request.plan.seed}"
+            raise UsageError(f"{flags.plan} was made for another job: {made_for}")
+        return plan
+    if request.command not in _COMMANDS_THAT_SPLIT:
+        workloads = {file: Workload(workload.unit) for file, workload in workloads.items()}
+    capacity = Capacity(settings.jobs or settings.planned_jobs, settings.unit_startup)
+    everything, count = list(workloads.values()), flags.shard[1]
+    if request.command == "plan":
+        count = flags.shards or 1
+        if flags.target_time:
+            count = shards_for(everything, flags.target_time, capacity, MOST_SHARDS)
+    is_narrowed = bool(found.targets or flags.include or flags.exclude)
+    return Plan(job, settings.seed, pack(everything, count, capacity), capacity, is_narrowed)
+
+
+def _workloads(
     request: Request,
     project: Project,
     settings: Settings,
     found: Discovered,
-    notify: Callable[[str], None],
-) -> list[Unit]:
+    estimator: Estimator,
+    notify: Notify,
+) -> dict[str, Workload]:
     suite, flags = found.suite, request.flags
     picks = pick(suite, found.targets, flags.include, flags.exclude, settings.exclude)
-    times = _read_times(project, settings, notify)
-    mistakes: list[str] = []
-    guesses, known, as_main = {}, {}, {}
-    for file in picks:
-        source = read_source(str(file))
-        mistakes += declarations.mistakes(_shown(file), source)
-        file_id = suite.file_id(file)
-        guesses[file_id] = durations.guess(source)
-        known[file_id] = times.get(suite.name(file), times.get(file_id.removesuffix(".py")))
-        as_main[file_id] = project.is_pytorch and checkout.runs_as_main(source)
+    state = directory.state_directory(project.home)
+    outliner = Outliner(state / "outlines.json")
+    workloads, mistakes, is_any_timed = {}, [], False
+    for file, select in picks.items():
+        source, file_id = read_source(str(file)), suite.file_id(file)
+        outline = outliner.outline(source)
+        mistakes += [f"{_shown(file)}:{line}: {text}" for line, text in outline.mistakes]
+        names = (suite.name(file), file_id.removesuffix(".py"))
+        estimate = estimator.estimate(names, outline.tests, guess(source))
+        is_any_timed |= estimate.is_measured
+        unit = Unit(
+            file=file_id,
+            select=select,
+            serial=names[0] in found.serial_names or suite.matches(file, settings.serial),
+            as_main=project.is_pytorch and checkout.runs_as_main(source),
+            estimate=estimate.seconds,
+            isolation=_isolation(settings, suite, file),
+        )
+        can_split = (
+            estimate.is_measured and not select and not suite.matches(file, settings.keep_whole)
+        )
+        workloads[file_id] = Workload(unit, estimate.classes if can_split else None)
     if mistakes:
         raise UsageError("\n       ".join(mistakes))
-    if times and picks and all(seconds is None for seconds in known.values()):
+    if outliner.has_news:
+        with suppress(OSError):
+            directory.create_state_directory(state)
+            outliner.save()
+    if estimator.has_times and picks and not is_any_timed:
         notify("the durations name none of these files, so they are split evenly")
     if handled := sorted(found.handled_names.intersection(map(suite.name, picks))):
         notify(
             f"run as ordinary serial files, without run_test.py's handlers: {', '.join(handled)}"
         )
-    estimates = durations.estimates(known, guesses)
-    return [
-        Unit(
-            file=(file_id := suite.file_id(file)),
-            select=select,
-            serial=suite.name(file) in found.serial_names or suite.matches(file, settings.serial),
-            as_main=as_main[file_id],
-            estimate=estimates[file_id],
-            isolation=_isolation(settings, suite, file),
-        )
-        for file, select in picks.items()
-    ]
+    return workloads
+
+
+def _adapted(request: Request, plan: Plan, workloads: Mapping[str, Workload]) -> Plan:
+    """A plan only chooses among the files that are found here."""
+    planned = {unit.file for shard in plan.shards for unit in shard}
+    flags = request.flags
+    is_open = plan.is_narrowed and not (request.targets or flags.include or flags.exclude)
+    for files, problem in (
+        (planned - set(workloads), "names {} that this job does not have"),
+        (set() if is_open else set(workloads) - planned, "leaves out {}"),
+    ):
+        if files:
+            what = problem.format(counted(len(files), "file"))
+            raise UsageError(f"{flags.plan} {what}, such as {min(files)}; make the plan again")
+
+    def adapt(unit: Unit) -> Unit:
+        here = workloads[unit.file].unit
+        serial = unit.serial or here.serial
+        return replace(unit, serial=serial, as_main=here.as_main, isolation=here.isolation)
+
+    return replace(plan, shards=tuple(tuple(map(adapt, shard)) for shard in plan.shards))
 
 
 def _isolation(settings: Settings, suite: Suite, file: Path) -> Isolation:
@@ -64,19 +137,19 @@ def _isolation(settings: Settings, suite: Suite, file: Path) -> Isolation:
     return next(matches, settings.isolation)
 
 
-def times_file(project: Project, settings: Settings) -> str | None:
-    usual = project.is_pytorch and checkout.usual_test_times(project.root)
-    return settings.test_times or (str(usual) if usual else None)
-
-
-def _read_times(
-    project: Project, settings: Settings, notify: Callable[[str], None]
-) -> dict[str, float]:
-    path = times_file(project, settings)
-    if path and not os.path.exists(path):
-        notify(f"there is no durations file {path}, so files are split evenly")
-        return {}
-    return durations.read_test_times(path, os.environ) if path else {}
+def _read_durations(project: Project, settings: Settings, job: Job, notify: Notify) -> Durations:
+    paths = [path for path in (settings.test_times, settings.class_times) if path]
+    if not paths and project.is_pytorch:
+        paths = checkout.usual_durations(project.root)
+    durations = Durations()
+    for path in paths:
+        if os.path.exists(path):
+            durations.read(path, job, os.environ)
+    for path in paths:
+        if not os.path.exists(path):
+            outcome = "the other one is used alone" if durations else "files are split evenly"
+            notify(f"there is no durations file {path}, so {outcome}")
+    return durations
 
 
 def _shown(file: Path) -> str:

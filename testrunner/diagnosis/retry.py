@@ -14,7 +14,7 @@ from testrunner.diagnosis.sharing import is_self_contained
 from testrunner.diagnosis.trials import Order, Way, fingerprint
 from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.workers import Workers
-from testrunner.model import Diagnosis, Outcome, Result, Unit, Verdict
+from testrunner.model import WHOLE, Diagnosis, Outcome, Result, Unit, Verdict
 
 FLAKY_CRASH = "flaky crash"
 
@@ -77,7 +77,7 @@ class Witness:
             case events.TestFinished(number, file, result) if active := self._active.get(number):
                 active.seconds += result.duration
                 if result.outcome.is_failure:
-                    unit = replace(self._units[file], serial=number in self._serial)
+                    unit = replace(self._units[file], part=WHOLE, serial=number in self._serial)
                     kept = replace(result, detail=result.detail[:_HINT_LIMIT])
                     where = (active.order, len(active.order), active.seconds)
                     self.failures.append(

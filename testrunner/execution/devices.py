@@ -14,6 +14,7 @@ _PROBE_TIMEOUT = 120
 class Devices:
     count: int
     why_none: str = ""
+    name: str = ""
 
 
 def probe(interpreter: Interpreter, device: str) -> Devices:
@@ -37,4 +38,4 @@ def probe(interpreter: Interpreter, device: str) -> Devices:
     answer = json.loads(answers[-1])
     if answer["known"] and device not in answer["known"]:
         return Devices(0, f"torch knows no such device{suggestion(device, answer['known'])}")
-    return Devices(answer["count"], answer["detail"])
+    return Devices(answer["count"], answer["detail"], answer.get("name", ""))

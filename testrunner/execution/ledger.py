@@ -70,6 +70,8 @@ class Ledger:
         match message:
             case protocol.Collected(tests, deferred):
                 self._collected(tests, deferred)
+            case protocol.Elsewhere(tests):
+                self._emit(events.UnitLeft(self.number, tests))
             case protocol.Selected(left_out, choices):
                 self._has_selected = True
                 if not self._is_owed:

@@ -4,7 +4,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.execution.interrupts import Interrupts
@@ -12,7 +12,7 @@ from testrunner.execution.leak_policy import LeakPolicy
 from testrunner.execution.ledger import Ledger, Work
 from testrunner.execution.supervision import Worker
 from testrunner.execution.workers import Workers
-from testrunner.model import Unit
+from testrunner.model import WHOLE, Unit
 from testrunner.protocol import Noticed, Task
 from testrunner.wording import counted
 
@@ -101,12 +101,9 @@ class Scheduler:
         )
         ledger = self._ledger(work)
         self._running.append(_Running(worker, ledger))
-        seed = self._workers.seed_of(unit)
-        self._emit(
-            events.UnitStarted(
-                ledger.number, unit.file, seed, unit.serial, worker.process.log, unit.isolation
-            )
-        )
+        start = (ledger.number, unit.file, self._workers.seed_of(unit), unit.serial)
+        how = (worker.process.log, unit.isolation, unit.part, work.is_owed)
+        self._emit(events.UnitStarted(*start, *how))
 
     def _ledger(self, work: Work) -> Ledger:
         number = next(self._numbers)
@@ -196,7 +193,8 @@ class Scheduler:
         rest = [*self._shared, *self._alone]
         names = self._name_tests([work.unit for work in rest if not work.is_owed])
         for work in rest:
-            self._ledger(work).abandon(() if work.is_owed else names.get(work.unit.file, ()))
+            found = () if work.is_owed else names.get(work.unit.file, ())
+            self._ledger(work).abandon(list(filter(work.unit.part.takes, found)))
 
     def _name_tests(self, units: list[Unit]) -> dict[str, list[str]]:
         if not units or self._collect_only or self._interrupts.count or self.rejection:
@@ -205,8 +203,12 @@ class Scheduler:
         found = Collection()
         workers = self._workers.for_collecting()
         scheduler = Scheduler(workers, Policy(self._policy.jobs), self._interrupts, found)
-        scheduler.run(units, until=lambda: time.monotonic() > deadline)
+        scheduler.run(whole_files(units), until=lambda: time.monotonic() > deadline)
         return found.tests
+
+
+def whole_files(units: Iterable[Unit]) -> list[Unit]:
+    return list({unit.file: replace(unit, part=WHOLE) for unit in units}.values())
 
 
 class Collection:

@@ -1,35 +1,74 @@
-"""How long each file is expected to take, from pinned inputs only."""
+"""Reads pinned durations: the runner's own format, PyTorch's two, and plain tables."""
 
-import math
 import re
-import statistics
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from testrunner.errors import UsageError
 from testrunner.json_input import read_object
+from testrunner.selection import Job
 
-# With no durations at all, these only have to put files in a sensible order.
-_SECONDS_PER_FILE = 0.2
-_SECONDS_PER_TEST = 0.02
-_SECONDS_IF_IT_STARTS_PROCESSES = 2.0
-_STARTS_PROCESSES = ("subprocess", "multiprocessing", "sys.executable", "MultiProcess")
+SCHEMA = 1
+
+_MOST_SECONDS = 1e9
+
+ByClass = dict[str, float]
 
 
-def read_test_times(path: str, environ: Mapping[str, str]) -> dict[str, float]:
-    """Seconds by file name, from `{name: seconds}` or PyTorch's `{job: {config: {...}}}`."""
-    table = read_object(path, "a durations file")
-    place = path
-    if any(isinstance(value, dict) for value in table.values()):
-        job, config = _ci_job(table, environ, path)
-        table, place = table[job][config], f"{path}: in {job!r}, {config!r}"
-    for name, seconds in table.items():
-        if type(seconds) not in (int, float) or not (0 <= seconds < math.inf):
-            raise UsageError(f"{place}: the time of {name!r} must be seconds, not {seconds!r:.40}")
-    return {
-        name.replace("\\", "/").removesuffix(".py"): float(seconds)
-        for name, seconds in table.items()
-    }
+@dataclass
+class Durations:
+    """By the name of a file, without `.py`."""
+
+    files: dict[str, float] = field(default_factory=dict)
+    classes: dict[str, ByClass] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.classes)
+
+    def read(self, path: str, job: Job, environ: Mapping[str, str]) -> None:
+        table, place = read_object(path, "a durations file"), path
+        if "schema" in table and "jobs" in table:
+            table, place = _own_job(table, job, path)
+        elif _depth(table) > 2:
+            name, config = _ci_job(table, environ, path)
+            table, place = table[name][config], f"{path}: in {name!r}, {config!r}"
+        for written, entry in table.items():
+            name = written.replace("\\", "/").removesuffix(".py")
+            if isinstance(entry, dict):
+                where = f"{place}: in {written!r}"
+                self.classes[name] = {key: _seconds(entry, key, where) for key in entry}
+            else:
+                self.files[name] = _seconds(table, written, place)
+
+
+def document(jobs: Mapping[str, Mapping[str, ByClass]]) -> dict[str, Any]:
+    return {"schema": SCHEMA, "jobs": jobs}
+
+
+def _seconds(table: dict[str, Any], name: str, place: str) -> float:
+    seconds = table[name]
+    if type(seconds) not in (int, float) or not 0 <= seconds < _MOST_SECONDS:
+        raise UsageError(f"{place}: the time of {name!r} must be seconds, not {seconds!r:.40}")
+    return float(seconds)
+
+
+def _depth(table: object, most: int = 3) -> int:
+    if not isinstance(table, dict) or not most:
+        return 0
+    return 1 + max((_depth(value, most - 1) for value in table.values()), default=0)
+
+
+def _own_job(table: dict[str, Any], job: Job, path: str) -> tuple[dict[str, Any], str]:
+    """Each file from the nearest job that has it: this one, one on its device, or any."""
+    schema, jobs = table["schema"], table["jobs"]
+    if schema != SCHEMA:
+        raise UsageError(f"{path}: schema {schema!r}, but this runner reads {SCHEMA}")
+    if not isinstance(jobs, dict) or not all(isinstance(files, dict) for files in jobs.values()):
+        raise UsageError(f'{path}: "jobs" must be an object with an object for each job')
+    device = f" on {job.device or 'cpu'}"
+    names = sorted(jobs, key=lambda name: (name == job.name, name.endswith(device), name))
+    return {file: times for name in names for file, times in jobs[name].items()}, path
 
 
 def _ci_job(table: dict[str, Any], environ: Mapping[str, str], path: str) -> tuple[str, str]:
@@ -41,20 +80,3 @@ def _ci_job(table: dict[str, Any], environ: Mapping[str, str], path: str) -> tup
         if isinstance(configs, dict) and isinstance(configs.get(key[1]), dict):
             return key
     raise UsageError(f"{path}: no times for job {jobs[0]!r} and config {config!r}, and no default")
-
-
-def guess(source: str) -> float:
-    """From what does not change with a checkout's line endings."""
-    seconds = _SECONDS_PER_FILE + _SECONDS_PER_TEST * source.count("def test")
-    if any(word in source for word in _STARTS_PROCESSES):
-        seconds += _SECONDS_IF_IT_STARTS_PROCESSES
-    return seconds
-
-
-def estimates(known: Mapping[str, float | None], guesses: Mapping[str, float]) -> dict[str, float]:
-    """A file without a time is taken to be a typical one of those that have."""
-    times = [seconds for seconds in known.values() if seconds is not None]
-    if not times:
-        return dict(guesses)
-    typical = statistics.median(times)
-    return {file: typical if seconds is None else seconds for file, seconds in known.items()}

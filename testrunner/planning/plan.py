@@ -1,67 +1,89 @@
-"""Cuts a job into shards. The same units give the same plan, in whatever order they come."""
+"""A job cut into shards, and its file."""
 
 import hashlib
-import heapq
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from testrunner.codec import to_json
+from testrunner.codec import MISMATCHES, from_data, to_json
+from testrunner.errors import UsageError
+from testrunner.json_input import read_object
 from testrunner.model import Unit
+from testrunner.planning.packing import Capacity, Shards
 from testrunner.selection import Job
 
 SCHEMA = 1
 
-# So that files recorded as taking no time are spread out too.
-_LEAST_SECONDS = 0.05
+# All that a plan file can say about a unit.
+_UNIT_FIELDS = ("file", "estimate", "serial", "select", "part")
+_MOST_WORKERS = 4096
 
 
 @dataclass(frozen=True)
 class Plan:
     job: Job
     seed: int
-    shards: tuple[tuple[Unit, ...], ...]
+    shards: Shards
+    capacity: Capacity
+    is_narrowed: bool = False  # It is for some of the suite's files.
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Equal on two machines if they agree on what each shard holds."""
-        members = [[(unit.file, unit.select) for unit in shard] for shard in self.shards]
-        return hashlib.sha256(to_json(members).encode()).hexdigest()[:12]
+        job = (self.job.device, sorted(self.job.frequencies), sorted(self.job.hardware), self.seed)
+        members = [[(unit.file, unit.select, unit.part) for unit in shard] for shard in self.shards]
+        return hashlib.sha256(to_json([job, members]).encode()).hexdigest()[:12]
 
     def document(self, tests: Mapping[str, Sequence[str]] | None = None) -> dict[str, Any]:
-        """The form of `plan.json`. `tests` adds the ids of each file."""
+        """The form of `plan.json`. `tests` are the ids of each file."""
 
         def describe(unit: Unit) -> dict[str, Any]:
-            entry = {
-                "file": unit.file,
-                "estimate": round(unit.estimate, 3),
-                "serial": unit.serial,
-                "select": unit.select,
-            }
-            return entry if tests is None else {**entry, "tests": tests.get(unit.file, ())}
+            entry = {name: getattr(unit, name) for name in _UNIT_FIELDS}
+            entry.update(estimate=round(unit.estimate, 3), part=vars(unit.part))
+            if tests is not None:
+                entry["tests"] = list(filter(unit.part.takes, tests.get(unit.file, ())))
+            return entry
 
         shards = [
-            {"index": index, "estimate": round(load(units), 3), "units": list(map(describe, units))}
+            {
+                "index": index,
+                "estimate": round(self.capacity.wall_time(units), 3),
+                "units": list(map(describe, units)),
+            }
             for index, units in enumerate(self.shards, 1)
         ]
         header = {"schema": SCHEMA, "digest": self.digest, "job": vars(self.job), "seed": self.seed}
-        return {**header, "shards": shards}
+        return {**header, **vars(self.capacity), "narrowed": self.is_narrowed, "shards": shards}
 
 
-def load(units: Iterable[Unit]) -> float:
-    return sum(unit.estimate for unit in units)
+def read_plan(path: str) -> Plan:
+    document = read_object(path, "a plan")
+    if document.get("schema") != SCHEMA:
+        raise UsageError(
+            f"{path}: schema {document.get('schema')!r}, but this runner reads {SCHEMA}"
+        )
+    place = "its header"
+    try:
+        job, seed = from_data(Job, dict(document["job"])), from_data(int, document["seed"])
+        capacity, is_narrowed = from_data(Capacity, document), from_data(bool, document["narrowed"])
+        if not (0 < capacity.workers <= _MOST_WORKERS and 0 <= capacity.startup < 1e9):
+            raise ValueError("workers or startup is out of range")
+        shards = []
+        for index, shard in enumerate(document["shards"], 1):
+            place = f"shard {index}"
+            shards.append(tuple(map(_unit, shard["units"])))
+    except MISMATCHES as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise UsageError(f"{path}: in {place}: {cause}") from None
+    plan = Plan(job, seed, tuple(shards), capacity, is_narrowed)
+    if not shards or plan.digest != document.get("digest"):
+        raise UsageError(f"{path}: its digest does not fit its contents; a plan cannot be edited")
+    return plan
 
 
-def longest_first(units: Iterable[Unit]) -> list[Unit]:
-    return sorted(units, key=lambda unit: (-unit.estimate, unit.file))
-
-
-def pack(units: Iterable[Unit], count: int) -> tuple[tuple[Unit, ...], ...]:
-    """Give each unit, longest first, to the shard that has least so far."""
-    shards: list[list[Unit]] = [[] for _ in range(count)]
-    lightest = [(0.0, index) for index in range(count)]
-    for unit in longest_first(units):
-        seconds, index = lightest[0]
-        shards[index].append(unit)
-        heapq.heapreplace(lightest, (seconds + max(unit.estimate, _LEAST_SECONDS), index))
-    return tuple(map(tuple, shards))
+def _unit(entry: dict[str, Any]) -> Unit:
+    unit = from_data(Unit, {name: entry[name] for name in _UNIT_FIELDS})
+    if not (1 <= unit.part.slice[0] <= unit.part.slice[1] and 0 <= unit.estimate < 1e12):
+        raise ValueError(f"the slice or the estimate of {unit.file} is out of range")
+    return unit

@@ -68,15 +68,14 @@ def runs_as_main(source: str) -> bool:
     return bool(_MAIN_BLOCK.search(source) or _TORCH_HELPERS.search(source))
 
 
-def usual_test_times(root: Path) -> Path | None:
-    return _first_file(root.parent / ".additional_ci_files" / "test-times.json")
+def usual_durations(root: Path) -> list[str]:
+    names = ("test-times.json", "test-class-times.json")
+    paths = (root.parent / ".additional_ci_files" / name for name in names)
+    return [str(path) for path in paths if path.is_file()]
 
 
 def usual_slow_list(root: Path) -> Path | None:
-    return _first_file(root / "slow_tests.json", root / ".pytorch-slow-tests.json")
-
-
-def _first_file(*paths: Path) -> Path | None:
+    paths = (root / "slow_tests.json", root / ".pytorch-slow-tests.json")
     return next((path for path in paths if path.is_file()), None)
 
 

@@ -1,6 +1,7 @@
 """What a person reads: a line for each file as it ends, then the failures, then the totals."""
 
 import heapq
+import os
 from collections import Counter
 
 from testrunner import events
@@ -73,12 +74,18 @@ class Console:
 
     def _header(self, run: events.RunStarted) -> None:
         index, count = run.shard
+        if run.merged:
+            text = f"{counted(run.merged, 'report')} of {run.job} (plan {run.digest})"
+            self._output.line(text, label="Merging ")
+            return
         parts = [str(run.job), counted(len(run.estimates), "file"), counted(run.workers, "worker")]
         if count > 1:
             parts.insert(1, f"shard {index} of {count} (plan {run.digest})")
         if run.job.hardware:
             parts.insert(1, f"only {' and '.join(run.job.hardware)}")
         self._output.line(f"{', '.join(parts)}, seed {run.seed}", label="Running ")
+        if count > 1:
+            self._output.line(run.repro, label="To reproduce this shard from its report: ")
 
     def _test_finished(self, unit: int, file: str, result: Result) -> None:
         label = f"{result.outcome.value.upper()} "
@@ -128,6 +135,8 @@ class Console:
 
     def _rerun(self, test_id: str) -> str:
         run = self._run
+        if run.merged and test_id == events.MERGE:
+            return ""
         return command_line(run.rerun, [as_target(test_id, run.rootdir, run.cwd)])
 
     def _closing_details(self) -> None:
@@ -153,8 +162,8 @@ class Console:
             names = ", ".join(unknown[:_MOST_FILES_NAMED]) + more
             self._output.line(f"{counted(len(unknown), 'file')} not reached: {names}")
         warnings = f" ({counted(self._warnings, 'warning')} in its logs)" if self._warnings else ""
-        self._output.line(f"Report: {from_cwd(self._run.report_dir, self._run.cwd)}{warnings}")
-        broken = sum(file.has_error for file in files.values())
+        self._output.line(f"Report: {from_cwd(self._run.report_dir, os.getcwd())}{warnings}")
+        broken = sum(file.has_error for name, file in files.items() if name != events.MERGE)
         failures = self._failures
         outcomes = tally(self._progress.outcomes - failures.excused_outcomes())
         if verdicts := _listed(failures.verdicts(excused=False)):

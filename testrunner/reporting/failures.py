@@ -53,7 +53,7 @@ class Failures:
             for line in explanation(judged) if judged else ():
                 output.line(line)
             # Alone, it would pass.
-            if not judged or judged.diagnosis.verdict is not Verdict.ORDER_DEPENDENT:
+            if command and not (judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT):
                 output.line(command, label="To rerun: ")
 
     def _print_excused(self, output: Output) -> None:

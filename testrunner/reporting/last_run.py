@@ -1,7 +1,4 @@
-"""What this checkout remembers between runs: each file's duration, and what failed.
-
-It orders work inside a shard and serves `--lf`. It is only a cache, so damage just empties it.
-"""
+"""What failed last time in this checkout, for `--lf`. It is a cache, so damage just empties it."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,59 +15,47 @@ _NAME = "last-run.json"
 
 
 @dataclass(frozen=True)
-class Memory:
+class _Memory:
     schema: int = SCHEMA
-    seconds: dict[str, dict[str, float]] = field(default_factory=dict)  # By job, then by file.
-    failed: dict[str, tuple[str, ...]] = field(default_factory=dict)  # No ids: the file itself.
+    failed: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-def recall(state: Path) -> Memory:
+def last_failures(state: Path) -> dict[str, tuple[str, ...]]:
+    """By file. With no ids, the file itself had an error."""
     with suppress(OSError, *MISMATCHES):
-        memory = from_json(Memory, (state / _NAME).read_bytes())
+        memory = from_json(_Memory, (state / _NAME).read_bytes())
         if memory.schema == SCHEMA:
-            return memory
-    return Memory()
+            return memory.failed
+    return {}
 
 
 class LastRun:
-    def __init__(self, state: Path, memory: Memory, whole_files: bool) -> None:
-        """`whole_files` says that no id or option narrowed the files."""
+    def __init__(self, state: Path) -> None:
         self._state = state
-        self._whole_files = whole_files
-        self._failed = {file: dict.fromkeys(ids) for file, ids in memory.failed.items()}
-        self._broken = {file for file, ids in memory.failed.items() if not ids}
-        self._seconds: dict[str, float] = {}
-        self._cut_short: set[str] = set()
-        self._job = ""
+        before = last_failures(state)
+        self._failed = {file: dict.fromkeys(ids) for file, ids in before.items()}
+        self._broken = {file for file, ids in before.items() if not ids}
+        self._seen: set[str] = set()
 
     def __call__(self, event: events.Event) -> None:
         match event:
-            case events.RunStarted(job):
-                self._job = str(job)
             case events.TestFinished(_, file, result) if result.outcome.is_failure:
                 self._failed.setdefault(file, {})[result.id] = None
             case events.TestFinished(_, file, result) if result.outcome is not Outcome.NOT_RUN:
                 self._failed.get(file, {}).pop(result.id, None)
-            case events.UnitFinished(_, file, seconds):
+            case events.UnitFinished(_, file):
                 if event.error:
                     self._broken.add(file)
-                elif event.complete and file not in self._seconds:
+                elif event.complete and file not in self._seen:
                     self._broken.discard(file)
-                self._seconds[file] = self._seconds.get(file, 0.0) + seconds
-                if event.error or not event.complete:
-                    self._cut_short.add(file)
+                self._seen.add(file)
             case events.RunFinished():
                 with suppress(OSError):
                     self._save()
 
     def _save(self) -> None:
-        # Read again, since another runner may have finished meanwhile.
-        seconds = recall(self._state).seconds
-        if self._whole_files:
-            whole = {f: s for f, s in self._seconds.items() if f not in self._cut_short}
-            seconds.setdefault(self._job, {}).update(whole)
         failed = {file: tuple(ids) for file, ids in self._failed.items() if ids}
         failed.update(dict.fromkeys(self._broken, ()))
         create_state_directory(self._state)
         with replacing(self._state / _NAME) as file:
-            file.write(to_json(Memory(SCHEMA, seconds, failed)))
+            file.write(to_json(_Memory(SCHEMA, failed)))

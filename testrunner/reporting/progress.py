@@ -46,7 +46,8 @@ class Progress:
         match event:
             case events.RunStarted():
                 self.files = {
-                    file: FileProgress(seconds) for file, seconds in event.estimates.items()
+                    file: FileProgress(seconds, event.parts.get(file, 1))
+                    for file, seconds in event.estimates.items()
                 }
                 self._workers = event.workers
             case events.UnitStarted(unit, file):

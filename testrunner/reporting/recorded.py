@@ -1,5 +1,6 @@
 """An earlier run, read back from its report directory."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from testrunner.wording import suggestion
 @dataclass
 class RecordedUnit:
     started: events.UnitStarted
+    collected: list[str] = field(default_factory=list)
     order: list[str] = field(default_factory=list)  # The tests that began in its worker.
 
 
@@ -44,22 +46,25 @@ class RecordedRun:
         return ran[matches[0]], matches[0]
 
 
-def events_of(report_dir: str) -> Path:
+def open_run(report_dir: str) -> tuple[events.RunStarted, Iterator[events.Event]]:
     path = Path(report_dir, directory.EVENTS)
     if not path.is_file():
         raise UsageError(f"{report_dir}: this is no report directory; it has no {directory.EVENTS}")
-    return path
+    stream = read_events(path)
+    if not isinstance(first := next(stream, None), events.RunStarted):
+        raise UsageError(f"{path}:1: it does not begin with the start of a run")
+    return first, stream
 
 
 def read_run(report_dir: str) -> RecordedRun:
-    stream = read_events(path := events_of(report_dir))
-    if not isinstance(first := next(stream, None), events.RunStarted):
-        raise UsageError(f"{path}:1: it does not begin with the start of a run")
+    first, stream = open_run(report_dir)
     run = RecordedRun(Path(report_dir), first)
     for event in stream:
         match event:
-            case events.UnitStarted(unit):
+            case events.UnitStarted(unit) if 1 <= event.part.slice[0] <= event.part.slice[1]:
                 run.units[unit] = RecordedUnit(event)
+            case events.UnitCollected(unit, tests) if unit in run.units:
+                run.units[unit].collected += tests
             case events.TestStarted(unit, test_id) if unit in run.units:
                 run.units[unit].order.append(test_id)
             case events.TestFinished(result=result) | events.TestRetried(result=result):

@@ -11,7 +11,8 @@ from contextlib import suppress
 
 from testrunner.state.threads import other_threads
 
-_DEVICE_MODULES = ("torch.cuda", "torch.xpu", "torch.mps", "torch.mtia")
+# Not MPS: only Linux forks, and there torch calls it broken as soon as it has been asked about.
+_DEVICE_MODULES = ("torch.cuda", "torch.xpu", "torch.mtia")
 _OPENMP_LIBRARY = re.compile(r"/\S*lib(?:gomp|omp|iomp5)[^/\s]*\.so\S*")
 _OMP_PAUSE_HARD = 2
 

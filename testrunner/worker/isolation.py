@@ -200,7 +200,8 @@ class IsolationPlugin:
         return exit_code
 
     def _say_obstacle(self, isolation: Isolation) -> None:
-        subject = "" if self._assignment.why_not_fork else f" of {self._assignment.unit.file}"
+        is_general = self._assignment.why_not_fork or str(self._obstacle).startswith("torch.")
+        subject = "" if is_general else f" of {self._assignment.unit.file}"
         text = f"each {isolation}{subject} gets a fresh worker, not a fork: {self._obstacle}"
         self._channel.send(Noticed(text))
 

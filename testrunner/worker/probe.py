@@ -3,6 +3,7 @@
 import importlib
 import json
 import sys
+from contextlib import suppress
 
 
 def main() -> None:
@@ -15,6 +16,8 @@ def main() -> None:
         if device in known and getattr(torch, device).is_available():
             count = getattr(getattr(torch, device), "device_count", lambda: 1)()
         answer = {"count": count, "known": known, "detail": f"torch {torch.__version__} sees none"}
+        with suppress(Exception):
+            answer["name"] = str(getattr(torch, device).get_device_name(0))
     except Exception as error:
         answer = {"count": 0, "known": [], "detail": f"{type(error).__name__}: {error}"}
     print(f"\n{json.dumps(answer)}")

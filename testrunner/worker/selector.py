@@ -12,10 +12,10 @@ import pytest
 
 from testrunner.errors import MetadataError
 from testrunner.metadata import Isolation
-from testrunner.model import Choice, Unit
-from testrunner.protocol import Assignment, Collected, Problem, Rejected, Selected
+from testrunner.model import WHOLE, Choice, Unit
+from testrunner.protocol import Assignment, Collected, Elsewhere, Problem, Rejected, Selected
 from testrunner.selection import Decision, LeftOut, decide
-from testrunner.wording import suggestion
+from testrunner.wording import counted, suggestion
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.traits import TraitReader
@@ -45,6 +45,7 @@ class SelectorPlugin:
         self._left_out: Counter[LeftOut] = Counter()
         self._choices: Counter[tuple[str, Decision]] = Counter()
         self._deferred: list[pytest.Item] = []
+        self._elsewhere: list[str] = []
         self._whole = True
         self._isolation: dict[pytest.Item, Isolation] = {}
 
@@ -91,6 +92,8 @@ class SelectorPlugin:
             if item not in remaining:
                 self._note(item, Decision(LeftOut.DESELECTED.value, LeftOut.DESELECTED))
         chosen = self._in_job(items)
+        if self._unit.part != WHOLE:
+            chosen = self._in_part(chosen)
         if self._unit.tests is not None:
             chosen = self._exactly(chosen, self._unit.tests)
         if self._assignment.defer_serial:
@@ -106,6 +109,8 @@ class SelectorPlugin:
             for start in range(0, len(items), _BATCH):
                 ids = tuple(id_of(item, self._unit) for item in items[start : start + _BATCH])
                 self._channel.send(Collected(ids, deferred))
+        for start in range(0, len(self._elsewhere), _BATCH):
+            self._channel.send(Elsewhere(tuple(self._elsewhere[start : start + _BATCH])))
         choices = tuple(
             Choice(scope, decision.left_out is None, decision.reason, count)
             for (scope, decision), count in self._choices.items()
@@ -148,14 +153,26 @@ class SelectorPlugin:
             self._channel.send(Problem(text))
         return chosen
 
+    def _in_part(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        chosen = []
+        for item in items:
+            if self._unit.part.takes(test_id := id_of(item, self._unit)):
+                chosen.append(item)
+            elif self._unit.tests is None:
+                self._elsewhere.append(test_id)
+        return chosen
+
     def _exactly(self, items: list[pytest.Item], ids: Sequence[str]) -> list[pytest.Item]:
         by_id: defaultdict[str, deque[pytest.Item]] = defaultdict(deque)
         for item in items:
             by_id[id_of(item, self._unit)].append(item)
+        if self._assignment.requires_all and (missing := [i for i in ids if not by_id[i]]):
+            listed = "\n".join(missing)
+            self._channel.send(Problem(f"it lacks {counted(len(missing), 'test')} here:\n{listed}"))
         return [by_id[test_id].popleft() for test_id in ids if by_id[test_id]]
 
     def _note(self, item: pytest.Item, decision: Decision) -> None:
-        if decision.left_out:
+        if decision.left_out and self._unit.part.takes(id_of(item, self._unit)):
             self._left_out[decision.left_out] += 1
         if self._assignment.explain:
             scope = id_of(item, self._unit).partition("[")[0]

@@ -1,0 +1,120 @@
+"""How evenly PyTorch's CI durations are packed, and how long planning takes.
+
+shard_balance.py NEW OLD [--tree PYTORCH_TREE]
+
+NEW and OLD are directories with a test-times.json and a test-class-times.json, from two days.
+"""
+
+import argparse
+import json
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from common import RUNNER, alternate, timed
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from testrunner.model import Unit
+from testrunner.planning.durations import Durations
+from testrunner.planning.estimates import Estimator
+from testrunner.planning.packing import Capacity, Workload, pack
+from testrunner.selection import Job
+
+CAPACITY = Capacity(workers=3, startup=5)
+COUNTS = (5, 16, 64)
+
+
+def estimator(directory, environment):
+    durations = Durations()
+    for name in ("test-times.json", "test-class-times.json"):
+        durations.read(str(directory / name), Job(), {"BUILD_ENVIRONMENT": environment})
+    return Estimator(Job(), durations), list(durations.files)
+
+
+def workloads(estimates):
+    return [
+        Workload(Unit(file, estimate=e.seconds), e.classes if e.is_measured else None)
+        for file, e in estimates.items()
+    ]
+
+
+def true_seconds(unit, truth):
+    """The slices of a class count as equal, since no times of single tests are published."""
+    part, classes = unit.part, truth.classes or {"": truth.seconds}
+    taken = (seconds for name, seconds in classes.items() if (name in part.classes) != part.is_rest)
+    return sum(taken) / part.slice[1]
+
+
+def ratio(shards, truth):
+    """Each shard starts its units in the planned order, and they take their true times."""
+    longest = 0
+    for units in shards:
+        ends = [0.0] * CAPACITY.workers
+        for unit in units:
+            ends[ends.index(min(ends))] += true_seconds(unit, truth[unit.file]) + CAPACITY.startup
+        longest = max(longest, *ends)
+    return longest / CAPACITY.even_split((w.unit for w in workloads(truth)), len(shards))
+
+
+def balance(new, old):
+    print("Longest shard over the even split: with that day's durations, and with the older ones")
+    for environment in json.loads((new / "test-times.json").read_text()):
+        (fresh, files), (stale, _) = estimator(new, environment), estimator(old, environment)
+        truth, guesses = ({f: e.estimate([f], (), 0) for f in files} for e in (fresh, stale))
+        cells = []
+        for count in COUNTS:
+            ours = [ratio(pack(workloads(e), count, CAPACITY), truth) for e in (truth, guesses)]
+            cells.append("{}: {:.3f} {:.2f}".format(count, *ours))
+        print(f"  {environment:<36} {'   '.join(cells)}")
+
+
+def scaling(new):
+    fresh, files = estimator(new, "default")
+    once = workloads({file: fresh.estimate([file], (), 0) for file in files})
+
+    def packing(copies):
+        many = [
+            replace(w, unit=replace(w.unit, file=f"{n}/{w.unit.file}"))
+            for n in range(copies)
+            for w in once
+        ]
+        start = time.perf_counter()
+        pack(many, 16 * copies, CAPACITY)
+        return time.perf_counter() - start
+
+    print(f"Packing {len(files)} files, and ten times as many")
+    small, large = alternate(
+        {"once": lambda: packing(1), "tenfold": lambda: packing(10)}, 5
+    ).values()
+    print(f"  ratio: {large / small:.1f}")
+
+
+def planning(new, tree):
+    times = [
+        "--test-times",
+        new / "test-times.json",
+        "--class-times",
+        new / "test-class-times.json",
+    ]
+    print("The whole command on a PyTorch tree")
+    contestants = {
+        "plan --shards 16": lambda: timed([*RUNNER, "plan", "--shards", "16", *times], tree),
+        "run_test.py --help": lambda: timed([sys.executable, "test/run_test.py", "--help"], tree),
+    }
+    alternate(contestants, 3)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("new", type=Path)
+    parser.add_argument("old", type=Path)
+    parser.add_argument("--tree", type=Path)
+    args = parser.parse_args()
+    balance(args.new, args.old)
+    scaling(args.new)
+    if args.tree:
+        planning(args.new.resolve(), args.tree)

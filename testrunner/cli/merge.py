@@ -1,0 +1,83 @@
+"""`merge`: one result from all the shards of a job."""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from testrunner import events
+from testrunner.cli.arguments import Request
+from testrunner.cli.flags import MOST_SHARDS
+from testrunner.cli.reports import report_files
+from testrunner.errors import UsageError
+from testrunner.model import ExitCode, Status
+from testrunner.reporting import directory
+from testrunner.reporting.console import Console
+from testrunner.reporting.merging import Merger, Shard
+from testrunner.reporting.output import PlainOutput
+from testrunner.reporting.progress import Progress
+from testrunner.reporting.recorded import open_run
+
+
+def execute(request: Request) -> ExitCode:
+    flags = request.flags
+    output = flags.report_dir and os.path.realpath(flags.report_dir)
+    if output in map(os.path.realpath, flags.reports) and _is_report(Path(output)):
+        raise UsageError("--report-dir would overwrite one of the reports that are being merged")
+    names = dict.fromkeys(name for given in flags.reports for name in _reports_in(given))
+    shards = [Shard(name, *open_run(name)) for name in names]
+    # What an earlier merge left among them.
+    shards = sorted((s for s in shards if not s.started.merged), key=lambda s: s.started.shard)
+    if not shards:
+        raise UsageError("these reports are merged ones; merge takes those of the shards")
+    for shard in shards:
+        if os.path.realpath(shard.name) == output:
+            raise UsageError(f"--report-dir would overwrite {shard}")
+        if not 1 <= shard.started.shard[0] <= shard.started.shard[1] <= MOST_SHARDS:
+            raise UsageError(f"{shard.name}: there is no shard {shard.started.shard}")
+
+    report_dir = directory.prepare(flags.report_dir, directory.state_directory(Path.cwd()))
+    with suppress(OSError):
+        shutil.copyfile(Path(shards[0].name, directory.PLAN), report_dir / directory.PLAN)
+    progress = Progress()
+    console = Console(PlainOutput(), progress, verbosity=-1, slowest=None, shows_leaks=False)
+    emit = events.broadcast(*report_files(report_dir, flags.junitxml), progress, console)
+    emit(_joint_start(shards, report_dir))
+    try:
+        merger = Merger(shards, emit)
+    except KeyError as error:
+        raise UsageError(f"an {directory.EVENTS} speaks of {error}, which never began") from None
+    for problem in merger.problems:
+        emit(events.UnitFinished(next(merger.numbers), events.MERGE, error=problem))
+    exit_code = ExitCode.FAILED if merger.problems else ExitCode.PASSED
+    if not merger.problems and all(
+        e.exit_code is ExitCode.NOTHING_SELECTED for e in merger.endings
+    ):
+        exit_code = ExitCode.NOTHING_SELECTED
+    status = Status.PASSED if exit_code is ExitCode.PASSED else Status.FAILED
+    emit(events.RunFinished(status, exit_code, max([0.0, *(e.duration for e in merger.endings)])))
+    return exit_code
+
+
+def _is_report(path: Path) -> bool:
+    return (path / directory.EVENTS).is_file()
+
+
+def _reports_in(given: str) -> list[str]:
+    """Downloaded artifacts lie side by side in one directory."""
+    inside = [] if _is_report(Path(given)) else sorted(Path(given).rglob(directory.EVENTS))
+    return [str(path.parent) for path in inside] or [os.path.normpath(given)]
+
+
+def _joint_start(shards: list[Shard], report_dir: Path) -> events.RunStarted:
+    first = shards[0].started
+    files = [events.MERGE, *(file for shard in shards for file in shard.started.estimates)]
+    return replace(
+        first,
+        shard=(1, 1),
+        estimates=dict.fromkeys(files, 0.0),
+        report_dir=str(report_dir),
+        merged=len(shards),
+        repro="",
+    )

@@ -1,0 +1,98 @@
+"""How long each class is expected to take in one job, from pinned inputs only."""
+
+import re
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from testrunner.metadata import parse_frequency, parse_hardware
+from testrunner.planning.durations import ByClass, Durations
+from testrunner.selection import Declared, Job, Traits, decide
+
+# With no durations at all, these only have to put files in a sensible order.
+_SECONDS_PER_FILE = 0.2
+_SECONDS_PER_TEST = 0.02
+_SECONDS_IF_IT_STARTS_PROCESSES = 2.0
+_STARTS_PROCESSES = ("subprocess", "multiprocessing", "sys.executable", "MultiProcess")
+_GENERATED = re.compile(r"(\w+?)(CPU|CUDA|XPU|MPS|HPU|MTIA|XLA|META|LAZY|Meta|Lazy)")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    classes: ByClass  # They add up to that. Empty if it is not known how.
+    is_measured: bool  # Else it is too rough to split a file for.
+
+
+def guess(source: str) -> float:
+    """From what does not change with a checkout's line endings."""
+    seconds = _SECONDS_PER_FILE + _SECONDS_PER_TEST * source.count("def test")
+    if any(word in source for word in _STARTS_PROCESSES):
+        seconds += _SECONDS_IF_IT_STARTS_PROCESSES
+    return seconds
+
+
+class Estimator:
+    def __init__(self, job: Job, durations: Durations) -> None:
+        """What has no time is taken to be typical of those that have."""
+        self._job = job
+        self._durations = durations
+        self._is_classified = False  # The file in hand gives a frequency somewhere.
+        totals = {name: sum(times.values()) for name, times in durations.classes.items()}
+        self._totals = {**totals, **durations.files}
+        self._typical_file = statistics.median(self._totals.values() or [0.0])
+        classes = [seconds for times in durations.classes.values() for seconds in times.values()]
+        self._typical_class = statistics.median(classes or [0.0])
+
+    @property
+    def has_times(self) -> bool:
+        return bool(self._totals)
+
+    def estimate(self, names: Sequence[str], tests: Sequence[Declared], guessed: float) -> Estimate:
+        """`names` are those that the durations may have for the file."""
+        self._is_classified = any(declared.frequency for declared in tests)
+        name = next((name for name in names if name in self._totals), None)
+        if name is None:
+            return Estimate((self._typical_file or guessed) * self._share(tests), {}, False)
+        timed = self._durations.classes.get(name, {})
+        if not (whole := sum(timed.values())):
+            return Estimate(self._totals[name] * self._share(tests), {}, True)
+        by_owner: dict[str, list[Declared]] = {}
+        for declared in tests:
+            by_owner.setdefault(declared.owner, []).append(declared)
+        classes = {c: seconds * self._share_of(c, by_owner) for c, seconds in timed.items()}
+        # A file's time may be an average over devices, and is then less than its classes' sum.
+        if classes == timed and name in self._durations.files:
+            classes = {c: seconds * self._totals[name] / whole for c, seconds in timed.items()}
+        for owner, declared_tests in by_owner.items():
+            is_new = owner and not any(timed_name.startswith(owner) for timed_name in timed)
+            if is_new and any(declared.count for declared in declared_tests):
+                classes[owner] = self._typical_class * self._share(declared_tests)
+        classes = {c: classes[c] for c in sorted(classes) if classes[c]}
+        return Estimate(sum(classes.values()), classes, True)
+
+    def _share_of(self, name: str, by_owner: dict[str, list[Declared]]) -> float:
+        if name not in by_owner and (generated := _GENERATED.fullmatch(name)):
+            tests = by_owner.get(generated[1]) or [Declared(generated[1], 1)]
+            return self._share(tests, variant=generated[2].lower())
+        return self._share(by_owner.get(name, ()))
+
+    def _share(self, tests: Sequence[Declared], variant: str | None = None) -> float:
+        """Of these tests, how much the job selects."""
+        tests = [declared for declared in tests if declared.count] or tests
+        total = sum(declared.count or 1 for declared in tests)
+        chosen = (d.count or 1 for d in tests if self._may_run(d, variant))
+        return sum(chosen) / total if total else 1.0
+
+    def _may_run(self, declared: Declared, variant: str | None) -> bool:
+        """What the source leaves unsaid may come from a base class, a decorator or a slow list."""
+        job, traits = self._job, Traits(min_devices=declared.min_devices, variant=variant)
+        if declared.hardware:
+            traits = replace(traits, hardware=parse_hardware(declared.hardware))
+        elif job.hardware:
+            job = replace(job, hardware=())
+        if declared.frequency:
+            traits = replace(traits, frequency=parse_frequency(declared.frequency))
+        elif not self._is_classified:
+            job = replace(job, frequencies=())
+        return not decide(job, traits).left_out

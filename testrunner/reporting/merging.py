@@ -1,0 +1,106 @@
+"""Joins the event streams of a job's shards, and checks that each test ran exactly once."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from testrunner import events
+from testrunner.model import ExitCode, Outcome
+from testrunner.recipe import selecting_arguments
+from testrunner.wording import counted
+
+_MOST_NAMED = 50
+_OF_ONE_SHARD = (events.Notice, events.StillRunning, events.RunStopping, events.RetryStarted)
+
+
+@dataclass(frozen=True)
+class Shard:
+    name: str  # Its directory.
+    started: events.RunStarted
+    stream: Iterator[events.Event]
+
+    def __str__(self) -> str:
+        return f"shard {self.started.shard[0]} ({self.name})"
+
+
+class Merger:
+    def __init__(self, shards: Sequence[Shard], emit: events.Consumer) -> None:
+        self.problems = list(_disagreements(shards))
+        self.endings: list[events.RunFinished] = []
+        self.numbers = itertools.count(1)
+        self._emit = emit
+        self._expected: dict[str, int] = {}  # More than 1 if a plugin gives tests the same id.
+        self._ran: defaultdict[str, list[str]] = defaultdict(list)
+        for shard in shards:
+            self._take(shard)
+        ran = self._ran
+        never = [test for test in self._expected if not ran.get(test)]
+        twice = [
+            f"{test} ({', '.join(places)})"
+            for test, places in ran.items()
+            if len(places) > self._expected.get(test, 1)
+        ]
+        self.problems += _listing("{} never ran", "test", never)
+        self.problems += _listing("{} ran more than once", "test", twice)
+
+    def _take(self, shard: Shard) -> None:
+        numbers: defaultdict[int, int] = defaultdict(self.numbers.__next__)
+        collected: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        open_units = Counter({f: shard.started.parts.get(f, 1) for f in shard.started.estimates})
+        ending, place = None, f"shard {shard.started.shard[0]}"
+        for event in shard.stream:
+            match event:
+                case events.UnitCollected(unit, tests) | events.UnitLeft(unit, tests):
+                    collected[unit].update(tests)
+                    self._expected.update((test, collected[unit][test]) for test in tests)
+                case events.TestFinished(result=result) if result.outcome is Outcome.NOT_RUN:
+                    self._expected.setdefault(result.id, 1)
+                case events.TestFinished(result=result):
+                    self._ran[result.id].append(place)
+                case events.UnitFinished(unit, file):
+                    collected.pop(unit, None)
+                    open_units[file] += event.follow_ups - event.complete
+                case events.RunFinished():
+                    self.endings.append(ending := event)
+            if not isinstance(event, (*_OF_ONE_SHARD, events.RunStarted, events.RunFinished)):
+                changes: Any = {"unit": numbers[event.unit]} if hasattr(event, "unit") else {}
+                self._emit(replace(event, **changes))
+        if ending is None or ending.exit_code is ExitCode.INTERRUPTED:
+            self.problems.append(f"{shard} is unfinished")
+        elif ending.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):
+            self.problems.append(f"{shard} failed")
+        self.problems += _listing(f"{place} did not finish {{}}", "file", list(+open_units))
+
+
+def _disagreements(shards: Sequence[Shard]) -> Iterator[str]:
+    first = shards[0]
+    for shard in shards:
+        ours, theirs = _premises(first.started), _premises(shard.started)
+        for name in (name for name in ours if ours[name] != theirs[name]):
+            yield f"the {name} differ: {first} has {ours[name]}, and {shard} has {theirs[name]}"
+        if shard.started.is_partial:
+            yield f"{shard} ran only some of its tests"
+    count = first.started.shard[1]
+    for index in range(1, count + 1):
+        found = [shard.name for shard in shards if shard.started.shard[0] == index]
+        if not found:
+            yield f"shard {index} of {count} is missing"
+        elif len(found) > 1:
+            yield f"shard {index} is there {len(found)} times: {', '.join(found)}"
+
+
+def _premises(run: events.RunStarted) -> dict[str, object]:
+    return {
+        "plans": run.digest,
+        "commits": run.recipe.machine.get("commit", "none"),
+        "selections": selecting_arguments(run.recipe.pytest_args) or "none",
+    }
+
+
+def _listing(headline: str, noun: str, names: Iterable[str]) -> list[str]:
+    names = sorted(names)
+    more = [f"... and {len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED)
+    lines = [headline.format(counted(len(names), noun)) + ":", *names[:_MOST_NAMED], *more]
+    return ["\n  ".join(lines)] if names else []
