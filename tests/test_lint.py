@@ -147,6 +147,7 @@ SAMPLES = {
         class Base(unittest.TestCase):
             def tearDown(self):
                 torch.set_grad_enabled(True)
+                torch._dynamo.config.load_config(self.saved)
 
         class Mixin:
             def test_mixed_in(self):
@@ -164,6 +165,8 @@ SAMPLES = {
 
             def test_it(self):
                 torch.set_grad_enabled(False)
+                torch._dynamo.config.verbose = True
+                torch.cuda.set_device(0)
                 torch.set_num_threads(3)  # GS001
 
         class TestOther(unittest.TestCase):

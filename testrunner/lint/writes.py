@@ -17,7 +17,8 @@ _MODULES = State(
     advice="use `with mock.patch.dict(sys.modules, ...)`, or monkeypatch.setitem",
     setters=("sys.modules",),
 )
-_UNDOING = re.compile(r"destroy|remove|exit_|deregister|clear_")
+_UNDOING = re.compile(r"destroy|remove|exit_|deregister|clear_|load_config")
+_FIRST_DEVICE = re.compile(r"[(:]0\W*$")
 _ADDING = re.compile(r"append|insert|extend|add|_?register|define|impl|init_")
 _KEYED = ("os.environ", "sys.modules")
 _FILLER = {
@@ -119,6 +120,8 @@ class Recogniser:
         entry = _text(arguments[0]) if arguments else None
         if method in MUTATORS and (state := self._exact.get(owner)):
             return _setting(node, state, owner, entry if owner in _KEYED else None, method)
+        if method == "load_config" and (state := self._state_of(dotted, is_call=False)):
+            return _setting(node, state, owner, None, method)
         # With fewer arguments, these only ask.
         needed = 2 if method == "setlocale" else int(method.startswith("preferred_"))
         is_query = len(arguments) + len(node.keywords) < needed
@@ -169,7 +172,8 @@ def _setting(node: ast.expr, state: State, dotted: str, entry: str | None, metho
         words = frozenset([entry])
     elif state.name != "os.environ":
         entry = None
-    undoes = bool(_UNDOING.search(method))
+    is_default = method == "set_device" and bool(_FIRST_DEVICE.search(ast.unparse(node)))
+    undoes = is_default or bool(_UNDOING.search(method))
     return Write(node, Kind.SETTING, state.name, entry, shown, state.advice, words, undoes, state)
 
 
