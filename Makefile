@@ -11,10 +11,10 @@ example: .venv/ready
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto
 
-# Leaves out the files that test only the controller, which never imports pytest.
+# Only the files that rest on pytest's internals.
 test-oldest-pytest: .venv/oldest/ready
 	.venv/oldest/bin/python -m pytest -n auto \
-	    $(foreach name,history lint packaging packing search settings terminal,--ignore tests/test_$(name).py)
+	    $(foreach name,bisect discovery forking isolation pytorch_checkout reset supervision,tests/test_$(name).py)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -47,8 +47,8 @@ def test_longest_first_by_the_last_run(project):
     project.write(test_a=PASSING, test_b="import time\ndef test(): time.sleep(1.5)")
     assert project.run("-j", "1").files == ["test_a.py", "test_b.py"]
     assert project.run("-j", "1").files == ["test_b.py", "test_a.py"]
-    project.write({".testrunner/last-run.json": '{"schema": 1, "seconds": [1]}'})
-    assert project.run("-j", "1").expect(0).files == ["test_a.py", "test_b.py"]
+    project.write({".testrunner/last-run.json": '{"schema": 1, "failed": [1]}'})
+    assert project.run("-j", "1", "--lf").expect(0).files == ["test_b.py", "test_a.py"]
 
 
 def test_serial_files_and_tests_run_alone_and_no_other_file_twice(project):

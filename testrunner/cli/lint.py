@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from testrunner import registration
 from testrunner.baseline import read_baseline, write_baseline
 from testrunner.cli.arguments import Request
 from testrunner.cli.session import Notices
@@ -15,7 +14,6 @@ from testrunner.lint.linter import Linter, python_files
 from testrunner.model import ExitCode
 from testrunner.settings import files
 from testrunner.settings.project import locate
-from testrunner.state import registry
 from testrunner.wording import counted
 
 _SECTION = "findings"
@@ -36,8 +34,7 @@ def execute(request: Request) -> ExitCode:
     known = read_baseline(baseline, _SECTION, may_be_new=flags.update_baseline) if baseline else {}
     top = os.path.dirname(os.path.abspath(baseline or "."))
 
-    registry.load_entry_points(Notices())
-    linter = Linter((*registry.BUILT_IN, *registration.registered.values()))
+    linter = Linter(Notices())
     chosen = _files(paths or list(project.default_paths))
     new = old = 0
     for path in chosen:

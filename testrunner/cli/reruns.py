@@ -135,7 +135,7 @@ def _check(recipe: Recipe, job: Job, source: str) -> None:
         for count in (recipe.jobs, recipe.cores, job.device_count):
             parse_count(str(count))
         if recipe.on_leak not in ON_LEAK:
-            raise ValueError(unknown("value for on_leak", recipe.on_leak, ON_LEAK))
+            raise ValueError(unknown("on_leak", recipe.on_leak, ON_LEAK))
     except ValueError as error:
         raise UsageError(f"{source}: {error}") from None
 

@@ -5,14 +5,15 @@ import os
 import re
 import tokenize
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testrunner.lint.check import UNREADABLE, Finding, Fixture, Module
 from testrunner.lint.writes import Recogniser, declared_states
-from testrunner.registration import State
+from testrunner.registration import State, registered
+from testrunner.state import registry
 
 SIZE_LIMIT = 16 * 1024 * 1024
 
@@ -45,8 +46,10 @@ def python_files(directory: Path) -> Iterator[Path]:
 
 
 class Linter:
-    def __init__(self, states: Sequence[State]) -> None:
-        self._built_in = _Provided(tuple(states), Recogniser(states))
+    def __init__(self, complain: Callable[[str], None]) -> None:
+        registry.load_entry_points(complain)
+        states = (*registry.BUILT_IN, *registered.values())
+        self._built_in = _Provided(states, Recogniser(states))
         self._provided: dict[Path, _Provided] = {}
 
     def findings(self, path: Path, is_named: bool) -> list[Finding]:

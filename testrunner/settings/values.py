@@ -130,7 +130,7 @@ def boolean(value: Value) -> bool:
 def one_of(choices: tuple[str, ...]) -> Reader:
     def read(value: Value) -> str:
         if value.text().lower() not in choices:
-            value.fail(unknown(f"value for {value.key}", value.text(), choices))
+            value.fail(unknown(value.key, value.text(), choices))
         return value.text().lower()
 
     return read

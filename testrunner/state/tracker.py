@@ -89,6 +89,17 @@ class Tracker:
             scope.poison = None
             scope.leaks = [replace(x, restored=x.kind != _OUTLIVING) for x in scope.leaks]
 
+    def release(self) -> None:
+        """Its copies of namespaces would keep objects from being finalised at exit."""
+        del self._namespaces, self._named
+        for table in (
+            self._open,
+            self._originals,
+            self.outermost.account,
+            self.outermost.tolerated,
+        ):
+            table.clear()
+
     def catch_up(self) -> None:
         """In a fork that is waiting for its turn, so that its test need not wait for this."""
         with self._working():

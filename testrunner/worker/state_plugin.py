@@ -69,6 +69,10 @@ class StatePlugin:
         yield
         stop_watching()
 
+    def pytest_unconfigure(self) -> None:
+        if hasattr(self, "tracker"):
+            self.tracker.release()
+
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Runs just before pytest's own, which sets up the nodes that are not yet on its stack."""
         active = item.session._setupstate.stack
