@@ -1,8 +1,9 @@
 """A change to global state, and what every watcher of state can say about one."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from testrunner.registration import DEFAULT_ADVICE
@@ -31,7 +32,12 @@ class Change:
 class Circumstances:
     evidence: "Evidence"
     is_test: bool  # Else it is a class or a module that has ended.
-    did_initialise: bool  # Some library did its one-time set-up meanwhile.
+    changes: Sequence[Change]  # All that the scope has left.
+
+    @cached_property
+    def did_initialise(self) -> bool:
+        """Whether some library did its one-time set-up meanwhile. It may take parsing to tell."""
+        return any(change.source.initialises(change) for change in self.changes)
 
 
 class Source:

@@ -72,6 +72,9 @@ class Evidence:
             self._sides[file] = self._side_by_path(file or "")
         return self._sides[file]
 
+    def may_own(self, file: str) -> bool:
+        return file.startswith(self._root) or file in self._sides
+
     def add_file(self, file: str) -> list[tuple[str, str | None]]:
         """Returns what the tests' code in it writes to: a dotted name, and an attribute of that."""
         side = self.side_of(file)

@@ -73,7 +73,7 @@ class NamedSource(Source):
         if state.blames and not state.blames(change, evidence):
             return Finding.CLUE
         # If one-time set-up did this, its guard would keep it from doing so again.
-        if circumstances.did_initialise and state.setters and not self._is_named(change, evidence):
+        if state.setters and circumstances.did_initialise and not self._is_named(change, evidence):
             return Finding.CLUE
         return Finding.LEAK
 

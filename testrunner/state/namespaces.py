@@ -91,6 +91,7 @@ class _TorchNamespaces:
     def __init__(self) -> None:
         self.group = _Group()
         self.by_id: dict[int, Watched] = {}
+        self.files: dict[str, str] = {}  # Of all the modules that were loaded at the start.
 
     def add(self, names: Iterable[str]) -> None:
         for name in names:
@@ -117,6 +118,7 @@ def torch_namespaces() -> _TorchNamespaces:
     """There are thousands, so a fork server calls this for its workers."""
     found = _TorchNamespaces()
     found.add(list(sys.modules))
+    found.files = {name: file_of(module) or "" for name, module in list(sys.modules.items())}
     return found
 
 
@@ -130,7 +132,14 @@ class Namespaces:
         self._unresolved: list[tuple[dict[str, Any], str, str | None]] = []
         self._modules = LoadedModules()
         self._near.add(self._modules)
-        self._add_modules(list(sys.modules))
+        known = self._torch.files
+        self._add_modules(
+            [
+                n
+                for n in list(sys.modules)
+                if n not in known or n == "__main__" or evidence.may_own(known[n])
+            ]
+        )
         self.poll_wide()
 
     def poll_near(self) -> list[Change]:

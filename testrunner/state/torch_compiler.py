@@ -1,6 +1,7 @@
 """The configuration and caches of dynamo, inductor and their kin."""
 
 import sys
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from operator import attrgetter
@@ -65,6 +66,13 @@ class _Config:
 
 
 _config_of = cache(_Config)
+
+
+def read_defaults() -> None:
+    """A fork server does this for its workers."""
+    for module in filter(None, map(sys.modules.get, _CONFIG_MODULES)):
+        with suppress(Exception):
+            _config_of(module)
 
 
 def _config(name: str) -> State:

@@ -216,9 +216,8 @@ class Tracker:
 
     def _settle(self, scope: Scope) -> None:
         entries = sorted(scope.account, key=lambda entry: entry[0].rank)
-        changes = filter(None, (self._outstanding(scope, entry) for entry in entries))
-        did_initialise = any(change.source.initialises(change) for change in changes)
-        circumstances = Circumstances(self.evidence, scope.is_test, did_initialise)
+        changes = list(filter(None, (self._outstanding(scope, entry) for entry in entries)))
+        circumstances = Circumstances(self.evidence, scope.is_test, changes)
         for entry in entries:
             with self._harmless():
                 if change := self._outstanding(scope, entry):

@@ -188,12 +188,16 @@ class Attributes(Watched):
         is_dunder = name.startswith("__") and not evidence.stores(name)
         if is_dunder or (change.before is ABSENT and type(change.after) is ModuleType):
             return Finding.NOTHING
+        # This is how setUpClass and setUpModule hand things to their tests.
+        is_own = place.side is Side.TESTS and not self.is_instance
+        if is_own and not circumstances.is_test and (self.is_class or _is_unset(change.before)):
+            return Finding.NOTHING
         if self.is_class and change.before is ABSENT and self._is_inherited(name, change.after):
             return Finding.CLUE
         if evidence.is_shared(name) or (self.is_instance and evidence.is_shared(place.word)):
             return Finding.CLUE
-        if place.side is Side.TESTS and not self.is_instance:
-            return self._judge_own(name, change, circumstances)
+        if is_own:
+            return self._judge_own(name, evidence)
         if name in self.targets:
             return Finding.LEAK
         if self.owner is sys:
@@ -218,11 +222,8 @@ class Attributes(Watched):
         bases = (vars(base) for base in self.owner.__mro__[1:])
         return self.is_equal(next((base[name] for base in bases if name in base), ABSENT), value)
 
-    def _judge_own(self, name: str, change: Change, circumstances: Circumstances) -> Finding:
-        # This is how setUpClass and setUpModule hand things to their tests.
-        if not circumstances.is_test and (self.is_class or _is_unset(change.before)):
-            return Finding.NOTHING
-        if not circumstances.evidence.mentions(name) or is_named_like_a_cache(name):
+    def _judge_own(self, name: str, evidence: Evidence) -> Finding:
+        if not evidence.mentions(name) or is_named_like_a_cache(name):
             return Finding.CLUE
         return Finding.CLUE if name in bookkeeping(self.place.file).own else Finding.LEAK
 

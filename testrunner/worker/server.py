@@ -22,7 +22,7 @@ from testrunner.protocol import (
     Warmup,
     Workplace,
 )
-from testrunner.state import namespaces, registry
+from testrunner.state import namespaces, registry, torch_compiler
 from testrunner.worker import fork_safety, huge_pages
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.preload import Preloaded
@@ -50,6 +50,7 @@ def serve(descriptor: int) -> tuple[Workplace, Inheritance]:
         )
         registry.entry_points()
         namespaces.torch_namespaces()
+        torch_compiler.read_defaults()
         obstacle = fork_safety.obstacle()
     except Exception as error:
         obstacle = f"its imports failed ({type(error).__name__}: {error})"
