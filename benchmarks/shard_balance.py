@@ -8,8 +8,7 @@ NEW and OLD are directories with a test-times.json and a test-class-times.json, 
 import argparse
 import json
 import sys
-import time
-from dataclasses import replace
+import tempfile
 from pathlib import Path
 
 from common import RUNNER, alternate, timed
@@ -71,23 +70,24 @@ def balance(new, old):
 
 
 def scaling(new):
-    fresh, files = estimator(new, "default")
-    once = workloads({file: fresh.estimate([file], (), 0) for file in files})
+    """On a made-up checkout with the files and classes that the durations name."""
+    classes = json.loads((new / "test-class-times.json").read_text())["default"]["default"]
 
-    def packing(copies):
-        many = [
-            replace(w, unit=replace(w.unit, file=f"{n}/{w.unit.file}"))
-            for n in range(copies)
-            for w in once
-        ]
-        start = time.perf_counter()
-        pack(many, 16 * copies, CAPACITY)
-        return time.perf_counter() - start
+    def command(top, copies):
+        times = {f"d{n}/test_{i}": c for n in range(copies) for i, c in enumerate(classes.values())}
+        for name, timed_classes in times.items():
+            (path := top / "test" / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
+            body = "    def test_it(self):\n        pass\n" * 20
+            path.write_text("".join(f"class {c}:\n{body}" for c in timed_classes))
+        (top / "test" / "run_test.py").touch()
+        (top / "times.json").write_text(json.dumps(times))
+        arguments = ["plan", "--shards", str(16 * copies), "--class-times", "times.json"]
+        return lambda: timed([*RUNNER, *arguments], top)
 
-    print(f"Packing {len(files)} files, and ten times as many")
-    small, large = alternate(
-        {"once": lambda: packing(1), "tenfold": lambda: packing(10)}, 5
-    ).values()
+    print(f"The whole command on {len(classes)} files, and on ten times as many")
+    with tempfile.TemporaryDirectory() as directory:
+        sizes = {f"{n} times": command(Path(directory, str(n)), n) for n in (1, 10)}
+        small, large = alternate(sizes, 3).values()
     print(f"  ratio: {large / small:.1f}")
 
 

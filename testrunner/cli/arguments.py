@@ -85,7 +85,7 @@ def parse(argv: Sequence[str]) -> Request:
         return request
     request.flags = parser.parse_args(_Splitter(request, parser).split(deque(words)))
     request.own_options = tuple(parser._option_string_actions)
-    request.idle_options = parser.idle_options(request.flags)
+    request.idle_options = parser.take_idle(request.flags)
     if command == "plan" and request.flags.shards and request.flags.target_time:
         raise UsageError("--shards and --target-time exclude each other")
     index, count = request.flags.shard

@@ -63,9 +63,11 @@ class Parser(argparse.ArgumentParser):
         """An option of another command, accepted so that a run's arguments can be reused."""
         self._idle.append(self.add_argument(*names, **{**details, "help": argparse.SUPPRESS}))
 
-    def idle_options(self, parsed: argparse.Namespace) -> tuple[str, ...]:
+    def take_idle(self, parsed: argparse.Namespace) -> tuple[str, ...]:
+        """The idle options that were given. They are set back to their defaults."""
         first_names = {action.dest: action.option_strings[0] for action in reversed(self._idle)}
-        given = (dest for dest in first_names if getattr(parsed, dest) != self.get_default(dest))
+        given = [dest for dest in first_names if getattr(parsed, dest) != self.get_default(dest)]
+        vars(parsed).update((dest, self.get_default(dest)) for dest in given)
         return tuple(sorted(first_names[dest] for dest in given))
 
 

@@ -98,7 +98,7 @@ class Session:
 @contextmanager
 def open_session(request: Request, notify: Notices) -> Iterator[Session]:
     notify.idle(request)
-    if request.flags.plan and "--plan" not in request.idle_options:
+    if request.flags.plan:
         load_plan(request)
     project = find_project(request, notify)
     settings = read_settings(request, project)

@@ -60,7 +60,7 @@ def _export(request: Request, path: Path) -> None:
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
     for name, files in jobs.items():
-        print(f"Wrote {counted(len(files), 'file')} of {name} to {path}")
+        print(f"Wrote the durations of {counted(len(files), 'file')} to {path}, for {name}")
 
 
 def _import(request: Request, operands: list[Path]) -> None:

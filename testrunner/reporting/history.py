@@ -70,7 +70,7 @@ class History:
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(
-                sqlite3.connect(self._path, _WAIT_SECONDS, isolation_level=None)
+                sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level=None)
             ) as database:
                 if (schema := database.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA:
                     raise sqlite3.Error(f"schema {schema} is newer than this runner")
