@@ -18,7 +18,7 @@ from pathlib import Path
 
 from common import RUNNER
 
-PEER = [sys.executable, "-m", "detect_test_pollution"]
+PEER = [sys.executable, "-c", "from detect_test_pollution import main; main()"]
 PEER_LIMIT = 120
 COINS = """
 import os
@@ -65,7 +65,9 @@ def cases(directory):
     single = {
         suite: case
         for suite, case in sorted(expected.items())
-        if case["kind"] == "victim" and len(case["culprits"]) == 1 and "failure_mode" not in case
+        if case["kind"] == "victim"
+        and "failure_mode" not in case
+        and ["::" in culprit for culprit in case["culprits"]] == [True]
     }
     summarise([race(suite, case["victim"], case["culprits"]) for suite, case in single.items()])
 

@@ -207,3 +207,21 @@ def test_a_failure_limit_stops_the_children(project):
     write(project, "def test_1(): assert False\ndef test_2(): note('ran')")
     run = project.run("--isolation", "class", "-x").expect(1)
     assert run.outcomes == {"test_1": "failed", "test_2": "not-run"}
+
+
+def test_a_test_is_over_only_when_its_process_has_let_go(project):
+    write(
+        project,
+        """
+        import atexit, fcntl
+        HELD = []
+        @pytest.mark.parametrize("n", range(20))
+        def test_lock(n):
+            HELD.append(open("lock", "w"))
+            fcntl.flock(HELD[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        def test_exit(): atexit.register(os._exit, 3)
+        def test_last(): pass
+        """,
+    )
+    outcomes = project.run("--isolation", "test").expect(1).outcomes
+    assert [name for name in outcomes if outcomes[name] != "passed"] == ["test_exit"]

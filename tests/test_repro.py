@@ -120,3 +120,14 @@ def test_a_shard_prints_its_line_and_one_that_stopped_is_run_whole(project):
     assert "overwrite" in project.execute([*command, "--report-dir", run.report]).expect(2).stderr
     again = project.write({"fixed": ""}).execute(command).expect(0)
     assert f"PASSED: {len(run.by_id)} passed" in again.stdout
+
+
+def test_from_outside_the_checkout(project, other, tmp_path):
+    outside = Project(tmp_path / "outside")
+    original = project.read("notes")
+    assert (
+        "where that run had them" in outside.run("repro", other.path / "artifact").expect(0).stdout
+    )
+    assert outside.read("notes") == original
+    run = outside.run("repro", other.path / "artifact", "--root", other.path / "tests").expect(0)
+    assert all(test.startswith("tests/") for test in run.by_id)

@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from testrunner import events
+from testrunner.cli.adoption import adopt
 from testrunner.cli.arguments import Request
 from testrunner.cli.job import find_project
-from testrunner.cli.reruns import adopt, showing_command
+from testrunner.cli.reruns import showing_command
 from testrunner.cli.session import Notices, Session, open_session
 from testrunner.diagnosis.bench import Bench, deadline_in
 from testrunner.diagnosis.bookmark import Bookmark

@@ -4,9 +4,9 @@ import os
 import time
 from dataclasses import replace
 
+from testrunner.cli.adoption import adopt
 from testrunner.cli.arguments import Request
 from testrunner.cli.job import fill_in
-from testrunner.cli.reruns import adopt
 from testrunner.cli.run import run_units
 from testrunner.cli.session import Notices, open_session
 from testrunner.errors import UsageError

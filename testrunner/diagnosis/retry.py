@@ -20,7 +20,6 @@ FLAKY_CRASH = "flaky crash"
 
 _SAMPLE = 10
 _BASE_BUDGET = 300.0
-_REPLAYS_BUDGETED = 4
 _HINT_LIMIT = 4000
 # Tests that the user did not ask for may take this long, or as long as the ones they did.
 _UNASKED_SECONDS = 20.0
@@ -42,7 +41,7 @@ class Failure:
     result: Result
     order: Sequence[str]  # All that ran in its worker, of which `position` came before it.
     position: int
-    seconds: float = 0.0  # From the start of the worker.
+    seconds: float = 0.0  # Of those.
     beside: tuple[str, ...] = ()
     passes_after: Order | None = None
 
@@ -75,7 +74,6 @@ class Witness:
                 others = (other.file for n, other in self._active.items() if n != number)
                 self._active[number].beside = set(others)
             case events.TestFinished(number, file, result) if active := self._active.get(number):
-                active.seconds += result.duration
                 if result.outcome.is_failure:
                     unit = replace(self._units[file], part=WHOLE, serial=number in self._serial)
                     kept = replace(result, detail=result.detail[:_HINT_LIMIT])
@@ -84,6 +82,7 @@ class Witness:
                         Failure(number, unit, kept, *where, (*sorted(active.beside),))
                     )
                 active.order.append(result.id)
+                active.seconds += result.duration
             case events.UnitFinished(number):
                 self._active.pop(number, None)
 
@@ -96,7 +95,7 @@ class Retrier:
         self._rules = rules
         self._interrupts = interrupts
         self._emit = emit
-        self._spent = self._longest = 0.0
+        self._spent = self._longest = self._slowest = 0.0
         self._judged: Counter[bool] = Counter()  # By whether they were excused.
 
     def judge(self, failures: list[Failure], width: int) -> int:
@@ -105,6 +104,7 @@ class Retrier:
         batch = _varied_first([f for f in failures if not self._has_refused_leak(f.result)])
         failures.clear()
         self._longest = max([self._longest, *(failure.seconds for failure in batch)])
+        self._slowest = max([self._slowest, *(failure.result.duration for failure in batch)])
         benches: dict[int, Bench] = {}  # One for each worker that had failures.
         for failure in batch:
             if id(failure.order) not in benches:
@@ -137,7 +137,8 @@ class Retrier:
     def _diagnose(self, failure: Failure, bench: Bench) -> Diagnosis:
         budget, result = self._rules.budget, failure.result
         if budget is None:
-            budget = _BASE_BUDGET + _REPLAYS_BUDGETED * self._longest
+            # Enough for a verdict on a long file, and not for waiting out a hang again and again.
+            budget = _BASE_BUDGET + 4 * self._longest + 2 * self._slowest
         if budget:
             bench.deadline = time.monotonic() + budget - self._spent
         case = Case(

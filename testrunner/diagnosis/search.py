@@ -44,10 +44,10 @@ class Search:
         self._by_halves()
 
     def confirm(self) -> bool:
-        """The answer has to hit again, and to miss without any one of its steps."""
+        """The answer has hit in a fresh worker. It must miss without any one of its steps."""
         self._is_confirming = True
-        # A long search has had more chances to take a miss by luck for a finding.
-        *trials, control = self._run([self.smallest] * (1 if self.probes <= 4 else 3) + [()])
+        # A miss by luck can only have left too many steps in.
+        *trials, control = self._run([self.smallest] * 3 * (len(self.smallest) > 1) + [()])
         hits = sum(map(self._is_hit, trials))
         if hits < len(trials):
             # It hits less often than it seemed to, so the misses so far prove little.

@@ -107,7 +107,8 @@ class Judge:
 
     def _fails_alone(self, tries_cold: bool) -> Verdict:
         alone, replay = self.alone, self.replay
-        self._fill(alone, alone.affordable(3, 2, 2) + (replay is alone) * 2, until=passes)
+        wanted = alone.affordable(5, 4, 2) if replay is alone else alone.affordable(3, 2, 1)
+        self._fill(alone, wanted, until=passes)
         if not alone.count(passes):
             self._fill(replay, replay.affordable(2, 1, 1), until=passes)
         if alone.count(passes) or replay.count(passes):

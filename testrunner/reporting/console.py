@@ -108,7 +108,7 @@ class Console:
     def _test_judged(self, judged: events.TestJudged) -> None:
         found = self._retried_failures.pop(judged.id, None)
         if found and (judged.unit, judged.id) not in self._failures:
-            self._failures.add(judged.unit, found, self._rerun(judged.id))
+            self._failures.add(judged.unit, found, self._rerun(judged.id), is_first_attempt=False)
         self._failures.judge(judged)
         if (verdict := judged.diagnosis.verdict) and self._verbosity >= 0:
             self._output.line(

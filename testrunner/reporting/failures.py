@@ -16,12 +16,15 @@ class Failures:
     def __init__(self) -> None:
         self._blocks = Spool()
         self._headlines: dict[Key, tuple[Outcome, str]] = {}
+        self._tallied: dict[Key, Outcome] = {}
         self._judged: dict[Key, events.TestJudged] = {}
 
     def __contains__(self, key: Key) -> bool:
         return key in self._headlines
 
-    def add(self, unit: int, result: Result, command: str) -> None:
+    def add(self, unit: int, result: Result, command: str, is_first_attempt: bool = True) -> None:
+        if is_first_attempt:
+            self._tallied[unit, result.id] = result.outcome
         self._headlines[unit, result.id] = (result.outcome, result.message)
         title = f"{result.outcome.value.upper()} {result.id}"
         self._blocks.add(json.dumps([title, result.detail, command]), (unit, result.id))
@@ -34,7 +37,7 @@ class Failures:
 
     def excused_outcomes(self) -> Counter[Outcome]:
         excused = (key for key, judged in self._judged.items() if judged.is_excused)
-        return Counter(self._headlines[key][0] for key in excused)
+        return Counter(self._tallied[key] for key in excused if key in self._tallied)
 
     def verdicts(self, excused: bool) -> Counter[str]:
         chosen = (j.diagnosis.verdict for j in self._judged.values() if j.is_excused is excused)

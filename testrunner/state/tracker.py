@@ -77,7 +77,7 @@ class Tracker:
     def close(self, scope: Scope, is_last: bool) -> None:
         """Leaves what was found in the scope. After the last, the process ends and all with it."""
         with self._working():
-            self._poll(with_drifting=True)
+            self._poll(with_drifting=not is_last)
             self._owner = None
             if self.sweeps_each_test or not scope.is_test:
                 self._sweep(scope)
@@ -100,10 +100,10 @@ class Tracker:
         ):
             table.clear()
 
-    def catch_up(self) -> None:
+    def catch_up(self, with_drifting: bool) -> None:
         """In a fork that is waiting for its turn, so that its test need not wait for this."""
         with self._working():
-            self._poll(with_drifting=True)
+            self._poll(with_drifting)
             self._follows_test = True
 
     def glimpse(self) -> dict[str, int]:

@@ -18,13 +18,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from json import JSONDecoder, JSONEncoder
-from os import _exit, close, fork, kill, pipe, read, waitpid, write
+from os import _exit, close, closerange, fork, kill, pipe, read, waitpid, write
 from select import POLLIN, poll
 from typing import Any, NoReturn
 
 import pytest
 
 from testrunner.protocol import DUMP_SIGNAL
+from testrunner.state.threads import other_threads
 from testrunner.worker import fork_safety
 from testrunner.worker.lifetime import die_with_parent
 
@@ -34,6 +35,7 @@ _REPORTING_HOOKS = (
     "pytest_runtest_logfinish",
 )
 _CHECK_MILLISECONDS = 20  # Something that the test started may keep the pipe open.
+_MOST_DESCRIPTORS = os.sysconf("SC_OPEN_MAX") if sys.platform == "linux" else 0
 _encode = JSONEncoder(default=str).encode
 _decode = JSONDecoder().decode
 
@@ -44,6 +46,7 @@ class Answer:
     warnings: list[tuple[str, str, str, int]]
     stop: str | None = None  # The test or a plugin asked for the session to end.
     is_spent: bool = False  # The child will run no further test.
+    is_done: bool = False  # It holds nothing any more, so its exit need not be waited for.
     obstacle: str | None = None  # It ran nothing, since the fork has broken something.
 
 
@@ -155,10 +158,21 @@ class _Runner:
             except (KeyboardInterrupt, pytest.exit.Exception) as error:
                 stop = str(error) or type(error).__name__
             is_spent = bool(stop or following is None or self._is_spent())
-            self._answer(stop=str(stop) if stop else None, is_spent=is_spent)
+            is_done = len(items) == 1 and not stop and self._let_go()
+            self._answer(stop=str(stop) if stop else None, is_spent=is_spent, is_done=is_done)
             if is_spent:
                 break
         session._setupstate.teardown_exact(None)
+
+    def _let_go(self) -> bool:
+        """Do now all of the exit that the next test could notice, such as freeing a port."""
+        if other_threads():
+            return False
+        atexit._run_exitfuncs()
+        _flush()
+        closerange(3, self._answering)
+        closerange(self._answering + 1, _MOST_DESCRIPTORS)
+        return True
 
     def _intercept(self, config: pytest.Config) -> None:
         def keep_report(report: pytest.TestReport) -> None:

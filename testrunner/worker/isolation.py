@@ -40,6 +40,7 @@ class IsolationPlugin:
         self._wide = WideScopes(state)
         self._child: Child | None = None
         self._spare: Child | None = None  # For the next test, forked while this one runs.
+        self._exiting: Child | None = None
         self._obstacle = assignment.why_not_fork
         self._is_checked = False  # Nothing has run here since forking was found to be safe.
 
@@ -140,7 +141,7 @@ class IsolationPlugin:
             self._wide.disown(items[0].session)
             self._state.is_child = True
             self._state.runs_one_test = isolation is Isolation.TEST
-            self._state.tracker.catch_up()
+            self._state.tracker.catch_up(with_drifting=isolation is not Isolation.TEST)
 
         return Child(items, prepare, lambda: bool(self._state.poison))
 
@@ -174,7 +175,10 @@ class IsolationPlugin:
             return False
         if answer:
             replay(answer, item)
-        if answer is None or answer.is_spent:
+        if answer and answer.is_done and self._spare:
+            self._reap()
+            self._exiting, self._child = self._child, None
+        elif answer is None or answer.is_spent:
             self._judge_exit(item, answer, self._finish_child())
             self._wide.tear_down(item, following)
         return True
@@ -194,7 +198,13 @@ class IsolationPlugin:
                 pytest.exit(answer.stop)
             item.session.shouldstop = item.session.shouldstop or answer.stop
 
+    def _reap(self) -> None:
+        if self._exiting:
+            self._exiting.finish()
+            self._exiting = None
+
     def _finish_child(self) -> int:
+        self._reap()
         exit_code = self._child.finish() if self._child else 0
         self._child = None
         return exit_code
