@@ -97,10 +97,11 @@ def test_a_recorded_leak_takes_few_probes_and_forks_spare_the_replays():
         model = Model(seed, 1000)
         model.traces = True
         assert model.diagnose().probes <= 4
+        assert model.steps < 1100 or not model.forks
         model = Model(seed, 1000)
         model.traces, model.forks = False, True
         assert model.diagnose().culprits == model.culprits
-        assert model.steps < 3300
+        assert model.steps < 2300
 
 
 @pytest.mark.parametrize("seed", range(40))

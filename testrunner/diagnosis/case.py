@@ -25,7 +25,7 @@ def diagnose(
     lab: Lab, case: Case, on_progress: Callable[[Diagnosis], None] = lambda _: None
 ) -> Diagnosis:
     """`on_progress` gets the verdict, and then each smaller order."""
-    judge = Judge(lab, case.order, case.failure, case.whole)
+    judge = Judge(lab, case.order, case.failure, case.whole, case.hint)
     try:
         verdict = judge.verdict(case.tries_cold)
     except Stopped as stop:
@@ -33,12 +33,14 @@ def diagnose(
     found = Diagnosis(verdict, judge.evidence, judge.note, reset=case.reset, probes=1)
     if verdict not in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE):
         return found
-    arm = judge.shown_by
+    arm = judge.shown_by[-1]
     found = replace(found, order=arm.order, reset=case.reset and arm.way is not Way.NO_RESET)
     on_progress(found)
     is_hit = passes if verdict is Verdict.BRITTLE else judge.fails_the_same
-    hint = f"{case.hint} {judge.failure} {next(filter(is_hit, arm.trials)).message}"
-    search = Search(lab, arm, is_hit, hint, lambda order: on_progress(replace(found, order=order)))
+    hint = judge.hint(next(filter(is_hit, arm.trials)))
+    search = Search(
+        lab, judge.shown_by, is_hit, hint, lambda order: on_progress(replace(found, order=order))
+    )
     try:
         search.minimise()
         if search.confirm():

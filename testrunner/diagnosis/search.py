@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects, states_left
-from testrunner.diagnosis.trials import Lab, Order, Trace, Trial, Way, is_import
+from testrunner.diagnosis.trials import Lab, Order, Trace, Trial, Way, is_import, spread
 from testrunner.diagnosis.verdict import Arm, IsHit
 
-_MOST_CUTS = 24
+_MOST_CUTS_FOR_MASKING = 200
 _MOST_REPEATS = 16
 _MOST_CLEANERS = 4
 _CHANCE_OF_MISSING = 0.005
@@ -19,21 +19,27 @@ _CHANCE_OF_MISSING = 0.005
 
 class Search:
     def __init__(
-        self, lab: Lab, arm: Arm, is_hit: IsHit, hint: str, on_progress: Callable[[Order], None]
+        self,
+        lab: Lab,
+        arms: Sequence[Arm],
+        is_hit: IsHit,
+        hint: str,
+        on_progress: Callable[[Order], None],
     ) -> None:
-        """`hint` is the text of the failure, which may name the state."""
+        """`arms` have hit, each with a shorter order. `hint` is the text of the failure."""
+        arm = arms[-1]
         self.smallest = arm.order  # Always one that has hit in a fresh worker.
-        self.probes = 1  # The replay.
+        self.probes = len(arms)
         self._lab = lab
         self._way = arm.way
-        self._whole = arm.order
+        self._arm = arm
         self._is_hit = is_hit
         self._hint = hint
         self._on_progress = on_progress
         self._repeats = _repeats(arm.count(is_hit), len(arm.trials))
         self._hits = {arm.order: next(filter(is_hit, arm.trials))}
         self._misses: dict[Order, int] = {(): _MOST_REPEATS}
-        self._first_traces = self._hits[arm.order].traces
+        self._first_traces = next(filter(is_hit, arms[0].trials)).traces
         self._masking: list[str] = []  # Steps after which a sweep's hits stopped.
         self._is_confirming = False
 
@@ -104,7 +110,7 @@ class Search:
         low, high = sum(map(is_import, head)), len(head)
         start = 0  # Of the part that is run. The steps before it have proved needless.
         while high - low > 1:
-            cuts = spread(low, high, _MOST_CUTS)
+            cuts = spread(low, high)
             hits = self._sweep(head[start:high], [cut - start for cut in cuts], tail)
             if hits is None:
                 return None
@@ -123,7 +129,12 @@ class Search:
 
     def _sweep(self, head: Order, cuts: list[int], tail: Order) -> list[bool] | None:
         repeats = self._repeats
-        trials = self._lab.sweep(head, [c for c in cuts for _ in range(repeats)], tail, self._way)
+        known = self._arm.profile if (head, tail, repeats) == (self._arm.order, (), 1) else {}
+        trials: list[Trial] | None
+        if all(cut in known for cut in cuts):
+            trials = [known[cut] for cut in cuts]
+        else:
+            trials = self._lab.sweep(head, sorted(cuts * repeats), tail, self._way)
         if trials is None:
             return None
         self.probes += len(trials)
@@ -170,7 +181,7 @@ class Search:
 
 def masked_failure(lab: Lab, order: Order) -> tuple[Order, Order] | None:
     """For a test that passes after `order`: a part of it after which it fails, and what follows."""
-    cuts = spread(sum(map(is_import, order)), len(order), _MOST_CUTS * 8)
+    cuts = spread(sum(map(is_import, order)), len(order), _MOST_CUTS_FOR_MASKING)
     trials = lab.sweep(order, cuts, (), Way.AS_RUN)
     if trials is None:
         cuts, trials = [len(order)], lab.run([order], Way.AS_RUN)
@@ -179,11 +190,6 @@ def masked_failure(lab: Lab, order: Order) -> tuple[Order, Order] | None:
         return None
     end, following = cuts[failing[-1]], [*cuts, len(order)][failing[-1] + 1]
     return order[:end], order[end:following]
-
-
-def spread(low: int, high: int, parts: int) -> list[int]:
-    """Both ends, and what cuts the range into at most so many parts."""
-    return sorted({low + (high - low) * part // parts for part in range(parts + 1)})
 
 
 def _repeats(hits: int, trials: int) -> int:

@@ -72,6 +72,11 @@ def is_import(step: str) -> bool:
     return "::" not in step
 
 
+def spread(low: int, high: int, parts: int = 24) -> list[int]:
+    """Both ends, and what cuts the range into at most so many parts."""
+    return sorted({low + (high - low) * part // parts for part in range(parts + 1)})
+
+
 def described(order: Order, way: Way) -> str:
     imports = sum(map(is_import, order))
     counts = ((imports, "import"), (len(order) - imports, "test"))

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import comb
 
-from testrunner.diagnosis.trials import Lab, Order, Trial, Way, described, is_import
+from testrunner.diagnosis.suspects import ranked_suspects
+from testrunner.diagnosis.trials import Lab, Order, Trial, Way, described, is_import, spread
 from testrunner.model import Verdict
 
 # For Fisher's exact test. 5/5 against 0/5 just reaches it.
 _SIGNIFICANCE = 0.005
 _MOST_TRIALS = 30
+_LONG_ORDER = 20
 _QUICK, _SLOW = 2.0, 20.0  # Seconds a trial.
 
 IsHit = Callable[[Trial], bool]
@@ -22,6 +24,7 @@ class Arm:
     order: Order
     way: Way
     trials: list[Trial] = field(default_factory=list)
+    profile: dict[int, Trial] = field(default_factory=dict)  # In forks, after so many steps.
 
     def count(self, is_hit: IsHit) -> int:
         return sum(map(is_hit, self.trials))
@@ -45,7 +48,12 @@ def fails(trial: Trial) -> bool:
 
 class Judge:
     def __init__(
-        self, lab: Lab, order: Order, failure: str | None, whole: Callable[[], Order | None]
+        self,
+        lab: Lab,
+        order: Order,
+        failure: str | None,
+        whole: Callable[[], Order | None],
+        hint: str,
     ) -> None:
         """`failure` is the fingerprint that was seen after `order`, if any was.
 
@@ -54,7 +62,9 @@ class Judge:
         self.failure = failure
         self.alone = Arm((), Way.AS_RUN)
         self.replay = Arm(order, Way.AS_RUN) if order else self.alone
-        self.shown_by = self.replay  # Where an order-dependent test fails, or a brittle one passes.
+        # Where an order-dependent test fails, or a brittle one passes. The last is the shortest.
+        self.shown_by = [self.replay]
+        self._hint = hint
         self.note = ""
         self._lab = lab
         self._whole = whole
@@ -95,6 +105,7 @@ class Judge:
         self._fill(replay, wanted, until=fails)
         self._adopt_failure()
         if len(replay.trials) == replay.count(self.fails_the_same) == 1:
+            replay = self._shortened(replay) if len(replay.order) > _LONG_ORDER else replay
             self._repeat_in_forks(replay, self.fails_the_same)
         if replay.count(self.fails_the_same) and self._differs(replay, self.fails_the_same):
             return Verdict.ORDER_DEPENDENT
@@ -129,7 +140,7 @@ class Judge:
         if not arm.count(passes):
             return None
         if self._differs(arm, passes) and arm.way is Way.NO_RESET:
-            self.shown_by = arm
+            self.shown_by = [arm]
             return Verdict.BRITTLE
         if self.alone.count(passes):
             return Verdict.FLAKY
@@ -137,15 +148,34 @@ class Judge:
             self.note = "it fails only when forked; --no-fork avoids that"
         return Verdict.INCONCLUSIVE
 
+    def hint(self, hit: Trial) -> str:
+        return f"{self._hint} {self.failure} {hit.message}"
+
+    def _shortened(self, replay: Arm) -> Arm:
+        """If the likeliest suspects are enough, the evidence is far cheaper to get from them."""
+        hit = replay.trials[0]
+        lead = next(ranked_suspects(replay.order, hit.traces, self.hint(hit)), replay.order)
+        if len(lead) < len(replay.order):
+            self._fill(arm := Arm(lead, replay.way), 1)
+            if arm.count(self.fails_the_same):
+                self._arms.append(arm)
+                self.shown_by.append(arm)
+        return self.shown_by[-1]
+
     def _repeat_in_forks(self, arm: Arm, is_hit: IsHit) -> None:
         """One replay gives many trials. Forks share files, so they count only if all agree."""
         before, after = (18, 1) if self.failure == "timeout" else (4, 4)
         if any(map(is_import, arm.order)):
             return
-        trials = self._lab.sweep(arm.order, [0] * before + [len(arm.order)] * after, (), arm.way)
-        if trials and all(map(passes, trials[:before])) and all(map(is_hit, trials[before:])):
+        # The search is going to ask for those between, and would need one more replay for them.
+        size = len(arm.order)
+        between = spread(0, size)[1:-1] if size > _LONG_ORDER and after > 1 else []
+        cuts = [0] * before + between + [size] * after
+        trials = self._lab.sweep(arm.order, cuts, (), arm.way)
+        if trials and all(map(passes, trials[:before])) and all(map(is_hit, trials[-after:])):
             self.alone.trials += trials[:before]
-            arm.trials += trials[before:]
+            arm.trials += trials[-after:]
+            arm.profile = dict(zip(cuts, trials, strict=True))
 
     def _differs(self, arm: Arm, is_hit: IsHit) -> bool:
         """Whether this happens in the arm, and never alone. Each side gets half of the time."""

@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from json import JSONDecoder, JSONEncoder
-from os import _exit, close, closerange, fork, kill, pipe, read, waitpid, write
+from os import _exit, close, fork, kill, listdir, pipe, read, waitpid, write
 from select import POLLIN, poll
 from typing import Any, NoReturn
 
@@ -35,7 +35,6 @@ _REPORTING_HOOKS = (
     "pytest_runtest_logfinish",
 )
 _CHECK_MILLISECONDS = 20  # Something that the test started may keep the pipe open.
-_MOST_DESCRIPTORS = os.sysconf("SC_OPEN_MAX") if sys.platform == "linux" else 0
 _encode = JSONEncoder(default=str).encode
 _decode = JSONDecoder().decode
 
@@ -170,8 +169,10 @@ class _Runner:
             return False
         atexit._run_exitfuncs()
         _flush()
-        closerange(3, self._answering)
-        closerange(self._answering + 1, _MOST_DESCRIPTORS)
+        for descriptor in map(int, listdir("/proc/self/fd")):
+            if descriptor > 2 and descriptor != self._answering:
+                with suppress(OSError):
+                    close(descriptor)
         return True
 
     def _intercept(self, config: pytest.Config) -> None:
