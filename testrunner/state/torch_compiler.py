@@ -34,7 +34,6 @@ class _Config:
         self._variables = {v: k for k, v in overrides.items() if isinstance(v, ContextVar)}
         self._unset = getattr(sys.modules["torch.utils._config_module"], "_UNSET_SENTINEL", ABSENT)
         self.defaults = {key: self._default(entry) for key, entry in self._entries.items()}
-        self._mutable = [key for key, value in self.defaults.items() if type(value) in _CONTAINERS]
 
     def read(self) -> dict[str, Any]:
         defaults = self.defaults
