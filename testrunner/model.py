@@ -135,6 +135,7 @@ class Diagnosis:
     culprits: tuple[str, ...] = ()
     cleaners: tuple[str, ...] = ()
     state: tuple[str, ...] = ()
+    is_state_a_guess: bool = False  # It comes from clues, and may have moved to no effect.
     # The fewest tests and imports known to make it fail, or to make a brittle test pass.
     order: tuple[str, ...] = ()
     reset: bool = True  # Whether that is with reset.

@@ -176,3 +176,12 @@ def test_victim():
 def test_a_plain_sentence_when_there_is_nothing_to_find(project, arguments, code, sentence):
     project.write(test_a=f"{FAILING}\ndef test_fine(): pass")
     assert sentence in project.run("bisect", *arguments).expect(code).text
+
+
+def test_a_state_that_only_a_clue_points_to_is_a_guess(project):
+    project.write(
+        test_a=f"{UNSEEN}import warnings\ndef test_a(): A.value = 1; warnings.warn('once')\n"
+        "def test_victim(): assert not A.value"
+    )
+    run = project.run("bisect", "test_a.py::test_victim").expect(0)
+    assert "state: a UserWarning that may be given only once (a guess)" in run.stdout

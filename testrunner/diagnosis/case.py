@@ -45,8 +45,8 @@ def diagnose(
         search.minimise()
         if search.confirm():
             culprits = search.culprits(case.victim)
-            state = search.state(culprits, judge.alone.trials[0])
-            found = replace(found, culprits=culprits, state=state)
+            state, is_guess = search.state(culprits, judge.alone.trials[0])
+            found = replace(found, culprits=culprits, state=state, is_state_a_guess=is_guess)
             if verdict is Verdict.ORDER_DEPENDENT:
                 found = replace(found, cleaners=search.cleaners(case.possible_cleaners))
         else:

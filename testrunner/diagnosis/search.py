@@ -77,7 +77,7 @@ class Search:
                     break
         return tuple(dict.fromkeys(culprits))
 
-    def state(self, culprits: Order, alone: Trial) -> tuple[str, ...]:
+    def state(self, culprits: Order, alone: Trial) -> tuple[tuple[str, ...], bool]:
         return states_left(self._hits[self.smallest], culprits, alone)
 
     def cleaners(self, more: Sequence[str] = ()) -> Order:

@@ -23,8 +23,8 @@ def ranked_suspects(order: Order, traces: Sequence[Trace], hint: str) -> Iterato
     yield from filter(None, dict.fromkeys(groups))
 
 
-def states_left(hit: Trial, culprits: Order, alone: Trial) -> tuple[str, ...]:
-    """By the best evidence there is: leaks, then a difference from a run alone, then clues."""
+def states_left(hit: Trial, culprits: Order, alone: Trial) -> tuple[tuple[str, ...], bool]:
+    """From leaks, else a difference from a run alone, else clues; and whether it is the last."""
     differing = [
         name
         for name, checksum in hit.glimpse.items()
@@ -38,7 +38,7 @@ def states_left(hit: Trial, culprits: Order, alone: Trial) -> tuple[str, ...]:
     clues = [trace.state for trace in hit.traces if trace.step in culprits]
     has_import = any(map(is_import, culprits))
     best = [*leaks, *differing] if has_import else leaks or differing or clues
-    return tuple(dict.fromkeys(best))[:_MOST_STATES]
+    return tuple(dict.fromkeys(best))[:_MOST_STATES], not (leaks or differing)
 
 
 def cleaner_candidates(everyone: Sequence[Trace], culprits: Sequence[Trace]) -> list[str]:

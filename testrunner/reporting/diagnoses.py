@@ -37,7 +37,8 @@ def findings(diagnosis: Diagnosis, command: str) -> Iterator[str]:
         yield f"  {role}: {culprit}{how}"
     if len(diagnosis.culprits) > 1:
         yield "  (these are needed together)"
-    yield from (f"  state: {state}" for state in diagnosis.state)
+    doubt = " (a guess)" * diagnosis.is_state_a_guess
+    yield from (f"  state: {state}{doubt}" for state in diagnosis.state)
     yield from (f"  cleaner: {test} (hides it when it runs between)" for test in diagnosis.cleaners)
     if diagnosis.order and not diagnosis.culprits:
         yield f"  the smallest {'passing' if is_brittle else 'failing'} order so far:"
