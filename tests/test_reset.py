@@ -418,3 +418,22 @@ def test_what_a_hook_does_between_tests_is_no_tests_leak(project):
         """,
     )
     assert not project.run().expect(0).leaks
+
+
+def test_a_global_that_a_library_generates_for_a_tests_function_stays(project):
+    project.write(
+        lazy="""
+        import functools
+        def compiled(function):
+            name = f"generated_{id(function)}"
+            prepare = functools.cache(lambda: globals().update({name: function}))
+            return lambda: prepare() or globals()[name]()
+        """,
+        test_a="""
+        import lazy
+        helper = lazy.compiled(lambda: 1)
+        def test_first(): assert helper()
+        def test_second(): assert helper()
+        """,
+    )
+    assert not project.run().expect(0).leaks

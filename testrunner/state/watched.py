@@ -202,6 +202,8 @@ class Attributes(Watched):
             return Finding.LEAK
         if self.owner is sys:
             return Finding.NOTHING  # pytest keeps its streams and the last exception there.
+        if change.before is ABSENT and not evidence.mentions(name):
+            return Finding.CLUE  # Code generators keep a test's functions under names of their own.
         books = bookkeeping(None if place.side is Side.LIBRARY else place.file)
         if name in books.own or is_named_like_a_cache(name):
             return Finding.CLUE
