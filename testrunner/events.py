@@ -47,6 +47,7 @@ class UnitStarted:
     isolation: Isolation = Isolation.FILE
     part: Part = WHOLE
     is_follow_up: bool = False  # It takes tests that an earlier unit has announced.
+    variant: str = ""
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,11 @@ class TestJudged:
 
 
 @dataclass(frozen=True)
+class CoverageMeasured:
+    percent: float
+
+
+@dataclass(frozen=True)
 class RunStopping:
     reason: str
 
@@ -160,6 +166,7 @@ Event = (
     | RetryStarted
     | TestRetried
     | TestJudged
+    | CoverageMeasured
     | RunStopping
     | RunFinished
 )

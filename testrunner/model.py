@@ -72,6 +72,11 @@ class Part:
         name = test_id.partition("::")[2].encode(errors="backslashreplace")
         return count == 1 or int.from_bytes(sha256(name).digest()[:8], "big") % count == index - 1
 
+    def cut(self, pieces: int) -> list["Part"]:
+        index, count = self.slice
+        slices = ((index + count * piece, count * pieces) for piece in range(pieces))
+        return [Part(self.classes, self.is_rest, slice) for slice in slices]
+
     def __str__(self) -> str:
         names = ", ".join(name or "its functions" for name in self.classes)
         words = [f"all but {names}" if self.is_rest else names] if names else []
@@ -79,6 +84,36 @@ class Part:
 
 
 WHOLE = Part()
+
+
+@dataclass(frozen=True)
+class Step:
+    """A command that has to succeed before a unit's tests can be imported."""
+
+    directory: str
+    command: tuple[str, ...]
+    removes: str = ""  # A directory to delete first.
+    is_optional: bool = False  # Its program exists only in some builds.
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What is special about starting a unit. It is worked out on each machine, and never stored."""
+
+    variant: str = ""  # The file runs once for each, and its tests' ids end with `[variant]`.
+    path: str = ""  # What pytest is given, for an entry that is not a file of that name.
+    variables: tuple[tuple[str, str], ...] = ()
+    keyword: str = ""  # An expression that the tests must match, besides `-k`.
+    wrapper: tuple[str, ...] = ()  # An MPI launcher; the first rank reports.
+    steps: tuple[Step, ...] = ()
+    installs: tuple[str, ...] = ()  # Where the steps put packages.
+    shared_classes: tuple[str, ...] = ()  # With a process for each test, these get one in all.
+    must_fail: bool = False
+    reruns: int = 0  # Within one process, before a failure is called consistent.
+    priority: float = 0.0  # Higher starts sooner.
+
+
+PLAIN = Launch()
 
 
 @dataclass(frozen=True)
@@ -94,6 +129,17 @@ class Unit:
     estimate: float = 0.0
     isolation: Isolation = Isolation.FILE  # For the classes that state none.
     imports: tuple[str, ...] = ()  # Several files in one process: all of them, `file` included.
+    launch: Launch = PLAIN
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Equal for the parts of one pass over a file."""
+        return self.file, self.launch.variant
+
+    def takes(self, test_id: str) -> bool:
+        """Of its file's tests."""
+        variant = self.launch.variant
+        return self.part.takes(test_id) and (not variant or test_id.endswith(f"[{variant}]"))
 
 
 @dataclass(frozen=True)

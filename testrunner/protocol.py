@@ -48,6 +48,11 @@ class Workplace:
         return os.path.join(self.path, "stop")
 
     @property
+    def last_build(self) -> str:
+        """Shared by the run's workers: names the unit whose steps ran last."""
+        return os.path.join(os.path.dirname(self.path), "last-build")
+
+    @property
     def captures(self) -> tuple[str, str]:
         """Where pytest holds the running test's stdout and stderr."""
         return os.path.join(self.path, "stdout"), os.path.join(self.path, "stderr")
@@ -81,6 +86,14 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class Measuring:
+    """How to measure coverage."""
+
+    data_file: str  # Each process adds a suffix.
+    source: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Assignment:
     task: Task
     unit: Unit
@@ -104,6 +117,7 @@ class Assignment:
     why_not_fork: str | None = None  # For isolation, which then takes fresh workers.
     probe: Probe | None = None
     requires_all: bool = False  # Of the unit's `tests`.
+    measuring: Measuring | None = None
 
 
 @dataclass(frozen=True)
@@ -265,6 +279,7 @@ class Layer:
 class Warmup:
     layers: tuple[Layer, ...]
     pytest_args: tuple[str, ...]
+    measuring: Measuring | None = None
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,12 @@ def unknown(what: str, word: object, choices: Iterable[str]) -> str:
 
 def matches_any(text: str, patterns: Iterable[str]) -> bool:
     """Only `*` is special, since the names of states have brackets."""
-    expressions = (".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns)
-    return any(re.fullmatch(expression, text, re.DOTALL) for expression in expressions)
+    return bool(any_of(patterns).fullmatch(text))
+
+
+def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    expressions = [".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns]
+    return re.compile("|".join(expressions) if expressions else "(?!)", re.DOTALL)
 
 
 def counted(number: int, noun: str) -> str:

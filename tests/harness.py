@@ -24,6 +24,9 @@ _OUR_CONCERN = (
     "MKL_",
     "PYTHONHASHSEED",
     "TEST_CONFIG",
+    "CI",
+    "GITHUB_",
+    "BUILD_ENVIRONMENT",
 )
 
 
@@ -106,6 +109,7 @@ class Project:
         self.path = path
         self.report = path.parent / "report"
         self.retries = False  # Most tests count what ran, or are about the first attempt.
+        self.variables = {}
         path.mkdir()
 
     def write(self, files=None, **modules):
@@ -122,14 +126,14 @@ class Project:
 
     def environment(self, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_OUR_CONCERN)}
-        return {**inherited, **variables}
+        return {**inherited, **self.variables, **variables}
 
     def command(self, *args):
         words = list(map(str, args))
         report = ["--report-dir", str(self.report)]
         if words[:1] and words[0] in ("shuffle", "repro", "merge"):
             return [*RUNNER, words[0], *report, *words[1:]]
-        if words[:1] and words[0] in ("list", "plan", "lint", "bisect", "times"):
+        if words[:1] and words[0] in ("list", "plan", "lint", "bisect", "times", "migrate"):
             return [*RUNNER, *words]
         return [*RUNNER, *report, *([] if self.retries else ["--no-retry"]), *words]
 

@@ -21,7 +21,7 @@ MAY_IMPORT = {
     "execution": set(),
     "diagnosis": {"execution"},
     "reporting": set(),
-    "pytorch": {"settings"},
+    "pytorch": {"settings", "discovery", "execution", "reporting", "worker"},
     "cli": {
         "settings", "discovery", "planning", "execution", "diagnosis", "reporting", "pytorch",
         "lint",

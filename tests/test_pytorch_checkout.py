@@ -4,18 +4,8 @@ import json
 
 import pytest
 from harness import PASSING
+from standin import INI, script
 
-SCRIPT = """
-import os, sys
-from torch.testing._internal.common_utils import TestCase, run_tests
-
-class TestIt(TestCase):
-    def test_it(self):
-        {body}
-
-if __name__ == "__main__":
-    {block}
-"""
 RUN_TEST = """
     raise RuntimeError("this is to be read, not run")
     CI_SERIAL_LIST = ["test_big"] + MORE
@@ -26,58 +16,21 @@ DISCOVER_TESTS = """
     TESTS = discover_tests(
         blocklisted_patterns=["jit"],
         blocklisted_tests=["test_blocked", f"{PREFIX}/Makefile"],
-        extra_tests=["elastic/api_test", "doctests"],
+        extra_tests=["elastic/api_test"],
     )
 """
-
-
-def script(body="pass", block="run_tests()"):
-    return SCRIPT.format(body=body, block=block)
 
 
 @pytest.fixture
 def checkout(project):
     return project.write(
         {
-            "pytest.ini": "[pytest]\naddopts = --tb=native --capture=sys --assert=plain",
+            "pytest.ini": INI,
             "torch/__init__.py": "raise ImportError('this torch is not built')",
             "tools/testing/discover_tests.py": DISCOVER_TESTS,
             "test/run_test.py": RUN_TEST,
         }
     )
-
-
-def planned(run):
-    return {line.split()[1]: "(serial)" in line for line in run.expect(0).lines[1:]}
-
-
-def test_discovery_follows_the_checkouts_own_lists(checkout):
-    names = (
-        "test_jit test_big test_blocked jit/test_a fx/test_a elastic/api_test distributed/test_a"
-    )
-    checkout.write({f"test/{name}.py": PASSING for name in names.split()})
-    run = checkout.run("--dry-run")
-    assert planned(run) == {
-        "test/test_jit.py": False,
-        "test/fx/test_a.py": True,
-        "test/elastic/api_test.py": False,
-        "test/test_big.py": True,
-        "test/distributed/test_a.py": True,
-    }
-    assert "need run_test.py's handlers: doctests" in run.stderr
-    assert "without run_test.py's handlers: fx/test_a" in run.stderr
-    assert "use -i test_jit" in checkout.run("-i", "jit/test_a").expect(2).stderr
-    assert list(planned(checkout.run("--dry-run", "-x", "test_big.py", "fx", "distributed"))) == [
-        "test/elastic/api_test.py",
-        "test/test_jit.py",
-    ]
-
-
-def test_without_those_lists_the_profile_has_its_own(project):
-    names = ("pytest_shard_custom", "test_nn", "fx/test_a")
-    project.write({f"test/{name}.py": PASSING for name in names})
-    assert planned(project.run("--dry-run")) == {"test_nn.py": True}
-    assert len(planned(project.run("--dry-run", "--profile", "plain"))) == 2
 
 
 def test_files_run_as_main(checkout, mode):

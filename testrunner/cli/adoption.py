@@ -9,6 +9,7 @@ from pathlib import Path
 from testrunner.cli.arguments import Request
 from testrunner.cli.job import fill_in, take_job
 from testrunner.errors import UsageError
+from testrunner.pytorch.checkout import is_entry
 from testrunner.quantities import parse_count, parse_seconds
 from testrunner.recipe import Recipe, portable_variables, trusted_arguments
 from testrunner.reporting.directory import EVENTS
@@ -30,7 +31,8 @@ def adopt(
     if recipe.profile in ("plain", "pytorch"):
         flags.profile = flags.profile or recipe.profile
     file_ids = list(dict.fromkeys(file_ids))
-    flags.root = flags.root or _recorded_root(run, file_ids, flags.profile, notify)
+    real_files = [file for file in file_ids if not is_entry(file)]
+    flags.root = flags.root or _recorded_root(run, real_files, flags.profile, notify)
     project = locate(flags.root, flags.profile, [])
     config = recipe.config
     if config and files.is_file_name(config) and not _is_ours(Path(config), Path.cwd(), run):
@@ -59,6 +61,9 @@ def adopt(
 def _name_files(request: Request, run: RecordedRun, file_ids: list[str], project: Project) -> None:
     request.targets, rootdir = [], None
     for file in file_ids:
+        if project.is_pytorch and is_entry(file):
+            request.targets.append(file)
+            continue
         if (rootdir := _rootdir_of(file, project, run)) is None:
             advice = "run from the checkout, or give --root"
             raise UsageError(f"{run.directory} names {file}, which is not here; {advice}")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from testrunner.cli import options
 from testrunner.errors import UsageError
+from testrunner.pytorch import flags as legacy
 
 if TYPE_CHECKING:
     from testrunner.planning.plan import Plan
@@ -76,15 +77,17 @@ def looks_like_target(word: str) -> bool:
     return "::" in word or word.endswith(".py") or os.path.exists(word)
 
 
-def parse(argv: Sequence[str]) -> Request:
+def parse(argv: Sequence[str], is_checkout: bool) -> Request:
+    """In a PyTorch checkout there are more options, and some words mean something else."""
     command, words = _command(list(argv))
     request = Request(command, _program())
     parser = options.build(command, os.path.basename(request.program[-1]))
     if command in options.WITHOUT_PYTEST:
         request.flags = parser.parse_intermixed_args(words)
         return request
-    request.flags = parser.parse_args(_Splitter(request, parser).split(deque(words)))
-    request.own_options = tuple(parser._option_string_actions)
+    foreign = () if is_checkout else legacy.names()
+    request.own_options = tuple(o for o in parser._option_string_actions if o not in foreign)
+    request.flags = parser.parse_args(_Splitter(request, parser, is_checkout).split(deque(words)))
     request.idle_options = parser.take_idle(request.flags)
     if command == "plan" and request.flags.shards and request.flags.target_time:
         raise UsageError("--shards and --target-time exclude each other")
@@ -101,7 +104,8 @@ def _command(words: list[str]) -> tuple[str, list[str]]:
 
 
 class _Splitter:
-    def __init__(self, request: Request, parser: options.Parser) -> None:
+    def __init__(self, request: Request, parser: options.Parser, is_checkout: bool) -> None:
+        self._is_checkout = is_checkout
         self._request = request
         self._parser = parser
         self._own: list[str] = []
@@ -110,13 +114,15 @@ class _Splitter:
     def split(self, words: deque[str]) -> list[str]:
         """Returns the runner's own arguments, and files the rest in the request."""
         while words:
-            word = words.popleft()
+            word = self._spelled_out(words.popleft())
             name = word.partition("=")[0] if word.startswith("--") else word[:2]
             if word == "--":
                 self._is_verbatim = True
             elif not word.startswith("-"):
                 self._request.targets.append(word)
-            elif reasons := [reason for reason, names in _REFUSED.items() if name in names]:
+            elif not self._is_ours(name) and (
+                reasons := [r for r in _REFUSED if name in _REFUSED[r]]
+            ):
                 raise UsageError(f"{name} {reasons[0]}")
             elif re.fullmatch(r"-[xvqsl][a-zA-Z].*", word):
                 # In a cluster such as -xvs, x is always pytest's.
@@ -130,9 +136,16 @@ class _Splitter:
                 self._take_pytest(word, name, words)
         return self._own
 
+    def _spelled_out(self, word: str) -> str:
+        if not self._is_checkout or word.partition("=")[0] in self._request.own_options:
+            return word
+        if self._is_verbatim:
+            return word if word in ("-c", "-core") else legacy.SPELLINGS.get(word, word)
+        return legacy.spelled_out(word)
+
     def _is_ours(self, name: str) -> bool:
-        is_available = name in _ALWAYS_OURS or not self._is_verbatim
-        return is_available and name in self._parser._option_string_actions
+        is_always = name in _ALWAYS_OURS or (self._is_checkout and name in legacy.OF_EACH_FILE)
+        return (is_always or not self._is_verbatim) and name in self._request.own_options
 
     def _take_x(self, words: deque[str]) -> None:
         following = [] if self._is_verbatim else _values(words)
@@ -150,6 +163,10 @@ class _Splitter:
             # A path ends a list of kinds or tiers, but is a way to name a file.
             while action.metavar != "NAME" and len(values) > 1 and _is_path(action, values[-1]):
                 words.appendleft(values.pop())
+        elif action.nargs == "?":
+            takes_next = words and not words[0].startswith("-") and ".py" not in words[0][-3:]
+            values = [words.popleft()] if takes_next and "::" not in words[0] else []
+            self._own[-1] += "" if values else "="
         else:
             wanted = action.nargs if isinstance(action.nargs, int) else 1
             values = [words.popleft() for _ in range(min(wanted, len(words)))]
@@ -181,10 +198,10 @@ def _is_path(action: argparse.Action, word: str) -> bool:
     """Whether `word` looks like a path, and is not also a valid value of the option."""
     assert callable(action.type)
     try:
-        action.type(word)
+        value = action.type(word)
     except argparse.ArgumentTypeError:
         return looks_like_target(word)
-    return False
+    return bool(action.choices and value not in action.choices) and looks_like_target(word)
 
 
 def _program() -> tuple[str, ...]:

@@ -19,7 +19,6 @@ from testrunner.diagnosis.case import Case, diagnose
 from testrunner.diagnosis.retry import can_overlap
 from testrunner.diagnosis.search import masked_failure
 from testrunner.diagnosis.trials import Order, Stopped, Way, described, fingerprint
-from testrunner.discovery.suite import require_target
 from testrunner.errors import UsageError
 from testrunner.model import Diagnosis, ExitCode, Unit, Verdict
 from testrunner.recipe import without_secrets
@@ -91,8 +90,9 @@ def _bench(session: Session, unit: Unit, tests: Order) -> Bench:
 
 
 def _in_file_order(session: Session, wanted: str) -> tuple[Bench, Case]:
-    suite, target = session.discovered.suite, require_target(wanted, session.project.root)
-    units = {unit.file: unit for unit in session.units}
+    suite, target = session.discovered.suite, session.discovered.suite.target(wanted)
+    # Of a file that runs in several variants, the one that the id names comes last.
+    units = {unit.file: unit for unit in sorted(session.units, key=lambda u: u.takes(wanted))}
     if (unit := units.get(suite.file_id(target.path))) is None:
         raise UsageError(f"{wanted} is not among the suite's files; name their paths after it")
     if session.request.flags.across_files:
@@ -119,9 +119,10 @@ def _in_file_order(session: Session, wanted: str) -> tuple[Bench, Case]:
 
 def _recorded(session: Session, run: RecordedRun, wanted: str) -> tuple[Bench, Case]:
     recorded, victim = run.find(wanted)
-    if [unit.file for unit in session.units] != [recorded.started.file]:
+    units = [u for u in session.units if u.key == (recorded.started.file, recorded.started.variant)]
+    if not units:
         raise UsageError(f"test ids do not begin here as they did in {run.directory}; give --root")
-    unit = replace(session.units[0], serial=recorded.started.serial)
+    unit = replace(units[0], serial=recorded.started.serial)
     order = tuple(recorded.order[: recorded.order.index(victim)])
     judged, failure = run.judged.get(victim), run.failures.get(victim)
     if judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT:

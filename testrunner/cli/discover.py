@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testrunner.cli.arguments import Request
-from testrunner.discovery.suite import Suite, Target, require_target
+from testrunner.discovery.suite import Picks, Suite, pick, require_target
 from testrunner.errors import UsageError
 from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.survey import survey
 from testrunner.execution.workers import Workers
 from testrunner.protocol import Configured, Search, Surveyed, Task
-from testrunner.pytorch import checkout
-from testrunner.settings.model import CheckoutLists, Settings
+from testrunner.pytorch.dropin import DropIn
+from testrunner.settings.model import Settings
 from testrunner.settings.project import Project
 from testrunner.wording import suggestion
 
@@ -21,43 +21,29 @@ from testrunner.wording import suggestion
 @dataclass(frozen=True)
 class Discovered:
     suite: Suite
-    targets: tuple[Target, ...]
+    picks: Picks
+    is_narrowed: bool
     pytest_args: tuple[str, ...]  # The user's, without paths.
     location_args: tuple[str, ...]  # They give every worker the same rootdir and ini file.
-    serial_names: frozenset[str] = frozenset()
-    handled_names: frozenset[str] = frozenset()  # Files that run_test.py starts in a special way.
+    dropin: DropIn | None = None
     surveyed: Surveyed | None = None
 
 
-def in_checkout(
-    request: Request,
-    project: Project,
-    settings: Settings,
-    scratch: Path,
-    notify: Callable[[str], None],
-) -> Discovered:
-    found = checkout.inspect(project.root, settings.checkout_lists or CheckoutLists())
-    suite = Suite(project.root, found.rootdir, found.files, found.blocked)
-    targets = tuple(require_target(text, project.root) for text in request.targets)
-    flags = request.flags
-    for name in set(found.without_file).intersection(flags.include):
-        raise UsageError(
-            f"-i {name}: this entry needs one of run_test.py's handlers, which the runner lacks"
-        )
-    missed = [name for name in found.without_file if name not in flags.exclude]
-    flags.exclude = [name for name in flags.exclude if name not in found.without_file]
-    if missed and not targets and not flags.include:
-        notify(f"not run, since they need run_test.py's handlers: {', '.join(missed)}")
-    inifile = str(found.inifile) if found.inifile else None
-    location = _location_args(Configured(str(found.rootdir), inifile, str(found.rootdir)), scratch)
-    return Discovered(
-        suite, targets, tuple(request.pytest_args), location, found.serial, found.handled
+def in_checkout(request: Request, dropin: DropIn, scratch: Path) -> Discovered:
+    suite, inifile, flags = dropin.checkout.suite, dropin.checkout.inifile, request.flags
+    picks = dropin.pick(list(map(suite.target, request.targets)))
+    is_narrowed = bool(request.targets or flags.include or flags.exclude) or dropin.is_narrowed
+    configured = Configured(
+        str(suite.rootdir), str(inifile) if inifile else None, str(suite.rootdir)
     )
+    location = _location_args(configured, scratch)
+    return Discovered(suite, picks, is_narrowed, tuple(request.pytest_args), location, dropin)
 
 
 def by_survey(
     request: Request,
     project: Project,
+    settings: Settings,
     workers: Workers,
     interrupts: Interrupts,
     notify: Callable[[str], None],
@@ -90,7 +76,12 @@ def by_survey(
     configured = _anchored(result.configured, project, pytest_args)
     suite = Suite(project.root, Path(configured.rootdir), files)
     location = _location_args(configured, workers.scratch)
-    return Discovered(suite, tuple(targets), tuple(pytest_args), location, surveyed=result.found)
+    flags = request.flags
+    picks = pick(suite, targets, flags.include, flags.exclude, settings.exclude)
+    is_narrowed = bool(targets) or search.needs_all
+    return Discovered(
+        suite, picks, is_narrowed, tuple(pytest_args), location, surveyed=result.found
+    )
 
 
 def _anchored(configured: Configured | None, project: Project, args: list[str]) -> Configured:

@@ -49,11 +49,11 @@ def job(add: Add) -> None:
         metavar="INTERVAL",
         help="4h, 8h, daily or weekly",
     )
-    _root(add)
+    root(add)
     add("--profile", type=str.lower, choices=("pytorch", "plain"), help="default: detected")
 
 
-def _root(add: Add) -> None:
+def root(add: Add) -> None:
     add(
         "--root",
         metavar="DIR",
@@ -169,6 +169,16 @@ def reports(add: Add) -> None:
     )
 
 
+def coverage(add: Add) -> None:
+    add("--coverage", action="store_true", default=None, help="measure it, with coverage.py")
+    add(
+        "--coverage-source",
+        type=lambda text: tuple(text.split(",")),
+        metavar="NAME,...",
+        help="the packages or directories to measure",
+    )
+
+
 def reset(add: Add) -> None:
     add(
         "--isolation",
@@ -272,7 +282,7 @@ def of_merge(add: Add) -> None:
 
 def of_lint(add: Add) -> None:
     add("paths", nargs="*", metavar="PATH", help="files and directories (default: the root)")
-    _root(add)
+    root(add)
     add("--baseline", metavar="FILE", help="known findings, which are not reported")
     add("--update-baseline", action="store_true", help="write the findings to that file")
     add(

@@ -5,12 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from testrunner.cli.arguments import Request, looks_like_target
+from testrunner.cli.options import WITHOUT_PYTEST
 from testrunner.discovery.suite import find_target, installed_path
 from testrunner.errors import UsageError
 from testrunner.execution import devices
 from testrunner.execution.interpreter import Interpreter
 from testrunner.metadata import Frequency, parse_device
 from testrunner.planning.plan import read_plan
+from testrunner.pytorch import environment
+from testrunner.pytorch.flags import is_given
 from testrunner.quantities import parse_seed
 from testrunner.selection import Job, parse_kind
 from testrunner.settings import files
@@ -22,23 +25,32 @@ _SETTINGS_FROM_FLAGS = (
     "device", "device_count", "fork", "jobs", "keep_going", "seed", "test_timeout", "test_times",
     "isolation", "reset", "on_leak", "leak_baseline", "retry", "retry_budget", "on_flaky",
     "on_flaky_crash", "on_order_dependent", "on_brittle", "class_times", "history",
-    "unit_startup",
+    "unit_startup", "coverage", "coverage_source",
 )  # fmt: skip
+_LEGACY_OF_A_JOB = ("--dynamo", "--inductor", "--no-translation-validation")
+
+
+def is_for_checkout(request: Request | None) -> bool:
+    if request and request.command in WITHOUT_PYTEST:
+        return False
+    if request and request.command in ("repro", "times"):
+        request = replace(request, targets=[])  # These are reports, which may be anywhere.
+    return (_located(request) if request else locate(None, None, [])).is_pytorch
+
+
+def _located(request: Request) -> Project:
+    unsure = (request.pytest_args[index] for index in request.unsure)
+    words = [*request.targets, *(word for word in unsure if ".py" in word)]
+    found = map(find_target, words)
+    return locate(request.flags.root, request.flags.profile, [t.path for t in found if t])
 
 
 def find_project(request: Request, notify: Callable[[str], None]) -> Project:
     """Also settles what the words after `-x` mean, which depends on the profile."""
     flags = request.flags
-
-    def located() -> Project:
-        unsure = (request.pytest_args[index] for index in request.unsure)
-        words = [*request.targets, *(word for word in unsure if ".py" in word)]
-        found = (find_target(word) for word in words)
-        return locate(flags.root, flags.profile, [target.path for target in found if target])
-
     if flags.pyargs:
         request.targets = list(map(installed_path, request.targets))
-    project = located()
+    project = _located(request)
     if project.is_pytorch:
         _claim_paths(request)
     elif request.after_x and all(map(looks_like_target, request.after_x)):
@@ -46,7 +58,7 @@ def find_project(request: Request, notify: Callable[[str], None]) -> Project:
         request.targets += request.after_x
         request.after_x = []
         flags.maxfail = 1
-        project = located()
+        project = _located(request)
     flags.exclude = [*flags.exclude, *request.after_x]
     return project
 
@@ -99,7 +111,11 @@ def read_settings(request: Request, project: Project) -> Settings:
         overrides["frequencies"] = tuple(
             dict.fromkeys(f for tier in flags["frequency"] for f in tier)
         )
-    return files.resolve(project.profile, project.file, flags["config"], overrides)
+    defaults = None
+    if project.is_pytorch:
+        defaults = environment.default_settings(request.flags)
+        overrides = {**environment.stated_settings(request.flags), **overrides}
+    return files.resolve(project.profile, project.file, flags["config"], overrides, defaults)
 
 
 def define_job(request: Request, settings: Settings) -> Job:
@@ -153,4 +169,5 @@ def job_arguments(request: Request) -> list[str]:
     for name in ("root", "profile", "config", "device", "device_count", "every", "seed"):
         if (value := getattr(flags, name)) is not None:
             arguments += [f"--{name.replace('_', '-')}", str(value)]
+    arguments += [option for option in _LEGACY_OF_A_JOB if is_given(flags, option)]
     return arguments

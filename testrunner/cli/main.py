@@ -20,8 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        request = arguments.parse(sys.argv[1:] if argv is None else argv)
-        _check_dependencies()
+        request = _understand(sys.argv[1:] if argv is None else argv)
         module = _MODULES.get(request.command, request.command)
         command = importlib.import_module(f"testrunner.cli.{module}")
         exit_code = int(command.execute(request))
@@ -41,6 +40,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
         return ExitCode.FAILED
+
+
+def _understand(argv: Sequence[str]) -> arguments.Request:
+    """The words tell where the tests are, and that place tells how the words are read."""
+    readings: list[arguments.Request | UsageError] = []
+    for is_checkout in (False, True):
+        try:
+            readings.append(arguments.parse(argv, is_checkout))
+        except UsageError as error:
+            readings.append(error)
+    _check_dependencies()
+    from testrunner.cli.job import is_for_checkout
+
+    valid = [reading for reading in readings if isinstance(reading, arguments.Request)]
+    chosen = readings[is_for_checkout(valid[-1] if valid else None)]
+    if isinstance(chosen, UsageError):
+        raise chosen
+    return chosen
 
 
 def _check_dependencies() -> None:

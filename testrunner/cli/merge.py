@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from testrunner import events
+from testrunner.cli import coverage
 from testrunner.cli.arguments import Request
 from testrunner.cli.flags import MOST_SHARDS
 from testrunner.cli.reports import report_files
@@ -50,6 +51,7 @@ def execute(request: Request) -> ExitCode:
         raise UsageError(f"an {directory.EVENTS} speaks of {error}, which never began") from None
     for problem in merger.problems:
         emit(events.UnitFinished(next(merger.numbers), events.MERGE, error=problem))
+    _join_coverage(shards, report_dir, emit)
     exit_code = ExitCode.FAILED if merger.problems else ExitCode.PASSED
     if not merger.problems and all(
         e.exit_code is ExitCode.NOTHING_SELECTED for e in merger.endings
@@ -58,6 +60,19 @@ def execute(request: Request) -> ExitCode:
     status = Status.PASSED if exit_code is ExitCode.PASSED else Status.FAILED
     emit(events.RunFinished(status, exit_code, max([0.0, *(e.duration for e in merger.endings)])))
     return exit_code
+
+
+def _join_coverage(shards: list[Shard], report_dir: Path, emit: events.Consumer) -> None:
+    parts = [Path(shard.name, directory.COVERAGE, coverage.DATA) for shard in shards]
+    if missing := [str(s) for s, part in zip(shards, parts, strict=True) if not part.is_file()]:
+        if len(missing) < len(shards):
+            emit(events.Notice(f"there is no total coverage, since {missing[0]} measured none"))
+        return
+    first = shards[0].started
+    here = os.path.abspath(os.path.relpath(first.rootdir, first.cwd))
+    here = first.rootdir if os.path.isdir(first.rootdir) else here
+    places = dict.fromkeys([here, *(shard.started.rootdir for shard in shards)])
+    coverage.conclude(parts, report_dir, emit, is_whole=True, same_places=list(places))
 
 
 def _is_report(path: Path) -> bool:

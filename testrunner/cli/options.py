@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from testrunner import __version__
 from testrunner.cli import flags
 from testrunner.errors import UsageError
+from testrunner.pytorch import flags as legacy
 
 _DESCRIPTIONS = {
     "run": """Run a pytest or unittest suite, each file in its own process.
@@ -19,7 +20,8 @@ commands:
   times    export recorded durations for CI, or import them from JUnit XML
   bisect   name the tests that make one fail, or that it relies on
   shuffle  hunt for order dependence that the usual order hides
-  lint     find changes to global state that nothing puts back""",
+  lint     find changes to global state that nothing puts back
+  migrate  copy the lists in PyTorch's run_test.py into testrunner.yaml""",
     "list": "Print the ids of the selected tests, one a line. The device need not be present.",
     "plan": "Print how the files are cut into shards. The device need not be present.",
     "merge": "Join the reports of all shards, and check that each test ran exactly once.",
@@ -31,6 +33,7 @@ commands:
     "bisect": "Name the tests that make TEST_ID fail, or that it relies on.",
     "shuffle": "Run each file without reset in several orders, and bisect what that brings out.",
     "lint": "Find changes to global state that nothing puts back. No test is imported.",
+    "migrate": "Copy the lists in a PyTorch checkout's scripts into its testrunner.yaml.",
 }
 COMMANDS = tuple(name for name in _DESCRIPTIONS if name != "run")
 _EPILOG = """Paths and test ids select as in pytest. Other options, and all after --, go to pytest.
@@ -104,6 +107,7 @@ _OWN_OPTIONS = {
     "shuffle": flags.of_shuffle,
     "repro": flags.of_repro,
 }
+_LEGACY = "only in a PyTorch checkout, from run_test.py"
 # Each with its title in the help, and the commands on which it has an effect.
 _GROUPS = (
     ("the job", flags.job, "run list plan bisect shuffle repro times"),
@@ -119,6 +123,11 @@ _GROUPS = (
     ("global state", flags.leaks, "run repro"),
     ("failures", flags.budget, "run bisect shuffle repro"),
     ("failures", flags.retries, "run repro"),
+    ("reports", flags.coverage, "run repro"),
+    (_LEGACY, legacy.choosing, "run list plan bisect shuffle repro"),
+    (_LEGACY, legacy.environment, "run list plan bisect shuffle repro"),
+    (_LEGACY, legacy.outputs, "run repro"),
+    (_LEGACY, legacy.rerunning, "run"),
 )
 # Commands that pass nothing on.
-WITHOUT_PYTEST = {"lint": flags.of_lint, "merge": flags.of_merge}
+WITHOUT_PYTEST = {"lint": flags.of_lint, "merge": flags.of_merge, "migrate": flags.root}

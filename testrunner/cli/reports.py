@@ -17,6 +17,7 @@ from testrunner.codec import to_json
 from testrunner.commands import from_cwd
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode, Status, Unit
+from testrunner.pytorch.environment import pipes_logs
 from testrunner.reporting import directory
 from testrunner.reporting.console import Console
 from testrunner.reporting.event_log import EventLog
@@ -96,7 +97,9 @@ def _console(session: Session, notify: Notices, cleanup: ExitStack) -> list[even
         else:
             output = TerminalOutput(progress)
     cleanup.callback(output.stop_progress)  # An error must not leave the cursor hidden.
-    verbosity = request.flags.verbose - request.flags.quiet
+    # PyTorch's CI always asks for a line for each test, and means its log files.
+    is_piped = session.project.is_pytorch and pipes_logs(request.flags)
+    verbosity = request.flags.verbose * (not is_piped) - request.flags.quiet
     shows_leaks = session.settings.on_leak != "ignore" and verbosity >= 0
     return [progress, Console(output, progress, verbosity, request.flags.durations, shows_leaks)]
 

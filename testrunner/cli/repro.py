@@ -11,7 +11,7 @@ from testrunner.cli.run import run_units
 from testrunner.cli.session import Notices, open_session
 from testrunner.errors import UsageError
 from testrunner.machine import describe_machine, differences
-from testrunner.model import ExitCode, Unit
+from testrunner.model import ExitCode, Launch, Unit
 from testrunner.planning.plan import Plan, read_plan
 from testrunner.reporting import directory
 from testrunner.reporting.recorded import RecordedRun, RecordedUnit, read_run
@@ -41,10 +41,12 @@ def execute(request: Request) -> ExitCode:
         here = describe_machine(session.project.home, session.device_name)
         lines = [f"  {line}" for line in differences(run.started.recipe.machine, here)]
         print("\n".join(["This differs from the recorded run:", *lines]) if lines else _SAME)
-        local = {unit.file: unit for unit in session.units}
-        if strangers := [unit.file for unit in wanted if unit.file not in local]:
+        local = {unit.key: unit for unit in session.units}
+        if strangers := [unit.file for unit in wanted if unit.key not in local]:
             raise UsageError(f"{strangers[0]} has another id here than in that run; give --root")
-        units = [replace(unit, as_main=local[unit.file].as_main) for unit in wanted]
+        units = [
+            replace(u, as_main=local[u.key].as_main, launch=local[u.key].launch) for u in wanted
+        ]
         if flags.isolation != run.started.recipe.isolation:
             units = [replace(unit, isolation=flags.isolation) for unit in units]
         template = replace(session.workers.template, requires_all=True)
@@ -92,4 +94,5 @@ def _unit(recorded: RecordedUnit, planned: Unit, tests: list[str]) -> Unit:
         part=started.part,
         serial=started.serial,
         isolation=started.isolation,
+        launch=Launch(started.variant),
     )

@@ -2,14 +2,18 @@
 
 import itertools
 import os
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from testrunner import events
 from testrunner.baseline import read_baseline
+from testrunner.cli import coverage
 from testrunner.cli.arguments import Request
+from testrunner.cli.disabled import rerun_disabled
 from testrunner.cli.plan import print_units
 from testrunner.cli.reports import Report, open_report
 from testrunner.cli.reruns import next_command
@@ -22,6 +26,8 @@ from testrunner.execution.scheduler import Policy, Scheduler
 from testrunner.execution.workers import Workers
 from testrunner.model import WHOLE, ExitCode, Unit, Verdict
 from testrunner.planning.packing import longest_first
+from testrunner.pytorch.environment import pipes_logs
+from testrunner.recipe import selecting_arguments
 from testrunner.reporting import directory
 from testrunner.reporting.history import Timekeeper, Times
 from testrunner.reporting.last_run import LastRun, last_failures
@@ -34,17 +40,26 @@ def execute(request: Request) -> ExitCode:
         notify.hold()
     with open_session(request, notify) as session:
         units = _ordered(session, notify)
+        dropin = session.discovered.dropin
+        if flags.dry_run and dropin:
+            shard = session.plan.shards[flags.shard[0] - 1]
+            dropin.print_plan(units, session.plan.capacity.wall_time(shard))
+            return ExitCode.PASSED
         if flags.dry_run:
             print(f"Would run {session.plan.job}:")
             print_units(units)
             return ExitCode.PASSED
+        if session.filters.repeats:
+            return rerun_disabled(session, units, notify, start)
         if flags.repeat or flags.until_failure:
             return _until_failure(session, units, notify)
         return run_units(session, units, notify, start)
 
 
 def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: float) -> ExitCode:
-    baseline = _leak_baseline(session)
+    baseline, dropin = _leak_baseline(session), session.discovered.dropin
+    if dropin:
+        dropin.check_before_running(units)
     # Before anything else, since all waits for the servers' imports.
     workers = _workers(session, notify)
     workers.warm(units)
@@ -55,6 +70,7 @@ def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: f
         witness,
         timekeeper,
         *_baseline_update(session, baseline),
+        *(dropin.consumers(units) if dropin else ()),
     ]
     with open_report(session, units, notify, consumers) as report:
         workers = replace(workers, logs=report.logs)
@@ -69,10 +85,25 @@ def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: f
         scheduler = Scheduler(workers, policy, session.interrupts, report.emit)
         scheduler.run(units)
         _keep_times(session, units, timekeeper.times(), notify)
+        _conclude_coverage(session, report)
         report.finish(exit_code := exit_code_of(session, scheduler), start)
     if scheduler.rejection:
         raise UsageError(scheduler.rejection)
     return exit_code
+
+
+def _conclude_coverage(session: Session, report: Report) -> None:
+    if not (measuring := session.workers.template.measuring):
+        return
+    is_pytorch = session.project.is_pytorch
+    is_summed = is_pytorch and bool(os.environ.get("PYTORCH_COLLECT_COVERAGE"))
+    is_whole = session.request.flags.shard[1] == 1 and not is_summed
+    parts = Path(measuring.data_file).parent
+    coverage.conclude([parts], report.directory, report.emit, is_whole=is_whole)
+    shutil.rmtree(parts)
+    parts.mkdir()
+    if is_pytorch:
+        coverage.leave_as_upstream(report.directory, session.project.root)
 
 
 def _until_failure(session: Session, units: list[Unit], notify: Notices) -> ExitCode:
@@ -125,7 +156,10 @@ def _ordered(session: Session, notify: Notices) -> list[Unit]:
     if session.request.flags.last_failed or (surveyed and surveyed.last_failed):
         failures = last_failures(directory.state_directory(session.project.home))
         if failed := [unit for unit in units if unit.file in failures]:
-            units = [replace(unit, tests=failures[unit.file] or None) for unit in failed]
+            again = ((u, tuple(filter(u.takes, failures[u.file]))) for u in failed)
+            units = [
+                replace(u, tests=ids or None) for u, ids in again if ids or not failures[u.file]
+            ]
         else:
             notify("none of these tests failed last time, so all run")
     job = session.plan.job.name
@@ -137,14 +171,13 @@ def _ordered(session: Session, notify: Notices) -> list[Unit]:
     for index, unit in enumerate(units):
         if unit.file in times and unit.part == WHOLE:
             units[index] = replace(unit, estimate=sum(times[unit.file].values()))
-    return sorted(longest_first(units), key=lambda unit: unit.serial)
+    return sorted(longest_first(units), key=lambda unit: (unit.serial, -unit.launch.priority))
 
 
 def _keep_times(session: Session, units: Sequence[Unit], times: Times, notify: Notices) -> None:
-    args = session.workers.template.pytest_args
-    if any(arg.startswith(("-k", "-m", "--deselect")) for arg in args):
+    if selecting_arguments(session.workers.template.pytest_args) or session.filters.narrows:
         return
-    narrowed = {unit.file for unit in units if unit.select or unit.tests}
+    narrowed = {unit.file for unit in units if unit.select or unit.tests or unit.launch.keyword}
     if times := {file: classes for file, classes in times.items() if file not in narrowed}:
         try:
             record(session.project, session.settings, session.plan.job.name, times)
@@ -156,6 +189,8 @@ def _workers(session: Session, notify: Notices) -> Workers:
     workers, flags = session.workers, session.request.flags
     # Verbosity also sets how much of a failed comparison pytest shows. Its header is slow to make.
     extra = ["-v"] * flags.verbose or ["--no-header"]
+    if session.project.is_pytorch and pipes_logs(flags):
+        extra.append("-vv")
     if session.request.is_interactive:
         extra = ["-qq", "--no-header", "--no-summary"]
         workers.launcher.use_foreground()

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from testrunner.cli import discover
+from testrunner.cli import coverage, discover
 from testrunner.cli.arguments import Request
 from testrunner.cli.job import check_device, define_job, find_project, load_plan, read_settings
 from testrunner.cli.units import make_plan
@@ -24,9 +24,13 @@ from testrunner.execution.supervision import Limits
 from testrunner.execution.workers import Workers
 from testrunner.model import WHOLE, Unit
 from testrunner.planning.plan import Plan
-from testrunner.protocol import Assignment, Task
-from testrunner.pytorch import checkout
-from testrunner.pytorch.slow_list import read_slow_list
+from testrunner.protocol import Assignment, Layer, Task
+from testrunner.pytorch import briefing, checkout
+from testrunner.pytorch.build import InstalledTorch
+from testrunner.pytorch.dropin import DropIn
+from testrunner.pytorch.filters import Filters
+from testrunner.pytorch.lists import checkout_lists
+from testrunner.reporting.directory import state_directory
 from testrunner.selection import Job
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project
@@ -70,6 +74,7 @@ class Session:
     interrupts: Interrupts
     environment: Mapping[str, str] = field(default_factory=dict)  # The workers'.
     device_name: str = ""
+    filters: Filters = field(default_factory=Filters)
 
     def collect(
         self, units: tuple[Unit, ...], explain: bool = False, until_one_test: bool = False
@@ -107,9 +112,20 @@ def open_session(request: Request, notify: Notices) -> Iterator[Session]:
         scratch = Path(directory)
         # PyTorch's files expect `python -bb`, from `test/`. Other suites stay where pytest would.
         cwd, flags = (project.root, ["-bb"]) if project.is_pytorch else (Path.cwd(), [])
-        python = interpreter.interpreter(
-            scratch, cwd, flags, _variables(request, settings, notify), settings.seed
-        )
+        if project.is_pytorch:
+            known, guessed = checkout_lists(project.root, settings.checkout_lists)
+            told = briefing.for_checkout(
+                request.flags, project.root, settings, known, scratch, notify
+            )
+        else:
+            told = briefing.for_any_suite(settings, scratch)
+        variables = {**told.variables, **_variables(request, settings, notify)}
+        python = interpreter.interpreter(scratch, cwd, flags, variables, settings.seed)
+        dropin = None
+        if project.is_pytorch:
+            tree = checkout.inspect(project.root, known, guessed)
+            torch = InstalledTorch(python, state_directory(project.home))
+            dropin = DropIn(request.flags, settings, tree, known, torch, scratch, notify)
         checked = check_device(request, settings, job, python, notify)
         job = checked.job
         python = replace(
@@ -125,12 +141,19 @@ def open_session(request: Request, notify: Notices) -> Iterator[Session]:
             notify=notify,
         )
         with counting_interrupts() as interrupts, closing(launcher):
-            template = _assignment(request, project, settings, job, checked.device_is_absent)
-            builder = _Builder(request, project, settings, job, python, notify)
+            template = _assignment(request, project, settings, job, told, scratch)
+            template = replace(template, assume_device=checked.device_is_absent)
+            launcher.measuring = template.measuring
+            builder = _Builder(request, project, settings, job, python, notify, dropin)
             session = builder.session(
                 Workers(launcher, scratch, scratch, limits, template), interrupts
             )
-            yield replace(session, environment=python.environment, device_name=checked.device_name)
+            yield replace(
+                session,
+                environment=python.environment,
+                device_name=checked.device_name,
+                filters=told.filters,
+            )
 
 
 def _variables(request: Request, settings: Settings, notify: Notices) -> dict[str, str]:
@@ -143,11 +166,13 @@ def _variables(request: Request, settings: Settings, notify: Notices) -> dict[st
 
 
 def _assignment(
-    request: Request, project: Project, settings: Settings, job: Job, device_is_absent: bool
+    request: Request,
+    project: Project,
+    settings: Settings,
+    job: Job,
+    told: briefing.Briefing,
+    scratch: Path,
 ) -> Assignment:
-    slow_list = settings.slow_tests or (
-        project.is_pytorch and checkout.usual_slow_list(project.root)
-    )
     keyword = request.flags.keyword
     # `python -m unittest` and `python -m pytest` find the project's modules in its directory.
     is_in_project = not project.is_pytorch and (
@@ -157,13 +182,17 @@ def _assignment(
         task=Task.RUN,
         unit=Unit(""),
         rootdir=str(project.home),
-        pytest_args=(*settings.pytest_args, *(["-k", keyword] if keyword is not None else [])),
+        pytest_args=(
+            *settings.pytest_args,
+            *told.arguments(scratch),
+            *(["-k", keyword] if keyword is not None else []),
+        ),
         job=job,
         seed=settings.seed,
-        main_args=checkout.MAIN_ARGS,
+        main_args=told.main_args,
         fallback_path=str(project.home) if is_in_project else None,
-        slow_tests=read_slow_list(str(slow_list)) if slow_list else (),
-        assume_device=device_is_absent,
+        slow_tests=told.slow_tests,
+        measuring=coverage.measuring(request, settings, scratch),
         reset=settings.reset,
         kept_state=settings.keep_state,
         why_not_fork=_why_not_fork(settings),
@@ -184,12 +213,13 @@ class _Builder:
     job: Job
     python: interpreter.Interpreter
     notify: Notices
+    dropin: DropIn | None
 
     def session(self, workers: Workers, interrupts: Interrupts) -> Session:
         request, project, settings = self.request, self.project, self.settings
         jobs = self._most_workers()
-        if project.is_pytorch:
-            found = discover.in_checkout(request, project, settings, workers.scratch, self.notify)
+        if self.dropin:
+            found = discover.in_checkout(request, self.dropin, workers.scratch)
         else:
             # On the server that the files are likely to use, so its imports are paid for once.
             names_one_file = len(request.targets) == 1 and ".py" in request.targets[0]
@@ -198,18 +228,28 @@ class _Builder:
             surveyors = replace(
                 workers, layers_of=lambda _: layers, variables_of=lambda _: variables
             )
-            found = discover.by_survey(request, project, surveyors, interrupts, self.notify)
+            found = discover.by_survey(
+                request, project, settings, surveyors, interrupts, self.notify
+            )
 
         plan = make_plan(request, project, settings, self.job, found, self.notify)
         shards = (
             plan.shards if request.command == "plan" else [plan.shards[request.flags.shard[0] - 1]]
         )
         units = tuple(unit for shard in shards for unit in shard)
+        if self.dropin:
+            units = self.dropin.launched([unit for shard in plan.shards for unit in shard], units)
         most_jobs, jobs = jobs, max(1, min(jobs, len(units)))
         sharing = request.threads_as_on[1] if request.threads_as_on else jobs
 
         rootdir = found.suite.rootdir
         preloads = self._preloads(rootdir)
+
+        def layers_of(unit: Unit) -> tuple[Layer, ...]:
+            path = Path(os.path.normpath(rootdir / unit.file))
+            layers = () if unit.launch.path else preloads.layers(path)
+            return coverage.certain_layers(layers, workers.template.measuring)
+
         args = (*workers.template.pytest_args, *found.pytest_args, *found.location_args)
         workers.launcher.pytest_args = args
         directories = found.surveyed.option_directories if found.surveyed else ()
@@ -221,10 +261,9 @@ class _Builder:
                 pytest_args=args,
                 conftest_directories=directories,
             ),
-            layers_of=lambda unit: preloads.layers(Path(os.path.normpath(rootdir / unit.file))),
-            variables_of=lambda unit: self._variables(
-                1 if unit.serial and request.runs_tests else sharing
-            ),
+            layers_of=layers_of,
+            variables_of=lambda unit: self._variables(sharing, unit.serial and request.runs_tests),
+            cold_variables=(("TORCH_SHOW_CPP_STACKTRACES", "1"),) * project.is_pytorch,
         )
         return Session(
             request, project, settings, found, plan, units, workers, jobs, most_jobs, interrupts
@@ -239,13 +278,17 @@ class _Builder:
             return 1
         if self._is_on_accelerator:
             return self.settings.jobs or min(usable_cores(), _WORKERS_ON_A_DEVICE)
-        return self.settings.jobs or usable_cores()
+        is_unstated = self.job.device is None and self.request.runs_tests
+        sharing = self.dropin.card_sharing() if self.dropin and is_unstated else None
+        return self.settings.jobs or (sharing[0] if sharing else usable_cores())
 
-    def _variables(self, workers: int) -> Variables:
+    def _variables(self, workers: int, is_alone: bool = False) -> Variables:
         """What a worker is told about how many run beside it."""
         cores = self.request.threads_as_on[0] if self.request.threads_as_on else usable_cores()
-        variables = interpreter.thread_variables(self.python.environment, cores, workers)
-        if self.project.is_pytorch and self._is_on_accelerator and workers > 1:
+        variables = interpreter.thread_variables(
+            self.python.environment, cores, 1 if is_alone else workers
+        )
+        if self.project.is_pytorch and not is_alone:
             # PyTorch's helpers give each process its share of the card's memory by this.
             variables["NUM_PARALLEL_PROCS"] = str(workers)
         return tuple(variables.items())

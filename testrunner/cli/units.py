@@ -10,7 +10,7 @@ from testrunner.cli.arguments import Request
 from testrunner.cli.discover import Discovered
 from testrunner.cli.flags import MOST_SHARDS
 from testrunner.discovery.outline import Outliner
-from testrunner.discovery.suite import Suite, pick
+from testrunner.discovery.suite import Suite
 from testrunner.errors import UsageError
 from testrunner.metadata import Isolation
 from testrunner.model import Unit
@@ -45,7 +45,7 @@ def make_plan(
     durations = _read_durations(project, settings, job, notify) if is_packed else Durations()
     # A count that was only detected must not decide what a shard holds.
     stated = replace(job, device_count=settings.device_count or _ENOUGH_DEVICES)
-    workloads = _workloads(request, project, settings, found, Estimator(stated, durations), notify)
+    workloads = _workloads(project, settings, found, Estimator(stated, durations), notify)
     if request.plan:
         plan = replace(_adapted(request, request.plan, workloads), job=job, seed=settings.seed)
         if plan.digest != request.plan.digest:
@@ -60,20 +60,25 @@ def make_plan(
         count = flags.shards or 1
         if flags.target_time:
             count = shards_for(everything, flags.target_time, capacity, MOST_SHARDS)
-    is_narrowed = bool(found.targets or flags.include or flags.exclude)
-    return Plan(job, settings.seed, pack(everything, count, capacity), capacity, is_narrowed)
+    shards = pack(everything, count, capacity)
+    if found.dropin and request.command in _COMMANDS_THAT_SPLIT:
+        slices = found.dropin.slices
+        shards = tuple(tuple(p for unit in s for p in _cut(unit, slices(unit))) for s in shards)
+    return Plan(job, settings.seed, shards, capacity, found.is_narrowed)
+
+
+def _cut(unit: Unit, pieces: int) -> list[Unit]:
+    return [replace(unit, part=p, estimate=unit.estimate / pieces) for p in unit.part.cut(pieces)]
 
 
 def _workloads(
-    request: Request,
     project: Project,
     settings: Settings,
     found: Discovered,
     estimator: Estimator,
     notify: Notify,
 ) -> dict[str, Workload]:
-    suite, flags = found.suite, request.flags
-    picks = pick(suite, found.targets, flags.include, flags.exclude, settings.exclude)
+    suite, picks = found.suite, found.picks
     state = directory.state_directory(project.home)
     outliner = Outliner(state / "outlines.json")
     workloads, mistakes, is_any_timed = {}, [], False
@@ -87,12 +92,13 @@ def _workloads(
         unit = Unit(
             file=file_id,
             select=select,
-            serial=names[0] in found.serial_names or suite.matches(file, settings.serial),
-            as_main=project.is_pytorch and checkout.runs_as_main(source),
+            serial=suite.matches(file, settings.serial),
             estimate=estimate.seconds,
             isolation=_isolation(settings, suite, file),
         )
-        can_split = (
+        if found.dropin:
+            unit = found.dropin.planned(unit, source)
+        can_split = file_id not in suite.entries and (
             estimate.is_measured and not select and not suite.matches(file, settings.keep_whole)
         )
         workloads[file_id] = Workload(unit, estimate.classes if can_split else None)
@@ -104,10 +110,6 @@ def _workloads(
             outliner.save()
     if estimator.has_times and picks and not is_any_timed:
         notify("the durations name none of these files, so they are split evenly")
-    if handled := sorted(found.handled_names.intersection(map(suite.name, picks))):
-        notify(
-            f"run as ordinary serial files, without run_test.py's handlers: {', '.join(handled)}"
-        )
     return workloads
 
 

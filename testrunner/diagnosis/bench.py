@@ -21,6 +21,7 @@ from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.probes import ProbeReport, run_probes
 from testrunner.execution.scheduler import Collection, Policy, Scheduler
 from testrunner.execution.workers import Workers
+from testrunner.metadata import Isolation
 from testrunner.model import Outcome, Result, Unit
 from testrunner.protocol import Probe
 
@@ -72,6 +73,18 @@ class Bench:
             self._everything[: self._everything.index(victim)] if victim in self._everything else ()
         )
         return None if order == as_run and not self.workers.template.reset else order
+
+    def passes_when_repeated(self, victim: str) -> bool:
+        if not (reruns := self.unit.launch.reruns):
+            return False
+        shared = replace(
+            self, unit=replace(self.unit, isolation=Isolation.FILE), allowance=math.inf
+        )
+        probe = Probe(victim, self.workers.limits.test)
+        (report,) = shared.reports([(victim,) * (1 + reruns)], Way.NO_RESET, probe)
+        for result in report.results[1:]:
+            self.emit(events.TestRetried("repeated in its process", replace(result, detail="")))
+        return not report.error and any(result.outcome in _PASSES for result in report.results)
 
     def reachable(self, victim: str, order: Order) -> Order:
         """The order from its last crash on, as that is where a new worker takes over."""
@@ -188,6 +201,8 @@ class VictimLab:
             self._longest_pass = max(self._longest_pass or 0.0, result.duration)
         # One traceback of each failure is enough.
         detail = "" if trial.failure in self._failures else result.detail
+        if circumstances.endswith(Way.COLD.value) and self._bench.workers.cold_variables:
+            detail = result.detail
         self._failures.add(trial.failure)
         self._bench.emit(events.TestRetried(circumstances, replace(result, detail=detail)))
         return trial

@@ -34,15 +34,14 @@ def shuffled(tests: Sequence[str], generator: random.Random) -> Order:
 def other_orders(
     units: Sequence[Unit], tests: Mapping[str, Sequence[str]], count: int, seed: int
 ) -> Iterator[tuple[str, list[Unit]]]:
-    several = [replace(u, select=()) for u in units if len(tests.get(u.file, ())) > 1]
-    yield "in reverse", [replace(u, tests=tuple(reversed(tests[u.file]))) for u in several]
+    usual = {replace(u, select=()): tuple(filter(u.takes, tests.get(u.file, ()))) for u in units}
+    several = [unit for unit, order in usual.items() if len(order) > 1]
+    yield "in reverse", [replace(u, tests=usual[u][::-1]) for u in several]
     for number in range(1, count + 1):
-        orders = (
-            shuffled(tests[u.file], random.Random(f"{seed}:{number}:{u.file}")) for u in several
-        )
+        orders = (shuffled(usual[u], random.Random(f"{seed}:{number}:{u.file}")) for u in several)
         changed = [replace(unit, tests=order) for unit, order in zip(several, orders, strict=True)]
         yield f"in random order {number}", changed
-    yield ALONE, [replace(u, tests=tuple(tests[u.file]), isolation=Isolation.TEST) for u in several]
+    yield ALONE, [replace(u, tests=usual[u], isolation=Isolation.TEST) for u in several]
 
 
 class Hunt:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +12,14 @@ from testrunner import events
 from testrunner.diagnosis.bench import Bench
 from testrunner.diagnosis.case import Case, diagnose
 from testrunner.diagnosis.sharing import is_self_contained
-from testrunner.diagnosis.trials import Order, Way, fingerprint
+from testrunner.diagnosis.trials import Order, Stopped, Way, fingerprint
 from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.workers import Workers
 from testrunner.model import WHOLE, Diagnosis, Outcome, Result, Unit, Verdict
 
 FLAKY_CRASH = "flaky crash"
 
+_NEEDS_REPEATING = "it fails the first time in a process, and passes when it is repeated there"
 _SAMPLE = 10
 _BASE_BUDGET = 300.0
 _HINT_LIMIT = 4000
@@ -49,6 +51,7 @@ class Failure:
 @dataclass
 class _Active:
     file: str
+    variant: str
     order: list[str] = field(default_factory=list)
     seconds: float = 0.0
     beside: set[str] = field(default_factory=set)
@@ -59,7 +62,7 @@ class Witness:
 
     def __init__(self, units: Sequence[Unit]) -> None:
         self.failures: list[Failure] = []
-        self._units = {unit.file: unit for unit in units}
+        self._units = {unit.key: unit for unit in units}
         self._active: dict[int, _Active] = {}
         self._serial: set[int] = set()
 
@@ -68,14 +71,16 @@ class Witness:
             case events.UnitStarted(number, file, serial=serial):
                 for other in self._active.values():
                     other.beside.add(file)
-                self._active[number] = _Active(file)
+                self._active[number] = _Active(file, event.variant)
                 self._serial.update([number] if serial else ())
             case events.TestStarted(number):
                 others = (other.file for n, other in self._active.items() if n != number)
                 self._active[number].beside = set(others)
             case events.TestFinished(number, file, result) if active := self._active.get(number):
                 if result.outcome.is_failure:
-                    unit = replace(self._units[file], part=WHOLE, serial=number in self._serial)
+                    unit = replace(
+                        self._units[file, active.variant], part=WHOLE, serial=number in self._serial
+                    )
                     kept = replace(result, detail=result.detail[:_HINT_LIMIT])
                     where = (active.order, len(active.order), active.seconds)
                     self.failures.append(
@@ -150,7 +155,12 @@ class Retrier:
             whole=partial(self._whole, failure, bench),
             tries_cold=self._workers.launcher.forks,
         )
-        return diagnose(bench.lab(result.id), case)
+        diagnosis = diagnose(bench.lab(result.id), case)
+        if diagnosis.verdict is Verdict.CONSISTENT and result.outcome is Outcome.FAILED:
+            with suppress(Stopped):
+                if bench.passes_when_repeated(result.id):
+                    return replace(diagnosis, verdict=Verdict.BRITTLE, note=_NEEDS_REPEATING)
+        return diagnosis
 
     def _whole(self, failure: Failure, bench: Bench) -> Order | None:
         if failure.passes_after is not None:

@@ -30,10 +30,20 @@ class Suite:
     rootdir: Path  # and test ids here.
     files: tuple[Path, ...]
     blocked: tuple[Path, ...] = ()
+    entries: frozenset[str] = frozenset()  # The ids of those `files` that exist only by name.
 
     def name(self, file: Path) -> str:
         """How `-i`, `-x`, patterns and durations refer to a file: `nn/test_dropout`."""
+        if self.entries and (entry := self.file_id(file)) in self.entries:
+            return entry
         return _relative(file, self.root).removesuffix(".py")
+
+    def target(self, text: str) -> "Target":
+        written, _, inner = text.partition("::")
+        for path in (self.rootdir / written, Path(os.path.abspath(written))):
+            if written and self.file_id(path) in self.entries:
+                return Target(text, path, inner)
+        return require_target(text, self.root)
 
     @cached_property
     def by_name(self) -> dict[str, Path]:
@@ -106,16 +116,24 @@ def pick(
         for file, selector in group:
             if (groups and len(group) == 1) or not suite.matches(file, ignored):
                 inner.setdefault(file, []).append(selector)
-    for name in exclude:
+    unwanted = excluded(suite, exclude)
+    return {
+        file: () if "" in wanted else tuple(dict.fromkeys(wanted))
+        for file, wanted in inner.items()
+        if file not in unwanted
+    }
+
+
+def excluded(suite: Suite, names: Sequence[str]) -> set[Path]:
+    files = set()
+    for name in names:
         for file, selector in _by_name(suite, name, "-x"):
             if selector:
                 raise UsageError(
                     f"-x {name}: only files can be excluded; for tests, use -k or --deselect"
                 )
-            inner.pop(file, None)
-    return {
-        file: () if "" in wanted else tuple(dict.fromkeys(wanted)) for file, wanted in inner.items()
-    }
+            files.add(file)
+    return files
 
 
 def _by_target(suite: Suite, target: Target) -> list[tuple[Path, str]]:

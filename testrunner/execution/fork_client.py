@@ -24,6 +24,7 @@ class Process:
     variables: Variables
     layers: tuple[Layer, ...]
     must_be_cold: bool = False
+    wrapper: tuple[str, ...] = ()
     pid: int | None = None
     exit_code: int | None = None
     forked: bool = False

@@ -12,7 +12,7 @@ from pathlib import Path
 from testrunner.execution.descendants import Descendants
 from testrunner.execution.fork_client import ForkServer, Process, Variables
 from testrunner.execution.interpreter import Interpreter
-from testrunner.protocol import WORKER_VARIABLE, Layer, Stale, Warmup
+from testrunner.protocol import WORKER_VARIABLE, Layer, Measuring, Stale, Warmup
 
 # A server is only good for workers that need the same environment and imports.
 _Key = tuple[Variables, tuple[Layer, ...]]
@@ -34,6 +34,7 @@ class Launcher:
     ) -> None:
         self.descendants = Descendants(kill_grace)
         self.pytest_args: tuple[str, ...] = ()  # They tell a server which plugins to import.
+        self.measuring: Measuring | None = None
         self._interpreter = interpreter
         self._scratch = scratch
         self._fork = fork and sys.platform == "linux"
@@ -121,7 +122,7 @@ class Launcher:
             idle = [other for other, candidate in self._servers.items() if candidate.is_idle]
             if len(self._servers) >= _MOST_SERVERS and idle:
                 self._retire(idle[0])
-            warmup = Warmup(key[1], self.pytest_args)
+            warmup = Warmup(key[1], self.pytest_args, self.measuring)
             server = ForkServer(self._interpreter, key[0], warmup, self._scratch / "servers.log")
             self._selector.register(server.connection, selectors.EVENT_READ, server)
         self._servers[key] = server  # Most recently used last.
@@ -155,7 +156,10 @@ class Launcher:
         own = {**dict(process.variables), WORKER_VARIABLE: process.workplace}
         with open(process.log, "ab") as log:
             popen = subprocess.Popen(
-                self._interpreter.command("entry", "worker", process.workplace),
+                [
+                    *process.wrapper,
+                    *self._interpreter.command("entry", "worker", process.workplace),
+                ],
                 cwd=self._interpreter.cwd,
                 env={**self._interpreter.environment, **own},
                 stdin=None if self._foreground else subprocess.DEVNULL,

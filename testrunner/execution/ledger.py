@@ -57,6 +57,7 @@ class Ledger:
         self._clues: list[str] = []
         self._wider_leaks: list[Leak] = []
         self._earlier_leaks: list[Leak] = []
+        self._expected_failures = 0
 
     @property
     def has_error(self) -> bool:
@@ -122,6 +123,9 @@ class Ledger:
         if complaint := self._leak_policy.complaint(self._wider_leaks):
             self._problems[complaint] = None
 
+        if self._lacks_its_failure() and not worker.interrupted:
+            self._problems["this file checks that failures are seen, and none of it failed"] = None
+
         rest = () if self._collect_only else tuple(self._pending.elements())
         follow_ups = []
         # Without progress, a new worker would only end the same way.
@@ -161,6 +165,10 @@ class Ledger:
             self._record(Result(test_id, Outcome.NOT_RUN, message="the run stopped"))
         self._emit(events.UnitFinished(self.number, self.unit.file, complete=False))
 
+    def _lacks_its_failure(self) -> bool:
+        has_run = self._has_progressed and not self._pending
+        return self.unit.launch.must_fail and has_run and not self._expected_failures
+
     def _collected(self, tests: tuple[str, ...], deferred: bool) -> None:
         if deferred:
             self._deferred += tests
@@ -175,6 +183,9 @@ class Ledger:
 
     def _record(self, result: Result) -> None:
         self.running = None
+        if self.unit.launch.must_fail and result.outcome is Outcome.FAILED:
+            self._expected_failures += 1
+            result = replace(result, outcome=Outcome.XFAILED, detail="")
         result = with_suspects(result, self._earlier_leaks)
         if self._leaks or self._clues:
             # A plugin that retries makes a test report the same thing again.
@@ -198,14 +209,18 @@ class Ledger:
             message = "it ended pytest's session"
         detail = f"{message}\n\n{worker.output()}".strip() if outcome.is_failure else ""
         self._record(
-            Result(self.running, outcome, round(worker.seconds_in_phase, 3), message, detail)
+            Result(
+                test_id := self.running, outcome, round(worker.seconds_in_phase, 3), message, detail
+            )
         )
+        for _ in range(self._pending[test_id] if worker.timed_out else 0):
+            self._record(Result(test_id, Outcome.NOT_RUN, message="it has just timed out"))
         return True
 
     def _judge_ending(self, worker: Worker, is_stopping: bool) -> None:
         """Anything but a clean ending, or one that a failure explains, fails the unit."""
         code = self._ended.exit_code if self._ended else None
-        problem = None
+        problem, has_failures = None, self.failures or self._expected_failures
         was_told_to_stop = is_stopping or self._restart is not None
         if code is None or worker.timed_out or worker.process.exit_code != 0:
             problem = f"its worker {worker.ending()} {worker.phase.value}"
@@ -213,13 +228,15 @@ class Ledger:
                 problem += " (the setting is import_timeout)"
         elif self._problems or self.rejection or (was_told_to_stop and code == _PYTEST_INTERRUPTED):
             return
+        elif code == PYTEST_USAGE and self.unit.launch.path and "not found: " in worker.output():
+            problem = f"pytest finds no tests in {self.unit.launch.path}"
         elif code == PYTEST_USAGE and (text := usage_error(worker)):
             self.rejection = text
         elif self._pending and not self._collect_only:
             problem = (
                 f"pytest ended with code {code} before {counted(self._pending.total(), 'test')}"
             )
-        elif code not in (0, _PYTEST_NO_TESTS) and not (code == _PYTEST_FAILED and self.failures):
+        elif code not in (0, _PYTEST_NO_TESTS) and not (code == _PYTEST_FAILED and has_failures):
             problem = f"it ended with exit code {code}"
         elif not self._has_selected and self._skipped is None:
             problem = "pytest ended without collecting it"

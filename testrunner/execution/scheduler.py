@@ -57,6 +57,7 @@ class Scheduler:
         self._has_error = False
         self._is_stopping = False
         self._interrupts_seen = 0
+        self._unmatched: dict[str, str] = {}  # Ids that any one variant of their file may have.
 
     @property
     def has_failed(self) -> bool:
@@ -66,6 +67,8 @@ class Scheduler:
         """Start units in the order given, the serial ones last. `until` cuts the run short."""
         for unit in units:
             self._queue_of(unit).append(Work(unit))
+            if unit.select and unit.launch.variant:
+                self._unmatched[unit.file] = unit.select[0]
         self._workers.warm(work.unit for work in (*self._shared, *self._alone))
         self._start_what_fits()
         while self._running:
@@ -77,6 +80,8 @@ class Scheduler:
             self._start_what_fits()
             for running in done:
                 running.worker.close()
+        for file, inner in self._unmatched.items() if not self.has_failed else ():
+            self.rejection = f"no test matches {file}::{inner}"
         self._abandon_the_rest()
         self._retry()
 
@@ -101,9 +106,19 @@ class Scheduler:
         )
         ledger = self._ledger(work)
         self._running.append(_Running(worker, ledger))
-        start = (ledger.number, unit.file, self._workers.seed_of(unit), unit.serial)
-        how = (worker.process.log, unit.isolation, unit.part, work.is_owed)
-        self._emit(events.UnitStarted(*start, *how))
+        self._emit(
+            events.UnitStarted(
+                unit=ledger.number,
+                file=unit.file,
+                seed=self._workers.seed_of(unit),
+                serial=unit.serial,
+                log=worker.process.log,
+                isolation=unit.isolation,
+                part=unit.part,
+                is_follow_up=work.is_owed,
+                variant=unit.launch.variant,
+            )
+        )
 
     def _ledger(self, work: Work) -> Ledger:
         number = next(self._numbers)
@@ -132,6 +147,8 @@ class Scheduler:
         self._running.remove(running)
         self._count_failures(ledger.failures - counted_failures + ledger.has_error)
         self.selected += ledger.selected
+        if ledger.selected:
+            self._unmatched.pop(ledger.unit.file, None)
         self._has_error |= ledger.has_error
         if ledger.rejection:
             self.rejection = self.rejection or ledger.rejection
@@ -194,7 +211,7 @@ class Scheduler:
         names = self._name_tests([work.unit for work in rest if not work.is_owed])
         for work in rest:
             found = () if work.is_owed else names.get(work.unit.file, ())
-            self._ledger(work).abandon(list(filter(work.unit.part.takes, found)))
+            self._ledger(work).abandon(list(filter(work.unit.takes, found)))
 
     def _name_tests(self, units: list[Unit]) -> dict[str, list[str]]:
         if not units or self._collect_only or self._interrupts.count or self.rejection:
@@ -208,7 +225,7 @@ class Scheduler:
 
 
 def whole_files(units: Iterable[Unit]) -> list[Unit]:
-    return list({unit.file: replace(unit, part=WHOLE) for unit in units}.values())
+    return list({unit.key: replace(unit, part=WHOLE) for unit in units}.values())
 
 
 class Collection:
@@ -229,4 +246,5 @@ class Collection:
             case events.UnitSelected(unit):
                 self.selections[self._files[unit]] = event
             case events.UnitFinished(file=file):
-                self.endings[file] = event
+                if file not in self.endings or not self.endings[file].error:
+                    self.endings[file] = event

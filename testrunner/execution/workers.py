@@ -25,6 +25,7 @@ class Workers:
     layers_of: Callable[[Unit], tuple[Layer, ...]] = lambda unit: ()
     variables_of: Callable[[Unit], Variables] = lambda unit: ()
     are_cold: bool = False
+    cold_variables: Variables = ()  # For the cold trial of a failure, to make it say more.
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def for_collecting(self, explain: bool = False) -> "Workers":
@@ -32,7 +33,7 @@ class Workers:
         return replace(self, template=template, logs=self.scratch)
 
     def warm(self, units: Iterable[Unit]) -> None:
-        needs = Counter((self.variables_of(unit), self.layers_of(unit)) for unit in units)
+        needs = Counter((self._variables(unit), self.layers_of(unit)) for unit in units)
         for (variables, layers), count in needs.items():
             self.launcher.warm(variables, layers, count)
 
@@ -53,9 +54,10 @@ class Workers:
         process = Process(
             workplace=str(self.scratch / f"worker-{number}"),
             log=str(self.logs / f"{number:04}-{name[-120:]}.log"),
-            variables=self.variables_of(unit),
+            variables=self._variables(unit),
             layers=self.layers_of(unit),
-            must_be_cold=self.are_cold,
+            must_be_cold=self.are_cold or bool(unit.launch.wrapper),
+            wrapper=unit.launch.wrapper,
         )
         assignment = replace(
             self.template,
@@ -68,3 +70,7 @@ class Workers:
             probe=probe,
         )
         return Worker(self.launcher, process, assignment, self.limits)
+
+    def _variables(self, unit: Unit) -> Variables:
+        more = self.cold_variables if self.are_cold else ()
+        return (*self.variables_of(unit), *unit.launch.variables, *more)

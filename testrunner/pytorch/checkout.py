@@ -1,66 +1,83 @@
-"""A PyTorch checkout's test files, by the rules in its own scripts. These are read, not run."""
+"""What a PyTorch checkout has to run: its test files, and the entries that are no file."""
 
-import ast
 import glob
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
-from testrunner.settings.model import CheckoutLists
-from testrunner.source_text import assignments, parse_source, read_source
+from testrunner.discovery.suite import Suite
+from testrunner.pytorch import lists
+from testrunner.settings.checkout_lists import CheckoutLists
 
-# A file that runs as `__main__` passes these to PyTorch's `run_tests`. The second keeps it from
-# writing an XML report of its own when CI is set.
-MAIN_ARGS = ("--use-pytest", "--save-xml=")
-
-_DISCOVERY_KEYWORDS = {
-    "blocklisted_patterns": "blocked_prefixes",
-    "blocklisted_tests": "blocked",
-    "extra_tests": "extra",
+CPP = "cpp/"
+OPENREG_PROJECT = "cpp_extensions/open_registration_extension/torch_openreg"
+# What the entries that need a build run, from the root.
+SOURCES = {
+    **dict.fromkeys(lists.EXTENSIONS, "test_cpp_extensions_aot.py"),
+    **dict.fromkeys(lists.AUTOLOAD, "test_autoload.py"),
+    lists.OPENREG: f"{OPENREG_PROJECT}/tests",
 }
-_SERIAL_LISTS = (
-    "CI_SERIAL_LIST",
-    "CUSTOM_HANDLERS",
-    "JIT_EXECUTOR_TESTS",
-    "ONNX_SERIAL_LIST",
-    "RUN_PARALLEL_BLOCKLIST",
-)
+
 _MAIN_BLOCK = re.compile(r"""__name__\s*==\s*["']__main__|__main__["']\s*==\s*__name__""")
 _TORCH_HELPERS = re.compile(r"torch\.testing\._internal|\brun_tests\b")
 
 
 @dataclass(frozen=True)
 class Checkout:
-    rootdir: Path
+    suite: Suite
     inifile: Path | None
-    files: tuple[Path, ...]
-    blocked: tuple[Path, ...]  # Test files that only an umbrella file, or nothing, runs.
-    without_file: tuple[str, ...]  # Entries such as `doctests`, which need a handler.
-    serial: frozenset[str]
-    handled: frozenset[str]  # Such as those that upstream gives a process for each test.
+    binaries: dict[str, str]  # C++ tests, by name.
+    only_if_named: frozenset[str]
 
 
-def inspect(root: Path, defaults: CheckoutLists) -> Checkout:
-    lists = _discovery_lists(root.parent / "tools" / "testing" / "discover_tests.py", defaults)
+def inspect(root: Path, known: CheckoutLists, guessed: Collection[str]) -> Checkout:
+    """`guessed` are the keys of `known` that this checkout has not confirmed."""
+    inifile = next((p for d in (root, root.parent) if (p := d / "pytest.ini").is_file()), None)
+    rootdir = inifile.parent if inifile else root
+
+    def is_blocked(name: str) -> bool:
+        return name.startswith(known.blocked_prefixes) or name in known.blocked
+
     found = glob.glob("**/test_*.py", root_dir=root, recursive=True)
     names = {path.removesuffix(".py").replace(os.sep, "/") for path in found}
-    blocked = {n for n in names if n.startswith(lists.blocked_prefixes) or n in lists.blocked}
-    extra = {name for name in lists.extra if (root / f"{name}.py").is_file()}
-    inifile = next(
-        (d / "pytest.ini" for d in (root, root.parent) if (d / "pytest.ini").is_file()), None
-    )
-    serial_lists = _serial_lists(root / "run_test.py")
-    return Checkout(
-        rootdir=inifile.parent if inifile else root,
-        inifile=inifile,
-        files=tuple(root / f"{name}.py" for name in sorted(names - blocked | extra)),
-        blocked=tuple(root / f"{name}.py" for name in sorted(blocked - extra)),
-        without_file=tuple(n for n in lists.extra if n not in extra and "/" not in n),
-        serial=frozenset(chain(*serial_lists.values())) or frozenset(lists.serial),
-        handled=frozenset(serial_lists.get("CUSTOM_HANDLERS", ())),
-    )
+    blocked = set(filter(is_blocked, names))
+    extra = {name for name in known.extra if (root / f"{name}.py").is_file()}
+    files = names - blocked | extra
+    binaries = {name: path for name, path in _binaries().items() if not is_blocked(name)}
+
+    present = {name for name, source in SOURCES.items() if (root / source).exists()}
+    files -= present
+    handled = {lists.DOCTESTS, *SOURCES} - files
+    usual = handled.intersection(known.extra)
+    if "extra" in guessed:
+        # A tree with none of PyTorch's extra files is no place for torch's doctests either.
+        usual &= present | ({lists.DOCTESTS} if present or extra else set())
+    entries = frozenset({*handled, *binaries})
+    paths = [
+        *(root / f"{name}.py" for name in sorted(files)),
+        *(rootdir / e for e in sorted(entries)),
+    ]
+    others = tuple(root / f"{name}.py" for name in sorted(blocked - extra))
+    suite = Suite(root, rootdir, tuple(paths), others, entries)
+    return Checkout(suite, inifile, binaries, frozenset(handled - usual))
+
+
+def _binaries() -> dict[str, str]:
+    top = os.path.abspath(os.environ.get("CPP_TESTS_DIR") or os.path.join("build", "bin"))
+    found = glob.glob("**/*", root_dir=top, recursive=True)
+    # A name ends at its first dot, and belongs to the program rather than to its debug symbols.
+    found.sort(key=lambda path: os.path.splitext(path)[1] in ("", ".exe"))
+    return {
+        CPP + path.replace(os.sep, "/").partition(".")[0]: os.path.join(top, path)
+        for path in found
+        if os.path.isfile(os.path.join(top, path)) and not path.endswith((".py", ".pyc"))
+    }
+
+
+def is_entry(file_id: str) -> bool:
+    return file_id in (lists.DOCTESTS, *SOURCES) or (file_id.startswith(CPP) and "." not in file_id)
 
 
 def runs_as_main(source: str) -> bool:
@@ -72,44 +89,3 @@ def usual_durations(root: Path) -> list[str]:
     names = ("test-times.json", "test-class-times.json")
     paths = (root.parent / ".additional_ci_files" / name for name in names)
     return [str(path) for path in paths if path.is_file()]
-
-
-def usual_slow_list(root: Path) -> Path | None:
-    paths = (root / "slow_tests.json", root / ".pytorch-slow-tests.json")
-    return next((path for path in paths if path.is_file()), None)
-
-
-def _discovery_lists(script: Path, defaults: CheckoutLists) -> CheckoutLists:
-    found = {
-        _DISCOVERY_KEYWORDS[node.arg]: _strings(node.value)
-        for node in ast.walk(_parse(script))
-        if isinstance(node, ast.keyword) and node.arg in _DISCOVERY_KEYWORDS
-    }
-    return CheckoutLists(serial=defaults.serial, **found) if found else defaults
-
-
-def _serial_lists(script: Path) -> dict[str, tuple[str, ...]]:
-    return {
-        name: _strings(value)
-        for statement in _parse(script).body
-        for name, value in assignments(statement)
-        if name in _SERIAL_LISTS
-    }
-
-
-def _parse(script: Path) -> ast.Module:
-    return parse_source(read_source(str(script)))
-
-
-def _strings(node: ast.expr | None) -> tuple[str, ...]:
-    """The literal names in a list, a sum of lists or a dictionary's keys."""
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return (node.value,)
-    parts: list[ast.expr | None] = []
-    if isinstance(node, ast.List | ast.Tuple | ast.Set):
-        parts = [*node.elts]
-    elif isinstance(node, ast.Dict):
-        parts = node.keys
-    elif isinstance(node, ast.BinOp):
-        parts = [node.left, node.right]
-    return tuple(name for part in parts for name in _strings(part))

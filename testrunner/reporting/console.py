@@ -8,6 +8,7 @@ from testrunner import events
 from testrunner.commands import as_target, command_line, from_cwd
 from testrunner.model import ExitCode, Outcome, Result, Status
 from testrunner.reporting.diagnoses import headline
+from testrunner.reporting.directory import COVERAGE
 from testrunner.reporting.failures import Failures
 from testrunner.reporting.leaks import LeakSummary
 from testrunner.reporting.output import Output
@@ -37,6 +38,7 @@ class Console:
         self._retried_failures: dict[str, Result] = {}
         self._left_out: Counter[LeftOut] = Counter()
         self._warnings = 0
+        self._coverage = ""
         self._leaks = LeakSummary(shows_all=verbosity > 0) if shows_leaks else None
 
     def __call__(self, event: events.Event) -> None:
@@ -65,6 +67,9 @@ class Console:
                 self._test_judged(event)
             case events.UnitFinished():
                 self._unit_finished(event)
+            case events.CoverageMeasured(percent):
+                pages = from_cwd(os.path.join(self._run.report_dir, COVERAGE), os.getcwd())
+                self._coverage = f"Coverage: {percent:g}% ({pages})"
             case events.RunStopping(reason):
                 self._output.line(reason, label="stopping: ", colour="yellow")
             case events.RunFinished():
@@ -161,6 +166,8 @@ class Console:
             more = ", ..." if len(unknown) > _MOST_FILES_NAMED else ""
             names = ", ".join(unknown[:_MOST_FILES_NAMED]) + more
             self._output.line(f"{counted(len(unknown), 'file')} not reached: {names}")
+        if self._coverage:
+            self._output.line(self._coverage)
         warnings = f" ({counted(self._warnings, 'warning')} in its logs)" if self._warnings else ""
         self._output.line(f"Report: {from_cwd(self._run.report_dir, os.getcwd())}{warnings}")
         broken = sum(file.has_error for name, file in files.items() if name != events.MERGE)

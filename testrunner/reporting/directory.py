@@ -14,6 +14,7 @@ EVENTS = "events.jsonl"
 RESULTS = "results.json"
 JUNIT = "junit.xml"
 LOGS = "logs"
+COVERAGE = "coverage"
 
 _RUNS_KEPT = 10
 
@@ -36,6 +37,8 @@ def prepare(requested: str | None, state: Path) -> Path:
         logs = [p for p in (directory / LOGS).iterdir() if re.fullmatch(r"\d{4,}-.*\.log", p.name)]
         for stale in (*(directory / name for name in (PLAN, RESULTS, JUNIT)), *logs):
             stale.unlink(missing_ok=True)
+        if (directory / COVERAGE / "data").exists():
+            shutil.rmtree(directory / COVERAGE)
         (directory / EVENTS).write_bytes(b"")
     except OSError as error:
         raise UsageError(f"cannot write reports to {directory}: {error.strerror}") from None

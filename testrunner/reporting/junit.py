@@ -24,7 +24,7 @@ _TAGS = {
     Outcome.XFAILED: "skipped",
     Outcome.NOT_RUN: "skipped",
 }
-_PYTEST_TYPES = {Outcome.SKIPPED: "pytest.skip", Outcome.XFAILED: "pytest.xfail"}
+PYTEST_TYPES = {Outcome.SKIPPED: "pytest.skip", Outcome.XFAILED: "pytest.xfail"}
 
 
 class JUnitFile:
@@ -69,7 +69,7 @@ class JUnitFile:
         plain, bracket, parameters = inner.partition("[")
         *classes, name = plain.split("::")
         module = path.removesuffix(".py").replace("/", ".")
-        case = _element(
+        case = element(
             "testcase",
             classname=".".join([module, *classes]),
             name=name + bracket + parameters or path,
@@ -79,17 +79,17 @@ class JUnitFile:
         leaks = (("leak", str(leak)) for leak in result.leaks)
         if properties := [*result.properties, *leaks]:
             SubElement(case, "properties").extend(
-                _element("property", name=name, value=value) for name, value in properties
+                element("property", name=name, value=value) for name, value in properties
             )
         if tag := _TAGS.get(result.outcome):
-            kind = _PYTEST_TYPES.get(result.outcome, result.outcome.value)
-            case.append(_element(tag, result.detail, type=kind, message=result.message))
+            kind = PYTEST_TYPES.get(result.outcome, result.outcome.value)
+            case.append(element(tag, result.detail, type=kind, message=result.message))
             self._tags[unit, result.id] = tag
         self._add(case, tag, (unit, result.id))
 
     def _add_other(self, name: str, tag: str, text: str) -> None:
-        case = _element("testcase", classname="", name=name, file=name, time="0")
-        case.append(_element(tag, text, message=text.partition("\n")[0]))
+        case = element("testcase", classname="", name=name, file=name, time="0")
+        case.append(element(tag, text, message=text.partition("\n")[0]))
         self._add(case, tag)
 
     def _add(self, case: Element, tag: str | None, key: Key = (0, "")) -> None:
@@ -130,21 +130,21 @@ def _with_verdict(text: str, judged: events.TestJudged, attempts: list[events.Te
     facts = [("verdict", getattr(judged.diagnosis.verdict, "value", ""))]
     facts += [("culprit", culprit) for culprit in judged.diagnosis.culprits]
     facts += [("attempt", f"{a.circumstances}: {a.result.outcome.value}") for a in attempts]
-    properties.extend(_element("property", name=name, value=value) for name, value in facts)
+    properties.extend(element("property", name=name, value=value) for name, value in facts)
     for attempt in attempts:
         if (result := attempt.result).outcome.is_failure:
             tag, message = (
                 _TAGS[result.outcome].title(),
                 f"{attempt.circumstances}: {result.message}",
             )
-            case.append(_element(prefix + tag, result.detail, message=message))
+            case.append(element(prefix + tag, result.detail, message=message))
     return tostring(case, encoding="unicode")
 
 
-def _element(tag: str, text: str = "", /, **attributes: str) -> Element:
-    element = Element(tag, {name: _legal(value) for name, value in attributes.items()})
-    element.text = _legal(text) or None
-    return element
+def element(tag: str, text: str = "", /, **attributes: str) -> Element:
+    made = Element(tag, {name: _legal(value) for name, value in attributes.items()})
+    made.text = _legal(text) or None
+    return made
 
 
 def _legal(text: str) -> str:

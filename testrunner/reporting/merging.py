@@ -12,7 +12,13 @@ from testrunner.recipe import selecting_arguments
 from testrunner.wording import counted
 
 _MOST_NAMED = 50
-_OF_ONE_SHARD = (events.Notice, events.StillRunning, events.RunStopping, events.RetryStarted)
+_OF_ONE_SHARD = (
+    events.Notice,
+    events.StillRunning,
+    events.RunStopping,
+    events.RetryStarted,
+    events.CoverageMeasured,
+)
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,14 @@ def read_project_file(path: str) -> ProjectFile:
     return project
 
 
-def resolve(profile: str, project: ProjectFile, config: str | None, flags: Layer) -> Settings:
-    """Later wins: the profile, the shipped config, the project, its config, then the flags."""
+def resolve(
+    profile: str,
+    project: ProjectFile,
+    config: str | None,
+    flags: Layer,
+    defaults: Layer | None = None,
+) -> Settings:
+    """Later wins: the profile, `defaults`, the shipped config, the project, its config, flags."""
     shipped: list[Layer] = []
     own: list[Layer] = []
     if config is not None and is_file_name(config):
@@ -62,7 +68,7 @@ def resolve(profile: str, project: ProjectFile, config: str | None, flags: Layer
         shipped, own = _layers_of(config, project, ())
     base = _read_config(str(_shipped_directory() / "profiles" / f"{profile}.yaml"))
     merged: Layer = {}
-    for layer in (base, *shipped, project.settings, *own, flags):
+    for layer in (base, defaults or {}, *shipped, project.settings, *own, flags):
         for name, value in layer.items():
             merged[name] = (*merged.get(name, ()), *value) if name in ADDITIVE else value
     merged.pop("extends", None)

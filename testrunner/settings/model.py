@@ -5,6 +5,7 @@ from typing import Any
 
 from testrunner.metadata import Frequency, Isolation
 from testrunner.settings import values
+from testrunner.settings.checkout_lists import Names, read_checkout_lists
 
 PROFILES = ("plain", "pytorch")
 ON_LEAK = ("ignore", "warn", "fail")
@@ -16,20 +17,6 @@ def _setting(
 ) -> Any:
     """`per_config` settings define a job; `adds` ones are extended by later files, not replaced."""
     return field(default=default, metadata={"read": read, "per_config": per_config, "adds": adds})
-
-
-@dataclass(frozen=True)
-class CheckoutLists:
-    """Names of a PyTorch checkout's test files."""
-
-    blocked_prefixes: tuple[str, ...] = ()
-    blocked: tuple[str, ...] = ()
-    extra: tuple[str, ...] = ()
-    serial: tuple[str, ...] = ()
-
-
-def _checkout_lists(node: values.Value) -> CheckoutLists:
-    return CheckoutLists(**node.read_keys({f.name: values.texts for f in fields(CheckoutLists)}))
 
 
 @dataclass(frozen=True)
@@ -52,6 +39,7 @@ class Settings:
     unit_startup: float = _setting(values.seconds, 1.0)
     history: str | None = _setting(values.path, None)
     slow_tests: str | None = _setting(values.path, None)
+    disabled_tests: str | None = _setting(values.path, None)
     reset: bool = _setting(values.boolean, True)
     on_leak: str = _setting(values.one_of(ON_LEAK), "warn")
     leak_baseline: str | None = _setting(values.path, None)
@@ -63,7 +51,8 @@ class Settings:
     on_flaky_crash: str = _setting(values.one_of(ON_VERDICT), "warn")
     on_order_dependent: str = _setting(values.one_of(ON_VERDICT), "fail")
     on_brittle: str = _setting(values.one_of(ON_VERDICT), "fail")
-    checkout_lists: CheckoutLists | None = _setting(_checkout_lists, None)  # noqa: RUF009
+    coverage: bool = _setting(values.boolean, False)
+    coverage_source: tuple[str, ...] = _setting(values.texts, ())
 
     env: tuple[tuple[str, str], ...] = _setting(values.environment, (), adds=True)
     pytest_args: tuple[str, ...] = _setting(values.arguments, (), adds=True)
@@ -75,6 +64,7 @@ class Settings:
     isolate: tuple[tuple[str, Isolation], ...] = _setting(values.isolations, (), adds=True)
     record_env: tuple[str, ...] = _setting(values.texts, (), adds=True)
     preload: tuple[str, ...] = _setting(values.modules, (), adds=True)
+    checkout_lists: tuple[dict[str, Names], ...] = _setting(read_checkout_lists, (), adds=True)
 
 
 CONFIG_READERS: dict[str, values.Reader] = {f.name: f.metadata["read"] for f in fields(Settings)}

@@ -11,7 +11,7 @@ from testrunner.log_text import worker_output
 from testrunner.metadata import Isolation
 from testrunner.protocol import Assignment, Noticed, Workplace
 from testrunner.wording import process_ending
-from testrunner.worker import fork_safety, huge_pages
+from testrunner.worker import fork_safety, huge_pages, measuring
 from testrunner.worker.channel import Channel
 from testrunner.worker.isolated_child import Answer, Child, forward_stack_dumps, replay
 from testrunner.worker.recorder import RecorderPlugin
@@ -138,6 +138,7 @@ class IsolationPlugin:
     def _new_child(self, items: list[pytest.Item], isolation: Isolation) -> Child:
         def prepare() -> None:
             self._channel.adopt()
+            measuring.save_at_exit()
             self._wide.disown(items[0].session)
             self._state.is_child = True
             self._state.runs_one_test = isolation is Isolation.TEST

@@ -44,7 +44,8 @@ class OptionsPlugin:
         options.file_or_dir = [*self._assignment.conftest_directories, *options.file_or_dir]
         if getattr(options, "cov_source", None) and not options.no_cov:
             raise pytest.UsageError(
-                "with --cov, each worker would overwrite the others' data; pass --no-cov"
+                "with --cov, each worker would overwrite the others' data; "
+                "pass --no-cov, and --coverage to measure"
             )
         # Captured output must be where the controller can read it after a crash.
         if getattr(options, "capture", None) == "sys":
@@ -70,6 +71,9 @@ class OptionsPlugin:
         for name, value in _NEUTRAL_OPTIONS.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
+        if keyword := self._assignment.unit.launch.keyword:
+            given = config.option.keyword.strip()
+            config.option.keyword = f"({given}) and ({keyword})" if given else keyword
         if shared := getattr(config.option, "basetemp", None):
             # pytest empties this directory when it starts.
             os.makedirs(shared, exist_ok=True)

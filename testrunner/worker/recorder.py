@@ -20,7 +20,7 @@ from testrunner.protocol import (
     Started,
     Workplace,
 )
-from testrunner.worker import results
+from testrunner.worker import measuring, results
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.selector import id_of
@@ -87,6 +87,7 @@ class RecorderPlugin:
         # A test that ended the session has no result yet: the controller charges that to it.
         if is_whole or result.outcome.is_failure:
             self._channel.send(Finished(result))
+        measuring.after_test(seconds, _Clock.now)
         self._failures += result.outcome.is_failure
         if is_at_limit := 0 < self._assignment.max_failures <= self._failures:
             self._channel.send(Restart(None))  # The run goes on if the failures are excused.

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import _pytest.main
 import _pytest.python
@@ -24,8 +25,26 @@ _BATCH = 2000  # Ids per message, which bounds what the controller holds at once
 
 
 def id_of(item: pytest.Item | pytest.Collector, unit: Unit) -> str:
-    # pytest leaves out the path of a file that lies outside its rootdir.
-    return unit.file + item.nodeid if item.nodeid.startswith("::") else item.nodeid
+    node_id, launch = item.nodeid, unit.launch
+    if launch.path:
+        # Below a directory, the file comes between the entry's name and the test's.
+        inside = item.path.relative_to(launch.path).parts
+        steps = (unit.file, "/".join(inside), node_id.partition("::")[2])
+        node_id = "::".join(filter(None, steps))
+    elif node_id.startswith("::"):
+        # pytest leaves out the path of a file that lies outside its rootdir.
+        node_id = unit.file + node_id
+    is_marked = launch.variant and isinstance(item, pytest.Item)
+    return f"{node_id}[{launch.variant}]" if is_marked else node_id
+
+
+def repetition(item: pytest.Item) -> pytest.Item:
+    """pytest would neither tear down nor set up an item that follows itself."""
+    again: Any = copy(item)
+    again._report_sections, again.user_properties, again.stash = [], [], pytest.Stash()
+    if hasattr(again, "_initrequest"):
+        again._initrequest()
+    return cast(pytest.Item, again)
 
 
 class SelectorPlugin:
@@ -47,10 +66,14 @@ class SelectorPlugin:
         self._deferred: list[pytest.Item] = []
         self._elsewhere: list[str] = []
         self._whole = True
+        self._is_taken_as_named = False
         self._isolation: dict[pytest.Item, Isolation] = {}
 
     def isolation_of(self, item: pytest.Item) -> Isolation:
-        return self._isolation.get(item, self._unit.isolation)
+        usual, owner = self._unit.isolation, getattr(item.parent, "name", "")
+        if usual is Isolation.TEST and owner in self._unit.launch.shared_classes:
+            usual = Isolation.CLASS
+        return self._isolation.get(item, usual)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Wrapper:
@@ -70,6 +93,21 @@ class SelectorPlugin:
         below = (path for path in self._paths if Path(directory) in path.parents)
         names = {path.relative_to(directory).parts[0] for path in below}
         return [entry for entry in entries if entry.name in names] or entries
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Wrapper:
+        """Some plugins take any file that is named to pytest, as every unit's file is."""
+        session, named = parent.session, parent.session._initialpaths
+        if file_path.suffix == ".py" or file_path not in named or self._is_taken_as_named:
+            yield
+            return
+        session._initialpaths = frozenset()
+        outcome = yield
+        session._initialpaths = named
+        if not outcome.excinfo and not outcome.get_result():
+            self._is_taken_as_named = True
+            collect = session.gethookproxy(file_path).pytest_collect_file
+            outcome.force_result(collect(file_path=file_path, parent=parent))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._whole = self._whole and report.passed
@@ -120,12 +158,13 @@ class SelectorPlugin:
 
     def _named(self, items: list[pytest.Item]) -> list[pytest.Item]:
         """The tests that the user's ids name, in the order given, as pytest has it."""
-        names = [(item.nodeid.partition("::")[2], item) for item in items]
+        names = [(id_of(item, self._unit).partition("::")[2], item) for item in items]
         chosen: dict[pytest.Item, None] = {}
         for wanted in self._unit.select:
             inside = (f"{wanted}::", f"{wanted}[")
             matches = [item for name, item in names if name == wanted or name.startswith(inside)]
-            if not matches and self._whole:
+            # With variants, another pass over the file may have it.
+            if not matches and self._whole and not self._unit.launch.variant:
                 depth = wanted.count("::") + 1
                 known = {"::".join(name.split("::")[:depth]) for name, _ in names}
                 text = f"no test matches {self._unit.file}::{wanted}{suggestion(wanted, known)}"
@@ -169,6 +208,9 @@ class SelectorPlugin:
         if self._assignment.requires_all and (missing := [i for i in ids if not by_id[i]]):
             listed = "\n".join(missing)
             self._channel.send(Problem(f"it lacks {counted(len(missing), 'test')} here:\n{listed}"))
+        for test_id, wanted in Counter(ids if self._assignment.probe else ()).items():
+            while 0 < len(found := by_id[test_id]) < wanted:
+                found.append(repetition(found[0]))
         return [by_id[test_id].popleft() for test_id in ids if by_id[test_id]]
 
     def _note(self, item: pytest.Item, decision: Decision) -> None:

@@ -23,7 +23,7 @@ from testrunner.protocol import (
     Workplace,
 )
 from testrunner.state import namespaces, registry, torch_compiler
-from testrunner.worker import fork_safety, huge_pages
+from testrunner.worker import fork_safety, huge_pages, measuring
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.preload import Preloaded
 from testrunner.worker.warm_pytest import WarmPytest
@@ -45,6 +45,7 @@ def serve(descriptor: int) -> tuple[Workplace, Inheritance]:
     warmup = from_json(Warmup, server.next_line())
     gc.disable()
     try:
+        measuring.start(warmup.measuring)
         inheritance = Inheritance(
             WarmPytest(warmup.pytest_args), Preloaded(warmup.layers), quick_exit
         )

@@ -20,7 +20,7 @@ from testrunner.protocol import (
     Task,
     Workplace,
 )
-from testrunner.worker import script, torch_classes
+from testrunner.worker import measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
 from testrunner.worker.import_hooks import after_import
 from testrunner.worker.isolation import IsolationPlugin
@@ -41,8 +41,16 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     die_with_parent()
     with open(workplace.assignment, "rb") as file:
         assignment = from_json(Assignment, file.read())
+    is_follower = bool(assignment.unit.launch.wrapper) and preparation.is_later_rank()
+    if is_follower:
+        workplace = preparation.private_workplace(workplace)
     channel = Channel(workplace.channel)
     log = _prepare_process(assignment, workplace)
+    if not preparation.prepare(assignment, workplace, channel):
+        channel.send(Ended(0))
+        return
+    is_measured = assignment.task is Task.RUN and not assignment.probe
+    measuring.begin(assignment.measuring if is_measured else None)
     _seed(assignment.seed, inherited.preloaded.modules if inherited else {})
 
     def start_again(stale: Stale) -> NoReturn:
@@ -52,7 +60,8 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     if inherited:
         inherited.preloaded.on_stale = start_again
 
-    path = os.path.normpath(os.path.join(assignment.rootdir, assignment.unit.file))
+    unit = assignment.unit
+    path = unit.launch.path or os.path.normpath(os.path.join(assignment.rootdir, unit.file))
     imports = (os.path.join(assignment.rootdir, file) for file in assignment.unit.imports)
     paths = list(map(os.path.normpath, imports)) or [path]
     problems = ProblemsPlugin(channel)
@@ -91,7 +100,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     else:
         sys.argv[:] = ["pytest", *([] if assignment.search else paths), *args]
         exit_code = run_pytest(sys.argv[1:])
-    if not channel.is_ours:
+    if is_follower or not channel.is_ours:
         sys.exit(exit_code)
     channel.send(Ended(int(exit_code), problems.warnings))
     if inherited:

@@ -46,15 +46,24 @@ def is_slow_test(function: object) -> bool:
 def is_multi_device(cls: type | None) -> bool:
     if cls is None:
         return False
-    if any(base.__name__ in _MULTI_PROCESS_BASES for base in cls.__mro__):
+    if spawns_ranks(cls):
         return True
     methods = (v for base in cls.__mro__ for k, v in vars(base).items() if k.startswith("test"))
-    return any(_counts_gpus(layer) for method in methods for layer in _wrappers(method))
+    return any(gpus_needed(method) > 1 for method in methods)
 
 
-def _counts_gpus(function: Any) -> bool:
-    """Whether this is the wrapper that `skip_if_lt_x_gpu(x)` adds, for more than one card."""
-    needed = vars(function).get("_min_gpus_required")
+def spawns_ranks(cls: type) -> bool:
+    return any(base.__name__ in _MULTI_PROCESS_BASES for base in cls.__mro__)
+
+
+def gpus_needed(function: object) -> int:
+    return max(map(_gpus_counted, _wrappers(function)), default=0)
+
+
+def _gpus_counted(function: Any) -> int:
+    """By the wrapper that `skip_if_lt_x_gpu(x)` or `requires_world_size(x)` adds."""
+    stated = [vars(function).get(name) for name in ("_min_gpus_required", "_required_world_size")]
+    needed = max((number for number in stated if isinstance(number, int)), default=None)
     code = function.__code__
     # Released versions leave no attribute, only `x` in the wrapper's closure.
     if (
@@ -63,7 +72,7 @@ def _counts_gpus(function: Any) -> bool:
         and "x" in code.co_freevars
     ):
         needed = function.__closure__[code.co_freevars.index("x")].cell_contents
-    return isinstance(needed, int) and needed > 1
+    return needed if isinstance(needed, int) else 0
 
 
 def _wrappers(function: object) -> list[Any]:

@@ -1,0 +1,112 @@
+"""What every worker of a run is told of PyTorch's options and lists."""
+
+import json
+import os
+import re
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from testrunner.pytorch import environment, published
+from testrunner.pytorch.filters import Filters
+from testrunner.settings.checkout_lists import CheckoutLists, Habit, Names
+from testrunner.settings.model import Settings
+
+# For PyTorch's `run_tests`. The second keeps it from writing an XML report of its own in CI.
+_MAIN_ARGS = ("--use-pytest", "--save-xml=")
+_REPEATS, _FEWER_REPEATS = 50, 15
+
+Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Briefing:
+    variables: dict[str, str] = field(default_factory=dict)
+    pytest_args: tuple[str, ...] = ()
+    main_args: tuple[str, ...] = _MAIN_ARGS
+    slow_tests: tuple[tuple[str, str], ...] = ()
+    filters: Filters = field(default_factory=Filters)
+
+    def arguments(self, scratch: Path) -> tuple[str, ...]:
+        is_needed = self.filters != Filters()
+        return (*self.pytest_args, *(self.filters.arguments(scratch / "filters.json") * is_needed))
+
+
+def for_any_suite(settings: Settings, scratch: Path) -> Briefing:
+    slow_tests = published.read_slow_list(settings.slow_tests) if settings.slow_tests else ()
+    return _with_disabled(Briefing(slow_tests=slow_tests), settings.disabled_tests, scratch)
+
+
+def for_checkout(
+    flags: Namespace,
+    root: Path,
+    settings: Settings,
+    known: CheckoutLists,
+    scratch: Path,
+    notify: Notify,
+) -> Briefing:
+    filters = Filters(
+        classifications=tuple(flags.hw_classification or ()),
+        multigpu=flags.multigpu_filter and flags.multigpu_filter == "multigpu",
+        min_gpus=flags.multigpu_min_gpus or 0,
+        periodic_only=environment.takes_periodic_only(known.habits),
+    )
+    briefing = Briefing(
+        variables=environment.worker_variables(flags, known.habits),
+        pytest_args=("-l", "--tb=long") * environment.shows_locals(flags),
+        filters=filters,
+    )
+    if flags.save_torchci_reports and Habit.TORCHCI_REPORTS in known.habits:
+        option = f"--save-torchci-reports={os.path.abspath(flags.save_torchci_reports)}"
+        briefing = replace(briefing, main_args=(*_MAIN_ARGS, option))
+    elif flags.save_torchci_reports:
+        notify("--save-torchci-reports: this checkout cannot write those; events.jsonl has the run")
+
+    def usual(names: Names, url: Names, is_applied: bool) -> str | None:
+        copy = root / names[0]
+        if is_applied and url and not flags.dry_run:
+            published.refresh(copy, url[0], notify)
+        return next((str(root / name) for name in names if (root / name).is_file()), None)
+
+    skips_slow = environment.is_ci() or flags.import_slow_tests is not None
+    slow = flags.import_slow_tests or settings.slow_tests or usual(("slow_tests.json",), (), False)
+    slow = slow or usual((".pytorch-slow-tests.json",), known.slow_list_url, skips_slow)
+    if slow:
+        briefing = replace(briefing, slow_tests=published.read_slow_list(slow))
+        keys = (f"{method} (__main__.{owner})" for owner, method in briefing.slow_tests)
+        if skips_slow:
+            _hand_over(briefing, "SLOW_TESTS_FILE", dict.fromkeys(keys, 0), scratch)
+
+    reruns = environment.reruns_disabled(flags)
+    disabled = flags.import_disabled_tests or settings.disabled_tests
+    disabled = disabled or os.environ.get("DISABLED_TESTS_FILE")
+    if not disabled and (environment.is_ci() or reruns or flags.import_disabled_tests == ""):
+        names = (".pytorch-disabled-tests.json", "disabled-tests-condensed.json")
+        disabled = usual(names, known.disabled_list_url, True)
+    briefing = _with_disabled(briefing, disabled, scratch)
+    if not reruns:
+        return briefing
+    if not disabled:
+        notify("there is no list of disabled tests to rerun; --import-disabled-tests names one")
+    briefing.variables["DISABLED_TESTS_FILE"] = ""  # Or torch would skip them.
+    repeats = _FEWER_REPEATS if environment.is_on("PYTORCH_TEST_WITH_ASAN") else _REPEATS
+    distributed = _FEWER_REPEATS if Habit.REPEAT_DISTRIBUTED in known.habits else 1
+    return replace(briefing, filters=replace(briefing.filters, repeats=(repeats, distributed)))
+
+
+def _with_disabled(briefing: Briefing, path: str | None, scratch: Path) -> Briefing:
+    if not path:
+        return briefing
+    reenabled = re.findall(r"\d+", os.environ.get("REENABLED_ISSUES", ""))
+    disabled = published.read_disabled_list(path, reenabled)
+    _hand_over(briefing, "DISABLED_TESTS_FILE", disabled, scratch)
+    entries = {key: (issue, tuple(platforms)) for key, (issue, platforms) in disabled.items()}
+    return replace(briefing, filters=replace(briefing.filters, disabled=entries))
+
+
+def _hand_over(briefing: Briefing, variable: str, content: object, scratch: Path) -> None:
+    """torch reads the file that the variable names, also in the processes that a test spawns."""
+    path = scratch / f"{variable.lower()}.json"
+    path.write_text(json.dumps(content))
+    briefing.variables[variable] = str(path)

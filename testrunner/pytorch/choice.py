@@ -1,0 +1,154 @@
+"""Which files run: `run_test.py`'s groups and block lists, in its order."""
+
+import os
+import platform
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from testrunner.pytorch.build import InstalledTorch
+from testrunner.pytorch.environment import is_on
+from testrunner.pytorch.expressions import prefixes
+from testrunner.pytorch.flags import EXCLUDING, NARROWING, REPLACING, is_given
+from testrunner.pytorch.lists import is_listed
+from testrunner.settings.checkout_lists import CheckoutLists, Habit, Names
+
+_MOST_NAMED = 8
+
+
+@dataclass(frozen=True)
+class _Rule:
+    drops: Callable[[str], bool]
+    reason: str  # It completes "Excluding test_nn ...".
+    applies: Callable[[], bool] = lambda: True  # Asked last, since it may import torch.
+    is_loud: bool = False  # Else it speaks only of files that were asked for by name.
+    is_stated: bool = False  # By an option, so that it also holds for a path.
+
+
+class Chooser:
+    def __init__(
+        self,
+        flags: Namespace,
+        lists: CheckoutLists,
+        torch: InstalledTorch,
+        notify: Callable[[str], None],
+    ) -> None:
+        self._flags = flags
+        self._lists = lists
+        self._torch = torch
+        self._notify = notify
+
+    def choose(
+        self,
+        names: Iterable[str],
+        named: Collection[str],
+        by_path: Collection[str],
+        excluded: Collection[str],
+    ) -> list[str]:
+        """`named` were asked for as upstream's users do; `by_path` pass every block list."""
+        chosen = list(names)
+        rules = list(self._narrowing())
+        for option, group in REPLACING.items():
+            if is_given(self._flags, option):
+                replacement = getattr(self._lists, group)
+                self._say([n for n in named if n not in replacement], f"as {option} replaces it")
+                chosen = list(replacement)
+                rules = [rule for rule in rules if rule.reason.endswith("--onnx")]
+        for rule in (*rules, *self._excluding(excluded), *self._gates(), *self._block_lists()):
+            dropped = [n for n in chosen if rule.drops(n) and (rule.is_stated or n not in by_path)]
+            if dropped and rule.applies():
+                chosen = [name for name in chosen if name not in dropped]
+                self._say([name for name in dropped if rule.is_loud or name in named], rule.reason)
+        return chosen
+
+    def _say(self, names: list[str], reason: str) -> None:
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        if names:
+            self._notify(f"Excluding {', '.join(names[:_MOST_NAMED])}{more} {reason}")
+
+    def _among(self, names: Names) -> Callable[[str], bool]:
+        return lambda name: is_listed(name, names)
+
+    def _excluded_with(self, names: Names) -> Callable[[str], bool]:
+        """Some versions take each name that is left out for the beginning of others."""
+        is_prefix = Habit.EXCLUDE_BY_PREFIX in self._lists.habits
+        return self._among(prefixes(names) if is_prefix else names)
+
+    def _narrowing(self) -> Iterator[_Rule]:
+        def outside(group: Names) -> Callable[[str], bool]:
+            return lambda name: not is_listed(name, group)
+
+        for option, group in NARROWING.items():
+            if is_given(self._flags, option):
+                reason = f"as it is not in the group of {option}"
+                yield _Rule(outside(getattr(self._lists, group)), reason, is_stated=True)
+
+    def _excluding(self, excluded: Collection[str]) -> Iterator[_Rule]:
+        yield _Rule(excluded.__contains__, "by -x", is_stated=True)
+        reason = "since -x goes by prefix in this checkout"
+        yield _Rule(self._excluded_with(tuple(excluded)), reason, is_loud=True)
+        for option, group in EXCLUDING.items():
+            if is_given(self._flags, option):
+                drops = self._excluded_with(getattr(self._lists, group))
+                yield _Rule(drops, f"by {option}", is_stated=True)
+
+    def _gates(self) -> Iterator[_Rule]:
+        lists = self._lists
+        for option, group in (
+            ("--cpp", lists.cpp),
+            ("--onnx", lists.onnx),
+            ("--mps", lists.mps_only),
+            ("--xpu", lists.xpu_only),
+            ("--openreg", lists.openreg),
+        ):
+            if not is_given(self._flags, option):
+                yield _Rule(self._excluded_with(group), f"as it needs {option}")
+        yield _Rule(
+            self._excluded_with(lists.not_on_cuda_builds),
+            "on a CUDA build",
+            lambda: self._torch.build.cuda,
+        )
+        if sys.version_info >= (3, 12):
+            yield _Rule(self._excluded_with(lists.not_on_python_3_12), "on Python 3.12 and later")
+        own = "cpython/v{}_{}/".format(*sys.version_info)
+        yield _Rule(
+            lambda name: bool(re.match(r"cpython/", name)) and not name.startswith(own),
+            "as it is for another version of Python",
+        )
+
+    def _block_lists(self) -> Iterator[_Rule]:
+        lists, torch = self._lists, self._torch
+        has_windows_list = sys.platform == "win32" and not self._flags.ignore_win_blocklist
+
+        def is_rocm() -> bool:
+            return not has_windows_list and (is_on("PYTORCH_TEST_WITH_ROCM") or torch.build.hip)
+
+        def is_windows_with(capability: int) -> bool:
+            return has_windows_list and torch.cards.capability >= capability
+
+        is_x64 = os.environ.get("VSCMD_ARG_TGT_ARCH") == "x64"
+        conditions: list[tuple[Names, str, Callable[[], bool]]] = [
+            (lists.not_on_xpu, "on XPU", lambda: bool(self._flags.xpu)),
+            (lists.not_on_windows, "on Windows", lambda: has_windows_list),
+            (lists.not_on_windows_arm, "on Windows", lambda: has_windows_list and not is_x64),
+            (lists.not_on_windows_sm89, "on Windows", lambda: is_windows_with(89)),
+            (lists.not_on_windows_sm120, "on Windows", lambda: is_windows_with(120)),
+            (lists.not_on_rocm, "on ROCm", is_rocm),
+            (
+                lists.not_on_rocm_gfx1100,
+                "on ROCm",
+                lambda: is_rocm() and "gfx1100" in torch.cards.architecture,
+            ),
+            (lists.not_on_s390x, "on s390x", lambda: platform.machine() == "s390x"),
+            (lists.distributed, "as torch has no distributed", lambda: not torch.build.distributed),
+            (lists.not_without_lapack, "as torch has no LAPACK", lambda: not torch.build.lapack),
+            (
+                lists.not_with_slow_gradcheck,
+                "in slow gradcheck mode",
+                lambda: is_on("PYTORCH_TEST_WITH_SLOW_GRADCHECK"),
+            ),
+        ]
+        for names, reason, applies in conditions:
+            yield _Rule(self._among(names), reason, applies, is_loud=True)

@@ -1,0 +1,28 @@
+"""What the plugin is told: which tests to leave out, to skip or to repeat."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from testrunner.codec import to_json
+
+OPTION = "--testrunner-filters"
+
+
+@dataclass(frozen=True)
+class Filters:
+    classifications: tuple[str, ...] = ()
+    multigpu: bool | None = None
+    min_gpus: int = 0
+    periodic_only: bool = False
+    disabled: dict[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)
+    # If given, only the disabled tests run: so many times, and so many in a distributed file.
+    repeats: tuple[int, int] | None = None
+
+    @property
+    def narrows(self) -> bool:
+        return Filters(disabled=self.disabled) != self
+
+    def arguments(self, path: Path) -> tuple[str, ...]:
+        """For pytest. The last such option holds."""
+        path.write_text(to_json(self))
+        return "-p", "testrunner.pytorch.plugin", f"{OPTION}={path}"

@@ -1,0 +1,172 @@
+"""How to start the entries for which `run_test.py` has a handler."""
+
+import os
+import shutil
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from testrunner.errors import UsageError
+from testrunner.metadata import Isolation
+from testrunner.model import Launch, Step, Unit
+from testrunner.pytorch import environment, lists
+from testrunner.pytorch.build import InstalledTorch
+from testrunner.pytorch.checkout import OPENREG_PROJECT, SOURCES, Checkout
+from testrunner.settings.checkout_lists import CheckoutLists, Habit
+
+REPORT_SOURCE = "TEST_REPORT_SOURCE_OVERRIDE"
+
+_MPI_RANKS = 3
+_UCC = {
+    "UCX_TLS": "tcp,cuda",
+    "UCC_TLS": "nccl,ucp,cuda",
+    "UCC_TL_UCP_TUNE": "cuda:0",
+    "UCC_EC_CUDA_USE_COOPERATIVE_LAUNCH": "n",
+}
+
+
+@dataclass(frozen=True)
+class Handlers:
+    flags: Namespace
+    checkout: Checkout
+    known: CheckoutLists
+    torch: InstalledTorch
+    scratch: Path
+
+    def has(self, name: str) -> bool:
+        known = self.known
+        listed = (*known.process_per_test, *known.each_backend, *known.unknown_handlers)
+        return name in lists.NAMED_HANDLERS or lists.is_listed(name, listed)
+
+    def require_packages(self, names: list[str]) -> None:
+        needs = {"pytest_cpp": self.checkout.binaries.keys(), "xdoctest": {lists.DOCTESTS}}
+        for module, users in needs.items():
+            if (wanted := sorted(users & set(names))) and not find_spec(module):
+                package = module.replace("_", "-")
+                raise UsageError(f"{wanted[0]} needs {package}; install it, or add -x {wanted[0]}")
+
+    def units(self, name: str, unit: Unit) -> list[Unit]:
+        """A planned unit as it is started: once, or once for each distributed backend."""
+        known = self.known
+        has_reruns = not lists.is_listed(name, known.no_reruns)
+        launch = replace(
+            unit.launch,
+            reruns=environment.reruns_in_process() * has_reruns,
+            must_fail=name == lists.SANITY_CHECK,
+        )
+        if lists.is_listed(name, known.process_per_test):
+            classes = (
+                x.partition("::")[2] for x in known.shared_classes if x.startswith(f"{name}::")
+            )
+            launch = replace(launch, shared_classes=tuple(classes))
+            unit = replace(unit, isolation=Isolation.TEST)
+        if lists.is_listed(name, known.each_backend):
+            passes = [self._on_backend(b, ranks, unit, launch) for b, ranks in self._backends()]
+            # An id that ends with a backend's name is for that backend alone.
+            return [p for p in passes if p.select and all(map(p.takes, p.select))] or passes
+        if name in self.checkout.suite.entries:
+            launch = self._entry(name, launch)
+            unit = replace(unit, as_main=name in (*lists.EXTENSIONS, *lists.AUTOLOAD))
+        return [replace(unit, launch=launch)]
+
+    def _backends(self) -> Iterator[tuple[str, int]]:
+        build, gpus, habits = self.torch.build, self.torch.cards.gpus, self.known.habits
+        is_fixed = Habit.TWO_OR_THREE_RANKS in habits
+        ranks = (2 if gpus == 2 else 3) if is_fixed else gpus or 3
+        is_usable = {
+            "test": True,
+            "mpi": not environment.is_on("PYTORCH_TEST_WITH_ROCM") and shutil.which("mpiexec"),
+            "nccl": gpus or is_fixed,
+            "gloo": True,
+            "ucc": Habit.UCC in habits,
+        }
+        for backend in ("gloo",) if sys.platform == "win32" else ("test", *build.backends):
+            if is_usable[backend]:
+                yield backend, {"test": 1, "mpi": _MPI_RANKS}.get(backend, ranks)
+
+    def _on_backend(self, backend: str, ranks: int, unit: Unit, launch: Launch) -> Unit:
+        habits, temporary = self.known.habits, self.scratch / "backends" / unit.file / backend
+        for inner in ("barrier", "test_dir"):
+            (temporary / inner).mkdir(parents=True, exist_ok=True)
+        variables = {"BACKEND": backend, "WORLD_SIZE": str(ranks), "TEMP_DIR": str(temporary)}
+        source = "" if backend == "test" else f"dist-{backend}"
+        if source := source + "-init-file" * (Habit.INIT_LABELS in habits):
+            variables[REPORT_SOURCE] = source
+        variables.update(_UCC if backend == "ucc" else {})
+        launch = replace(launch, variant=backend, variables=tuple(variables.items()))
+        if backend == "mpi":
+            launch = replace(launch, wrapper=_mpiexec())
+        elif Habit.BACKENDS_PER_TEST in habits:
+            unit = replace(unit, isolation=Isolation.TEST)
+        return replace(unit, launch=launch)
+
+    def _entry(self, name: str, launch: Launch) -> Launch:
+        if name in self.checkout.binaries:
+            return replace(launch, path=self.checkout.binaries[name])
+        if name == lists.DOCTESTS:
+            return replace(launch, path=self._doctest_stub())
+        root = self.checkout.suite.root
+        project = root / (OPENREG_PROJECT if name == lists.OPENREG else "cpp_extensions")
+        steps, variables = [replace(self._install(project), removes="build")], {}
+        if name in lists.AUTOLOAD:
+            variables["TORCH_DEVICE_BACKEND_AUTOLOAD"] = str(int(name.endswith("enable")))
+        elif name == lists.OPENREG:
+            own_tests = str(project / "build" / "third_party" / "openreg" / "ortests")
+            steps.append(Step(str(root), (own_tests,), is_optional=True))
+        else:
+            uses_ninja = not name.endswith("no_ninja")
+            variables["USE_NINJA"] = str(int(uses_ninja))
+            steps[:0] = [Step(str(root), ("ninja", "--version"))] * uses_ninja
+            steps += self._further_extensions(project) if sys.platform != "win32" else ()
+        installs = (
+            os.path.join(step.directory, "install") for step in steps if "./install" in step.command
+        )
+        return replace(
+            launch,
+            path=str(root / SOURCES[name]),
+            variables=tuple(variables.items()),
+            steps=tuple(steps),
+            installs=tuple(installs),
+        )
+
+    def _further_extensions(self, project: Path) -> Iterator[Step]:
+        if (directory := project / "no_python_abi_suffix_test").is_dir():
+            yield self._install(directory)
+        directory = project / "python_agnostic_extension"
+        if directory.is_dir() and (self.torch.cards.gpus or self.torch.build.xpu):
+            yield Step(str(directory), (sys.executable, "-m", "build", "--wheel", "--no-isolation"))
+        if (
+            directory := project / "libtorch_agnostic_extension"
+        ).is_dir() and self.torch.cards.gpus:
+            yield self._install(directory)
+
+    def _install(self, project: Path) -> Step:
+        how = ("-m", "pip", "install", "--no-build-isolation", ".")
+        arguments = ("setup.py", "install") if Habit.SETUP_PY in self.known.habits else how
+        return Step(str(project), (sys.executable, *arguments, "--root", "./install"))
+
+    def _doctest_stub(self) -> str:
+        habits, stub = self.known.habits, self.scratch / "doctests" / "torch_doctests.py"
+        choices = (
+            self.flags.xdoctest_command or "all",
+            Habit.DOCTEST_WARNINGS in habits,
+            Habit.DOCTEST_DISTRIBUTED in habits,
+        )
+        stub.parent.mkdir(exist_ok=True)
+        imports = "from testrunner.pytorch import doctests"
+        stub.write_text(f"{imports}\ntest_example = doctests.tests{choices!a}\n")
+        return str(stub)
+
+
+def _mpiexec() -> tuple[str, ...]:
+    """With those of Open MPI's options that this launcher takes."""
+    options: list[str] = []
+    for option in ("--allow-run-as-root", "--noprefix"):
+        trial = ["mpiexec", *options, option, "-n", "1", sys.executable, "-c", ""]
+        if subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0:
+            options.append(option)
+    return "mpiexec", "-n", str(_MPI_RANKS), *options

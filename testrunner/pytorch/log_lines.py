@@ -1,0 +1,115 @@
+"""The lines that PyTorch's log classifier reads, and the logs that its workflows collect."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from testrunner import events
+from testrunner.log_text import tail
+from testrunner.model import Outcome, Result
+
+Label = Callable[[events.UnitStarted], str]  # As in `test_nn 1/2`.
+
+_RECOVERED = "The following tests failed and then succeeded when run in a new process"
+
+
+def say(text: str) -> None:
+    with suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
+
+
+@dataclass
+class _Piece:
+    failures: dict[str, Result] = field(default_factory=dict)
+    excused: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+class ClassifierLines:
+    def __init__(self, label: Label) -> None:
+        self._label = label
+        self._labels: dict[int, str] = {}
+        self._pieces: dict[str, _Piece] = {}
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.UnitStarted(unit):
+                self._labels[unit] = self._label(event)
+            case events.TestFinished(unit, _, result) if result.outcome.is_failure:
+                self._piece(unit).failures[result.id] = result
+                say(f"FAILED [{result.duration:.4f}s] {result.id} - {result.message}")
+            case events.TestJudged(unit, test_id, is_excused=True):
+                if self._piece(unit).failures.pop(test_id, None):
+                    self._piece(unit).excused.append(test_id)
+            case events.UnitFinished(unit, error=str(error)) if unit in self._labels:
+                self._piece(unit).errors.append(error.partition("\n")[0])
+            case events.RunFinished():
+                for label, piece in self._pieces.items():
+                    _conclude(label, piece)
+
+    def _piece(self, unit: int) -> _Piece:
+        return self._pieces.setdefault(self._labels[unit], _Piece())
+
+
+def _conclude(label: str, piece: _Piece) -> None:
+    if piece.excused:
+        say(f"{_RECOVERED}{piece.excused}")
+    for test_id, result in piece.failures.items():
+        if result.outcome is Outcome.TIMEOUT:
+            say(f"TIMED OUT: {test_id}")
+        say(f"FAILED CONSISTENTLY: {test_id}")
+    if piece.failures:
+        say(f"The following tests failed consistently: {list(piece.failures)}")
+    deaths = [r.message for r in piece.failures.values() if r.outcome is not Outcome.FAILED]
+    endings = "\n".join([*deaths, *piece.errors])
+    if limit := re.search(r"timed out after (\S+) s", endings):
+        say(f"Command took >{int(float(limit[1]) // 60)}min, returning 124 ({label})")
+    if piece.failures or piece.errors:
+        signal = re.search(r"killed by (SIG\w+)", endings)
+        say(f"{label} failed!" + (f" Received signal: {signal[1]}" if signal else ""))
+
+
+class WorkerLogs:
+    """With no directory, each log is printed whole instead."""
+
+    def __init__(self, label: Label, directory: Path | None) -> None:
+        self._label = label
+        self._directory = directory
+        self._running: dict[int, tuple[str, str, Path | None]] = {}
+        self._failed: set[int] = set()
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.UnitStarted(unit, log=log):
+                label = self._label(event)
+                say(f"Running {label} ... [{datetime.now()}]")
+                # The workflow prints what it finds under this name after a job was killed.
+                if link := self._path(label, "toprint.log"):
+                    with suppress(OSError):
+                        os.link(log, link)
+                self._running[unit] = (label, log, link)
+            case events.TestFinished(unit, _, result) if result.outcome.is_failure:
+                self._failed.add(unit)
+            case events.UnitFinished(unit) if unit in self._running:
+                self._finish(*self._running.pop(unit), bool(event.error) or unit in self._failed)
+
+    def _path(self, label: str, ending: str) -> Path | None:
+        stem = label.replace("/", ".").replace(" ", "_")
+        return self._directory and self._directory / f"{stem}_{os.urandom(8).hex()}_{ending}"
+
+    def _finish(self, label: str, log: str, link: Path | None, has_failed: bool) -> None:
+        copy = self._path(label, ".log")
+        if copy and link:
+            with suppress(OSError):
+                link.replace(copy) if link.exists() else shutil.copyfile(log, copy)
+        if copy and not has_failed:
+            say(f"{label} was successful, full logs can be found in artifacts with path {copy}")
+            return
+        title = f"PRINTING LOG FILE of {label} ({copy or log})"
+        say(f"\n{title}\n{tail(log)}\nFINISHED {title}\n")

@@ -1,0 +1,128 @@
+"""In a worker: PyTorch's filters on tests, whatever its conftest knows. PYTEST_DONT_REWRITE"""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from testrunner.codec import from_json
+from testrunner.errors import MetadataError
+from testrunner.metadata import Hardware, parse_hardware
+from testrunner.pytorch.filters import OPTION, Filters
+from testrunner.pytorch.published import class_and_method
+from testrunner.worker import torch_classes
+from testrunner.worker.selector import repetition
+
+_DEVICE_AND_DTYPE = re.compile(
+    r"(?:_(?:cpu|cuda|xpu|mps|meta|hpu|lazy))?_(?:(?:u?int|b?float|complex)\d+|bool)$"
+)
+_SWITCHES = {
+    "asan": ("PYTORCH_TEST_WITH_ASAN",),
+    "dynamo": ("PYTORCH_TEST_WITH_DYNAMO", "PYTORCH_TEST_WITH_INDUCTOR"),
+    "dynamo_wrapped": ("PYTORCH_TEST_WITH_DYNAMO", "PYTORCH_TEST_WITH_INDUCTOR"),
+    "inductor": ("PYTORCH_TEST_WITH_INDUCTOR",),
+    "rocm": ("PYTORCH_TEST_WITH_ROCM",),
+    "slow": ("PYTORCH_TEST_WITH_SLOW",),
+}
+_SYSTEMS = {
+    "mac": "darwin",
+    "macos": "darwin",
+    "win": "win32",
+    "windows": "win32",
+    "linux": "linux",
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(OPTION, help="set by the runner")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    filters = from_json(Filters, Path(config.getoption(OPTION)).read_bytes())
+    disabled = _DisabledHere(filters)
+    kept: list[pytest.Item] = []
+    for item in filter(lambda item: _passes(item, filters), items):
+        issue = disabled.issue_of(item)
+        if filters.repeats is None:
+            kept.append(item)
+            # torch's TestCase skips itself, and says how to undo that.
+            if issue is not None and not _is_torch_test(item):
+                item.add_marker(pytest.mark.skip(f"Test is disabled: {issue}"))
+        elif issue is not None:
+            is_distributed = item.nodeid.removeprefix("test/").startswith("distributed")
+            kept += [item, *(repetition(item) for _ in range(filters.repeats[is_distributed] - 1))]
+    items[:] = kept
+
+
+def _passes(item: pytest.Item, filters: Filters) -> bool:
+    cls = getattr(item, "cls", None)
+    if filters.classifications and _classifications(cls).isdisjoint(filters.classifications):
+        return False
+    if filters.periodic_only and not item.get_closest_marker("periodic"):
+        return False
+    is_multigpu = cls is None or torch_classes.spawns_ranks(cls)
+    is_multigpu |= bool(item.get_closest_marker("multigpu"))
+    if is_multigpu and filters.min_gpus > 0:
+        owner = cls or getattr(item, "module", None)
+        function = getattr(owner, getattr(item, "originalname", ""), None)
+        if torch_classes.gpus_needed(function) < filters.min_gpus:
+            return False
+    return filters.multigpu in (None, is_multigpu)
+
+
+def _classifications(cls: type | None) -> set[str]:
+    try:
+        if (stated := getattr(cls, "hw_classification", None)) is not None:
+            requirement = torch_classes.parse_classification(stated)
+        elif (stated := getattr(cls, "ci_hardware", None)) is not None:
+            requirement = parse_hardware(stated)
+        else:
+            return set()
+    except MetadataError:
+        # Kept, so that the selector reports it with its place.
+        return {"GENERIC", "ACCELERATOR", "CPU", "CUDA", "MPS", "XPU"}
+    if requirement.kind is Hardware.GENERIC:
+        return {"GENERIC"}
+    return set(map(str.upper, requirement.devices)) or {"ACCELERATOR"}
+
+
+def _is_torch_test(item: pytest.Item) -> bool:
+    bases = getattr(getattr(item, "cls", None), "__mro__", ())
+    return any(base.__module__ == "torch.testing._internal.common_utils" for base in bases)
+
+
+class _DisabledHere:
+    """As torch has it: the class by its beginning, the method with or without device and dtype."""
+
+    def __init__(self, filters: Filters) -> None:
+        self._by_method: dict[str, list[tuple[str, str, tuple[str, ...]]]] = {}
+        for key, (issue, platforms) in filters.disabled.items():
+            if entry := class_and_method(key):
+                self._by_method.setdefault(entry[1], []).append((entry[0], issue, platforms))
+
+    def issue_of(self, item: pytest.Item) -> str | None:
+        owner = getattr(getattr(item, "cls", None), "__name__", item.path.stem)
+        for method in (item.name, _DEVICE_AND_DTYPE.sub("", item.name)):
+            for prefix, issue, platforms in self._by_method.get(method, ()):
+                if owner.startswith(prefix) and _is_one_of(platforms):
+                    return issue
+        return None
+
+
+def _is_one_of(platforms: tuple[str, ...]) -> bool:
+    known = [name for name in platforms if name in (*_SWITCHES, *_SYSTEMS, "xpu")]
+    return not known or any(map(_is_platform, known))
+
+
+def _is_platform(name: str) -> bool:
+    torch: Any = sys.modules.get("torch")
+    if name == "xpu":
+        return bool(torch and torch.xpu.is_available())
+    if name == "rocm" and torch and torch.version.hip:
+        return True
+    is_switched = any(os.environ.get(switch) == "1" for switch in _SWITCHES.get(name, ()))
+    return is_switched or _SYSTEMS.get(name) == sys.platform

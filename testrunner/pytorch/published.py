@@ -1,0 +1,74 @@
+"""PyTorch's lists of slow and of disabled tests: reading them, and keeping a copy."""
+
+import json
+import re
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from testrunner.errors import UsageError
+from testrunner.files import replacing
+from testrunner.json_input import SIZE_LIMIT, read_object
+
+# By `test_name (__main__.Class)`: the issue's address, and the platforms.
+Disabled = dict[str, tuple[str, list[str]]]
+
+_ENTRY = re.compile(r"\s*(\S.*?)\s+\((?:.*\.)?(\w+)\)\s*")
+_FRESH_SECONDS = 3 * 3600
+_TRIES, _TIMEOUT = 3, 5
+
+
+def class_and_method(key: str) -> tuple[str, str] | None:
+    match = _ENTRY.fullmatch(key)
+    return (match[2], match[1]) if match else None
+
+
+def read_slow_list(path: str) -> tuple[tuple[str, str], ...]:
+    """Pairs of class and method name."""
+    entries = []
+    for key in read_object(path, "a slow-test list"):
+        if not (entry := class_and_method(key)):
+            raise UsageError(f"{path}: {key!r} is not of the form 'test_name (__main__.Class)'")
+        entries.append(entry)
+    return tuple(entries)
+
+
+def read_disabled_list(path: str, reenabled: Collection[str] = ()) -> Disabled:
+    """An entry may begin with the issue's number, as in the published file."""
+    disabled = {}
+    for key, entry in read_object(path, "a disabled-test list").items():
+        match entry:
+            case [*numbers, str(url), list(platforms)] if len(numbers) < 2:
+                if str(next(iter(numbers), url.rstrip("/").rpartition("/")[2])) not in reenabled:
+                    disabled[key] = (url, [str(name).strip().lower() for name in platforms])
+            case _:
+                raise UsageError(f"{path}: the entry for {key!r} must be [address, [platform]]")
+    return disabled
+
+
+def refresh(copy: Path, url: str, notify: Callable[[str], None]) -> None:
+    """A failure is not fatal: an old copy serves, and without one every test runs."""
+    with suppress(OSError):
+        if time.time() - copy.stat().st_mtime < _FRESH_SECONDS:
+            return
+    from http.client import HTTPException
+    from urllib.request import urlopen
+
+    for _ in range(_TRIES):
+        try:
+            with urlopen(url, timeout=_TIMEOUT) as response:
+                entries = json.loads(response.read(SIZE_LIMIT))
+            content = {key: _as_torch_reads(entry) for key, entry in entries.items()}
+            with replacing(copy) as file:
+                file.write(json.dumps(content))
+            return
+        except (OSError, HTTPException, ValueError, AttributeError, RecursionError) as error:
+            cause = error
+    outcome = "an older copy is used" if copy.exists() else "there is no copy, so it is not applied"
+    notify(f"{copy.name} could not be downloaded ({cause}); {outcome}")
+
+
+def _as_torch_reads(entry: Any) -> Any:
+    return entry[-2:] if isinstance(entry, list) else entry

@@ -1,0 +1,83 @@
+"""Target determination: the order of files, and of parts of them, in `td_results.json`."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from testrunner.codec import MISMATCHES, from_data
+from testrunner.errors import UsageError
+from testrunner.json_input import read_object
+
+_PERCENT = 25
+
+
+@dataclass(frozen=True)
+class Ranked:
+    test_file: str
+    included: tuple[str, ...] = ()  # Classes.
+    excluded: tuple[str, ...] = ()
+    score: float = 0.0
+
+    @property
+    def keyword(self) -> str:
+        classes = " or ".join(sorted(self.included or self.excluded))
+        return f"not ({classes})" if self.excluded else classes
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.test_file, self.keyword)))
+
+    def document(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if value and name != "score"}
+
+
+def read_scores(path: str) -> list[Ranked]:
+    entries = read_object(path, "the results of target determination").get("_test_scores")
+    if not isinstance(entries, list):
+        raise UsageError(f'{path}: it needs a list "_test_scores"')
+    scores = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            run, score = entry
+            name, _, owner = run["test_file"].partition("::")
+            stated = {"included": [owner]} if owner else {}
+            scores.append(from_data(Ranked, {**run, **stated, "test_file": name, "score": score}))
+            classes = (*scores[-1].included, *scores[-1].excluded)
+            if not math.isfinite(score) or not all(map(str.isidentifier, classes)):
+                raise ValueError
+        except MISMATCHES:
+            form = '[{"test_file": name, "included": [class]}, score]'
+            raise UsageError(f"{path}: entry {number} of _test_scores is not {form}") from None
+    return scores
+
+
+def rank(names: Collection[str], scores: Sequence[Ranked]) -> list[Ranked]:
+    """Best first. What the scores leave out, of the files or of a file, has 0."""
+    by_file: dict[str, list[Ranked]] = {name: [] for name in names}
+    for entry in scores:
+        by_file.get(entry.test_file, []).append(entry)
+    ranked = [part for name, parts in by_file.items() for part in (*parts, *_rest(name, parts))]
+    return sorted(ranked, key=lambda entry: (-entry.score, str(entry)))
+
+
+def _rest(name: str, parts: list[Ranked]) -> list[Ranked]:
+    taken = {owner for part in parts for owner in part.included}
+    if open_ended := [set(part.excluded) for part in parts if not part.included]:
+        missing = set.intersection(*open_ended) - taken
+        return [Ranked(name, included=tuple(sorted(missing)))] if missing else []
+    return [Ranked(name, excluded=tuple(sorted(taken)))]
+
+
+def top(ranked: list[Ranked]) -> tuple[list[Ranked], list[Ranked]]:
+    """Those that run, and the others."""
+    count = _PERCENT * len(ranked) // 100 + 1
+    return ranked[:count], ranked[count:]
+
+
+def keywords(kept: Sequence[Ranked], dropped: Sequence[Ranked]) -> dict[str, str]:
+    """For each file of which only some classes run."""
+    partial = {entry.test_file for entry in dropped}
+    found: dict[str, list[str]] = {}
+    for entry in kept:
+        if entry.test_file in partial and entry.keyword:
+            found.setdefault(entry.test_file, []).append(f"({entry.keyword})")
+    return {name: " or ".join(parts) for name, parts in found.items()}
