@@ -1,3 +1,13 @@
 # In this checkout the runner runs the example suite. Its own tests are run with pytest.
 schema: 1
 root: examples
+coverage_source: [examples]
+
+backends:
+  tinychip:
+    import: examples/tinychip.py
+    visibility: TINYCHIP_VISIBLE_DEVICES
+    expected_failures: examples/tinychip-failures.json
+
+ci:
+  install: python -m pip install torch==2.13.0 ".[examples]"

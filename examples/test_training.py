@@ -17,6 +17,11 @@ class TestTraining:
         losses = train(model, 20, device)
         assert losses[-1] < losses[0]
 
+    def test_running_mean_is_smoother(self, model, device):
+        errors = (model(batch(64, device)[0]) - 1).flatten()
+        running = errors.cumsum(0) / torch.arange(1, 65, device=device)
+        assert running[32:].std() < errors.std()
+
     @classify(frequency="trunk")
     def test_converges(self, model, device):
         assert train(model, 300, device)[-1] < 0.1

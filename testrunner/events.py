@@ -30,6 +30,8 @@ class RunStarted:
     is_partial: bool = False  # It takes less than the plan gives this shard.
     repro: str = ""  # The command that runs it again from its report.
     merged: int = 0  # How many reports this one joins.
+    key: str = ""  # Tells this run from any other, so that no history counts it twice.
+    began: float = 0.0  # Unix seconds.
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class UnitStarted:
     part: Part = WHOLE
     is_follow_up: bool = False  # It takes tests that an earlier unit has announced.
     variant: str = ""
+    devices: tuple[str, ...] = ()  # Those that it has leased.
+    at: float = 0.0  # Seconds into its shard's run.
+    shard: int = 0  # Only in a merged report.
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,7 @@ class StillRunning:
     unit: int
     subject: str
     seconds: float
+    is_quiet: bool = False  # It neither prints nor computes.
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,9 @@ class UnitFinished:
     forked: bool = False
     warnings: int = 0
     leaks: tuple[Leak, ...] = ()  # Those of its classes and its module.
+    import_seconds: float = 0.0
+    peak_memory: int = 0  # Bytes, of its whole process tree.
+    at: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -133,6 +142,32 @@ class TestJudged:
     is_excused: bool  # It does not fail the run.
     command: str = ""  # Shows the dependence, or goes on with the search.
     beside: tuple[str, ...] = ()  # The files that were running when it failed.
+
+
+@dataclass(frozen=True)
+class ShardMerged:
+    index: int
+    workers: int
+    duration: float | None  # None if it is unfinished.
+    machine: str
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """The machine, every few seconds."""
+
+    free_memory: int
+    free_disk: int
+    cpu_percent: float
+
+
+@dataclass(frozen=True)
+class LastPassed:
+    """From the history, for a failure that stands."""
+
+    id: str
+    commit: str
+    date: str
 
 
 @dataclass(frozen=True)
@@ -166,6 +201,9 @@ Event = (
     | RetryStarted
     | TestRetried
     | TestJudged
+    | ShardMerged
+    | Sampled
+    | LastPassed
     | CoverageMeasured
     | RunStopping
     | RunFinished

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from testrunner.errors import UsageError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
@@ -16,3 +18,13 @@ def replacing(path: Path) -> Iterator[TextIO]:
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_output(path: str | Path, text: str) -> None:
+    """A file that the user has asked for. It may be a device, so it is written in place."""
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

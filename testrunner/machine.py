@@ -30,6 +30,12 @@ def describe_machine(checkout: Path, device: str) -> dict[str, str]:
     return {name: value for name, value in facts.items() if value}
 
 
+def summary_of(machine: Mapping[str, str]) -> str:
+    names = ("system", "device", "container image")
+    versions = [f"{name} {machine[name]}" for name in ("Python", "torch") if name in machine]
+    return ", ".join([*filter(None, map(machine.get, names)), *versions])
+
+
 def differences(there: Mapping[str, str], here: Mapping[str, str]) -> Iterator[str]:
     names = [name for name in {**there, **here} if there.get(name) != here.get(name)]
     packages = sorted(name for name in names if name.startswith(_PACKAGE))

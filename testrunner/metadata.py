@@ -106,6 +106,25 @@ def parse_hardware(value: object) -> Requirement:
     raise MetadataError(unknown("hardware", value, valid), "ci_hardware")
 
 
+_CLASSIFICATIONS = {
+    "generic": Requirement(Hardware.GENERIC),
+    "accelerator": Requirement(Hardware.DEVICE_GENERIC),
+    **{
+        name: Requirement(Hardware.DEVICE_SPECIFIC, (name,))
+        for name in ("cpu", "cuda", "mps", "xpu")
+    },
+}
+
+
+def parse_classification(value: object) -> Requirement:
+    """A `hw_classification`: a member of PyTorch's `HardwareClassification`, or its name."""
+    name = str(getattr(value, "name", value)).strip().lower()
+    if name not in _CLASSIFICATIONS:
+        valid = map(str.upper, _CLASSIFICATIONS)
+        raise MetadataError(unknown("hw_classification", getattr(value, "name", value), valid))
+    return _CLASSIFICATIONS[name]
+
+
 def parse_frequency(value: object) -> Frequency:
     spelling = squash(value) if isinstance(value, str) else ""
     if spelling == "periodic":

@@ -84,6 +84,7 @@ class Part:
 
 
 WHOLE = Part()
+ALL_DEVICES = 1024
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ class Unit:
     isolation: Isolation = Isolation.FILE  # For the classes that state none.
     imports: tuple[str, ...] = ()  # Several files in one process: all of them, `file` included.
     launch: Launch = PLAIN
+    devices: int = 1  # To lease, as far as the job has them.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -171,6 +173,8 @@ class Result:
     leaks: tuple[Leak, ...] = ()
     clues: tuple[str, ...] = ()  # State that moved, but through no fault of the test.
     fingerprint: str = ""  # Equal for two failures that are the same.
+    machine: str = ""  # What was wrong with the machine when it failed.
+    is_listed: bool = False  # As an expected failure, by the runner rather than by a mark.
 
 
 @dataclass(frozen=True)

@@ -118,12 +118,16 @@ class Assignment:
     probe: Probe | None = None
     requires_all: bool = False  # Of the unit's `tests`.
     measuring: Measuring | None = None
+    backend_module: str = ""  # To import before any test: a name, or the path of a file.
+    leased: int = 0  # Tests that need more devices are left to another worker. 0 is no limit.
+    leasable: int = 0
 
 
 @dataclass(frozen=True)
 class Collected:
     tests: tuple[str, ...]
-    deferred: bool = False  # These must run alone, so this worker leaves them.
+    # If given, this worker leaves them to one that is alone or not, with so many devices.
+    deferred: tuple[bool, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -213,6 +217,7 @@ class Ended:
 
     exit_code: int
     warnings: int = 0
+    peak_memory: int = 0
 
 
 @dataclass(frozen=True)

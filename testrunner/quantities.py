@@ -30,3 +30,10 @@ def parse_seconds(text: str) -> float:
     if number < 0 or not math.isfinite(number):
         raise ValueError(f"expected a number of seconds, not {text!r}")
     return number
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from `512M` or `1.5 GiB`."""
+    if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([kmgt])(?:i?b)?", text.strip().lower())):
+        raise ValueError(f"expected a size such as 512M or 16G, not {text!r}")
+    return int(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))

@@ -32,6 +32,11 @@ class Job:
     hardware: tuple[str, ...] = ()
 
     @property
+    def device_type(self) -> str | None:
+        """As torch calls it."""
+        return "cuda" if self.device == "rocm" else self.device
+
+    @property
     def takes_periodic(self) -> bool:
         return any(frequency.is_periodic for frequency in self.frequencies)
 
@@ -54,6 +59,13 @@ class Traits:
     variant: str | None = None  # The device that PyTorch generated this class for.
     uses_several_devices: bool = False  # Guessed from its code, so it only ever admits.
     isolation: Isolation | None = None
+
+    def devices_to_lease(self, available: int) -> int:
+        """A multi-device test that states no number gets all, as PyTorch's expect."""
+        is_multi = bool(self.hardware and self.hardware.kind.is_multi_device)
+        if self.min_devices:
+            return min(available, max(self.min_devices, 1 + is_multi))
+        return available if is_multi or self.uses_several_devices else 1
 
     def __str__(self) -> str:
         return f"{self.hardware or UNCLASSIFIED}, {self.frequency}"
@@ -103,7 +115,7 @@ def parse_kind(word: str) -> str:
 
 
 def decide(job: Job, traits: Traits) -> Decision:
-    if job.device and (mismatch := _hardware_mismatch(job.device, job.device_count, traits)):
+    if job.device and (mismatch := _hardware_mismatch(job, traits)):
         return Decision(f"{traits}: {mismatch}", LeftOut.HARDWARE)
     if job.hardware and not any(_is_of_kind(job, traits, kind) for kind in job.hardware):
         return Decision(f"{traits}: the job takes only {', '.join(job.hardware)}", LeftOut.NARROWED)
@@ -115,16 +127,16 @@ def decide(job: Job, traits: Traits) -> Decision:
     return Decision(f"{traits}: no device filters it")
 
 
-def _hardware_mismatch(device: str, available: int, traits: Traits) -> str | None:
-    needed = traits.min_devices or 1
+def _hardware_mismatch(job: Job, traits: Traits) -> str | None:
+    device, available, needed = job.device, job.device_count, traits.min_devices or 1
     if requirement := traits.hardware:
         if requirement.kind is Hardware.GENERIC and device != "cpu":
             return "runs in the cpu job only"
-        if requirement.devices and device not in requirement.devices:
+        if requirement.devices and {device, job.device_type}.isdisjoint(requirement.devices):
             return f"needs {' or '.join(requirement.devices)}, and the job is on {device}"
         if requirement.kind.is_multi_device:
             needed = max(needed, 2)
-    if traits.variant not in (None, device, *(_HOST_VARIANTS if device == "cpu" else ())):
+    if traits.variant not in (None, job.device_type, *(_HOST_VARIANTS if device == "cpu" else ())):
         return f"is the {traits.variant} variant, and the job is on {device}"
     if available < needed:
         return f"needs {counted(needed, 'device')}, and the job has {available}"

@@ -13,6 +13,7 @@ import psutil
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 RUNNER = [sys.executable, str(CHECKOUT / "run_tests.py")]
+READERS = ("migrate", "audit", "ci", "report", "trends", "doctor")
 PASSING = "def test_it(): pass"
 FAILING = "def test_it(): assert 1 == 2"
 
@@ -133,7 +134,7 @@ class Project:
         report = ["--report-dir", str(self.report)]
         if words[:1] and words[0] in ("shuffle", "repro", "merge"):
             return [*RUNNER, words[0], *report, *words[1:]]
-        if words[:1] and words[0] in ("list", "plan", "lint", "bisect", "times", "migrate"):
+        if words[:1] and words[0] in ("list", "plan", "lint", "bisect", "times", *READERS):
             return [*RUNNER, *words]
         return [*RUNNER, *report, *([] if self.retries else ["--no-retry"]), *words]
 

@@ -22,9 +22,11 @@ MAY_IMPORT = {
     "diagnosis": {"execution"},
     "reporting": set(),
     "pytorch": {"settings", "discovery", "execution", "reporting", "worker"},
+    "ci": {"settings"},
+    "audit": {"ci", "discovery"},
     "cli": {
         "settings", "discovery", "planning", "execution", "diagnosis", "reporting", "pytorch",
-        "lint",
+        "lint", "ci", "audit",
     },
 }  # fmt: skip
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from testrunner.ci import shard_index
 from testrunner.cli import options
 from testrunner.errors import UsageError
 from testrunner.pytorch import flags as legacy
@@ -28,6 +29,7 @@ _PYTEST_WITHOUT_VALUE = (
     "-l", "-q", "-s", "-v", "--disable-warnings", "--doctest-modules", "--full-trace", "--pdb",
     "--runxfail", "--showlocals", "--strict-markers", "--trace",
 )  # fmt: skip
+_RUN_NO_TESTS = ("list", "plan", "times", "audit", "doctor")
 _COLLECT_ONLY = ("--co", "--collect-only", "--collectonly")
 _INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
 
@@ -66,7 +68,7 @@ class Request:
 
     @property
     def runs_tests(self) -> bool:
-        return self.command not in ("list", "plan", "times") and not self.flags.dry_run
+        return self.command not in _RUN_NO_TESTS and not self.flags.dry_run
 
     @property
     def is_interactive(self) -> bool:
@@ -155,10 +157,17 @@ class _Splitter:
 
     def _take_own(self, word: str, name: str, words: deque[str]) -> None:
         action = self._parser._option_string_actions[name]
+        if word.lower() == "--shard=auto":
+            word = name
+            words.appendleft("auto")
         self._own.append(word)
         if word != name or action.nargs == 0:
             return
-        if action.nargs == "+":
+        if name == "--shard" and words and words[0].lower() == "auto":
+            words.popleft()
+            count = int(words.popleft()) if words and words[0].isdecimal() else None
+            values = list(map(str, shard_index.detect(os.environ, count)))
+        elif action.nargs == "+":
             values = _values(words)
             # A path ends a list of kinds or tiers, but is a way to name a file.
             while action.metavar != "NAME" and len(values) > 1 and _is_path(action, values[-1]):

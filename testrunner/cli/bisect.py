@@ -20,7 +20,7 @@ from testrunner.diagnosis.retry import can_overlap
 from testrunner.diagnosis.search import masked_failure
 from testrunner.diagnosis.trials import Order, Stopped, Way, described, fingerprint
 from testrunner.errors import UsageError
-from testrunner.model import Diagnosis, ExitCode, Unit, Verdict
+from testrunner.model import ALL_DEVICES, Diagnosis, ExitCode, Unit, Verdict
 from testrunner.recipe import without_secrets
 from testrunner.reporting import directory
 from testrunner.reporting.diagnoses import findings, headline
@@ -98,6 +98,7 @@ def _in_file_order(session: Session, wanted: str) -> tuple[Bench, Case]:
     if session.request.flags.across_files:
         files = dict.fromkeys([*map(suite.file_id, suite.files), *units])
         unit = replace(unit, imports=tuple(f for f in files if f in units), as_main=False)
+    unit = replace(unit, devices=ALL_DEVICES)
     found = session.collect((unit,))
     tests, victim = tuple(found.tests.get(unit.file, ())), f"{unit.file}::{target.inner}"
     if victim not in tests:
@@ -123,6 +124,7 @@ def _recorded(session: Session, run: RecordedRun, wanted: str) -> tuple[Bench, C
     if not units:
         raise UsageError(f"test ids do not begin here as they did in {run.directory}; give --root")
     unit = replace(units[0], serial=recorded.started.serial)
+    unit = replace(unit, devices=max(1, len(recorded.started.devices)))
     order = tuple(recorded.order[: recorded.order.index(victim)])
     judged, failure = run.judged.get(victim), run.failures.get(victim)
     if judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT:

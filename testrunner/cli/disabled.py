@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from testrunner import events
-from testrunner.cli.reports import Report, open_report
+from testrunner.cli.reports import Report, keep_outcomes, open_report
 from testrunner.cli.reruns import showing_command
 from testrunner.cli.session import Notices, Session
 from testrunner.diagnosis.bench import Bench, deadline_in
@@ -17,6 +17,7 @@ from testrunner.execution.scheduler import Policy, Scheduler
 from testrunner.execution.workers import Workers
 from testrunner.model import WHOLE, Diagnosis, ExitCode, Outcome, Unit, Verdict
 from testrunner.pytorch.checkout import is_entry
+from testrunner.reporting.chronicle import Chronicle
 from testrunner.wording import counted
 
 _BUDGET = 1800.0
@@ -26,10 +27,10 @@ def rerun_disabled(
     session: Session, units: Sequence[Unit], notify: Notices, start: float
 ) -> ExitCode:
     """A disabled test is expected to fail, so no failure fails the run."""
-    assert session.discovered.dropin
+    dropin, chronicle = session.discovered.dropin, Chronicle()
     units = [u for u in units if not is_entry(u.file) and not u.launch.must_fail]
-    for_ci = list(session.discovered.dropin.consumers(units))
-    with open_report(session, units, notify, []) as report:
+    for_ci = list(dropin.consumers(units)) if dropin else []
+    with open_report(session, units, notify, [chronicle]) as report:
         repetitions, workers = _Repetitions(report.emit), replace(session.workers, logs=report.logs)
         # Upstream's statistics count a case for each repetition.
         emit = events.broadcast(repetitions, *for_ci)
@@ -38,6 +39,7 @@ def rerun_disabled(
         _judge_all(session, workers, units, repetitions, report)
         is_whole = not session.interrupts.count and not scheduler.rejection
         exit_code = ExitCode.PASSED if is_whole else ExitCode.INTERRUPTED
+        keep_outcomes(session, chronicle, False, report, notify)
         report.finish(ExitCode.USAGE if scheduler.rejection else exit_code, start)
     if scheduler.rejection:
         raise UsageError(scheduler.rejection)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from testrunner.metadata import parse_device, parse_isolation
-from testrunner.quantities import parse_count, parse_seconds, parse_seed, parse_whole
+from testrunner.quantities import parse_count, parse_seconds, parse_seed, parse_size, parse_whole
 from testrunner.selection import PERIODIC, parse_kind, parse_tier
 from testrunner.wording import unknown
 
@@ -92,7 +92,12 @@ def history(add: Add) -> None:
 
 def shard(add: Add) -> None:
     details: dict[str, Any] = {"nargs": 2, "default": [1, 1], "metavar": ("I", "N")}
-    add("--shard", type=_checked(parse_shards), **details, help="shard I of N, counting from 1")
+    add(
+        "--shard",
+        type=_checked(parse_shards),
+        **details,
+        help="shard I of N, from 1; or `auto [N]`",
+    )
     add("--plan", metavar="FILE", help="take the shards from what `plan --json` printed")
 
 
@@ -106,6 +111,13 @@ def workers(add: Add) -> None:
         metavar="N",
         help="workers at a time (default: the usable cores)",
     )
+    add(
+        "--workers-per-device",
+        type=_checked(parse_count),
+        metavar="N",
+        help="so many share a card (default: 1, or what -j needs)",
+    )
+    add("--memory-limit", type=_checked(parse_size), metavar="SIZE", help="for all workers: 16G")
     add(
         "--no-fork", dest="fork", action="store_false", default=None, help="start every worker cold"
     )
@@ -153,6 +165,7 @@ def choosing(add: Add) -> None:
     add("--dry-run", action="store_true", help="print the units that would run")
     add("--until-failure", action="store_true", help="run again and again until a test fails")
     add("--repeat", type=_checked(parse_count), metavar="N", help="the same, but at most N times")
+    add("--rerun-disabled-tests", action="store_true", help="repeat those, and find the victims")
     add("--dist", choices=("loadfile",), help="pytest-xdist's name for what the runner always does")
 
 
@@ -205,6 +218,11 @@ def leaks(add: Add) -> None:
     )
     add("--leak-baseline", metavar="FILE", help="known leaks, which never fail")
     add("--update-leak-baseline", action="store_true", help="write this run's leaks to that file")
+
+
+def expectations(add: Add) -> None:
+    add("--expected-failures", metavar="FILE", help="tests that are known to fail on this device")
+    add("--update-expected-failures", action="store_true", help="write this run's to that file")
 
 
 def budget(add: Add) -> None:
@@ -276,8 +294,62 @@ def of_repro(add: Add) -> None:
 
 def of_merge(add: Add) -> None:
     add("reports", nargs="+", metavar="REPORT_DIR", help="or a directory that holds them")
+    add(
+        "--history", metavar="FILE", help="add the run to it, and say when each failure last passed"
+    )
     add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
     add("--junitxml", "--junit-xml", metavar="FILE", help="also write the JUnit report here")
+
+
+def of_report(add: Add) -> None:
+    add("report", nargs="?", metavar="REPORT_DIR", help="default: the last run here")
+    add("--html", metavar="FILE", help="one page that needs nothing else")
+    add("--markdown", metavar="FILE", help="a summary; with no option, it is printed")
+    add("--annotations", action="store_true", help="print the failures for GitHub Actions")
+    history(add)
+    root(add)
+
+
+def of_trends(add: Add) -> None:
+    add("--json", action="store_true", help="print them as JSON")
+    add("--import", dest="reports", nargs="+", metavar="REPORT_DIR", help="first add these runs")
+    add(
+        "--quarantine",
+        metavar="FILE",
+        help="list its tests that now pass (default: disabled_tests)",
+    )
+    add("--export-quarantine", metavar="FILE", help="add the flaky tests to this disabled list")
+    history(add)
+    root(add)
+
+
+def of_ci(add: Add) -> None:
+    add("system", type=str.lower, choices=("github", "jenkins", "slurm"))
+    add("--check", action="store_true", help="write nothing, and fail if the files are stale")
+    root(add)
+
+
+def of_audit(add: Add) -> None:
+    add("-v", "--verbose", dest="each_class", action="store_true", help="list every class")
+    add("--check", action="store_true", help="fail on a finding that is not in the baseline")
+    add("--baseline", metavar="FILE", help="known findings")
+    add("--update-baseline", action="store_true", help="make that file, or drop what is mended")
+    add("--fix", action="store_true", help="write the confident suggestions into the classes")
+    add("--csv", metavar="FILE", help="write the tracking sheet")
+    add("--markdown", metavar="FILE", help="the same, with the progress of each owner")
+    add("--json", action="store_true", help="print all as JSON")
+    add(
+        "--slow",
+        type=_checked(parse_seconds),
+        default=600.0,
+        metavar="SECONDS",
+        help="suggest periodic for a longer class (default 600)",
+    )
+
+
+def of_doctor(add: Add) -> None:
+    add("--strict", action="store_true", help="fail on a warning too")
+    add("--json", action="store_true", help="print the findings as JSON")
 
 
 def of_lint(add: Add) -> None:

@@ -1,15 +1,12 @@
 """From a request to the project, its settings and the job."""
 
-import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from testrunner.cli.arguments import Request, looks_like_target
 from testrunner.cli.options import WITHOUT_PYTEST
 from testrunner.discovery.suite import find_target, installed_path
 from testrunner.errors import UsageError
-from testrunner.execution import devices
-from testrunner.execution.interpreter import Interpreter
 from testrunner.metadata import Frequency, parse_device
 from testrunner.planning.plan import read_plan
 from testrunner.pytorch import environment
@@ -25,7 +22,8 @@ _SETTINGS_FROM_FLAGS = (
     "device", "device_count", "fork", "jobs", "keep_going", "seed", "test_timeout", "test_times",
     "isolation", "reset", "on_leak", "leak_baseline", "retry", "retry_budget", "on_flaky",
     "on_flaky_crash", "on_order_dependent", "on_brittle", "class_times", "history",
-    "unit_startup", "coverage", "coverage_source",
+    "unit_startup", "coverage", "coverage_source", "workers_per_device", "memory_limit",
+    "expected_failures",
 )  # fmt: skip
 _LEGACY_OF_A_JOB = ("--dynamo", "--inductor", "--no-translation-validation")
 
@@ -129,35 +127,6 @@ def define_job(request: Request, settings: Settings) -> Job:
         frequencies = (every,)
     device = settings.device or ("cpu" if config or settings.device_count else None)
     return Job(config, device, settings.device_count or 1, frequencies, settings.hardware)
-
-
-@dataclass(frozen=True)
-class CheckedJob:
-    job: Job
-    device_is_absent: bool = False
-    device_name: str = ""
-
-
-def check_device(
-    request: Request,
-    settings: Settings,
-    job: Job,
-    interpreter: Interpreter,
-    notify: Callable[[str], None],
-) -> CheckedJob:
-    if job.device is None:
-        return CheckedJob(job)
-    found = devices.probe(interpreter, job.device)
-    if found.count:
-        job = replace(job, device_count=settings.device_count or found.count)
-        return CheckedJob(job, device_name=f"{found.count} x {found.name}" if found.name else "")
-    absence = f"this machine has no {job.device} device: {found.why_none.rstrip('.')}"
-    if request.runs_tests:
-        arguments = [*job_arguments(request), *request.targets]
-        command = shlex.join([*request.program, "list", *arguments])
-        raise UsageError(f"{absence}\nNothing was run. To see what would run there: {command}")
-    notify(f"{absence}; assuming {job.device_count} (--device-count says otherwise)")
-    return CheckedJob(job, device_is_absent=True)
 
 
 def job_arguments(request: Request) -> list[str]:

@@ -11,6 +11,7 @@ from testrunner.cli.session import Notices
 from testrunner.errors import UsageError
 from testrunner.lint.check import UNREADABLE, Finding
 from testrunner.lint.linter import Linter, python_files
+from testrunner.markup import annotation
 from testrunner.model import ExitCode
 from testrunner.settings import files
 from testrunner.settings.project import locate
@@ -70,11 +71,8 @@ def _as_text(file: str, finding: Finding) -> str:
 
 
 def _as_annotation(file: str, finding: Finding) -> str:
-    def escaped(text: str, special: str) -> str:
-        return "".join(f"%{ord(c):02X}" if c in f"%\r\n{special}" else c for c in text)
-
-    place = f"file={escaped(Path(file).as_posix(), ':,')},line={finding.line},col={finding.column}"
-    return f"::error {place},title={finding.code}::{escaped(_as_text(file, finding), '')}"
+    place = {"file": Path(file).as_posix(), "line": finding.line, "col": finding.column}
+    return annotation("error", _as_text(file, finding), **place, title=finding.code)
 
 
 _FORMATS = {"text": _as_text, "github": _as_annotation}

@@ -14,7 +14,9 @@ from testrunner.cli.reports import report_files
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode, Status
 from testrunner.reporting import directory
+from testrunner.reporting.chronicle import Chronicle
 from testrunner.reporting.console import Console
+from testrunner.reporting.history import History, Timekeeper
 from testrunner.reporting.merging import Merger, Shard
 from testrunner.reporting.output import PlainOutput
 from testrunner.reporting.progress import Progress
@@ -26,7 +28,7 @@ def execute(request: Request) -> ExitCode:
     output = flags.report_dir and os.path.realpath(flags.report_dir)
     if output in map(os.path.realpath, flags.reports) and _is_report(Path(output)):
         raise UsageError("--report-dir would overwrite one of the reports that are being merged")
-    names = dict.fromkeys(name for given in flags.reports for name in _reports_in(given))
+    names = dict.fromkeys(name for given in flags.reports for name in reports_in(given))
     shards = [Shard(name, *open_run(name)) for name in names]
     # What an earlier merge left among them.
     shards = sorted((s for s in shards if not s.started.merged), key=lambda s: s.started.shard)
@@ -43,7 +45,11 @@ def execute(request: Request) -> ExitCode:
         shutil.copyfile(Path(shards[0].name, directory.PLAN), report_dir / directory.PLAN)
     progress = Progress()
     console = Console(PlainOutput(), progress, verbosity=-1, slowest=None, shows_leaks=False)
-    emit = events.broadcast(*report_files(report_dir, flags.junitxml), progress, console)
+    chronicle, timekeeper = Chronicle(), Timekeeper()
+    historians = (chronicle, timekeeper) if flags.history else ()
+    emit = events.broadcast(
+        *report_files(report_dir, flags.junitxml), progress, console, *historians
+    )
     emit(_joint_start(shards, report_dir))
     try:
         merger = Merger(shards, emit)
@@ -58,6 +64,13 @@ def execute(request: Request) -> ExitCode:
     ):
         exit_code = ExitCode.NOTHING_SELECTED
     status = Status.PASSED if exit_code is ExitCode.PASSED else Status.FAILED
+    if flags.history:
+        history = History(Path(flags.history))
+        try:
+            if chronicle.save(history, status is Status.PASSED, emit):
+                history.add(shards[0].started.job.name, timekeeper.times())
+        except UsageError as error:
+            emit(events.Notice(str(error)))
     emit(events.RunFinished(status, exit_code, max([0.0, *(e.duration for e in merger.endings)])))
     return exit_code
 
@@ -79,7 +92,7 @@ def _is_report(path: Path) -> bool:
     return (path / directory.EVENTS).is_file()
 
 
-def _reports_in(given: str) -> list[str]:
+def reports_in(given: str) -> list[str]:
     """Downloaded artifacts lie side by side in one directory."""
     inside = [] if _is_report(Path(given)) else sorted(Path(given).rglob(directory.EVENTS))
     return [str(path.parent) for path in inside] or [os.path.normpath(given)]
@@ -95,4 +108,5 @@ def _joint_start(shards: list[Shard], report_dir: Path) -> events.RunStarted:
         report_dir=str(report_dir),
         merged=len(shards),
         repro="",
+        key="+".join(shard.started.key for shard in shards),
     )

@@ -21,6 +21,11 @@ commands:
   bisect   name the tests that make one fail, or that it relies on
   shuffle  hunt for order dependence that the usual order hides
   lint     find changes to global state that nothing puts back
+  audit    show what runs where, and suggest a kind for each class
+  ci       write the files for GitHub Actions, Jenkins or Slurm
+  report   make a page or a summary of a run
+  trends   show flaky tests, polluters and slowdowns across runs
+  doctor   check this machine and the configuration
   migrate  copy the lists in PyTorch's run_test.py into testrunner.yaml""",
     "list": "Print the ids of the selected tests, one a line. The device need not be present.",
     "plan": "Print how the files are cut into shards. The device need not be present.",
@@ -33,6 +38,11 @@ commands:
     "bisect": "Name the tests that make TEST_ID fail, or that it relies on.",
     "shuffle": "Run each file without reset in several orders, and bisect what that brings out.",
     "lint": "Find changes to global state that nothing puts back. No test is imported.",
+    "audit": "Show which classes run in which jobs, and suggest kinds. No test is imported.",
+    "ci": "Write the files with which a CI system runs the jobs in testrunner.yaml.",
+    "report": "Make a page, a summary or annotations from a recorded run.",
+    "trends": "Show what the history has on flaky tests, polluters, new failures and slowdowns.",
+    "doctor": "Check versions, devices, forking, memory, disks, durations and the configuration.",
     "migrate": "Copy the lists in a PyTorch checkout's scripts into its testrunner.yaml.",
 }
 COMMANDS = tuple(name for name in _DESCRIPTIONS if name != "run")
@@ -47,6 +57,8 @@ _OPERANDS = {
 }
 _EPILOGS = {
     "times": "",
+    "audit": "With --config or --device, only that job is audited.",
+    "doctor": "exit codes: 0 fit to run, 1 a problem",
     "repro": "Options given here override the recorded ones.",
     "bisect": """After Ctrl-C or a spent budget, the same command goes on from where it was.
 
@@ -64,7 +76,8 @@ class Parser(argparse.ArgumentParser):
 
     def add_idle(self, *names: str, **details: Any) -> None:
         """An option of another command, accepted so that a run's arguments can be reused."""
-        self._idle.append(self.add_argument(*names, **{**details, "help": argparse.SUPPRESS}))
+        if self._option_string_actions.keys().isdisjoint(names):
+            self._idle.append(self.add_argument(*names, **{**details, "help": argparse.SUPPRESS}))
 
     def take_idle(self, parsed: argparse.Namespace) -> tuple[str, ...]:
         """The idle options that were given. They are set back to their defaults."""
@@ -106,16 +119,18 @@ _OWN_OPTIONS = {
     "bisect": flags.of_bisect,
     "shuffle": flags.of_shuffle,
     "repro": flags.of_repro,
+    "audit": flags.of_audit,
+    "doctor": flags.of_doctor,
 }
 _LEGACY = "only in a PyTorch checkout, from run_test.py"
 # Each with its title in the help, and the commands on which it has an effect.
 _GROUPS = (
-    ("the job", flags.job, "run list plan bisect shuffle repro times"),
-    ("narrowing it", flags.selection, "run list plan bisect shuffle"),
+    ("the job", flags.job, "run list plan bisect shuffle repro times audit doctor"),
+    ("narrowing it", flags.selection, "run list plan bisect shuffle audit doctor"),
     ("shards", flags.shard, "run list shuffle"),
-    ("shards", flags.packing, "run list plan shuffle"),
-    ("shards", flags.history, "run repro times"),
-    ("workers", flags.workers, "run list plan bisect shuffle repro"),
+    ("shards", flags.packing, "run list plan shuffle audit doctor"),
+    ("shards", flags.history, "run repro times audit doctor"),
+    ("workers", flags.workers, "run list plan bisect shuffle repro doctor"),
     ("running", flags.running, "run repro"),
     ("running", flags.choosing, "run"),
     ("reports", flags.reports, "run shuffle repro"),
@@ -123,11 +138,18 @@ _GROUPS = (
     ("global state", flags.leaks, "run repro"),
     ("failures", flags.budget, "run bisect shuffle repro"),
     ("failures", flags.retries, "run repro"),
+    ("failures", flags.expectations, "run repro"),
     ("reports", flags.coverage, "run repro"),
     (_LEGACY, legacy.choosing, "run list plan bisect shuffle repro"),
     (_LEGACY, legacy.environment, "run list plan bisect shuffle repro"),
     (_LEGACY, legacy.outputs, "run repro"),
-    (_LEGACY, legacy.rerunning, "run"),
 )
 # Commands that pass nothing on.
-WITHOUT_PYTEST = {"lint": flags.of_lint, "merge": flags.of_merge, "migrate": flags.root}
+WITHOUT_PYTEST = {
+    "lint": flags.of_lint,
+    "merge": flags.of_merge,
+    "migrate": flags.root,
+    "ci": flags.of_ci,
+    "report": flags.of_report,
+    "trends": flags.of_trends,
+}

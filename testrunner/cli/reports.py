@@ -13,12 +13,14 @@ from pathlib import Path
 from testrunner import events
 from testrunner.cli.reruns import recipe_of, rerun_command
 from testrunner.cli.session import Notices, Session
+from testrunner.cli.times import writable_history
 from testrunner.codec import to_json
 from testrunner.commands import from_cwd
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode, Status, Unit
 from testrunner.pytorch.environment import pipes_logs
 from testrunner.reporting import directory
+from testrunner.reporting.chronicle import Chronicle
 from testrunner.reporting.console import Console
 from testrunner.reporting.event_log import EventLog
 from testrunner.reporting.junit import JUnitFile
@@ -66,6 +68,15 @@ def open_report(
         for text in notify.said:
             notify.sink(text)
         yield Report(report_dir, emit)
+
+
+def keep_outcomes(
+    session: Session, chronicle: Chronicle, is_green: bool, report: Report, notify: Notices
+) -> None:
+    try:
+        chronicle.save(writable_history(session.project, session.settings), is_green, report.emit)
+    except (UsageError, OSError) as error:
+        notify(str(error))
 
 
 def report_files(report_dir: Path, junit_copy: str | None) -> list[events.Consumer]:
@@ -128,6 +139,8 @@ def _run_started(session: Session, units: Sequence[Unit], report_dir: Path) -> e
         rerun=tuple(rerun_command(session)),
         report_dir=str(report_dir),
         recipe=recipe_of(session),
+        key=os.urandom(8).hex(),
+        began=round(time.time(), 3),
         parts={file: count for file, count in parts.items() if count > 1},
         is_partial=_is_partial(session, units),
         repro=shlex.join([*request.program, "repro", from_cwd(str(report_dir), cwd)]),

@@ -95,4 +95,5 @@ def _unit(recorded: RecordedUnit, planned: Unit, tests: list[str]) -> Unit:
         serial=started.serial,
         isolation=started.isolation,
         launch=Launch(started.variant),
+        devices=max(1, len(started.devices)),
     )

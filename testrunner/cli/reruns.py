@@ -24,7 +24,7 @@ def rerun_command(session: Session) -> list[str]:
         rerun.append("--no-fork")
     if flags.reset is False:
         rerun.append("--no-reset")
-    for name in ("isolation", "on_leak", "leak_baseline"):
+    for name in ("isolation", "on_leak", "leak_baseline", "expected_failures"):
         if value := getattr(flags, name):
             rerun += [f"--{name.replace('_', '-')}", str(value)]
     if flags.test_timeout is not None:
@@ -80,6 +80,6 @@ def recipe_of(session: Session) -> Recipe:
         pytest_args=without_secrets(
             [*([] if keyword is None else ["-k", keyword]), *session.discovered.pytest_args]
         ),
-        variables=portable_variables(session.environment, settings.record_env),
+        variables=portable_variables(session.python.environment, settings.record_env),
         machine=describe_machine(project.home, session.device_name),
     )

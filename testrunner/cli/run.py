@@ -10,18 +10,19 @@ from functools import partial
 from pathlib import Path
 
 from testrunner import events
-from testrunner.baseline import read_baseline
 from testrunner.cli import coverage
 from testrunner.cli.arguments import Request
 from testrunner.cli.disabled import rerun_disabled
+from testrunner.cli.known import read_known
 from testrunner.cli.plan import print_units
-from testrunner.cli.reports import Report, open_report
+from testrunner.cli.reports import Report, keep_outcomes, open_report
 from testrunner.cli.reruns import next_command
 from testrunner.cli.session import Notices, Session, open_session
-from testrunner.cli.times import history_of, record
+from testrunner.cli.times import history_of, writable_history
 from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying, Witness
 from testrunner.errors import UsageError
-from testrunner.execution.leak_policy import LeakPolicy
+from testrunner.execution.ledger import Rules
+from testrunner.execution.monitor import Monitor
 from testrunner.execution.scheduler import Policy, Scheduler
 from testrunner.execution.workers import Workers
 from testrunner.model import WHOLE, ExitCode, Unit, Verdict
@@ -29,9 +30,9 @@ from testrunner.planning.packing import longest_first
 from testrunner.pytorch.environment import pipes_logs
 from testrunner.recipe import selecting_arguments
 from testrunner.reporting import directory
+from testrunner.reporting.chronicle import Chronicle
 from testrunner.reporting.history import Timekeeper, Times
 from testrunner.reporting.last_run import LastRun, last_failures
-from testrunner.reporting.leaks import BASELINE_SECTION, BaselineUpdate
 
 
 def execute(request: Request) -> ExitCode:
@@ -57,24 +58,25 @@ def execute(request: Request) -> ExitCode:
 
 
 def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: float) -> ExitCode:
-    baseline, dropin = _leak_baseline(session), session.discovered.dropin
+    known, dropin = read_known(session), session.discovered.dropin
     if dropin:
         dropin.check_before_running(units)
     # Before anything else, since all waits for the servers' imports.
     workers = _workers(session, notify)
     workers.warm(units)
     remember = LastRun(directory.state_directory(session.project.home))
-    witness, timekeeper = Witness(units), Timekeeper()
+    witness, timekeeper, chronicle = Witness(units), Timekeeper(), Chronicle()
     consumers: list[events.Consumer] = [
         remember,
         witness,
         timekeeper,
-        *_baseline_update(session, baseline),
+        chronicle,
+        *known.updaters,
         *(dropin.consumers(units) if dropin else ()),
     ]
     with open_report(session, units, notify, consumers) as report:
         workers = replace(workers, logs=report.logs)
-        policy = _policy(session, baseline)
+        policy = _policy(session, known.rules, report, notify)
         if session.settings.retry and not session.request.is_interactive:
             rules = _retrying(session, report, policy)
             retrier = Retrier(workers, rules, session.interrupts, report.emit)
@@ -86,7 +88,9 @@ def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: f
         scheduler.run(units)
         _keep_times(session, units, timekeeper.times(), notify)
         _conclude_coverage(session, report)
-        report.finish(exit_code := exit_code_of(session, scheduler), start)
+        exit_code = exit_code_of(session, scheduler)
+        keep_outcomes(session, chronicle, exit_code is ExitCode.PASSED, report, notify)
+        report.finish(exit_code, start)
     if scheduler.rejection:
         raise UsageError(scheduler.rejection)
     return exit_code
@@ -132,7 +136,7 @@ def _retrying(session: Session, report: Report, policy: Policy) -> Retrying:
         verdict for verdict, choice in choices.items() if choice == "warn" and not is_hunting
     ]
     command = partial(next_command, session, report.directory)
-    return Retrying(settings.retry_budget, excused, policy.leaks.fails, command)
+    return Retrying(settings.retry_budget, excused, policy.rules.leaks.fails, command)
 
 
 def exit_code_of(session: Session, scheduler: Scheduler) -> ExitCode:
@@ -180,7 +184,7 @@ def _keep_times(session: Session, units: Sequence[Unit], times: Times, notify: N
     narrowed = {unit.file for unit in units if unit.select or unit.tests or unit.launch.keyword}
     if times := {file: classes for file, classes in times.items() if file not in narrowed}:
         try:
-            record(session.project, session.settings, session.plan.job.name, times)
+            writable_history(session.project, session.settings).add(session.plan.job.name, times)
         except (UsageError, OSError) as error:
             notify(str(error))
 
@@ -200,26 +204,15 @@ def _workers(session: Session, notify: Notices) -> Workers:
     return replace(workers, template=replace(workers.template, pytest_args=args))
 
 
-def _policy(session: Session, baseline: dict[str, list[str]]) -> Policy:
-    max_failures = session.request.flags.maxfail
+def _policy(session: Session, rules: Rules, report: Report, notify: Notices) -> Policy:
+    settings, max_failures = session.settings, session.request.flags.maxfail
     if max_failures is None and session.discovered.surveyed:
         max_failures = session.discovered.surveyed.max_failures
-    settings = session.settings
-    fails = settings.on_leak == "fail" and not session.request.flags.update_leak_baseline
-    leaks = LeakPolicy(fails, settings.allowed_leaks, baseline)
-    return Policy(session.jobs, settings.keep_going, max_failures or 0, leaks)
-
-
-def _leak_baseline(session: Session) -> dict[str, list[str]]:
-    path, updates = session.settings.leak_baseline, session.request.flags.update_leak_baseline
-    if updates and not path:
-        raise UsageError("--update-leak-baseline needs --leak-baseline FILE, or that setting")
-    if updates and not os.path.isdir(os.path.dirname(os.path.abspath(path or ""))):
-        raise UsageError(f"cannot write the baseline {path}: there is no such directory")
-    return read_baseline(path, BASELINE_SECTION, may_be_new=updates) if path else {}
-
-
-def _baseline_update(session: Session, baseline: dict[str, list[str]]) -> list[events.Consumer]:
-    path = session.settings.leak_baseline
-    is_wanted = session.request.flags.update_leak_baseline
-    return [BaselineUpdate(path, baseline)] if path and is_wanted else []
+    peaks = {}
+    try:
+        peaks = history_of(session.project, settings).peaks(session.plan.job.name)
+    except UsageError as error:
+        notify(str(error))
+    places = (str(session.workers.scratch), str(report.directory), str(session.project.root))
+    monitor = Monitor(peaks, settings.memory_limit, places)
+    return Policy(session.jobs, settings.keep_going, max_failures or 0, rules, monitor)

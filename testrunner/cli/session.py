@@ -3,14 +3,15 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from testrunner.cli import coverage, discover
 from testrunner.cli.arguments import Request
-from testrunner.cli.job import check_device, define_job, find_project, load_plan, read_settings
+from testrunner.cli.hardware import Sharing, check_device, share
+from testrunner.cli.job import define_job, find_project, load_plan, read_settings
 from testrunner.cli.units import make_plan
 from testrunner.discovery.preloads import PreloadFinder
 from testrunner.errors import UsageError
@@ -34,9 +35,6 @@ from testrunner.reporting.directory import state_directory
 from testrunner.selection import Job
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project
-
-# Workers share a card and its memory, so its default is PyTorch's own rather than the cores.
-_WORKERS_ON_A_DEVICE = 3
 
 
 class Notices:
@@ -72,7 +70,7 @@ class Session:
     jobs: int
     most_jobs: int  # If there were enough units.
     interrupts: Interrupts
-    environment: Mapping[str, str] = field(default_factory=dict)  # The workers'.
+    python: interpreter.Interpreter
     device_name: str = ""
     filters: Filters = field(default_factory=Filters)
 
@@ -118,7 +116,7 @@ def open_session(request: Request, notify: Notices) -> Iterator[Session]:
                 request.flags, project.root, settings, known, scratch, notify
             )
         else:
-            told = briefing.for_any_suite(settings, scratch)
+            told = briefing.for_any_suite(request.flags, settings, scratch)
         variables = {**told.variables, **_variables(request, settings, notify)}
         python = interpreter.interpreter(scratch, cwd, flags, variables, settings.seed)
         dropin = None
@@ -126,7 +124,7 @@ def open_session(request: Request, notify: Notices) -> Iterator[Session]:
             tree = checkout.inspect(project.root, known, guessed)
             torch = InstalledTorch(python, state_directory(project.home))
             dropin = DropIn(request.flags, settings, tree, known, torch, scratch, notify)
-        checked = check_device(request, settings, job, python, notify)
+        checked = check_device(request, project, settings, job, python, notify)
         job = checked.job
         python = replace(
             python, environment={**python.environment, **interpreter.job_variables(job)}
@@ -142,16 +140,18 @@ def open_session(request: Request, notify: Notices) -> Iterator[Session]:
         )
         with counting_interrupts() as interrupts, closing(launcher):
             template = _assignment(request, project, settings, job, told, scratch)
-            template = replace(template, assume_device=checked.device_is_absent)
+            module = checked.found.module if checked.found else ""
+            template = replace(template, assume_device=checked.is_absent, backend_module=module)
+            sharing = share(request, settings, checked, python, dropin)
+            launcher.most_servers += len(sharing.leases.ids) if sharing.leases else 0
             launcher.measuring = template.measuring
-            builder = _Builder(request, project, settings, job, python, notify, dropin)
+            builder = _Builder(request, project, settings, job, python, notify, dropin, sharing)
             session = builder.session(
                 Workers(launcher, scratch, scratch, limits, template), interrupts
             )
             yield replace(
                 session,
-                environment=python.environment,
-                device_name=checked.device_name,
+                device_name=checked.name,
                 filters=told.filters,
             )
 
@@ -214,16 +214,18 @@ class _Builder:
     python: interpreter.Interpreter
     notify: Notices
     dropin: DropIn | None
+    sharing: Sharing
 
     def session(self, workers: Workers, interrupts: Interrupts) -> Session:
         request, project, settings = self.request, self.project, self.settings
-        jobs = self._most_workers()
+        jobs = self.sharing.workers
+        has_backend = bool(workers.template.backend_module)
         if self.dropin:
             found = discover.in_checkout(request, self.dropin, workers.scratch)
         else:
             # On the server that the files are likely to use, so its imports are paid for once.
             names_one_file = len(request.targets) == 1 and ".py" in request.targets[0]
-            layers = self._preloads(project.home).layers(project.default_paths[0])
+            layers = self._preloads(project.home).layers(project.default_paths[0], has_backend)
             variables = self._variables(1 if names_one_file else jobs)
             surveyors = replace(
                 workers, layers_of=lambda _: layers, variables_of=lambda _: variables
@@ -247,7 +249,7 @@ class _Builder:
 
         def layers_of(unit: Unit) -> tuple[Layer, ...]:
             path = Path(os.path.normpath(rootdir / unit.file))
-            layers = () if unit.launch.path else preloads.layers(path)
+            layers = () if unit.launch.path else preloads.layers(path, has_backend)
             return coverage.certain_layers(layers, workers.template.measuring)
 
         args = (*workers.template.pytest_args, *found.pytest_args, *found.location_args)
@@ -262,25 +264,23 @@ class _Builder:
                 conftest_directories=directories,
             ),
             layers_of=layers_of,
+            leases=self.sharing.leases,
             variables_of=lambda unit: self._variables(sharing, unit.serial and request.runs_tests),
             cold_variables=(("TORCH_SHOW_CPP_STACKTRACES", "1"),) * project.is_pytorch,
         )
         return Session(
-            request, project, settings, found, plan, units, workers, jobs, most_jobs, interrupts
+            request,
+            project,
+            settings,
+            found,
+            plan,
+            units,
+            workers,
+            jobs,
+            most_jobs,
+            interrupts,
+            self.python,
         )
-
-    @property
-    def _is_on_accelerator(self) -> bool:
-        return self.job.device not in (None, "cpu")
-
-    def _most_workers(self) -> int:
-        if self.request.is_interactive:
-            return 1
-        if self._is_on_accelerator:
-            return self.settings.jobs or min(usable_cores(), _WORKERS_ON_A_DEVICE)
-        is_unstated = self.job.device is None and self.request.runs_tests
-        sharing = self.dropin.card_sharing() if self.dropin and is_unstated else None
-        return self.settings.jobs or (sharing[0] if sharing else usable_cores())
 
     def _variables(self, workers: int, is_alone: bool = False) -> Variables:
         """What a worker is told about how many run beside it."""
@@ -290,7 +290,7 @@ class _Builder:
         )
         if self.project.is_pytorch and not is_alone:
             # PyTorch's helpers give each process its share of the card's memory by this.
-            variables["NUM_PARALLEL_PROCS"] = str(workers)
+            variables["NUM_PARALLEL_PROCS"] = str(min(workers, self.sharing.per_device or workers))
         return tuple(variables.items())
 
     def _preloads(self, top: Path) -> PreloadFinder:

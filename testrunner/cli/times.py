@@ -11,7 +11,7 @@ from testrunner.files import replacing
 from testrunner.model import ExitCode
 from testrunner.planning import durations
 from testrunner.reporting import directory
-from testrunner.reporting.history import NAME, OVERHEAD, History, Times
+from testrunner.reporting.history import NAME, OVERHEAD, History
 from testrunner.reporting.junit_times import dotted, read_junit_times
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project
@@ -35,10 +35,10 @@ def history_of(project: Project, settings: Settings) -> History:
     return History(Path(settings.history) if settings.history else usual)
 
 
-def record(project: Project, settings: Settings, job: str, times: Times) -> None:
+def writable_history(project: Project, settings: Settings) -> History:
     if not settings.history:
         directory.create_state_directory(directory.state_directory(project.home))
-    history_of(project, settings).add(job, times)
+    return history_of(project, settings)
 
 
 def _export(request: Request, path: Path) -> None:
@@ -76,6 +76,6 @@ def _import(request: Request, operands: list[Path]) -> None:
     times, strays = read_junit_times(paths, files)
     if not times:
         raise UsageError(f"found no test of this suite in {counted(len(paths), 'XML file')}")
-    record(session.project, session.settings, job.name, times)
+    writable_history(session.project, session.settings).add(job.name, times)
     others = f"; {counted(strays, 'test')} of no known file left out" if strays else ""
     print(f"Added {counted(len(times), 'file')} to the history of {job.name}{others}")

@@ -1,6 +1,7 @@
 """Makes the job's plan, or takes it from a file."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,11 +10,11 @@ from pathlib import Path
 from testrunner.cli.arguments import Request
 from testrunner.cli.discover import Discovered
 from testrunner.cli.flags import MOST_SHARDS
-from testrunner.discovery.outline import Outliner
+from testrunner.discovery.outline import Outline, Outliner
 from testrunner.discovery.suite import Suite
 from testrunner.errors import UsageError
 from testrunner.metadata import Isolation
-from testrunner.model import Unit
+from testrunner.model import ALL_DEVICES, Unit
 from testrunner.planning.durations import Durations
 from testrunner.planning.estimates import Estimator, guess
 from testrunner.planning.packing import Capacity, Workload, pack, shards_for
@@ -26,7 +27,9 @@ from testrunner.settings.project import Project
 from testrunner.source_text import read_source
 from testrunner.wording import counted
 
-_ENOUGH_DEVICES = 1024
+_ASKS_FOR_SEVERAL = re.compile(
+    r"""device_count\(\)\s*[<>]|TEST_MULTI(?:GPU|XPU|ACC)|deviceCountAtLeast|[a-z]:1["']"""
+)
 _COMMANDS_THAT_SPLIT = ("run", "list", "plan")
 
 Notify = Callable[[str], None]
@@ -42,9 +45,9 @@ def make_plan(
 ) -> Plan:
     flags = request.flags
     is_packed = request.plan is None and request.command != "repro"
-    durations = _read_durations(project, settings, job, notify) if is_packed else Durations()
+    durations = read_durations(project, settings, job, notify) if is_packed else Durations()
     # A count that was only detected must not decide what a shard holds.
-    stated = replace(job, device_count=settings.device_count or _ENOUGH_DEVICES)
+    stated = replace(job, device_count=settings.device_count or ALL_DEVICES)
     workloads = _workloads(project, settings, found, Estimator(stated, durations), notify)
     if request.plan:
         plan = replace(_adapted(request, request.plan, workloads), job=job, seed=settings.seed)
@@ -82,6 +85,8 @@ def _workloads(
     state = directory.state_directory(project.home)
     outliner = Outliner(state / "outlines.json")
     workloads, mistakes, is_any_timed = {}, [], False
+    # Without --device, only a PyTorch checkout on ROCm leases cards: one each, as upstream does.
+    has_devices = settings.device not in (None, "cpu")
     for file, select in picks.items():
         source, file_id = read_source(str(file)), suite.file_id(file)
         outline = outliner.outline(source)
@@ -98,6 +103,8 @@ def _workloads(
         )
         if found.dropin:
             unit = found.dropin.planned(unit, source)
+        if unit.serial or (has_devices and _counts_devices(source, outline)):
+            unit = replace(unit, devices=ALL_DEVICES)
         can_split = file_id not in suite.entries and (
             estimate.is_measured and not select and not suite.matches(file, settings.keep_whole)
         )
@@ -129,9 +136,21 @@ def _adapted(request: Request, plan: Plan, workloads: Mapping[str, Workload]) ->
     def adapt(unit: Unit) -> Unit:
         here = workloads[unit.file].unit
         serial = unit.serial or here.serial
-        return replace(unit, serial=serial, as_main=here.as_main, isolation=here.isolation)
+        return replace(
+            unit,
+            serial=serial,
+            as_main=here.as_main,
+            isolation=here.isolation,
+            devices=here.devices,
+        )
 
     return replace(plan, shards=tuple(tuple(map(adapt, shard)) for shard in plan.shards))
+
+
+def _counts_devices(source: str, outline: Outline) -> bool:
+    """Such tests would skip themselves, or not exist, in a worker that sees one device."""
+    is_classified = all(tests.hardware for tests in outline.tests if tests.count)
+    return not is_classified and bool(_ASKS_FOR_SEVERAL.search(source))
 
 
 def _isolation(settings: Settings, suite: Suite, file: Path) -> Isolation:
@@ -139,11 +158,13 @@ def _isolation(settings: Settings, suite: Suite, file: Path) -> Isolation:
     return next(matches, settings.isolation)
 
 
-def _read_durations(project: Project, settings: Settings, job: Job, notify: Notify) -> Durations:
+def durations_files(project: Project, settings: Settings) -> list[str]:
     paths = [path for path in (settings.test_times, settings.class_times) if path]
-    if not paths and project.is_pytorch:
-        paths = checkout.usual_durations(project.root)
-    durations = Durations()
+    return checkout.usual_durations(project.root) if not paths and project.is_pytorch else paths
+
+
+def read_durations(project: Project, settings: Settings, job: Job, notify: Notify) -> Durations:
+    paths, durations = durations_files(project, settings), Durations()
     for path in paths:
         if os.path.exists(path):
             durations.read(path, job, os.environ)

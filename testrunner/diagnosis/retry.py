@@ -14,6 +14,7 @@ from testrunner.diagnosis.case import Case, diagnose
 from testrunner.diagnosis.sharing import is_self_contained
 from testrunner.diagnosis.trials import Order, Stopped, Way, fingerprint
 from testrunner.execution.interrupts import Interrupts
+from testrunner.execution.monitor import OUT_OF_MEMORY
 from testrunner.execution.workers import Workers
 from testrunner.model import WHOLE, Diagnosis, Outcome, Result, Unit, Verdict
 
@@ -52,6 +53,7 @@ class Failure:
 class _Active:
     file: str
     variant: str
+    devices: int
     order: list[str] = field(default_factory=list)
     seconds: float = 0.0
     beside: set[str] = field(default_factory=set)
@@ -71,7 +73,7 @@ class Witness:
             case events.UnitStarted(number, file, serial=serial):
                 for other in self._active.values():
                     other.beside.add(file)
-                self._active[number] = _Active(file, event.variant)
+                self._active[number] = _Active(file, event.variant, len(event.devices))
                 self._serial.update([number] if serial else ())
             case events.TestStarted(number):
                 others = (other.file for n, other in self._active.items() if n != number)
@@ -81,6 +83,8 @@ class Witness:
                     unit = replace(
                         self._units[file, active.variant], part=WHOLE, serial=number in self._serial
                     )
+                    is_alone = unit.serial or result.machine.startswith(OUT_OF_MEMORY)
+                    unit = replace(unit, serial=is_alone, devices=max(1, active.devices))
                     kept = replace(result, detail=result.detail[:_HINT_LIMIT])
                     where = (active.order, len(active.order), active.seconds)
                     self.failures.append(

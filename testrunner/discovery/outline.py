@@ -81,43 +81,18 @@ def _without_metadata(source: str) -> tuple[Declared, ...]:
     return tuple(Declared(name, count) for name, count in counts.items())
 
 
-class _Reader:
+class Declarations:
+    """Reads the metadata that is written out, and notes what is misspelled."""
+
     def __init__(self, tree: ast.Module) -> None:
-        self._tree = tree
-        self._mistakes: list[tuple[int, str]] = []
-        self._classes: dict[str, dict[str, Any]] = {}
+        self.mistakes: list[tuple[int, str]] = []
         imports = (node.module for node in tree.body if isinstance(node, ast.ImportFrom))
         self._classify = ("testrunner.classify", *(["classify"] * ("testrunner" in imports)))
 
-    def outline(self) -> Outline:
-        body = self._tree.body
-        counts: Counter[tuple[Any, ...]] = Counter()
-        for owner, values, count in self._tests(body, "", self._assigned(body), {}):
-            facts = (values.get(f"ci_{name}") for name in _CLASSIFY_PARAMETERS[:3])
-            counts[(owner, *facts)] += count
-        tests = tuple(Declared(owner, count, *facts) for (owner, *facts), count in counts.items())
-        return Outline(tests, tuple(sorted(self._mistakes)))
-
-    def _tests(
-        self, body: list[ast.stmt], owner: str, around: dict[str, Any], own: dict[str, Any]
-    ) -> Iterator[tuple[str, dict[str, Any], int]]:
-        for node in body:
-            if isinstance(node, _Function):
-                values = {**around, **own, **self._decorated(node)}
-                yield from [(owner, values, 1)] if node.name.startswith("test") else ()
-            elif isinstance(node, ast.ClassDef):
-                inner: dict[str, Any] = {}
-                for base in reversed(node.bases):
-                    inner.update(self._classes.get(getattr(base, "id", ""), {}))
-                inner.update({**self._assigned(node.body), **self._decorated(node)})
-                self._classes[node.name] = inner
-                yield owner or node.name, {**around, **own, **inner}, 0
-                yield from self._tests(node.body, owner or node.name, {**around, **own}, inner)
-
-    def _assigned(self, body: list[ast.stmt]) -> dict[str, Any]:
+    def assigned(self, body: list[ast.stmt]) -> dict[str, Any]:
         return self._checked([pair for statement in body for pair in assignments(statement)])
 
-    def _decorated(self, node: _Function | ast.ClassDef) -> dict[str, Any]:
+    def decorated(self, node: _Function | ast.ClassDef) -> dict[str, Any]:
         pairs: list[tuple[str, ast.expr | None]] = []
         for call in node.decorator_list:
             if isinstance(call, ast.Call) and ast.unparse(call.func) in self._classify:
@@ -137,5 +112,37 @@ class _Reader:
                 values[name] = parsed if parsed is None or type(parsed) is int else str(parsed)
             except MetadataError as error:
                 if isinstance(value, ast.Constant):
-                    self._mistakes.append((value.lineno, str(error)))
+                    self.mistakes.append((value.lineno, str(error)))
         return values
+
+
+class _Reader:
+    def __init__(self, tree: ast.Module) -> None:
+        self._tree = tree
+        self._read = Declarations(tree)
+        self._classes: dict[str, dict[str, Any]] = {}
+
+    def outline(self) -> Outline:
+        body = self._tree.body
+        counts: Counter[tuple[Any, ...]] = Counter()
+        for owner, values, count in self._tests(body, "", self._read.assigned(body), {}):
+            facts = (values.get(f"ci_{name}") for name in _CLASSIFY_PARAMETERS[:3])
+            counts[(owner, *facts)] += count
+        tests = tuple(Declared(owner, count, *facts) for (owner, *facts), count in counts.items())
+        return Outline(tests, tuple(sorted(self._read.mistakes)))
+
+    def _tests(
+        self, body: list[ast.stmt], owner: str, around: dict[str, Any], own: dict[str, Any]
+    ) -> Iterator[tuple[str, dict[str, Any], int]]:
+        for node in body:
+            if isinstance(node, _Function):
+                values = {**around, **own, **self._read.decorated(node)}
+                yield from [(owner, values, 1)] if node.name.startswith("test") else ()
+            elif isinstance(node, ast.ClassDef):
+                inner: dict[str, Any] = {}
+                for base in reversed(node.bases):
+                    inner.update(self._classes.get(getattr(base, "id", ""), {}))
+                inner.update({**self._read.assigned(node.body), **self._read.decorated(node)})
+                self._classes[node.name] = inner
+                yield owner or node.name, {**around, **own, **inner}, 0
+                yield from self._tests(node.body, owner or node.name, {**around, **own}, inner)

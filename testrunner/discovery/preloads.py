@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -26,16 +26,15 @@ class PreloadFinder:
         self._top = top
         self._search_path = tuple(map(str, search_path))
         self._imports_of = cache(self._read_imports)
-        self._locate = cache(_locate)
         self._heavy: dict[str, frozenset[str]] = {}
 
-    def layers(self, path: Path) -> tuple[Layer, ...]:
+    def layers(self, path: Path, with_torch: bool = False) -> tuple[Layer, ...]:
         directories = [path] if path.is_dir() else []
         directories += [parent for parent in path.parents if parent.is_relative_to(self._top)]
         files = [str(path), *(str(directory / "conftest.py") for directory in directories)]
         heavy = frozenset().union(*map(self._heavy_imports, files))
         layers = []
-        if "torch" in heavy:
+        if with_torch or "torch" in heavy:
             layers.append(Layer("torch", (_COMMON_UTILS,) if _COMMON_UTILS in heavy else ()))
         elif "numpy" in heavy:
             layers.append(Layer("numpy"))
@@ -70,16 +69,19 @@ class PreloadFinder:
             if _IMPORTS_COMMON_UTILS.match(name):
                 heavy.add(_COMMON_UTILS)
             if not is_within(name, "torch") and not is_within(name, "numpy"):
-                modules.update(self._files_of(name, os.path.dirname(file)))
+                modules.update(files_of(name, os.path.dirname(file), self._search_path))
         return heavy, modules
 
-    def _files_of(self, name: str, beside: str) -> Iterable[str]:
-        bases = (beside, *self._search_path)
-        if dots := len(name) - len(name.lstrip(".")):
-            bases = (os.path.normpath(os.path.join(beside, *[os.pardir] * (dots - 1))),)
-        return next(filter(None, (self._locate(base, name.lstrip(".")) for base in bases)), ())
+
+def files_of(name: str, beside: str, search_path: Sequence[str]) -> tuple[str, ...]:
+    """The project's files that an import runs, the module's own last."""
+    bases = (beside, *search_path)
+    if dots := len(name) - len(name.lstrip(".")):
+        bases = (os.path.normpath(os.path.join(beside, *[os.pardir] * (dots - 1))),)
+    return next(filter(None, (_locate(base, name.lstrip(".")) for base in bases)), ())
 
 
+@cache
 def _locate(base: str, name: str) -> tuple[str, ...]:
     """The files that importing `name` from `base` runs: its packages' and its own."""
     files: list[str] = []

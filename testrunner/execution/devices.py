@@ -2,8 +2,10 @@
 
 import json
 import subprocess
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from testrunner.codec import from_json
 from testrunner.execution.interpreter import Interpreter
 from testrunner.wording import suggestion
 
@@ -15,14 +17,19 @@ class Devices:
     count: int
     why_none: str = ""
     name: str = ""
+    module: str = ""  # Workers have to import it.
+    visibility: str = ""
+    uuids: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()  # The types that torch has, if this is none of them.
+    available: tuple[str, ...] = ()  # The other types that are present, if faults were sought.
+    faults: tuple[str, ...] = ()  # For each device; empty if it computes.
 
 
-def probe(interpreter: Interpreter, device: str) -> Devices:
-    if device == "cpu":
-        return Devices(1)
+def probe(interpreter: Interpreter, described: Mapping[str, object]) -> Devices:
+    """`described` has the device's `name`, and what the settings say of it."""
     try:
         done = subprocess.run(
-            interpreter.command("probe", device),
+            interpreter.command("probe", json.dumps(described)),
             cwd=interpreter.cwd,
             env=interpreter.environment,
             stdin=subprocess.DEVNULL,
@@ -35,7 +42,10 @@ def probe(interpreter: Interpreter, device: str) -> Devices:
     if not answers:
         last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         return Devices(0, f"the check ended with code {done.returncode}: {last_words}")
-    answer = json.loads(answers[-1])
-    if answer["known"] and device not in answer["known"]:
-        return Devices(0, f"torch knows no such device{suggestion(device, answer['known'])}")
-    return Devices(answer["count"], answer["detail"], answer.get("name", ""))
+    found = from_json(Devices, answers[-1])
+    if found.known:
+        hint = (
+            suggestion(str(described["name"]), found.known) or "; the setting `backends` adds one"
+        )
+        return replace(found, why_none=f"torch knows no such device{hint}")
+    return found

@@ -28,6 +28,7 @@ class Process:
     pid: int | None = None
     exit_code: int | None = None
     forked: bool = False
+    lost_its_server: bool = False
 
 
 class ForkServer:
@@ -93,7 +94,7 @@ class ForkServer:
         self.popen.wait()
         for process in self._processes.values():
             if process.pid is not None:
-                process.exit_code = -signal.SIGKILL
+                process.exit_code, process.lost_its_server = -signal.SIGKILL, True
         return [process for process in self._processes.values() if process.pid is None]
 
     def _send(self, message: Warmup | ForkRequest) -> None:

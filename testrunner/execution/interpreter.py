@@ -49,8 +49,8 @@ def interpreter(
 
 def job_variables(job: Job) -> dict[str, str]:
     variables = {}
-    if job.device:
-        variables = {DEVICE_VARIABLE: job.device, DEVICE_COUNT_VARIABLE: str(job.device_count)}
+    if job.device_type:
+        variables = {DEVICE_VARIABLE: job.device_type, DEVICE_COUNT_VARIABLE: str(job.device_count)}
     if job.takes_periodic:
         # Without these, slow and periodic tests skip themselves.
         variables.update(PYTORCH_TEST_WITH_SLOW="1", PYTORCH_TEST_WITH_PERIODIC="1")

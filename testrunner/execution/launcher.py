@@ -34,6 +34,7 @@ class Launcher:
     ) -> None:
         self.descendants = Descendants(kill_grace)
         self.pytest_args: tuple[str, ...] = ()  # They tell a server which plugins to import.
+        self.most_servers = _MOST_SERVERS
         self.measuring: Measuring | None = None
         self._interpreter = interpreter
         self._scratch = scratch
@@ -62,7 +63,7 @@ class Launcher:
         if (
             self._fork
             and (variables, layers) not in self._unsafe
-            and len(self._servers) < _MOST_SERVERS
+            and len(self._servers) < self.most_servers
         ):
             self._server((variables, layers)).expected = workers
 
@@ -120,7 +121,7 @@ class Launcher:
         server = self._servers.pop(key, None)
         if server is None:
             idle = [other for other, candidate in self._servers.items() if candidate.is_idle]
-            if len(self._servers) >= _MOST_SERVERS and idle:
+            if len(self._servers) >= self.most_servers and idle:
                 self._retire(idle[0])
             warmup = Warmup(key[1], self.pytest_args, self.measuring)
             server = ForkServer(self._interpreter, key[0], warmup, self._scratch / "servers.log")

@@ -2,10 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from testrunner import events, protocol
+from testrunner.execution.expectations import Expectations
 from testrunner.execution.leak_policy import LeakPolicy, with_suspects
 from testrunner.execution.supervision import Phase, Worker
 from testrunner.model import Leak, Outcome, Result, Unit
@@ -23,6 +24,14 @@ class Work:
     follows_failure: bool = False  # It finishes a file whose worker crashed or timed out.
 
 
+@dataclass(frozen=True)
+class Rules:
+    """What is made of the workers' results."""
+
+    leaks: LeakPolicy = field(default_factory=LeakPolicy)
+    expectations: Expectations = field(default_factory=Expectations)
+
+
 class Ledger:
     def __init__(
         self,
@@ -30,7 +39,8 @@ class Ledger:
         work: Work,
         emit: events.Consumer,
         collect_only: bool,
-        leak_policy: LeakPolicy,
+        rules: Rules,
+        cause: Callable[[Result], str] = lambda result: "",
     ) -> None:
         self.number = number
         self.unit = work.unit
@@ -45,14 +55,16 @@ class Ledger:
         self._unconfirmed = Counter(work.unit.tests if work.is_owed else ())
         self._is_owed = work.is_owed
         self._pending: Counter[str] = Counter()
-        self._deferred: list[str] = []
+        self._deferred: dict[tuple[bool, int], list[str]] = {}
         self._problems: dict[str, None] = {}
         self._skipped: str | None = None
         self._ended: protocol.Ended | None = None
         self._has_selected = False
         self._has_progressed = False
         self._restart: protocol.Restart | None = None
-        self._leak_policy = leak_policy
+        self._leak_policy = rules.leaks
+        self._expectations = rules.expectations
+        self._cause = cause
         self._leaks: list[Leak] = []  # Of the running test.
         self._clues: list[str] = []
         self._wider_leaks: list[Leak] = []
@@ -101,11 +113,16 @@ class Ledger:
             case protocol.Ended():
                 self._ended = message
 
-    def close(self, worker: Worker, is_stopping: bool) -> list[Work]:
+    def close(self, worker: Worker, is_stopping: bool, memory_death: str = "") -> list[Work]:
         """Settle all that the worker left open. Returns the units that go on from here."""
-        was_charged = self._charge_running_test(worker)
-        if not was_charged and not worker.interrupted:
-            self._judge_ending(worker, is_stopping)
+        was_charged, follow_ups = self._charge_running_test(worker), []
+        has_begun = self._pending or self._deferred or self._has_selected or self._problems
+        if memory_death and not (self.unit.serial or has_begun or is_stopping):
+            self._emit(events.Notice(f"{self.unit.file}: {memory_death}; it is tried again alone"))
+            follow_ups.append(Work(replace(self.unit, serial=True), self._is_owed))
+            self._unconfirmed.clear()
+        elif not was_charged and not worker.interrupted:
+            self._judge_ending(worker, is_stopping, memory_death)
         if (
             self.unit.select
             and self._skipped
@@ -127,18 +144,16 @@ class Ledger:
             self._problems["this file checks that failures are seen, and none of it failed"] = None
 
         rest = () if self._collect_only else tuple(self._pending.elements())
-        follow_ups = []
         # Without progress, a new worker would only end the same way.
         if rest and self._has_progressed and not is_stopping:
-            follow_ups.append(
-                Work(replace(self.unit, tests=rest), is_owed=True, follows_failure=True)
-            )
+            again = replace(self.unit, tests=rest, serial=self.unit.serial or bool(memory_death))
+            follow_ups.append(Work(again, is_owed=True, follows_failure=True))
             rest = ()
             if self._restart and self._restart.reason:
                 self._emit(events.Notice(f"{self._restart.reason}, so a new worker goes on"))
-        if self._deferred:
-            alone = replace(self.unit, tests=tuple(self._deferred), serial=True)
-            follow_ups.append(Work(alone, is_owed=True))
+        for (is_serial, devices), tests in self._deferred.items():
+            needs = replace(self.unit, serial=is_serial or self.unit.serial, devices=devices)
+            follow_ups.append(Work(replace(needs, tests=tuple(tests)), is_owed=True))
         reason = "the run stopped" if is_stopping else "its worker could not get to it"
         for test_id in (*rest, *self._unconfirmed.elements()):
             self._record(Result(test_id, Outcome.NOT_RUN, message=reason))
@@ -155,6 +170,8 @@ class Ledger:
                 forked=worker.process.forked,
                 warnings=self._ended.warnings if self._ended else 0,
                 leaks=tuple(self._wider_leaks),
+                import_seconds=worker.import_seconds,
+                peak_memory=worker.usage.peak,
             )
         )
         return follow_ups
@@ -169,9 +186,9 @@ class Ledger:
         has_run = self._has_progressed and not self._pending
         return self.unit.launch.must_fail and has_run and not self._expected_failures
 
-    def _collected(self, tests: tuple[str, ...], deferred: bool) -> None:
+    def _collected(self, tests: tuple[str, ...], deferred: tuple[bool, int] | None) -> None:
         if deferred:
-            self._deferred += tests
+            self._deferred.setdefault(deferred, []).extend(tests)
         else:
             self._pending.update(tests)
         if self._is_owed:
@@ -183,9 +200,14 @@ class Ledger:
 
     def _record(self, result: Result) -> None:
         self.running = None
+        has_failed = result.outcome.is_failure
         if self.unit.launch.must_fail and result.outcome is Outcome.FAILED:
-            self._expected_failures += 1
             result = replace(result, outcome=Outcome.XFAILED, detail="")
+        result = self._expectations.applied(result)
+        if result.outcome.is_failure:
+            result = replace(result, machine=self._cause(result))
+        elif has_failed:
+            self._expected_failures += 1
         result = with_suspects(result, self._earlier_leaks)
         if self._leaks or self._clues:
             # A plugin that retries makes a test report the same thing again.
@@ -217,13 +239,14 @@ class Ledger:
             self._record(Result(test_id, Outcome.NOT_RUN, message="it has just timed out"))
         return True
 
-    def _judge_ending(self, worker: Worker, is_stopping: bool) -> None:
+    def _judge_ending(self, worker: Worker, is_stopping: bool, memory_death: str) -> None:
         """Anything but a clean ending, or one that a failure explains, fails the unit."""
         code = self._ended.exit_code if self._ended else None
         problem, has_failures = None, self.failures or self._expected_failures
         was_told_to_stop = is_stopping or self._restart is not None
         if code is None or worker.timed_out or worker.process.exit_code != 0:
             problem = f"its worker {worker.ending()} {worker.phase.value}"
+            problem += f" ({memory_death})" * bool(memory_death)
             if worker.timed_out and worker.phase is Phase.IMPORT:
                 problem += " (the setting is import_timeout)"
         elif self._problems or self.rejection or (was_told_to_stop and code == _PYTEST_INTERRUPTED):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from testrunner import events, protocol
 from testrunner.execution.interrupts import Interrupts
-from testrunner.execution.leak_policy import LeakPolicy
-from testrunner.execution.ledger import Ledger, Work
+from testrunner.execution.ledger import Ledger, Rules, Work
+from testrunner.execution.supervision import Worker
 from testrunner.execution.workers import Workers
 from testrunner.model import Leak, Result, Unit
 
@@ -43,12 +43,14 @@ def run_probes(
     if is_over():
         return None
     reports = [ProbeReport() for _ in probes]
-    running = [
-        (workers.start(unit, probe=probe), Ledger(0, Work(unit), r.take, False, LeakPolicy()), r)
-        for (unit, probe), r in zip(probes, reports, strict=True)
-    ]
+    waiting = list(zip(probes, reports, strict=True))
+    running: list[tuple[Worker, Ledger, ProbeReport]] = []
     was_cut = False
-    while running:
+    while running or (waiting and not is_over()):
+        while waiting and (lease := workers.lease(waiting[0][0][0], may_borrow=True)):
+            (unit, probe), report = waiting.pop(0)
+            ledger = Ledger(0, Work(unit), report.take, False, Rules())
+            running.append((workers.start(unit, lease, probe=probe), ledger, report))
         workers.launcher.wait()
         for worker, ledger, report in running:
             if is_over():
@@ -65,4 +67,4 @@ def run_probes(
                 ledger.close(worker, is_stopping=True)
                 worker.close()
         running = [entry for entry in running if not entry[0].is_done]
-    return None if was_cut else reports
+    return None if was_cut or waiting else reports

@@ -8,15 +8,18 @@ from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.execution.interrupts import Interrupts
-from testrunner.execution.leak_policy import LeakPolicy
-from testrunner.execution.ledger import Ledger, Work
+from testrunner.execution.leases import Lease
+from testrunner.execution.ledger import Ledger, Rules, Work
+from testrunner.execution.monitor import Monitor
 from testrunner.execution.supervision import Worker
 from testrunner.execution.workers import Workers
-from testrunner.model import WHOLE, Unit
+from testrunner.model import WHOLE, Result, Unit
 from testrunner.protocol import Noticed, Task
 from testrunner.wording import counted
 
 _STILL_RUNNING_EVERY = 60.0
+_LOOK_AHEAD = 8  # Units that may pass one which waits for memory or devices.
+_WAITING_NOTICE = 5.0
 # After an early stop, time spent on naming the tests of the files that were not reached.
 _NAMING_SECONDS = 3.0
 
@@ -26,7 +29,8 @@ class Policy:
     jobs: int
     keep_going: bool = True
     max_failures: int = 0
-    leaks: LeakPolicy = field(default_factory=LeakPolicy)
+    rules: Rules = field(default_factory=Rules)
+    monitor: Monitor = field(default_factory=Monitor)
     # Retries the failures so far, beside so many workers, and returns how many are excused.
     excuse: Callable[[int], int] = lambda busy: 0
 
@@ -47,7 +51,7 @@ class Scheduler:
         self._workers = workers
         self._policy = policy
         self._interrupts = interrupts
-        self._emit = emit
+        self._consume = emit
         self._collect_only = workers.template.task is Task.COLLECT
         self._numbers = itertools.count(1)
         self._shared: deque[Work] = deque()
@@ -57,6 +61,8 @@ class Scheduler:
         self._has_error = False
         self._is_stopping = False
         self._interrupts_seen = 0
+        self._began = time.monotonic()
+        self._is_draining = False  # A failure waits to be retried with nothing beside it.
         self._unmatched: dict[str, str] = {}  # Ids that any one variant of their file may have.
 
     @property
@@ -71,9 +77,14 @@ class Scheduler:
                 self._unmatched[unit.file] = unit.select[0]
         self._workers.warm(work.unit for work in (*self._shared, *self._alone))
         self._start_what_fits()
-        while self._running:
+        last_busy = time.monotonic()
+        while self._running or (not self._is_stopping and (self._shared or self._alone)):
             self._workers.launcher.wait()
             self._heed_interrupts()
+            self._policy.monitor.sample([running.worker for running in self._running], self._emit)
+            last_busy = time.monotonic() if self._running else last_busy
+            if time.monotonic() - last_busy > _WAITING_NOTICE:
+                self._workers.launcher.notify("waiting for a device that another runner has leased")
             done = [running for running in list(self._running) if self._advance(running)]
             if until() and not self._is_stopping:
                 self._cancel("it has what it needs", at_once=True)
@@ -85,26 +96,45 @@ class Scheduler:
         self._abandon_the_rest()
         self._retry()
 
+    def _emit(self, event: events.Event) -> None:
+        if isinstance(event, events.UnitStarted | events.UnitFinished):
+            event = replace(event, at=round(time.monotonic() - self._began, 3))
+        self._consume(event)
+
     def _queue_of(self, unit: Unit) -> deque[Work]:
         return self._alone if unit.serial and not self._collect_only else self._shared
 
     def _start_what_fits(self) -> None:
         while not self._is_stopping and len(self._running) < self._policy.jobs:
-            if self._shared:
-                self._start(self._shared.popleft())
-            elif self._alone and not self._running:
-                self._start(self._alone.popleft())
-            else:
+            is_alone = any(running.ledger.unit.serial for running in self._running)
+            queue = self._shared if self._shared or self._running else self._alone
+            if (is_alone and not self._collect_only) or self._is_draining:
+                return
+            if not self._start_one_of(queue):
                 return
 
-    def _start(self, work: Work) -> None:
+    def _start_one_of(self, queue: deque[Work]) -> bool:
+        beside, refused = [running.worker for running in self._running], set()
+        for index, work in enumerate(itertools.islice(queue, _LOOK_AHEAD)):
+            unit = work.unit
+            if unit.devices in refused or not self._policy.monitor.has_room(unit.file, beside):
+                continue
+            if lease := self._workers.lease(unit):
+                del queue[index]
+                self._start(work, lease)
+                return True
+            refused.add(unit.devices)
+        return False
+
+    def _start(self, work: Work, lease: Lease) -> None:
         unit, limit = work.unit, self._policy.max_failures
         worker = self._workers.start(
             unit,
+            lease,
             defer_serial=self._policy.jobs > 1 and not unit.serial and not self._collect_only,
             max_failures=limit and limit - self._failures,
         )
-        ledger = self._ledger(work)
+        ledger = self._ledger(work, lambda result: self._policy.monitor.cause(result, worker))
         self._running.append(_Running(worker, ledger))
         self._emit(
             events.UnitStarted(
@@ -117,12 +147,13 @@ class Scheduler:
                 part=unit.part,
                 is_follow_up=work.is_owed,
                 variant=unit.launch.variant,
+                devices=lease.ids,
             )
         )
 
-    def _ledger(self, work: Work) -> Ledger:
+    def _ledger(self, work: Work, cause: Callable[[Result], str] = lambda _: "") -> Ledger:
         number = next(self._numbers)
-        return Ledger(number, work, self._emit, self._collect_only, self._policy.leaks)
+        return Ledger(number, work, self._emit, self._collect_only, self._policy.rules, cause)
 
     def _advance(self, running: _Running) -> bool:
         """Take in a worker's news. Returns whether it is done."""
@@ -142,10 +173,15 @@ class Scheduler:
         if worker.debugged and ledger.is_unfinished:
             self._stop("the debugger was quit")
         counted_failures = ledger.failures
-        for work in ledger.close(worker, self._is_stopping):
+        memory_death = self._policy.monitor.memory_death(worker)
+        for work in ledger.close(worker, self._is_stopping, memory_death):
             self._queue_of(work.unit).appendleft(work)
+        worker.lease.release()
         self._running.remove(running)
-        self._count_failures(ledger.failures - counted_failures + ledger.has_error)
+        may_stop = not self._policy.keep_going or bool(self._policy.max_failures)
+        is_due = self._is_draining or bool(memory_death and may_stop)
+        self._is_draining = is_due and bool(self._running)
+        self._count_failures(ledger.failures - counted_failures + ledger.has_error, is_due)
         self.selected += ledger.selected
         if ledger.selected:
             self._unmatched.pop(ledger.unit.file, None)
@@ -153,7 +189,7 @@ class Scheduler:
         if ledger.rejection:
             self.rejection = self.rejection or ledger.rejection
             self._cancel("the command line is wrong", at_once=False)
-        elif self.has_failed and not self._policy.keep_going and not self._file_goes_on():
+        elif self.has_failed and not (self._policy.keep_going or self._file_goes_on()):
             self._retry()
             if self.has_failed:
                 self._stop("a file failed; --keep-going runs the rest")
@@ -169,23 +205,35 @@ class Scheduler:
         waiting = (
             work for queue in (self._shared, self._alone) for work in itertools.islice(queue, 1)
         )
-        return any(work.follows_failure for work in waiting) or any(
-            running.ledger.follows_failure for running in self._running
+        return (
+            self._is_draining
+            or any(work.follows_failure for work in waiting)
+            or any(running.ledger.follows_failure for running in self._running)
         )
 
-    def _count_failures(self, new: int) -> None:
+    def _count_failures(self, new: int, is_due: bool = False) -> None:
         self._failures += new
-        if new and 0 < self._policy.max_failures <= self._failures and not self._is_stopping:
+        if self._is_draining:
+            return
+        if (
+            (new or is_due)
+            and 0 < self._policy.max_failures <= self._failures
+            and not self._is_stopping
+        ):
             self._retry()
         if 0 < self._policy.max_failures <= self._failures:
             self._stop(f"{counted(self._failures, 'failure')}, and that is the limit")
 
     def _remind(self, running: _Running) -> None:
-        seconds = running.worker.seconds_in_phase
-        due = int(seconds // _STILL_RUNNING_EVERY)
+        seconds, limit = running.worker.seconds_in_phase, running.worker.limit
+        every = min(_STILL_RUNNING_EVERY, limit * 0.6) if limit else _STILL_RUNNING_EVERY
+        due = int(seconds // every)
         if due > running.reminders and not running.worker.debugged:
             subject = running.ledger.running or running.ledger.unit.file
-            self._emit(events.StillRunning(running.ledger.number, subject, round(seconds)))
+            is_quiet = time.monotonic() - running.worker.usage.active_at > every / 2
+            self._emit(
+                events.StillRunning(running.ledger.number, subject, round(seconds, 1), is_quiet)
+            )
         running.reminders = due
 
     def _heed_interrupts(self) -> None:

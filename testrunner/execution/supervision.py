@@ -16,6 +16,8 @@ from testrunner.codec import from_line, to_json
 from testrunner.execution import descendants
 from testrunner.execution.fork_client import Process
 from testrunner.execution.launcher import Launcher
+from testrunner.execution.leases import Lease
+from testrunner.execution.usage import Usage
 from testrunner.log_text import worker_output
 from testrunner.protocol import (
     DUMP_SIGNAL,
@@ -33,6 +35,7 @@ from testrunner.protocol import (
 )
 from testrunner.wording import process_ending
 
+_SIGKILL = 9
 _DUMP_SECONDS = 0.3
 _INTERRUPT_SECONDS = 1.5  # For fixtures to be torn down after Ctrl-C.
 
@@ -71,9 +74,18 @@ class Limits:
 
 class Worker:
     def __init__(
-        self, launcher: Launcher, process: Process, assignment: Assignment, limits: Limits
+        self,
+        launcher: Launcher,
+        process: Process,
+        assignment: Assignment,
+        limits: Limits,
+        lease: Lease,
     ) -> None:
         self.process = process
+        self.lease = lease
+        self.usage = Usage()
+        self.is_over_memory = False
+        self.import_seconds = 0.0
         self.phase = Phase.IMPORT
         self.timed_out = False
         self.interrupted = False
@@ -82,7 +94,7 @@ class Worker:
         self.born: float | None = None
         self._since = 0.0
         self._launcher = launcher
-        self._file = assignment.unit.file
+        self.file = assignment.unit.file
         self._limits = limits
         self._probe = assignment.probe
         self._test = ""
@@ -107,6 +119,19 @@ class Worker:
             return self._probe.timeout
         return None if self.debugged else self._limits.of(self.phase)
 
+    @property
+    def was_killed_by_others(self) -> bool:
+        is_ours = self.timed_out or self.interrupted or self.process.lost_its_server
+        return self.process.exit_code == -_SIGKILL and not is_ours
+
+    def measure(self) -> None:
+        if self.process.pid and self.process.exit_code is None and not self.timed_out:
+            self.usage.measure(self.process.pid, (self.process.log, *self._workplace.captures))
+
+    def kill_for_memory(self) -> None:
+        self.is_over_memory = True
+        self._kill()
+
     def poll(self) -> Iterator[Message]:
         """The new messages. After them, `is_done` says whether there will be more."""
         if self.process.pid is None:
@@ -123,7 +148,7 @@ class Worker:
         if not has_exited:
             self._enforce()
         elif self._stale and not self.interrupted:
-            layers = self._launcher.layers_after(self._stale, self.process.layers, self._file)
+            layers = self._launcher.layers_after(self._stale, self.process.layers, self.file)
             self.process = replace(
                 self.process, layers=layers, pid=None, exit_code=None, forked=False
             )
@@ -162,6 +187,7 @@ class Worker:
         """End what the worker left running, and remove its files."""
         self._channel.close()
         self._launcher.descendants.end(self._tree())
+        self.lease.release()
         shutil.rmtree(self._workplace.path, ignore_errors=True)
 
     def _read(self) -> Iterator[Message]:
@@ -179,9 +205,13 @@ class Worker:
                 self._test = test_id
                 self._enter(Phase.TEST)
                 self._log_offset = offset
-            case Selected() | Finished() | Checkpoint():
+            case Selected():
+                self.import_seconds = round(self.seconds_in_phase, 3)
                 self._enter(Phase.BETWEEN)
-            case Ended():
+            case Finished() | Checkpoint():
+                self._enter(Phase.BETWEEN)
+            case Ended(peak_memory=peak):
+                self.usage.peak = max(self.usage.peak, peak)
                 self._enter(Phase.EXIT)
             case Debugging():
                 self.debugged = True

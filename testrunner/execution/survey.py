@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from testrunner.errors import UsageError
 from testrunner.execution.interrupts import Interrupts
+from testrunner.execution.leases import Lease
 from testrunner.execution.ledger import PYTEST_USAGE, usage_error
 from testrunner.execution.workers import Workers
 from testrunner.model import Unit
@@ -17,7 +18,7 @@ class Survey:
 
 
 def survey(workers: Workers, interrupts: Interrupts) -> Survey:
-    worker = workers.start(Unit(file=""))
+    worker = workers.start(Unit(file=""), Lease())
     latest: dict[type, Message] = {}
     while not worker.is_done:
         workers.launcher.wait()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.launcher import Launcher
+from testrunner.execution.leases import Lease, Leases
 from testrunner.execution.supervision import Limits, Worker
 from testrunner.model import Unit
 from testrunner.protocol import Assignment, Layer, Probe, Task
@@ -26,13 +27,20 @@ class Workers:
     variables_of: Callable[[Unit], Variables] = lambda unit: ()
     are_cold: bool = False
     cold_variables: Variables = ()  # For the cold trial of a failure, to make it say more.
+    leases: Leases | None = None
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def for_collecting(self, explain: bool = False) -> "Workers":
         template = replace(self.template, task=Task.COLLECT, explain=explain)
-        return replace(self, template=template, logs=self.scratch)
+        return replace(self, template=template, logs=self.scratch, leases=None)
+
+    def lease(self, unit: Unit, may_borrow: bool = False) -> Lease | None:
+        """None while the devices are taken."""
+        return self.leases.take(unit.devices, may_borrow) if self.leases else Lease()
 
     def warm(self, units: Iterable[Unit]) -> None:
+        if self.leases and len(self.leases.ids) > 1:
+            return  # A server is for one set of devices, which is not known yet.
         needs = Counter((self._variables(unit), self.layers_of(unit)) for unit in units)
         for (variables, layers), count in needs.items():
             self.launcher.warm(variables, layers, count)
@@ -44,6 +52,7 @@ class Workers:
     def start(
         self,
         unit: Unit,
+        lease: Lease,
         *,
         defer_serial: bool = False,
         max_failures: int = 0,
@@ -54,7 +63,7 @@ class Workers:
         process = Process(
             workplace=str(self.scratch / f"worker-{number}"),
             log=str(self.logs / f"{number:04}-{name[-120:]}.log"),
-            variables=self._variables(unit),
+            variables=(*self._variables(unit), *lease.variables),
             layers=self.layers_of(unit),
             must_be_cold=self.are_cold or bool(unit.launch.wrapper),
             wrapper=unit.launch.wrapper,
@@ -68,8 +77,10 @@ class Workers:
             timeout=self.limits.test,
             log=process.log,
             probe=probe,
+            leased=0 if probe else len(lease.ids),
+            leasable=len(self.leases.ids) if self.leases else 0,
         )
-        return Worker(self.launcher, process, assignment, self.limits)
+        return Worker(self.launcher, process, assignment, self.limits, lease)
 
     def _variables(self, unit: Unit) -> Variables:
         more = self.cold_variables if self.are_cold else ()

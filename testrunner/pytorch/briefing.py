@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from testrunner.errors import UsageError
 from testrunner.pytorch import environment, published
 from testrunner.pytorch.filters import Filters
 from testrunner.settings.checkout_lists import CheckoutLists, Habit, Names
@@ -33,9 +34,12 @@ class Briefing:
         return (*self.pytest_args, *(self.filters.arguments(scratch / "filters.json") * is_needed))
 
 
-def for_any_suite(settings: Settings, scratch: Path) -> Briefing:
+def for_any_suite(flags: Namespace, settings: Settings, scratch: Path) -> Briefing:
     slow_tests = published.read_slow_list(settings.slow_tests) if settings.slow_tests else ()
-    return _with_disabled(Briefing(slow_tests=slow_tests), settings.disabled_tests, scratch)
+    briefing = _with_disabled(Briefing(slow_tests=slow_tests), settings.disabled_tests, scratch)
+    if flags.rerun_disabled_tests and not settings.disabled_tests:
+        raise UsageError("--rerun-disabled-tests needs the setting disabled_tests")
+    return _repeating(briefing, _REPEATS, _REPEATS) if flags.rerun_disabled_tests else briefing
 
 
 def for_checkout(
@@ -89,10 +93,14 @@ def for_checkout(
         return briefing
     if not disabled:
         notify("there is no list of disabled tests to rerun; --import-disabled-tests names one")
-    briefing.variables["DISABLED_TESTS_FILE"] = ""  # Or torch would skip them.
     repeats = _FEWER_REPEATS if environment.is_on("PYTORCH_TEST_WITH_ASAN") else _REPEATS
     distributed = _FEWER_REPEATS if Habit.REPEAT_DISTRIBUTED in known.habits else 1
-    return replace(briefing, filters=replace(briefing.filters, repeats=(repeats, distributed)))
+    return _repeating(briefing, repeats, distributed)
+
+
+def _repeating(briefing: Briefing, usual: int, distributed: int) -> Briefing:
+    briefing.variables["DISABLED_TESTS_FILE"] = ""  # Or torch would skip them.
+    return replace(briefing, filters=replace(briefing.filters, repeats=(usual, distributed)))
 
 
 def _with_disabled(briefing: Briefing, path: str | None, scratch: Path) -> Briefing:

@@ -106,13 +106,9 @@ def outputs(add: Add) -> None:
     add("--upload-artifacts-while-running", action="store_true", help="accepted; uploads nothing")
 
 
-def rerunning(add: Add) -> None:
-    add("--rerun-disabled-tests", action="store_true", help="repeat those, and find the victims")
-
-
 def names() -> list[str]:
     found = ["--no-showlocals"]
-    for add_options in (choosing, environment, outputs, rerunning):
+    for add_options in (choosing, environment, outputs):
         add_options(lambda *options, **_: found.extend(options))
     return found
 

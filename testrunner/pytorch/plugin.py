@@ -1,7 +1,6 @@
 """In a worker: PyTorch's filters on tests, whatever its conftest knows. PYTEST_DONT_REWRITE"""
 
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,13 @@ import pytest
 
 from testrunner.codec import from_json
 from testrunner.errors import MetadataError
-from testrunner.metadata import Hardware, parse_hardware
+from testrunner.metadata import Hardware, parse_classification, parse_hardware
 from testrunner.pytorch.filters import OPTION, Filters
-from testrunner.pytorch.published import class_and_method
+from testrunner.pytorch.flags import CLASSIFICATIONS
+from testrunner.pytorch.published import Index, names_in
 from testrunner.worker import torch_classes
 from testrunner.worker.selector import repetition
 
-_DEVICE_AND_DTYPE = re.compile(
-    r"(?:_(?:cpu|cuda|xpu|mps|meta|hpu|lazy))?_(?:(?:u?int|b?float|complex)\d+|bool)$"
-)
 _SWITCHES = {
     "asan": ("PYTORCH_TEST_WITH_ASAN",),
     "dynamo": ("PYTORCH_TEST_WITH_DYNAMO", "PYTORCH_TEST_WITH_INDUCTOR"),
@@ -43,10 +40,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     filters = from_json(Filters, Path(config.getoption(OPTION)).read_bytes())
-    disabled = _DisabledHere(filters)
+    disabled = Index(filters.disabled)
     kept: list[pytest.Item] = []
     for item in filter(lambda item: _passes(item, filters), items):
-        issue = disabled.issue_of(item)
+        entries = map(filters.disabled.__getitem__, disabled.keys_for(*names_in(item.nodeid)))
+        issue = next((issue for issue, platforms in entries if _is_one_of(platforms)), None)
         if filters.repeats is None:
             kept.append(item)
             # torch's TestCase skips itself, and says how to undo that.
@@ -77,14 +75,14 @@ def _passes(item: pytest.Item, filters: Filters) -> bool:
 def _classifications(cls: type | None) -> set[str]:
     try:
         if (stated := getattr(cls, "hw_classification", None)) is not None:
-            requirement = torch_classes.parse_classification(stated)
+            requirement = parse_classification(stated)
         elif (stated := getattr(cls, "ci_hardware", None)) is not None:
             requirement = parse_hardware(stated)
         else:
             return set()
     except MetadataError:
         # Kept, so that the selector reports it with its place.
-        return {"GENERIC", "ACCELERATOR", "CPU", "CUDA", "MPS", "XPU"}
+        return set(CLASSIFICATIONS)
     if requirement.kind is Hardware.GENERIC:
         return {"GENERIC"}
     return set(map(str.upper, requirement.devices)) or {"ACCELERATOR"}
@@ -93,24 +91,6 @@ def _classifications(cls: type | None) -> set[str]:
 def _is_torch_test(item: pytest.Item) -> bool:
     bases = getattr(getattr(item, "cls", None), "__mro__", ())
     return any(base.__module__ == "torch.testing._internal.common_utils" for base in bases)
-
-
-class _DisabledHere:
-    """As torch has it: the class by its beginning, the method with or without device and dtype."""
-
-    def __init__(self, filters: Filters) -> None:
-        self._by_method: dict[str, list[tuple[str, str, tuple[str, ...]]]] = {}
-        for key, (issue, platforms) in filters.disabled.items():
-            if entry := class_and_method(key):
-                self._by_method.setdefault(entry[1], []).append((entry[0], issue, platforms))
-
-    def issue_of(self, item: pytest.Item) -> str | None:
-        owner = getattr(getattr(item, "cls", None), "__name__", item.path.stem)
-        for method in (item.name, _DEVICE_AND_DTYPE.sub("", item.name)):
-            for prefix, issue, platforms in self._by_method.get(method, ()):
-                if owner.startswith(prefix) and _is_one_of(platforms):
-                    return issue
-        return None
 
 
 def _is_one_of(platforms: tuple[str, ...]) -> bool:

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,9 @@ from testrunner.json_input import SIZE_LIMIT, read_object
 Disabled = dict[str, tuple[str, list[str]]]
 
 _ENTRY = re.compile(r"\s*(\S.*?)\s+\((?:.*\.)?(\w+)\)\s*")
+_DEVICE_AND_DTYPE = re.compile(
+    r"(?:_(?:cpu|cuda|xpu|mps|meta|hpu|lazy))?_(?:(?:u?int|b?float|complex)\d+|bool)$"
+)
 _FRESH_SECONDS = 3 * 3600
 _TRIES, _TIMEOUT = 3, 5
 
@@ -23,6 +26,28 @@ _TRIES, _TIMEOUT = 3, 5
 def class_and_method(key: str) -> tuple[str, str] | None:
     match = _ENTRY.fullmatch(key)
     return (match[2], match[1]) if match else None
+
+
+def names_in(test_id: str) -> tuple[str, str]:
+    """Its class, or else its module, and its method."""
+    plain, bracket, parameters = test_id.partition("[")
+    *_, owner, method = ["", *plain.split("::")]
+    return Path(owner).stem if owner.endswith(".py") else owner, method + bracket + parameters
+
+
+class Index:
+    """As torch has it: the class by its beginning, the method with or without device and dtype."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._by_method: dict[str, list[tuple[str, str]]] = {}
+        for key in keys:
+            if entry := class_and_method(key):
+                self._by_method.setdefault(entry[1], []).append((entry[0], key))
+
+    def keys_for(self, owner: str, method: str) -> list[str]:
+        names = dict.fromkeys((method, _DEVICE_AND_DTYPE.sub("", method)))
+        entries = (entry for name in names for entry in self._by_method.get(name, ()))
+        return [key for prefix, key in entries if owner.startswith(prefix)]
 
 
 def read_slow_list(path: str) -> tuple[tuple[str, str], ...]:

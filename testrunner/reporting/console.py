@@ -12,6 +12,7 @@ from testrunner.reporting.directory import COVERAGE
 from testrunner.reporting.failures import Failures
 from testrunner.reporting.leaks import LeakSummary
 from testrunner.reporting.output import Output
+from testrunner.reporting.pass_rates import PassRates
 from testrunner.reporting.progress import FileProgress, Progress, tally
 from testrunner.selection import LeftOut
 from testrunner.wording import counted, duration
@@ -37,6 +38,7 @@ class Console:
         self._failures = Failures()
         self._retried_failures: dict[str, Result] = {}
         self._left_out: Counter[LeftOut] = Counter()
+        self._rates = PassRates()
         self._warnings = 0
         self._coverage = ""
         self._leaks = LeakSummary(shows_all=verbosity > 0) if shows_leaks else None
@@ -44,6 +46,7 @@ class Console:
     def __call__(self, event: events.Event) -> None:
         if self._leaks:
             self._leaks.take(event)
+        self._rates.take(event)
         match event:
             case events.RunStarted():
                 self._run = event
@@ -53,9 +56,12 @@ class Console:
                 self._output.line(text, label="note: ", colour="yellow")
             case events.UnitSelected(_, left_out):
                 self._left_out.update(left_out)
-            case events.StillRunning(_, subject, seconds):
+            case events.StillRunning(_, subject, seconds, is_quiet):
+                quiet = "; it neither prints nor computes" * is_quiet
                 self._output.line(
-                    f"{subject} ({duration(seconds)})", label="still running: ", colour="yellow"
+                    f"{subject} ({duration(seconds)}{quiet})",
+                    label="still running: ",
+                    colour="yellow",
                 )
             case events.TestFinished(unit, file, result):
                 self._test_finished(unit, file, result)
@@ -67,6 +73,8 @@ class Console:
                 self._test_judged(event)
             case events.UnitFinished():
                 self._unit_finished(event)
+            case events.LastPassed():
+                self._failures.add_history(event, self._run.recipe.machine.get("commit", ""))
             case events.CoverageMeasured(percent):
                 pages = from_cwd(os.path.join(self._run.report_dir, COVERAGE), os.getcwd())
                 self._coverage = f"Coverage: {percent:g}% ({pages})"
@@ -95,6 +103,7 @@ class Console:
     def _test_finished(self, unit: int, file: str, result: Result) -> None:
         label = f"{result.outcome.value.upper()} "
         suffix = f" - {result.message}" if result.message else ""
+        suffix += f" [machine: {result.machine}]" if result.machine else ""
         if result.outcome.is_failure or self._verbosity > 0:
             colour = "green" if result.outcome is Outcome.PASSED else "yellow"
             self._output.line(
@@ -152,6 +161,7 @@ class Console:
         if self._leaks:
             self._leaks.print(self._output)
         self._failures.print(self._output)
+        self._rates.print(self._output)
 
     def _totals(self, end: events.RunFinished) -> None:
         files = self._progress.files

@@ -56,3 +56,13 @@ def explanation(judged: events.TestJudged) -> Iterator[str]:
     yield from findings(diagnosis, judged.command)
     if judged.beside:
         yield f"  running beside it: {', '.join(judged.beside)}"
+
+
+def since(last: events.LastPassed, commit: str) -> str:
+    """`commit` is the one that fails."""
+    if not (last.commit and commit):
+        return f"Last passed on {last.date}"
+    if last.commit == commit:
+        return f"Last passed on {last.date}, at this same commit"
+    old, new = last.commit[:12], commit[:12]
+    return f"Last passed on {last.date}, at {old}; the commits since: git log {old}..{new}"

@@ -5,7 +5,7 @@ from collections import Counter
 
 from testrunner import events
 from testrunner.model import Outcome, Result, Verdict
-from testrunner.reporting.diagnoses import explanation
+from testrunner.reporting.diagnoses import explanation, since
 from testrunner.reporting.output import Output
 from testrunner.reporting.spool import Key, Spool
 
@@ -18,6 +18,7 @@ class Failures:
         self._headlines: dict[Key, tuple[Outcome, str]] = {}
         self._tallied: dict[Key, Outcome] = {}
         self._judged: dict[Key, events.TestJudged] = {}
+        self._history: dict[str, str] = {}
 
     def __contains__(self, key: Key) -> bool:
         return key in self._headlines
@@ -25,12 +26,16 @@ class Failures:
     def add(self, unit: int, result: Result, command: str, is_first_attempt: bool = True) -> None:
         if is_first_attempt:
             self._tallied[unit, result.id] = result.outcome
-        self._headlines[unit, result.id] = (result.outcome, result.message)
+        self._headlines[unit, result.id] = (result.outcome, result.machine or result.message)
         title = f"{result.outcome.value.upper()} {result.id}"
-        self._blocks.add(json.dumps([title, result.detail, command]), (unit, result.id))
+        machine = f"\n\nThe machine's doing: {result.machine}" if result.machine else ""
+        self._blocks.add(json.dumps([title, result.detail + machine, command]), (unit, result.id))
 
     def add_error(self, file: str, error: str, command: str) -> None:
         self._blocks.add(json.dumps([f"ERROR {file}", error, command]))
+
+    def add_history(self, last: events.LastPassed, commit: str) -> None:
+        self._history[last.id] = since(last, commit)
 
     def judge(self, judged: events.TestJudged) -> None:
         self._judged[judged.unit, judged.id] = judged
@@ -55,6 +60,8 @@ class Failures:
             output.line()
             for line in explanation(judged) if judged else ():
                 output.line(line)
+            if key[1] in self._history:
+                output.line(self._history[key[1]])
             # Alone, it would pass.
             if command and not (judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT):
                 output.line(command, label="To rerun: ")

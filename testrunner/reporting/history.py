@@ -1,4 +1,4 @@
-"""How long each class took in this checkout's recent runs."""
+"""The history's database, and how long each class took in recent runs."""
 
 import sqlite3
 import statistics
@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from testrunner import events
 from testrunner.errors import UsageError
@@ -19,6 +20,18 @@ OVERHEAD = "(start-up)"
 _RUNS_KEPT = 5
 _MOST_ROWS = 500_000
 _WAIT_SECONDS = 30
+# Tables may be added within a schema. `chronicle.py` fills all but the first.
+_TABLES = (
+    "TABLE samples (id INTEGER PRIMARY KEY, job TEXT, file TEXT, class TEXT, seconds REAL)",
+    "INDEX by_class ON samples (job, file, class)",
+    "TABLE peaks (job TEXT, file TEXT, bytes INTEGER, PRIMARY KEY (job, file))",
+    "TABLE runs (id INTEGER PRIMARY KEY, key TEXT UNIQUE, job TEXT, time REAL, revision TEXT, "
+    "passed INTEGER, tests INTEGER, coverage REAL)",
+    # `recent` has a letter for each run, and `seconds` the time of each pass; the newest is last.
+    "TABLE tests (job TEXT, id TEXT, recent TEXT, seconds TEXT, last_run INTEGER, "
+    "passed_at REAL, passed_revision TEXT, PRIMARY KEY (job, id)) WITHOUT ROWID",
+    "TABLE culprits (run INTEGER, victim TEXT, culprit TEXT)",
+)
 
 Times = dict[str, dict[str, float]]  # By file and by class.
 
@@ -29,15 +42,8 @@ class History:
 
     def add(self, job: str, times: Mapping[str, Mapping[str, float]]) -> None:
         """One run, in one transaction."""
-        rows = [(job, _storable(f), _storable(c), s) for f in times for c, s in times[f].items()]
-        with self._open() as database:
-            database.execute("BEGIN IMMEDIATE")
-            database.execute(
-                "CREATE TABLE IF NOT EXISTS samples "
-                "(id INTEGER PRIMARY KEY, job TEXT, file TEXT, class TEXT, seconds REAL)"
-            )
-            database.execute("CREATE INDEX IF NOT EXISTS by_class ON samples (job, file, class)")
-            database.execute(f"PRAGMA user_version = {SCHEMA}")
+        rows = [(job, storable(f), storable(c), s) for f in times for c, s in times[f].items()]
+        with self.writing() as database:
             database.executemany("INSERT INTO samples VALUES (NULL, ?, ?, ?, ?)", rows)
             database.executemany(
                 "DELETE FROM samples WHERE id IN (SELECT id FROM samples WHERE job = ? "
@@ -48,18 +54,36 @@ class History:
                 "DELETE FROM samples WHERE id <= "
                 f"(SELECT id FROM samples ORDER BY id DESC LIMIT 1 OFFSET {_MOST_ROWS})"
             )
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction."""
+        with self._open() as database:
+            database.execute("BEGIN IMMEDIATE")
+            for definition in _TABLES:
+                database.execute("CREATE {} IF NOT EXISTS {}".format(*definition.split(" ", 1)))
+            database.execute(f"PRAGMA user_version = {SCHEMA}")
+            yield database
             database.execute("COMMIT")
+
+    def rows(self, table: str, query: str, *values: object) -> Iterator[Any]:
+        """Nothing if the history lacks that table."""
+        if self._path.exists():
+            with self._open() as database:
+                if database.execute(
+                    "SELECT 1 FROM sqlite_master WHERE name = ?", [table]
+                ).fetchone():
+                    yield from database.execute(query, values)
+
+    def peaks(self, job: str) -> dict[str, int]:
+        return dict(self.rows("peaks", "SELECT file, bytes FROM peaks WHERE job = ?", job))
 
     def smoothed(self, job: str | None = None) -> dict[str, Times]:
         """By job. The median, so that one run on a busy machine changes nothing."""
-        if not self._path.exists():
-            return {}
         samples: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
-        with self._open() as database:
-            if database.execute("PRAGMA user_version").fetchone()[0]:
-                query = "SELECT job, file, class, seconds FROM samples WHERE ?1 IS NULL OR job = ?1"
-                for *key, seconds in database.execute(query, [job]):
-                    samples[tuple(key)].append(seconds)
+        query = "SELECT job, file, class, seconds FROM samples WHERE job = coalesce(?, job)"
+        for *key, seconds in self.rows("samples", query, job):
+            samples[tuple(key)].append(seconds)
         jobs: dict[str, Times] = {}
         for (name, file, owner), values in sorted(samples.items()):
             seconds = round(statistics.median_low(values), 3)
@@ -79,7 +103,7 @@ class History:
             raise UsageError(f"{self._path}: this history cannot be used: {error}") from None
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 

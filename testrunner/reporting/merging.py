@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from testrunner import events
+from testrunner.machine import summary_of
 from testrunner.model import ExitCode, Outcome
 from testrunner.recipe import selecting_arguments
 from testrunner.wording import counted
@@ -18,6 +19,7 @@ _OF_ONE_SHARD = (
     events.RunStopping,
     events.RetryStarted,
     events.CoverageMeasured,
+    events.LastPassed,
 )
 
 
@@ -72,7 +74,16 @@ class Merger:
                     self.endings.append(ending := event)
             if not isinstance(event, (*_OF_ONE_SHARD, events.RunStarted, events.RunFinished)):
                 changes: Any = {"unit": numbers[event.unit]} if hasattr(event, "unit") else {}
+                if isinstance(event, events.UnitStarted):
+                    changes["shard"] = shard.started.shard[0]
                 self._emit(replace(event, **changes))
+        started = shard.started
+        machine = summary_of(started.recipe.machine)
+        self._emit(
+            events.ShardMerged(
+                started.shard[0], started.workers, ending.duration if ending else None, machine
+            )
+        )
         if ending is None or ending.exit_code is ExitCode.INTERRUPTED:
             self.problems.append(f"{shard} is unfinished")
         elif ending.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):

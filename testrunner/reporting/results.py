@@ -8,6 +8,7 @@ from typing import Any
 from testrunner import events
 from testrunner.codec import to_json
 from testrunner.files import replacing
+from testrunner.reporting.pass_rates import PassRates
 from testrunner.reporting.spool import Key, Spool
 
 SCHEMA = 1
@@ -23,8 +24,11 @@ class ResultsFile:
         self._tests = Spool()
         self._judged: dict[Key, dict[str, Any]] = {}
         self._counts: Counter[str] = Counter()
+        self._rates = PassRates()
+        self._last_passed: dict[str, dict[str, str]] = {}
 
     def __call__(self, event: events.Event) -> None:
+        self._rates.take(event)
         match event:
             case events.RunStarted():
                 self._header = {
@@ -33,7 +37,7 @@ class ResultsFile:
             case events.UnitStarted():
                 self._started[event.unit] = event
             case events.TestFinished(unit, _, result):
-                entry = {
+                entry: Any = {
                     "id": result.id,
                     "duration": result.duration,
                     "outcome": result.outcome,
@@ -43,6 +47,7 @@ class ResultsFile:
                     "clues": result.clues,
                     "message": result.message,
                     "unit": unit,
+                    **({"machine": result.machine} if result.machine else {}),
                 }
                 self._tests.add(to_json(entry), (unit, result.id))
                 self._counts[result.outcome.value] += 1
@@ -53,20 +58,30 @@ class ResultsFile:
                     "command": event.command,
                     "beside": event.beside,
                 }
+            case events.LastPassed(test_id, commit, date):
+                self._last_passed[test_id] = {"commit": commit, "date": date}
+            case events.CoverageMeasured(percent):
+                self._header["coverage"] = percent
             case events.UnitFinished():
                 start = self._started.pop(event.unit, None)
-                how = {name: getattr(start, name, None) for name in ("seed", "serial", "log")}
+                how = {
+                    name: getattr(start, name, None)
+                    for name in ("seed", "serial", "log", "devices")
+                }
                 self._units.append({**vars(event), **how})
             case events.RunFinished():
                 self._write(event)
 
     def _write(self, end: events.RunFinished) -> None:
         header = {"schema": SCHEMA, **vars(end), **self._header, "counts": self._counts}
+        header["classes"] = self._rates.entries()
         units = ",\n".join(map(to_json, self._units))
         with replacing(self._path) as file:
             file.write(f'{to_json(header)[:-1]},\n"units": [\n{units}\n],\n"tests": [')
             for index, (key, entry) in enumerate(self._tests.drain()):
                 if key in self._judged:
                     entry = to_json({**json.loads(entry), **self._judged[key]})
+                if key[1] in self._last_passed:
+                    entry = to_json({**json.loads(entry), "last_passed": self._last_passed[key[1]]})
                 file.write(f"{',' * bool(index)}\n{entry}")
             file.write("\n]}\n")

@@ -5,7 +5,9 @@ from typing import Any
 
 from testrunner.metadata import Frequency, Isolation
 from testrunner.settings import values
+from testrunner.settings.backends import Backend, read_backends
 from testrunner.settings.checkout_lists import Names, read_checkout_lists
+from testrunner.settings.ci import Ci, read_ci
 
 PROFILES = ("plain", "pytorch")
 ON_LEAK = ("ignore", "warn", "fail")
@@ -27,6 +29,12 @@ class Settings:
     device_count: int | None = _setting(values.count, None, per_config=True)
 
     jobs: int | None = _setting(values.count, None)
+    workers_per_device: int | None = _setting(values.count, None)
+    lease_dir: str | None = _setting(values.path, None)
+    memory_limit: int | None = _setting(values.size, None)
+    expected_failures: str | None = _setting(values.path, None)
+    audit_baseline: str | None = _setting(values.path, None)
+    ci: Ci = _setting(read_ci, Ci())  # noqa: RUF009
     keep_going: bool = _setting(values.boolean, True)
     fork: bool = _setting(values.boolean, True)
     seed: int = _setting(values.seed, 0)
@@ -64,6 +72,7 @@ class Settings:
     isolate: tuple[tuple[str, Isolation], ...] = _setting(values.isolations, (), adds=True)
     record_env: tuple[str, ...] = _setting(values.texts, (), adds=True)
     preload: tuple[str, ...] = _setting(values.modules, (), adds=True)
+    backends: tuple[Backend, ...] = _setting(read_backends, (), adds=True)
     checkout_lists: tuple[dict[str, Names], ...] = _setting(read_checkout_lists, (), adds=True)
 
 

@@ -13,7 +13,7 @@ import yaml
 
 from testrunner.errors import UsageError
 from testrunner.metadata import Frequency, Isolation, parse_device, parse_isolation
-from testrunner.quantities import parse_count, parse_seconds, parse_seed
+from testrunner.quantities import parse_count, parse_seconds, parse_seed, parse_size
 from testrunner.selection import parse_kind, parse_tier
 from testrunner.wording import squash, unknown
 
@@ -30,8 +30,12 @@ class Value:
     node: yaml.Node
     key: str = "the file"
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.node.start_mark.line + 1}"
+
     def fail(self, message: str) -> NoReturn:
-        raise UsageError(f"{self.file}:{self.node.start_mark.line + 1}: {message}")
+        raise UsageError(f"{self.place}: {message}")
 
     @property
     def is_empty(self) -> bool:
@@ -114,6 +118,10 @@ def seed(value: Value) -> int:
 
 def seconds(value: Value) -> float:
     return value.parse(parse_seconds)
+
+
+def size(value: Value) -> int:
+    return value.parse(parse_size)
 
 
 def device(value: Value) -> str:

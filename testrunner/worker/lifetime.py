@@ -9,6 +9,9 @@ import weakref
 from tempfile import TemporaryDirectory
 from typing import Any
 
+if sys.platform != "win32":
+    from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
+
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
@@ -16,6 +19,14 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 def die_with_parent() -> None:
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def peak_memory() -> int:
+    """Bytes, of this process or of its largest child. The controller also samples their sum."""
+    if sys.platform == "win32":
+        return 0
+    peak = max(getrusage(who).ru_maxrss for who in (RUSAGE_SELF, RUSAGE_CHILDREN))
+    return peak if sys.platform == "darwin" else peak * 1024
 
 
 class QuickExit:

@@ -20,7 +20,7 @@ from testrunner.protocol import (
     Started,
     Workplace,
 )
-from testrunner.worker import measuring, results
+from testrunner.worker import backend, measuring, results
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.selector import id_of
@@ -91,7 +91,12 @@ class RecorderPlugin:
         self._failures += result.outcome.is_failure
         if is_at_limit := 0 < self._assignment.max_failures <= self._failures:
             self._channel.send(Restart(None))  # The run goes on if the failures are excused.
-        if is_at_limit or access(self._stop_request, F_OK):
+        # An expected failure can ruin the device as well.
+        may_have_harmed = result.outcome.is_failure or result.outcome is Outcome.XFAILED
+        why_dead = backend.why_dead(self._assignment.job.device_type) if may_have_harmed else None
+        if why_dead:
+            self._channel.send(Restart(f"{result.id} {why_dead}"))
+        if is_at_limit or why_dead or access(self._stop_request, F_OK):
             item.session.shouldstop = "the run is stopping"
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)

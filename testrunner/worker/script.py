@@ -23,12 +23,18 @@ RunPytest = Callable[[Sequence[str], Sequence[object]], int]
 
 
 def run(
-    path: str, args: list[str], main_args: Sequence[str], run_pytest: RunPytest, channel: Channel
+    path: str,
+    args: list[str],
+    main_args: Sequence[str],
+    before: Callable[[], None],
+    run_pytest: RunPytest,
+    channel: Channel,
 ) -> int:
     """Do what `python path args` does, and return its exit code."""
     name = os.path.relpath(path)
     sys.argv[:] = [name, *main_args, *args]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    before()
     takeover = _Takeover(path, args, run_pytest, channel)
     exit_code = _execute(path, channel)
     if takeover.exit_code is None and exit_code == 0:

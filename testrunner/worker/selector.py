@@ -63,7 +63,8 @@ class SelectorPlugin:
         self._reader = TraitReader(assignment.slow_tests)
         self._left_out: Counter[LeftOut] = Counter()
         self._choices: Counter[tuple[str, Decision]] = Counter()
-        self._deferred: list[pytest.Item] = []
+        self._deferred: dict[tuple[bool, int], list[pytest.Item]] = {}
+        self._devices: dict[pytest.Item, int] = {}  # For those that need more than one.
         self._elsewhere: list[str] = []
         self._whole = True
         self._is_taken_as_named = False
@@ -134,16 +135,15 @@ class SelectorPlugin:
             chosen = self._in_part(chosen)
         if self._unit.tests is not None:
             chosen = self._exactly(chosen, self._unit.tests)
-        if self._assignment.defer_serial:
-            self._deferred = [item for item in chosen if item.get_closest_marker("serial")]
-            chosen = [item for item in chosen if not item.get_closest_marker("serial")]
+        if self._assignment.defer_serial or self._devices:
+            chosen = self._fit_for_this_worker(chosen)
         if dropped := remaining.difference(chosen):
             config.hook.pytest_deselected(items=[item for item in items if item in dropped])
         items[:] = chosen
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
-        for items, deferred in ((session.items, False), (self._deferred, True)):
+        for deferred, items in ((None, session.items), *self._deferred.items()):
             for start in range(0, len(items), _BATCH):
                 ids = tuple(id_of(item, self._unit) for item in items[start : start + _BATCH])
                 self._channel.send(Collected(ids, deferred))
@@ -155,6 +155,16 @@ class SelectorPlugin:
         )
         self._channel.send(Selected(dict(self._left_out), choices))
         yield
+
+    def _fit_for_this_worker(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        chosen, rules = [], self._assignment
+        for item in items:
+            is_serial, devices = bool(item.get_closest_marker("serial")), self._devices.get(item, 1)
+            if (is_serial and rules.defer_serial) or 0 < rules.leased < devices:
+                self._deferred.setdefault((is_serial, devices), []).append(item)
+            else:
+                chosen.append(item)
+        return chosen
 
     def _named(self, items: list[pytest.Item]) -> list[pytest.Item]:
         """The tests that the user's ids name, in the order given, as pytest has it."""
@@ -186,6 +196,8 @@ class SelectorPlugin:
             self._note(item, decision)
             if traits.isolation:
                 self._isolation[item] = traits.isolation
+            if (devices := traits.devices_to_lease(self._assignment.leasable)) > 1:
+                self._devices[item] = devices
             if decision.left_out is None:
                 chosen.append(item)
         for text in errors:

@@ -5,6 +5,7 @@ import os
 import random
 import sys
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -20,11 +21,11 @@ from testrunner.protocol import (
     Task,
     Workplace,
 )
-from testrunner.worker import measuring, preparation, script, torch_classes
+from testrunner.worker import backend, measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
 from testrunner.worker.import_hooks import after_import
 from testrunner.worker.isolation import IsolationPlugin
-from testrunner.worker.lifetime import die_with_parent
+from testrunner.worker.lifetime import die_with_parent, peak_memory
 from testrunner.worker.options import OptionsPlugin
 from testrunner.worker.probing import ProbePlugin
 from testrunner.worker.problems import ProblemsPlugin
@@ -96,13 +97,15 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
             return real_main(list(final_args), [*more_plugins, *plugins, inherited.pytest])
 
     if assignment.unit.as_main:
-        exit_code = script.run(path, args, assignment.main_args, run_pytest, channel)
+        load = partial(backend.load, assignment.backend_module)
+        exit_code = script.run(path, args, assignment.main_args, load, run_pytest, channel)
     else:
         sys.argv[:] = ["pytest", *([] if assignment.search else paths), *args]
+        backend.load(assignment.backend_module)
         exit_code = run_pytest(sys.argv[1:])
     if is_follower or not channel.is_ours:
         sys.exit(exit_code)
-    channel.send(Ended(int(exit_code), problems.warnings))
+    channel.send(Ended(int(exit_code), problems.warnings, peak_memory()))
     if inherited:
         inherited.quick_exit.leave_early()
 
@@ -119,8 +122,8 @@ def _prepare_process(assignment: Assignment, workplace: Workplace) -> int:
     if DUMP_SIGNAL:
         faulthandler.register(DUMP_SIGNAL, log)
 
-    if assignment.assume_device and assignment.job.device:
-        torch_classes.generate_for_absent_device(assignment.job.device)
+    if assignment.assume_device and assignment.job.device_type:
+        torch_classes.generate_for_absent_device(assignment.job.device_type)
     return log
 
 

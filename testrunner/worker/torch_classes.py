@@ -4,29 +4,9 @@ import inspect
 import sys
 from typing import Any
 
-from testrunner.errors import MetadataError
-from testrunner.metadata import Hardware, Requirement
-from testrunner.wording import unknown
 from testrunner.worker.import_hooks import after_import
 
-_CLASSIFICATIONS = {
-    "generic": Requirement(Hardware.GENERIC),
-    "accelerator": Requirement(Hardware.DEVICE_GENERIC),
-    **{
-        name: Requirement(Hardware.DEVICE_SPECIFIC, (name,))
-        for name in ("cpu", "cuda", "mps", "xpu")
-    },
-}
 _MULTI_PROCESS_BASES = {"MultiProcessTestCase", "MultiProcContinuousTest", "MultiProcContinousTest"}
-
-
-def parse_classification(value: object) -> Requirement:
-    """A `hw_classification`: a member of PyTorch's `HardwareClassification`, or its name."""
-    name = str(getattr(value, "name", value)).strip().lower()
-    if name not in _CLASSIFICATIONS:
-        valid = map(str.upper, _CLASSIFICATIONS)
-        raise MetadataError(unknown("hw_classification", getattr(value, "name", value), valid))
-    return _CLASSIFICATIONS[name]
 
 
 def variant(cls: type | None) -> str | None:

@@ -14,6 +14,7 @@ from testrunner.metadata import (
     Frequency,
     Hardware,
     Requirement,
+    parse_classification,
     parse_frequency,
     parse_hardware,
     parse_isolation,
@@ -102,7 +103,7 @@ def _hardware(owners: Sequence[object]) -> tuple[Requirement | None, bool]:
             hardware = _read([owner], "ci_hardware", parse_hardware)
             return hardware, hardware is not None
         if "hw_classification" in vars(owner):
-            return _read([owner], "hw_classification", torch_classes.parse_classification), False
+            return _read([owner], "hw_classification", parse_classification), False
     return None, False
 
 

@@ -1,0 +1,1 @@
+"""What runs where, and what each class should say about itself. No test is imported."""

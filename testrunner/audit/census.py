@@ -1,0 +1,179 @@
+"""The suite's test classes, with what they inherit from other files."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from testrunner.audit import evidence
+from testrunner.audit.evidence import Reading, Sign
+from testrunner.audit.owners import Owners
+from testrunner.audit.source import Class, Module, Test, read_module
+from testrunner.discovery.preloads import files_of
+from testrunner.discovery.suite import Suite
+from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
+from testrunner.selection import Traits
+from testrunner.source_imports import imported_names
+from testrunner.source_text import read_source
+
+# Bases from outside the project that are known to bring neither tests nor devices.
+_NEUTRAL = re.compile(r"(?:\w+\.)*(?:object|\w*TestCase|TestBase|ABC)")
+_MULTI = (Sign.RANKS, Sign.SEVERAL)
+# Of those signs, the ones by which a worker admits a class to a multi-device job.
+_WORKERS_SEE = re.compile(r"^[A-Z]|skip_if_lt_x_gpu")
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    file: str
+    name: str  # Empty for the tests outside any class.
+    line: int
+    owners: tuple[str, ...]
+    groups: dict[Traits, int]  # Its tests, counted by their metadata.
+    devices: tuple[list[str], list[str]] | None
+    reading: Reading
+    contradiction: str
+    is_certain: bool  # Nothing that could change the reading is out of sight.
+    runs_through: str | None  # The file whose worker runs it.
+
+    @property
+    def id(self) -> str:
+        return "::".join(filter(None, (self.file, self.name)))
+
+    @property
+    def is_classified(self) -> bool:
+        return all(traits.hardware for traits in self.groups)
+
+    @property
+    def kind(self) -> str:
+        return " + ".join(dict.fromkeys(str(t.hardware or "unclassified") for t in self.groups))
+
+
+class Census:
+    def __init__(self, suite: Suite, slow_tests: Collection[tuple[str, str]]) -> None:
+        self._suite = suite
+        self._search_path = (str(suite.root), str(suite.rootdir))
+        self._modules: dict[str, Module] = {}
+        self._owners = Owners(suite.rootdir)
+        self._slow: dict[str, list[str]] = {}
+        for owner, method in slow_tests:
+            self._slow.setdefault(method, []).append(owner)
+
+    def entries(self, files: Sequence[Path], blocked: Sequence[Path]) -> list[Entry]:
+        """`blocked` files run only as far as one of the others imports them."""
+        importers = self._importers(files, blocked) if blocked else {}
+        through = {**{path: importers.get(path) for path in blocked}, **{p: p for p in files}}
+        lineages = [
+            (path, list(self._lineage(str(path), found, ())))
+            for path in sorted(through)
+            for found in self._module(str(path)).classes.values()
+        ]
+        for _, (_, *bases) in lineages:
+            for base in bases:
+                if isinstance(base, Class):
+                    base.is_handed_on = True
+        made = (self._entry(path, lineage, through[path]) for path, lineage in lineages)
+        return [entry for entry in made if entry]
+
+    def _module(self, path: str) -> Module:
+        if path not in self._modules:
+            self._modules[path] = read_module(read_source(path))
+        return self._modules[path]
+
+    def _importers(self, files: Sequence[Path], blocked: Sequence[Path]) -> dict[Path, Path]:
+        found: dict[Path, Path] = {}
+        waiting, wanted = [(file, file) for file in reversed(files)], set(blocked)
+        while waiting:
+            file, top = waiting.pop()
+            for name in imported_names(read_source(str(file))):
+                for path in map(Path, files_of(name, str(file.parent), self._search_path)[-1:]):
+                    if path in wanted and path not in found:
+                        found[path] = top
+                        waiting.append((path, top))
+        return found
+
+    def _lineage(self, path: str, found: Class, below: tuple[Class, ...]) -> Iterator[Class | str]:
+        """The class and its bases, nearest first. One that cannot be read is its name."""
+        yield found
+        module = self._module(path)
+        for written in found.bases:
+            first, dot, rest = written.partition(".")
+            places, name = [path], written
+            if written not in module.classes or written == found.name:
+                source, _, name = (module.imports.get(first, first) + dot + rest).rpartition(".")
+                is_ours = source and source.partition(".")[0] != "torch"
+                files = (
+                    files_of(source, os.path.dirname(path), self._search_path) if is_ours else ()
+                )
+                places = list(files[-1:])
+            base = self._module(places[0]).classes.get(name) if places else None
+            if base and not any(base is seen for seen in (found, *below)):
+                yield from self._lineage(places[0], base, (found, *below))
+            else:
+                yield name
+
+    def _entry(self, path: Path, lineage: list[Class | str], through: Path | None) -> Entry | None:
+        known = [found for found in lineage if isinstance(found, Class)]
+        unknown = [name for name in lineage if isinstance(name, str)]
+        own, declared = known[0], dict(self._module(str(path)).classes[""].declared)
+        is_collected = not own.name or own.name.startswith("Test") or "Test" in "".join(unknown)
+        signs = {sign: n for n in unknown for sign, n in evidence.signs_of_base(n).items()}
+        tests: dict[str, Test] = {}
+        for found in reversed(known):
+            declared.update(found.declared)
+            signs.update(found.signs)
+            tests.update(found.tests)
+        if not (tests and (is_collected or own.devices)):
+            return None
+        each = {name: {**signs, **test.signs} for name, test in tests.items()}
+        groups = Counter(
+            self._traits({**declared, **test.declared}, own, name, each)
+            for name, test in tests.items()
+        )
+        is_whole = all(map(_NEUTRAL.fullmatch, unknown)) and not own.is_handed_on
+        stated = {name: s for name, s in each.items() if "ci_hardware" not in tests[name].declared}
+        contradiction = ""
+        if declared.get("ci_hardware") and stated:
+            if "is_native" in declared:  # PyTorch's attribute has no multi-device kind.
+                stated = {
+                    n: {k: v for k, v in s.items() if k not in _MULTI} for n, s in stated.items()
+                }
+            hardware = parse_hardware(declared["ci_hardware"])
+            contradiction = evidence.contradiction(hardware, stated, is_whole)
+        has_ranks = Sign.RANKS in signs and not own.is_handed_on
+        return Entry(
+            path=path,
+            file=self._suite.file_id(path),
+            name=own.name,
+            line=own.line,
+            owners=self._owners.of(path),
+            groups=dict(groups),
+            devices=own.devices,
+            reading=evidence.read((stated or each).values()),
+            contradiction=contradiction,
+            is_certain=bool(own.name) and (is_whole or has_ranks) and "ci_hardware" not in declared,
+            runs_through=self._suite.file_id(through) if through else None,
+        )
+
+    def _traits(
+        self, declared: dict[str, Any], own: Class, test: str, each: dict[str, dict[Sign, str]]
+    ) -> Traits:
+        """As a worker would find them."""
+        written = declared.get("ci_hardware")
+        traits = Traits(
+            hardware=parse_hardware(written) if written else None,
+            frequency=parse_frequency(declared.get("ci_frequency") or "pull"),
+            min_devices=declared.get("ci_min_devices"),
+        )
+        if own.devices and not written:
+            traits = replace(traits, hardware=Requirement(Hardware.DEVICE_GENERIC))
+        is_slow = "is_slow" in declared or own.name.startswith(tuple(self._slow.get(test, ())))
+        if is_slow and not traits.frequency.is_periodic:
+            traits = replace(traits, frequency=Frequency.PERIODIC_DAILY)
+        is_guessable = not written or ("is_native" in declared and written != Hardware.GENERIC)
+        is_several = any(_WORKERS_SEE.search(each[test].get(sign, "")) for sign in _MULTI)
+        return replace(traits, uses_several_devices=is_guessable and is_several)

@@ -1,0 +1,168 @@
+"""The audit for a terminal, as JSON, and as a tracking sheet."""
+
+import csv
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from testrunner.audit.findings import Row
+from testrunner.ci.jobs import Scheduled
+from testrunner.markup import csv_cell, markdown_table
+from testrunner.wording import counted, duration
+
+SCHEMA = 1
+
+_MOST_CLASSES, _MOST_LISTED = 60, 15
+_COLUMNS = ("file", "class", "kind", "status", "owner", "suggestion", "tests", "notes")
+_PROGRESS = ("owner", "classes", "classified", "done")
+
+
+def document(rows: Sequence[Row], jobs: Sequence[Scheduled]) -> dict[str, Any]:
+    def describe(row: Row) -> dict[str, Any]:
+        entry = row.entry
+        return {
+            **{
+                name: getattr(entry, name)
+                for name in ("id", "file", "name", "line", "kind", "owners")
+            },
+            **{name: getattr(row, name) for name in ("status", "jobs", "in_no_job", "twice")},
+            "tests": sum(entry.groups.values()),
+            "wasted_seconds": row.wasted,
+            "slow_seconds": row.slow,
+            "suggestion": None if entry.is_classified else entry.reading.kind,
+            "kinds": entry.reading.kinds,
+            "evidence": entry.reading.evidence,
+            "contradiction": entry.contradiction or None,
+        }
+
+    return {
+        "schema": SCHEMA,
+        "jobs": [{"name": job.name, "triggers": job.triggers, **vars(job.job)} for job in jobs],
+        "counts": _counts(rows),
+        "classes": list(map(describe, rows)),
+        "owners": [dict(zip(_PROGRESS, line, strict=True)) for line in _progress(rows)],
+    }
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows([_COLUMNS, *(map(csv_cell, _sheet_line(row)) for row in rows)])
+    return text.getvalue()
+
+
+def as_markdown(rows: Sequence[Row]) -> str:
+    lines = [
+        "# Classification\n\n## By owner\n",
+        *markdown_table(_PROGRESS, _progress(rows)),
+        "\n## Classes\n",
+        *markdown_table(_COLUMNS, map(_sheet_line, rows)),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _sheet_line(row: Row) -> tuple[object, ...]:
+    entry = row.entry
+    notes = [problem for problem in row.problems if problem in ("in no job", "twice")]
+    notes += ["move to periodic"] * bool(row.slow)
+    return (
+        entry.file,
+        entry.name or "(functions)",
+        entry.kind,
+        row.status,
+        ", ".join(entry.owners),
+        "" if entry.is_classified else entry.reading.kind,
+        sum(entry.groups.values()),
+        "; ".join(notes),
+    )
+
+
+def _progress(rows: Sequence[Row]) -> list[tuple[str, int, int, str]]:
+    counts: defaultdict[str, Counter[bool]] = defaultdict(Counter)
+    for row in rows:
+        for owner in row.entry.owners or ("(nobody)",):
+            counts[owner][row.entry.is_classified] += 1
+    return [
+        (owner, found.total(), found[True], f"{100 * found[True] // found.total()}%")
+        for owner, found in sorted(counts.items(), key=lambda pair: (-pair[1][False], pair[0]))
+    ]
+
+
+def _counts(rows: Sequence[Row]) -> dict[str, int]:
+    counts = Counter(problem for row in rows for problem in row.problems)
+    return {
+        "classes": len(rows),
+        "classified": len(rows) - counts["unclassified"],
+        "unclassified": counts["unclassified"],
+        "confident": sum(row.is_confident for row in rows),
+        "mixed": sum(row.is_mixed for row in rows),
+        **{name: counts[name] for name in ("contradicted", "in no job", "twice")},
+        "slow": sum(bool(row.slow) for row in rows),
+    }
+
+
+def as_text(rows: Sequence[Row], jobs: Sequence[Scheduled], is_verbose: bool) -> Iterator[str]:
+    yield "Jobs"
+    for number, job in enumerate(jobs, 1):
+        only = f", only {' and '.join(job.job.hardware)}" if job.job.hardware else ""
+        yield f"{number:4}  {job.name}: {job.job}{only}; on {', '.join(job.triggers)}"
+    yield from _matrix(rows, jobs, is_verbose or len(rows) <= _MOST_CLASSES)
+    by_waste = sorted((row for row in rows if row.twice), key=lambda row: -(row.wasted or 0))
+    waste = sum(row.wasted or 0 for row in by_waste)
+    cost = f"{duration(waste)} of machine time each commit" if waste else "no durations are known"
+    by_time = sorted((row for row in rows if row.slow), key=lambda row: -(row.slow or 0))
+    unclassified = [row for row in rows if not row.entry.is_classified]
+    for title, members, explain in (
+        ("In no job", [row for row in rows if row.in_no_job], _why_nowhere),
+        (f"Twice for one commit on one device ({cost})", by_waste, _repetition),
+        ("Contradicted by their code", [r for r in rows if r.entry.contradiction], _contradiction),
+        ("Mixing kinds, to be split", [row for row in rows if row.is_mixed], _mixture),
+        ("Unclassified", [row for row in unclassified if not row.is_mixed], _suggestion),
+        ("Slow enough to be periodic", by_time, lambda row: duration(row.slow or 0)),
+    ):
+        if members:
+            yield f"\n{title}: {len(members)}"
+        shown = members if is_verbose else members[:_MOST_LISTED]
+        yield from (f"  {row.entry.id}: {explain(row)}" for row in shown)
+        if len(shown) < len(members):
+            yield f"  ... and {len(members) - len(shown)} more; -v lists all"
+    yield "\n" + ", ".join(f"{count} {name}" for name, count in _counts(rows).items())
+
+
+def _matrix(rows: Sequence[Row], jobs: Sequence[Scheduled], by_class: bool) -> Iterator[str]:
+    lines: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        if by_class:
+            lines[f"{row.entry.id} ({row.entry.kind})"].update(row.jobs)
+        else:
+            lines[row.entry.kind].update(row.jobs.keys())
+    yield f"\n{'Tests of each class' if by_class else 'Classes of each kind'} in each job"
+    yield "".join(f"{number:>6}" for number in range(1, len(jobs) + 1))
+    for label, counts in sorted(lines.items()):
+        yield "".join(f"{counts[job.name] or '.':>6}" for job in jobs) + f"  {label}"
+
+
+def _why_nowhere(row: Row) -> str:
+    if not row.entry.runs_through:
+        return "its file is blocked, and no other imports it"
+    kinds = "; ".join(map(str, row.entry.groups))
+    only = f", generated only for {', '.join(d[0])}" if (d := row.entry.devices) and d[0] else ""
+    return f"no job takes {counted(row.in_no_job, 'test')} ({kinds}{only})"
+
+
+def _repetition(row: Row) -> str:
+    return " and ".join(row.twice) + (f" ({duration(row.wasted)})" if row.wasted else "")
+
+
+def _contradiction(row: Row) -> str:
+    return f"declared {row.entry.kind}, but {row.entry.contradiction}"
+
+
+def _mixture(row: Row) -> str:
+    kinds = ", ".join(f"{count} {kind}" for kind, count in row.entry.reading.kinds.items())
+    return f"{kinds} ({'; '.join(row.entry.reading.evidence)})"
+
+
+def _suggestion(row: Row) -> str:
+    doubt = "" if row.is_confident else "perhaps "
+    return f"{doubt}{row.entry.reading.kind} ({'; '.join(row.entry.reading.evidence)})"

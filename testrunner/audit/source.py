@@ -1,0 +1,208 @@
+"""One file's classes and tests, as far as its text shows them."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from testrunner.audit.evidence import Sign, Signs, signs_in, signs_of_gate
+from testrunner.discovery.outline import Declarations
+from testrunner.errors import MetadataError
+from testrunner.metadata import parse_classification
+from testrunner.source_text import assignments, parse_source
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_REFERENCE = re.compile(r"(?<![\w.])(?:self\.|cls\.)?[A-Za-z_]\w*")
+_SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
+_GENERATOR = "instantiate_device_type_tests"
+_HARMLESS_CALLS = (_GENERATOR, "instantiate_parametrized_tests", "super")
+
+
+@dataclass(frozen=True)
+class Test:
+    declared: dict[str, Any]
+    signs: Signs
+
+
+@dataclass
+class Class:
+    name: str  # Empty for the tests outside any class.
+    line: int
+    bases: list[str] = field(default_factory=list)
+    declared: dict[str, Any] = field(default_factory=dict)
+    signs: dict[Sign, str] = field(default_factory=dict)  # They hold for each of its tests.
+    tests: dict[str, Test] = field(default_factory=dict)
+    devices: tuple[list[str], list[str]] | None = None  # If generated: only for, and except for.
+    is_handed_on: bool = False  # Other code derives from it or adds to it.
+
+
+@dataclass
+class Module:
+    classes: dict[str, Class] = field(default_factory=dict)
+    imports: dict[str, str] = field(default_factory=dict)  # The dotted name behind each name.
+
+
+def read_module(source: str) -> Module:
+    return _Reader(source).module
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        tree = parse_source(source)
+        self.module = Module()
+        self._lines = source.split("\n")
+        self._read = Declarations(tree)
+        self._signs: dict[ast.stmt, dict[Sign, str]] = {}
+        statements = list(_unconditional(tree.body, {}))
+        self._helpers = {name: s for s, _ in statements for name in _defined_by(s)}
+        everywhere = {**self._gates(tree), **self._of_set_up(self._helpers, {})}
+        outside = Class("", 1, declared=self._declared(tree.body), signs=everywhere)
+        self.module.classes[""] = outside
+        for statement, gates in statements:
+            if isinstance(statement, ast.ClassDef):
+                self._add_class(statement, {**everywhere, **gates})
+            elif isinstance(statement, _Function) and statement.name.startswith("test"):
+                outside.tests[statement.name] = self._test(statement, {}, gates)
+            self._note_use(statement)
+
+    def _text(self, node: ast.stmt, end: int | None = None) -> str:
+        first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
+        return "\n".join(self._lines[first - 1 : end or node.end_lineno])
+
+    def _gates(self, tree: ast.Module) -> dict[Sign, str]:
+        """Conditions without which the file runs nothing."""
+        found: dict[Sign, str] = {}
+        for branch in (s for s in tree.body if isinstance(s, ast.If)):
+            condition, text = ast.unparse(branch.test), self._text(branch)
+            if "__main__" in condition:
+                for statement, gates in _unconditional([branch], {}):
+                    found.update(gates if "run_tests(" in self._text(statement) else {})
+            elif condition.startswith("not ") and re.search(r"sys\.exit\(|SkipTest|NoTest", text):
+                found.update(signs_of_gate(condition.removeprefix("not ")))
+        return found
+
+    def _declared(self, body: list[ast.stmt]) -> dict[str, Any]:
+        declared = self._read.assigned(body)
+        for name, value in (pair for statement in body for pair in assignments(statement)):
+            if name == "hw_classification":
+                try:
+                    written = getattr(value, "attr", getattr(value, "value", ""))
+                    declared.setdefault("ci_hardware", str(parse_classification(written)))
+                    declared["is_native"] = True
+                except MetadataError:
+                    continue  # The worker reports it.
+        return declared
+
+    def _decorated(self, node: _Function | ast.ClassDef) -> dict[str, Any]:
+        declared = self._read.decorated(node)
+        names = {
+            ast.unparse(d).rpartition(".")[2] for d in node.decorator_list if not hasattr(d, "args")
+        }
+        return {**declared, "is_slow": True} if names & {"slowTest", "periodic"} else declared
+
+    def _add_class(self, node: ast.ClassDef, around: dict[Sign, str]) -> None:
+        members = {f"self.{name}": s for s in node.body for name in _defined_by(s)}
+        declared = {**self._declared(node.body), **self._decorated(node)}
+        signs = {**around, **self._of_set_up(members, members, "self.")}
+        signs.update(self._with_helpers(self._text(node, node.lineno), {}, skip=node))
+        if device := members.get("self.device") or members.get("self.device_type"):
+            signs.update(self._signs_of(device, members))
+            signs.update(
+                {Sign.ON_CPU: "device"} if "cpu" in self._text(device) and not signs else {}
+            )
+        found = Class(node.name, node.lineno, list(map(ast.unparse, node.bases)), declared, signs)
+        for statement, gates in _unconditional(node.body, {}):
+            if isinstance(statement, _Function) and statement.name.startswith("test"):
+                found.tests[statement.name] = self._test(statement, members, gates)
+        self.module.classes[node.name] = found
+
+    def _of_set_up(
+        self, among: dict[str, ast.stmt], members: dict[str, ast.stmt], prefix: str = ""
+    ) -> dict[Sign, str]:
+        steps = (among[prefix + name] for name in _SET_UP if prefix + name in among)
+        return {
+            sign: text for step in steps for sign, text in self._signs_of(step, members).items()
+        }
+
+    def _test(self, node: _Function, members: dict[str, ast.stmt], gates: Signs) -> Test:
+        signs = {**gates, **self._signs_of(node, members)}
+        positional = node.args.args[: len(node.args.args) - len(node.args.defaults)]
+        names = {argument.arg for argument in positional} & {"device", "devices"}
+        is_parametrized = any(f'"{name}"' in self._text(node, node.lineno) for name in names)
+        if names and not is_parametrized:
+            signs[Sign.ARGUMENT] = f"{node.name}({min(names)})"
+        return Test(self._decorated(node), signs)
+
+    def _signs_of(self, node: ast.stmt, members: dict[str, ast.stmt]) -> dict[Sign, str]:
+        if node not in self._signs:
+            self._signs[node] = {}  # For those that call one another.
+            self._signs[node] = self._with_helpers(self._text(node), members, skip=node)
+        return self._signs[node]
+
+    def _with_helpers(
+        self, text: str, members: dict[str, ast.stmt], skip: ast.stmt
+    ) -> dict[Sign, str]:
+        own, theirs = signs_in(text), dict[Sign, str]()
+        for name in sorted(set(_REFERENCE.findall(text))):
+            helper = members.get(name.replace("cls.", "self.")) or self._helpers.get(name)
+            is_suite = isinstance(helper, ast.ClassDef) and "Test" in name
+            if helper and helper is not skip and not is_suite:
+                theirs.update(self._of_helper(helper, members if name in members else {}))
+        if Sign.OPTIONAL in own:
+            theirs.pop(Sign.CUDA, None)
+        return {**theirs, **own}
+
+    def _of_helper(self, helper: ast.stmt, members: dict[str, ast.stmt]) -> dict[Sign, str]:
+        signs = dict(self._signs_of(helper, members))
+        if isinstance(helper, ast.ClassDef):
+            signs.pop(Sign.ANY_DEVICE, None)  # That `self` is a model's.
+        return signs
+
+    def _note_use(self, statement: ast.stmt) -> None:
+        classes = self.module.classes
+        if isinstance(statement, ast.ImportFrom):
+            package = "." * statement.level + (f"{statement.module}." if statement.module else "")
+            self.module.imports.update(
+                (a.asname or a.name, package + a.name) for a in statement.names
+            )
+        elif isinstance(statement, ast.Import):
+            self.module.imports.update((a.asname or a.name, a.name) for a in statement.names)
+        elif not isinstance(statement, ast.ClassDef) and len(classes) > 1:
+            for call in (n for n in ast.walk(statement) if isinstance(n, ast.Call)):
+                function = ast.unparse(call.func).rpartition(".")[2]
+                for name in (
+                    a.id for a in call.args if isinstance(a, ast.Name) and a.id in classes
+                ):
+                    classes[name].is_handed_on |= function not in _HARMLESS_CALLS
+                    if function == _GENERATOR:
+                        stated = {
+                            k.arg: re.findall(r"'(\w+)'", ast.unparse(k.value))
+                            for k in call.keywords
+                        }
+                        classes[name].devices = (
+                            stated.get("only_for", []),
+                            stated.get("except_for", []),
+                        )
+
+
+def _defined_by(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, _Function | ast.ClassDef):
+        return [statement.name]
+    return [name for name, _ in assignments(statement)]
+
+
+def _unconditional(
+    body: list[ast.stmt], gates: Signs
+) -> Iterator[tuple[ast.stmt, dict[Sign, str]]]:
+    """Statements, also those under `if`, `try` and `with`, each with what its conditions show."""
+    for statement in body:
+        if isinstance(statement, ast.If):
+            yield from _unconditional(
+                statement.body, {**gates, **signs_of_gate(ast.unparse(statement.test))}
+            )
+            yield from _unconditional(statement.orelse, gates)
+        elif isinstance(statement, ast.Try | ast.With):
+            yield from _unconditional(statement.body, gates)
+        else:
+            yield statement, dict(gates)

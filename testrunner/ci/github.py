@@ -1,0 +1,194 @@
+"""Workflows for GitHub Actions: for each job a plan, a matrix of shards, and a merge."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import yaml
+
+from testrunner.ci.jobs import CRON, Scheduled
+from testrunner.ci.steps import HEADER, Steps
+
+DIRECTORY = ".github/workflows"
+PATTERN = "testrunner-*.yml"
+
+_WORK = "testrunner-ci"
+_HOSTED = ("ubuntu-latest",)
+_MATRIX = "import json, sys; print(json.dumps(list(range(1, int(sys.argv[1]) + 1))))"
+_BY_HAND = {
+    "inputs": {"pull_request": {"description": "Number of a pull request to try", "type": "string"}}
+}
+
+Mapping = dict[str, Any]
+
+
+def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
+    events: dict[str, Mapping] = {
+        "pull": {"pull_request": {}},
+        "push": {"push": {"branches": [steps.ci.branch]}},
+        "release": {"push": {"tags": ["*"]}, "workflow_dispatch": {}},
+    }
+    workflows = [(name, on, [j for j in jobs if name in j.triggers]) for name, on in events.items()]
+    for interval, cron in CRON.items():
+        on = {"schedule": [{"cron": cron}], "workflow_dispatch": _BY_HAND}
+        timed = [job.at(interval) for job in jobs if interval in job.timers]
+        workflows.append((interval.replace(":", "-"), on, timed))
+    for name, on, members in workflows:
+        if members:
+            text = yaml.dump(
+                _workflow(name, on, members, steps), Dumper=_Dumper, sort_keys=False, width=400
+            )
+            yield f"{DIRECTORY}/{PATTERN.replace('*', name)}", f"# {HEADER}\n{text}"
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def _workflow(name: str, on: Mapping, jobs: Sequence[Scheduled], steps: Steps) -> Mapping:
+    workflow: Mapping = {
+        "name": f"tests ({name})",
+        "on": on,
+        "permissions": {"contents": "read"},
+        "defaults": {"run": {"shell": "bash"}},
+        "env": {"WORK": _WORK},
+    }
+    if name == "pull":
+        group = "${{ github.workflow }}-${{ github.ref }}"
+        workflow["concurrency"] = {"group": group, "cancel-in-progress": True}
+    parts = (_Job(job, steps, takes_pull_request="schedule" in on).jobs() for job in jobs)
+    return {**workflow, "jobs": {key: value for part in parts for key, value in part.items()}}
+
+
+class _Job:
+    def __init__(self, job: Scheduled, steps: Steps, takes_pull_request: bool) -> None:
+        self._job = job
+        self._steps = steps
+        self._takes_pull_request = takes_pull_request
+        self._plan_job = f"plan-{job.name}"
+
+    def jobs(self) -> Mapping:
+        name = self._job.name
+        return {
+            self._plan_job: self._plan(),
+            f"test-{name}": self._test(),
+            f"merge-{name}": self._merge(),
+        }
+
+    def _output(self, name: str) -> str:
+        return f"needs.{self._plan_job}.outputs.{name}"
+
+    def _machine(self, labels: tuple[str, ...], needs_cards: bool = False) -> Mapping:
+        labels = labels or self._steps.ci.runner or _HOSTED
+        machine: Mapping = {"runs-on": labels[0] if len(labels) == 1 else list(labels)}
+        if image := self._job.stated.image:
+            cards = {"cuda": "--gpus all", "rocm": "--device /dev/kfd --device /dev/dri"}
+            options = cards.get(str(self._job.job.device)) if needs_cards else None
+            machine["container"] = {"image": image, **({"options": options} if options else {})}
+            machine["env"] = {"TESTRUNNER_IMAGE": image}
+        return machine
+
+    def _set_up(self, ref: str) -> Iterator[Mapping]:
+        checkout = {"persist-credentials": False, **({"ref": ref} if ref else {})}
+        yield {"uses": "actions/checkout@v4", "with": checkout}
+        if self._job.stated.image:
+            # The checkout belongs to another user there, and git would not name its commit.
+            yield {"run": 'git config --global --add safe.directory "$PWD" || true'}
+        else:
+            yield {
+                "uses": "actions/setup-python@v5",
+                "with": {"python-version": self._steps.ci.python},
+            }
+        if self._steps.install:
+            yield {"name": "Install", "run": self._steps.install}
+
+    @property
+    def _same_commit(self) -> str:
+        """A pull request's head may move while its shards wait."""
+        return _expression(self._output("commit")) if self._takes_pull_request else ""
+
+    def _history(self, action: str) -> Mapping:
+        stem = f"testrunner-{self._job.name}."
+        cache = {
+            "path": f"{_WORK}/history.sqlite",
+            "key": stem + "${{ github.run_id }}.${{ github.run_attempt }}",
+        }
+        more = {"restore-keys": stem} if action == "restore" else {}
+        return {"uses": f"actions/cache/{action}@v4", "with": {**cache, **more}}
+
+    def _upload(self, what: str, path: str) -> Mapping:
+        artifact = {
+            "name": f"{self._job.name}.{what}",
+            "path": f"{_WORK}/{path}",
+            "overwrite": True,
+        }
+        return {"uses": "actions/upload-artifact@v4", "with": artifact}
+
+    def _plan(self) -> Mapping:
+        ref = "inputs.pull_request && format('refs/pull/{0}/head', inputs.pull_request) || ''"
+        outputs = (
+            f"count=$({self._steps.count})\n"
+            "{\n"
+            '  echo "count=$count"\n'
+            f'  echo "shards=$(python -c {shlex.quote(_MATRIX)} "$count")"\n'
+            '  echo "commit=$(git rev-parse HEAD)"\n'
+            '} >> "$GITHUB_OUTPUT"\n'
+        )
+        return {
+            **self._machine(()),
+            "outputs": {
+                n: _expression(f"steps.plan.outputs.{n}") for n in ("count", "shards", "commit")
+            },
+            "steps": [
+                *self._set_up(_expression(ref) if self._takes_pull_request else ""),
+                self._history("restore"),
+                {"id": "plan", "name": "Plan", "run": self._steps.plan(self._job) + outputs},
+                self._upload("plan", "plan.json"),
+            ],
+        }
+
+    def _test(self) -> Mapping:
+        shard = "${{ matrix.shard }}"
+        variables = {"SHARD": shard, "SHARDS": _expression(self._output("count"))}
+        matrix = {"shard": _expression(f"fromJSON({self._output('shards')})")}
+        download = {"name": f"{self._job.name}.plan", "path": _WORK}
+        return {
+            "needs": self._plan_job,
+            **self._machine(self._job.stated.runner, needs_cards=True),
+            "strategy": {"fail-fast": False, "matrix": matrix},
+            "steps": [
+                *self._set_up(self._same_commit),
+                {"uses": "actions/download-artifact@v4", "with": download},
+                {"name": "Test", "env": variables, "run": self._steps.shard(self._job)},
+                {"if": "always()", **self._upload(f"shard.{shard}", f"shards/{shard}")},
+            ],
+        }
+
+    def _merge(self) -> Mapping:
+        download = {"pattern": f"{self._job.name}.shard.*", "path": f"{_WORK}/shards"}
+        report = f'{self._steps.report} --markdown "$GITHUB_STEP_SUMMARY" --annotations\n'
+        always = {"if": _expression("!cancelled()")}
+        is_own = " && !inputs.pull_request" * self._takes_pull_request
+        return {
+            # Also after a failed plan: a required check that is skipped would count as passed.
+            "needs": [self._plan_job, f"test-{self._job.name}"],
+            **always,
+            **self._machine(()),
+            "steps": [
+                *self._set_up(self._same_commit),
+                self._history("restore"),
+                {"uses": "actions/download-artifact@v4", "with": download},
+                {"name": "Merge", "run": self._steps.merge},
+                {**always, "name": "Summary", "run": report},
+                {**always, **self._upload("report", "merged")},
+                {"if": _expression(f"!cancelled(){is_own}"), **self._history("save")},
+            ],
+        }
+
+
+def _expression(text: str) -> str:
+    return f"${{{{ {text} }}}}"

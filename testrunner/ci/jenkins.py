@@ -1,0 +1,111 @@
+"""A scripted Jenkins pipeline for each job, and for each interval of a periodic one."""
+
+from collections.abc import Iterator, Sequence
+
+from testrunner.ci.jobs import CRON, Scheduled
+from testrunner.ci.steps import HEADER, Steps
+
+DIRECTORY = "ci/jenkins"
+PATTERN = "*.Jenkinsfile"
+
+_PIPELINE = """// {header}
+{properties}
+def inCheckout(String label, Closure body) {{
+    node(label) {{
+        checkout scm
+        withEnv(['WORK=testrunner-ci']) {{
+            {container} {{
+                sh 'rm -rf "$WORK/shards" "$WORK/merged"'
+                body()
+            }}
+        }}
+    }}
+}}
+
+def shell(String commands) {{
+    sh {install} + commands
+}}
+
+int count = 0
+stage('plan') {{
+    inCheckout({helper}) {{
+        shell({plan})
+        count = readFile('testrunner-ci/count').trim().toInteger()
+        stash name: 'plan', includes: 'testrunner-ci/plan.json'
+    }}
+}}
+
+def shards = [:]
+for (int index = 1; index <= count; index++) {{
+    def shard = index
+    shards["shard ${{shard}}".toString()] = {{
+        inCheckout({label}) {{
+            unstash 'plan'
+            try {{
+                withEnv(["SHARD=${{shard}}", "SHARDS=${{count}}"]) {{
+                    shell({test})
+                }}
+            }} finally {{
+                stash name: "shard-${{shard}}", allowEmpty: true,
+                    includes: 'testrunner-ci/shards/**'
+            }}
+        }}
+    }}
+}}
+stage('test') {{
+    catchError {{
+        parallel shards
+    }}
+}}
+
+stage('merge') {{
+    inCheckout({helper}) {{
+        for (int index = 1; index <= count; index++) {{
+            catchError {{
+                unstash "shard-${{index}}"
+            }}
+        }}
+        try {{
+            shell({merge})
+        }} finally {{
+            junit testResults: 'testrunner-ci/merged/junit.xml', allowEmptyResults: true
+            archiveArtifacts artifacts: 'testrunner-ci/merged/**,testrunner-ci/shards/**'
+        }}
+    }}
+}}
+"""
+
+
+def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
+    for job in jobs:
+        if job.triggers != ("schedule",):
+            yield f"{DIRECTORY}/{job.name}.Jenkinsfile", _pipeline(job, steps, "")
+        for interval in job.timers:
+            name = f"{job.name}-{interval.partition(':')[2]}"
+            yield (
+                f"{DIRECTORY}/{name}.Jenkinsfile",
+                _pipeline(job.at(interval), steps, CRON[interval]),
+            )
+
+
+def _pipeline(job: Scheduled, steps: Steps, cron: str) -> str:
+    image, cards = job.stated.image, _groovy("--gpus all" * (job.job.device == "cuda"))
+    label = _groovy(" && ".join(job.stated.runner or steps.ci.runner))
+    inside = f"docker.image({_groovy(image)}).inside(label == {label} ? {cards} : '')"
+    return _PIPELINE.format(
+        header=HEADER,
+        properties=f"properties([pipelineTriggers([cron('{cron}')])])\n" if cron else "",
+        container=inside if image else "dir('.')",
+        install=_groovy(f"{steps.install}\n"),
+        helper=_groovy(" && ".join(steps.ci.runner)),
+        label=label,
+        plan=_groovy(f'{steps.plan(job)}{steps.count} > "$WORK/count"'),
+        test=_groovy(steps.shard(job)),
+        merge=_groovy(steps.merge_and_report),
+    )
+
+
+def _groovy(text: str) -> str:
+    """Between single quotes, nothing is interpolated."""
+    escaped = text.replace("\\", "\\\\").replace("'", "\\'").replace("\n", "\\n").replace("\r", "")
+    return f"'{escaped}'"

@@ -1,0 +1,85 @@
+"""A script for each job that plans it, and submits an array of shards and a dependent merge."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from testrunner.ci.jobs import CRON, Scheduled
+from testrunner.ci.steps import HEADER, Steps
+
+DIRECTORY = "ci/slurm"
+PATTERN = "*.sh"
+
+_SCRIPT = """#!/usr/bin/env bash
+# {header}
+# Run it from the top of a checkout that the nodes share, in the environment of the tests.
+# Its arguments go to sbatch. It waits for the merge, and ends with that one's exit code.
+{crontab}set -euo pipefail
+export WORK="${{WORK:-$PWD/.testrunner/ci/{name}}}"
+
+case "${{TESTRUNNER_STEP:-}}" in
+plan)
+{plan}
+  ;;
+shard)
+  SHARD=$SLURM_ARRAY_TASK_ID
+{shard}
+  ;;
+merge)
+{merge}
+  ;;
+*)
+  mkdir -p "$WORK"
+  rm -rf "$WORK/shards" "$WORK/merged"
+  TESTRUNNER_STEP=plan {inside}bash "$0"
+  SHARDS=$(cat "$WORK/count")
+  export SHARDS
+  again={inside_word}"bash $(printf %q "$0")"
+  array=$(TESTRUNNER_STEP=shard sbatch --parsable --job-name={name} --array="1-$SHARDS" \\
+    --export=ALL --output="$WORK/shard-%a.log" {resources}"$@" --wrap="$again")
+  status=0
+  TESTRUNNER_STEP=merge sbatch --wait --job-name={name}-merge --export=ALL \\
+    --dependency="afterany:${{array%%;*}}" --output="$WORK/merge.log" \\
+    {helper}"$@" --wrap="$again" || status=$?
+  cat "$WORK/merge.log"
+  exit "$status"
+  ;;
+esac
+"""
+
+
+def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
+    for job in jobs:
+        if job.triggers != ("schedule",):
+            yield f"{DIRECTORY}/{job.name}.sh", _script(job.name, job, steps, "")
+        for interval in job.timers:
+            name = f"{job.name}-{interval.partition(':')[2]}"
+            yield f"{DIRECTORY}/{name}.sh", _script(name, job.at(interval), steps, CRON[interval])
+
+
+def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:
+    def words(options: list[str]) -> str:
+        return "".join(f"{shlex.quote(option)} " for option in options)
+
+    def partition(labels: tuple[str, ...]) -> list[str]:
+        return [f"--partition={','.join(labels)}"] if labels else []
+
+    def indented(commands: str) -> str:
+        return "\n".join(f"  {line}" for line in commands.splitlines())
+
+    device, image = job.job.device, job.stated.image
+    cards = [f"--gres=gpu:{job.job.device_count}"] if device in ("cuda", "rocm", "xpu") else []
+    drivers = {"cuda": ["--nv"], "rocm": ["--rocm"]}.get(str(device), [])
+    source = image if "://" in image or image.endswith(".sif") else f"docker://{image}"
+    inside = words(["apptainer", "exec", *drivers, source]) if image else ""
+    return _SCRIPT.format(
+        header=HEADER,
+        crontab=f"# Its times in a crontab: {cron}\n" if cron else "",
+        name=name,
+        plan=indented(f'{steps.plan(job)}{steps.count} > "$WORK/count"'),
+        shard=indented(steps.shard(job)),
+        merge=indented(steps.merge_and_report),
+        inside=inside,
+        inside_word=shlex.quote(inside) if inside else "",
+        resources=words(partition(job.stated.runner or steps.ci.runner) + cards),
+        helper=words(partition(steps.ci.runner)),
+    )

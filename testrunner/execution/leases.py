@@ -1,0 +1,123 @@
+"""Which worker may use which device, among all of this user's runners on the machine.
+
+A device has a number of lock files, and a lease takes its share of them. So runners that put
+different numbers of workers on a device still keep out of each other's way. The system drops the
+locks of a controller that is killed, and its workers end with it.
+"""
+
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from testrunner.errors import UsageError
+from testrunner.execution.devices import Devices
+from testrunner.execution.fork_client import Variables
+from testrunner.metadata import DEVICE_COUNT_VARIABLE
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+_LOCKS = 12
+
+
+@dataclass
+class Lease:
+    ids: tuple[str, ...] = ()
+    variables: Variables = ()
+    locks: list["BaseFileLock"] = field(default_factory=list)
+    users: Counter[str] = field(default_factory=Counter)
+
+    def release(self) -> None:
+        self.users.subtract(self.ids)
+        self.ids = ()
+        while self.locks:
+            self.locks.pop().release()
+
+
+class Leases:
+    def __init__(
+        self,
+        device: str,
+        found: Devices,
+        environment: Mapping[str, str],
+        per_device: int,
+        directory: str | None,
+    ) -> None:
+        """`found` has the count that the job may use."""
+        visible = [part.strip() for part in environment.get(found.visibility, "").split(",")]
+        is_restricted = len(list(filter(None, visible))) >= found.count
+        self.ids = (visible if is_restricted else list(map(str, range(found.count))))[: found.count]
+        # Two containers may know one card by different numbers, or two by the same.
+        identities = found.uuids if len(set(found.uuids)) >= found.count else self.ids
+        self._names = {
+            i: re.sub(r"\W", "_", f"{device}-{name}")
+            for i, name in zip(self.ids, identities, strict=False)
+        }
+        self._variable = found.visibility
+        self._per_device = per_device
+        self._directory = _private_directory(directory)
+        self._users: Counter[str] = Counter()
+
+    def take(self, wanted: int, may_borrow: bool = False) -> Lease | None:
+        """A retry borrows a device from this runner's workers, which wait for its verdict."""
+        wanted, lease = min(wanted, len(self.ids)), Lease(users=self._users)
+        chosen: list[str] = []
+        for device in sorted(self.ids, key=self._users.__getitem__):
+            if len(chosen) < wanted:
+                locks = self._lock(device, is_whole=wanted > 1)
+                lease.locks += locks
+                chosen += [device] if locks or (may_borrow and self._users[device]) else []
+        if len(chosen) < wanted:
+            lease.release()
+            return None
+        lease.ids = tuple(sorted(chosen, key=self.ids.index))
+        self._users.update(lease.ids)
+        if self._variable and len(self.ids) > 1:
+            lease.variables = (
+                (self._variable, ",".join(lease.ids)),
+                (DEVICE_COUNT_VARIABLE, str(wanted)),
+            )
+        return lease
+
+    def _lock(self, device: str, is_whole: bool) -> list["BaseFileLock"]:
+        from filelock import FileLock, Timeout
+
+        if self._users[device] >= self._per_device:
+            return []
+        total = max(_LOCKS, self._per_device)
+        share = total if is_whole else total // self._per_device
+        held: list[BaseFileLock] = []
+        for number in range(total):
+            lock = FileLock(self._directory / f"{self._names[device]}.{number}")
+            with suppress(Timeout):
+                lock.acquire(timeout=0)
+                held.append(lock)
+            if len(held) == share:
+                return held
+            if len(held) + total - number - 1 < share:
+                break
+        while held:
+            held.pop().release()
+        return []
+
+
+def _private_directory(stated: str | None) -> Path:
+    if stated:
+        os.makedirs(stated, exist_ok=True)
+        return Path(stated)
+    if os.name != "posix":
+        return _private_directory(os.path.join(tempfile.gettempdir(), "testrunner-leases"))
+    # Not by TMPDIR, which schedulers set for each job.
+    top = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
+    directory = Path(top, f"testrunner-leases-{os.getuid()}")
+    directory.mkdir(mode=0o700, exist_ok=True)
+    status = directory.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise UsageError(f"{directory} is not yours alone; remove it, or set lease_dir")
+    return directory

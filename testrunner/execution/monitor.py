@@ -1,0 +1,92 @@
+"""Watches the machine and the workers: who has room to start, and what a failure was due to."""
+
+import math
+import os
+import re
+import shutil
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psutil
+
+from testrunner import events
+from testrunner.execution.cores import free_memory, memory_kills
+from testrunner.execution.supervision import Worker
+from testrunner.model import Outcome, Result
+from testrunner.wording import size
+
+OUT_OF_MEMORY = "out of memory"
+
+_EVERY, _EVENT_EVERY = 0.5, 5.0
+_LOW_MEMORY, _LOW_DISK = 256 * 2**20, 64 * 2**20
+_MEMORY_ERROR = re.compile(r"MemoryError|[Cc]an(?:no|')t allocate memory|std::bad_alloc")
+_DISK_ERROR = re.compile(r"No space left on device|Disk quota exceeded|SIGBUS")
+_BUSY_PERCENT, _STARVED_SHARE = 95, 0.25
+
+
+@dataclass
+class Monitor:
+    peaks: Mapping[str, int] = field(default_factory=dict)  # By file, from earlier runs.
+    memory_limit: int | None = None
+    places: Sequence[str] = ()  # Directories whose disks matter.
+    _sampled = _announced = 0.0
+    _cpu_percent = 0.0
+    _kills: int = field(default_factory=memory_kills)
+
+    def has_room(self, file: str, beside: Collection[Worker]) -> bool:
+        """Counts on each running worker reaching its recorded peak."""
+        to_come = sum(max(0, self.peaks.get(w.file, 0) - w.usage.memory) for w in beside)
+        needed = self.peaks.get(file, 0) + to_come
+        if not beside or not needed:
+            return True
+        allowed = (self.memory_limit or math.inf) - sum(worker.usage.memory for worker in beside)
+        return needed <= min(free_memory(), allowed)
+
+    def sample(self, workers: Collection[Worker], emit: events.Consumer) -> None:
+        now = time.monotonic()
+        if now - self._sampled < _EVERY:
+            return
+        self._sampled, self._announced = now, self._announced or now
+        self._cpu_percent = psutil.cpu_percent()
+        for worker in workers:
+            worker.measure()
+        if self.memory_limit and sum(w.usage.memory for w in workers) > self.memory_limit:
+            max(workers, key=lambda worker: worker.usage.memory).kill_for_memory()
+        if now - self._announced >= _EVENT_EVERY:
+            self._announced = now
+            emit(events.Sampled(free_memory(), self._free_disk()[0], self._cpu_percent))
+
+    def memory_death(self, worker: Worker) -> str:
+        """Empty unless the worker was killed in the way that ends a process for its memory."""
+        used = f"at {size(worker.usage.peak)}"
+        if worker.is_over_memory:
+            return f"{OUT_OF_MEMORY}: killed {used}, as the workers passed memory_limit"
+        if not worker.was_killed_by_others:
+            return ""
+        if memory_kills() > self._kills:
+            return f"{OUT_OF_MEMORY}: the system killed it {used}"
+        return f"{OUT_OF_MEMORY}, perhaps: something sent it SIGKILL {used}"
+
+    def cause(self, result: Result, worker: Worker) -> str:
+        if result.outcome is Outcome.CRASHED and (death := self.memory_death(worker)):
+            return death
+        if _MEMORY_ERROR.search(result.detail) and (free := free_memory()) < _LOW_MEMORY:
+            return f"{OUT_OF_MEMORY}: {size(free)} were free"
+        if _DISK_ERROR.search(result.detail):
+            free, place = self._free_disk()
+            # The test's own tear-down may have made room again.
+            if free < _LOW_DISK or "SIGBUS" not in result.detail:
+                return f"a full disk: the least free space is now {size(free)}, in {place}"
+        is_starved = worker.usage.is_runnable and worker.usage.cpu_share < _STARVED_SHARE
+        if result.outcome is Outcome.TIMEOUT and is_starved and self._cpu_percent > _BUSY_PERCENT:
+            return f"overload: it got {worker.usage.cpu_share:.0%} of a core"
+        return ""
+
+    def _free_disk(self) -> tuple[int, str]:
+        found = []
+        for place in (*self.places, *filter(os.path.isdir, ["/dev/shm"])):
+            with suppress(OSError):
+                found.append((shutil.disk_usage(place).free, place))
+        return min(found, default=(0, "an unknown place"))

@@ -1,0 +1,39 @@
+"""What a worker and the processes under it use."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from testrunner.log_text import size_of
+
+_IDLE_SHARE = 0.02
+
+
+@dataclass
+class Usage:
+    memory: int = 0
+    peak: int = 0
+    cpu_share: float = 0.0  # Of one core, lately.
+    is_runnable: bool = False
+    active_at: float = 0.0  # When it last printed or computed.
+    _cpu_seconds = _measured_at = 0.0
+    _printed = 0
+
+    def measure(self, pid: int, outputs: tuple[str, ...]) -> None:
+        tree, memory, seconds, now = [], 0, 0.0, time.monotonic()
+        with suppress(psutil.Error):
+            tree = [top := psutil.Process(pid), *top.children(recursive=True)]
+            self.is_runnable = top.status() == psutil.STATUS_RUNNING
+        for process in tree:
+            with suppress(psutil.Error), process.oneshot():
+                memory += process.memory_info().rss
+                seconds += sum(process.cpu_times()[:4])
+        printed = sum(map(size_of, outputs))
+        share = (seconds - self._cpu_seconds) / (now - self._measured_at)
+        if share > _IDLE_SHARE or printed != self._printed or not self.active_at:
+            self.active_at = now
+        self.cpu_share = (self.cpu_share + max(share, 0.0)) / 2
+        self.memory, self.peak = memory, max(self.peak, memory)
+        self._cpu_seconds, self._measured_at, self._printed = seconds, now, printed

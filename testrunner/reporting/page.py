@@ -1,0 +1,102 @@
+"""One HTML page for a run, with all that it needs inside it."""
+
+import heapq
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from testrunner.errors import UsageError
+from testrunner.model import Leak
+from testrunner.reporting import timeline, trends
+from testrunner.reporting.chronicle import date_of
+from testrunner.reporting.diagnoses import headline
+from testrunner.reporting.overview import Overview, Span
+from testrunner.reporting.summary import PARTIAL
+from testrunner.wording import counted, duration, size
+
+_SLOWEST = 15
+_MOST_LISTED = 500
+
+
+@dataclass
+class _File:
+    name: str
+    seconds: float = 0.0
+    import_seconds: float = 0.0
+    peak_memory: int = 0
+    tests: int = 0
+
+
+def render(overview: Overview, history: trends.Trends | None) -> str:
+    try:
+        import jinja2
+    except ImportError:
+        raise UsageError("--html needs jinja2; install it with: pip install jinja2") from None
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        duration=_precisely, size=size, counted=counted, headline=headline, date=date_of
+    )
+    tracks = timeline.tracks(overview)
+    return environment.get_template("page.html").render(
+        o=overview,
+        partial=PARTIAL,
+        most=_MOST_LISTED,
+        tracks=tracks,
+        scale=max(0.001, *(track.seconds for track in tracks)),
+        critical={id(span) for track in tracks for span in track.critical},
+        identity=id,
+        files=heapq.nlargest(_SLOWEST, _files(overview.spans.values()), key=lambda f: f.seconds),
+        classes=Counter(overview.class_seconds).most_common(_SLOWEST),
+        slowest=heapq.nlargest(_SLOWEST, overview.tests, key=lambda test: test[2]),
+        leaks=_by_kind(overview.leaks),
+        trends=list(trends.sections(history)) if history else [],
+        history=history,
+        data=_table(overview),
+    )
+
+
+def _precisely(seconds: float) -> str:
+    return f"{seconds:.2f}s" if seconds < 10 else duration(seconds)
+
+
+def _files(spans: Iterable[Span]) -> Iterable[_File]:
+    files: dict[str, _File] = {}
+    for span in spans:
+        file = files.setdefault(span.file, _File(span.file))
+        file.seconds += span.end - span.start
+        file.tests += span.tests
+        file.import_seconds = max(file.import_seconds, span.import_seconds)
+        file.peak_memory = max(file.peak_memory, span.peak_memory)
+    return files.values()
+
+
+def _by_kind(leaks: Iterable[Leak]) -> list[tuple[str, list[Leak]]]:
+    groups: dict[str, list[Leak]] = {}
+    for leak in leaks:
+        groups.setdefault(leak.kind, []).append(leak)
+    return sorted(groups.items(), key=lambda group: -len(group[1]))
+
+
+def _table(overview: Overview) -> str:
+    """JSON that can stand inside a script element. What ids share is given once."""
+    scopes: dict[str, int] = {}
+    leaking = {leak.scope for leak in overview.leaks}
+    rows = []
+    for test_id, outcome, seconds, shard in overview.tests:
+        scope = test_id.partition("[")[0].rpartition("::")[0]
+        failure = overview.failures.get(test_id)
+        tags = [outcome, failure.verdict if failure else "", "leaked" * (test_id in leaking)]
+        number = scopes.setdefault(scope, len(scopes))
+        rows.append(
+            [number, test_id[len(scope) :], " ".join(filter(None, tags)), round(seconds, 3), shard]
+        )
+    text = json.dumps({"scopes": list(scopes), "rows": rows}, separators=(",", ":"))
+    return text.replace("<", "\\u003c")

@@ -1,0 +1,84 @@
+"""How much of each class passes on a device, and the list of its expected failures."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from testrunner import events
+from testrunner.baseline import write_baseline
+from testrunner.model import Outcome, class_of
+from testrunner.reporting.output import Output
+from testrunner.wording import counted
+
+BASELINE_SECTION = "expected_failures"
+
+_MOST_SHOWN = 30
+_COLUMNS = {
+    Outcome.PASSED: "passed",
+    Outcome.XPASSED: "passed",
+    Outcome.XFAILED: "expected",
+    Outcome.SKIPPED: "skipped",
+    Outcome.NOT_RUN: "skipped",
+}
+_TITLES = ("passed", "failed", "expected", "skipped")
+
+
+class PassRates:
+    def __init__(self) -> None:
+        self._classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._device: str | None = None
+        self._now_passing: list[str] = []
+
+    def take(self, event: events.Event) -> None:
+        if isinstance(event, events.RunStarted):
+            self._device = event.job.device
+        elif isinstance(event, events.TestFinished):
+            result = event.result
+            scope = "::".join(filter(None, (event.file, class_of(result.id))))
+            self._classes[scope][_COLUMNS.get(result.outcome, "failed")] += 1
+            if result.is_listed and result.outcome is Outcome.XPASSED:
+                self._now_passing.append(result.id)
+
+    def entries(self) -> list[dict[str, Any]]:
+        """The lowest rate first. An expected failure counts against it, and a skip does not."""
+        entries = [_entry(scope, counts) for scope, counts in self._classes.items()]
+        return sorted(entries, key=lambda e: (2 if e["rate"] is None else e["rate"], e["id"]))
+
+    def print(self, output: Output) -> None:
+        if self._device not in (None, "cpu") and self._classes:
+            entries = self.entries()
+            output.line(label=f"\nPass rates on {self._device}")
+            output.line("".join(f"{title:>9}" for title in ("rate", *_TITLES)))
+            total = _entry("in all", sum(self._classes.values(), Counter()))
+            for entry in (*entries[:_MOST_SHOWN], total):
+                rate = "-" if entry["rate"] is None else f"{int(entry['rate'] * 100)}%"
+                cells = "".join(f"{cell:>9}" for cell in (rate, *map(entry.get, _TITLES)))
+                output.line(f"{cells}  {entry['id']}")
+            if len(entries) > _MOST_SHOWN:
+                output.line(f"results.json has all {len(entries)} classes.")
+        if passing := self._now_passing:
+            output.line(label=f"\nNow passing: {counted(len(passing), 'expected failure')}")
+            output.line("\n".join(f"  {test}" for test in passing[:_MOST_SHOWN]))
+            output.line("  --update-expected-failures takes them off the list.")
+
+
+def _entry(scope: str, counts: Counter[str]) -> dict[str, Any]:
+    tried = counts.total() - counts["skipped"]
+    rate = round(counts["passed"] / tried, 4) if tried else None
+    return {"id": scope, "rate": rate, **{title: counts[title] for title in _TITLES}}
+
+
+class ExpectedFailuresUpdate:
+    """Changes only the entries of tests that ran, so that a shard or one file can do it."""
+
+    def __init__(self, path: str, entries: dict[str, list[str]]) -> None:
+        self._path = path
+        self._entries = {file: set(names) for file, names in entries.items()}
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.TestFinished) and event.result.is_listed:
+            file, _, name = event.result.id.partition("::")
+            names = self._entries.setdefault(file, set())
+            (names.add if event.result.outcome is Outcome.XFAILED else names.discard)(name)
+        elif isinstance(event, events.RunFinished):
+            entries = {file: list(names) for file, names in self._entries.items()}
+            write_baseline(self._path, BASELINE_SECTION, entries)

@@ -1,0 +1,45 @@
+"""A kind of device that torch does not know by itself."""
+
+from dataclasses import dataclass
+
+from testrunner.settings import values
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    module: str = ""  # Registers it with torch: a name, or the path of a file.
+    count: str = ""  # `module:function`; by default torch's module for the device is asked.
+    visibility: str = ""  # The variable that lists the devices which a process may use.
+    expected_failures: str = ""
+
+
+def read_backends(node: values.Value) -> tuple[Backend, ...]:
+    readers = {
+        "import": _module,
+        "count": _function,
+        "visibility": _variable,
+        "expected_failures": values.path,
+    }
+    backends = []
+    for name, description in node.pairs():
+        found = description.read_keys(readers)
+        backends.append(Backend(values.device(name), found.pop("import", ""), **found))
+    return tuple(backends)
+
+
+def _module(value: values.Value) -> str:
+    return values.path(value) if value.text().endswith(".py") else values.modules(value)[0]
+
+
+def _function(value: values.Value) -> str:
+    module, _, name = value.text().partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
+        value.fail(f"{value.key} must be of the form module:function")
+    return value.text()
+
+
+def _variable(value: values.Value) -> str:
+    if not value.text().isidentifier():
+        value.fail(f"{value.text()!r} is not the name of a variable")
+    return value.text()

@@ -1,0 +1,86 @@
+"""The jobs of a project's CI."""
+
+import re
+from dataclasses import dataclass
+
+from testrunner.metadata import Frequency
+from testrunner.settings import values
+
+TRIGGERS = ("pull", "push", "schedule", "release")
+
+
+@dataclass(frozen=True)
+class CiJob:
+    config: str
+    name: str = ""
+    device: str | None = None
+    device_count: int | None = None
+    hardware: tuple[str, ...] = ()
+    frequencies: tuple[Frequency, ...] = ()
+    triggers: tuple[str, ...] = ()  # By default they follow from the frequencies.
+    runner: tuple[str, ...] = ()  # Labels, or Slurm's partition.
+    image: str = ""
+    shards: int = 0
+    target_time: float = 0.0
+    place: str = ""  # The file and line that define it.
+
+
+@dataclass(frozen=True)
+class Ci:
+    jobs: tuple[CiJob, ...] = ()
+    branch: str = "main"
+    python: str = "3.12"
+    install: str | None = None
+    command: tuple[str, ...] = ()
+    runner: tuple[str, ...] = ()  # For planning and merging, and for jobs that name none.
+
+
+def read_ci(node: values.Value) -> Ci:
+    readers: dict[str, values.Reader] = {
+        "jobs": lambda value: tuple(map(_job, value.elements())),
+        "branch": _line,
+        "python": _line,
+        "install": lambda value: "\n".join(values.texts(value)).strip(),
+        "command": values.arguments,
+        "runner": _lines,
+    }
+    return Ci(**node.read_keys(readers))
+
+
+def _job(node: values.Value) -> CiJob:
+    trigger = values.one_of(TRIGGERS)
+    readers: dict[str, values.Reader] = {
+        "name": _name,
+        "config": _name,
+        "device": values.device,
+        "device_count": values.count,
+        "hardware": values.hardware_kinds,
+        "frequencies": values.frequencies,
+        "triggers": lambda value: tuple(map(trigger, value.elements())),
+        "runner": _lines,
+        "image": _line,
+        "shards": values.count,
+        "target_time": values.seconds,
+    }
+    found = node.read_keys(readers)
+    if "config" not in found:
+        node.fail("a job needs a config, such as pull, trunk or periodic")
+    if "shards" in found and "target_time" in found:
+        node.fail("a job has either shards or a target_time")
+    return CiJob(**found, place=node.place)
+
+
+def _name(value: values.Value) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w-]*", value.text(), re.ASCII):
+        value.fail(f"{value.key} must be letters, digits, - and _, and begin with a letter")
+    return value.text()
+
+
+def _line(value: values.Value) -> str:
+    if not value.text().isprintable():
+        value.fail(f"{value.key} must be one line of text")
+    return value.text()
+
+
+def _lines(value: values.Value) -> tuple[str, ...]:
+    return tuple(map(_line, value.elements()))
