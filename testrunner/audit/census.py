@@ -16,7 +16,6 @@ from testrunner.discovery.preloads import files_of
 from testrunner.discovery.suite import Suite
 from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
 from testrunner.selection import Traits
-from testrunner.source_imports import imported_names
 from testrunner.source_text import read_source
 
 # Bases from outside the project that are known to bring neither tests nor devices.
@@ -65,18 +64,23 @@ class Census:
 
     def entries(self, files: Sequence[Path], blocked: Sequence[Path]) -> list[Entry]:
         """`blocked` files run only as far as one of the others imports them."""
-        importers = self._importers(files, blocked) if blocked else {}
-        through = {**{path: importers.get(path) for path in blocked}, **{p: p for p in files}}
+        importers, running = self._importers(files) if blocked else {}, set(files)
         lineages = [
             (path, list(self._lineage(str(path), found, ())))
-            for path in sorted(through)
+            for path in sorted({*files, *blocked})
             for found in self._module(str(path)).classes.values()
         ]
         for _, (_, *bases) in lineages:
             for base in bases:
                 if isinstance(base, Class):
                     base.is_handed_on = True
-        made = (self._entry(path, lineage, through[path]) for path, lineage in lineages)
+        made = []
+        for path, lineage in lineages:
+            own = lineage[0]
+            assert isinstance(own, Class)
+            names = (own.name, "*", *(["any"] * own.is_handed_on))
+            tops = (importers[key] for name in names if (key := (str(path), name)) in importers)
+            made.append(self._entry(path, lineage, path if path in running else next(tops, None)))
         return [entry for entry in made if entry]
 
     def _module(self, path: str) -> Module:
@@ -84,16 +88,18 @@ class Census:
             self._modules[path] = read_module(read_source(path))
         return self._modules[path]
 
-    def _importers(self, files: Sequence[Path], blocked: Sequence[Path]) -> dict[Path, Path]:
-        found: dict[Path, Path] = {}
-        waiting, wanted = [(file, file) for file in reversed(files)], set(blocked)
-        while waiting:
-            file, top = waiting.pop()
-            for name in imported_names(read_source(str(file))):
-                for path in map(Path, files_of(name, str(file.parent), self._search_path)[-1:]):
-                    if path in wanted and path not in found:
-                        found[path] = top
+    def _importers(self, files: Sequence[Path]) -> dict[tuple[str, str], Path]:
+        """By the imported file and name, which is `*` for all of it, and `any` for some of it."""
+        found: dict[tuple[str, str], Path] = {}
+        waiting = [(str(file), file) for file in files]
+        for file, top in waiting:
+            for dotted in self._module(file).imports.values():
+                for path in files_of(dotted, os.path.dirname(file), self._search_path)[-1:]:
+                    name = dotted.rpartition(".")[2]
+                    found.setdefault((path, "*" if name == Path(path).stem else name), top)
+                    if (path, "any") not in found and os.path.basename(path).startswith("test_"):
                         waiting.append((path, top))
+                    found.setdefault((path, "any"), top)
         return found
 
     def _lineage(self, path: str, found: Class, below: tuple[Class, ...]) -> Iterator[Class | str]:

@@ -15,6 +15,7 @@ class Sign(Enum):
     CUDA = "uses cuda"
     XPU = "uses xpu"
     MPS = "uses mps"
+    XLA = "uses xla"
     NEEDS_CUDA = "runs only with cuda"
     NEEDS_GPUS = "counts GPUs"
     OPTIONAL = "uses a card where there is one"
@@ -33,17 +34,22 @@ _HAS_CUDA = (
     r"|has_triton\(\)|\bSM\d+OrLater|\bPLATFORM_SUPPORTS_\w+)"
 )
 _SKIP_IF = r"(?:skip[Ii]f|skip_but_pass_in_sandcastle_if)\(\s*"
+# Not where the name is only compared with, or is the subject of the test.
+_AS_A_DEVICE = r"(?:(?i:device\w*|dev)\s?=\s?|\.to\(|device\(|[Mm]esh\(\s*|test\w*\((?:[^()]*, )?)"
 _PATTERNS = {
-    Sign.CUDA: r"""\.cuda\(|["']cuda(?::[^"']*)?["']|(?<!=\s)["']nccl["']|ProcessGroupNCCL\(|"""
+    Sign.CUDA: rf"""\.cuda\(|{_AS_A_DEVICE}f?["']cuda(?::[^"']*)?["']|"""
+    r"""(?<!=\s)["']nccl["']|ProcessGroupNCCL\(|"""
     r"torch\.cuda\.(?!is_available|device_count|manual_seed|_is_compiled|amp\.|empty_cache)\w+\(",
     Sign.XPU: r"""\.xpu\(|["']xpu(?::\d)?["']|torch\.xpu\.(?!is_available)\w+\(|onlyXPU""",
     Sign.MPS: r"""["']mps(?::\d)?["']|torch\.mps\.(?!is_available)\w+\(|onlyMPS""",
+    Sign.XLA: r"xla_device\(|[Mm]esh\(\s*.xla.",
     Sign.NEEDS_CUDA: rf"@(?:onlyCUDA\b|requires_cuda|requires_nccl|skip_if_no_gpu|skipIfNoCuda)|"
     rf"{_SKIP_IF}not \(?{_HAS_CUDA}|skipUnless\(\s*{_HAS_CUDA}|"
     rf"if not {_HAS_CUDA}:\s+(?:return\b|raise unittest|self\.skip|pytest\.skip)",
     Sign.NEEDS_GPUS: r"skip_if_lt_x_gpu\(",
     Sign.OPTIONAL: rf"""\b(?:if|and) {_HAS_CUDA}|["']cpu["'], ["']cuda["']\s*[])]|"""
-    r"""[\[(]["']cuda["'], ["']cpu["'][])]|get_all_device_types\(""",
+    r"""[\[(]["']cuda["'], ["']cpu["'][])]|get_all_device_types\(|"""
+    r"""["']cuda(?::0)?["'] if .* else ["']cpu["']|["']cpu["'] if .* else ["']cuda""",
     Sign.ANY_DEVICE: r"self\.device_type\b|[=(]self\.device\b|\bGPU_TYPE\b|@requires_gpu|"
     r"(?<!cuda\.)(?<!xpu\.)\bcurrent_device\(\)|torch\.accelerator\.",
     Sign.RANKS: r"(?:\bmp|multiprocessing)\.(?:spawn|start_processes)\(|_spawn_processes\(",
@@ -53,9 +59,12 @@ _PATTERNS = {
 }
 _COMPILED = {sign: re.compile(pattern) for sign, pattern in _PATTERNS.items()}
 _ANY_HINT = re.compile(
-    "(?i)cud|gpu|device|nccl|xpu|mps|spawn|start_proc|fake|triton|orlater|platform_|accelerator"
+    "(?i)cud|gpu|device|nccl|xpu|mps|xla|spawn|start_proc|fake|triton|orlater|platform_|accelerator"
 )
 _COMMENTS = re.compile(r'''(?m)(?:^|\s)#\s.*$|^\s*r?"""(?s:.*?)"""''')
+_HOUSEKEEPING = re.compile(
+    rf"if {_HAS_CUDA}:\s+torch\.cuda\.(?:manual_seed|synchronize|empty_cache)\w*\([^()]*\)"
+)
 _BASES = {
     Sign.FAKE_GROUP: re.compile(r"MultiThread|DTensorOpTestBase"),
     Sign.RANKS: re.compile(
@@ -63,13 +72,13 @@ _BASES = {
     ),
     Sign.NEEDS_GPUS: re.compile(r"^(?:FSDPTest|ShardedTensorTestBase)"),
 }
-_DEVICES = {Sign.CUDA: "cuda", Sign.XPU: "xpu", Sign.MPS: "mps"}
+_DEVICES = {Sign.CUDA: "cuda", Sign.XPU: "xpu", Sign.MPS: "mps", Sign.XLA: "xla"}
 
 
 def signs_in(text: str) -> dict[Sign, str]:
     if not _ANY_HINT.search(text):
         return {}
-    text = _COMMENTS.sub("", text)
+    text = _HOUSEKEEPING.sub("", _COMMENTS.sub("", text))
     found = {s: " ".join(m[0].split()) for s, p in _COMPILED.items() if (m := p.search(text))}
     # What is behind a check is no need, wherever this code is called from.
     if Sign.OPTIONAL in found and Sign.NEEDS_CUDA not in found:

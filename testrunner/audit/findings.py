@@ -1,12 +1,13 @@
 """Classes against jobs: what runs nowhere, what runs twice, and what should change."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from testrunner.audit.census import Entry
 from testrunner.ci.jobs import Scheduled
-from testrunner.metadata import parse_hardware
+from testrunner.metadata import Hardware, parse_hardware
 from testrunner.selection import Job, Traits, decide
 
 # How long a class takes in a job, if that is known.
@@ -49,7 +50,8 @@ class Row:
 def examine(entry: Entry, jobs: Sequence[Scheduled], seconds: Seconds, slow: float) -> Row:
     counts: Counter[str] = Counter()
     twice: dict[str, None] = {}
-    total, in_no_job, wasted = sum(entry.groups.values()), 0, None
+    wasted: defaultdict[tuple[str, ...], float] = defaultdict(float)  # By what starts the jobs.
+    total, in_no_job = sum(entry.groups.values()), 0
     for traits, count in entry.groups.items():
         takers = [job for job in jobs if _takes(job.job, entry, traits)]
         counts.update({job.name: count for job in takers})
@@ -58,7 +60,7 @@ def examine(entry: Entry, jobs: Sequence[Scheduled], seconds: Seconds, slow: flo
             if earlier := next((other for other in takers[:index] if job.repeats(other)), None):
                 twice.update({earlier.name: None, job.name: None})
                 if (time := seconds(entry, job.job)) is not None:
-                    wasted = (wasted or 0.0) + time * count / total
+                    wasted[job.triggers] += time * count / total
     gating = (job for job in jobs if {"pull", "push"} & set(job.triggers) and counts[job.name])
     longest = max(
         ((seconds(entry, j.job) or 0.0) * counts[j.name] / total for j in gating), default=0
@@ -68,7 +70,7 @@ def examine(entry: Entry, jobs: Sequence[Scheduled], seconds: Seconds, slow: flo
         jobs=dict(+counts),
         in_no_job=in_no_job,
         twice=tuple(twice),
-        wasted=wasted,
+        wasted=max(wasted.values(), default=None),
         slow=longest if longest > slow else None,
         is_confident=_is_confident(entry, jobs),
     )
@@ -87,6 +89,10 @@ def _is_confident(entry: Entry, jobs: Sequence[Scheduled]) -> bool:
     if entry.is_classified or entry.reading.is_mixed or not entry.is_certain:
         return False
     hardware = parse_hardware(entry.reading.kind)
+    if hardware.kind is Hardware.GENERIC and re.search(
+        r"(?i)cud(a|nn)|gpu|nccl|xpu|mps\b", entry.id
+    ):
+        return False
     # Ranks on the CPU run in an ordinary job today, and would then need one with several devices.
     if hardware.kind.is_multi_device and not hardware.devices:
         return False

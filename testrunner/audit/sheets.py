@@ -144,14 +144,14 @@ def _matrix(rows: Sequence[Row], jobs: Sequence[Scheduled], by_class: bool) -> I
 
 def _why_nowhere(row: Row) -> str:
     if not row.entry.runs_through:
-        return "its file is blocked, and no other imports it"
+        return "its file is blocked, and no other imports this class"
     kinds = "; ".join(map(str, row.entry.groups))
     only = f", generated only for {', '.join(d[0])}" if (d := row.entry.devices) and d[0] else ""
     return f"no job takes {counted(row.in_no_job, 'test')} ({kinds}{only})"
 
 
 def _repetition(row: Row) -> str:
-    return " and ".join(row.twice) + (f" ({duration(row.wasted)})" if row.wasted else "")
+    return ", ".join(row.twice) + (f" ({duration(row.wasted)})" if row.wasted else "")
 
 
 def _contradiction(row: Row) -> str:

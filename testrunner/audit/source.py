@@ -163,9 +163,9 @@ class _Reader:
         classes = self.module.classes
         if isinstance(statement, ast.ImportFrom):
             package = "." * statement.level + (f"{statement.module}." if statement.module else "")
-            self.module.imports.update(
-                (a.asname or a.name, package + a.name) for a in statement.names
-            )
+            for alias in statement.names:
+                name = package if alias.name == "*" else alias.asname or alias.name
+                self.module.imports[name] = package + alias.name
         elif isinstance(statement, ast.Import):
             self.module.imports.update((a.asname or a.name, a.name) for a in statement.names)
         elif not isinstance(statement, ast.ClassDef) and len(classes) > 1:

@@ -20,6 +20,7 @@ from testrunner.errors import UsageError
 from testrunner.files import write_output
 from testrunner.model import ExitCode
 from testrunner.planning.durations import ByClass
+from testrunner.pytorch.checkout import SOURCES
 from testrunner.selection import Job
 from testrunner.wording import counted
 
@@ -66,7 +67,8 @@ def _rows(session: Session, jobs: Sequence[ci_jobs.Scheduled], notify: Notices) 
     found, suite = session.discovered, session.discovered.suite
     # A PyTorch checkout runs some groups of files only with an option.
     files = found.picks if found.is_narrowed or not found.dropin else suite.files
-    sources = [file for file in files if file.suffix == ".py"]
+    built = (suite.root / SOURCES[name] for name in map(suite.name, files) if name in SOURCES)
+    sources = [file for file in (*files, *built) if file.suffix == ".py"]
     census = Census(suite, session.workers.template.slow_tests)
     entries = census.entries(sources, () if found.is_narrowed else suite.blocked)
     seconds = _timer(session, notify)

@@ -54,7 +54,10 @@ def _understand(argv: Sequence[str]) -> arguments.Request:
     from testrunner.cli.job import is_for_checkout
 
     valid = [reading for reading in readings if isinstance(reading, arguments.Request)]
-    chosen = readings[is_for_checkout(valid[-1] if valid else None)]
+    try:
+        chosen = readings[is_for_checkout(valid[-1] if valid else None)]
+    except UsageError:
+        chosen = (valid or readings)[0]  # The command meets the same trouble, and reports it.
     if isinstance(chosen, UsageError):
         raise chosen
     return chosen

@@ -1,6 +1,7 @@
 """A run in a PyTorch checkout, as the rest of the runner sees it."""
 
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -131,7 +132,8 @@ class DropIn:
         flags = self._flags
         if flags.xpu or flags.mps:
             return self._settings.planned_jobs, 0
-        has_driver = any(map(os.path.exists, _DRIVERS)) or "cuda" in environment.build_environment()
+        is_named = re.search("cuda|rocm", environment.build_environment())
+        has_driver = is_named or any(map(os.path.exists, _DRIVERS))
         if not has_driver or not (cards := self.torch.cards).gpus:
             return None
         if self.torch.build.hip:

@@ -50,7 +50,8 @@ def _describe(described: dict[str, Any], answer: dict[str, Any]) -> None:
         cards = map(module.get_device_properties, range(answer["count"]))
         answer["uuids"] = [str(card.uuid) for card in cards]
     if described.get("computes"):
-        others = {"cuda", "xpu", "mps", torch._C._get_privateuse1_backend_name()} & set(known)
+        custom = getattr(torch._C, "_get_privateuse1_backend_name", str)()
+        others = {"cuda", "xpu", "mps", custom} & set(known)
         answer["available"] = sorted(key for key in others if vars(torch)[key].is_available())
         answer["faults"] = [_fault(torch, device_type, i) for i in range(answer["count"])]
 

@@ -48,7 +48,8 @@ const distinct = (values) => [...new Set(values)];
 distinct(distinct(tests.map((t) => t.tags)).flatMap((tags) => tags.split(" "))).sort()
   .forEach((tag) => $("tag").add(new Option(tag, tag)));
 distinct(tests.map((t) => t.shard)).forEach((n) => $("shard").add(new Option("Shard " + n, n)));
-["search", "tag", "shard", "order"].forEach((id) => $(id).addEventListener("input", filter));
+$("search").addEventListener("input", filter);
+$("filters").addEventListener("change", filter);
 $("more").addEventListener("click", showMore);
 $("theme").addEventListener("click", () => {
   const style = document.documentElement.style;

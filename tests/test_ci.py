@@ -1,0 +1,176 @@
+"""`ci` and `--shard auto`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+from harness import CHECKOUT, FAILING, PASSING
+
+from testrunner.ci.shard_index import detect
+from testrunner.errors import UsageError
+
+JOBS = """
+    ci:
+      install: "true"
+      jobs:
+        - {config: trunk, shards: 3}
+        - {config: periodic, device: cuda, runner: [self-hosted, "it's"], image: "a/b:1",
+           target_time: 60}
+"""
+SBATCH = f"""#!{sys.executable}
+import os, subprocess, sys
+options = dict(word.split("=", 1) for word in sys.argv if "=" in word)
+last = int(options.get("--array", "1-1").split("-")[1])
+for index in map(str, range(1, last + 1)):
+    with open(options["--output"].replace("%a", index), "w") as log:
+        variables = {{**os.environ, "SLURM_ARRAY_TASK_ID": index}}
+        code = subprocess.call(["sh", "-c", options["--wrap"]], env=variables, stdout=log)
+print(7)
+sys.exit(code if "--wait" in sys.argv and options["--dependency"] == "afterany:7" else 0)
+"""
+
+
+@pytest.fixture
+def repository(project):
+    search = (project.path / "bin", os.path.dirname(sys.executable), os.environ["PATH"])
+    project.variables.update(PATH=os.pathsep.join(map(str, search)), PYTHONPATH=str(CHECKOUT))
+    project.write({"testrunner.yaml": JOBS}, **{f"test_{n}": PASSING for n in "abc"})
+    project.execute(["git", "init"]).expect(0)
+    return project
+
+
+def commit(project):
+    git = ["git", "-c", "user.name=test", "-c", "user.email="]
+    project.execute([*git, "commit", "--allow-empty", "-m", "next"]).expect(0)
+    return project.execute(["git", "rev-parse", "HEAD"]).stdout[:12]
+
+
+def run_workflow(project, name):
+    """Each job's shell steps in order. One directory stands in for artifacts and caches."""
+    workflow = yaml.safe_load(project.read(f".github/workflows/{name}"))
+    plan, test, merge = list(workflow["jobs"].values())[:3]
+    files = {key: str(project.path / key) for key in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")}
+
+    def steps(job, **variables):
+        shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c"]
+        commands = [step["run"] for step in job["steps"] if "run" in step]
+        return [
+            project.execute([*shell, c], **workflow["env"], **files, **variables) for c in commands
+        ]
+
+    project.write({"GITHUB_OUTPUT": b""})
+    assert [step.expect(0) for step in steps(plan)]
+    outputs = dict(line.split("=") for line in project.read("GITHUB_OUTPUT").splitlines())
+    for shard in json.loads(outputs["shards"]):
+        steps(test, SHARD=str(shard), SHARDS=outputs["count"])
+    *_, merging, summary = steps(merge)
+    return outputs, merging, summary.expect(0)
+
+
+def test_a_workflow_takes_the_examples_through_plan_shards_and_merge(repository):
+    for name in "abc":
+        (repository.path / f"test_{name}.py").unlink()
+    shutil.copytree(CHECKOUT / "examples", repository.path / "tests")
+    repository.run("ci", "github").expect(0)
+    outputs, merging, _ = run_workflow(repository, "testrunner-push.yml")
+    assert outputs["shards"] == "[1, 2, 3]"
+    assert merging.expect(0).lines[-1].startswith("PASSED: 14 passed")
+    assert "14 passed" in repository.read("GITHUB_STEP_SUMMARY")
+
+
+def test_a_failure_names_the_commits_since_it_last_passed(repository):
+    repository.run("ci", "github").expect(0)
+    good = commit(repository)
+    run_workflow(repository, "testrunner-push.yml")[1].expect(0)
+    bad = commit(repository.write(test_b=FAILING))
+    _, merging, summary = run_workflow(repository, "testrunner-push.yml")
+    assert f"git log {good}..{bad}" in merging.expect(1).stdout
+    assert f"git log {good}..{bad}" in repository.read("GITHUB_STEP_SUMMARY")
+    assert "::error file=test_b.py,line=1,title=consistent%3A test_b.py" in summary.stdout
+    assert (repository.path / "testrunner-ci/times.json").exists()
+
+
+@pytest.mark.parametrize("system", ["github", "jenkins", "slurm"])
+def test_check_fails_on_stale_files(repository, system):
+    repository.run("ci", system, "--check").expect(1)
+    written = [line.split()[1] for line in repository.run("ci", system).expect(0).lines]
+    assert len(written) == 5 and "17 */4 * * *" in repository.read(written[1])
+    repository.write({written[0]: repository.read(written[0]).replace("\n", "\r\n").encode()})
+    repository.run("ci", system, "--check").expect(0)
+    repository.write({"testrunner.yaml": "ci: {jobs: [{config: trunk}], install: 'true'}"})
+    assert written[1] in repository.run("ci", system, "--check").expect(1).stderr
+    assert f"Removed {written[1]}" in repository.run("ci", system).expect(0).stdout
+    assert (
+        "not written by this"
+        in repository.write({written[0]: "mine"}).run("ci", system).expect(2).stderr
+    )
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+@pytest.mark.parametrize("settings", ["", JOBS.replace('"it\'s"', "linux")])
+def test_actionlint_passes(repository, settings):
+    repository.write({"testrunner.yaml": settings}).run("ci", "github").expect(0)
+    assert subprocess.run(["actionlint"], cwd=repository.path).returncode == 0
+
+
+def test_the_slurm_script_ends_as_its_merge_does(repository):
+    repository.write({"bin/sbatch": SBATCH}).run("ci", "slurm").expect(0)
+    (repository.path / "bin/sbatch").chmod(0o755)
+    assert "PASSED: 3 passed" in repository.execute(["ci/slurm/trunk-cpu.sh"]).expect(0).stdout
+    repository.write(test_b=FAILING).execute(["ci/slurm/trunk-cpu.sh"]).expect(1)
+
+
+def test_wrong_jobs(repository):
+    for jobs, complaint in {
+        "{config: trunc}": "testrunner.yaml:1: unknown config 'trunc'; did you mean 'trunk'",
+        "{device: cpu}": "testrunner.yaml:1: a job needs a config",
+        "{config: pull, name: 'a; rm'}": "name must be letters",
+    }.items():
+        repository.write({"testrunner.yaml": f"ci: {{jobs: [{jobs}]}}"})
+        assert complaint in repository.run("ci", "github").expect(2).stderr
+
+
+SLURM = "SLURM_ARRAY_TASK_"
+
+
+@pytest.mark.parametrize(
+    ("variables", "count"),
+    [
+        ({"CI_NODE_INDEX": "2", "CI_NODE_TOTAL": "3"}, None),
+        ({"CIRCLE_NODE_INDEX": "1", "CIRCLE_NODE_TOTAL": "3"}, None),
+        ({"BUILDKITE_PARALLEL_JOB": "1", "BUILDKITE_PARALLEL_JOB_COUNT": "3"}, 3),
+        ({"TEST_SHARD_INDEX": "1", "TEST_TOTAL_SHARDS": "3", "CI_NODE_INDEX": "1"}, None),
+        ({"JOB_COMPLETION_INDEX": "1"}, 3),
+        ({f"{SLURM}ID": "1", f"{SLURM}MIN": "0", f"{SLURM}COUNT": "3"}, None),
+        ({f"{SLURM}ID": "3", f"{SLURM}MIN": "1", f"{SLURM}STEP": "2", f"{SLURM}COUNT": "3"}, None),
+    ],
+)
+def test_each_system_tells_the_second_of_three(variables, count):
+    assert detect(variables, count) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {"JOB_COMPLETION_INDEX": "1"},
+        {"CI_NODE_INDEX": "0", "CI_NODE_TOTAL": "3"},
+        {"CIRCLE_NODE_INDEX": "x", "CIRCLE_NODE_TOTAL": "3"},
+        {f"{SLURM}ID": "2", f"{SLURM}MIN": "1", f"{SLURM}MAX": "7", f"{SLURM}COUNT": "3"},
+    ],
+)
+def test_a_doubtful_index_is_refused(variables):
+    with pytest.raises(UsageError, match="--shard auto"):
+        detect(variables, None)
+
+
+def test_shard_auto_on_the_command_line(repository):
+    bazel = {"TEST_SHARD_INDEX": "2", "TEST_TOTAL_SHARDS": "3", "TEST_SHARD_STATUS_FILE": "status"}
+    run = repository.run("--shard", "auto", **bazel).expect(0)
+    assert (run.results["shard"], repository.read("status")) == ([3, 3], "")
+    run = repository.run("--shard", "auto", "2", JOB_COMPLETION_INDEX="0").expect(0)
+    assert run.results["shard"] == [1, 2]
