@@ -142,6 +142,8 @@ class TestJudged:
     is_excused: bool  # It does not fail the run.
     command: str = ""  # Shows the dependence, or goes on with the search.
     beside: tuple[str, ...] = ()  # The files that were running when it failed.
+    seconds: float = 0.0  # That the verdict took.
+    at: float = 0.0
 
 
 @dataclass(frozen=True)

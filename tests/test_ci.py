@@ -82,6 +82,13 @@ def test_a_workflow_takes_the_examples_through_plan_shards_and_merge(repository)
     assert "14 passed" in repository.read("GITHUB_STEP_SUMMARY")
 
 
+def test_an_interval_without_tests_passes(repository):
+    repository.write({"testrunner.yaml": "ci: {jobs: [{config: periodic, shards: 1}]}"})
+    repository.run("ci", "github").expect(0)
+    run_workflow(repository, "testrunner-periodic-8h.yml")[1].expect(0)
+    assert "periodic on cpu: empty" in repository.read("GITHUB_STEP_SUMMARY")
+
+
 def test_a_failure_names_the_commits_since_it_last_passed(repository):
     repository.run("ci", "github").expect(0)
     good = commit(repository)

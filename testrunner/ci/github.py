@@ -182,7 +182,7 @@ class _Job:
                 *self._set_up(self._same_commit),
                 self._history("restore"),
                 {"uses": "actions/download-artifact@v4", "with": download},
-                {"name": "Merge", "run": self._steps.merge},
+                {"name": "Merge", "run": self._steps.merge(self._job)},
                 {**always, "name": "Summary", "run": report},
                 {**always, **self._upload("report", "merged")},
                 {"if": _expression(f"!cancelled(){is_own}"), **self._history("save")},

@@ -101,7 +101,7 @@ def _pipeline(job: Scheduled, steps: Steps, cron: str) -> str:
         label=label,
         plan=_groovy(f'{steps.plan(job)}{steps.count} > "$WORK/count"'),
         test=_groovy(steps.shard(job)),
-        merge=_groovy(steps.merge_and_report),
+        merge=_groovy(steps.merge_and_report(job)),
     )
 
 

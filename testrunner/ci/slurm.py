@@ -77,7 +77,7 @@ def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:
         name=name,
         plan=indented(f'{steps.plan(job)}{steps.count} > "$WORK/count"'),
         shard=indented(steps.shard(job)),
-        merge=indented(steps.merge_and_report),
+        merge=indented(steps.merge_and_report(job)),
         inside=inside,
         inside_word=shlex.quote(inside) if inside else "",
         resources=words(partition(job.stated.runner or steps.ci.runner) + cards),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.ci.jobs import Scheduled
+from testrunner.model import ExitCode
 from testrunner.settings.ci import Ci
 from testrunner.settings.project import Project
 
@@ -48,14 +49,15 @@ class Steps:
         """Needs `$SHARD` and `$SHARDS`."""
         return (
             f'{self._command(*self.location, *job.arguments)} --plan "$WORK/plan.json" '
-            '--shard "$SHARD" "$SHARDS" --report-dir "$WORK/shards/$SHARD"\n'
+            '--shard "$SHARD" "$SHARDS" --report-dir "$WORK/shards/$SHARD"'
+            f"{_if_empty(job)}\n"
         )
 
-    @property
-    def merge(self) -> str:
+    def merge(self, job: Scheduled) -> str:
         return (
             f'{self._command("merge")} "$WORK/shards" --report-dir "$WORK/merged" '
-            '--history "$WORK/history.sqlite"\n'
+            '--history "$WORK/history.sqlite"'
+            f"{_if_empty(job)}\n"
         )
 
     @property
@@ -65,9 +67,13 @@ class Steps:
             '--html "$WORK/merged/report.html"'
         )
 
-    @property
-    def merge_and_report(self) -> str:
-        return f'status=0\n{self.merge.rstrip()} || status=$?\n{self.report}\nexit "$status"\n'
+    def merge_and_report(self, job: Scheduled) -> str:
+        return f'status=0\n{self.merge(job).rstrip()} || status=$?\n{self.report}\nexit "$status"\n'
+
+
+def _if_empty(job: Scheduled) -> str:
+    """An interval may well have no tests. Any other job that has none is a mistake."""
+    return f' || [ "$?" = {ExitCode.NOTHING_SELECTED:d} ]' if job.triggers == ("schedule",) else ""
 
 
 def steps_for(ci: Ci, project: Project, top: Path) -> Steps:

@@ -30,7 +30,7 @@ def rerun_disabled(
     dropin, chronicle = session.discovered.dropin, Chronicle()
     units = [u for u in units if not is_entry(u.file) and not u.launch.must_fail]
     for_ci = list(dropin.consumers(units)) if dropin else []
-    with open_report(session, units, notify, [chronicle]) as report:
+    with open_report(session, units, notify, [chronicle], start) as report:
         repetitions, workers = _Repetitions(report.emit), replace(session.workers, logs=report.logs)
         # Upstream's statistics count a case for each repetition.
         emit = events.broadcast(repetitions, *for_ci)
@@ -40,7 +40,7 @@ def rerun_disabled(
         is_whole = not session.interrupts.count and not scheduler.rejection
         exit_code = ExitCode.PASSED if is_whole else ExitCode.INTERRUPTED
         keep_outcomes(session, chronicle, False, report, notify)
-        report.finish(ExitCode.USAGE if scheduler.rejection else exit_code, start)
+        report.finish(ExitCode.USAGE if scheduler.rejection else exit_code)
     if scheduler.rejection:
         raise UsageError(scheduler.rejection)
     return exit_code

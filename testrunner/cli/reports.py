@@ -7,7 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testrunner import events
@@ -28,6 +28,7 @@ from testrunner.reporting.output import Output, PlainOutput
 from testrunner.reporting.progress import Progress
 from testrunner.reporting.results import ResultsFile
 
+_TIMED = (events.UnitStarted, events.UnitFinished, events.TestJudged)
 _STATUSES = {ExitCode.PASSED: Status.PASSED, ExitCode.INTERRUPTED: Status.INTERRUPTED}
 
 
@@ -35,19 +36,24 @@ _STATUSES = {ExitCode.PASSED: Status.PASSED, ExitCode.INTERRUPTED: Status.INTERR
 class Report:
     directory: Path
     emit: events.Consumer
+    start: float
 
     @property
     def logs(self) -> Path:
         return self.directory / directory.LOGS
 
-    def finish(self, exit_code: ExitCode, start: float) -> None:
+    def finish(self, exit_code: ExitCode) -> None:
         status = _STATUSES.get(exit_code, Status.FAILED)
-        self.emit(events.RunFinished(status, exit_code, round(time.monotonic() - start, 3)))
+        self.emit(events.RunFinished(status, exit_code, round(time.monotonic() - self.start, 3)))
 
 
 @contextmanager
 def open_report(
-    session: Session, units: Sequence[Unit], notify: Notices, more: Sequence[events.Consumer]
+    session: Session,
+    units: Sequence[Unit],
+    notify: Notices,
+    more: Sequence[events.Consumer],
+    start: float,
 ) -> Iterator[Report]:
     """From here on, notices are events, and those from before are said again as such."""
     with ExitStack() as cleanup:
@@ -61,13 +67,22 @@ def open_report(
             *_console(session, notify, cleanup),
             *more,
         )
-        emit = events.broadcast(*consumers)
+        emit = _timed(events.broadcast(*consumers), start)
         emit(_run_started(session, units, report_dir))
         notify.sink = lambda text: emit(events.Notice(text))
         cleanup.callback(notify.hold)
         for text in notify.said:
             notify.sink(text)
-        yield Report(report_dir, emit)
+        yield Report(report_dir, emit, start)
+
+
+def _timed(consume: events.Consumer, start: float) -> events.Consumer:
+    def emit(event: events.Event) -> None:
+        if isinstance(event, _TIMED):
+            event = replace(event, at=round(time.monotonic() - start, 3))
+        consume(event)
+
+    return emit
 
 
 def keep_outcomes(

@@ -74,7 +74,7 @@ def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: f
         *known.updaters,
         *(dropin.consumers(units) if dropin else ()),
     ]
-    with open_report(session, units, notify, consumers) as report:
+    with open_report(session, units, notify, consumers, start) as report:
         workers = replace(workers, logs=report.logs)
         policy = _policy(session, known.rules, report, notify)
         if session.settings.retry and not session.request.is_interactive:
@@ -90,7 +90,7 @@ def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: f
         _conclude_coverage(session, report)
         exit_code = exit_code_of(session, scheduler)
         keep_outcomes(session, chronicle, exit_code is ExitCode.PASSED, report, notify)
-        report.finish(exit_code, start)
+        report.finish(exit_code)
     if scheduler.rejection:
         raise UsageError(scheduler.rejection)
     return exit_code

@@ -26,14 +26,14 @@ def execute(request: Request) -> ExitCode:
     with open_session(request, notify) as session:
         units = longest_first(session.units)
         hunt = Hunt(units)
-        with open_report(session, units, notify, []) as report:
+        with open_report(session, units, notify, [], start) as report:
             workers = replace(session.workers, logs=report.logs)
             policy = Policy(session.jobs, excuse=lambda _: _go_on(session, workers, hunt, report))
             usual = Scheduler(
                 workers, policy, session.interrupts, events.broadcast(report.emit, hunt)
             )
             usual.run(units)
-            report.finish(exit_code := exit_code_of(session, usual), start)
+            report.finish(exit_code := exit_code_of(session, usual))
     if usual.rejection:
         raise UsageError(usual.rejection)
     return exit_code

@@ -129,8 +129,8 @@ class Retrier:
             self._emit(events.RetryStarted(failure.result.id, len(batch) - index))
             start = time.monotonic()
             diagnosis = self._diagnose(failure, benches[id(failure.order)])
-            self._spent += time.monotonic() - start
-            self._judged[self._announce(failure, diagnosis)] += 1
+            self._spent += (seconds := time.monotonic() - start)
+            self._judged[self._announce(failure, diagnosis, round(seconds, 3))] += 1
         return self._judged[True] - excused_before
 
     def _has_refused_leak(self, result: Result) -> bool:
@@ -176,14 +176,14 @@ class Retrier:
             bench.allowance = min(bench.allowance, max(_UNASKED_SECONDS, 2 * self._longest))
         return order
 
-    def _announce(self, failure: Failure, diagnosis: Diagnosis) -> bool:
+    def _announce(self, failure: Failure, diagnosis: Diagnosis, seconds: float = 0.0) -> bool:
         result, is_flaky = failure.result, diagnosis.verdict is Verdict.FLAKY
         is_crash = is_flaky and result.outcome is not Outcome.FAILED
         is_excused = (FLAKY_CRASH if is_crash else diagnosis.verdict) in self._rules.excused
         command, beside = self._rules.command(result.id, diagnosis), failure.beside * is_flaky
         self._emit(
             events.TestJudged(
-                failure.unit_number, result.id, diagnosis, is_excused, command, beside
+                failure.unit_number, result.id, diagnosis, is_excused, command, beside, seconds
             )
         )
         return is_excused

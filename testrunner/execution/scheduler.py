@@ -51,7 +51,7 @@ class Scheduler:
         self._workers = workers
         self._policy = policy
         self._interrupts = interrupts
-        self._consume = emit
+        self._emit = emit
         self._collect_only = workers.template.task is Task.COLLECT
         self._numbers = itertools.count(1)
         self._shared: deque[Work] = deque()
@@ -61,7 +61,6 @@ class Scheduler:
         self._has_error = False
         self._is_stopping = False
         self._interrupts_seen = 0
-        self._began = time.monotonic()
         self._is_draining = False  # A failure waits to be retried with nothing beside it.
         self._unmatched: dict[str, str] = {}  # Ids that any one variant of their file may have.
 
@@ -95,11 +94,6 @@ class Scheduler:
             self.rejection = f"no test matches {file}::{inner}"
         self._abandon_the_rest()
         self._retry()
-
-    def _emit(self, event: events.Event) -> None:
-        if isinstance(event, events.UnitStarted | events.UnitFinished):
-            event = replace(event, at=round(time.monotonic() - self._began, 3))
-        self._consume(event)
 
     def _queue_of(self, unit: Unit) -> deque[Work]:
         return self._alone if unit.serial and not self._collect_only else self._shared

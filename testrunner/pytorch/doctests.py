@@ -32,7 +32,8 @@ def tests(command: str, warnings_fail: bool, has_features: bool) -> Any:
     package = os.path.dirname(torch.__file__ or "")
     with warnings.catch_warnings(record=True) as unreadable:
         parse = import_module("xdoctest.core").parse_doctestables
-        examples = list(parse(package, exclude=excluded, style="google", analysis="static"))
+        # Upstream asks for static analysis of Google's style, in a place where xdoctest ignores it.
+        examples = list(parse(package, exclude=excluded, style="auto", analysis="auto"))
     complaints = [str(w.message) for w in unreadable if "doctest" in str(w.message).lower()]
     if complaints and warnings_fail:
         pytest.fail("\n\n".join(complaints), pytrace=False)

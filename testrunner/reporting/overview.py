@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from testrunner import events
 from testrunner.commands import as_target, command_line
 from testrunner.machine import summary_of
-from testrunner.model import Leak, Outcome, Result, Verdict, class_of
+from testrunner.model import ExitCode, Leak, Outcome, Result, Verdict, class_of
 from testrunner.reporting.diagnoses import since
 from testrunner.reporting.leaks import leaks_in
 from testrunner.reporting.pass_rates import PassRates
@@ -50,6 +50,7 @@ class Span:
     is_open: bool = True
     import_seconds: float = 0.0
     peak_memory: int = 0
+    is_retry: bool = False
 
 
 @dataclass
@@ -60,6 +61,7 @@ class Overview:
     tests: list[tuple[str, str, float, int]] = field(default_factory=list)
     failures: dict[str, Failure] = field(default_factory=dict)
     spans: dict[int, Span] = field(default_factory=dict)
+    retries: list[Span] = field(default_factory=list)
     shards: dict[int, events.ShardMerged] = field(default_factory=dict)
     class_seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     leaks: list[Leak] = field(default_factory=list)
@@ -76,6 +78,8 @@ class Overview:
 
     @property
     def status(self) -> str:
+        if self.ending and self.ending.exit_code is ExitCode.NOTHING_SELECTED:
+            return "empty"
         return self.ending.status.value if self.ending else "partial"
 
     @property
@@ -86,6 +90,7 @@ class Overview:
     @property
     def counts(self) -> dict[str, int]:
         counts = Counter(outcome for _, outcome, _, _ in self.tests)
+        counts -= Counter(failure.outcome for failure in self.standing(is_excused=True))
         return {
             outcome.value: counts[outcome.value] for outcome in Outcome if counts[outcome.value]
         }
@@ -111,6 +116,9 @@ class Overview:
             case events.TestJudged(id=test_id) if test_id in self.failures:
                 failure = self.failures[test_id]
                 failure.judged = event
+                times = (event.at - event.seconds, event.at)
+                retry = Span(test_id, self._shard_of(event.unit), *times, (), is_retry=True)
+                self.retries += [retry] * bool(event.seconds)
                 # Alone, a victim would pass.
                 if event.diagnosis.verdict is Verdict.ORDER_DEPENDENT and event.command:
                     failure.command = event.command
@@ -148,7 +156,10 @@ class Overview:
             span.end, span.is_open = max(event.at, span.start + event.duration), False
             span.import_seconds, span.peak_memory = event.import_seconds, event.peak_memory
             span.has_failed |= bool(event.error)
-        if event.error:
+        # A shard's own failures say more than that it failed.
+        if event.error and not (
+            event.file == events.MERGE and event.error.endswith(") failed") and self.standing()
+        ):
             message = event.error.partition("\n")[0].removesuffix(":")
             command = "" if event.file == events.MERGE else self._rerun(event.file)
             failure = Failure(event.file, "error", message, event.error, command)

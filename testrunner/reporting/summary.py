@@ -24,6 +24,7 @@ def as_markdown(overview: Overview) -> str:
 
 def _lines(overview: Overview) -> Iterator[str]:
     counts = ", ".join(f"{count} {name}" for name, count in overview.counts.items()) or "no tests"
+    counts += f", {excused} excused" if (excused := len(overview.standing(True))) else ""
     covered = f" Coverage is {overview.coverage:g}%." if overview.coverage is not None else ""
     yield f"## {markdown(overview.run.job)}: {overview.status}\n"
     yield f"{counts} in {duration(overview.seconds)}.{covered}"

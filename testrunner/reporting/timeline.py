@@ -18,18 +18,18 @@ class Track:
 
     @property
     def spans(self) -> list[Span]:
-        return [span for lane in self.lanes for span in lane]
+        return [span for lane in self.lanes for span in lane if not span.is_retry]
 
     @property
     def idle(self) -> float:
-        """The share of its workers' time in which they ran no unit."""
-        busy = sum(span.end - span.start for span in self.spans)
+        """The share of its workers' time in which they ran neither a unit nor a retry."""
+        busy = sum(span.end - span.start for lane in self.lanes for span in lane)
         return max(0.0, 1 - busy / (self.seconds * len(self.lanes))) if self.seconds else 0.0
 
 
 def tracks(overview: Overview) -> list[Track]:
     by_shard: dict[int, list[Span]] = {index: [] for index in overview.shards}
-    for span in sorted(overview.spans.values(), key=lambda span: span.start):
+    for span in sorted([*overview.spans.values(), *overview.retries], key=lambda span: span.start):
         by_shard.get(span.shard, []).append(span)
     lengths = {
         index: max([overview.shards[index].duration or 0.0, *(span.end for span in spans)])
