@@ -39,8 +39,12 @@ def execute(request: Request) -> ExitCode:
             raise UsageError(f"--report-dir would overwrite {shard}")
         if not 1 <= shard.started.shard[0] <= shard.started.shard[1] <= MOST_SHARDS:
             raise UsageError(f"{shard.name}: there is no shard {shard.started.shard}")
+    with directory.claimed(flags.report_dir, directory.state_directory(Path.cwd())) as report_dir:
+        return _merge(request, shards, report_dir)
 
-    report_dir = directory.prepare(flags.report_dir, directory.state_directory(Path.cwd()))
+
+def _merge(request: Request, shards: list[Shard], report_dir: Path) -> ExitCode:
+    flags = request.flags
     with suppress(OSError):
         shutil.copyfile(Path(shards[0].name, directory.PLAN), report_dir / directory.PLAN)
     progress = Progress()

@@ -12,6 +12,7 @@ from pathlib import Path
 from testrunner.execution.descendants import Descendants
 from testrunner.execution.fork_client import ForkServer, Process, Variables
 from testrunner.execution.interpreter import Interpreter
+from testrunner.execution.tether import Tether
 from testrunner.protocol import WORKER_VARIABLE, Layer, Measuring, Stale, Warmup
 
 # A server is only good for workers that need the same environment and imports.
@@ -46,7 +47,7 @@ class Launcher:
         self._servers: dict[_Key, ForkServer] = {}
         self._unsafe: set[_Key] = set()
         self._sightings: Counter[tuple[Layer, ...]] = Counter()
-        self._cold: list[tuple[subprocess.Popen[bytes], Process]] = []
+        self._cold: list[tuple[subprocess.Popen[bytes], Process, Tether]] = []
         if fork and sys.platform != "linux":
             notify("workers start cold: forking is only safe on Linux")
 
@@ -103,10 +104,12 @@ class Launcher:
                 server.failure = f"its imports took over {self._import_timeout:g} s"
             if server.failure and self._servers.get(key) is server:
                 self._replace(key, server)
-        for popen, process in self._cold:
+        for popen, process, tether in self._cold:
             process.exit_code = popen.poll()
-        self._cold = [pair for pair in self._cold if pair[1].exit_code is None]
-        ours = [*(server.popen for server in self._servers.values()), *(p for p, _ in self._cold)]
+            if process.exit_code is not None:
+                tether.release()
+        self._cold = [cold for cold in self._cold if cold[1].exit_code is None]
+        ours = [*(server.popen for server in self._servers.values()), *(c[0] for c in self._cold)]
         self.descendants.tend({popen.pid for popen in ours})
 
     def close(self) -> None:
@@ -169,7 +172,7 @@ class Launcher:
                 start_new_session=not self._foreground,
             )
         process.pid = popen.pid
-        self._cold.append((popen, process))
+        self._cold.append((popen, process, Tether(None if self._foreground else popen.pid)))
 
 
 def _lighter(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:

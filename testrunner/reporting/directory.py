@@ -3,11 +3,17 @@
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from testrunner.errors import UsageError
+
+if sys.platform != "win32":
+    import fcntl
 
 PLAN = "plan.json"
 EVENTS = "events.jsonl"
@@ -29,20 +35,42 @@ def create_state_directory(state: Path) -> None:
         ignore.write_text("*\n")
 
 
-def prepare(requested: str | None, state: Path) -> Path:
-    """Make the report directory, and clear it of an earlier run's reports."""
+@contextmanager
+def claimed(requested: str | None, state: Path) -> Iterator[Path]:
+    """The report directory, cleared of an earlier run's reports and closed to other runs."""
     directory = Path(os.path.abspath(requested)) if requested else _fresh(state)
-    try:
-        (directory / LOGS).mkdir(parents=True, exist_ok=True)
-        logs = [p for p in (directory / LOGS).iterdir() if re.fullmatch(r"\d{4,}-.*\.log", p.name)]
-        for stale in (*(directory / name for name in (PLAN, RESULTS, JUNIT)), *logs):
-            stale.unlink(missing_ok=True)
-        if (directory / COVERAGE / "data").exists():
-            shutil.rmtree(directory / COVERAGE)
-        (directory / EVENTS).write_bytes(b"")
-    except OSError as error:
-        raise UsageError(f"cannot write reports to {directory}: {error.strerror}") from None
-    return directory
+    with ExitStack() as cleanup:
+        try:
+            (directory / LOGS).mkdir(parents=True, exist_ok=True)
+            _lock(directory, cleanup)
+            _clear(directory)
+        except OSError as error:
+            raise UsageError(f"cannot write reports to {directory}: {error.strerror}") from None
+        yield directory
+
+
+def _lock(directory: Path, cleanup: ExitStack) -> None:
+    """On the directory itself, since a lock file would end up among the artifacts."""
+    if sys.platform != "win32":
+        descriptor = os.open(directory, os.O_RDONLY)
+        cleanup.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(
+                f"another run is writing to {directory}; choose another --report-dir"
+            ) from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+
+
+def _clear(directory: Path) -> None:
+    logs = [p for p in (directory / LOGS).iterdir() if re.fullmatch(r"\d{4,}-.*\.log", p.name)]
+    for stale in (*(directory / name for name in (PLAN, RESULTS, JUNIT)), *logs):
+        stale.unlink(missing_ok=True)
+    if (directory / COVERAGE / "data").exists():
+        shutil.rmtree(directory / COVERAGE)
+    (directory / EVENTS).write_bytes(b"")
 
 
 def _fresh(state: Path) -> Path:

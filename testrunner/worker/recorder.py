@@ -25,6 +25,8 @@ from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.selector import id_of
 
+_SIGNS_OF_A_CLOSED_FILE = ("I/O operation on closed file", "Bad file descriptor")
+
 
 class _Clock:
     # On a class, since freezegun and its like replace clocks in every module's globals.
@@ -93,11 +95,18 @@ class RecorderPlugin:
             self._channel.send(Restart(None))  # The run goes on if the failures are excused.
         # An expected failure can ruin the device as well.
         may_have_harmed = result.outcome.is_failure or result.outcome is Outcome.XFAILED
-        why_dead = backend.why_dead(self._assignment.job.device_type) if may_have_harmed else None
+        why_dead = self._why_unusable() if may_have_harmed else None
         if why_dead:
             self._channel.send(Restart(f"{result.id} {why_dead}"))
         if is_at_limit or why_dead or access(self._stop_request, F_OK):
             item.session.shouldstop = "the run is stopping"
+
+    def _why_unusable(self) -> str | None:
+        # Capturing fails in each phase from then on, so it shows in the tear-down.
+        teardowns = (str(r.longrepr) for r in self._reports if r.failed and r.when == "teardown")
+        if any(sign in text for text in teardowns for sign in _SIGNS_OF_A_CLOSED_FILE):
+            return "closed a file that pytest captures output in"
+        return backend.why_dead(self._assignment.job.device_type)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Wrapper:

@@ -1,0 +1,89 @@
+"""Kills a run's workers and fork servers at random, and checks its accounts.
+
+python tests/soak.py [KILLS [SEED]]
+"""
+
+import itertools
+import json
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from harness import RUNNER
+
+FILES, TESTS = 6, 20
+SOURCE = f"""
+import time, pytest
+class TestIt:
+    @pytest.mark.parametrize("n", range({TESTS}))
+    def test_it(self, n):
+        time.sleep(0.02)
+        assert n != 7
+"""
+MODES = [[], ["--isolation=test"], ["--isolation=class"], ["--no-fork"]]
+SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGINT]
+
+
+def one_run(top, generator, words):
+    command = [*RUNNER, "-j2", "--report-dir", "report", *words]
+    runner = psutil.Popen(command, cwd=top, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    kills, seen, deadline = 0, set(), time.monotonic() + 120
+    while runner.poll() is None:
+        assert time.monotonic() < deadline, "the runner hangs"
+        time.sleep(generator.uniform(0.02, 0.4))
+        with suppress(psutil.Error):
+            if children := runner.children(recursive=True):
+                seen.update(children)
+                generator.choice(children).send_signal(generator.choice(SIGNALS))
+                kills += 1
+    errors = runner.communicate()[1].decode()
+    assert runner.returncode == 1 and "Traceback" not in errors, errors
+    assert not [process for process in seen if process.is_running()]
+    return kills
+
+
+def check(report):
+    """Returns how many tests had an outcome."""
+    results = json.loads((report / "results.json").read_text())
+    ids = Counter(test["id"] for test in results["tests"])
+    assert set(ids.values()) <= {1}, "a test has two outcomes"
+    with_error = {unit["file"] for unit in results["units"] if unit["error"]}
+    assert with_error or ids
+    for file in (f"test_{number}.py" for number in range(FILES)):
+        count = sum(test.startswith(f"{file}::") for test in ids)
+        # A worker that dies before it knows its tests leaves an error in their place.
+        assert count == TESTS or (not count and with_error & {file, "."}), (file, count)
+    for test in results["tests"]:
+        if test["id"].endswith("[7]"):
+            assert test["outcome"] != "passed" and not test.get("excused"), test
+        assert test["outcome"] != "not-run" or test["id"].partition("::")[0] in with_error, test
+    return len(ids)
+
+
+def soak(top, seed, wanted):
+    generator, kills, tests = random.Random(seed), 0, 0
+    for number in range(FILES):
+        (top / f"test_{number}.py").write_text(SOURCE)
+    for turn in itertools.count():
+        retries = ["--retry-budget=2"] if turn % 3 == 2 else ["--no-retry"]
+        kills += one_run(top, generator, [*MODES[turn % len(MODES)], *retries])
+        tests += check(top / "report")
+        if kills >= wanted:
+            return kills, tests
+
+
+if __name__ == "__main__":
+    wanted, seed = map(int, [*sys.argv[1:], *["500", "1"][len(sys.argv) - 1 :]])
+    with tempfile.TemporaryDirectory() as directory:
+        print(
+            "{} kills, and {} tests with one outcome each".format(
+                *soak(Path(directory), seed, wanted)
+            )
+        )
