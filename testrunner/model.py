@@ -50,9 +50,15 @@ class Verdict(str, Enum):
     INCONCLUSIVE = "inconclusive"
 
 
+def without_parameters(test_id: str) -> str:
+    """A path may have brackets too, and parameters may have `::`."""
+    file, separator, inner = test_id.partition("::")
+    return file + separator + inner.partition("[")[0]
+
+
 def class_of(test_id: str) -> str:
     """The outermost one; empty for a test outside any class."""
-    name, is_class, _ = test_id.partition("::")[2].partition("[")[0].partition("::")
+    name, is_class, _ = without_parameters(test_id).partition("::")[2].partition("::")
     return name if is_class else ""
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 from harness import RUNNER
 
-FILES, TESTS = 6, 20
+FILES, TESTS = 6, 25
 SOURCE = f"""
 import time, pytest
 class TestIt:
@@ -35,9 +35,11 @@ def one_run(top, generator, words):
     command = [*RUNNER, "-j2", "--report-dir", "report", *words]
     runner = psutil.Popen(command, cwd=top, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     kills, seen, deadline = 0, set(), time.monotonic() + 120
+    slowest = 4 if "--no-fork" in words else 2
     while runner.poll() is None:
         assert time.monotonic() < deadline, "the runner hangs"
-        time.sleep(generator.uniform(0.02, 0.4))
+        # Mostly slow enough for a worker to get to its tests, and at times in a burst.
+        time.sleep(generator.uniform(0.01, 0.1 if generator.random() < 0.3 else slowest))
         with suppress(psutil.Error):
             if children := runner.children(recursive=True):
                 seen.update(children)

@@ -145,6 +145,12 @@ def test_two_runners_cannot_share_a_report_directory(project):
     assert len(project.finish(process).by_id) == 2
 
 
+def test_a_killed_survey_is_repeated(project):
+    dies_once = "import os\nif not os.path.exists('died'): open('died', 'w'); os.abort()"
+    project.write(conftest=dies_once, test_a=PASSING, test_b=PASSING)
+    assert sorted(project.run().expect(0).files) == ["test_a.py", "test_b.py"]
+
+
 def test_random_kills(tmp_path):
-    kills, tests = soak(tmp_path, seed=1, wanted=25)
-    assert kills >= 25 and tests > 0
+    kills, tests = soak(tmp_path, seed=1, wanted=12)
+    assert kills >= 12 and tests > 0

@@ -11,6 +11,10 @@ TIERS = """
 """
 SHOWS_ENV = "import os\ndef test(): open('seen', 'w').write(os.environ['A'] + os.environ['B'])"
 
+ALIAS_BOMB = "serial: [&n0 [x], {}]".format(
+    ", ".join(f"&n{n + 1} [{', '.join([f'*n{n}'] * 9)}]" for n in range(12))
+)
+
 
 def test_a_project_overrides_and_adds_configs(project):
     yaml = """
@@ -69,7 +73,9 @@ def test_files_as_people_save_them(project, content):
         ("future: 1\nschema: 2", ":2: schema 2 is newer than this runner"),
         ("serial: [a\njobs: 1", ":2: not valid YAML"),
         ("- a", ":1: the file needs lines of the form 'key: value'"),
-        ("serial: &a [*a]", ":1: serial needs a single value"),
+        ("serial: &a [*a]", ":1: nested too deeply; the limit is 32"),
+        ("serial: [[a]]", ":1: serial needs a single value"),
+        (ALIAS_BOMB, ":1: with its aliases written out, the file has more than 100,000"),
         (b"# caf\xe9\n", ":1: not UTF-8 text"),
         (b"[" * 5000, ": nested too deeply"),
         (b"#" * (2**20 + 1), ": larger than the limit"),
@@ -84,3 +90,14 @@ def test_mistakes_name_file_line_and_cause(project, yaml, message):
 def test_an_unknown_config(project):
     assert "did you mean 'periodic'" in project.run("--config", "periodc").expect(2).stderr
     assert "gone.yaml: No such file" in project.run("--config", "gone.yaml").expect(2).stderr
+
+
+def test_yaml_merge_keys(project):
+    settings = """
+        configs:
+          a: &a {seed: 3, env: {FROM: a}}
+          b: {<<: *a, seed: 4}
+    """
+    source = "import os\ndef test_it(): assert os.environ['FROM'] == 'a'"
+    run = project.write({"testrunner.yaml": settings}, test_a=source).run("--config", "b").expect(0)
+    assert run.results["seed"] == 4

@@ -73,6 +73,7 @@ def by_survey(
                 paths.remove(pytest_args[index])
                 targets.insert(0, require_target(pytest_args.pop(index), project.root))
     files = tuple(map(Path, result.found.files if result.found else search.arguments))
+    _refuse_separators(files, project.home)
     configured = _anchored(result.configured, project, pytest_args)
     suite = Suite(project.root, Path(configured.rootdir), files)
     location = _location_args(configured, workers.scratch)
@@ -82,6 +83,15 @@ def by_survey(
     return Discovered(
         suite, picks, is_narrowed, tuple(pytest_args), location, surveyed=result.found
     )
+
+
+def _refuse_separators(files: tuple[Path, ...], home: Path) -> None:
+    for file in files:
+        if "::" in str(file):
+            shown = os.path.relpath(file, home) if "::" not in str(home) else home
+            raise UsageError(
+                f"{shown}: pytest reads '::' in a path as the start of an id; rename it"
+            )
 
 
 def _anchored(configured: Configured | None, project: Project, args: list[str]) -> Configured:

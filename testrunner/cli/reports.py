@@ -58,7 +58,9 @@ def open_report(
     """From here on, notices are events, and those from before are said again as such."""
     with ExitStack() as cleanup:
         state = directory.state_directory(session.project.home)
-        report_dir = cleanup.enter_context(directory.claimed(session.request.flags.report_dir, state))
+        report_dir = cleanup.enter_context(
+            directory.claimed(session.request.flags.report_dir, state)
+        )
         (report_dir / directory.PLAN).write_text(to_json(session.plan.document()) + "\n")
         surveyed = session.discovered.surveyed
         junit_copy = session.request.flags.junitxml or (surveyed.junit_xml if surveyed else None)

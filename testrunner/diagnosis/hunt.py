@@ -9,7 +9,7 @@ from testrunner import events
 from testrunner.diagnosis.retry import Failure, Witness
 from testrunner.diagnosis.trials import Order
 from testrunner.metadata import Isolation
-from testrunner.model import Outcome, Unit
+from testrunner.model import Outcome, Unit, without_parameters
 
 USUAL, ALONE = "in the usual order", "each test alone"
 
@@ -25,7 +25,7 @@ def shuffled(tests: Sequence[str], generator: random.Random) -> Order:
     """A class stays together, as it would under any runner, or its set-up would be repeated."""
     classes: dict[str, list[str]] = {}
     for test in tests:
-        scope = test.partition("[")[0].split("::")[1:-1]
+        scope = without_parameters(test).split("::")[1:-1]
         classes.setdefault(scope[0] if scope else test, []).append(test)
     groups = generator.sample(list(classes.values()), len(classes))
     return tuple(test for group in groups for test in generator.sample(group, len(group)))

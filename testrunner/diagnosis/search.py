@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects, states_left
 from testrunner.diagnosis.trials import Lab, Order, Trace, Trial, Way, is_import, spread
 from testrunner.diagnosis.verdict import Arm, IsHit
+from testrunner.model import without_parameters
 
 _MOST_CUTS_FOR_MASKING = 200
 _MOST_REPEATS = 16
@@ -205,6 +206,6 @@ def _each_without_one(order: Order) -> Iterator[Order]:
 
 
 def _wider_steps(step: str, victim: str) -> list[str]:
-    parts = step.partition("[")[0].split("::")
+    parts = without_parameters(step).split("::")
     scopes = ("::".join(parts[:size]) for size in range(1, len(parts)))
     return [scope for scope in scopes if not victim.startswith(f"{scope}::")]

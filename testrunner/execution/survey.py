@@ -10,6 +10,8 @@ from testrunner.execution.workers import Workers
 from testrunner.model import Unit
 from testrunner.protocol import Configured, Ended, Message, Problem, Surveyed
 
+_ATTEMPTS = 3
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -18,13 +20,18 @@ class Survey:
 
 
 def survey(workers: Workers, interrupts: Interrupts) -> Survey:
-    worker = workers.start(Unit(file=""), Lease())
-    latest: dict[type, Message] = {}
-    while not worker.is_done:
-        workers.launcher.wait()
-        if interrupts.count:
-            raise KeyboardInterrupt
-        latest.update((type(message), message) for message in worker.poll())
+    """A survey that was killed is repeated, or this shard would plan unlike the others."""
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        worker = workers.start(Unit(file=""), Lease())
+        latest: dict[type, Message] = {}
+        while not worker.is_done:
+            workers.launcher.wait()
+            if interrupts.count:
+                raise KeyboardInterrupt
+            latest.update((type(message), message) for message in worker.poll())
+        if Surveyed in latest or Ended in latest or worker.timed_out or not attempts_left:
+            break
+        worker.close()
     ended, configured, found = (latest.get(kind) for kind in (Ended, Configured, Surveyed))
     if isinstance(ended, Ended) and ended.exit_code == PYTEST_USAGE and Problem not in latest:
         raise UsageError(usage_error(worker) or worker.output())

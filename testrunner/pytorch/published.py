@@ -11,6 +11,7 @@ from typing import Any
 from testrunner.errors import UsageError
 from testrunner.files import replacing
 from testrunner.json_input import SIZE_LIMIT, read_object
+from testrunner.model import without_parameters
 
 # By `test_name (__main__.Class)`: the issue's address, and the platforms.
 Disabled = dict[str, tuple[str, list[str]]]
@@ -30,9 +31,9 @@ def class_and_method(key: str) -> tuple[str, str] | None:
 
 def names_in(test_id: str) -> tuple[str, str]:
     """Its class, or else its module, and its method."""
-    plain, bracket, parameters = test_id.partition("[")
+    plain = without_parameters(test_id)
     *_, owner, method = ["", *plain.split("::")]
-    return Path(owner).stem if owner.endswith(".py") else owner, method + bracket + parameters
+    return Path(owner).stem if owner.endswith(".py") else owner, method + test_id[len(plain) :]
 
 
 class Index:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from testrunner import events
 from testrunner.baseline import write_baseline
-from testrunner.model import Leak, Outcome
+from testrunner.model import Leak, Outcome, without_parameters
 from testrunner.reporting.output import Output
 from testrunner.wording import counted
 
@@ -88,7 +88,7 @@ class BaselineUpdate:
             scope = event.result.id
             self._entries.pop(scope, None)
             # Its classes and its file, once, before their own leaks come in.
-            while (scope := scope.partition("[")[0].rpartition("::")[0]) not in self._renewed:
+            while (scope := without_parameters(scope).rpartition("::")[0]) not in self._renewed:
                 self._entries.pop(scope, None)
                 self._renewed.add(scope)
         for leak in leaks_in(event):

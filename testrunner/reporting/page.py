@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.errors import UsageError
-from testrunner.model import Leak
+from testrunner.model import Leak, without_parameters
 from testrunner.reporting import timeline, trends
 from testrunner.reporting.chronicle import date_of
 from testrunner.reporting.diagnoses import headline
@@ -91,7 +91,7 @@ def _table(overview: Overview) -> str:
     leaking = {leak.scope for leak in overview.leaks}
     rows = []
     for test_id, outcome, seconds, shard in overview.tests:
-        scope = test_id.partition("[")[0].rpartition("::")[0]
+        scope = without_parameters(test_id).rpartition("::")[0]
         failure = overview.failures.get(test_id)
         tags = [outcome, failure.verdict if failure else "", "leaked" * (test_id in leaking)]
         number = scopes.setdefault(scope, len(scopes))

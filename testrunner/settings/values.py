@@ -18,7 +18,11 @@ from testrunner.selection import parse_kind, parse_tier
 from testrunner.wording import squash, unknown
 
 SIZE_LIMIT = 1024 * 1024
+MOST_VALUES = 100_000
+MOST_LEVELS = 32
 _NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+_TOO_DEEP = f"nested too deeply; the limit is {MOST_LEVELS} levels"
 
 Reader = Callable[["Value"], Any]
 _Parsed = TypeVar("_Parsed")
@@ -67,13 +71,21 @@ class Value:
             return
         if not isinstance(self.node, yaml.MappingNode):
             self.fail(f"{self.key} needs lines of the form 'key: value'")
-        seen = set()
+        seen, merged = set(), []
         for key_node, node in self.node.value:
             key = Value(self.file, key_node, "a key")
+            if key_node.tag == _MERGE:
+                sources = node.value if isinstance(node, yaml.SequenceNode) else [node]
+                merged += [Value(self.file, source, "<<") for source in sources]
+                continue
             if same(key.text()) in seen:
                 key.fail(f"{key.text()!r} is given twice")
             seen.add(same(key.text()))
             yield key, Value(self.file, node, key.text())
+        for key, value in (pair for source in merged for pair in source.pairs(same)):
+            if same(key.text()) not in seen:
+                seen.add(same(key.text()))
+                yield key, value
 
     def read_keys(self, readers: Mapping[str, Reader]) -> dict[str, Any]:
         names = {squash(name): name for name in readers}
@@ -104,8 +116,29 @@ def load(file: str) -> Value:
             f"{file}:{line}: not UTF-8 text ({error.reason}); save it as UTF-8"
         ) from None
     except RecursionError:
-        raise UsageError(f"{file}: nested too deeply") from None
-    return Value(file, node or yaml.ScalarNode(_NULL, ""))
+        raise UsageError(f"{file}: {_TOO_DEEP}") from None
+    document = Value(file, node or yaml.ScalarNode(_NULL, ""))
+    _check_expansion(document)
+    return document
+
+
+def _check_expansion(document: Value) -> None:
+    """Aliases let a small file stand for a huge one, or for an endless one."""
+    waiting, count = [(document.node, 1)], 1
+    while waiting:
+        node, level = waiting.pop()
+        if isinstance(node, yaml.ScalarNode):
+            continue
+        is_mapping = isinstance(node, yaml.MappingNode)
+        inside = [part for pair in node.value for part in pair] if is_mapping else node.value
+        count += len(inside)
+        if level > MOST_LEVELS:
+            Value(document.file, node).fail(_TOO_DEEP)
+        if count > MOST_VALUES:
+            Value(document.file, node).fail(
+                f"with its aliases written out, the file has more than {MOST_VALUES:,} values"
+            )
+        waiting += [(child, level + 1) for child in inside]
 
 
 def count(value: Value) -> int:

@@ -32,6 +32,16 @@ _NEUTRAL_OPTIONS = {
 }
 
 
+class _WholePath(str):
+    """pytest takes the first bracket of an argument for the start of a test's parameters."""
+
+    def __str__(self) -> str:
+        return self
+
+    def partition(self, separator: str, /) -> tuple[str, str, str]:
+        return (self, "", "") if separator == "[" else super().partition(separator)
+
+
 class OptionsPlugin:
     def __init__(self, assignment: Assignment, workplace: Workplace, paths: list[str]) -> None:
         self._assignment = assignment
@@ -68,6 +78,7 @@ class OptionsPlugin:
         if not self._assignment.search and not self._assignment.unit.as_main:
             # Or a path in the ini file's `addopts` would be run by every worker.
             config.args = list(self._paths)
+        config.args = [_WholePath(a) if "[" in a and os.path.exists(a) else a for a in config.args]
         for name, value in _NEUTRAL_OPTIONS.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)

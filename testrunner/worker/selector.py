@@ -13,7 +13,7 @@ import pytest
 
 from testrunner.errors import MetadataError
 from testrunner.metadata import Isolation
-from testrunner.model import WHOLE, Choice, Unit
+from testrunner.model import WHOLE, Choice, Unit, without_parameters
 from testrunner.protocol import Assignment, Collected, Elsewhere, Problem, Rejected, Selected
 from testrunner.selection import Decision, LeftOut, decide
 from testrunner.wording import counted, suggestion
@@ -229,7 +229,7 @@ class SelectorPlugin:
         if decision.left_out and self._unit.part.takes(id_of(item, self._unit)):
             self._left_out[decision.left_out] += 1
         if self._assignment.explain:
-            scope = id_of(item, self._unit).partition("[")[0]
+            scope = without_parameters(id_of(item, self._unit))
             if getattr(item, "cls", None) and not self._reader.differs_from_class(item):
                 scope = scope.rpartition("::")[0]
             self._choices[scope, decision] += 1
