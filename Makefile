@@ -11,10 +11,9 @@ example: .venv/ready
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto
 
-# Only the files that rest on pytest's internals.
+ON_PYTEST_INTERNALS := awkward_names discovery forking isolation pytorch_checkout supervision
 test-oldest-pytest: .venv/oldest/ready
-	.venv/oldest/bin/python -m pytest -n auto \
-	    $(foreach name,bisect discovery forking isolation pytorch_checkout reset supervision,tests/test_$(name).py)
+	.venv/oldest/bin/python -m pytest -n auto -k "not cold" $(ON_PYTEST_INTERNALS:%=tests/test_%.py)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -93,6 +93,7 @@ def test_leases_hold_across_runners_until_the_holder_is_killed(chip):
         os.kill(holder.pid, signal.SIGKILL)
         chip.finish(holder)
     chip.finish(waiter).expect(0)
+    assert {lock.stat().st_mode & 0o777 for lock in (chip.path / "leases").iterdir()} == {0o666}
 
 
 def test_a_dead_device_gets_a_new_worker(chip):

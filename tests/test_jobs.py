@@ -220,7 +220,7 @@ def test_selecting_nothing(project):
 
 def test_the_example_suite(project):
     run = project.run("--config", "trunk", "--device", "cpu", cwd=CHECKOUT).expect(0)
-    assert list(run.by_id.values()) == ["passed"] * 13
+    assert list(run.by_id.values()) == ["passed"] * 14
     why = project.run("list", "--why", cwd=CHECKOUT).stdout
     kinds = ("generic", "device-generic", "device-specific:cuda", "multi-device-generic")
     assert all(f"  {kind}, " in why for kind in (*kinds, "multi-device-specific:cuda"))

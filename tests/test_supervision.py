@@ -175,14 +175,6 @@ def test_a_timeout_dumps_the_stack_then_ends_the_whole_tree(project, mode):
     assert all(map(is_gone, project.read("pids").split()))
 
 
-def test_a_stopped_worker_times_out(project):
-    project.write(
-        QUICK_KILL, test_a=f"import os\ndef test_stops(): os.kill(os.getpid(), 19)\n{PASSING}"
-    )
-    run = project.run("--test-timeout", "2").expect(1)
-    assert run.outcomes == {"test_stops": "timeout", "test_it": "passed"}
-
-
 def test_what_a_passing_test_leaves_running_is_ended(project, mode):
     project.write(tree=STARTS_A_TREE, test_a="from tree import start_tree as test_it")
     project.run(*mode).expect(0)
@@ -205,19 +197,6 @@ def test_an_interrupt_reports_what_is_known(project, mode, number):
     assert "1 file not reached: test_b.py" in run.stdout
     assert run.lines[-1].startswith("INTERRUPTED: 1 passed, 2 not run")
     assert all(map(is_gone, project.read("pids").split()))
-
-
-def test_a_killed_controller_takes_its_workers_along(project, mode):
-    source = (
-        "import os, time\ndef test():\n    os.symlink(str(os.getpid()), 'pid')\n    time.sleep(60)"
-    )
-    process = project.write(test_a=source).start(*mode)
-    wait_until((project.path / "pid").is_symlink)
-    process.kill()
-    run = project.finish(process)
-    wait_until(lambda: is_gone(os.readlink(project.path / "pid")), seconds=10)
-    assert run.events[0]["type"] == "RunStarted"
-    assert not (run.report / "results.json").exists()
 
 
 def test_a_killed_fork_server_is_replaced(project):

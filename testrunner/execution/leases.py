@@ -94,7 +94,8 @@ class Leases:
         share = total if is_whole else total // self._per_device
         held: list[BaseFileLock] = []
         for number in range(total):
-            lock = FileLock(self._directory / f"{self._names[device]}.{number}")
+            # The directory decides who may take part, and `lease_dir` may be for several users.
+            lock = FileLock(self._directory / f"{self._names[device]}.{number}", mode=0o666)
             with suppress(Timeout):
                 lock.acquire(timeout=0)
                 held.append(lock)
