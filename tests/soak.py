@@ -58,6 +58,7 @@ def check(report):
     assert set(ids.values()) <= {1}, "a test has two outcomes"
     with_error = {unit["file"] for unit in results["units"] if unit["error"]}
     assert with_error or ids
+    files = {unit["unit"]: unit["file"] for unit in results["units"]}
     for file in (f"test_{number}.py" for number in range(FILES)):
         count = sum(test.startswith(f"{file}::") for test in ids)
         # A worker that dies before it knows its tests leaves an error in their place.
@@ -65,7 +66,7 @@ def check(report):
     for test in results["tests"]:
         if test["id"].endswith("[7]"):
             assert test["outcome"] != "passed" and not test.get("excused"), test
-        assert test["outcome"] != "not-run" or test["id"].partition("::")[0] in with_error, test
+        assert test["outcome"] != "not-run" or files[test["unit"]] in with_error, test
     return len(ids)
 
 

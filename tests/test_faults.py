@@ -145,8 +145,13 @@ def test_two_runners_cannot_share_a_report_directory(project):
     assert len(project.finish(process).by_id) == 2
 
 
-def test_a_killed_survey_is_repeated(project):
-    dies_once = "import os\nif not os.path.exists('died'): open('died', 'w'); os.abort()"
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_survey_is_repeated(project, number):
+    dies_once = f"""
+        import os
+        def pytest_collection():
+            if not os.path.exists('died'): open('died', 'w'); os.kill(os.getpid(), {number:d})
+    """
     project.write(conftest=dies_once, test_a=PASSING, test_b=PASSING)
     assert sorted(project.run().expect(0).files) == ["test_a.py", "test_b.py"]
 

@@ -12,7 +12,7 @@ from testrunner.execution.supervision import Phase, Worker
 from testrunner.model import Leak, Outcome, Result, Unit
 from testrunner.wording import counted
 
-_PYTEST_FAILED, _PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
+_PYTEST_FAILED, PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
 
 
 @dataclass(frozen=True)
@@ -249,7 +249,7 @@ class Ledger:
             problem += f" ({memory_death})" * bool(memory_death)
             if worker.timed_out and worker.phase is Phase.IMPORT:
                 problem += " (the setting is import_timeout)"
-        elif self._problems or self.rejection or (was_told_to_stop and code == _PYTEST_INTERRUPTED):
+        elif self._problems or self.rejection or (was_told_to_stop and code == PYTEST_INTERRUPTED):
             return
         elif code == PYTEST_USAGE and self.unit.launch.path and "not found: " in worker.output():
             problem = f"pytest finds no tests in {self.unit.launch.path}"

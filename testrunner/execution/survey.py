@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from testrunner.errors import UsageError
 from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.leases import Lease
-from testrunner.execution.ledger import PYTEST_USAGE, usage_error
+from testrunner.execution.ledger import PYTEST_INTERRUPTED, PYTEST_USAGE, usage_error
 from testrunner.execution.workers import Workers
 from testrunner.model import Unit
 from testrunner.protocol import Configured, Ended, Message, Problem, Surveyed
@@ -29,10 +29,11 @@ def survey(workers: Workers, interrupts: Interrupts) -> Survey:
             if interrupts.count:
                 raise KeyboardInterrupt
             latest.update((type(message), message) for message in worker.poll())
-        if Surveyed in latest or Ended in latest or worker.timed_out or not attempts_left:
+        ended, configured, found = (latest.get(kind) for kind in (Ended, Configured, Surveyed))
+        was_killed = not isinstance(ended, Ended) or ended.exit_code == PYTEST_INTERRUPTED
+        if found or worker.timed_out or not was_killed or not attempts_left:
             break
         worker.close()
-    ended, configured, found = (latest.get(kind) for kind in (Ended, Configured, Surveyed))
     if isinstance(ended, Ended) and ended.exit_code == PYTEST_USAGE and Problem not in latest:
         raise UsageError(usage_error(worker) or worker.output())
     worker.close()
