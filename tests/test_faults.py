@@ -64,6 +64,7 @@ def test_the_misbehaving_suite(project, mode, isolation):
             wrong[name] = (found, run.errors.get(file))
     assert wrong == {}
     assert is_gone(project.read("daemons")) and len(run.text) < 10**6
+    assert max(log.stat().st_size for log in (run.report / "logs").iterdir()) < 5 * 2**20
     assert ElementTree.parse(run.report / "junit.xml").getroot()[0].get("failures") != "0"
 
 

@@ -26,6 +26,7 @@ from testrunner.worker.options import Wrapper
 from testrunner.worker.selector import id_of
 
 _SIGNS_OF_A_CLOSED_FILE = ("I/O operation on closed file", "Bad file descriptor")
+_MOST_OUTPUT = 4 * 2**20
 
 
 class _Clock:
@@ -119,7 +120,12 @@ class RecorderPlugin:
             _exit(code if isinstance(code, int) else 1)
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[object]) -> Wrapper:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[object]
+    ) -> Wrapper:
+        # Each report would carry a copy, into the log and out of an isolated child.
+        sections = item._report_sections
+        sections[:] = [(when, stream, _bounded(text)) for when, stream, text in sections]
         outcome = yield
         if call.excinfo and not outcome.excinfo and (report := outcome.get_result()).failed:
             report.fingerprint = results.fingerprint(call.excinfo.value, self._is_own)
@@ -134,3 +140,10 @@ class RecorderPlugin:
 
     def pytest_enter_pdb(self) -> None:
         self._channel.send(Debugging())
+
+
+def _bounded(output: str) -> str:
+    if len(output) <= _MOST_OUTPUT:
+        return output
+    half = _MOST_OUTPUT // 2 - 100
+    return f"{output[:half]}\n[{len(output) - 2 * half} characters left out]\n{output[-half:]}"
