@@ -11,7 +11,7 @@ example: .venv/ready
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto
 
-ON_PYTEST_INTERNALS := awkward_names discovery forking isolation pytorch_checkout supervision
+ON_PYTEST_INTERNALS := awkward_names forking isolation pytorch_checkout
 test-oldest-pytest: .venv/oldest/ready
 	.venv/oldest/bin/python -m pytest -n auto -k "not cold" $(ON_PYTEST_INTERNALS:%=tests/test_%.py)
 

@@ -5,10 +5,16 @@ pytest.register_assert_rewrite("harness")
 from harness import Project  # noqa: E402
 from standin import INI, fake_torch  # noqa: E402
 
+# Loading the installed plugins takes a fifth of a small run, so only these files pay for it.
+WITH_PLUGINS = ("test_dropin_handlers", "test_forking", "test_isolation", "test_scheduling")
+
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path / "project")
+def project(tmp_path, request):
+    made = Project(tmp_path / "project")
+    if request.path.stem not in WITH_PLUGINS:
+        made.variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    return made
 
 
 @pytest.fixture

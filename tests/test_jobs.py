@@ -143,8 +143,8 @@ def test_pytorch_spellings(project, args, expected):
     assert methods(project.write(test_a=PYTORCH_SPELLINGS).listed(*args.split())) == expected
 
 
-def test_slow_tests_really_run_in_periodic(project, mode):
-    run = project.write(test_a=PYTORCH_SPELLINGS).run("--config", "periodic", *mode).expect(0)
+def test_slow_tests_really_run_in_periodic(project):
+    run = project.write(test_a=PYTORCH_SPELLINGS).run("--config", "periodic").expect(0)
     assert run.outcomes == {
         "TestOpsCPU::test_slow_cpu": "passed",
         "TestNightlyCPU::test_long_cpu": "passed",

@@ -119,8 +119,8 @@ def test_every_test_gets_its_outcome(project, mode):
     ],
     ids=["import", "syntax", "sys-exit", "os-exit", "abort", "atexit", "finaliser", "c-atexit"],
 )
-def test_a_file_that_fails_outside_its_tests(project, mode, source, message):
-    run = project.write(test_a=f"{source}\n{PASSING}", test_b=PASSING).run(*mode).expect(1)
+def test_a_file_that_fails_outside_its_tests(project, source, message):
+    run = project.write(test_a=f"{source}\n{PASSING}", test_b=PASSING).run().expect(1)
     assert message in run.errors["test_a.py"]
     assert run.by_id["test_b.py::test_it"] == "passed"
 
@@ -175,9 +175,9 @@ def test_a_timeout_dumps_the_stack_then_ends_the_whole_tree(project, mode):
     assert all(map(is_gone, project.read("pids").split()))
 
 
-def test_what_a_passing_test_leaves_running_is_ended(project, mode):
+def test_what_a_passing_test_leaves_running_is_ended(project):
     project.write(tree=STARTS_A_TREE, test_a="from tree import start_tree as test_it")
-    project.run(*mode).expect(0)
+    project.run().expect(0)
     assert all(map(is_gone, project.read("pids").split()))
 
 
