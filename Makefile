@@ -3,12 +3,15 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile the runner again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-oldest-pytest lint
+.PHONY: example test test-all test-oldest-pytest lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
 
 test: .venv/ready
+	$(BIN)/python -m pytest -n auto -m "not thorough"
+
+test-all: .venv/ready
 	$(BIN)/python -m pytest -n auto
 
 ON_PYTEST_INTERNALS := awkward_names forking isolation pytorch_checkout

@@ -34,14 +34,24 @@ def source(fault):
     return f"{top}\ndef test_before(): pass\n{middle}\ndef test_after(): pass"
 
 
-@pytest.mark.parametrize("isolation", ["file", "class", "test"])
-def test_the_misbehaving_suite(project, mode, isolation):
+@pytest.mark.parametrize(
+    "mode",
+    [
+        "--isolation=file",
+        "--isolation=class",
+        "--isolation=test",
+        "--isolation=file --no-fork",
+        pytest.param("--isolation=class --no-fork", marks=pytest.mark.thorough),
+        pytest.param("--isolation=test --no-fork", marks=pytest.mark.thorough),
+    ],
+)
+def test_the_misbehaving_suite(project, mode):
     settings = "test_timeout: 4\nimport_timeout: 8\nkill_grace: 0.2"
     project.write(
         {"testrunner.yaml": settings}, **{f"test_{n}": source(f) for n, f in FAULTS.items()}
     )
     megabytes = os.environ.get("FAULT_MEGABYTES", "8")
-    run = project.run("-j4", "--isolation", isolation, *mode, MEGABYTES=megabytes).expect(1)
+    run = project.run("-j4", *mode.split(), MEGABYTES=megabytes).expect(1)
     wrong = {}
     for name, fault in FAULTS.items():
         file = f"test_{name}.py"
