@@ -51,7 +51,7 @@ def adopt(
     if others := [word for word in others if word not in request.pytest_args]:
         notify(f"not taken from the report: {shlex.join(others)}; to use that, give it after --")
     request.pytest_args += trusted
-    patterns = files.resolve(project.profile, project.file, None, {}).record_env
+    patterns = project.common_settings().record_env
     for name in portable_variables(os.environ, patterns):
         del os.environ[name]
     os.environ.update(portable_variables(recipe.variables, patterns))

@@ -10,7 +10,6 @@ from testrunner.cli.arguments import Request
 from testrunner.errors import UsageError
 from testrunner.files import write_output
 from testrunner.model import ExitCode
-from testrunner.settings import files
 from testrunner.settings.project import locate
 from testrunner.source_text import read_source
 
@@ -20,7 +19,7 @@ _SYSTEMS = {"github": github, "jenkins": jenkins, "slurm": slurm}
 def execute(request: Request) -> ExitCode:
     flags, system = request.flags, _SYSTEMS[request.flags.system]
     project = locate(flags.root, None, [])
-    ci = files.resolve(project.profile, project.file, None, {}).ci
+    ci = project.common_settings().ci
     homes = (project.home, *project.home.parents)
     top = next((home for home in homes if (home / ".git").exists()), project.home)
     steps = steps_for(ci, project, top)

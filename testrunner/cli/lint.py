@@ -13,7 +13,6 @@ from testrunner.lint.check import UNREADABLE, Finding
 from testrunner.lint.linter import Linter, python_files
 from testrunner.markup import annotation
 from testrunner.model import ExitCode
-from testrunner.settings import files
 from testrunner.settings.project import locate
 from testrunner.wording import counted
 
@@ -27,9 +26,7 @@ def execute(request: Request) -> ExitCode:
         if not path.exists():
             raise UsageError(f"{given}: there is no such file or directory")
     project = locate(flags.root, None, paths)
-    baseline = (
-        flags.baseline or files.resolve(project.profile, project.file, None, {}).lint_baseline
-    )
+    baseline = flags.baseline or project.common_settings().lint_baseline
     if flags.update_baseline and not baseline:
         raise UsageError("--update-baseline needs --baseline FILE, or the setting lint_baseline")
     known = read_baseline(baseline, _SECTION, may_be_new=flags.update_baseline) if baseline else {}

@@ -21,7 +21,7 @@ def execute(request: Request) -> ExitCode:
     project = locate(request.flags.root, None, [])
     if not project.is_pytorch:
         raise UsageError(f"{project.root} is not the test directory of a PyTorch checkout")
-    settings = files.resolve(project.profile, project.file, None, {})
+    settings = project.common_settings()
     known, _ = checkout_lists(project.root, settings.checkout_lists)
     path = Path(project.file.directory or project.root.parent, files.PROJECT_FILE)
     new = {

@@ -18,7 +18,6 @@ from testrunner.reporting import trends
 from testrunner.reporting.chronicle import Chronicle
 from testrunner.reporting.history import Timekeeper
 from testrunner.reporting.recorded import open_run
-from testrunner.settings import files
 from testrunner.settings.project import locate
 from testrunner.wording import counted
 
@@ -31,7 +30,7 @@ class Keeper:
     def __init__(self, request: Request) -> None:
         flags = request.flags
         self.project = locate(flags.root, None, [])
-        settings = files.resolve(self.project.profile, self.project.file, None, {})
+        settings = self.project.common_settings()
         self.settings = replace(settings, history=flags.history or settings.history)
         self.history = history_of(self.project, self.settings)
         self._quarantine = getattr(flags, "quarantine", None) or settings.disabled_tests

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testrunner.errors import UsageError
-from testrunner.settings.files import PROJECT_FILE, ProjectFile, read_project_file
+from testrunner.settings.files import PROJECT_FILE, ProjectFile, read_project_file, resolve
+from testrunner.settings.model import Settings
 
 _PYTORCH_MARKERS = ("run_test.py", "pytest_shard_custom.py")
 
@@ -24,6 +25,10 @@ class Project:
     @property
     def is_pytorch(self) -> bool:
         return self.profile == "pytorch"
+
+    def common_settings(self) -> Settings:
+        """Without any config or flag."""
+        return resolve(self.profile, self.file, None, {})
 
 
 def locate(root: str | None, profile: str | None, paths: Sequence[Path]) -> Project:
