@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from testrunner.metadata import Isolation
-from testrunner.model import WHOLE, Choice, Diagnosis, ExitCode, Leak, Part, Result, Status
+from testrunner.model import WHOLE, Choice, Diagnosis, ExitCode, Grounds, Leak, Part, Result, Status
 from testrunner.recipe import Recipe
 from testrunner.selection import Job, LeftOut
 
@@ -32,6 +32,7 @@ class RunStarted:
     merged: int = 0  # How many reports this one joins.
     key: str = ""  # Tells this run from any other, so that no history counts it twice.
     began: float = 0.0  # Unix seconds.
+    tree: str = ""  # For one of several shards, tells its working tree from another.
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class UnitStarted:
     variant: str = ""
     devices: tuple[str, ...] = ()  # Those that it has leased.
     at: float = 0.0  # Seconds into its shard's run.
+    has_imports: bool = False  # It imports the other files too.
     shard: int = 0  # Only in a merged report.
 
 
@@ -78,6 +80,7 @@ class UnitSelected:
     unit: int
     left_out: dict[LeftOut, int]
     choices: tuple[Choice, ...]
+    grounds: Grounds | None = None
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Users' text in Markdown, CSV and GitHub's annotations, where it has to stay text."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 _MARKDOWN = re.compile(r"[\\`*_{}\[\]()#!|~$@:]")
+_WORKFLOW_COMMAND = re.compile(r"(?:^|[\r\n])\s*::|##\[")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 
 
@@ -44,3 +46,15 @@ def annotation(level: str, message: str, **properties: object) -> str:
 
     stated = ",".join(f"{name}={escaped(str(v), ':,')}" for name, v in properties.items() if v)
     return f"::{level} {stated}::{escaped(message, '')}"
+
+
+def command_fence() -> tuple[str, str] | None:
+    """The two lines between which GitHub Actions obeys no command; None anywhere else."""
+    token = os.urandom(16).hex()
+    return (f"::stop-commands::{token}", f"::{token}::") if os.getenv("GITHUB_ACTIONS") else None
+
+
+def as_log_text(text: str) -> str:
+    """What a test has printed must not act as a workflow command."""
+    fence = command_fence() if _WORKFLOW_COMMAND.search(text) else None
+    return f"{fence[0]}\n{text}\n{fence[1]}" if fence else text

@@ -1,6 +1,6 @@
 """The frozen values that planning, execution, workers and reports share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from hashlib import sha256
 
@@ -48,6 +48,13 @@ class Verdict(str, Enum):
     ORDER_DEPENDENT = "order-dependent"
     BRITTLE = "brittle"
     INCONCLUSIVE = "inconclusive"
+
+
+class Check(str, Enum):
+    """Why a file runs once more, as pytest would run it, and so what counts in that run."""
+
+    TEAR_DOWNS = "tear-downs"  # Its tests were isolated from them.
+    TESTS = "tests"  # It was split.
 
 
 def without_parameters(test_id: str) -> str:
@@ -115,6 +122,7 @@ class Launch:
     steps: tuple[Step, ...] = ()
     installs: tuple[str, ...] = ()  # Where the steps put packages.
     shared_classes: tuple[str, ...] = ()  # With a process for each test, these get one in all.
+    isolates: bool = False  # So does PyTorch's own runner, which makes that the reference.
     must_fail: bool = False
     reruns: int = 0  # Within one process, before a failure is called consistent.
     priority: float = 0.0  # Higher starts sooner.
@@ -136,6 +144,8 @@ class Unit:
     estimate: float = 0.0
     isolation: Isolation = Isolation.FILE  # For the classes that state none.
     imports: tuple[str, ...] = ()  # Several files in one process: all of them, `file` included.
+    takes_imports: bool = False  # The tests of those other files are the unit's too.
+    avoided: tuple[str, ...] = ()  # Tests that must not run.
     launch: Launch = PLAIN
     devices: int = 1  # To lease, as far as the job has them.
 
@@ -168,6 +178,9 @@ class Leak:
         return f"{self.state}: {self.before} -> {self.after} ({fate})"
 
 
+HALTED = "pytest.exit"  # The fingerprint of a test that has called that.
+
+
 @dataclass(frozen=True)
 class Result:
     id: str
@@ -181,6 +194,13 @@ class Result:
     fingerprint: str = ""  # Equal for two failures that are the same.
     machine: str = ""  # What was wrong with the machine when it failed.
     is_listed: bool = False  # As an expected failure, by the runner rather than by a mark.
+    place: str = ""  # The file and line that raised.
+    # A wider fixture or scope whose failing tear-down pytest charges to this test,
+    torn_down: str = ""
+    own_outcome: Outcome | None = None  # and how the test ended apart from that.
+    # Of a further attempt, the two ways in which it can be unlike the first:
+    changed_file: str = ""  # It read this, which has changed since the run began.
+    is_renamed: bool = False  # pytest gave it another id this time.
 
 
 @dataclass(frozen=True)
@@ -197,6 +217,11 @@ class Diagnosis:
     reset: bool = True  # Whether that is with reset.
     probes: int = 0
     is_cut_short: bool = False
+    is_own_doing: bool = False  # The runner's: the test passes as plain pytest would run it.
+    cause: str = ""  # What the runner did.
+    cure: str = ""
+    is_renamed: bool = False  # Its id changes with each collection.
+    shared_with: str = ""  # The test whose diagnosis was found to hold for this one too.
 
 
 @dataclass(frozen=True)
@@ -207,3 +232,12 @@ class Choice:
     selected: bool
     reason: str
     count: int
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """What a unit selected its tests by."""
+
+    values: dict[str, str] = field(default_factory=dict)  # Of the options that may select.
+    used: tuple[str, ...] = ()  # Those that did leave a test out.
+    devices: int = 0  # If a test was left out for lack of devices, the fewest that one needs.

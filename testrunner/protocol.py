@@ -7,8 +7,9 @@ import os
 import signal
 from dataclasses import dataclass
 from enum import Enum
+from hashlib import sha256
 
-from testrunner.model import Choice, Leak, Result, Unit
+from testrunner.model import Check, Choice, Grounds, Leak, Result, Unit
 from testrunner.selection import Job, LeftOut
 
 # Inherited by all that a worker starts, which tells whose a stray process is.
@@ -26,6 +27,7 @@ Changes = dict[str, str | None]
 class Task(str, Enum):
     RUN = "run"
     COLLECT = "collect"
+    REFERENCE = "reference"  # Run the tests, with nothing of the runner's but the selection.
     SURVEY = "survey"  # Find the test files, importing none.
 
 
@@ -52,6 +54,15 @@ class Workplace:
         """Shared by the run's workers: names the unit whose steps ran last."""
         return os.path.join(os.path.dirname(self.path), "last-build")
 
+    def first_collection(self, file: str, variant: str) -> str:
+        """Shared by the run's workers: the ids that the first to collect this file found."""
+        digest = sha256(ascii((file, variant)).encode()).hexdigest()[:32]
+        return os.path.join(os.path.dirname(self.path), f"ids-{digest}.json")
+
+    @property
+    def generators(self) -> str:
+        return os.path.join(self.path, "generators.json")
+
     @property
     def captures(self) -> tuple[str, str]:
         """Where pytest holds the running test's stdout and stderr."""
@@ -66,6 +77,7 @@ class Search:
     defaults: tuple[str, ...]  # For when no path is named,
     needs_all: bool  # or when this says that names will be looked up in the whole suite.
     prefers_testpaths: bool  # To the defaults, if pytest's ini file has any.
+    surroundings: str = ""  # Where a bare pytest would look, if that is more than the defaults.
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -83,6 +95,7 @@ class Probe:
     # If given, the last `tail` tests run only in forks, each after so many of the others.
     checkpoints: tuple[int, ...] = ()
     tail: int = 1
+    passes_all: bool = False  # The session's end is told that no test has failed.
 
 
 @dataclass(frozen=True)
@@ -114,6 +127,12 @@ class Assignment:
     search: Search | None = None
     reset: bool = True
     kept_state: tuple[str, ...] = ()
+    listed_state: tuple[str, ...] = ()  # The setting `restore_state`.
+    isolates: bool = True  # False overrides the unit and its classes.
+    is_checkout: bool = False  # Of PyTorch.
+    began: float = 0.0  # The run, in Unix seconds.
+    own_directories: tuple[str, ...] = ()  # What the runner writes there is not the project's.
+    is_bare: bool = False  # pytest finds the files, as it does when it is given none.
     why_not_fork: str | None = None  # For isolation, which then takes fresh workers.
     probe: Probe | None = None
     requires_all: bool = False  # Of the unit's `tests`.
@@ -141,6 +160,7 @@ class Elsewhere:
 class Selected:
     left_out: dict[LeftOut, int]
     choices: tuple[Choice, ...]
+    grounds: Grounds
 
 
 @dataclass(frozen=True)
@@ -188,10 +208,27 @@ class Restart:
 
 
 @dataclass(frozen=True)
+class Halted:
+    """The suite has called `pytest.exit`."""
+
+    reason: str
+    is_failure: bool
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """A test has changed something that code in another process would have seen under pytest."""
+
+    check: Check
+    test: str
+
+
+@dataclass(frozen=True)
 class Problem:
     """A failure outside any test."""
 
     text: str
+    is_import: bool = False
 
 
 @dataclass(frozen=True)
@@ -218,6 +255,8 @@ class Ended:
     exit_code: int
     warnings: int = 0
     peak_memory: int = 0
+    has_end_hooks: bool = False  # A plugin or a conftest may have a say in the exit code,
+    is_overruled: bool = False  # and one has set it.
 
 
 @dataclass(frozen=True)
@@ -247,6 +286,14 @@ class Surveyed:
     max_failures: int
     junit_xml: str | None
     last_failed: bool
+    choices: dict[str, tuple[str, ...]]  # Of the options that take one of a few values.
+
+
+@dataclass(frozen=True)
+class Outside:
+    """The test files in a search's surroundings."""
+
+    files: tuple[str, ...]
 
 
 Message = (
@@ -260,6 +307,8 @@ Message = (
     | Checkpoint
     | Noticed
     | Restart
+    | Halted
+    | Unseen
     | Problem
     | Rejected
     | FileSkipped
@@ -268,6 +317,7 @@ Message = (
     | Stale
     | Configured
     | Surveyed
+    | Outside
 )
 
 

@@ -5,13 +5,12 @@ and nothing that could name code to run comes out.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from testrunner.metadata import Isolation
+from testrunner.option_values import options_in
 from testrunner.wording import matches_any
-
-HIDDEN = "(hidden)"
 
 _VARIABLES = (
     "PYTORCH_*", "TORCH_*", "TORCHINDUCTOR_*", "TORCHDYNAMO_*", "ATEN_*", "NCCL_*", "OMP_*",
@@ -53,10 +52,6 @@ class Recipe:
     machine: dict[str, str] = field(default_factory=dict)  # Only ever compared.
 
 
-def is_secret(name: str) -> bool:
-    return bool(_SECRET.search(name))
-
-
 def portable_variables(environment: Mapping[str, str], more: Sequence[str]) -> dict[str, str]:
     """Both on the way into a report and on the way out. `more` are the project's patterns."""
     return {
@@ -64,31 +59,22 @@ def portable_variables(environment: Mapping[str, str], more: Sequence[str]) -> d
         for name, value in sorted(environment.items())
         if matches_any(name, (*_VARIABLES, *more))
         and re.fullmatch(r"\w+", name)
-        and not (is_secret(name) or _NAMES_CODE.search(name))
+        and not (_SECRET.search(name) or _NAMES_CODE.search(name))
         and _PLAIN_VALUE.fullmatch(value)
     }
-
-
-def without_secrets(args: Iterable[str]) -> tuple[str, ...]:
-    shown: list[str] = []
-    for name, words in _options(args):
-        has_value = words != [name]
-        is_private = is_secret(name) or any(re.search(r"://[^/]*@", word) for word in words)
-        shown += [f"{name}={HIDDEN}"] if is_private and has_value else words
-    return tuple(shown)
 
 
 def trusted_arguments(args: Iterable[str]) -> tuple[list[str], list[str]]:
     """Those that may be passed to pytest again, and the rest."""
     trusted: list[str] = []
     others: list[str] = []
-    for name, words in _options(args):
+    for name, words in options_in(args):
         (trusted if _is_trusted(name, words) else others).extend(words)
     return trusted, others
 
 
 def selecting_arguments(args: Iterable[str]) -> str:
-    return " ".join(w for name, words in _options(args) if name in _SELECTING for w in words)
+    return " ".join(w for name, words in options_in(args) if name in _SELECTING for w in words)
 
 
 def _is_trusted(name: str, words: list[str]) -> bool:
@@ -105,17 +91,3 @@ def _is_trusted(name: str, words: list[str]) -> bool:
         return name in ("-l", "-q", "-v") and not value
     is_named_safely = not (matches_any(name, _UNSAFE_OPTIONS) or _NAMES_CODE.search(name))
     return is_named_safely and bool(_PLAIN_VALUE.fullmatch(value)) and ".py" not in value
-
-
-def _options(args: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each option's name, with its words."""
-    name, words = "", list[str]()
-    for word in args:
-        if word.startswith("-") and words:
-            yield name, words
-            words = []
-        if not words:
-            name = word.partition("=")[0] if word.startswith("--") else word[:2]
-        words.append(word)
-    if words:
-        yield name, words

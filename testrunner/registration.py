@@ -23,15 +23,17 @@ class State:
     setters: tuple[str, ...] = ()  # What the linter looks for. `*` stands for any text.
     ordinary: bool = False  # It moves in normal use, so a change is only a clue.
     poisonous: bool = False  # If it cannot be restored, the worker must go.
-    initialises: bool = False  # A change means that a library has done its one-time set-up.
+    accumulates: bool = False  # It is a collection, to which one test after another may add.
+    has_plain_words: bool = False  # Its strings come from a fixed set, so a report may show them.
     is_symptom: bool = False  # Other state moves it too, and is then the better thing to name.
     suits_import: bool = False  # Like a definition, it is meant to be changed at import.
     # If set, `read` gives a dict of entries, which this names, and `restore` takes a key too.
     entry_name: Callable[[Any], str] | None = None
+    default_entry: Callable[[], object] | None = None  # Equal to having no entry.
     show: Callable[[Any, Any], str] | None = None  # From key and value.
     fingerprint: Callable[[Any], object] | None = None  # Cheaper than `read`, and moves with it.
     settle: Callable[[Any], object] | None = None  # Lets what is on its way out get there.
-    blames: Callable[[Any, Any], bool] | None = None  # From the change and the evidence.
+    blames: Callable[[Any, Any], bool] | None = None  # From the change and its circumstances.
 
 
 registered: dict[str, State] = {}

@@ -1,10 +1,13 @@
 """Reading Python files without running them. One that cannot be read is its worker's to report."""
 
 import ast
+import os
 import warnings
 
 
 def read_source(path: str) -> str:
+    if not os.path.isfile(path):
+        return ""  # A named pipe would never answer.
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             return file.read()

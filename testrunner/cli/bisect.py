@@ -11,7 +11,7 @@ from testrunner import events
 from testrunner.cli.adoption import adopt
 from testrunner.cli.arguments import Request
 from testrunner.cli.job import find_project
-from testrunner.cli.reruns import showing_command
+from testrunner.cli.reruns import as_shown, showing_command
 from testrunner.cli.session import Notices, Session, open_session
 from testrunner.diagnosis.bench import Bench, deadline_in
 from testrunner.diagnosis.bookmark import Bookmark
@@ -21,7 +21,7 @@ from testrunner.diagnosis.search import masked_failure
 from testrunner.diagnosis.trials import Order, Stopped, Way, described, fingerprint
 from testrunner.errors import UsageError
 from testrunner.model import ALL_DEVICES, Diagnosis, ExitCode, Unit, Verdict
-from testrunner.recipe import without_secrets
+from testrunner.option_values import as_typed
 from testrunner.reporting import directory
 from testrunner.reporting.diagnoses import findings, headline
 from testrunner.reporting.recorded import RecordedRun, read_run
@@ -97,7 +97,8 @@ def _in_file_order(session: Session, wanted: str) -> tuple[Bench, Case]:
         raise UsageError(f"{wanted} is not among the suite's files; name their paths after it")
     if session.request.flags.across_files:
         files = dict.fromkeys([*map(suite.file_id, suite.files), *units])
-        unit = replace(unit, imports=tuple(f for f in files if f in units), as_main=False)
+        imports = tuple(file for file in files if file in units)
+        unit = replace(unit, imports=imports, takes_imports=True, as_main=False)
     unit = replace(unit, devices=ALL_DEVICES)
     found = session.collect((unit,))
     tests, victim = tuple(found.tests.get(unit.file, ())), f"{unit.file}::{target.inner}"
@@ -130,9 +131,7 @@ def _recorded(session: Session, run: RecordedRun, wanted: str) -> tuple[Bench, C
     if judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT:
         order = judged.diagnosis.order
     bench = _bench(session, unit, (*recorded.order, *order))
-    case = Case(
-        victim, order, session.settings.reset, whole=lambda: bench.whole_order(victim, order)
-    )
+    case = Case(victim, order, session.settings.reset, whole=lambda: bench.whole_order(victim))
     if failure:
         case = replace(case, failure=fingerprint(failure), hint=failure.detail)
     return bench, case
@@ -186,9 +185,9 @@ def _from_the_start(
 def _print(session: Session, victim: str, diagnosis: Diagnosis) -> None:
     command = ""
     if diagnosis.culprits:
-        command = showing_command(session, victim, diagnosis)
+        command = as_shown(session, showing_command(session, victim, diagnosis))
     elif diagnosis.is_cut_short:
-        command = shlex.join([*session.request.program, *without_secrets(sys.argv[1:])])
+        command = shlex.join([*session.request.program, *as_typed(sys.argv[1:])])
     if session.request.flags.json:
         names = ("verdict", "culprits", "cleaners", "state", "probes", "evidence", "note", "order")
         facts = {name: getattr(diagnosis, name) for name in names}

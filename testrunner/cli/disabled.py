@@ -112,7 +112,7 @@ def _in_its_file(bench: Bench, test_id: str) -> Diagnosis:
     try:
         if time.monotonic() > bench.deadline or bench.interrupts.count:
             raise Stopped("the budget is spent")
-        order = bench.reachable(test_id, bench.whole_order(test_id, ()) or ())
+        order = bench.reachable(test_id, bench.whole_order(test_id) or ())
     except Stopped as stop:
         return Diagnosis(Verdict.INCONCLUSIVE, note=str(stop), is_cut_short=True)
     return diagnose(bench.lab(test_id), Case(test_id, order, reset=False))

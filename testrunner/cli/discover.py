@@ -15,7 +15,9 @@ from testrunner.protocol import Configured, Search, Surveyed, Task
 from testrunner.pytorch.dropin import DropIn
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project
-from testrunner.wording import suggestion
+from testrunner.wording import counted, suggestion
+
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,13 @@ def by_survey(
     notify: Callable[[str], None],
 ) -> Discovered:
     targets = [require_target(text, project.root) for text in request.targets]
+    is_guessed = not (project.root_is_stated or request.flags.include)
     search = Search(
         targets=tuple(dict.fromkeys(str(target.path) for target in targets)),
         defaults=tuple(map(str, project.default_paths)),
         needs_all=bool(request.flags.include or request.flags.exclude),
         prefers_testpaths=not project.root_is_stated,
+        surroundings=str(project.home) * (is_guessed and project.default_paths != (project.home,)),
     )
     args = (*search.arguments, *workers.template.pytest_args, *request.pytest_args)
     template = replace(workers.template, task=Task.SURVEY, pytest_args=args, search=search)
@@ -73,6 +77,8 @@ def by_survey(
                 paths.remove(pytest_args[index])
                 targets.insert(0, require_target(pytest_args.pop(index), project.root))
     files = tuple(map(Path, result.found.files if result.found else search.arguments))
+    if left_out := sorted(set(map(Path, result.around)).difference(files)):
+        notify(_left_outside(left_out, project))
     _refuse_separators(files, project.home)
     configured = _anchored(result.configured, project, pytest_args)
     suite = Suite(project.root, Path(configured.rootdir), files)
@@ -82,6 +88,16 @@ def by_survey(
     is_narrowed = bool(targets) or search.needs_all
     return Discovered(
         suite, picks, is_narrowed, tuple(pytest_args), location, surveyed=result.found
+    )
+
+
+def _left_outside(files: list[Path], project: Project) -> str:
+    names = [os.path.relpath(file) for file in files[:_MOST_NAMED]]
+    places = " and ".join(os.path.relpath(path) for path in project.default_paths)
+    return (
+        f"a bare pytest would also collect {counted(len(files), 'file')} outside {places}, which "
+        f"this run leaves out: {', '.join(names)}{', ...' * (len(files) > _MOST_NAMED)}; "
+        "--root . takes them in, and stating any root ends this note"
     )
 
 

@@ -263,6 +263,12 @@ def of_plan(add: Add) -> None:
     add("--tests", action="store_true", help="add test ids; this imports the files")
 
 
+def of_compare(add: Add) -> None:
+    add("--json", action="store_true", help="print the differences as JSON")
+    add("-v", "--verbose", dest="each_test", action="store_true", help="name every test")
+    add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
+
+
 def of_bisect(add: Add) -> None:
     add(
         "--from",

@@ -10,11 +10,12 @@ from testrunner.cli.arguments import Request
 from testrunner.cli.session import Notices
 from testrunner.errors import UsageError
 from testrunner.lint.check import UNREADABLE, Finding
-from testrunner.lint.linter import Linter, python_files
+from testrunner.lint.linter import Linter
 from testrunner.markup import annotation
 from testrunner.model import ExitCode
 from testrunner.settings.project import locate
 from testrunner.wording import counted
+from testrunner.working_tree import python_files
 
 _SECTION = "findings"
 

@@ -5,6 +5,7 @@ import sys
 from testrunner.cli.arguments import Request
 from testrunner.cli.session import Notices, open_session
 from testrunner.execution.scheduler import Collection
+from testrunner.markup import as_log_text
 from testrunner.model import ExitCode
 from testrunner.wording import counted
 
@@ -28,7 +29,7 @@ def execute(request: Request) -> ExitCode:
 def report_errors(found: Collection) -> bool:
     errors = sorted((file, ending.error) for file, ending in found.endings.items() if ending.error)
     for file, error in errors:
-        print(f"ERROR {file}: {error}", file=sys.stderr)
+        print(as_log_text(f"ERROR {file}: {error}"), file=sys.stderr)
     return bool(errors)
 
 

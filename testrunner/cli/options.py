@@ -15,6 +15,7 @@ commands:
   (none)   run the tests
   list     print the ids of the selected tests; with --why, the reason for each class
   plan     print how the job is cut into shards
+  compare  run the tests under plain pytest too, and explain each difference
   merge    join the reports of all shards, and check that each test ran exactly once
   repro    run a recorded shard again
   times    export recorded durations for CI, or import them from JUnit XML
@@ -29,6 +30,7 @@ commands:
   migrate  copy the lists in PyTorch's run_test.py into testrunner.yaml""",
     "list": "Print the ids of the selected tests, one a line. The device need not be present.",
     "plan": "Print how the files are cut into shards. The device need not be present.",
+    "compare": "Run the tests under plain pytest and under the runner, and explain what differs.",
     "merge": "Join the reports of all shards, and check that each test ran exactly once.",
     "repro": "Run a recorded shard again: the same tests, order, seeds and settings.",
     "times": """Move durations into and out of this checkout's history.
@@ -58,6 +60,7 @@ _OPERANDS = {
 _EPILOGS = {
     "times": "",
     "audit": "With --config or --device, only that job is audited.",
+    "compare": "exit codes: 0 all agrees, 1 a difference, 2 usage or configuration",
     "doctor": "exit codes: 0 fit to run, 1 a problem",
     "repro": "Options given here override the recorded ones.",
     "bisect": """After Ctrl-C or a spent budget, the same command goes on from where it was.
@@ -110,12 +113,14 @@ def build(command: str, program: str) -> Parser:
     groups = {title: parser.add_argument_group(title) for title, _, _ in _GROUPS}
     for title, add_options, users in _GROUPS:
         add_options(groups[title].add_argument if command in users.split() else parser.add_idle)
+    parser.set_defaults(verbose=0)
     return parser
 
 
 _OWN_OPTIONS = {
     "list": flags.of_list,
     "plan": flags.of_plan,
+    "compare": flags.of_compare,
     "bisect": flags.of_bisect,
     "shuffle": flags.of_shuffle,
     "repro": flags.of_repro,
@@ -125,23 +130,23 @@ _OWN_OPTIONS = {
 _LEGACY = "only in a PyTorch checkout, from run_test.py"
 # Each with its title in the help, and the commands on which it has an effect.
 _GROUPS = (
-    ("the job", flags.job, "run list plan bisect shuffle repro times audit doctor"),
-    ("narrowing it", flags.selection, "run list plan bisect shuffle audit doctor"),
+    ("the job", flags.job, "run compare list plan bisect shuffle repro times audit doctor"),
+    ("narrowing it", flags.selection, "run compare list plan bisect shuffle audit doctor"),
     ("shards", flags.shard, "run list shuffle"),
-    ("shards", flags.packing, "run list plan shuffle audit doctor"),
-    ("shards", flags.history, "run repro times audit doctor"),
-    ("workers", flags.workers, "run list plan bisect shuffle repro doctor"),
+    ("shards", flags.packing, "run compare list plan shuffle audit doctor"),
+    ("shards", flags.history, "run compare repro times audit doctor"),
+    ("workers", flags.workers, "run compare list plan bisect shuffle repro doctor"),
     ("running", flags.running, "run repro"),
     ("running", flags.choosing, "run"),
     ("reports", flags.reports, "run shuffle repro"),
-    ("global state", flags.reset, "run bisect repro"),
-    ("global state", flags.leaks, "run repro"),
-    ("failures", flags.budget, "run bisect shuffle repro"),
-    ("failures", flags.retries, "run repro"),
-    ("failures", flags.expectations, "run repro"),
+    ("global state", flags.reset, "run compare bisect repro"),
+    ("global state", flags.leaks, "run compare repro"),
+    ("failures", flags.budget, "run compare bisect shuffle repro"),
+    ("failures", flags.retries, "run compare repro"),
+    ("failures", flags.expectations, "run compare repro"),
     ("reports", flags.coverage, "run repro"),
-    (_LEGACY, legacy.choosing, "run list plan bisect shuffle repro"),
-    (_LEGACY, legacy.environment, "run list plan bisect shuffle repro"),
+    (_LEGACY, legacy.choosing, "run compare list plan bisect shuffle repro"),
+    (_LEGACY, legacy.environment, "run compare list plan bisect shuffle repro"),
     (_LEGACY, legacy.outputs, "run repro"),
 )
 # Commands that pass nothing on.

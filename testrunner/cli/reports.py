@@ -8,15 +8,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from testrunner import events
-from testrunner.cli.reruns import recipe_of, rerun_command
+from testrunner.cli.reruns import as_shown, recipe_of, rerun_command
 from testrunner.cli.session import Notices, Session
 from testrunner.cli.times import writable_history
 from testrunner.codec import to_json
 from testrunner.commands import from_cwd
 from testrunner.errors import UsageError
+from testrunner.markup import command_fence
 from testrunner.model import ExitCode, Status, Unit
 from testrunner.pytorch.environment import pipes_logs
 from testrunner.reporting import directory
@@ -27,6 +29,7 @@ from testrunner.reporting.junit import JUnitFile
 from testrunner.reporting.output import Output, PlainOutput
 from testrunner.reporting.progress import Progress
 from testrunner.reporting.results import ResultsFile
+from testrunner.working_tree import describe_tree
 
 _TIMED = (events.UnitStarted, events.UnitFinished, events.TestJudged)
 _STATUSES = {ExitCode.PASSED: Status.PASSED, ExitCode.INTERRUPTED: Status.INTERRUPTED}
@@ -116,8 +119,15 @@ def report_files(report_dir: Path, junit_copy: str | None) -> list[events.Consum
 
 def _console(session: Session, notify: Notices, cleanup: ExitStack) -> list[events.Consumer]:
     request, progress = session.request, Progress()
+    if request.command == "compare":
+        return []
     output: Output = PlainOutput()
-    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not request.is_interactive:
+    if request.is_interactive and (fence := command_fence()):
+        # The tests print straight to the log.
+        print(fence[0], flush=True)
+        cleanup.callback(print, f"\n{fence[1]}", flush=True)
+    is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    if is_terminal and not (request.is_interactive or command_fence()):
         try:
             from testrunner.reporting.terminal import TerminalOutput
         except ImportError:
@@ -129,7 +139,11 @@ def _console(session: Session, notify: Notices, cleanup: ExitStack) -> list[even
     is_piped = session.project.is_pytorch and pipes_logs(request.flags)
     verbosity = request.flags.verbose * (not is_piped) - request.flags.quiet
     shows_leaks = session.settings.on_leak != "ignore" and verbosity >= 0
-    return [progress, Console(output, progress, verbosity, request.flags.durations, shows_leaks)]
+    shown = partial(as_shown, session)
+    return [
+        progress,
+        Console(output, progress, verbosity, request.flags.durations, shows_leaks, shown),
+    ]
 
 
 def _is_partial(session: Session, units: Sequence[Unit]) -> bool:
@@ -158,6 +172,7 @@ def _run_started(session: Session, units: Sequence[Unit], report_dir: Path) -> e
         recipe=recipe_of(session),
         key=os.urandom(8).hex(),
         began=round(time.time(), 3),
+        tree=describe_tree(session.project.home) if request.flags.shard[1] > 1 else "",
         parts={file: count for file, count in parts.items() if count > 1},
         is_partial=_is_partial(session, units),
         repro=shlex.join([*request.program, "repro", from_cwd(str(report_dir), cwd)]),

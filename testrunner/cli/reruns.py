@@ -9,15 +9,16 @@ from testrunner.cli.session import Session
 from testrunner.commands import as_target, command_line, from_cwd
 from testrunner.execution.cores import usable_cores
 from testrunner.machine import describe_machine
-from testrunner.model import Diagnosis
-from testrunner.recipe import Recipe, portable_variables, without_secrets
+from testrunner.model import Diagnosis, without_parameters
+from testrunner.option_values import Harmless, as_typed
+from testrunner.recipe import Recipe, portable_variables
 from testrunner.settings import files
 
 
 def rerun_command(session: Session) -> list[str]:
     """With a test's path and id, this runs it as the session does."""
     request, flags = session.request, session.request.flags
-    rerun = [*request.program, *job_arguments(request)]
+    rerun = [*_variables(session), *request.program, *job_arguments(request)]
     if session.project.is_elsewhere:
         rerun += ["--root", os.path.relpath(session.project.root)]
     if flags.fork is False:
@@ -30,11 +31,36 @@ def rerun_command(session: Session) -> list[str]:
     if flags.test_timeout is not None:
         rerun += ["--test-timeout", f"{flags.test_timeout:g}"]
     if session.discovered.pytest_args:
-        rerun += ["--", *without_secrets(session.discovered.pytest_args)]
+        rerun += ["--", *_recorded(session)]
     return rerun
 
 
+def _variables(session: Session) -> list[str]:
+    """Those of the job, which the shell that the command is pasted into will lack."""
+    variables = portable_variables(os.environ, session.settings.record_env)
+    words = [f"{name}={value}" for name, value in variables.items()]
+    return ["env", *words] if words and os.name == "posix" else []
+
+
+def _recorded(session: Session) -> tuple[str, ...]:
+    surveyed = session.discovered.surveyed
+    harmless = Harmless(session.settings.record_options, surveyed.choices if surveyed else {})
+    return harmless.recorded(session.discovered.pytest_args)
+
+
+def as_shown(session: Session, text: str) -> str:
+    """Gives a command back the values that its user has typed, unless the log may be public."""
+    recorded, typed = _recorded(session), as_typed(session.discovered.pytest_args)
+    is_private = recorded != typed and not os.environ.get("CI")
+    return text.replace(shlex.join(recorded), shlex.join(typed)) if is_private else text
+
+
 def next_command(session: Session, report_dir: Path, victim: str, diagnosis: Diagnosis) -> str:
+    if diagnosis.is_renamed:
+        target = as_target(
+            without_parameters(victim), session.workers.template.rootdir, os.getcwd()
+        )
+        return command_line(rerun_command(session), [target])
     if diagnosis.culprits:
         return showing_command(session, victim, diagnosis)
     if not diagnosis.is_cut_short:
@@ -50,8 +76,8 @@ def showing_command(session: Session, victim: str, diagnosis: Diagnosis) -> str:
     if len({step.partition("::")[0] for step in steps}) > 1:
         # The runner would give each file a process of its own.
         python = session.request.program[0] if len(session.request.program) > 1 else "python"
-        given = without_secrets(session.discovered.pytest_args)
-        return shlex.join([python, "-m", "pytest", *targets, *given])
+        pytest = [*_variables(session), python, "-m", "pytest"]
+        return shlex.join([*pytest, *targets, *_recorded(session)])
     rerun = rerun_command(session)
     is_missing = not diagnosis.reset and "--no-reset" not in rerun
     return command_line(rerun, ["--no-reset"] * is_missing + targets)
@@ -77,9 +103,7 @@ def recipe_of(session: Session) -> Recipe:
         retry=settings.retry,
         jobs=jobs,
         cores=cores,
-        pytest_args=without_secrets(
-            [*([] if keyword is None else ["-k", keyword]), *session.discovered.pytest_args]
-        ),
+        pytest_args=(*([] if keyword is None else ["-k", keyword]), *_recorded(session)),
         variables=portable_variables(session.python.environment, settings.record_env),
         machine=describe_machine(project.home, session.device_name),
     )

@@ -19,7 +19,8 @@ from testrunner.cli.reports import Report, keep_outcomes, open_report
 from testrunner.cli.reruns import next_command
 from testrunner.cli.session import Notices, Session, open_session
 from testrunner.cli.times import history_of, writable_history
-from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying, Witness
+from testrunner.diagnosis.failures import Witness
+from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
 from testrunner.errors import UsageError
 from testrunner.execution.ledger import Rules
 from testrunner.execution.monitor import Monitor
@@ -57,8 +58,14 @@ def execute(request: Request) -> ExitCode:
         return run_units(session, units, notify, start)
 
 
-def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: float) -> ExitCode:
-    known, dropin = read_known(session), session.discovered.dropin
+def run_units(
+    session: Session,
+    units: Sequence[Unit],
+    notify: Notices,
+    start: float,
+    observers: Sequence[events.Consumer] = (),
+) -> ExitCode:
+    known, dropin, settings = read_known(session), session.discovered.dropin, session.settings
     if dropin:
         dropin.check_before_running(units)
     # Before anything else, since all waits for the servers' imports.
@@ -71,18 +78,20 @@ def run_units(session: Session, units: Sequence[Unit], notify: Notices, start: f
         witness,
         timekeeper,
         chronicle,
+        *observers,
         *known.updaters,
         *(dropin.consumers(units) if dropin else ()),
     ]
     with open_report(session, units, notify, consumers, start) as report:
         workers = replace(workers, logs=report.logs)
         policy = _policy(session, known.rules, report, notify)
-        if session.settings.retry and not session.request.is_interactive:
+        if settings.retry and not session.request.is_interactive:
             rules = _retrying(session, report, policy)
             retrier = Retrier(workers, rules, session.interrupts, report.emit)
             policy = replace(
                 policy,
                 excuse=lambda busy: retrier.judge(witness.failures, session.most_jobs - busy),
+                helps_imports=settings.on_brittle != "fail",
             )
         scheduler = Scheduler(workers, policy, session.interrupts, report.emit)
         scheduler.run(units)
@@ -136,7 +145,15 @@ def _retrying(session: Session, report: Report, policy: Policy) -> Retrying:
         verdict for verdict, choice in choices.items() if choice == "warn" and not is_hunting
     ]
     command = partial(next_command, session, report.directory)
-    return Retrying(settings.retry_budget, excused, policy.rules.leaks.fails, command)
+    unstated = [v for v in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE) if choices[v] is None]
+    unstated += [Verdict.INCONCLUSIVE] * (settings.on_brittle != "fail")
+    return Retrying(
+        settings.retry_budget,
+        excused,
+        policy.rules.leaks.fails,
+        command,
+        if_own_doing=() if is_hunting else unstated,
+    )
 
 
 def exit_code_of(session: Session, scheduler: Scheduler) -> ExitCode:

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -173,7 +174,7 @@ def _assignment(
     told: briefing.Briefing,
     scratch: Path,
 ) -> Assignment:
-    keyword = request.flags.keyword
+    keyword, report_dir = request.flags.keyword, request.flags.report_dir
     # `python -m unittest` and `python -m pytest` find the project's modules in its directory.
     is_in_project = not project.is_pytorch and (
         project.file.directory or project.home == Path.cwd()
@@ -195,6 +196,10 @@ def _assignment(
         measuring=coverage.measuring(request, settings, scratch),
         reset=settings.reset,
         kept_state=settings.keep_state,
+        listed_state=settings.restore_state,
+        is_checkout=project.is_pytorch,
+        began=time.time(),
+        own_directories=(str(scratch), *filter(None, [report_dir and os.path.abspath(report_dir)])),
         why_not_fork=_why_not_fork(settings),
     )
 
@@ -265,6 +270,7 @@ class _Builder:
             ),
             layers_of=layers_of,
             leases=self.sharing.leases,
+            files=() if self.dropin else tuple(map(found.suite.file_id, found.picks)),
             variables_of=lambda unit: self._variables(sharing, unit.serial and request.runs_tests),
             cold_variables=(("TORCH_SHOW_CPP_STACKTRACES", "1"),) * project.is_pytorch,
         )

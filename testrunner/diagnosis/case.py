@@ -1,8 +1,9 @@
 """One failure, from its verdict to its culprits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
+from testrunner.diagnosis.causes import FORKING
 from testrunner.diagnosis.search import Search
 from testrunner.diagnosis.trials import Lab, Order, Stopped, Way
 from testrunner.diagnosis.verdict import Judge, passes
@@ -18,6 +19,7 @@ class Case:
     hint: str = ""
     whole: Callable[[], Order | None] = lambda: None  # As for `Judge`.
     tries_cold: bool = False
+    may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
     possible_cleaners: Sequence[str] = ()
 
 
@@ -27,10 +29,13 @@ def diagnose(
     """`on_progress` gets the verdict, and then each smaller order."""
     judge = Judge(lab, case.order, case.failure, case.whole, case.hint)
     try:
-        verdict = judge.verdict(case.tries_cold)
+        verdict = judge.verdict(case.tries_cold, case.may_be_own)
     except Stopped as stop:
         return Diagnosis(Verdict.INCONCLUSIVE, judge.evidence, str(stop), is_cut_short=True)
     found = Diagnosis(verdict, judge.evidence, judge.note, reset=case.reset, probes=1)
+    found = replace(found, is_own_doing=judge.is_own_doing)
+    if judge.needs_cold:
+        return replace(found, cause=FORKING[0], cure=FORKING[1])
     if verdict not in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE):
         return found
     arm = judge.shown_by[-1]
@@ -42,6 +47,9 @@ def diagnose(
         lab, judge.shown_by, is_hit, hint, lambda order: on_progress(replace(found, order=order))
     )
     try:
+        # Being in one process with its set-up may be all that it needs.
+        if arm.way is Way.NO_RESET and (not arm.order or lab.run([()], arm.way)[0].passed):
+            return replace(found, order=())
         search.minimise()
         if search.confirm():
             culprits = search.culprits(case.victim)
@@ -51,7 +59,7 @@ def diagnose(
                 found = replace(found, cleaners=search.cleaners(case.possible_cleaners))
         else:
             note = "the control run contradicts the search; the state may outlive the process"
-            found = replace(found, verdict=Verdict.INCONCLUSIVE, note=note)
+            found = replace(found, verdict=Verdict.INCONCLUSIVE, note=note, is_own_doing=False)
     except Stopped as stop:
         if not found.culprits:
             found = replace(found, note=str(stop), is_cut_short=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from testrunner import events
-from testrunner.diagnosis.retry import Failure, Witness
+from testrunner.diagnosis.failures import Failure, Witness
 from testrunner.diagnosis.trials import Order
 from testrunner.metadata import Isolation
 from testrunner.model import Outcome, Unit, without_parameters

@@ -1,31 +1,29 @@
-"""Judges the failures of an ordinary run, within a budget."""
+"""Judges the failures of an ordinary run, within a budget, and says which are excused."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from testrunner import events
+from testrunner.diagnosis import causes
 from testrunner.diagnosis.bench import Bench
 from testrunner.diagnosis.case import Case, diagnose
+from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.sharing import is_self_contained
-from testrunner.diagnosis.trials import Order, Stopped, Way, fingerprint
+from testrunner.diagnosis.trials import Order, Stopped, Way, described, fingerprint, is_import
 from testrunner.execution.interrupts import Interrupts
-from testrunner.execution.monitor import OUT_OF_MEMORY
 from testrunner.execution.workers import Workers
-from testrunner.model import WHOLE, Diagnosis, Outcome, Result, Unit, Verdict
+from testrunner.model import Diagnosis, Outcome, Result, Unit, Verdict
 
 FLAKY_CRASH = "flaky crash"
-
 _NEEDS_REPEATING = "it fails the first time in a process, and passes when it is repeated there"
 _SAMPLE = 10
 _BASE_BUDGET = 300.0
-_HINT_LIMIT = 4000
-# Tests that the user did not ask for may take this long, or as long as the ones they did.
-_UNASKED_SECONDS = 20.0
+_REPLAYS = 2  # For a tear-down's error, on either side.
 
 
 @dataclass(frozen=True)
@@ -35,65 +33,7 @@ class Retrying:
     leaks_fail: bool
     command: Callable[[str, Diagnosis], str]
     samples: bool = True  # A mass failure is not retried in full.
-
-
-@dataclass
-class Failure:
-    unit_number: int
-    unit: Unit
-    result: Result
-    order: Sequence[str]  # All that ran in its worker, of which `position` came before it.
-    position: int
-    seconds: float = 0.0  # Of those.
-    beside: tuple[str, ...] = ()
-    passes_after: Order | None = None
-
-
-@dataclass
-class _Active:
-    file: str
-    variant: str
-    devices: int
-    order: list[str] = field(default_factory=list)
-    seconds: float = 0.0
-    beside: set[str] = field(default_factory=set)
-
-
-class Witness:
-    """A consumer that notes what a retry has to know about each failure."""
-
-    def __init__(self, units: Sequence[Unit]) -> None:
-        self.failures: list[Failure] = []
-        self._units = {unit.key: unit for unit in units}
-        self._active: dict[int, _Active] = {}
-        self._serial: set[int] = set()
-
-    def __call__(self, event: events.Event) -> None:
-        match event:
-            case events.UnitStarted(number, file, serial=serial):
-                for other in self._active.values():
-                    other.beside.add(file)
-                self._active[number] = _Active(file, event.variant, len(event.devices))
-                self._serial.update([number] if serial else ())
-            case events.TestStarted(number):
-                others = (other.file for n, other in self._active.items() if n != number)
-                self._active[number].beside = set(others)
-            case events.TestFinished(number, file, result) if active := self._active.get(number):
-                if result.outcome.is_failure:
-                    unit = replace(
-                        self._units[file, active.variant], part=WHOLE, serial=number in self._serial
-                    )
-                    is_alone = unit.serial or result.machine.startswith(OUT_OF_MEMORY)
-                    unit = replace(unit, serial=is_alone, devices=max(1, active.devices))
-                    kept = replace(result, detail=result.detail[:_HINT_LIMIT])
-                    where = (active.order, len(active.order), active.seconds)
-                    self.failures.append(
-                        Failure(number, unit, kept, *where, (*sorted(active.beside),))
-                    )
-                active.order.append(result.id)
-                active.seconds += result.duration
-            case events.UnitFinished(number):
-                self._active.pop(number, None)
+    if_own_doing: Collection[Verdict] = ()  # Excused if the test passes as pytest would run it.
 
 
 class Retrier:
@@ -106,6 +46,7 @@ class Retrier:
         self._emit = emit
         self._spent = self._longest = self._slowest = 0.0
         self._judged: Counter[bool] = Counter()  # By whether they were excused.
+        self._solved: list[tuple[Failure, Diagnosis]] = []
 
     def judge(self, failures: list[Failure], width: int) -> int:
         """Takes the failures out of the list, and returns how many of them are excused."""
@@ -117,47 +58,57 @@ class Retrier:
         benches: dict[int, Bench] = {}  # One for each worker that had failures.
         for failure in batch:
             if id(failure.order) not in benches:
-                benches[id(failure.order)] = self._bench(failure, width)
-            benches[id(failure.order)].waiting.add(failure.result.id)
+                benches[id(failure.order)] = bench_for(
+                    failure, self._workers, self._interrupts, self._emit, width
+                )
+            benches[id(failure.order)].expect(failure.result)
         excused_before = self._judged[True]
         for index, failure in enumerate(batch, 1):
-            if self._rules.samples and self._judged[False] >= max(_SAMPLE, self._judged[True]):
+            bench, start = benches[id(failure.order)], time.monotonic()
+            self._limit(bench)
+            if diagnosis := self._as_solved(failure, bench):
+                pass
+            elif self._rules.samples and self._judged[False] >= max(_SAMPLE, self._judged[True]):
                 note = f"not retried, since {self._judged[False]} other failures already stand"
                 diagnosis = Diagnosis(Verdict.INCONCLUSIVE, note=note, is_cut_short=True)
-                self._announce(failure, diagnosis)
+                self._announce(failure, diagnosis, is_excused=False)
                 continue
-            self._emit(events.RetryStarted(failure.result.id, len(batch) - index))
-            start = time.monotonic()
-            diagnosis = self._diagnose(failure, benches[id(failure.order)])
+            else:
+                self._emit(events.RetryStarted(failure.result.id, len(batch) - index))
+                diagnosis = self._with_cause(failure, bench, self._diagnose(failure, bench))
+                self._solved += [(failure, diagnosis)] * bool(diagnosis.culprits)
+            diagnosis, is_excused = self._weighed(failure, bench, diagnosis)
             self._spent += (seconds := time.monotonic() - start)
-            self._judged[self._announce(failure, diagnosis, round(seconds, 3))] += 1
+            self._judged[is_excused] += is_excused or not diagnosis.shared_with
+            self._announce(failure, diagnosis, is_excused, round(seconds, 3))
         return self._judged[True] - excused_before
 
     def _has_refused_leak(self, result: Result) -> bool:
         return self._rules.leaks_fail and not all(leak.allowed for leak in result.leaks)
 
-    def _bench(self, failure: Failure, width: int) -> Bench:
-        bench = Bench(self._workers, failure.unit, self._interrupts, self._emit)
-        bench.width = max(1, width) if can_overlap(self._workers, failure.unit) else 1
-        bench.tests = failure.order
-        bench.share(Way.AS_RUN, tuple(failure.order))
-        return bench
-
-    def _diagnose(self, failure: Failure, bench: Bench) -> Diagnosis:
-        budget, result = self._rules.budget, failure.result
-        if budget is None:
+    def _limit(self, bench: Bench) -> None:
+        if (budget := self._rules.budget) is None:
             # Enough for a verdict on a long file, and not for waiting out a hang again and again.
             budget = _BASE_BUDGET + 4 * self._longest + 2 * self._slowest
         if budget:
             bench.deadline = time.monotonic() + budget - self._spent
+
+    def _diagnose(self, failure: Failure, bench: Bench) -> Diagnosis:
+        result = failure.result
+        if result.torn_down:
+            try:
+                return self._of_tear_down(failure, bench)
+            except Stopped as stop:
+                return Diagnosis(Verdict.INCONCLUSIVE, note=str(stop), is_cut_short=True)
         case = Case(
             victim=result.id,
-            order=tuple(failure.order[: failure.position]),
+            order=failure.before,
             reset=self._workers.template.reset,
             failure=fingerprint(result),
             hint=result.detail,
             whole=partial(self._whole, failure, bench),
             tries_cold=self._workers.launcher.forks,
+            may_be_own=self._rules.if_own_doing,
         )
         diagnosis = diagnose(bench.lab(result.id), case)
         if diagnosis.verdict is Verdict.CONSISTENT and result.outcome is Outcome.FAILED:
@@ -166,27 +117,107 @@ class Retrier:
                     return replace(diagnosis, verdict=Verdict.BRITTLE, note=_NEEDS_REPEATING)
         return diagnosis
 
+    def _of_tear_down(self, failure: Failure, bench: Bench) -> Diagnosis:
+        """The error is not this test's, so it would prove nothing that the test passes alone."""
+        victim, order = failure.result.id, failure.before
+        lab, what = bench.lab(victim), f"the tear-down of {failure.result.torn_down}"
+        for count in range(_REPLAYS):
+            if lab.run([order], Way.AS_RUN)[0].passed:
+                evidence = f"{described(order, Way.AS_RUN)} {count}/{count + 1} failed"
+                return Diagnosis(Verdict.FLAKY, evidence, f"{what} fails only sometimes")
+        evidence = f"{described(order, Way.AS_RUN)} {_REPLAYS}/{_REPLAYS} failed"
+        if all(bench.passes_whole(victim) for _ in range(_REPLAYS)):
+            note = f"{what} relies on what the tests leave behind"
+            evidence += f", its whole file{Way.REFERENCE.value} 0/{_REPLAYS}"
+            return Diagnosis(Verdict.BRITTLE, evidence, note, is_own_doing=True)
+        note = f"{what} fails, which pytest charges to the test that is running then"
+        return Diagnosis(Verdict.CONSISTENT, evidence, note)
+
     def _whole(self, failure: Failure, bench: Bench) -> Order | None:
         if failure.passes_after is not None:
             bench.tests = (*bench.tests, *failure.passes_after)
             return failure.passes_after
-        as_run = tuple(failure.order[: failure.position])
-        order = bench.whole_order(failure.result.id, as_run)
-        if not set(order or ()).issubset(as_run):
-            bench.allowance = min(bench.allowance, max(_UNASKED_SECONDS, 2 * self._longest))
-        return order
+        return bench.whole_order(failure.result.id)
 
-    def _announce(self, failure: Failure, diagnosis: Diagnosis, seconds: float = 0.0) -> bool:
-        result, is_flaky = failure.result, diagnosis.verdict is Verdict.FLAKY
-        is_crash = is_flaky and result.outcome is not Outcome.FAILED
-        is_excused = (FLAKY_CRASH if is_crash else diagnosis.verdict) in self._rules.excused
-        command, beside = self._rules.command(result.id, diagnosis), failure.beside * is_flaky
+    def _as_solved(self, failure: Failure, bench: Bench) -> Diagnosis | None:
+        """The diagnosis of a like failure, if it holds. The trials serve all that are waiting."""
+        result = failure.result
+        for other, solved in self._solved if not result.torn_down else ():
+            is_alike = result.message == other.result.message or (
+                result.place and result.place == other.result.place
+            )
+            can_run = other.unit.key == failure.unit.key or all(map(is_import, solved.order))
+            if not (is_alike and can_run) or result.id in solved.order:
+                continue
+            with suppress(Stopped):
+                way = Way.AS_RUN if solved.reset == self._workers.template.reset else Way.NO_RESET
+                alone, after = (bench.together(o, way).get(result.id) for o in ((), solved.order))
+                is_brittle = solved.verdict is Verdict.BRITTLE
+                if (alone, after) != (not is_brittle, is_brittle):
+                    continue
+                order = self._whole(failure, bench) if solved.is_own_doing else None
+                lab = bench.lab(result.id)
+                if not solved.is_own_doing or lab.run([order or ()], Way.REFERENCE)[0].passed:
+                    return replace(solved, shared_with=other.result.id, probes=0)
+        return None
+
+    def _with_cause(self, failure: Failure, bench: Bench, found: Diagnosis) -> Diagnosis:
+        if found.is_own_doing and not found.cause:
+            cause, cure = causes.cause_and_cure(failure, found.culprits, found.state)
+            return replace(found, cause=cause, cure=cure)
+        if found.verdict is Verdict.ORDER_DEPENDENT and found.state and found.reset:
+            with suppress(Stopped):
+                if states := bench.cured_by(found.state, found.order, failure.result.id):
+                    return replace(found, cure=causes.restoring(states))
+        return found
+
+    def _weighed(self, failure: Failure, bench: Bench, found: Diagnosis) -> tuple[Diagnosis, bool]:
+        """A pass excuses a failure only under the same conditions, and if the session ends well."""
+        result = failure.result
+        found = replace(found, is_renamed=result.is_renamed or result.id in bench.renamed)
+        is_crash = found.verdict is Verdict.FLAKY and result.outcome is not Outcome.FAILED
+        is_excused = (FLAKY_CRASH if is_crash else found.verdict) in self._rules.excused or (
+            found.is_own_doing and found.verdict in self._rules.if_own_doing
+        )
+        if not is_excused and found.verdict is not Verdict.FLAKY:
+            return found, False
+        if unlike := bench.unlike.get(result.id):
+            note = f"it passed again only under other conditions: {unlike}"
+            return Diagnosis(
+                Verdict.INCONCLUSIVE, found.evidence, note, is_renamed=found.is_renamed
+            ), False
+        try:
+            trouble = is_excused and bench.trouble_at_the_end(failure.order, found.is_own_doing)
+        except Stopped as stop:
+            trouble = f"it was not seen to end well, as {stop}"
+        if trouble:
+            return replace(found, note=f"its session fails even without it: {trouble}"), False
+        return found, is_excused
+
+    def _announce(
+        self, failure: Failure, diagnosis: Diagnosis, is_excused: bool, seconds: float = 0.0
+    ) -> None:
+        test_id = failure.result.id
+        command = self._rules.command(test_id, diagnosis)
+        beside = failure.beside * (diagnosis.verdict is Verdict.FLAKY)
         self._emit(
             events.TestJudged(
-                failure.unit_number, result.id, diagnosis, is_excused, command, beside, seconds
+                failure.unit_number, test_id, diagnosis, is_excused, command, beside, seconds
             )
         )
-        return is_excused
+
+
+def bench_for(
+    failure: Failure, workers: Workers, interrupts: Interrupts, emit: events.Consumer, width: int
+) -> Bench:
+    unit = failure.unit
+    if failure.was_split and workers.template.requires_all:
+        unit = replace(unit, tests=None)  # They are those of the part that `repro` was given.
+    bench = Bench(workers, unit, interrupts, emit, files=workers.files, tests=failure.order)
+    bench.width = max(1, width) if can_overlap(workers, unit) else 1
+    bench.imports_all = failure.had_imports
+    bench.share(Way.AS_RUN, tuple(failure.order))
+    return bench
 
 
 def can_overlap(workers: Workers, unit: Unit) -> bool:

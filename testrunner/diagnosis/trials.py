@@ -18,7 +18,7 @@ class Way(Enum):
 
     AS_RUN = ""
     NO_RESET = " without reset"
-    COLD = " in a cold process"
+    REFERENCE = " as under pytest"  # Also in a cold process.
 
 
 class Stopped(Exception):
@@ -44,6 +44,7 @@ class Trial:
     traces: tuple[Trace, ...] = ()
     glimpse: dict[str, int] = field(default_factory=dict)
     message: str = ""
+    outcome: Outcome = Outcome.NOT_RUN
 
 
 class Lab(Protocol):

@@ -1,6 +1,6 @@
 """Repeats a test in several circumstances until the evidence allows a verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from math import comb
 
@@ -12,6 +12,7 @@ from testrunner.model import Verdict
 _SIGNIFICANCE = 0.005
 _MOST_TRIALS = 30
 _LONG_ORDER = 20
+_REFERENCE_TRIALS = 2
 _QUICK, _SLOW = 2.0, 20.0  # Seconds a trial.
 
 IsHit = Callable[[Trial], bool]
@@ -57,7 +58,7 @@ class Judge:
     ) -> None:
         """`failure` is the fingerprint that was seen after `order`, if any was.
 
-        `whole` gives all that precedes the test in its file, unless `order` without reset is that.
+        `whole` gives what precedes the test under pytest: the other files, and the rest of its own.
         """
         self.failure = failure
         self.alone = Arm((), Way.AS_RUN)
@@ -68,6 +69,9 @@ class Judge:
         self.note = ""
         self._lab = lab
         self._whole = whole
+        self._reference: Arm | None = None
+        self.is_own_doing = False  # It has been seen to pass as pytest would run it.
+        self.needs_cold = False
         self._arms = [self.alone, self.replay] if order else [self.alone]
 
     @property
@@ -85,8 +89,27 @@ class Judge:
     def fails_the_same(self, trial: Trial) -> bool:
         return fails(trial) and trial.failure == self.failure
 
-    def verdict(self, tries_cold: bool) -> Verdict | None:
+    def verdict(self, tries_cold: bool, may_be_own: Collection[Verdict] = ()) -> Verdict | None:
         """None if the test was not known to fail, and does not."""
+        verdict = self._verdict(tries_cold)
+        # If it sometimes passes as it was run, a pass under pytest's conditions would be luck.
+        is_certain = verdict is Verdict.BRITTLE or not self.replay.count(passes)
+        if verdict in may_be_own and is_certain and not self.is_own_doing:
+            self.is_own_doing = self._passes_as_reference(_REFERENCE_TRIALS, tries_cold)
+        return verdict
+
+    def _passes_as_reference(self, times: int, tries_cold: bool) -> bool:
+        if self._reference is None:
+            if (order := self._whole()) is None and not tries_cold:
+                return False
+            self._reference = Arm(order or (), Way.REFERENCE)
+            self._arms.append(self._reference)
+        arm = self._reference
+        while len(arm.trials) == arm.count(passes) < times:
+            self._fill(arm, len(arm.trials) + 1)
+        return arm.count(passes) == len(arm.trials)
+
+    def _verdict(self, tries_cold: bool) -> Verdict | None:
         was_seen = self.failure is not None
         self._fill(self.alone, 1)
         self._fill(self.replay, 1)
@@ -124,29 +147,33 @@ class Judge:
             self._fill(replay, replay.affordable(2, 1, 1), until=passes)
         if alone.count(passes) or replay.count(passes):
             return Verdict.BRITTLE if self._differs(replay, passes) else Verdict.FLAKY
-        if (order := self._whole()) and (verdict := self._helped(Arm(order, Way.NO_RESET))):
-            return verdict
-        if tries_cold and (verdict := self._helped(Arm((), Way.COLD))):
-            return verdict
+        if self._passes_as_reference(1, tries_cold) and self._reference:
+            return self._helped(self._reference)
         if alone.count(self.fails_the_same) and replay.count(self.fails_the_same):
             return Verdict.CONSISTENT
         self.note = "it never passed, but it does not fail in the same way each time"
         return Verdict.INCONCLUSIVE
 
-    def _helped(self, arm: Arm) -> Verdict | None:
-        """The verdict if the test, which has always failed so far, passes in this arm."""
-        self._arms.append(arm)
-        self._fill(arm, 1)
-        if not arm.count(passes):
-            return None
-        if self._differs(arm, passes) and arm.way is Way.NO_RESET:
-            self.shown_by = [arm]
-            return Verdict.BRITTLE
-        if self.alone.count(passes):
-            return Verdict.FLAKY
-        if arm.way is Way.COLD:
+    def _helped(self, reference: Arm) -> Verdict:
+        """The test has always failed, and now passes. The least that it needs is tried first."""
+        own = tuple(step for step in reference.order if not is_import(step))
+        helpful = reference
+        for order in dict.fromkeys((own, reference.order)):
+            self._arms.insert(-1, arm := Arm(order, Way.NO_RESET))
+            self._fill(arm, 1)
+            if arm.count(passes):
+                helpful = arm
+                break
+        if not self._differs(helpful, passes) or helpful.count(fails):
+            is_flaky = self.alone.count(passes)
+            self.note = "" if is_flaky else "it passes only sometimes, and only after other tests"
+            return Verdict.FLAKY if is_flaky else Verdict.INCONCLUSIVE
+        self.is_own_doing, self.needs_cold = True, helpful is reference
+        if self.needs_cold:
             self.note = "it fails only when forked; --no-fork avoids that"
-        return Verdict.INCONCLUSIVE
+            return Verdict.INCONCLUSIVE
+        self.shown_by = [helpful]
+        return Verdict.BRITTLE
 
     def hint(self, hit: Trial) -> str:
         return f"{self._hint} {self.failure} {hit.message}"

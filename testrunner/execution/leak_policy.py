@@ -16,7 +16,9 @@ class LeakPolicy:
     baseline: Mapping[str, Sequence[str]] = field(default_factory=dict)  # States by test id.
 
     def marked(self, leak: Leak) -> Leak:
-        is_allowed = matches_any(leak.state, self.allowed) or matches_any(leak.kind, self.allowed)
+        is_allowed = leak.allowed or any(
+            matches_any(x, self.allowed) for x in (leak.state, leak.kind)
+        )
         return replace(leak, allowed=is_allowed or leak.state in self.baseline.get(leak.scope, ()))
 
     def complaint(self, leaks: Iterable[Leak]) -> str | None:

@@ -9,7 +9,7 @@ from testrunner import events, protocol
 from testrunner.execution.expectations import Expectations
 from testrunner.execution.leak_policy import LeakPolicy, with_suspects
 from testrunner.execution.supervision import Phase, Worker
-from testrunner.model import Leak, Outcome, Result, Unit
+from testrunner.model import HALTED, Check, Leak, Outcome, Result, Unit
 from testrunner.wording import counted
 
 _PYTEST_FAILED, PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
@@ -22,6 +22,10 @@ class Work:
     unit: Unit
     is_owed: bool = False  # An earlier worker announced these tests, so none may go missing.
     follows_failure: bool = False  # It finishes a file whose worker crashed or timed out.
+    import_error: str = ""  # With which the last worker could not collect the file.
+    # Its tests have their outcomes, and it only looks for failures that those may have hidden.
+    check: protocol.Unseen | None = None
+    known: frozenset[str] = frozenset()  # Tests and tear-downs that have failed already.
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,13 @@ class Ledger:
         cause: Callable[[Result], str] = lambda result: "",
     ) -> None:
         self.number = number
+        self.work = work
         self.unit = work.unit
-        self.failures = 0
+        self.failed: list[Result] = []
+        self.halted: protocol.Halted | None = None
+        self.unseen: protocol.Unseen | None = None
+        self.import_error = ""
+        self.ended: protocol.Ended | None = None
         self.follows_failure = work.follows_failure
         self.selected = 0
         self.rejection: str | None = None
@@ -52,13 +61,12 @@ class Ledger:
         self._emit = emit
         self._collect_only = collect_only
         # Counters, since a plugin may give two tests the same id.
-        self._unconfirmed = Counter(work.unit.tests if work.is_owed else ())
+        self._unconfirmed = Counter(work.unit.tests if work.is_owed and not work.check else ())
         self._is_owed = work.is_owed
         self._pending: Counter[str] = Counter()
         self._deferred: dict[tuple[bool, int], list[str]] = {}
         self._problems: dict[str, None] = {}
         self._skipped: str | None = None
-        self._ended: protocol.Ended | None = None
         self._has_selected = False
         self._has_progressed = False
         self._restart: protocol.Restart | None = None
@@ -70,6 +78,16 @@ class Ledger:
         self._wider_leaks: list[Leak] = []
         self._earlier_leaks: list[Leak] = []
         self._expected_failures = 0
+
+    @property
+    def failures(self) -> int:
+        return len(self.failed)
+
+    def hand_over_import_error(self) -> str:
+        """To another worker, which will either meet it too or show that it is none."""
+        self._problems.pop(self.import_error)
+        self._skipped, self._expected_failures = None, 1
+        return self.import_error
 
     @property
     def has_error(self) -> bool:
@@ -85,37 +103,46 @@ class Ledger:
                 self._collected(tests, deferred)
             case protocol.Elsewhere(tests):
                 self._emit(events.UnitLeft(self.number, tests))
-            case protocol.Selected(left_out, choices):
+            case protocol.Selected(left_out, choices, grounds):
                 self._has_selected = True
                 if not self._is_owed:
-                    self._emit(events.UnitSelected(self.number, left_out, choices))
+                    self._emit(events.UnitSelected(self.number, left_out, choices, grounds))
             case protocol.Started(test_id):
                 if self.running is not None:
                     self._record(Result(self.running, Outcome.CRASHED, message="it never ended"))
                 self.running = test_id
-                self._emit(events.TestStarted(self.number, test_id))
+                if not self.work.check:
+                    self._emit(events.TestStarted(self.number, test_id))
             case protocol.Finished(result):
                 if result.outcome is Outcome.NOT_RUN:
                     self._problems["a plugin or option keeps pytest from calling tests"] = None
                 self._record(result)
-            case protocol.Leaked(leaks, clues, by_test):
+            case protocol.Leaked(leaks, clues, by_test) if not self.work.check:
                 marked = list(map(self._leak_policy.marked, leaks))
                 (self._leaks if by_test else self._wider_leaks).extend(marked)
                 self._clues += clues if by_test else ()
             case protocol.Restart():
                 self._restart = message
-            case protocol.Problem(text):
+            case protocol.Halted():
+                self.halted = message
+            case protocol.Unseen():
+                self.unseen = message
+            case protocol.Problem(text, is_import):
+                self.import_error = text if is_import and not self._problems else ""
                 self._problems[text] = None
             case protocol.Rejected(text):
                 self.rejection = text
             case protocol.FileSkipped(reason):
                 self._skipped = reason
             case protocol.Ended():
-                self._ended = message
+                self.ended = message
 
-    def close(self, worker: Worker, is_stopping: bool, memory_death: str = "") -> list[Work]:
-        """Settle all that the worker left open. Returns the units that go on from here."""
-        was_charged, follow_ups = self._charge_running_test(worker), []
+    def close(
+        self, worker: Worker, is_stopping: bool, memory_death: str = "", more: Sequence[Work] = ()
+    ) -> list[Work]:
+        """Settle all that the worker left open. Returns the units that go on, `more` among them."""
+        was_charged, follow_ups = self._charge_running_test(worker), list(more)
+        self._judge_second_import(is_handed_on=bool(more))
         has_begun = self._pending or self._deferred or self._has_selected or self._problems
         if memory_death and not (self.unit.serial or has_begun or is_stopping):
             self._emit(events.Notice(f"{self.unit.file}: {memory_death}; it is tried again alone"))
@@ -131,6 +158,8 @@ class Ledger:
             self.rejection = (
                 f"no test matches {self.unit.file}::{self.unit.select[0]}: {self._skipped}"
             )
+        if any(work.import_error for work in more):
+            self._unconfirmed.clear()
         if self._unconfirmed and self._has_selected:
             self._problems[
                 f"{counted(self._unconfirmed.total(), 'test')} vanished when the file was "
@@ -145,7 +174,10 @@ class Ledger:
 
         rest = () if self._collect_only else tuple(self._pending.elements())
         # Without progress, a new worker would only end the same way.
-        if rest and self._has_progressed and not is_stopping:
+        if rest and self.work.check:
+            self._emit(events.Notice(f"{self.unit.file} does not get to its end in one process"))
+            rest = ()
+        elif rest and self._has_progressed and not (is_stopping or self._was_stopped(was_charged)):
             again = replace(self.unit, tests=rest, serial=self.unit.serial or bool(memory_death))
             follow_ups.append(Work(again, is_owed=True, follows_failure=True))
             rest = ()
@@ -154,7 +186,8 @@ class Ledger:
         for (is_serial, devices), tests in self._deferred.items():
             needs = replace(self.unit, serial=is_serial or self.unit.serial, devices=devices)
             follow_ups.append(Work(replace(needs, tests=tuple(tests)), is_owed=True))
-        reason = "the run stopped" if is_stopping else "its worker could not get to it"
+        is_cut = is_stopping or self.halted
+        reason = "the run stopped" if is_cut else "its worker could not get to it"
         for test_id in (*rest, *self._unconfirmed.elements()):
             self._record(Result(test_id, Outcome.NOT_RUN, message=reason))
 
@@ -168,7 +201,7 @@ class Ledger:
                 complete=not (worker.interrupted or self.rejection or (is_stopping and rest)),
                 follow_ups=len(follow_ups),
                 forked=worker.process.forked,
-                warnings=self._ended.warnings if self._ended else 0,
+                warnings=self.ended.warnings if self.ended else 0,
                 leaks=tuple(self._wider_leaks),
                 import_seconds=worker.import_seconds,
                 peak_memory=worker.usage.peak,
@@ -181,6 +214,27 @@ class Ledger:
         for test_id in (*tests, *self._unconfirmed.elements()):
             self._record(Result(test_id, Outcome.NOT_RUN, message="the run stopped"))
         self._emit(events.UnitFinished(self.number, self.unit.file, complete=False))
+
+    def _was_stopped(self, in_a_test: bool) -> bool:
+        """Whether the suite itself has asked that no further test be run."""
+        return bool(self.halted or (self.ended and not in_a_test and not self._restart))
+
+    def _judge_second_import(self, is_handed_on: bool) -> None:
+        if not self.work.import_error or self.import_error or (is_handed_on and not self.unseen):
+            return
+        if not self.unit.imports:
+            self._problems[f"at the first attempt it {self.work.import_error}"] = None
+        elif not self._problems:
+            errors = (line[1:] for line in self.work.import_error.splitlines() if line[:2] == "E ")
+            text = (
+                f"{self.unit.file} cannot be imported alone ({next(errors, '').strip()}), so it "
+                "ran with the other files imported, as under pytest; have it import what it needs"
+            )
+            self._emit(events.Notice(text))
+
+    def _left_running(self) -> list[Leak]:
+        leaks = (*self._earlier_leaks, *self._wider_leaks)
+        return [leak for leak in leaks if leak.kind in ("threads", "child processes")][:5]
 
     def _lacks_its_failure(self) -> bool:
         has_run = self._has_progressed and not self._pending
@@ -204,6 +258,11 @@ class Ledger:
         if self.unit.launch.must_fail and result.outcome is Outcome.FAILED:
             result = replace(result, outcome=Outcome.XFAILED, detail="")
         result = self._expectations.applied(result)
+        if self.work.check:
+            self._has_progressed |= _discard(self._pending, result.id)
+            self._expected_failures += has_failed
+            self._look_for_hidden_failure(result, self.work.check)
+            return
         if result.outcome.is_failure:
             result = replace(result, machine=self._cause(result))
         elif has_failed:
@@ -216,8 +275,18 @@ class Ledger:
             self._earlier_leaks += leaks
             self._leaks, self._clues = [], []
         self._has_progressed |= _discard(self._pending, result.id)
-        self.failures += result.outcome.is_failure
+        if result.outcome.is_failure:
+            self.failed.append(replace(result, detail=""))
         self._emit(events.TestFinished(self.number, self.unit.file, result))
+
+    def _look_for_hidden_failure(self, result: Result, unseen: protocol.Unseen) -> None:
+        counts = result.outcome.is_failure and (result.torn_down or unseen.check is Check.TESTS)
+        if counts and (result.torn_down or result.id) not in self.work.known:
+            what = f"the tear-down of {result.torn_down}" if result.torn_down else result.id
+            self._problems[
+                f"{what} fails when the file runs in one process, as under pytest, where it sees "
+                f"what tests such as {unseen.test} leave behind\n\n{result.detail}"
+            ] = None
 
     def _charge_running_test(self, worker: Worker) -> bool:
         if self.running is None:
@@ -227,26 +296,28 @@ class Ledger:
             outcome, message = Outcome.TIMEOUT, worker.ending()
         elif worker.interrupted:
             outcome, message = Outcome.NOT_RUN, "interrupted while it was running"
-        elif self._ended:
+        elif self.halted:
+            message = f"it called pytest.exit: {self.halted.reason}"[:500]
+        elif self.ended:
             message = "it ended pytest's session"
         detail = f"{message}\n\n{worker.output()}".strip() if outcome.is_failure else ""
-        self._record(
-            Result(
-                test_id := self.running, outcome, round(worker.seconds_in_phase, 3), message, detail
-            )
-        )
+        test_id, seconds = self.running, round(worker.seconds_in_phase, 3)
+        mark = HALTED if self.halted else ""
+        self._record(Result(test_id, outcome, seconds, message, detail, fingerprint=mark))
         for _ in range(self._pending[test_id] if worker.timed_out else 0):
             self._record(Result(test_id, Outcome.NOT_RUN, message="it has just timed out"))
         return True
 
     def _judge_ending(self, worker: Worker, is_stopping: bool, memory_death: str) -> None:
         """Anything but a clean ending, or one that a failure explains, fails the unit."""
-        code = self._ended.exit_code if self._ended else None
+        code = self.ended.exit_code if self.ended else None
         problem, has_failures = None, self.failures or self._expected_failures
         was_told_to_stop = is_stopping or self._restart is not None
         if code is None or worker.timed_out or worker.process.exit_code != 0:
             problem = f"its worker {worker.ending()} {worker.phase.value}"
             problem += f" ({memory_death})" * bool(memory_death)
+            if worker.timed_out and worker.phase is Phase.EXIT:
+                problem += "".join(f"; {x.scope} left a {x.state}" for x in self._left_running())
             if worker.timed_out and worker.phase is Phase.IMPORT:
                 problem += " (the setting is import_timeout)"
         elif self._problems or self.rejection or (was_told_to_stop and code == PYTEST_INTERRUPTED):
@@ -261,6 +332,8 @@ class Ledger:
             )
         elif code not in (0, _PYTEST_NO_TESTS) and not (code == _PYTEST_FAILED and has_failures):
             problem = f"it ended with exit code {code}"
+        elif self.ended and self.ended.is_overruled and code and not self.failures:
+            problem = f"a hook has set its exit code to {code}"
         elif not self._has_selected and self._skipped is None:
             problem = "pytest ended without collecting it"
         elif self._unconfirmed and not self._has_selected:

@@ -20,6 +20,7 @@ class ProbeReport:
     glimpse: dict[str, int] = field(default_factory=dict)
     error: str | None = None
     seconds: float = 0.0
+    has_end_hooks: bool = False
 
     def take(self, event: events.Event) -> None:
         match event:
@@ -65,6 +66,7 @@ def run_probes(
                     ledger.take(message)
             if worker.is_done:
                 ledger.close(worker, is_stopping=True)
+                report.has_end_hooks = bool(ledger.ended and ledger.ended.has_end_hooks)
                 worker.close()
         running = [entry for entry in running if not entry[0].is_done]
     return None if was_cut or waiting else reports

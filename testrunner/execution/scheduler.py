@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
@@ -11,6 +11,7 @@ from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.leases import Lease
 from testrunner.execution.ledger import Ledger, Rules, Work
 from testrunner.execution.monitor import Monitor
+from testrunner.execution.second_looks import SecondLooks
 from testrunner.execution.supervision import Worker
 from testrunner.execution.workers import Workers
 from testrunner.model import WHOLE, Result, Unit
@@ -33,6 +34,7 @@ class Policy:
     monitor: Monitor = field(default_factory=Monitor)
     # Retries the failures so far, beside so many workers, and returns how many are excused.
     excuse: Callable[[int], int] = lambda busy: 0
+    helps_imports: bool = False  # A file that cannot be imported alone is tried with the others.
 
 
 @dataclass
@@ -59,7 +61,7 @@ class Scheduler:
         self._running: list[_Running] = []
         self._failures = 0
         self._has_error = False
-        self._is_stopping = False
+        self._is_stopping = self._is_halted = False
         self._interrupts_seen = 0
         self._is_draining = False  # A failure waits to be retried with nothing beside it.
         self._unmatched: dict[str, str] = {}  # Ids that any one variant of their file may have.
@@ -68,8 +70,9 @@ class Scheduler:
     def has_failed(self) -> bool:
         return bool(self._failures) or self._has_error or self._is_stopping
 
-    def run(self, units: Iterable[Unit], until: Callable[[], bool] = bool) -> None:
+    def run(self, units: Sequence[Unit], until: Callable[[], bool] = bool) -> None:
         """Start units in the order given, the serial ones last. `until` cuts the run short."""
+        self._second_looks = SecondLooks(units, self._workers.files, self._policy.helps_imports)
         for unit in units:
             self._queue_of(unit).append(Work(unit))
             if unit.select and unit.launch.variant:
@@ -121,8 +124,10 @@ class Scheduler:
         return False
 
     def _start(self, work: Work, lease: Lease) -> None:
-        unit, limit = work.unit, self._policy.max_failures
-        worker = self._workers.start(
+        work = self._second_looks.ready(work)
+        unit, limit = work.unit, 0 if work.check else self._policy.max_failures
+        workers = self._workers.without_reset() if work.check else self._workers
+        worker = workers.start(
             unit,
             lease,
             defer_serial=self._policy.jobs > 1 and not unit.serial and not self._collect_only,
@@ -139,7 +144,8 @@ class Scheduler:
                 log=worker.process.log,
                 isolation=unit.isolation,
                 part=unit.part,
-                is_follow_up=work.is_owed,
+                is_follow_up=work.is_owed or bool(work.import_error),
+                has_imports=bool(unit.imports),
                 variant=unit.launch.variant,
                 devices=lease.ids,
             )
@@ -168,8 +174,14 @@ class Scheduler:
             self._stop("the debugger was quit")
         counted_failures = ledger.failures
         memory_death = self._policy.monitor.memory_death(worker)
-        for work in ledger.close(worker, self._is_stopping, memory_death):
-            self._queue_of(work.unit).appendleft(work)
+        if ledger.halted and ledger.halted.is_failure and not self._collect_only:
+            self._is_halted = True
+            self._stop(f"pytest.exit was called: {ledger.halted.reason}")
+        more = [] if self._is_stopping else self._second_looks.after(ledger)
+        for work in ledger.close(worker, self._is_stopping, memory_death, more):
+            queue = self._queue_of(work.unit)
+            queue.append(work) if work.check else queue.appendleft(work)
+        self._second_looks.note(ledger)
         worker.lease.release()
         self._running.remove(running)
         may_stop = not self._policy.keep_going or bool(self._policy.max_failures)
@@ -190,7 +202,7 @@ class Scheduler:
         return True
 
     def _retry(self) -> None:
-        if not self.rejection:
+        if not self.rejection and not self._is_halted:
             self._failures -= self._policy.excuse(len(self._running))
             self._heed_interrupts()
 

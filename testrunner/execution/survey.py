@@ -8,7 +8,7 @@ from testrunner.execution.leases import Lease
 from testrunner.execution.ledger import PYTEST_INTERRUPTED, PYTEST_USAGE, usage_error
 from testrunner.execution.workers import Workers
 from testrunner.model import Unit
-from testrunner.protocol import Configured, Ended, Message, Problem, Surveyed
+from testrunner.protocol import Configured, Ended, Message, Outside, Problem, Surveyed
 
 _ATTEMPTS = 3
 
@@ -17,10 +17,12 @@ _ATTEMPTS = 3
 class Survey:
     configured: Configured | None
     found: Surveyed | None  # None if the suite is too broken to look at, as by its conftest.
+    around: tuple[str, ...] = ()  # The test files in its surroundings.
 
 
 def survey(workers: Workers, interrupts: Interrupts) -> Survey:
     """A survey that was killed is repeated, or this shard would plan unlike the others."""
+    looks_around = bool(workers.template.search and workers.template.search.surroundings)
     for attempts_left in reversed(range(_ATTEMPTS)):
         worker = workers.start(Unit(file=""), Lease())
         latest: dict[type, Message] = {}
@@ -34,10 +36,12 @@ def survey(workers: Workers, interrupts: Interrupts) -> Survey:
         if found or worker.timed_out or not was_killed or not attempts_left:
             break
         worker.close()
-    if isinstance(ended, Ended) and ended.exit_code == PYTEST_USAGE and Problem not in latest:
+    is_refused = isinstance(ended, Ended) and ended.exit_code == PYTEST_USAGE
+    if is_refused and Problem not in latest and not (found and looks_around):
         raise UsageError(usage_error(worker) or worker.output())
     worker.close()
     return Survey(
         configured if isinstance(configured, Configured) else None,
         found if isinstance(found, Surveyed) else None,
+        outside.files if isinstance(outside := latest.get(Outside), Outside) else (),
     )

@@ -28,11 +28,16 @@ class Workers:
     are_cold: bool = False
     cold_variables: Variables = ()  # For the cold trial of a failure, to make it say more.
     leases: Leases | None = None
+    files: tuple[str, ...] = ()  # Those that plain pytest would import into one process.
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     def for_collecting(self, explain: bool = False) -> "Workers":
         template = replace(self.template, task=Task.COLLECT, explain=explain)
         return replace(self, template=template, logs=self.scratch, leases=None)
+
+    def without_reset(self) -> "Workers":
+        """Nor isolation, so that the tests of a file share all that they would under pytest."""
+        return replace(self, template=replace(self.template, reset=False, isolates=False))
 
     def lease(self, unit: Unit, may_borrow: bool = False) -> Lease | None:
         """None while the devices are taken."""
@@ -77,7 +82,7 @@ class Workers:
             timeout=self.limits.test,
             log=process.log,
             probe=probe,
-            leased=0 if probe else len(lease.ids),
+            leased=0 if probe or not self.template.isolates else len(lease.ids),
             leasable=len(self.leases.ids) if self.leases else 0,
         )
         return Worker(self.launcher, process, assignment, self.limits, lease)

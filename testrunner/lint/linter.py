@@ -1,11 +1,10 @@
 """Lints files, each with what the conftest files above it provide."""
 
 import ast
-import os
 import re
 import tokenize
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +17,6 @@ from testrunner.state import registry
 SIZE_LIMIT = 16 * 1024 * 1024
 
 _NOQA = re.compile(r"#\s*noqa\b(?:\s*:\s*(\w+(?:[\s,]+[a-z]+\d+)*))?", re.IGNORECASE)
-_SKIPPED_DIRECTORIES = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
 
 
 class _Unreadable(Exception):
@@ -31,18 +29,6 @@ class _Provided:
     states: tuple[State, ...]
     recogniser: Recogniser
     fixtures: tuple[Fixture, ...] = ()
-
-
-def python_files(directory: Path) -> Iterator[Path]:
-    for parent, directories, files in os.walk(directory):
-        directories[:] = sorted(
-            name
-            for name in directories
-            if name[0] != "."
-            and name not in _SKIPPED_DIRECTORIES
-            and not os.path.exists(os.path.join(parent, name, "pyvenv.cfg"))
-        )
-        yield from (Path(parent, name) for name in sorted(files) if name.endswith(".py"))
 
 
 class Linter:
@@ -94,6 +80,8 @@ def _parse(path: Path) -> tuple[str, ast.Module]:
     try:
         if path.stat().st_size > SIZE_LIMIT:
             raise _Unreadable("it is larger than the limit of 16 MiB")
+        if not path.is_file():
+            raise _Unreadable("it is no regular file")
         with tokenize.open(path) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             source = file.read()

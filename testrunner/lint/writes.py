@@ -8,9 +8,10 @@ from enum import Enum, auto
 
 from testrunner.lint.names import Names, last_name
 from testrunner.registration import DEFAULT_ADVICE, PATCH_ADVICE, State
-from testrunner.state.bookkeeping import MUTATORS, is_named_like_a_cache
+from testrunner.state.bookkeeping import MUTATORS
 from testrunner.wording import matches_any
 
+_CACHE_NAME = re.compile(r"cache|memo(?!ry)|_seen|seen_|interned|warned", re.IGNORECASE)
 _MODULES = State(
     "sys.modules",
     id,
@@ -143,7 +144,7 @@ class Recogniser:
         is_counter = (
             isinstance(value, ast.Constant) and value.value == 0 and value.value is not False
         )
-        if is_counter or is_named_like_a_cache(target.attr):
+        if is_counter or _CACHE_NAME.search(target.attr):
             return None
         words = frozenset([target.attr])
         return Write(target, Kind.ATTRIBUTE, dotted, None, dotted, PATCH_ADVICE, words)

@@ -30,7 +30,7 @@ class Briefing:
     filters: Filters = field(default_factory=Filters)
 
     def arguments(self, scratch: Path) -> tuple[str, ...]:
-        is_needed = self.filters != Filters()
+        is_needed = bool(self.filters.narrows or self.filters.disabled)
         return (*self.pytest_args, *(self.filters.arguments(scratch / "filters.json") * is_needed))
 
 
@@ -55,6 +55,7 @@ def for_checkout(
         multigpu=flags.multigpu_filter and flags.multigpu_filter == "multigpu",
         min_gpus=flags.multigpu_min_gpus or 0,
         periodic_only=environment.takes_periodic_only(known.habits),
+        is_checkout=True,
     )
     briefing = Briefing(
         variables=environment.worker_variables(flags, known.habits),

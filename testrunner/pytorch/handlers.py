@@ -62,7 +62,7 @@ class Handlers:
             classes = (
                 x.partition("::")[2] for x in known.shared_classes if x.startswith(f"{name}::")
             )
-            launch = replace(launch, shared_classes=tuple(classes))
+            launch = replace(launch, shared_classes=tuple(classes), isolates=True)
             unit = replace(unit, isolation=Isolation.TEST)
         if lists.is_listed(name, known.each_backend):
             passes = [self._on_backend(b, ranks, unit, launch) for b, ranks in self._backends()]
@@ -101,7 +101,7 @@ class Handlers:
         if backend == "mpi":
             launch = replace(launch, wrapper=_mpiexec())
         elif Habit.BACKENDS_PER_TEST in habits:
-            unit = replace(unit, isolation=Isolation.TEST)
+            unit, launch = replace(unit, isolation=Isolation.TEST), replace(launch, isolates=True)
         return replace(unit, launch=launch)
 
     def _entry(self, name: str, launch: Launch) -> Launch:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.log_text import tail
+from testrunner.markup import as_log_text
 from testrunner.model import Outcome, Result
 
 Label = Callable[[events.UnitStarted], str]  # As in `test_nn 1/2`.
@@ -21,7 +22,7 @@ _RECOVERED = "The following tests failed and then succeeded when run in a new pr
 
 def say(text: str) -> None:
     with suppress(OSError):
-        print(text, file=sys.stderr, flush=True)
+        print(as_log_text(text), file=sys.stderr, flush=True)
 
 
 @dataclass

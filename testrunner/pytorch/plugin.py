@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from testrunner.pytorch.filters import OPTION, Filters
 from testrunner.pytorch.flags import CLASSIFICATIONS
 from testrunner.pytorch.published import Index, names_in
 from testrunner.worker import torch_classes
-from testrunner.worker.selector import repetition
+from testrunner.worker.identity import repetition
 
 _SWITCHES = {
     "asan": ("PYTORCH_TEST_WITH_ASAN",),
@@ -40,10 +41,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     filters = from_json(Filters, Path(config.getoption(OPTION)).read_bytes())
+    # `merge` compares the options of the shards, and the file's path is no part of that.
+    config.option.testrunner_filters = replace(filters, disabled={})
     disabled = Index(filters.disabled)
     kept: list[pytest.Item] = []
     for item in filter(lambda item: _passes(item, filters), items):
-        entries = map(filters.disabled.__getitem__, disabled.keys_for(*names_in(item.nodeid)))
+        is_exact = not (filters.is_checkout or torch_classes.variant(getattr(item, "cls", None)))
+        keys = disabled.keys_for(*names_in(item.nodeid), is_exact)
+        entries = map(filters.disabled.__getitem__, keys)
         issue = next((issue for issue, platforms in entries if _is_one_of(platforms)), None)
         if filters.repeats is None:
             kept.append(item)

@@ -45,7 +45,9 @@ class Index:
             if entry := class_and_method(key):
                 self._by_method.setdefault(entry[1], []).append((entry[0], key))
 
-    def keys_for(self, owner: str, method: str) -> list[str]:
+    def keys_for(self, owner: str, method: str, is_exact: bool = False) -> list[str]:
+        if is_exact:
+            return [key for name, key in self._by_method.get(method, ()) if name == owner]
         names = dict.fromkeys((method, _DEVICE_AND_DTYPE.sub("", method)))
         entries = (entry for name in names for entry in self._by_method.get(name, ()))
         return [key for prefix, key in entries if owner.startswith(prefix)]

@@ -3,6 +3,8 @@
 import heapq
 import os
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 from testrunner import events
 from testrunner.commands import as_target, command_line, from_cwd
@@ -28,14 +30,19 @@ class Console:
         verbosity: int,
         slowest: int | None,
         shows_leaks: bool,
+        as_shown: Callable[[str], str] = str,
     ) -> None:
-        """`progress` must see each event first. `slowest` is pytest's `--durations`."""
+        """`progress` must see each event first. `slowest` is pytest's `--durations`.
+
+        `as_shown` puts back into a command what a report must not hold.
+        """
+        self._as_shown = as_shown
         self._output = output
         self._progress = progress
         self._verbosity = verbosity
         self._slowest_wanted = slowest
         self._slowest: list[tuple[float, str]] = []
-        self._failures = Failures()
+        self._failures = Failures(shows_all=verbosity > 0)
         self._retried_failures: dict[str, Result] = {}
         self._left_out: Counter[LeftOut] = Counter()
         self._rates = PassRates()
@@ -123,8 +130,10 @@ class Console:
         found = self._retried_failures.pop(judged.id, None)
         if found and (judged.unit, judged.id) not in self._failures:
             self._failures.add(judged.unit, found, self._rerun(judged.id), is_first_attempt=False)
-        self._failures.judge(judged)
-        if (verdict := judged.diagnosis.verdict) and self._verbosity >= 0:
+        self._failures.judge(replace(judged, command=self._as_shown(judged.command)))
+        # A verdict that was taken over, or never sought, is no news.
+        is_news = judged.seconds > 0 and not judged.diagnosis.shared_with
+        if (verdict := judged.diagnosis.verdict) and self._verbosity >= (not is_news):
             self._output.line(
                 f"{judged.id} - {headline(judged.diagnosis)}",
                 label=f"{verdict.value.upper()} ",
@@ -151,7 +160,7 @@ class Console:
         run = self._run
         if run.merged and test_id == events.MERGE:
             return ""
-        return command_line(run.rerun, [as_target(test_id, run.rootdir, run.cwd)])
+        return self._as_shown(command_line(run.rerun, [as_target(test_id, run.rootdir, run.cwd)]))
 
     def _closing_details(self) -> None:
         if self._slowest:

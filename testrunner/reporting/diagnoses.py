@@ -19,6 +19,8 @@ _MEANINGS = {
 
 def headline(diagnosis: Diagnosis) -> str:
     reason = diagnosis.note or _MEANINGS[diagnosis.verdict]
+    if diagnosis.shared_with:
+        return f"{reason}, as was found for {diagnosis.shared_with}"
     return f"{reason} ({diagnosis.evidence})" if diagnosis.evidence else reason
 
 
@@ -45,7 +47,11 @@ def findings(diagnosis: Diagnosis, command: str) -> Iterator[str]:
         yield from (f"    {step}" for step in diagnosis.order[:_MOST_STEPS])
         if (rest := len(diagnosis.order) - _MOST_STEPS) > 0:
             yield f"    ... and {counted(rest, 'more step')}"
-    if command:
+    if diagnosis.cause:
+        yield f"  cause: {diagnosis.cause}"
+    if diagnosis.cure:
+        yield f"  cure: {diagnosis.cure}"
+    if command and not diagnosis.is_renamed:
         purpose = "see it pass" if is_brittle else "see it"
         yield f"  To {purpose if diagnosis.culprits else 'go on'}: {command}"
 

@@ -3,13 +3,16 @@
 import json
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from testrunner import events
 from testrunner.codec import MISMATCHES, from_data, members, to_line
 from testrunner.errors import UsageError
 
 LINE_LIMIT = 64 * 1024 * 1024
+_MOST_KEPT = 2**20  # Characters or entries, of each part of an event that is too long.
 
 
 class EventLog:
@@ -17,10 +20,39 @@ class EventLog:
         self._file = open(path, "wb")  # noqa: SIM115
 
     def __call__(self, event: events.Event) -> None:
-        self._file.write(to_line(event, schema=events.SCHEMA, time=round(time.time(), 3)))
+        self._file.writelines(_lines(event))
         self._file.flush()
         if isinstance(event, events.RunFinished):
             self._file.close()
+
+
+def _lines(event: events.Event) -> Iterator[bytes]:
+    """Each within the limit of the readers. Lists of tests are divided, and all else is cut."""
+    line = to_line(event, schema=events.SCHEMA, time=round(time.time(), 3))
+    is_list = isinstance(event, events.UnitCollected | events.UnitLeft) and len(event.tests) > 1
+    if len(line) >= LINE_LIMIT and is_list:
+        yield from _halves(event)
+        return
+    most = _MOST_KEPT
+    while len(line) >= LINE_LIMIT:
+        line, most = f"{json.dumps(_cut(json.loads(line), most))}\n".encode(), most // 4
+    yield line
+
+
+def _halves(event: Any) -> Iterator[bytes]:
+    middle = len(event.tests) // 2
+    for tests in (event.tests[:middle], event.tests[middle:]):
+        yield from _lines(replace(event, tests=tests))
+
+
+def _cut(data: Any, most: int) -> Any:
+    if isinstance(data, dict):
+        return {key: _cut(value, most) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_cut(value, most) for value in data[:most]]
+    if isinstance(data, str) and len(data) > most:
+        return f"{data[:most]}[{len(data) - most} characters left out]"
+    return data
 
 
 def read_events(path: Path) -> Iterator[events.Event]:

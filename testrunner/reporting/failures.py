@@ -1,21 +1,37 @@
 """The end of the console's report: failures that were excused, and then those that stand."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 
 from testrunner import events
 from testrunner.model import Outcome, Result, Verdict
 from testrunner.reporting.diagnoses import explanation, since
 from testrunner.reporting.output import Output
 from testrunner.reporting.spool import Key, Spool
+from testrunner.wording import counted
 
 _CRASHES = "crashes and timeouts that did not recur"
+_OWN_DOING = "tests that fail here and pass under plain pytest"
+_SMALLEST_GROUP = 4  # Of failures that are only alike, and have no culprit in common.
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class _Headline:
+    outcome: Outcome
+    message: str
+    place: str
+    is_assertion: bool
 
 
 class Failures:
-    def __init__(self) -> None:
+    def __init__(self, shows_all: bool) -> None:
+        """Unless it `shows_all`, failures with one cause share one traceback."""
+        self._shows_all = shows_all
         self._blocks = Spool()
-        self._headlines: dict[Key, tuple[Outcome, str]] = {}
+        self._headlines: dict[Key, _Headline] = {}
         self._tallied: dict[Key, Outcome] = {}
         self._judged: dict[Key, events.TestJudged] = {}
         self._history: dict[str, str] = {}
@@ -26,7 +42,12 @@ class Failures:
     def add(self, unit: int, result: Result, command: str, is_first_attempt: bool = True) -> None:
         if is_first_attempt:
             self._tallied[unit, result.id] = result.outcome
-        self._headlines[unit, result.id] = (result.outcome, result.machine or result.message)
+        self._headlines[unit, result.id] = _Headline(
+            result.outcome,
+            result.machine or result.message,
+            result.place,
+            result.fingerprint.startswith("AssertionError"),
+        )
         title = f"{result.outcome.value.upper()} {result.id}"
         machine = f"\n\nThe machine's doing: {result.machine}" if result.machine else ""
         self._blocks.add(json.dumps([title, result.detail + machine, command]), (unit, result.id))
@@ -41,8 +62,7 @@ class Failures:
         self._judged[judged.unit, judged.id] = judged
 
     def excused_outcomes(self) -> Counter[Outcome]:
-        excused = (key for key, judged in self._judged.items() if judged.is_excused)
-        return Counter(self._tallied[key] for key in excused if key in self._tallied)
+        return Counter(self._tallied[key] for key in self._excused() if key in self._tallied)
 
     def verdicts(self, excused: bool) -> Counter[str]:
         chosen = (j.diagnosis.verdict for j in self._judged.values() if j.is_excused is excused)
@@ -50,33 +70,89 @@ class Failures:
 
     def print(self, output: Output) -> None:
         self._print_excused(output)
+        excused = set(self._excused())
+        groups = self._grouped(key for key in self._headlines if key not in excused)
         for key, block in self._blocks.drain():
-            judged = self._judged.get(key)
-            if judged and judged.is_excused:
+            if key in self._headlines and key not in groups:
                 continue
+            judged, others = self._judged.get(key), groups.get(key, [])
             title, detail, command = json.loads(block)
+            title += f", and {len(others)} more like it" * bool(others)
             output.line(label=f"\n===== {title} =====", colour="red")
             output.line(detail)
             output.line()
-            for line in explanation(judged) if judged else ():
+            for line in (*(explanation(judged) if judged else ()), *self._named(others, key)):
                 output.line(line)
             if key[1] in self._history:
                 output.line(self._history[key[1]])
+            if judged and judged.diagnosis.is_renamed:
+                output.line("Its id changes with each collection, so all its parameters are run.")
+                command = judged.command
             # Alone, it would pass.
             if command and not (judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT):
                 output.line(command, label="To rerun: ")
 
+    def _excused(self) -> list[Key]:
+        return [key for key, judged in self._judged.items() if judged.is_excused]
+
     def _print_excused(self, output: Output) -> None:
-        groups: dict[str, list[tuple[str, events.TestJudged]]] = {}
-        for key, judged in self._judged.items():
-            if judged.is_excused and (verdict := judged.diagnosis.verdict):
-                outcome, message = self._headlines[key]
-                is_crash = verdict is Verdict.FLAKY and outcome is not Outcome.FAILED
-                group = _CRASHES if is_crash else f"{verdict.value} tests"
-                groups.setdefault(group, []).append((message, judged))
-        for group, members in groups.items():
-            output.line(label=f"\n{group.capitalize()} (not failing the run)", colour="yellow")
-            for message, judged in members:
-                output.line(f"  {judged.id} - {message}")
-                for line in explanation(judged):
+        sections: dict[str, list[Key]] = defaultdict(list)
+        for key in self._excused():
+            diagnosis = self._judged[key].diagnosis
+            if diagnosis.is_own_doing:
+                sections[_OWN_DOING].append(key)
+            elif verdict := diagnosis.verdict:
+                has_failed = self._headlines[key].outcome is Outcome.FAILED
+                is_crash = verdict is Verdict.FLAKY and not has_failed
+                sections[_CRASHES if is_crash else f"{verdict.value} tests"].append(key)
+        for title, keys in sections.items():
+            output.line(label=f"\n{title.capitalize()} (not failing the run)", colour="yellow")
+            for key, others in self._grouped(keys).items():
+                output.line(f"  {key[1]} - {self._headlines[key].message}")
+                for line in (*explanation(self._judged[key]), *self._named(others, key)):
                     output.line(f"    {line}")
+
+    def _grouped(self, keys: Iterable[Key]) -> dict[Key, list[Key]]:
+        """The first of each group, with the others: by culprit, else by line, else by error."""
+        rest, groups = sorted(keys, key=self._is_unexamined), {}
+        steps = ((self._culprits, 2), (self._line, _SMALLEST_GROUP), (self._error, _SMALLEST_GROUP))
+        for common, smallest in () if self._shows_all else steps:
+            members: dict[Hashable, list[Key]] = defaultdict(list)
+            for key in rest:
+                members[common(key) or key].append(key)
+            groups.update(
+                {first: more for first, *more in members.values() if len(more) + 1 >= smallest}
+            )
+            rest = [key for group in members.values() if len(group) < smallest for key in group]
+        return {**groups, **{key: [] for key in rest}}
+
+    def _is_unexamined(self, key: Key) -> bool:
+        diagnosis = self._judged[key].diagnosis if key in self._judged else None
+        return not diagnosis or diagnosis.is_cut_short or bool(diagnosis.shared_with)
+
+    def _culprits(self, key: Key) -> Hashable:
+        found = self._judged[key].diagnosis if key in self._judged else None
+        return found and found.culprits and (found.verdict, found.culprits)
+
+    def _line(self, key: Key) -> Hashable:
+        place = self._headlines[key].place
+        return place and not self._culprits(key) and (place, self._verdict(key))
+
+    def _error(self, key: Key) -> Hashable:
+        """Assertions that read alike may have nothing to do with each other."""
+        headline = self._headlines[key]
+        is_telling = headline.place and not (headline.is_assertion or self._culprits(key))
+        return is_telling and (headline.message, self._verdict(key))
+
+    def _verdict(self, key: Key) -> Verdict | None:
+        is_judged = key in self._judged and not self._judged[key].diagnosis.is_cut_short
+        return self._judged[key].diagnosis.verdict if is_judged else Verdict.CONSISTENT
+
+    def _named(self, others: list[Key], first: Key) -> Iterable[str]:
+        if others:
+            yield f"The same for {counted(len(others), 'more test')} (-v shows each):"
+        for key in others[:_MOST_NAMED]:
+            message = self._headlines[key].message
+            yield f"  {key[1]}" + f" - {message}" * (message != self._headlines[first].message)
+        if len(others) > _MOST_NAMED:
+            yield f"  ... and {len(others) - _MOST_NAMED} more"

@@ -133,7 +133,9 @@ class Timekeeper:
             case events.UnitFinished(unit, file, seconds):
                 sizes = self._seen.pop(unit, Counter()).items()
                 self._sizes.update(((file, owner), size) for owner, size in sizes)
-                if event.complete and not event.error:
+                # A check of the whole file reports no tests, and is no part of its usual time.
+                is_check = unit not in self._in_tests and file in self._overheads
+                if event.complete and not event.error and not is_check:
                     self._overheads[file] = max(0.0, seconds - self._in_tests.pop(unit, 0.0))
 
     def times(self) -> Times:

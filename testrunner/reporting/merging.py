@@ -8,7 +8,7 @@ from typing import Any
 
 from testrunner import events
 from testrunner.machine import summary_of
-from testrunner.model import ExitCode, Outcome
+from testrunner.model import ExitCode, Grounds, Outcome
 from testrunner.recipe import selecting_arguments
 from testrunner.wording import counted
 
@@ -41,8 +41,10 @@ class Merger:
         self._emit = emit
         self._expected: dict[str, int] = {}  # More than 1 if a plugin gives tests the same id.
         self._ran: defaultdict[str, list[str]] = defaultdict(list)
+        self._grounds: dict[str, Grounds] = {}  # By shard, of all its units together.
         for shard in shards:
             self._take(shard)
+        self.problems += dict.fromkeys(self._unequal_selections(shards))
         ran = self._ran
         never = [test for test in self._expected if not ran.get(test)]
         twice = [
@@ -52,6 +54,25 @@ class Merger:
         ]
         self.problems += _listing("{} never ran", "test", never)
         self.problems += _listing("{} ran more than once", "test", twice)
+
+    def _unequal_selections(self, shards: Sequence[Shard]) -> Iterator[str]:
+        """A test is lost if its shard left it out on grounds that another shard does not have."""
+        most = max(shards, key=lambda shard: shard.started.job.device_count)
+        known = [(s, self._grounds[s.name]) for s in shards if s.name in self._grounds]
+        for shard, ours in known:
+            if 0 < ours.devices <= most.started.job.device_count:
+                yield (
+                    f"{shard} left out tests that need {ours.devices} devices, since it had "
+                    f"{shard.started.job.device_count}; {most} had {most.started.job.device_count}"
+                )
+            for name, (other, theirs) in itertools.product(ours.used, known):
+                here, there = (grounds.values.get(name, "none") for grounds in (ours, theirs))
+                if here != there:
+                    yield (
+                        f"{shard} left out tests, and the {name} differ: "
+                        f"it has {here}, and {other} has {there}"
+                    )
+                    break
 
     def _take(self, shard: Shard) -> None:
         numbers: defaultdict[int, int] = defaultdict(self.numbers.__next__)
@@ -63,6 +84,8 @@ class Merger:
                 case events.UnitCollected(unit, tests) | events.UnitLeft(unit, tests):
                     collected[unit].update(tests)
                     self._expected.update((test, collected[unit][test]) for test in tests)
+                case events.UnitSelected(grounds=grounds) if grounds:
+                    self._grounds[shard.name] = _joined(self._grounds.get(shard.name), grounds)
                 case events.TestFinished(result=result) if result.outcome is Outcome.NOT_RUN:
                     self._expected.setdefault(result.id, 1)
                 case events.TestFinished(result=result):
@@ -91,11 +114,19 @@ class Merger:
         self.problems += _listing(f"{place} did not finish {{}}", "file", list(+open_units))
 
 
+def _joined(known: Grounds | None, more: Grounds) -> Grounds:
+    if known is None:
+        return more
+    used = tuple(dict.fromkeys((*known.used, *more.used)))
+    devices = min(filter(None, (known.devices, more.devices)), default=0)
+    return Grounds({**more.values, **known.values}, used, devices)
+
+
 def _disagreements(shards: Sequence[Shard]) -> Iterator[str]:
     first = shards[0]
     for shard in shards:
         ours, theirs = _premises(first.started), _premises(shard.started)
-        for name in (name for name in ours if ours[name] != theirs[name]):
+        for name in (name for name in ours if ours[name] != theirs.get(name, ours[name])):
             yield f"the {name} differ: {first} has {ours[name]}, and {shard} has {theirs[name]}"
         if shard.started.is_partial:
             yield f"{shard} ran only some of its tests"
@@ -110,6 +141,7 @@ def _disagreements(shards: Sequence[Shard]) -> Iterator[str]:
 
 def _premises(run: events.RunStarted) -> dict[str, object]:
     return {
+        **({"working trees": run.tree} if run.tree else {}),
         "plans": run.digest,
         "commits": run.recipe.machine.get("commit", "none"),
         "selections": selecting_arguments(run.recipe.pytest_args) or "none",

@@ -4,6 +4,8 @@ import os
 import sys
 from typing import Protocol
 
+from testrunner.markup import as_log_text
+
 
 class Output(Protocol):
     def line(self, text: str = "", *, label: str = "", colour: str = "") -> None:
@@ -17,7 +19,7 @@ class Output(Protocol):
 class PlainOutput:
     def line(self, text: str = "", *, label: str = "", colour: str = "") -> None:
         try:
-            print(label + text, flush=True)
+            print(as_log_text(label + text), flush=True)
         except OSError:
             discard_stdout()
 

@@ -12,7 +12,7 @@ from testrunner.reporting.pass_rates import PassRates
 from testrunner.reporting.spool import Key, Spool
 
 SCHEMA = 1
-_OF_A_DIAGNOSIS = ("verdict", "culprits", "cleaners", "state", "evidence", "note")
+_OF_A_DIAGNOSIS = ("verdict", "culprits", "cleaners", "state", "evidence", "note", "cause", "cure")
 
 
 class ResultsFile:

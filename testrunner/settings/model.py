@@ -57,8 +57,9 @@ class Settings:
     retry_budget: float | None = _setting(values.seconds, None)
     on_flaky: str = _setting(values.one_of(ON_VERDICT), "warn")
     on_flaky_crash: str = _setting(values.one_of(ON_VERDICT), "warn")
-    on_order_dependent: str = _setting(values.one_of(ON_VERDICT), "fail")
-    on_brittle: str = _setting(values.one_of(ON_VERDICT), "fail")
+    # Unless stated, these two fail a run only if the test would fail under pytest as well.
+    on_order_dependent: str | None = _setting(values.one_of(ON_VERDICT), None)
+    on_brittle: str | None = _setting(values.one_of(ON_VERDICT), None)
     coverage: bool = _setting(values.boolean, False)
     coverage_source: tuple[str, ...] = _setting(values.texts, ())
 
@@ -69,8 +70,10 @@ class Settings:
     exclude: tuple[str, ...] = _setting(values.texts, (), adds=True)
     allowed_leaks: tuple[str, ...] = _setting(values.texts, (), adds=True)
     keep_state: tuple[str, ...] = _setting(values.texts, (), adds=True)
+    restore_state: tuple[str, ...] = _setting(values.texts, (), adds=True)
     isolate: tuple[tuple[str, Isolation], ...] = _setting(values.isolations, (), adds=True)
     record_env: tuple[str, ...] = _setting(values.texts, (), adds=True)
+    record_options: tuple[str, ...] = _setting(values.texts, (), adds=True)
     preload: tuple[str, ...] = _setting(values.modules, (), adds=True)
     backends: tuple[Backend, ...] = _setting(read_backends, (), adds=True)
     checkout_lists: tuple[dict[str, Names], ...] = _setting(read_checkout_lists, (), adds=True)

@@ -1,119 +1,105 @@
-"""Finds, in a module's source, the globals that it keeps for itself.
+"""What source code says about who changed an object. It decides what is reported, and no more.
 
-Caches, counters and one-time set-up change in any test that happens to come first. They are not
-that test's leak, and putting them back could repeat a set-up or reuse a number.
+Caches, counters and one-time set-up change in any test that happens to come first, and are not
+that test's leak. What the tests' own code writes to is.
 """
 
 import ast
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from testrunner.source_text import parse_source, read_source
 
-_CACHE_NAME = re.compile(r"cache|memo(?!ry)|_seen|seen_|interned|warned", re.IGNORECASE)
 MUTATORS = {
     "add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "remove",
     "setdefault", "update",
 }  # fmt: skip
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_source = cache(read_source)
 
 
-@dataclass(frozen=True)
-class Bookkeeping:
-    own: set[str] = field(default_factory=set)
-    guards: set[str] = field(default_factory=set)  # Each says that a one-time set-up is done.
-    settable: set[str] = field(default_factory=set)  # Some other function writes these.
+def is_written_in(files: Iterable[str], name: str) -> bool:
+    """Whether these assign to an attribute or a global of this name, or change its contents."""
+    return any(name in _source(file) and name in _written(file) for file in files)
 
 
-def is_named_like_a_cache(name: str) -> bool:
-    return bool(_CACHE_NAME.search(name))
+def is_bookkeeping(file: str | None, name: str) -> bool:
+    """Whether the file uses this name for a cache, a counter or a one-time set-up."""
+    return bool(file and name in _source(file) and name in _bookkeeping(file))
+
+
+def is_spelled_in(file: str | None, text: str) -> bool:
+    return bool(file and text in _source(file))
 
 
 @cache
-def bookkeeping(file: str | None) -> Bookkeeping:
-    found = Bookkeeping()
-    by_tests: set[str] = set()
-    for node in ast.walk(parse_source(read_source(file) if file else "")):
-        if not isinstance(node, _Function):
-            continue
-        uses = _Uses(node)
-        if node.name.startswith("test"):
-            by_tests |= uses.rebound | uses.filled
-            continue
-        guards = (uses.computed | uses.filled) & uses.guarded
-        found.guards.update(guards)
-        if guards or any("cache" in ast.unparse(d) for d in node.decorator_list):
-            found.own.update(uses.computed, uses.filled)
-        found.own.update(uses.counted, uses.stored_items & uses.loaded_items)
-        found.settable.update(uses.rebound)
-    found.own.difference_update(by_tests)
-    return found
+def _functions(file: str) -> list["_Uses"]:
+    nodes = ast.walk(parse_source(_source(file)))
+    return [_Uses(node) for node in nodes if isinstance(node, _Function)]
+
+
+@cache
+def _written(file: str) -> set[str]:
+    return {name for uses in _functions(file) for name in uses.written - uses.for_itself}
+
+
+@cache
+def _bookkeeping(file: str) -> set[str]:
+    return {name for uses in _functions(file) for name in uses.for_itself}
 
 
 class _Uses:
-    """How one function uses names that outlive it: globals, and attributes of classes."""
+    """How one function uses the names that outlive it: globals and attributes."""
 
     def __init__(self, function: _Function) -> None:
         nodes = list(ast.walk(function))
-        parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
         declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-        self.rebound: set[str] = set()
-        self.computed: set[str] = set()  # Rebound to something other than an argument.
-        self.counted: set[str] = set()
-        self.filled: set[str] = set()
-        self.stored_items: set[str] = set()
-        self.loaded_items: set[str] = set()
-        self.guarded: set[str] = set()  # Tested for being unset or empty.
+        stored = {n.id for n in nodes if isinstance(n, ast.Name) and type(n.ctx) is ast.Store}
+        parameters = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        self._locals = (stored | parameters) - declared
+        rebound, of_self, counted, filled, looked_up, guarded = (set[str]() for _ in range(6))
         for node in nodes:
-            if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
-                is_argument = isinstance(node.value, ast.Name) and node.value.id in parameters
-                for name in _rebound(node, declared):
-                    self.rebound.add(name)
-                    self.computed.update(() if is_argument else [name])
-                    self.counted.update([name] if isinstance(node, ast.AugAssign) else ())
-            elif isinstance(node, ast.Subscript) and (name := _last_name(node.value)):
-                is_load = isinstance(node.ctx, ast.Load)
-                (self.loaded_items if is_load else self.stored_items).add(name)
-            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-                name = _last_name(node.func.value)
-                self.loaded_items.update([name] if node.func.attr == "get" else ())
-                self.filled.update([name] if node.func.attr in MUTATORS else ())
-            elif isinstance(node, ast.If):
-                self.guarded.update(_tested(node.test))
-        self.filled |= self.stored_items
-        # A local list that is tested and filled guards nothing.
-        local = parameters | {
-            node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store
-        }
-        self.guarded -= (local - declared) | {""}
+            match node:
+                case ast.Attribute(ast.Name("self"), name, ast.Store() | ast.Del()):
+                    of_self.add(name)
+                case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Name(ctx=ast.Store()):
+                    rebound.update(self._name(node))
+                case ast.Call(ast.Name("setattr" | "delattr"), [_, ast.Constant(str(name)), *_]):
+                    rebound.add(name)
+                case ast.AugAssign(target):
+                    counted.update(self._name(target))
+                case ast.Subscript(owner, _, context):
+                    (looked_up if type(context) is ast.Load else filled).update(self._name(owner))
+                case ast.Call(ast.Attribute(owner, method)):
+                    filled.update(self._name(owner) if method in MUTATORS else ())
+                    looked_up.update(self._name(owner) if method in ("get", "setdefault") else ())
+                case ast.If(test):
+                    guarded.update(self._tested(test))
+        self.written = rebound | filled
+        changed = self.written | of_self
+        is_once = changed & guarded or any("cache" in ast.dump(d) for d in function.decorator_list)
+        own = changed if is_once else counted | (filled & looked_up)
+        self.for_itself = set() if function.name.startswith("test") else own
 
+    def _name(self, node: ast.expr) -> Iterator[str]:
+        match node:
+            case ast.Attribute(attr=name):
+                yield name
+            case ast.Name(name) if name not in self._locals:
+                yield name
+            case ast.Subscript(inner):
+                yield from self._name(inner)
 
-def _rebound(node: ast.Assign | ast.AugAssign | ast.AnnAssign, declared: set[str]) -> Iterator[str]:
-    for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-        for part in target.elts if isinstance(target, ast.Tuple) else [target]:
-            if isinstance(part, ast.Name) and part.id in declared:
-                yield part.id
-            elif isinstance(part, ast.Attribute) and ast.unparse(part.value) != "self":
-                yield part.attr
-
-
-def _tested(test: ast.expr) -> Iterator[str]:
-    match test:
-        case ast.BoolOp(values=values):
-            for value in values:
-                yield from _tested(value)
-        case ast.UnaryOp(operand=inner) | ast.Compare(inner, [ast.Is() | ast.IsNot()]):
-            yield from _tested(inner)
-        case ast.Call(ast.Name("hasattr"), [_, ast.Constant(str(name))]):
-            yield name
-        case _:
-            yield _last_name(test)
-
-
-def _last_name(node: ast.expr) -> str:
-    if isinstance(node, ast.Attribute):
-        return node.attr
-    return node.id if isinstance(node, ast.Name) else ""
+    def _tested(self, test: ast.expr) -> Iterator[str]:
+        """For being unset, empty or without some entry."""
+        match test:
+            case ast.BoolOp(values=values):
+                for value in values:
+                    yield from self._tested(value)
+            case ast.UnaryOp(operand=inner) | ast.Compare(inner, [ast.Is() | ast.IsNot()]):
+                yield from self._tested(inner)
+            case ast.Call(ast.Name("hasattr"), [_, ast.Constant(str(name))]):
+                yield name
+            case _:
+                yield from self._name(test)

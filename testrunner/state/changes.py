@@ -3,21 +3,19 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from testrunner.registration import DEFAULT_ADVICE
+from testrunner.state.owners import Owners
 from testrunner.state.values import same, show_pair
-
-if TYPE_CHECKING:
-    from testrunner.state.evidence import Evidence
 
 
 class Finding(Enum):
     NOTHING = auto()
-    CLUE = auto()  # Not the test's fault, and not to be undone.
+    CLUE = auto()  # Not the test's fault, and left as it is.
     ORDINARY = auto()  # Not the test's fault, but undone.
-    LEAK = auto()
+    LEFT = auto()  # A leak that is only reported.
+    LEAK = auto()  # One that is also undone, if that can be done.
 
 
 @dataclass(frozen=True)
@@ -27,17 +25,19 @@ class Change:
     before: Any
     after: Any
 
+    @property
+    def entry(self) -> "Entry":
+        return self.source, self.key
+
 
 @dataclass(frozen=True)
 class Circumstances:
-    evidence: "Evidence"
+    owners: Owners
     is_test: bool  # Else it is a class or a module that has ended.
     changes: Sequence[Change]  # All that the scope has left.
 
-    @cached_property
-    def did_initialise(self) -> bool:
-        """Whether some library did its one-time set-up meanwhile. It may take parsing to tell."""
-        return any(change.source.initialises(change) for change in self.changes)
+    def has_changed(self, kind: str) -> bool:
+        return any(change.source.kind(change) == kind for change in self.changes)
 
 
 class Source:
@@ -47,6 +47,7 @@ class Source:
     advice = DEFAULT_ADVICE
     is_poisonous = False
     is_symptom = False
+    accumulates = False  # Its value is a collection, to which each change may add.
 
     def poll(self) -> list[Change]:
         """What has changed since the last call."""
@@ -68,14 +69,18 @@ class Source:
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
         return Finding.CLUE
 
-    def initialises(self, change: Change) -> bool:
+    def is_own(self, owners: Owners) -> bool:
+        """Whether it is an object of the project or of its tests."""
         return False
 
     def settle(self) -> None:
         """Called before a change is blamed on anyone."""
 
-    def restore(self, change: Change) -> None:
+    def put(self, key: Hashable, value: Any) -> None:
         """Does nothing where that would not be safe. The caller checks whether it worked."""
 
     def show(self, change: Change) -> tuple[str, str]:
         return show_pair(change.before, change.after)
+
+
+Entry = tuple[Source, Hashable]

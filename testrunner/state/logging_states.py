@@ -1,12 +1,12 @@
 """The levels, handlers and switches of loggers."""
 
+import sys
 from operator import attrgetter
 from typing import Any
 
 from testrunner.registration import PATCH_ADVICE, State
+from testrunner.state.owners import Side, file_of
 from testrunner.state.values import ABSENT, show
-
-_LOGGING_CALLS = ("addHandler", "removeHandler", "handlers", "basicConfig", "dictConfig")
 
 
 class _Loggers:
@@ -44,6 +44,13 @@ class _Loggers:
 _loggers = _Loggers()
 
 
+def _is_librarys_first_use(change: Any, circumstances: Any) -> bool:
+    """A library configures the logger that is named after it when it makes it."""
+    package = sys.modules.get(change.key.partition(".")[0])
+    is_library = package and circumstances.owners.side_of(file_of(package)) is Side.LIBRARY
+    return change.before is ABSENT and bool(is_library)
+
+
 def _logger_field(field: str, default: object, advice: str, *setters: str) -> State:
     get = attrgetter(field)
 
@@ -63,20 +70,18 @@ def _logger_field(field: str, default: object, advice: str, *setters: str) -> St
         entry_name=lambda name: f"logging.getLogger({name!r}).{field}",
         show=lambda _, value: show(default if value is ABSENT else value),
         fingerprint=_loggers.look if field == "level" else _loggers.as_last_seen,
-        # A library configures a logger of its own when it first makes it.
-        blames=lambda change, evidence: (
-            change.before is not ABSENT
-            or (change.after != default and evidence.mentions(field, "setLevel"))
-        ),
+        default_entry=lambda: default,
+        blames=lambda change, seen: not _is_librarys_first_use(change, seen),
     )
 
 
 def _handlers(_: object) -> dict[str, tuple[Any, ...]]:
-    own = (
-        (x.name, tuple(h for h in x.handlers if not type(h).__module__.startswith("_pytest.")))
-        for x in filter(attrgetter("handlers"), _loggers.all)
-    )
-    return {name: handlers for name, handlers in own if handlers}
+    return {
+        x.name: tuple(h for h in x.handlers if not type(h).__module__.startswith("_pytest."))
+        if x.handlers
+        else ()
+        for x in _loggers.all
+    }
 
 
 def _kinds(handlers: Any) -> list[type]:
@@ -106,10 +111,12 @@ STATES = (
         "logging",
         ("logging.getLogger().addHandler", "logging.getLogger().removeHandler"),
         entry_name=lambda name: f"logging.getLogger({name!r}).handlers",
+        default_entry=tuple,
         fingerprint=_loggers.as_last_seen,
         show=lambda _, handlers: show([] if handlers is ABSENT else list(handlers)),
-        blames=lambda change, evidence: (
-            evidence.mentions(*_LOGGING_CALLS) and _kinds(change.before) != _kinds(change.after)
+        blames=lambda change, seen: (
+            _kinds(change.before) != _kinds(change.after)
+            and not _is_librarys_first_use(change, seen)
         ),
     ),
     State(

@@ -13,9 +13,8 @@ from testrunner import registration
 from testrunner.protocol import WORKER_VARIABLE
 from testrunner.registration import State
 from testrunner.state.changes import Change, Circumstances, Finding, Source
-from testrunner.state.evidence import Evidence
 from testrunner.state.registry import BUILT_IN
-from testrunner.state.values import ABSENT, differences, same
+from testrunner.state.values import ABSENT, differences, same, show_pair
 
 _UNREAD: Any = object()
 
@@ -30,6 +29,7 @@ class NamedSource(Source):
         self.advice = state.advice
         self.is_poisonous = state.poisonous
         self.is_symptom = state.is_symptom
+        self.accumulates = state.accumulates
         self.is_missing = False
         self._module = sys.modules[state.module]
         self._complain = complain
@@ -60,6 +60,13 @@ class NamedSource(Source):
     def seen(self, key: Hashable) -> Any:
         return self._value.get(key, ABSENT) if self.state.entry_name else self._value
 
+    def is_equal(self, first: Any, second: Any) -> bool:
+        """An entry that cannot be removed again is restored to its default."""
+        default = self.state.default_entry
+        if default is not None and (first is ABSENT) != (second is ABSENT):
+            return same(second if first is ABSENT else first, default())
+        return same(first, second)
+
     def name(self, change: Change) -> str:
         return self.state.entry_name(change.key) if self.state.entry_name else self.state.name
 
@@ -67,29 +74,20 @@ class NamedSource(Source):
         return self.state.name
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
-        state, evidence = self.state, circumstances.evidence
-        if state.ordinary:
+        if self.state.ordinary:
             return Finding.ORDINARY
-        if state.blames and not state.blames(change, evidence):
-            return Finding.CLUE
-        # If one-time set-up did this, its guard would keep it from doing so again.
-        if state.setters and circumstances.did_initialise and not self._is_named(change, evidence):
-            return Finding.CLUE
-        return Finding.LEAK
-
-    def initialises(self, change: Change) -> bool:
-        return self.state.initialises
+        blames = self.state.blames
+        return Finding.CLUE if blames and not blames(change, circumstances) else Finding.LEAK
 
     def settle(self) -> None:
         if self.state.settle:
             self.state.settle(self._module)
 
-    def restore(self, change: Change) -> None:
+    def put(self, key: Hashable, value: Any) -> None:
         if self.state.restore is None:
             return
-        key = (change.key,) if self.state.entry_name else ()
         try:
-            self.state.restore(self._module, *key, change.before)
+            self.state.restore(self._module, *((key,) if self.state.entry_name else ()), value)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -98,7 +96,7 @@ class NamedSource(Source):
     def show(self, change: Change) -> tuple[str, str]:
         if show := self.state.show:
             return show(change.key, change.before), show(change.key, change.after)
-        return super().show(change)
+        return show_pair(change.before, change.after, self.state.has_plain_words)
 
     def checksums(self) -> dict[str, int]:
         """Tables have different entries in any two processes, unless they are of settings."""
@@ -111,12 +109,6 @@ class NamedSource(Source):
             keys = (key for key in value if key != WORKER_VARIABLE)
             return {state.entry_name(key): _checksum(value[key]) for key in keys}
         return {}
-
-    def _is_named(self, change: Change, evidence: Evidence) -> bool:
-        """Whether the tests' code has the entry's name, or the last word of a setter."""
-        names = [self.name(change), *(() if isinstance(change.key, str) else self.state.setters)]
-        words = (re.findall(r"[\w*]+", name)[-1] for name in names)
-        return evidence.mentions(*words)
 
     def _failed(self, role: str, error: BaseException) -> None:
         self.last_look = _UNREAD
@@ -136,11 +128,9 @@ class NamedSources:
             self._waiting.setdefault(state.module, []).append((state, rank, None))
         self._registered: dict[str, State] = {}
         self._active: list[NamedSource] = []
-        self._but_drifting: list[NamedSource] = []
 
-    def poll(self, with_drifting: bool) -> list[Change]:
-        """Drifting state, such as a generator, is put back whoever moved it, so it can wait."""
-        sources = self._active if with_drifting else self._but_drifting
+    def poll(self) -> list[Change]:
+        sources = self._active
         try:
             # Nearly all are as they were, and this is the shortest way to see that.
             sources = [source for source in sources if source.look() != source.last_look]
@@ -172,9 +162,6 @@ class NamedSources:
                     if source.state.module != "warnings":
                         source.poll()
             self._active += [source for source in new if not source.is_missing]
-            self._but_drifting = [
-                s for s in self._active if not (s.state.ordinary and s.state.restore)
-            ]
 
 
 def _checksum(value: object) -> int:

@@ -1,15 +1,14 @@
 """Decides what to watch, and checks many things at once.
 
-The near set is checked around every test: the tests' own modules, whatever their code writes to by
-name, and as much of the project as fits a budget. The wide set, checked around each class, has the
-rest of the project and torch's public namespaces.
+Every module is watched, and the public classes of the public ones, since a test may patch any.
+In the project and its tests, so are all classes, and the containers and objects that they hold.
 """
 
 import os
 import sys
 import threading
 from argparse import Namespace
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from operator import attrgetter
@@ -18,10 +17,11 @@ from tempfile import gettempprefix
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from testrunner.state.bookkeeping import is_named_like_a_cache
+from testrunner.state.bookkeeping import is_spelled_in
 from testrunner.state.changes import Change
-from testrunner.state.evidence import Evidence, Side, file_of, namespace_of
+from testrunner.state.owners import Owners, Side, defining_file, file_of, namespace_of
 from testrunner.state.values import same
+from testrunner.state.versions import version_reader
 from testrunner.state.watched import (
     CONTAINERS,
     Attributes,
@@ -32,259 +32,214 @@ from testrunner.state.watched import (
     LoadedModules,
     Lock,
     Place,
+    Size,
     Watched,
 )
+from testrunner.wording import matches_any
 
-_NEAR_BUDGET = 5000  # In entries compared, which take about 10 ns each.
-_LARGEST_CONTAINER = 100_000
+_BATCH = 128  # Versions that are compared in one go.
+_LARGEST_CONTAINER = 5000  # Of a larger one only the size is watched.
 _DEEPEST = 3
 _MOST_NESTED = 50  # The values of a longer container are not looked into.
+_IMMUTABLE_TYPE = 1 << 8
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _LRU_CACHE = type(lru_cache(len))
-_PATHS = (
-    str,
-    *PurePath.__subclasses__(),
-    *(c for b in PurePath.__subclasses__() for c in b.__subclasses__()),
-)
 _TEMPORARY = os.sep + gettempprefix()
-# These have named states, or belong to pytest's capturing.
-_NOT_WATCHED = {"sys.path", "sys.argv", "sys.modules", "sys.meta_path", "sys.path_hooks"}
-
-_version = attrgetter("value")
+_NOT_WATCHED = ("_pytest.", "pluggy.", "testrunner.", "importlib._bootstrap", "_frozen_importlib")
 _live, _copy = attrgetter("live"), attrgetter("copy")
+
+
+class _Batch:
+    def __init__(self, members: list[Watched]) -> None:
+        self._members = members
+        self._read = version_reader(map(_live, members))
+        self._versions = self._read()
+
+    def moved(self) -> Sequence[Watched]:
+        old, self._versions = self._versions, self._read()
+        if old == self._versions:
+            return ()
+        return [w for w, a, b in zip(self._members, old, self._versions, strict=False) if a != b]
 
 
 class _Group:
     """Most checks find nothing, and for those the loops run in C."""
 
     def __init__(self) -> None:
-        self.cost = 0
-        self._versioned: list[Watched] = []
-        self._cells: list[Any] = []
-        self._versions: list[int] = []
+        self.by_id: dict[int, Watched] = {}  # By that of what each looks at.
+        self.files: dict[str, str | None] = {}  # Of the modules among them.
+        self._batches: list[_Batch] = []
+        self._unbatched: list[Watched] = []
         self._compared: list[Watched] = []
         self._gauges: list[Watched] = []
 
-    def add(self, watched: Watched) -> None:
-        self.cost += watched.cost
-        if watched.cell is not None:
-            self._versioned.append(watched)
-            self._cells.append(watched.cell)
-            self._versions.append(watched.cell.value)
-        else:
+    def add(self, watched: Watched) -> Watched:
+        known = self.by_id.setdefault(id(watched.live), watched)
+        if known is watched and watched.has_version:
+            self._unbatched.append(watched)
+        elif known is watched:
             (self._gauges if isinstance(watched, Gauge) else self._compared).append(watched)
+        return known
+
+    def add_modules(self, names: Iterable[str]) -> None:
+        for name in names:
+            module = sys.modules.get(name)
+            if not issubclass(type(module), ModuleType) or name.startswith(_NOT_WATCHED):
+                continue
+            self.files[name] = file = file_of(module)
+            # Not under the name of `os.path`, or of another that stands for it.
+            own_name = namespace_of(module).get("__name__")
+            shown = own_name if type(own_name) is str else name
+            members = self.add(Attributes(module, Place(shown, "", file))).copy
+            if "._" not in f".{name}":
+                for key, value in members.items():
+                    if _is_mutable_class(value) and not str(key).startswith("_"):
+                        self.add_class(value, f"{shown}.{key}")
+
+    def add_class(self, cls: type, name: str) -> None:
+        if id(cls) not in self.by_id:
+            self.by_id[id(cls)] = self.add(Attributes(cls, Place(name, "", defining_file(cls))))
 
     def poll(self) -> list[Change]:
         suspects = list(self._gauges)
-        versions, old = list(map(_version, self._cells)), self._versions
-        if versions != old:
-            self._versions = versions
-            suspects += [
-                w for w, a, b in zip(self._versioned, versions, old, strict=True) if a != b
-            ]
+        for batch in self._batches:
+            suspects += batch.moved()
         if not same(list(map(_live, self._compared)), list(map(_copy, self._compared))):
             suspects += [w for w in self._compared if not same(w.live, w.copy)]
         return [change for watched in suspects for change in watched.poll()]
 
-
-class _TorchNamespaces:
-    def __init__(self) -> None:
-        self.group = _Group()
-        self.by_id: dict[int, Watched] = {}
-        self.files: dict[str, str] = {}  # Of all the modules that were loaded at the start.
-
-    def add(self, names: Iterable[str]) -> None:
-        for name in names:
-            if (name == "torch" or name.startswith("torch.")) and "._" not in name:
-                module = sys.modules.get(name)
-                if issubclass(type(module), ModuleType) and id(module) not in self.by_id:
-                    self._add(module, name)
-                    for key, value in namespace_of(module).items():
-                        if issubclass(type(value), type) and _is_torchs_public(key, value):
-                            self._add(value, f"{name}.{key}")
-
-    def _add(self, owner: object, name: str) -> None:
-        if id(owner) not in self.by_id:
-            self.by_id[id(owner)] = watched = Attributes(owner, Place(name, "", Side.LIBRARY, None))
-            self.group.add(watched)
+    def seal(self) -> None:
+        """From here on, changes to all that was added are seen."""
+        new, self._unbatched = self._unbatched, []
+        self._batches += [_Batch(new[i : i + _BATCH]) for i in range(0, len(new), _BATCH)]
 
 
-def _is_torchs_public(name: str, cls: type) -> bool:
-    return not name.startswith("_") and str(getattr(cls, "__module__", "")).startswith("torch")
+def _is_mutable_class(value: Any) -> bool:
+    return issubclass(type(value), type) and not value.__flags__ & _IMMUTABLE_TYPE
 
 
 @cache
-def torch_namespaces() -> _TorchNamespaces:
+def loaded_namespaces() -> _Group:
     """There are thousands, so a fork server calls this for its workers."""
-    found = _TorchNamespaces()
-    found.add(list(sys.modules))
-    found.files = {name: file_of(module) or "" for name, module in list(sys.modules.items())}
-    return found
+    group = _Group()
+    group.add_modules([name for name in list(sys.modules) if name != "__main__"])
+    group.seal()
+    return group
 
 
 class Namespaces:
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
-        self._torch = torch_namespaces()
-        self._near, self._wide = _Group(), _Group()
-        self._by_id: dict[int, Watched] = {}
-        self._near_ids: set[int] = set()
-        self._unresolved: list[tuple[dict[str, Any], str, str | None]] = []
+    def __init__(self, owners: Owners, listed: Sequence[str]) -> None:
+        """`listed` are the patterns of `restore_state`."""
+        self._owners = owners
+        self._listed = listed
+        self._group = loaded_namespaces()
+        loaded_namespaces.cache_clear()
+        self._entered: set[Watched] = set()
         self._modules = LoadedModules()
-        self._near.add(self._modules)
-        known = self._torch.files
-        self._add_modules(
-            [
-                n
-                for n in list(sys.modules)
-                if n not in known or n == "__main__" or evidence.may_own(known[n])
-            ]
-        )
-        self.poll_wide()
+        self._group.add(self._modules)
+        self._group.poll()
+        known = self._group.files
+        self._group.add_modules([name for name in self._modules.copy if name not in known])
+        self._enter_modules(list(known))
 
-    def poll_near(self) -> list[Change]:
-        return self._near.poll()
-
-    def poll_wide(self) -> list[Change]:
-        return [*self._wide.poll(), *self._torch.group.poll()]
+    def poll(self) -> list[Change]:
+        return self._group.poll()
 
     def follow(self, changes: Iterable[Change]) -> None:
         """Watch what these have brought, which is here to stay."""
         loaded = []
         for change in changes:
-            source = change.source
+            source, key = change.source, str(change.key)
             if source is self._modules:
-                loaded.append(str(change.key))
-            elif isinstance(source, Attributes) and source.place.side is not Side.LIBRARY:
-                self._add_member(source.place, str(change.key), change.after, 1)
-        if loaded:
-            self._add_modules(loaded)
+                loaded.append(key)
+            elif isinstance(source, Attributes) and source in self._entered:
+                self._add_member(source.place, key, source.live.get(key), 1)
+        self._group.add_modules(loaded)
+        self._enter_modules(loaded)
 
-    def keep_near(self, watched: Watched) -> None:
-        """Being in both groups does no harm, since whichever asks first gets the change."""
-        if id(watched) not in self._near_ids:
-            self._near_ids.add(id(watched))
-            self._near.add(watched)
-
-    def _add_modules(self, names: list[str]) -> None:
-        self._torch.add(names)
-        evidence, own = self._evidence, []
+    def _enter_modules(self, names: list[str]) -> None:
+        """In the order in which their imports ended, so a thing is named where it is defined."""
+        tests = []
         for name in names:
-            module = sys.modules.get(name)
-            if id(module) not in self._torch.by_id and (side := evidence.side_of(file_of(module))):
-                own.append((side, name, module))
-        for side, name, module in sorted(own, key=lambda entry: -entry[0]):
-            file = file_of(module) or ""
-            if id(module) not in self._by_id:
-                shown = os.path.basename(file).removesuffix(".py") if name[:2] == "__" else name
-                self._add_owner(module, Place(shown, "", side, file), 0, evidence.released(file))
-                space = namespace_of(module)
-                self._unresolved += [(space, *write) for write in evidence.add_file(file)]
-        self._unresolved = [write for write in self._unresolved if not self._add_target(*write)]
+            file = self._group.files.get(name)
+            side = self._owners.side_of(file)
+            if not side and not (self._listed and self._is_listed(name)):
+                continue
+            if watched := self._group.by_id.get(id(namespace_of(sys.modules.get(name)))):
+                if name.startswith("__") and file:
+                    watched.place = Place(os.path.basename(file).removesuffix(".py"), "", file)
+                self._enter(watched, 0)
+                tests += [watched] if side is Side.TESTS else []
+        for watched in tests:
+            self._add_held_libraries(watched)
+        self._group.seal()
 
-    def _add_owner(
-        self, owner: object, place: Place, depth: int, unheld: Collection[str] = ()
-    ) -> None:
-        watched = self._add(owner, Attributes(owner, place, unheld))
-        for name, value in watched.copy.items():
-            if type(name) is str:
-                self._add_member(place, name, value, depth + 1)
+    def _add_held_libraries(self, tests: Watched) -> None:
+        """The tables of the modules that a test file has at hand."""
+        for module in (value for value in tests.live.values() if type(value) is ModuleType):
+            watched = self._group.by_id.get(id(vars(module)))
+            if watched and module is not sys and not watched.is_own(self._owners):
+                for name, value in watched.copy.items():
+                    if type(value) in CONTAINERS:
+                        self._add_member(watched.place, name, value, _DEEPEST)
+        if isinstance(tests, Attributes):
+            tests.let_go()
+
+    def _enter(self, watched: Watched, depth: int) -> None:
+        if watched not in self._entered and isinstance(watched, Attributes):
+            self._entered.add(watched)
+            watched.holds_all = bool(self._listed)
+            for name, value in list(watched.live.items()):
+                if type(name) is str:
+                    self._add_member(watched.place, name, value, depth + 1)
 
     def _add_member(self, holder: Place, name: str, value: Any, depth: int) -> None:
-        kind = type(value)
-        if (
-            depth > _DEEPEST
-            or id(value) in self._by_id
-            or name.startswith("__")
-            or name in ("pytestmark", "_class_cleanups")
-        ):
+        if depth > _DEEPEST or name.startswith("__") or name in ("pytestmark", "_class_cleanups"):
             return
+        kind, group = type(value), self._group
         is_item = name.startswith("[")
         word = holder.word if is_item else name
-        place = Place(holder.name + ("" if is_item else ".") + name, word, holder.side, holder.file)
-        if kind in CONTAINERS:
+        place = Place(holder.name + ("" if is_item else ".") + name, word, holder.file)
+        if _is_mutable_class(value):
+            group.add_class(value, place.name)
+            if self._owners.is_own(value) or self._is_listed(place.name):
+                watched = group.by_id[id(value)]
+                # It may first have been met in a module that only imports it.
+                if watched not in self._entered and watched.place.file == holder.file:
+                    watched.place = replace(place, word="")
+                self._enter(watched, depth - 1)
+        elif id(value) in group.by_id:
+            return
+        elif kind in CONTAINERS:
             self._add_container(value, place, depth)
         elif kind is _LRU_CACHE:
-            self._add(value, Cache(value, place))
+            group.add(Cache(value, place))
         elif kind in _LOCKS:
-            self._add(value, Lock(value, place))
-        elif kind in _PATHS:
-            if holder.side is Side.TESTS and _TEMPORARY in str(value) and os.path.isdir(value):
-                self._add(value, Directory(value, place))
-        elif issubclass(kind, type):
-            # An imported class is watched where it is defined.
-            if file_of(sys.modules.get(getattr(value, "__module__", ""))) == holder.file:
-                self._add_owner(value, place, depth - 1)
-        elif kind in (SimpleNamespace, Namespace) or self._is_projects_object(value):
-            self._add_owner(value, place, depth)
+            group.add(Lock(value, place))
+        elif issubclass(kind, str | PurePath):
+            if _TEMPORARY in str(value) and os.path.isdir(value):
+                group.add(Directory(value, place))
+        elif self._is_plain_object(value):
+            file = defining_file(value) if self._owners.is_own(value) else holder.file
+            self._enter(group.add(Attributes(value, replace(place, file=file))), depth)
 
-    def _is_projects_object(self, value: object) -> bool:
-        return (
-            not callable(value)
-            and type(value) is not ModuleType
-            and self._evidence.is_own(type(value))
-            and bool(namespace_of(value))
-        )
+    def _is_listed(self, holder: str) -> bool:
+        return any(pattern.startswith(f"{holder}.") for pattern in self._listed)
+
+    def _is_plain_object(self, value: object) -> bool:
+        kind = type(value)
+        if callable(value) or issubclass(kind, ModuleType) or not kind.__dictoffset__:
+            return False
+        return kind in (SimpleNamespace, Namespace) or self._owners.is_own(kind)
 
     def _add_container(self, value: Any, place: Place, depth: int) -> None:
-        if is_named_like_a_cache(place.word) or len(value) > _LARGEST_CONTAINER:
-            self._add(value, Cache(value, place))
+        if len(value) > _LARGEST_CONTAINER and not matches_any(place.name, self._listed):
+            self._group.add(Size(value, place))
             return
-        self._add(value, Container(value, place))
+        self._group.add(Container(value, place))
         if isinstance(value, dict) and len(value) <= _MOST_NESTED:
             for key, inner in list(value.items()):
                 if type(key) is str and type(inner) in CONTAINERS:
-                    self._add_member(place, f"[{key!r}]", inner, depth + 1)
-
-    def _add(self, subject: object, watched: Watched) -> Watched:
-        self._by_id[id(subject)] = watched
-        if self._near.cost + watched.cost <= _NEAR_BUDGET:
-            self.keep_near(watched)
-        else:
-            self._wide.add(watched)
-        return watched
-
-    def _add_target(self, space: dict[str, Any], dotted: str, attribute: str | None) -> bool:
-        """Returns False if the name may yet come to mean something."""
-        first, *rest = dotted.split(".")
-        subject = space[first] if first in space else sys.modules.get(first)
-        for part in rest:
-            members = vars(subject) if issubclass(type(subject), type) else namespace_of(subject)
-            subject = members.get(part)
-        if subject is None:
-            return False
-        watched = self._by_id.get(id(subject)) or self._torch.by_id.get(id(subject))
-        if watched is None and dotted not in _NOT_WATCHED:
-            place = Place(dotted, dotted.rpartition(".")[2], Side.LIBRARY, None)
-            if attribute is None and type(subject) in CONTAINERS:
-                watched = self._by_id[id(subject)] = Container(subject, place)
-            elif attribute is not None and _has_plain_attributes(subject):
-                watched = self._by_id[id(subject)] = Attributes(subject, place)
-        if watched is not None:
-            watched.poll()  # It may have been far, and what it has missed is nobody's leak.
-            # A module's own helpers write to its globals too, and its bookkeeping tells them apart.
-            watched.is_target |= watched.place.file != space.get("__file__")
-            if attribute and isinstance(watched, Attributes):
-                watched.targets.add(attribute)
-                self._add_replaceable(watched, attribute)
-            if watched.cost < _NEAR_BUDGET:
-                self.keep_near(watched)
-        return True
-
-    def _add_replaceable(self, holder: Attributes, name: str) -> None:
-        """Putting back a container that was swapped out must not bring what the test put in it."""
-        value = holder.live.get(name)
-        if type(value) in CONTAINERS and len(value) < _NEAR_BUDGET:
-            place = replace(holder.place, name=f"{holder.place.name}.{name}", word=name)
-            watched = self._by_id.setdefault(id(value), Container(value, place))
-            if isinstance(watched, Container):
-                watched.holder = (holder.live, name)
-                self.keep_near(watched)
-
-
-def _has_plain_attributes(subject: object) -> bool:
-    """Modules and classes; and objects, unless they manage their attributes themselves."""
-    kind = type(subject)
-    if kind is ModuleType or issubclass(kind, type):
-        return True
-    return kind.__setattr__ is object.__setattr__ and bool(namespace_of(subject))
+                    # A key that only exists at run time may be a secret.
+                    shown = repr(key) if is_spelled_in(place.file, key) else "..."
+                    self._add_member(place, f"[{shown}]", inner, depth + 1)

@@ -3,18 +3,20 @@
 import _signal  # type: ignore[import-not-found]
 import gc
 import os
+import re
 import signal
-from ctypes import string_at
+import sys
+import tempfile
 from operator import attrgetter, methodcaller
 from os import close, dup, getcwd, umask
 from typing import Any
 
-from testrunner.recipe import is_secret
 from testrunner.registration import PATCH_ADVICE, State
 from testrunner.state.threads import other_threads
-from testrunner.state.values import ABSENT, show
+from testrunner.state.torch_compiler import has_compiled
+from testrunner.state.values import ABSENT, lacking, show
 
-_INHERITED_VARIABLES = dict(os.environ)
+_SWITCH = re.compile(r"-?\d{0,5}|true|false|yes|no|on|off", re.IGNORECASE)
 # pytest sets the first, and torch the others when it first needs them.
 _MANAGED_VARIABLES = {
     "PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_MODULE_LOADING",
@@ -45,7 +47,7 @@ def _listed(path: str, **details: Any) -> State:
         lambda sys: tuple(getattr(sys, name)),
         lambda sys, value: getattr(sys, name).__setitem__(slice(None), value),
         f"use `with mock.patch.object(sys, {name!r}, [...])`, or pytest's monkeypatch",
-        **{"setters": (path,), **details},
+        **{"setters": (path,), "accumulates": True, **details},
     )
 
 
@@ -63,12 +65,9 @@ def _restore_variable(_: object, name: str, value: str) -> None:
 
 
 def _show_variable(name: str, value: str) -> str:
-    """Reports are often public, and a CI job's secrets are in its environment."""
     if value is ABSENT:
         return "(unset)"
-    if any(len(given) > 7 and given in value for given in _INHERITED_VARIABLES.values()):
-        return "(hidden: it holds an inherited value)"
-    return "(hidden)" if is_secret(name) else show(value)
+    return show(value, has_plain_words=bool(_SWITCH.fullmatch(value)))
 
 
 def _working_directory(_: object) -> str:
@@ -100,16 +99,22 @@ def _patch_name(patch: Any) -> str:
     return f"mock.patch of {owner.__name__}.{patch.attribute}"
 
 
-def _numpy_generator_fingerprint(random: Any) -> bytes:
-    generator = random.mtrand._rand._bit_generator
-    if type(generator).__name__ != "MT19937":
-        return repr(generator.state).encode()
-    return string_at(generator.ctypes.state_address, 625 * 4)
+def _is_own_value(change: Any, circumstances: Any) -> bool:
+    return bool(circumstances.owners.is_own(change.after))
 
 
-def _numpy_generator(random: Any) -> object:
-    state = random.get_state()
-    return (state[0], tuple(state[1].tolist()), *state[2:])
+def _is_no_librarys_hook(change: Any, circumstances: Any) -> bool:
+    added = lacking(change.after, change.before)
+    return not added or any(map(circumstances.owners.is_own, added))
+
+
+def _is_usual_place(directory: str) -> bool:
+    candidates: list[str] = tempfile._candidate_tempdir_list()  # type: ignore[attr-defined]
+    return directory == next(map(os.path.abspath, filter(os.path.isdir, candidates)))
+
+
+def _usual_start() -> str:
+    return str(sys.modules["multiprocessing.context"]._default_context._default_context._name)
 
 
 def _decimal_context(decimal: Any) -> dict[str, object]:
@@ -123,13 +128,11 @@ def _restore_decimal_context(decimal: Any, fields: dict[str, object]) -> None:
         setattr(decimal.getcontext(), name, value)
 
 
-_OWN_GENERATOR = "give the test a generator of its own"
-
 # First of all, since a patch may stand in for what the other readers and restorers call.
 STARTED_PATCHES = State(
     "mock.patch",
     lambda mock: dict.fromkeys(reversed(mock._patch._active_patches), True),
-    lambda mock, patch, value: patch.stop(),
+    lambda mock, patch, value: patch.stop() if value is ABSENT else patch.start(),
     "use the patch in `with`, or call self.addCleanup(patcher.stop) after start()",
     "unittest.mock",
     entry_name=_patch_name,
@@ -147,10 +150,7 @@ STATES = (
         entry_name=lambda name: f"os.environ[{name!r}]",
         show=_show_variable,
         fingerprint=_environment_fingerprint,
-        blames=lambda change, evidence: (
-            change.key not in _MANAGED_VARIABLES
-            or (change.before is not ABSENT and evidence.mentions(change.key))
-        ),
+        blames=lambda change, _: change.key not in _MANAGED_VARIABLES,
     ),
     State(
         "os.getcwd() (working directory)",
@@ -158,6 +158,7 @@ STATES = (
         lambda _, path: os.chdir(path),
         "use contextlib.chdir, or monkeypatch.chdir",
         setters=("os.chdir",),
+        has_plain_words=True,
         poisonous=True,
     ),
     State(
@@ -169,18 +170,16 @@ STATES = (
     ),
     _listed("sys.path", setters=("sys.path", "site.addsitedir")),
     _listed("sys.argv"),
-    _listed("sys.meta_path", blames=lambda _, evidence: evidence.mentions("meta_path")),
-    _listed("sys.path_hooks", blames=lambda _, evidence: evidence.mentions("path_hooks")),
-    _assigned("sys.excepthook", PATCH_ADVICE, blames=lambda _, seen: seen.mentions("excepthook")),
+    _listed("sys.meta_path", blames=_is_no_librarys_hook),
+    _listed("sys.path_hooks", blames=_is_no_librarys_hook),
+    _assigned("sys.excepthook", PATCH_ADVICE, blames=_is_own_value),
     State(
         "sys.getrecursionlimit()",
         methodcaller("getrecursionlimit"),
         lambda sys, limit: sys.setrecursionlimit(limit),
         setters=("sys.setrecursionlimit",),
-        # Compilers raise it for themselves.
-        blames=lambda change, evidence: (
-            change.after < change.before or evidence.mentions("setrecursionlimit")
-        ),
+        # dynamo raises it for itself.
+        blames=lambda change, seen: change.after < change.before or not has_compiled(seen),
     ),
     State(
         "sys.getswitchinterval()",
@@ -195,7 +194,7 @@ STATES = (
             methodcaller(f"get{hook}"),
             lambda sys, function, hook=hook: getattr(sys, f"set{hook}")(function),
             setters=(f"sys.set{hook}",),
-            blames=lambda change, evidence: evidence.is_own(change.after),
+            blames=_is_own_value,
         )
         for hook in ("trace", "profile")
     ),
@@ -215,7 +214,7 @@ STATES = (
         "tempfile.tempdir",
         PATCH_ADVICE,
         # The first temporary file fills it in.
-        blames=lambda change, evidence: change.before is not None or evidence.stores("tempdir"),
+        blames=lambda change, _: change.before is not None or not _is_usual_place(change.after),
     ),
     State(
         "locale.setlocale(LC_ALL)",
@@ -223,6 +222,7 @@ STATES = (
         lambda locale, name: locale.setlocale(locale.LC_ALL, name),
         module="_locale",
         setters=("locale.setlocale",),
+        has_plain_words=True,
     ),
     State(
         "decimal.getcontext()",
@@ -231,6 +231,7 @@ STATES = (
         "use `with decimal.localcontext()`",
         "decimal",
         ("decimal.setcontext", "decimal.getcontext().*"),
+        has_plain_words=True,
     ),
     State(
         "socket.getdefaulttimeout()",
@@ -247,10 +248,8 @@ STATES = (
         "multiprocessing.context",
         ("multiprocessing.set_start_method", "torch.multiprocessing.set_start_method"),
         # The first process fixes the default.
-        blames=lambda change, evidence: (
-            evidence.mentions("set_start_method")
-            and (change.before is not None or change.after != "fork")
-        ),
+        blames=lambda change, _: change.before is not None or change.after != _usual_start(),
+        has_plain_words=True,
     ),
     State(
         "signal handlers",
@@ -260,10 +259,7 @@ STATES = (
         entry_name=lambda number: f"signal.getsignal({signal.Signals(number).name})",
         show=lambda _, handler: {0: "SIG_DFL", 1: "SIG_IGN"}.get(handler) or show(handler),
         # A library installs its handler once, as DataLoader does.
-        blames=lambda change, evidence: (
-            evidence.is_own(change.after)
-            or (not callable(change.after) and evidence.mentions("signal"))
-        ),
+        blames=lambda change, seen: _is_own_value(change, seen) or not callable(change.after),
     ),
     # pytest itself puts the filters back after each test.
     State(
@@ -275,29 +271,13 @@ STATES = (
         ordinary=True,
     ),
     State(
-        "random.getstate() (rng)",
-        lambda random: random._inst.getstate(),
-        lambda random, state: random._inst.setstate(state),
-        _OWN_GENERATOR,
-        "random",
-        ordinary=True,
-    ),
-    State(
-        "numpy.random.get_state() (rng)",
-        _numpy_generator,
-        lambda random, state: random.set_state(state),
-        _OWN_GENERATOR,
-        "numpy.random",
-        ordinary=True,
-        fingerprint=_numpy_generator_fingerprint,
-    ),
-    State(
         "numpy.geterr()",
         methodcaller("geterr"),
         lambda numpy, modes: numpy.seterr(**modes),
         "use `with np.errstate(...)`",
         "numpy",
         ("numpy.seterr",),
+        has_plain_words=True,
     ),
     State(
         "numpy.get_printoptions()",
@@ -306,6 +286,7 @@ STATES = (
         "use `with np.printoptions(...)`",
         "numpy",
         ("numpy.set_printoptions",),
+        has_plain_words=True,
     ),
     # Libraries keep files open, and the collector closes others when it pleases.
     State("open file descriptors", _first_free_descriptor, ordinary=True),

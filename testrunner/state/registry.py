@@ -2,6 +2,7 @@
 
 import importlib.metadata
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 from testrunner.registration import ENTRY_POINT_GROUP, State
@@ -19,8 +20,7 @@ from testrunner.state import (
 # In the order of restoring: a cause comes before the state that it moves.
 BUILT_IN: tuple[State, ...] = (
     python_states.STARTED_PATCHES,
-    *torch_states.STATES,
-    *torch_backends.STATES,
+    *(replace(s, has_plain_words=True) for s in (*torch_states.STATES, *torch_backends.STATES)),
     *torch_devices.STATES,
     *torch_registries.STATES,
     *torch_compiler.STATES,

@@ -8,11 +8,15 @@ from testrunner.state.values import ABSENT
 _WINDING_DOWN_SECONDS = 0.05
 
 
-def _runs_own_code(change: Any, evidence: Any) -> bool:
-    """A library's pools and monitors start on first use, and are meant to stay."""
+def _is_forgotten(change: Any, circumstances: Any) -> bool:
+    """A library's pools and monitors start on first use, are meant to stay, and hold up no exit."""
     runner = change.key
-    code = (runner, *(vars(runner).get(name) for name in ("_target", "function")))
-    return change.before is ABSENT and any(map(evidence.is_own, code))
+    code = [runner, *filter(None, map(vars(runner).get, ("_target", "function")))]
+    is_pooled = str(getattr(code[-1], "__module__", "")).startswith("concurrent.futures")
+    is_waited_for = not (runner.daemon or is_pooled)
+    return change.before is ABSENT and (
+        is_waited_for or any(map(circumstances.owners.is_own, code))
+    )
 
 
 def _living_children(process: Any) -> dict[Any, bool]:
@@ -49,7 +53,7 @@ STATES = (
         entry_name=lambda thread: f"thread running {_runner_name(thread)}",
         show=_is_running,
         settle=lambda threading: _join(_other_threads(threading)),
-        blames=_runs_own_code,
+        blames=_is_forgotten,
     ),
     State(
         "child processes",
@@ -59,9 +63,6 @@ STATES = (
         entry_name=lambda child: f"child process running {_runner_name(child)}",
         show=_is_running,
         settle=lambda process: _join(_living_children(process)),
-        blames=lambda change, evidence: (
-            change.before is ABSENT
-            and (_runs_own_code(change, evidence) or evidence.mentions("Process"))
-        ),
+        blames=_is_forgotten,
     ),
 )

@@ -16,6 +16,11 @@ _CONFIG_MODULES = (
     "torch.distributed.config", "torch.utils.serialization.config",
 )  # fmt: skip
 _CONTAINERS = (dict, list, set)
+FIRST_COMPILE, _CACHES = "the first torch.compile", "torch._dynamo caches"
+
+
+def has_compiled(circumstances: Any) -> bool:
+    return any(map(circumstances.has_changed, (FIRST_COMPILE, _CACHES)))
 
 
 def _frozen(value: Any) -> Any:
@@ -88,12 +93,8 @@ def _config(name: str) -> State:
         (f"{name}.*",),
         entry_name=lambda key: f"{name}.{key}",
         show=show_option,
-        # The compiler adjusts its own options, and fills the containers among them.
-        blames=lambda change, evidence: (
-            "serialization" in name
-            or evidence.mentions(change.key.rpartition(".")[2])
-            or evidence.project_mentions(change.key.rpartition(".")[2])
-        ),
+        # The compiler fills the containers among its options.
+        blames=lambda change, seen: not (type(change.after) in _CONTAINERS and has_compiled(seen)),
     )
 
 
@@ -107,11 +108,10 @@ STATES = (
     *map(_config, _CONFIG_MODULES),
     # It patches much of torch, and turns the checks of distributions off.
     State(
-        "the first torch.compile",
+        FIRST_COMPILE,
         lambda frame: frame.TorchPatcher.patch.cache_info().currsize,
         module="torch._dynamo.eval_frame",
         ordinary=True,
-        initialises=True,
     ),
     State(
         "torch.compiler stance",
@@ -122,7 +122,7 @@ STATES = (
         ("torch.compiler.set_stance", "torch._dynamo.set_stance"),
     ),
     State(
-        "torch._dynamo caches",
+        _CACHES,
         lambda convert: len(convert.input_codes.seen),
         _reset_dynamo,
         "call torch._dynamo.reset() in setUp",

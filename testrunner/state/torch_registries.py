@@ -1,7 +1,6 @@
 """What tests register with torch: hooks, operators, pytree nodes and safe globals."""
 
 import gc
-import re
 import sys
 from contextlib import suppress
 from operator import attrgetter
@@ -50,10 +49,10 @@ def _name_of(entry: Any) -> str:
     return str(getattr(entry, "__qualname__", type(entry).__qualname__))
 
 
-def _names_entry(change: Any, evidence: Any) -> bool:
+def _is_own_node(change: Any, circumstances: Any) -> bool:
     """torch registers classes of its own, and of other libraries, when it first meets them."""
-    name = _name_of(change.key).rpartition(".")[2]
-    return bool(evidence.is_own(change.key) or evidence.mentions(name))
+    code = (change.key, getattr(change.after, "flatten_fn", None))
+    return change.before is not ABSENT or any(map(circumstances.owners.is_own, code))
 
 
 def _operators(library: Any) -> dict[str, bool]:
@@ -65,11 +64,6 @@ def _operators(library: Any) -> dict[str, bool]:
         if f"{space}::{name}" not in library._defs
     ]
     return dict.fromkeys([*library._defs, *added], True)
-
-
-def _names_operator(change: Any, evidence: Any) -> bool:
-    words = re.findall(r"\w+", change.key.rpartition(" ")[2])[:2]
-    return change.before is ABSENT and all(map(evidence.mentions, words))
 
 
 def _restore_pytree_node(pytree: Any, cls: type, node: object) -> None:
@@ -114,7 +108,7 @@ STATES = (
         show=_is_registered,
         fingerprint=lambda library: (len(library._defs), len(library._impls)),
         settle=lambda _: gc.collect(),  # A library that is garbage takes its operators with it.
-        blames=_names_operator,
+        blames=lambda change, _: change.before is ABSENT,
         suits_import=True,
     ),
     State(
@@ -126,7 +120,7 @@ STATES = (
         ("torch.utils._pytree.*register_pytree_node", "torch.export.register_dataclass"),
         entry_name=lambda cls: f"torch.utils._pytree.SUPPORTED_NODES[{_name_of(cls)}]",
         show=_is_registered,
-        blames=_names_entry,
+        blames=_is_own_node,
         suits_import=True,
     ),
     State(

@@ -9,6 +9,7 @@ from operator import attrgetter, methodcaller
 from typing import Any
 
 from testrunner.registration import DEFAULT_ADVICE, State
+from testrunner.state.torch_compiler import FIRST_COMPILE
 from testrunner.state.torch_switches import getter_and_setter, native_switch
 
 _SMALLEST_NORMAL = sys.float_info.min
@@ -40,6 +41,8 @@ def _restore_dispatch_modes(native: Any, modes: tuple[Any, ...]) -> None:
     for mode in reversed(_dispatch_modes(native)):
         if mode not in modes:
             mode.__exit__(None, None, None)  # A bare pop would leave its Python flags set.
+    for mode in modes[native._len_torch_dispatch_stack() :]:
+        mode.__enter__()
 
 
 @cache
@@ -288,6 +291,7 @@ STATES = (
         "pass validate_args= to the distribution",
         "torch.distributions.distribution",
         ("torch.distributions.*.set_default_validate_args",),
+        blames=lambda _, seen: not seen.has_changed(FIRST_COMPILE),
     ),
     native_switch(
         "torch.sparse.check_sparse_tensor_invariants",

@@ -1,12 +1,19 @@
 """Comparing, merging and showing values that may be anything at all."""
 
-import re
-import reprlib
 from collections import deque
+from contextlib import suppress
+from enum import Enum
+from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 from typing import Any
 
+from testrunner.state.owners import is_mock
+
 _SHOWN_LIMIT = 200
-_ADDRESS = re.compile(r" (?:at 0x[0-9a-f]+|id='\d+')")
+_MOST_SHOWN = 4
+_DEEPEST = 2
+_NUMBERS = (NoneType, bool, float, complex)
+_LARGEST_NUMBER = 2**63
+_BRACKETS: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", deque: "[]"}
 
 
 class _Absent:
@@ -15,10 +22,6 @@ class _Absent:
 
 
 ABSENT: Any = _Absent()
-
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = 100
-_short.maxlevel = 3
 
 
 def same(first: Any, second: Any) -> bool:
@@ -65,30 +68,62 @@ def lacking(elements: Any, others: Any) -> list[Any]:
     return [element for element in elements if id(element) not in known]
 
 
-def show(value: object) -> str:
-    try:
-        text = _ADDRESS.sub("", _short.repr(value))
-    except Exception:
-        text = f"<{type(value).__name__}>"
-    text = " ".join(text.splitlines())
+def show(value: object, has_plain_words: bool = False) -> str:
+    """Reports are often public. So of what may be a secret, they get the type and the size."""
+    text = _shown(value, has_plain_words, 0)
     return text if len(text) <= _SHOWN_LIMIT else f"{text[: _SHOWN_LIMIT - 3]}..."
 
 
-def show_pair(before: Any, after: Any) -> tuple[str, str]:
+def _shown(value: Any, has_plain_words: bool, depth: int) -> str:
+    kind = type(value)
+    is_torchs = kind.__module__.partition(".")[0] == "torch" and (
+        kind.__name__ in ("dtype", "device") or hasattr(kind, "__members__")
+    )
+    is_number = kind in _NUMBERS or (kind is int and abs(value) < _LARGEST_NUMBER)
+    if value is ABSENT or is_number or is_torchs or (kind is str and has_plain_words):
+        return repr(value)
+    if issubclass(kind, Enum):
+        return f"{kind.__name__}.{value.name}"
+    if is_mock(value):
+        return "<a mock>"
+    if kind in (FunctionType, BuiltinFunctionType, ModuleType) or issubclass(kind, type):
+        what = (
+            "module" if kind is ModuleType else "class" if isinstance(value, type) else "function"
+        )
+        return f"<{what} {getattr(value, '__qualname__', None) or getattr(value, '__name__', '')}>"
+    if (kind is dict or kind in _BRACKETS) and len(value) <= _MOST_SHOWN and depth < _DEEPEST:
+        parts = [_shown(part, has_plain_words, depth + 1) for part in value]
+        if kind is dict:
+            entries = zip(parts, value.values(), strict=True)
+            parts = [f"{key}: {_shown(part, has_plain_words, depth + 1)}" for key, part in entries]
+        return ", ".join(parts).join(_BRACKETS.get(kind, "{}"))
+    with suppress(Exception):
+        if issubclass(kind, (str, bytes, dict, *_BRACKETS)):
+            return f"<{kind.__name__} of {len(value)}>"
+    return f"<{kind.__name__}>"
+
+
+def show_pair(before: Any, after: Any, has_plain_words: bool = False) -> tuple[str, str]:
     """Of two long containers, only the parts that differ."""
     kinds = {type(before), type(after)}
     if kinds == {dict}:
         keys = differences(before, after)
         parts: Any = [{key: side[key] for key in keys if key in side} for side in (before, after)]
         if before.keys() == after.keys() and keys:
-            return show(parts[0]), show(parts[1])
-    elif kinds in ({list}, {tuple}, {set}, {deque}) and max(len(before), len(after)) > 4:
+            return _told_apart(show(parts[0], has_plain_words), show(parts[1], has_plain_words))
+    elif kinds in ({list}, {tuple}, {set}, {deque}) and max(len(before), len(after)) > _MOST_SHOWN:
         parts = [lacking(before, after), lacking(after, before)]
     else:
-        return show(before), show(after)
+        return _told_apart(show(before, has_plain_words), show(after, has_plain_words))
     first, second = (
         f"{len(side)} {'entry' if len(side) == 1 else 'entries'}"
-        + (f", with {show(part)}" if part else "")
+        + (f", with {show(part, has_plain_words)}" if part else "")
         for side, part in zip((before, after), parts, strict=True)
     )
-    return first, f"{second}, in another order" if first == second and not any(parts) else second
+    if first == second and not any(parts):
+        return first, f"{second}, in another order"
+    return _told_apart(first, second)
+
+
+def _told_apart(before: str, after: str) -> tuple[str, str]:
+    return before, f"another {after}" if before == after else after

@@ -35,6 +35,12 @@ _REPORTING_HOOKS = (
     "pytest_runtest_logfinish",
 )
 _CHECK_MILLISECONDS = 20  # Something that the test started may keep the pipe open.
+# Newer versions of pytest raise with these what finalizers and threads have raised.
+_COLLECTORS = (
+    ("unraisableexception", "collect_unraisable"),
+    ("threadexception", "collect_thread_exception"),
+)
+INTERRUPT = "KeyboardInterrupt"
 _encode = JSONEncoder(default=str).encode
 _decode = JSONDecoder().decode
 
@@ -44,6 +50,7 @@ class Answer:
     reports: list[dict[str, Any]]
     warnings: list[tuple[str, str, str, int]]
     stop: str | None = None  # The test or a plugin asked for the session to end.
+    exit_code: int | None = None  # What it gave `pytest.exit`.
     is_spent: bool = False  # The child will run no further test.
     is_done: bool = False  # It holds nothing any more, so its exit need not be waited for.
     obstacle: str | None = None  # It ran nothing, since the fork has broken something.
@@ -55,23 +62,24 @@ class Child:
         items: Sequence[pytest.Item],
         prepare: Callable[[], None],
         is_spent: Callable[[], bool],
+        finalise: Callable[[], object],
     ) -> None:
-        """The child calls `prepare` first, and `is_spent` after each test."""
+        """The child calls `prepare` first, `is_spent` after each test, and `finalise` last."""
         self.exit_code: int | None = None
         self.timed_out = False
         self._answers, answering = pipe()
         listening, self._orders = pipe()
         generator = random.getstate()
         _flush()
-        gc.freeze()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             self._pid = fork()
         if self._pid == 0:
+            gc.freeze()
             close(self._answers)
             close(self._orders)
             random.setstate(generator)  # Python reseeds it in every child.
-            _Runner(answering, listening, is_spent).run(items, prepare)
+            _Runner(answering, listening, is_spent, finalise).run(items, prepare)
         close(answering)
         close(listening)
 
@@ -120,7 +128,14 @@ class Child:
 
 
 class _Runner:
-    def __init__(self, answering: int, listening: int, is_spent: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        answering: int,
+        listening: int,
+        is_spent: Callable[[], bool],
+        finalise: Callable[[], object],
+    ) -> None:
+        self._finalise = finalise
         self._answering = answering
         self._listening = listening
         self._is_spent = is_spent
@@ -151,17 +166,38 @@ class _Runner:
         for item, following in zip(items, (*items[1:], None), strict=True):
             if not read(self._listening, 1):
                 break
+            exit_code, is_whole = None, False
             try:
                 session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-                stop = session.shouldfail or session.shouldstop
-            except (KeyboardInterrupt, pytest.exit.Exception) as error:
-                stop = str(error) or type(error).__name__
+                stop, is_whole = session.shouldfail or session.shouldstop, True
+            except KeyboardInterrupt:
+                stop = INTERRUPT
+            except pytest.exit.Exception as error:
+                stop, exit_code = error.msg or "Exit", error.returncode
             is_spent = bool(stop or following is None or self._is_spent())
+            if is_spent and is_whole:
+                self._end_as_a_session(item)
             is_done = len(items) == 1 and not stop and self._let_go()
-            self._answer(stop=str(stop) if stop else None, is_spent=is_spent, is_done=is_done)
+            reason = str(stop) if stop else None
+            self._answer(stop=reason, exit_code=exit_code, is_spent=is_spent, is_done=is_done)
             if is_spent:
                 break
         session._setupstate.teardown_exact(None)
+
+    def _end_as_a_session(self, item: pytest.Item) -> None:
+        """What would go wrong at the end of pytest's is an error of the last test."""
+
+        def end() -> None:
+            item.session._setupstate.teardown_exact(None)
+            self._finalise()
+            gc.collect()
+            for module, name in _COLLECTORS:
+                if item.config.pluginmanager.has_plugin(module):
+                    getattr(sys.modules[f"_pytest.{module}"], name, bool)(item.config)
+
+        if (call := pytest.CallInfo.from_call(end, "teardown")).excinfo:
+            report = item.ihook.pytest_runtest_makereport(item=item, call=call)
+            item.ihook.pytest_runtest_logreport(report=report)
 
     def _let_go(self) -> bool:
         """Do now all of the exit that the next test could notice, such as freeing a port."""

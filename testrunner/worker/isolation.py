@@ -11,12 +11,15 @@ from testrunner.log_text import worker_output
 from testrunner.metadata import Isolation
 from testrunner.protocol import Assignment, Noticed, Workplace
 from testrunner.wording import process_ending
-from testrunner.worker import fork_safety, huge_pages, measuring
+from testrunner.worker import fork_safety, huge_pages, measuring, teardowns
 from testrunner.worker.channel import Channel
-from testrunner.worker.isolated_child import Answer, Child, forward_stack_dumps, replay
+from testrunner.worker.isolated_child import INTERRUPT, Answer, Child, forward_stack_dumps, replay
+from testrunner.worker.plugins import has_end_hooks
 from testrunner.worker.recorder import RecorderPlugin
+from testrunner.worker.sharing import SharingPlugin
 from testrunner.worker.state_plugin import StatePlugin
-from testrunner.worker.wide_scopes import WideScopes, wide_parameters
+from testrunner.worker.streams import StreamsPlugin
+from testrunner.worker.wide_scopes import WideScopes, disown, wide_parameters
 
 
 class IsolationPlugin:
@@ -28,6 +31,9 @@ class IsolationPlugin:
         log: int,
         recorder: RecorderPlugin,
         state: StatePlugin,
+        streams: StreamsPlugin,
+        wide: WideScopes,
+        sharing: SharingPlugin | None,
         isolation_of: Callable[[pytest.Item], Isolation],
     ) -> None:
         self._assignment = assignment
@@ -37,7 +43,9 @@ class IsolationPlugin:
         self._recorder = recorder
         self._state = state
         self._isolation_of = isolation_of
-        self._wide = WideScopes(state)
+        self._streams = streams
+        self._wide = wide
+        self._sharing = sharing
         self._child: Child | None = None
         self._spare: Child | None = None  # For the next test, forked while this one runs.
         self._exiting: Child | None = None
@@ -49,6 +57,7 @@ class IsolationPlugin:
         if all(self._isolation_of(item) is Isolation.FILE for item in session.items):
             return None
         session.config.pluginmanager.register(self._wide)
+        self._streams.relay = self._workplace.generators
         groups = list(self._groups(session.items))
         if not self._obstacle:
             forward_stack_dumps(lambda: self._child, self._log)
@@ -93,10 +102,7 @@ class IsolationPlugin:
                 if self._spare:
                     self._child, self._spare = self._spare, None
                 if is_forked and self._child is None:
-                    if self._is_watched_by_teardown(group[index:], isolation):
-                        is_forked = False
-                    else:
-                        self._fork(group[index:], isolation)
+                    self._fork(group[index:], isolation)
                 if is_forked and not self._run_in_child(item, following):
                     is_forked, needs_new_worker = False, True
                     self._say_obstacle(isolation)
@@ -113,22 +119,9 @@ class IsolationPlugin:
             if session.shouldstop:
                 raise session.Interrupted(session.shouldstop)
 
-    def _is_watched_by_teardown(self, items: list[pytest.Item], isolation: Isolation) -> bool:
-        """Sets up the wider scopes, since their clean-ups are known only then."""
+    def _fork(self, items: list[pytest.Item], isolation: Isolation) -> None:
         for item in items:
             self._is_checked &= not self._wide.set_up(item, isolation)
-        for item in items:
-            if owner := self._wide.asserting(item, isolation):
-                self._channel.send(
-                    Noticed(
-                        f"the tests under {owner} share a process: its tear-down asserts, "
-                        "and would see none of their changes"
-                    )
-                )
-                return True
-        return False
-
-    def _fork(self, items: list[pytest.Item], isolation: Isolation) -> None:
         if not self._obstacle and not self._is_checked:
             self._obstacle = fork_safety.obstacle_in_worker()
             self._is_checked = True
@@ -136,15 +129,21 @@ class IsolationPlugin:
             self._child = self._new_child(items, isolation)
 
     def _new_child(self, items: list[pytest.Item], isolation: Isolation) -> Child:
+        session, finalisers = items[0].session, []
+
         def prepare() -> None:
             self._channel.adopt()
             measuring.save_at_exit()
-            self._wide.disown(items[0].session)
+            waiting = teardowns.pending(session, self._state.wide_fixtures)
+            finalisers.append(disown(session, self._state))
             self._state.is_child = True
             self._state.runs_one_test = isolation is Isolation.TEST
-            self._state.tracker.catch_up(with_drifting=isolation is not Isolation.TEST)
+            self._state.tracker.catch_up()
+            if self._sharing:
+                is_gated = has_end_hooks(session.config, self._assignment.is_checkout)
+                self._sharing.isolate(session, waiting, is_gated)
 
-        return Child(items, prepare, lambda: bool(self._state.poison))
+        return Child(items, prepare, lambda: bool(self._state.poison), lambda: finalisers[0]())
 
     def _can_fork_early(self, item: pytest.Item, following: pytest.Item) -> bool:
         """Only if nothing that happens here until its turn could matter to the following test."""
@@ -153,7 +152,6 @@ class IsolationPlugin:
             and self._isolation_of(item) is self._isolation_of(following) is Isolation.TEST
             and following.parent is item.parent
             and self._wide.is_ready(following, Isolation.TEST)
-            and not self._wide.asserting(following, Isolation.TEST)
         )
 
     def _drop_spare(self) -> None:
@@ -195,8 +193,10 @@ class IsolationPlugin:
             if capture := item.config.pluginmanager.get_plugin("capturemanager"):
                 capture.read_global_capture()
         elif answer.stop:
+            if answer.stop == INTERRUPT:
+                raise KeyboardInterrupt
             if not any(report.get("when") == "teardown" for report in answer.reports):
-                pytest.exit(answer.stop)
+                pytest.exit(answer.stop, answer.exit_code)
             item.session.shouldstop = item.session.shouldstop or answer.stop
 
     def _reap(self) -> None:

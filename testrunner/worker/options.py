@@ -75,7 +75,8 @@ class OptionsPlugin:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
-        if not self._assignment.search and not self._assignment.unit.as_main:
+        rules = self._assignment
+        if not (rules.search or rules.unit.as_main or rules.is_bare):
             # Or a path in the ini file's `addopts` would be run by every worker.
             config.args = list(self._paths)
         config.args = [_WholePath(a) if "[" in a and os.path.exists(a) else a for a in config.args]

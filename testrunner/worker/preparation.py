@@ -24,7 +24,7 @@ def prepare(assignment: Assignment, workplace: Workplace, channel: Channel) -> b
         return True
     # Units may install into the same place, and a retry should not build again.
     if not last_build.exists() or last_build.read_text() != unit.file:
-        if assignment.task is not Task.RUN:
+        if assignment.task is Task.COLLECT:
             channel.send(FileSkipped("its tests are known only once it is built, which a run does"))
             return False
         last_build.unlink(missing_ok=True)

@@ -11,11 +11,13 @@ from testrunner.model import Outcome, Result
 from testrunner.protocol import Assignment, Checkpoint, Glimpse, Probe
 from testrunner.wording import process_ending
 from testrunner.worker import fork_safety, results
+from testrunner.worker.changed_files import ChangedFiles
 from testrunner.worker.channel import Channel
+from testrunner.worker.identity import id_of
 from testrunner.worker.isolated_child import Child, reports_of
-from testrunner.worker.selector import id_of
+from testrunner.worker.options import Wrapper
 from testrunner.worker.state_plugin import StatePlugin
-from testrunner.worker.wide_scopes import WideScopes
+from testrunner.worker.wide_scopes import disown
 
 
 class ProbePlugin:
@@ -32,6 +34,19 @@ class ProbePlugin:
         self._channel = channel
         self._state = state
         self._isolation_of = isolation_of
+        self._files = ChangedFiles(assignment.rootdir, assignment.began, assignment.own_directories)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Wrapper:
+        outcome = yield
+        if outcome.excinfo:
+            return
+        report = outcome.get_result()
+        report.changed_file = self._files.first
+        if self._probe.passes_all and report.failed and not hasattr(report, "torn_down"):
+            report.outcome, report.longrepr = "passed", None
+            if report.when == "setup":  # Or pytest would go on to call it.
+                report.outcome, report.longrepr = "skipped", ("", 0, "its set-up failed")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
@@ -70,10 +85,10 @@ class ProbePlugin:
 
         def prepare() -> None:
             session._setupstate.teardown_exact(tail[0])
-            WideScopes(self._state).disown(session)
+            disown(session, self._state)
             self._state.is_child = self._state.runs_one_test = True
 
-        child = Child(tail, prepare, bool)
+        child = Child(tail, prepare, bool, bool)
         for item in tail:
             child.start_next()
             answer = child.answer(self._probe.timeout if item is tail[-1] else None)

@@ -5,16 +5,47 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import FileSkipped, Problem
+from testrunner.model import Outcome, Result
+from testrunner.protocol import Assignment, Ended, FileSkipped, Finished, Halted, Problem
 from testrunner.worker.channel import Channel
+from testrunner.worker.lifetime import peak_memory
 from testrunner.worker.options import Wrapper
+from testrunner.worker.plugins import has_end_hooks
 from testrunner.worker.results import failure_text, skip_reason
 
 
+class _Failed(int):
+    """Equal to pytest's exit code for failed tests, and told from it by identity."""
+
+
 class ProblemsPlugin:
-    def __init__(self, channel: Channel) -> None:
-        self.warnings = 0
+    def __init__(self, assignment: Assignment, channel: Channel) -> None:
+        self._assignment = assignment
         self._channel = channel
+        self._warnings = 0
+        self._session: pytest.Session | None = None
+        self._status: int | None = None
+        self._has_end_hooks = False
+
+    def ending(self, exit_code: int) -> Ended:
+        is_overruled = bool(self._session and self._session.exitstatus is not self._status)
+        self._session = None
+        return Ended(exit_code, self._warnings, peak_memory(), self._has_end_hooks, is_overruled)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
+        self._has_end_hooks = has_end_hooks(session.config, self._assignment.is_checkout)
+        if self._has_end_hooks and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
+            self._session = session
+            self._status = session.exitstatus = _Failed(session.exitstatus)
+        yield
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if (
+            isinstance(error := excinfo.value, pytest.exit.Exception)
+            and not self._assignment.search
+        ):
+            self._channel.send(Halted(str(error.msg), is_failure=error.returncode != 0))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self) -> Wrapper:
@@ -30,8 +61,13 @@ class ProblemsPlugin:
             )
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._channel.send(Problem(f"could not be collected:\n{failure_text(report)}"))
+        if report.failed and self._assignment.is_bare:
+            # One worker stands for many files, so each has to be named.
+            self._channel.send(Finished(Result(report.nodeid, Outcome.FAILED)))
+        elif report.failed:
+            self._channel.send(
+                Problem(f"could not be collected:\n{failure_text(report)}", is_import=True)
+            )
         elif report.skipped:
             self._channel.send(FileSkipped(skip_reason(report)))
 
@@ -39,4 +75,4 @@ class ProblemsPlugin:
         self._channel.send(Problem(f"pytest or a plugin failed:\n{excrepr}"))
 
     def pytest_warning_recorded(self) -> None:
-        self.warnings += 1
+        self._warnings += 1

@@ -22,8 +22,8 @@ from testrunner.protocol import (
 )
 from testrunner.worker import backend, measuring, results
 from testrunner.worker.channel import Channel
+from testrunner.worker.identity import id_of, is_renamed
 from testrunner.worker.options import Wrapper
-from testrunner.worker.selector import id_of
 
 _SIGNS_OF_A_CLOSED_FILE = ("I/O operation on closed file", "Bad file descriptor")
 _MOST_OUTPUT = 4 * 2**20
@@ -127,8 +127,21 @@ class RecorderPlugin:
         sections = item._report_sections
         sections[:] = [(when, stream, _bounded(text)) for when, stream, text in sections]
         outcome = yield
-        if call.excinfo and not outcome.excinfo and (report := outcome.get_result()).failed:
-            report.fingerprint = results.fingerprint(call.excinfo.value, self._is_own)
+        if outcome.excinfo:
+            return
+        report = outcome.get_result()
+        if call.excinfo and report.failed:
+            report.fingerprint, report.place = results.fingerprint(call.excinfo.value, self._is_own)
+        if is_renamed(item):
+            report.is_renamed = True
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        """If no test is going to follow, what the wider tear-downs raise is this one's error."""
+        has_failed = any(report.failed for report in self._reports)
+        is_last = 0 < self._assignment.max_failures <= self._failures + has_failed
+        if nextitem and self._channel.is_ours and (is_last or item.session.shouldstop):
+            item.session._setupstate.teardown_exact(None)
 
     def _is_own(self, file: str) -> bool:
         return file.startswith(self._assignment.rootdir) and "site-packages" not in file

@@ -1,6 +1,7 @@
 """From pytest's several reports on a test to its one result."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from linecache import getline
 from traceback import walk_tb
 
@@ -23,23 +24,37 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
     if failures := [report for report in reports if report.failed]:
         parts = [_heading(report) + _clip(report.longreprtext) for report in failures]
         detail = "\n\n".join([*parts, *_sections(reports[-1])])
-        message, mark = _message(failures[0]), getattr(failures[0], "fingerprint", "")
-        return Result(
-            test_id, Outcome.FAILED, seconds, message, detail, properties, fingerprint=mark
-        )
-    outcome, message = _outcome([report for report in reports if not _is_subtest(report)])
-    return Result(test_id, outcome, seconds, message[:_MESSAGE_LIMIT], "", properties)
+        result = Result(test_id, Outcome.FAILED, seconds, _message(failures[0]), detail, properties)
+        mark, place = (getattr(failures[0], name, "") for name in ("fingerprint", "place"))
+        result = replace(result, fingerprint=mark, place=place)
+        if torn_down := _first(failures, "torn_down"):
+            own = [report for report in reports if not getattr(report, "is_innocent", False)]
+            own_outcome = Outcome.FAILED if any(r.failed for r in own) else _outcome(own)[0]
+            result = replace(result, torn_down=torn_down, own_outcome=own_outcome)
+    else:
+        outcome, message = _outcome(reports)
+        result = Result(test_id, outcome, seconds, message[:_MESSAGE_LIMIT], "", properties)
+    if any(hasattr(report, "is_renamed") for report in reports):
+        result = replace(result, is_renamed=True)
+    return (
+        replace(result, changed_file=file) if (file := _first(reports, "changed_file")) else result
+    )
 
 
-def fingerprint(error: BaseException, is_own: Callable[[str], bool]) -> str:
-    """The type, and the project's innermost line. Messages vary, and so do line numbers."""
+def _first(reports: Sequence[pytest.TestReport], attribute: str) -> str:
+    return next(filter(None, (getattr(report, attribute, "") for report in reports)), "")
+
+
+def fingerprint(error: BaseException, is_own: Callable[[str], bool]) -> tuple[str, str]:
+    """The type and the project's innermost line, as text since messages vary; and its place."""
     frames = [(frame.f_code, line) for frame, line in walk_tb(error.__traceback__)]
     own = [frame for frame in frames if is_own(frame[0].co_filename)]
     if not (frames := own or frames):
-        return type(error).__name__
+        return type(error).__name__, ""
     code, line = frames[-1]
     text = getline(code.co_filename, line or 0).strip()
-    return f"{type(error).__name__} in {code.co_name}: {text}"[:_MESSAGE_LIMIT]
+    mark = f"{type(error).__name__} in {code.co_name}: {text}"
+    return mark[:_MESSAGE_LIMIT], f"{code.co_filename}:{line}"
 
 
 def failure_text(report: _Report) -> str:
@@ -52,6 +67,7 @@ def skip_reason(report: _Report) -> str:
 
 
 def _outcome(reports: Sequence[pytest.TestReport]) -> tuple[Outcome, str]:
+    reports = [report for report in reports if not _is_subtest(report)]
     called = [report for report in reports if report.when == "call" and report.passed]
     for report in reports:
         if hasattr(report, "wasxfail"):

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
-from copy import copy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import _pytest.main
 import _pytest.python
@@ -13,38 +13,29 @@ import pytest
 
 from testrunner.errors import MetadataError
 from testrunner.metadata import Isolation
-from testrunner.model import WHOLE, Choice, Unit, without_parameters
-from testrunner.protocol import Assignment, Collected, Elsewhere, Problem, Rejected, Selected
-from testrunner.selection import Decision, LeftOut, decide
+from testrunner.model import ALL_DEVICES, WHOLE, Choice, Grounds, without_parameters
+from testrunner.protocol import (
+    Assignment,
+    Collected,
+    Elsewhere,
+    Problem,
+    Rejected,
+    Selected,
+    Workplace,
+)
+from testrunner.selection import Decision, LeftOut, Traits, decide
 from testrunner.wording import counted, suggestion
 from testrunner.worker.channel import Channel
+from testrunner.worker.grounds import GroundsPlugin
+from testrunner.worker.identity import Namer, agree_with_first, id_of, repetition
 from testrunner.worker.options import Wrapper
 from testrunner.worker.traits import TraitReader
 
 _BATCH = 2000  # Ids per message, which bounds what the controller holds at once.
-
-
-def id_of(item: pytest.Item | pytest.Collector, unit: Unit) -> str:
-    node_id, launch = item.nodeid, unit.launch
-    if launch.path:
-        # Below a directory, the file comes between the entry's name and the test's.
-        inside = item.path.relative_to(launch.path).parts
-        steps = (unit.file, "/".join(inside), node_id.partition("::")[2])
-        node_id = "::".join(filter(None, steps))
-    elif node_id.startswith("::"):
-        # pytest leaves out the path of a file that lies outside its rootdir.
-        node_id = unit.file + node_id
-    is_marked = launch.variant and isinstance(item, pytest.Item)
-    return f"{node_id}[{launch.variant}]" if is_marked else node_id
-
-
-def repetition(item: pytest.Item) -> pytest.Item:
-    """pytest would neither tear down nor set up an item that follows itself."""
-    again: Any = copy(item)
-    again._report_sections, again.user_properties, again.stash = [], [], pytest.Stash()
-    if hasattr(again, "_initrequest"):
-        again._initrequest()
-    return cast(pytest.Item, again)
+_UNSTABLE = (
+    "its tests have other ids each time that it is collected, so its slices do not add up; "
+    "give them fixed names, or list the file in keep_whole"
+)
 
 
 class SelectorPlugin:
@@ -52,6 +43,7 @@ class SelectorPlugin:
         self,
         assignment: Assignment,
         channel: Channel,
+        workplace: Workplace,
         paths: list[str],
         settle: Callable[[], None] | None,
     ) -> None:
@@ -60,7 +52,13 @@ class SelectorPlugin:
         self._channel = channel
         self._paths = list(map(Path, paths))
         self._settle = settle
-        self._reader = TraitReader(assignment.slow_tests)
+        self._reader = TraitReader(assignment.slow_tests, assignment.is_checkout)
+        self._workplace = workplace
+        self._namer = Namer(assignment.unit)
+        self._grounds = GroundsPlugin(assignment)
+        self._used = Grounds()
+        self._devices_wanted = 0
+        self._everything: list[pytest.Item] = []
         self._left_out: Counter[LeftOut] = Counter()
         self._choices: Counter[tuple[str, Decision]] = Counter()
         self._deferred: dict[tuple[bool, int], list[pytest.Item]] = {}
@@ -71,10 +69,29 @@ class SelectorPlugin:
         self._isolation: dict[pytest.Item, Isolation] = {}
 
     def isolation_of(self, item: pytest.Item) -> Isolation:
+        if not self._assignment.isolates and not self._unit.launch.isolates:
+            return Isolation.FILE
         usual, owner = self._unit.isolation, getattr(item.parent, "name", "")
         if usual is Isolation.TEST and owner in self._unit.launch.shared_classes:
             usual = Isolation.CLASS
         return self._isolation.get(item, usual)
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(self._grounds)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        """What is wrong with a file that is only imported is for its own worker to say."""
+        outcome = yield
+        if not outcome.excinfo and self._is_only_imported(collector):
+            report = outcome.get_result()
+            report.outcome, report.longrepr = "passed", None
+
+    def _is_only_imported(self, node: pytest.Item | pytest.Collector) -> bool:
+        if not self._unit.imports or self._unit.takes_imports:
+            return False
+        own = self._paths[self._unit.imports.index(self._unit.file)]
+        return not own.is_relative_to(node.path)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Wrapper:
@@ -119,30 +136,43 @@ class SelectorPlugin:
     ) -> Wrapper:
         if self._settle and items:
             self._settle()
+        self._name(items)
         if self._unit.select:
-            items[:] = self._named(items)
+            others = [item for item in items if self._is_only_imported(item)]
+            items[:] = [*self._named([i for i in items if not self._is_only_imported(i)]), *others]
         collected = list(items)
         outcome = yield
         if outcome.excinfo:
             return
         # After the other plugins, so that the markers they add count.
+        self._namer.number(items)
         remaining = set(items)
-        for item in collected:
-            if item not in remaining:
-                self._note(item, Decision(LeftOut.DESELECTED.value, LeftOut.DESELECTED))
+        deselected = [item for item in collected if item not in remaining]
+        for item in deselected:
+            self._note(item, Decision(LeftOut.DESELECTED.value, LeftOut.DESELECTED))
         chosen = self._in_job(items)
-        if self._unit.part != WHOLE:
-            chosen = self._in_part(chosen)
-        if self._unit.tests is not None:
-            chosen = self._exactly(chosen, self._unit.tests)
-        if self._assignment.defer_serial or self._devices:
-            chosen = self._fit_for_this_worker(chosen)
+        slow = self._left_out[LeftOut.FREQUENCY]
+        self._used = self._grounds.grounds(config, len(deselected), slow, self._devices_wanted)
         if dropped := remaining.difference(chosen):
             config.hook.pytest_deselected(items=[item for item in items if item in dropped])
         items[:] = chosen
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        """A test finds all of its file in the session, however little of it this worker runs."""
+        session, running = item.session, item.session.items
+        if running is self._everything:
+            yield
+            return
+        session.items, session.testscollected = self._everything, len(self._everything)
+        yield
+        session.items, session.testscollected = running, len(running)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        self._everything = session.items
+        session.items = self._own(session.items)
+        session.testscollected = len(session.items)
         for deferred, items in ((None, session.items), *self._deferred.items()):
             for start in range(0, len(items), _BATCH):
                 ids = tuple(id_of(item, self._unit) for item in items[start : start + _BATCH])
@@ -153,13 +183,40 @@ class SelectorPlugin:
             Choice(scope, decision.left_out is None, decision.reason, count)
             for (scope, decision), count in self._choices.items()
         )
-        self._channel.send(Selected(dict(self._left_out), choices))
+        self._channel.send(Selected(dict(self._left_out), choices, self._used))
         yield
+
+    def _name(self, items: list[pytest.Item]) -> None:
+        self._namer.number(items)
+        by_file: dict[str, list[pytest.Item]] = {}
+        for item in (item for item in items if not self._is_only_imported(item)):
+            by_file.setdefault(id_of(item, self._unit).partition("::")[0], []).append(item)
+        for file, own in by_file.items():
+            record = self._workplace.first_collection(file, self._unit.launch.variant)
+            if not agree_with_first(own, record) and self._unit.part.slice[1] > 1:
+                self._channel.send(Problem(_UNSTABLE))
+
+    def _own(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        if self._unit.tests is None:
+            items = [item for item in items if not self._is_only_imported(item)]
+        if avoided := set(self._unit.avoided):
+            items = [item for item in items if id_of(item, self._unit) not in avoided]
+        if self._unit.part != WHOLE:
+            items = self._in_part(items)
+        if self._unit.tests is not None:
+            items = self._exactly(items, self._unit.tests)
+        if self._assignment.defer_serial or self._devices:
+            items = self._fit_for_this_worker(items)
+        return self._everything if items == self._everything else items
 
     def _fit_for_this_worker(self, items: list[pytest.Item]) -> list[pytest.Item]:
         chosen, rules = [], self._assignment
+        serial = {item for item in items if item.get_closest_marker("serial")}
+        # PyTorch's runner takes serial tests out of their file. pytest keeps the file's order.
+        if serial and not rules.is_checkout:
+            serial = set(items)
         for item in items:
-            is_serial, devices = bool(item.get_closest_marker("serial")), self._devices.get(item, 1)
+            is_serial, devices = item in serial, self._devices.get(item, 1)
             if (is_serial and rules.defer_serial) or 0 < rules.leased < devices:
                 self._deferred.setdefault((is_serial, devices), []).append(item)
             else:
@@ -190,10 +247,12 @@ class SelectorPlugin:
             try:
                 traits = self._reader.traits(item)
             except MetadataError as error:
-                errors[str(error)] = None
+                errors.update({} if self._is_only_imported(item) else {str(error): None})
                 continue
             decision = decide(self._assignment.job, traits)
             self._note(item, decision)
+            if decision.left_out in (LeftOut.HARDWARE, LeftOut.NARROWED):
+                self._note_lack_of_devices(traits)
             if traits.isolation:
                 self._isolation[item] = traits.isolation
             if (devices := traits.devices_to_lease(self._assignment.leasable)) > 1:
@@ -203,6 +262,11 @@ class SelectorPlugin:
         for text in errors:
             self._channel.send(Problem(text))
         return chosen
+
+    def _note_lack_of_devices(self, traits: Traits) -> None:
+        if not decide(replace(self._assignment.job, device_count=ALL_DEVICES), traits).left_out:
+            needed = max(traits.min_devices or 0, 2)
+            self._devices_wanted = min(self._devices_wanted or needed, needed)
 
     def _in_part(self, items: list[pytest.Item]) -> list[pytest.Item]:
         chosen = []
@@ -226,6 +290,8 @@ class SelectorPlugin:
         return [by_id[test_id].popleft() for test_id in ids if by_id[test_id]]
 
     def _note(self, item: pytest.Item, decision: Decision) -> None:
+        if self._is_only_imported(item):
+            return
         if decision.left_out and self._unit.part.takes(id_of(item, self._unit)):
             self._left_out[decision.left_out] += 1
         if self._assignment.explain:

@@ -2,16 +2,15 @@
 
 import faulthandler
 import os
-import random
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from types import ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import pytest
 
 from testrunner.codec import from_json
+from testrunner.model import WHOLE
 from testrunner.protocol import (
     DUMP_SIGNAL,
     WORKER_VARIABLE,
@@ -23,18 +22,21 @@ from testrunner.protocol import (
 )
 from testrunner.worker import backend, measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
-from testrunner.worker.import_hooks import after_import
 from testrunner.worker.isolation import IsolationPlugin
-from testrunner.worker.lifetime import die_with_parent, peak_memory
+from testrunner.worker.lifetime import die_with_parent
 from testrunner.worker.options import OptionsPlugin
 from testrunner.worker.probing import ProbePlugin
 from testrunner.worker.problems import ProblemsPlugin
 from testrunner.worker.recorder import RecorderPlugin
 from testrunner.worker.selector import SelectorPlugin
 from testrunner.worker.server import Inheritance
+from testrunner.worker.sharing import SharingPlugin
 from testrunner.worker.state_plugin import StatePlugin
+from testrunner.worker.streams import StreamsPlugin
 from testrunner.worker.survey import SurveyPlugin
+from testrunner.worker.teardowns import TearDownPlugin
 from testrunner.worker.uncaptured import UncapturedPlugin
+from testrunner.worker.wide_scopes import WideScopes
 
 
 def work(workplace: Workplace, inherited: Inheritance | None) -> None:
@@ -52,7 +54,11 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
         return
     is_measured = assignment.task is Task.RUN and not assignment.probe
     measuring.begin(assignment.measuring if is_measured else None)
-    _seed(assignment.seed, inherited.preloaded.modules if inherited else {})
+    streams = None
+    if assignment.task is not Task.REFERENCE:
+        streams = StreamsPlugin(
+            assignment, channel, inherited.preloaded.modules if inherited else {}
+        )
 
     def start_again(stale: Stale) -> NoReturn:
         channel.send(stale)
@@ -64,28 +70,22 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     unit = assignment.unit
     path = unit.launch.path or os.path.normpath(os.path.join(assignment.rootdir, unit.file))
     imports = (os.path.join(assignment.rootdir, file) for file in assignment.unit.imports)
-    paths = list(map(os.path.normpath, imports)) or [path]
-    problems = ProblemsPlugin(channel)
+    paths = [] if assignment.is_bare else list(map(os.path.normpath, imports)) or [path]
+    problems = ProblemsPlugin(assignment, channel)
     plugins: list[object] = [problems, OptionsPlugin(assignment, workplace, paths)]
     args = list(assignment.pytest_args)
     if assignment.search:
         plugins.insert(0, SurveyPlugin(assignment.search, channel))
     else:
         settle = inherited.preloaded.settle if inherited else None
-        selector = SelectorPlugin(assignment, channel, paths, settle)
+        selector = SelectorPlugin(assignment, channel, workplace, paths, settle)
         recorder = RecorderPlugin(assignment, channel, workplace, log)
-        plugins += [selector, recorder, UncapturedPlugin(assignment.log)]
-        if assignment.task is Task.RUN:
-            state = StatePlugin(assignment, channel)
-            isolation = IsolationPlugin(
-                assignment, channel, workplace, log, recorder, state, selector.isolation_of
+        plugins += filter(None, [selector, streams, recorder, UncapturedPlugin(assignment.log)])
+        if assignment.task is Task.RUN and streams:
+            plugins += _for_running(
+                assignment, channel, workplace, log, selector, streams, recorder
             )
-            plugins += [state, isolation]
-            if probe := assignment.probe:
-                plugins.append(
-                    ProbePlugin(assignment, probe, channel, state, selector.isolation_of)
-                )
-    if assignment.task is not Task.RUN:
+    if assignment.task in (Task.COLLECT, Task.SURVEY):
         args += ["--collect-only", "-qq"]
 
     real_main = pytest.main
@@ -105,7 +105,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
         exit_code = run_pytest(sys.argv[1:])
     if is_follower or not channel.is_ours:
         sys.exit(exit_code)
-    channel.send(Ended(int(exit_code), problems.warnings, peak_memory()))
+    channel.send(problems.ending(int(exit_code)))
     if inherited:
         inherited.quick_exit.leave_early()
 
@@ -113,7 +113,9 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
 def _prepare_process(assignment: Assignment, workplace: Workplace) -> int:
     """Returns a descriptor of the log that pytest's capturing does not redirect."""
     os.environ[WORKER_VARIABLE] = workplace.path
-    if assignment.fallback_path and assignment.fallback_path not in sys.path:
+    if assignment.task is Task.REFERENCE and not assignment.is_checkout:
+        sys.path.insert(0, os.getcwd())  # As `python -m pytest` does.
+    elif assignment.fallback_path and assignment.fallback_path not in sys.path:
         sys.path.append(assignment.fallback_path)
     # So that a crash loses none of what was printed before it.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
@@ -127,20 +129,24 @@ def _prepare_process(assignment: Assignment, workplace: Workplace) -> int:
     return log
 
 
-def _seed(seed: int, hidden: Mapping[str, ModuleType]) -> None:
-    """Forks would otherwise share the generators' states, and differ in that from cold workers."""
-
-    def seed_torch(torch: object) -> None:
-        # A suite may put a stub of its own in torch's place.
-        if generator := getattr(torch, "default_generator", None):
-            generator.manual_seed(seed)
-
-    def seed_numpy(numpy_random: Any) -> None:
-        numpy_random.seed(seed)
-
-    random.seed(seed)
-    for name, seed_module in (("torch", seed_torch), ("numpy.random", seed_numpy)):
-        if name in hidden:
-            seed_module(hidden[name])
-        else:
-            after_import(name, seed_module)
+def _for_running(
+    assignment: Assignment,
+    channel: Channel,
+    workplace: Workplace,
+    log: int,
+    selector: SelectorPlugin,
+    streams: StreamsPlugin,
+    recorder: RecorderPlugin,
+) -> Iterator[object]:
+    yield (state := StatePlugin(assignment, channel))
+    yield (tear_downs := TearDownPlugin(state, channel))
+    unit, sharing = assignment.unit, None
+    if assignment.isolates and not (assignment.probe or unit.launch.isolates):
+        is_split = unit.part != WHOLE and not assignment.is_checkout
+        yield (sharing := SharingPlugin(state, channel, is_split))
+    wide, isolation_of = WideScopes(tear_downs), selector.isolation_of
+    yield IsolationPlugin(
+        assignment, channel, workplace, log, recorder, state, streams, wide, sharing, isolation_of
+    )
+    if assignment.probe:
+        yield ProbePlugin(assignment, assignment.probe, channel, state, isolation_of)

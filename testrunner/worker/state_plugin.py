@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,13 +10,13 @@ import pytest
 
 from testrunner.protocol import Assignment, Leaked, Noticed, Restart
 from testrunner.state import registry
-from testrunner.state.evidence import Evidence, file_of
 from testrunner.state.imports import watch_imports
-from testrunner.state.tracker import Scope, Tracker
-from testrunner.worker import teardowns
+from testrunner.state.owners import Owners, file_of
+from testrunner.state.tracker import Reset, Scope, Tracker
 from testrunner.worker.channel import Channel
+from testrunner.worker.identity import id_of
 from testrunner.worker.options import Wrapper
-from testrunner.worker.selector import id_of
+from testrunner.worker.plugins import has_foreign_hooks
 
 _BETWEEN_TESTS = (
     "protocol",
@@ -28,15 +27,6 @@ _BETWEEN_TESTS = (
     "logreport",
     "logfinish",
 )
-_QUIET_PLUGINS = (
-    "_pytest.",
-    "testrunner.",
-    "xdist.",
-    "pytest_rerunfailures",
-    "pytest_forked",
-    "_hypothesis_",
-    "hypothesis.",
-)
 
 
 class StatePlugin:
@@ -46,7 +36,10 @@ class StatePlugin:
         self.poison: str | None = None
         self.is_child = False  # Its parent replaces it, so there is no need to ask the controller.
         self.runs_one_test = False
-        self.wide_fixtures: dict[Any, None] = {}
+        # Those that are set up, each with its node and the tracker's moment from before.
+        self.wide_fixtures: dict[Any, tuple[Any, int]] = {}
+        self.after_test: list[Callable[[Scope, pytest.Session], None]] = []
+        self._test_began = 0
         self._assignment = assignment
         self._channel = channel
         self._scopes: dict[object, Scope] = {}
@@ -58,18 +51,17 @@ class StatePlugin:
             yield
             return
         registry.load_entry_points(self._complain)
-        evidence = Evidence(self._assignment.rootdir, _test_files(session))
-        evidence.add_sharers(lambda: teardowns.of_plugins(session.config, evidence))
         rules = self._assignment
-        self.tracker = Tracker(evidence, rules.reset, rules.kept_state, self._complain)
-        # With reset, looking sooner would also restore sooner than the run that is replayed.
-        self.tracker.sweeps_each_test = bool(rules.probe) and not rules.reset
-        self.tracker.is_quiet_between_tests = _has_only_quiet_hooks(session.config)
+        reset = Reset(rules.reset, rules.kept_state, rules.listed_state)
+        self.tracker = Tracker(Owners(rules.rootdir, _test_files(session)), reset, self._complain)
+        between = (f"pytest_runtest_{name}" for name in _BETWEEN_TESTS)
+        self.tracker.is_quiet_between_tests = not has_foreign_hooks(session.config, between)
         stop_watching = watch_imports(self.tracker.importing)
         yield
         stop_watching()
 
     def pytest_unconfigure(self) -> None:
+        self.wide_fixtures.clear()
         if hasattr(self, "tracker"):
             self.tracker.release()
 
@@ -85,28 +77,28 @@ class StatePlugin:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
-        if request.scope == "function" or isinstance(request.node, pytest.Item):
+        if isinstance(request.node, pytest.Item):
             yield
             return
-        self.wide_fixtures[fixturedef] = None
-        scope = self._scopes.get(request.node, self.tracker.outermost)
-        # Finalizers run newest first, so these two enclose the fixture's own.
-        tearing_down = ExitStack()
-        fixturedef.addfinalizer(tearing_down.close)
-        with self.tracker.on_behalf_of(scope):
+        self.wide_fixtures[fixturedef] = (request.node, self.tracker.now)
+        with self.tracker.on_behalf_of(self.scope_of(request.node), sees=None):
             yield
-        # Now, since the first tear-down takes them away.
-        finalizers = [*teardowns.of_fixture(fixturedef), *teardowns.of_node(request.node)]
-        self.tracker.evidence.add_sharers(lambda: finalizers)
-        fixturedef.addfinalizer(
-            lambda: tearing_down.enter_context(self.tracker.on_behalf_of(scope))
-        )
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
-        if self.poison and nextitem:
-            # Here rather than when the session ends, so that an error is the test's.
-            item.session._setupstate.teardown_exact(None)
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self) -> Wrapper:
+        self._test_began = self.tracker.now
+        yield
+        self.tracker.show_leaks(None)
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Wrapper:
+        """A hook that checks on the test after its tear-down sees what the test has left."""
+        yield
+        if not self.tracker.is_quiet_between_tests:
+            self.tracker.show_leaks(self._test_began)
+
+    def scope_of(self, node: Any) -> Scope:
+        return self._scopes.get(node, self.tracker.outermost)
 
     def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
         """Many are given only once in a process."""
@@ -131,6 +123,8 @@ class StatePlugin:
             if scope := self._scopes.pop(node, None):
                 self.tracker.close(scope, is_last=self.runs_one_test)
                 self._report(scope, node.session)
+                for listener in self.after_test if scope.is_test else ():
+                    listener(scope, node.session)
 
     def _report(self, scope: Scope, session: pytest.Session) -> None:
         if scope.leaks or (scope.clues and scope.is_test):
@@ -151,16 +145,11 @@ class StatePlugin:
             self._channel.send(Noticed(text))
 
 
-def _has_only_quiet_hooks(config: pytest.Config) -> bool:
-    callers = (getattr(config.pluginmanager.hook, f"pytest_runtest_{n}") for n in _BETWEEN_TESTS)
-    functions = (hook.function for caller in callers for hook in caller.get_hookimpls())
-    return all(str(function.__module__).startswith(_QUIET_PLUGINS) for function in functions)
-
-
 def _test_files(session: pytest.Session) -> set[str]:
-    """The file itself, and those that its classes come from, as with PyTorch's umbrella files."""
+    """With those that the classes come from, as in PyTorch's umbrella files, and the conftests."""
     parents = {item.parent for item in session.items}
     classes = (node.obj for node in parents if isinstance(node, pytest.Class))
     files = {file_of(sys.modules.get(cls.__module__)) for cls in classes}
     inside = (f for f in files if f and f.startswith(str(session.config.rootpath)))
-    return {*(str(node.path) for node in parents if node), *inside}
+    conftests = filter(None, map(file_of, session.config.pluginmanager._conftest_plugins))
+    return {*(str(node.path) for node in parents if node), *inside, *conftests}

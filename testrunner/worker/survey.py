@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Configured, Search, Surveyed
+from testrunner.protocol import Configured, Outside, Search, Surveyed
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.results import skip_reason
@@ -21,6 +21,9 @@ class SurveyPlugin:
         self._search = search
         self._channel = channel
         self._defaults = list(search.defaults)
+        self._surroundings = search.surroundings
+        self._is_looking_around = False
+        self._choices: dict[str, tuple[str, ...]] = {}
         self._files: dict[str, None] = {}
         self._skipped: dict[str, str] = {}
         self._paths: list[str] = []
@@ -34,7 +37,9 @@ class SurveyPlugin:
         confcutdir = options.confcutdir and os.path.abspath(options.confcutdir)
         self._channel.send(Configured(str(early_config.rootpath), inifile, confcutdir))
         if self._search.prefers_testpaths:
-            self._defaults = _testpaths(early_config) or self._defaults
+            testpaths = _testpaths(early_config)
+            self._defaults = testpaths or self._defaults
+            self._surroundings = "" if testpaths else self._surroundings
         if not self._search.targets:
             options.file_or_dir = [*options.file_or_dir, *self._defaults]
         yield
@@ -46,6 +51,11 @@ class SurveyPlugin:
             return
         config = outcome.get_result()
         self._options = dict(vars(config.option))
+        self._choices = {
+            name: tuple(map(str, action.choices))
+            for name, action in config._parser.optparser._option_string_actions.items()
+            if isinstance(action.choices, list | tuple | set)
+        }
         self._option_directories = [
             os.path.dirname(name)
             for name, plugin in config.pluginmanager.list_name_plugin()
@@ -55,6 +65,7 @@ class SurveyPlugin:
         for path in self._search.arguments:
             self._paths.remove(path)
         named = [*self._search.targets, *(path.partition("::")[0] for path in self._paths)]
+        self._surroundings = "" if named else self._surroundings
         config.args = named if named and not self._search.needs_all else named + self._defaults
 
     @pytest.hookimpl(hookwrapper=True)
@@ -75,7 +86,10 @@ class SurveyPlugin:
             self._files.update(dict.fromkeys(map(os.path.abspath, broken)))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self) -> Wrapper:
+    def pytest_collection_modifyitems(self, session: pytest.Session) -> Wrapper:
+        if self._is_looking_around:
+            self._channel.send(Outside(tuple(filter(os.path.isfile, self._files))))
+            pytest.exit("surveyed", returncode=0)
         options = self._options
         self._channel.send(
             Surveyed(
@@ -86,8 +100,12 @@ class SurveyPlugin:
                 max_failures=options.get("maxfail") or 0,
                 junit_xml=options.get("xmlpath"),
                 last_failed=bool(options.get("lf")),
+                choices=self._choices,
             )
         )
+        if self._surroundings:
+            self._is_looking_around = True
+            session.perform_collect([self._surroundings])
         # The project's hooks would be puzzled by a suite with no tests.
         pytest.exit("surveyed", returncode=0)
         yield

@@ -28,7 +28,8 @@ _ATTRIBUTES = frozenset({*PARSERS, "hw_classification"})
 
 
 class TraitReader:
-    def __init__(self, slow_tests: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, slow_tests: Iterable[tuple[str, str]], is_checkout: bool) -> None:
+        self._is_checkout = is_checkout
         self._slow_classes: dict[str, list[str]] = {}
         for class_name, method in slow_tests:
             self._slow_classes.setdefault(method, []).append(class_name)
@@ -58,11 +59,13 @@ class TraitReader:
     def _is_slow(self, item: pytest.Item, function: object, traits: Traits) -> bool:
         if item.get_closest_marker("periodic") or torch_classes.is_slow_test(function):
             return True
-        # The slow list gives a class's prefix, and a method with or without device and dtype.
+        # PyTorch's slow list gives a class's prefix, and a method with or without device and dtype.
         class_name = getattr(getattr(item, "cls", None), "__name__", "")
         names = {item.name, item.name.rpartition(f"_{traits.variant}")[0]}
         listed = (prefix for name in names for prefix in self._slow_classes.get(name, ()))
-        return any(map(class_name.startswith, listed))
+        if self._is_checkout or traits.variant:
+            return any(map(class_name.startswith, listed))
+        return class_name in listed
 
 
 def _function(item: pytest.Item) -> object:

@@ -6,18 +6,19 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Isolation
-from testrunner.state.code import reach
-from testrunner.worker import teardowns
 from testrunner.worker.state_plugin import StatePlugin
+from testrunner.worker.teardowns import TearDownPlugin
+
+# In a child. A fixture's generator that is freed would run its `finally` blocks.
+_disowned: list[object] = []
 
 
 class WideScopes:
     """Also a plugin, so that this happens under pytest's capturing and warning filters."""
 
-    def __init__(self, state: StatePlugin) -> None:
-        self._state = state
+    def __init__(self, tear_downs: TearDownPlugin) -> None:
+        self._tear_downs = tear_downs
         self._instead: Callable[[], None] | None = None
-        self._asserts: dict[object, bool] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self) -> bool | None:
@@ -40,38 +41,12 @@ class WideScopes:
             return False
         names = [name for name, _ in _wide_fixtures(item, isolation)]
         self._pass_through(item, names, _last_kept(item, isolation))
-        self._asserts.clear()
         return True
 
     def tear_down(self, item: pytest.Item, following: pytest.Item | None) -> None:
         needed = following.listchain() if following else []
         if any(node not in needed for node in item.session._setupstate.stack):
             self._pass_through(item, [], following, reports=True)
-
-    def asserting(self, item: pytest.Item, isolation: Isolation) -> str | None:
-        """What has a tear-down that asserts, and so has to see the changes that this test makes."""
-        chain = _last_kept(item, isolation).listchain()
-        owners: list[tuple[str, Any, Any]] = [
-            (node.nodeid, node, teardowns.of_node) for node in chain
-        ]
-        owners += [
-            (f"the fixture {name}", fixture, teardowns.of_fixture)
-            for name, fixture in _wide_fixtures(item, isolation)
-        ]
-        is_own = self._state.tracker.evidence.is_own
-        for label, owner, callbacks in owners:
-            if owner not in self._asserts:
-                self._asserts[owner] = any(reach(c, is_own).asserts for c in callbacks(owner))
-            if self._asserts[owner]:
-                return label or "the session"
-        return None
-
-    def disown(self, session: pytest.Session) -> None:
-        """In a child: all that is set up by now is the worker's to tear down."""
-        for finalizers, _ in session._setupstate.stack.values():
-            finalizers.clear()
-        for fixture in self._state.wide_fixtures:
-            fixture._finalizers.clear()
 
     def _pass_through(
         self, item: Any, names: list[str], following: Any, reports: bool = False
@@ -82,17 +57,23 @@ class WideScopes:
             for name in names:
                 item._request.getfixturevalue(name)
 
+        def log(call: pytest.CallInfo[object]) -> None:
+            report = item.ihook.pytest_runtest_makereport(item=item, call=call)
+            item.ihook.pytest_runtest_logreport(report=report)
+
         def both_phases() -> None:
             hook = item.ihook
-            _call("setup", lambda: hook.pytest_runtest_setup(item=item))
+            setup = _call("setup", lambda: hook.pytest_runtest_setup(item=item))
+            # A fixture that is torn down for its next parameter raises only once.
+            if setup.excinfo and self._tear_downs.errors:
+                log(setup)
             call = _call(
                 "teardown", lambda: hook.pytest_runtest_teardown(item=item, nextitem=following)
             )
             # A plugin's hook may have raised before pytest's own was reached.
             rest = _call("teardown", lambda: item.session._setupstate.teardown_exact(following))
             for failed in (phase for phase in (call, rest) if phase.excinfo and reports):
-                report = hook.pytest_runtest_makereport(item=item, call=failed)
-                hook.pytest_runtest_logreport(report=report)
+                log(failed)
 
         if hasattr(item, "_initrequest"):
             item._initrequest()
@@ -104,6 +85,24 @@ class WideScopes:
             self._instead = None
             if hasattr(item, "_initrequest"):
                 item._initrequest()
+
+
+def disown(session: pytest.Session, state: StatePlugin) -> Callable[[], None]:
+    """In a child: all that is set up by now is the worker's to tear down.
+
+    Returns what runs the finalizers that the child's tests add to those fixtures.
+    """
+    inherited = [fixture._finalizers for fixture in state.wide_fixtures]
+    for finalizers in (*inherited, *(entry[0] for entry in session._setupstate.stack.values())):
+        _disowned.extend(finalizers)
+        finalizers.clear()
+
+    def finalise() -> None:
+        for finalizers in reversed(inherited):
+            while finalizers:
+                finalizers.pop()()
+
+    return finalise
 
 
 def _call(phase: Any, action: Callable[[], object]) -> pytest.CallInfo[object]:

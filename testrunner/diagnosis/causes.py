@@ -1,0 +1,60 @@
+"""Which of the runner's ways makes a test end unlike under plain pytest, and what undoes that."""
+
+import json
+from collections.abc import Sequence
+
+from testrunner.diagnosis.failures import Failure
+from testrunner.diagnosis.trials import is_import
+from testrunner.metadata import Isolation
+
+FORKING = ("its worker is forked from a warm parent", "run with --no-fork")
+_MOST_STATES = 5
+
+
+def cause_and_cure(
+    failure: Failure, culprits: Sequence[str], states: Sequence[str]
+) -> tuple[str, str]:
+    """`culprits` are the steps that make the difference, if known, and `states` what they leave."""
+    file, names = failure.unit.file, " and ".join(culprits)
+    through = f" (through {', '.join(states)})" if states else ""
+    if any(step.partition("::")[0] != file for step in culprits):
+        what = f"the import of {names}" if all(map(is_import, culprits)) else names
+        cause = f"each file has a process of its own, so {what} does not reach it{through}"
+        return cause, f"have {file} import or set up for itself what it needs"
+    ran = failure.order[: failure.position]
+    is_elsewhere = any(not any(_is_within(test, step) for test in ran) for step in culprits)
+    whose = f"what {names} leaves" if culprits else "what the other tests leave"
+    if failure.was_split and (is_elsewhere or not culprits):
+        return f"its file was split, which keeps {whose} from it", _setting("keep_whole", [file])
+    if is_elsewhere:
+        return f"{names} ran in another worker", f"have it set up for itself what it needs{through}"
+    if failure.unit.isolation is not Isolation.FILE:
+        cause = (
+            f"each {failure.unit.isolation} has a process of its own, which keeps {whose} from it"
+        )
+        return f"{cause}{through}", f"isolate: {json.dumps({file: 'file'})}"
+    restored = [leak for leak in failure.leaks if leak.restored]
+    named = [leak for leak in restored if any(_is_within(leak.scope, step) for step in culprits)]
+    if leaks := [x for x in named if x.state in states] or named or ([] if states else restored):
+        undone = list(dict.fromkeys(leak.state for leak in leaks))[:_MOST_STATES]
+        cause = f"reset restored {', '.join(undone)} after {leaks[0].scope}"
+        return cause, _setting("keep_state", undone)
+    if any("rng" in state for state in states):
+        cause = f"each test has random numbers of its own, whatever {names} has seeded"
+        return cause, "seed in the test itself, or in a wider scope"
+    return (
+        f"reset, or its class's ci_isolation, keeps {whose} from it{through}",
+        "run with --no-reset",
+    )
+
+
+def restoring(states: Sequence[str]) -> str:
+    return _setting("restore_state", states)
+
+
+def _setting(name: str, values: Sequence[str]) -> str:
+    return f"{name}: {json.dumps(list(values), ensure_ascii=False)}"
+
+
+def _is_within(test: str, step: str) -> bool:
+    return test == step or test.startswith(f"{step}::")

@@ -1,0 +1,109 @@
+"""Why a test ends in one way under plain pytest, and in another under the runner."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from testrunner import events
+from testrunner.diagnosis.bench import Bench
+from testrunner.diagnosis.causes import FORKING, cause_and_cure
+from testrunner.diagnosis.failures import Failure
+from testrunner.diagnosis.search import Search
+from testrunner.diagnosis.trials import Lab, Order, Stopped, Trial, Way, is_import
+from testrunner.diagnosis.verdict import Arm, IsHit
+from testrunner.model import Result, Verdict
+
+_CHANCE = (
+    "its outcome under pytest did not recur when the same tests ran again in one process; it may "
+    "hang on time, or on random numbers, of which each test here gets its own"
+)
+
+
+@dataclass(frozen=True)
+class _Solved:
+    order: Order
+    culprits: Order
+    states: tuple[str, ...]
+
+
+def with_cure(cause: str, cure: str) -> str:
+    return f"{cause}. To remove the difference: {cure}"
+
+
+class Explainer:
+    def __init__(self, reference: Sequence[str]) -> None:
+        """`reference` are the tests that both ran, in pytest's order."""
+        self._reference = reference
+        self._solved: list[_Solved] = []
+
+    def cause(
+        self, ours: Failure, theirs: Result, judged: events.TestJudged | None, bench: Bench
+    ) -> str:
+        found = judged.diagnosis if judged else None
+        if found and found.cause:
+            return with_cure(found.cause, found.cure)
+        if found and found.verdict is Verdict.FLAKY:
+            return f"it is flaky ({found.evidence})"
+        if ours.result.is_listed:
+            return with_cure("it is among the expected failures", "take it off that list")
+        if ours.result.outcome.is_failure and ours.result.message.startswith("leaked "):
+            return with_cure(f"it {ours.result.message}", "on_leak: warn")
+        if torn_down := ours.result.torn_down or theirs.torn_down:
+            return (
+                f"the tear-down of {torn_down} fails, and pytest charges that to the test that is "
+                f"running then; here {ours.unit.file} is a session of its own"
+            )
+        try:
+            return self._by_search(ours, theirs, bench)
+        except Stopped as stop:
+            return f"it was not examined, as {stop}"
+
+    def _by_search(self, ours: Failure, theirs: Result, bench: Bench) -> str:
+        victim, file = ours.result.id, ours.unit.file
+        lab = bench.lab(victim)
+
+        def is_hit(trial: Trial) -> bool:
+            return trial.outcome is theirs.outcome
+
+        (alone,) = lab.run([()], Way.NO_RESET)
+        if is_hit(alone):
+            return self._by_our_order(ours, lab, alone)
+        before = tuple(self._reference[: self._reference.index(victim)])
+        own = tuple(test for test in before if test.startswith(f"{file}::"))
+        imports = tuple(other for other in bench.files if other != file)
+        for solved in self._solved:
+            is_possible = all(is_import(step) or step in before for step in solved.order)
+            if is_possible and is_hit(lab.run([solved.order], Way.NO_RESET)[0]):
+                return with_cure(*cause_and_cure(ours, solved.culprits, solved.states))
+        for order in filter(None, dict.fromkeys((own, imports + own, imports + before))):
+            arm = Arm(order, Way.NO_RESET, lab.run([order], Way.NO_RESET))
+            if arm.count(is_hit) and (found := _minimal(lab, arm, is_hit, victim, alone)):
+                self._solved.append(found)
+                return with_cure(*cause_and_cure(ours, found.culprits, found.states))
+        if is_hit(lab.run([imports + own], Way.REFERENCE)[0]):
+            return with_cure(*FORKING)
+        if unlike := bench.unlike.get(victim):
+            return f"pytest ran first, and here {unlike}"
+        return _CHANCE
+
+    def _by_our_order(self, ours: Failure, lab: Lab, alone: Trial) -> str:
+        """It needs nothing to end as under pytest, so something here makes it end otherwise."""
+
+        def is_hit(trial: Trial) -> bool:
+            return trial.outcome is ours.result.outcome
+
+        arm = Arm(ours.before, Way.AS_RUN, lab.run([ours.before], Way.AS_RUN))
+        if not arm.count(is_hit):
+            return "its outcome here did not recur, so it varies from run to run"
+        found = _minimal(lab, arm, is_hit, ours.result.id, alone) if ours.before else None
+        return with_cure(
+            *cause_and_cure(ours, *((found.culprits, found.states) if found else ((), ())))
+        )
+
+
+def _minimal(lab: Lab, arm: Arm, is_hit: IsHit, victim: str, alone: Trial) -> _Solved | None:
+    search = Search(lab, [arm], is_hit, arm.trials[0].message, lambda _: None)
+    search.minimise()
+    if not search.confirm():
+        return None
+    culprits = search.culprits(victim)
+    return _Solved(search.smallest, culprits, search.state(culprits, alone)[0])

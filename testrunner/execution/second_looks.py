@@ -1,0 +1,50 @@
+"""Has a file run again where giving it a worker of its own may have changed its result."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from testrunner.execution.ledger import Ledger, Work
+from testrunner.model import WHOLE, Outcome, Result, Unit
+
+# After so many files that no import has helped, the rest are taken to be broken too.
+_MOST_IN_VAIN = 3
+
+
+class SecondLooks:
+    def __init__(self, units: Sequence[Unit], files: Sequence[str], helps_imports: bool) -> None:
+        """`files` are all that plain pytest would import, in its order."""
+        self._planned = {unit.key: unit for unit in units}
+        self._files = tuple(files)
+        self._imports_left = _MOST_IN_VAIN if helps_imports else 0
+        self._checked: set[tuple[str, str]] = set()
+        self._failures: dict[tuple[str, str], list[Result]] = defaultdict(list)
+
+    def after(self, ledger: Ledger) -> list[Work]:
+        """Call before the ledger is closed."""
+        unit, work = ledger.unit, ledger.work
+        if ledger.unseen and unit.key not in self._checked:
+            self._checked.add(unit.key)
+            whole = replace(self._planned[unit.key], part=WHOLE, serial=True, imports=self._files)
+            return [Work(whole, is_owed=True, check=ledger.unseen)]
+        if not ledger.import_error or unit.file not in self._files[1:] or work.check:
+            return []
+        self._imports_left -= bool(unit.imports)
+        if unit.imports or self._imports_left <= 0:
+            return []
+        # Alone once more at first, since an import that fails only once is no fault of ours.
+        unit = replace(unit, imports=self._files) if work.import_error else unit
+        return [replace(work, unit=unit, import_error=ledger.hand_over_import_error())]
+
+    def note(self, ledger: Ledger) -> None:
+        """Call once it is closed."""
+        self._failures[ledger.unit.key] += ledger.failed
+
+    def ready(self, work: Work) -> Work:
+        """A check neither repeats a failure that is known, nor runs what has crashed or hung."""
+        if not work.check:
+            return work
+        failures = self._failures[work.unit.key]
+        fatal = tuple(result.id for result in failures if result.outcome is not Outcome.FAILED)
+        known = frozenset(result.torn_down or result.id for result in failures)
+        return replace(work, unit=replace(work.unit, avoided=fatal), known=known)

@@ -1,0 +1,60 @@
+"""Records on what grounds a worker left tests out, so that `merge` can compare the shards."""
+
+import sys
+from hashlib import sha256
+from typing import Any
+
+import pytest
+
+from testrunner.model import Grounds
+from testrunner.protocol import Assignment
+
+_PYTESTS = {"-k": "keyword", "-m": "markexpr", "--deselect": "deselect"}
+_PLUGINS, _SLOW_LIST = "options of plugins", "slow lists"
+_IDLE_GROUPS = ("reporting", "logging", "debugging", "distributed", "coverage")
+_IDLE = ("file_or_dir", "inifilename", "rootdir", "confcutdir", "maxfail", "capture")
+
+
+class GroundsPlugin:
+    def __init__(self, assignment: Assignment) -> None:
+        self._values = {_SLOW_LIST: _digest(assignment.slow_tests) * bool(assignment.slow_tests)}
+        self._by_pytest = 0
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """From the command line, `PYTEST_ADDOPTS` and the ini file alike."""
+        given = session.config.known_args_namespace
+        for name, dest in _PYTESTS.items():
+            value = getattr(given, dest, None) or ""
+            self._values[f"{name} options"] = value if isinstance(value, str) else " ".join(value)
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        caller: Any = sys._getframe(1)
+        while caller.f_globals.get("__name__", "").startswith("pluggy"):
+            caller = caller.f_back
+        if caller.f_globals.get("__name__", "").startswith("_pytest."):
+            self._by_pytest += len(items)
+
+    def grounds(self, config: pytest.Config, deselected: int, slow: int, devices: int) -> Grounds:
+        values = {**self._values, _PLUGINS: _other_options(config)}
+        used = [f"{name} options" for name in _PYTESTS] if self._by_pytest else []
+        used += [_PLUGINS] * (deselected > self._by_pytest) + [_SLOW_LIST] * bool(slow)
+        return Grounds({name: value for name, value in values.items() if value}, (*used,), devices)
+
+
+def _other_options(config: pytest.Config) -> str:
+    """Those that were given. A value may be a secret, so only a few bits of each are kept."""
+    parser: Any = config._parser.optparser
+    groups = (
+        g for g in parser._action_groups if not any(w in str(g.title).lower() for w in _IDLE_GROUPS)
+    )
+    actions = {action.dest: action for group in groups for action in group._group_actions}
+    skipped, words = (*_IDLE, *_PYTESTS.values()), []
+    for dest, action in sorted(actions.items()):
+        value = repr(getattr(config.option, dest, action.default))
+        if dest not in skipped and value not in (repr(action.default), "None", "False"):
+            words.append(f"{dest}#{_digest(value.replace(str(config.rootpath), ''))}")
+    return " ".join(words)
+
+
+def _digest(value: object) -> str:
+    return sha256(ascii(value).encode()).hexdigest()[:4]

@@ -1,0 +1,90 @@
+"""Gives each test an id that no other has, and that is the same in every worker of a run."""
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from copy import copy
+from typing import Any, cast
+
+import pytest
+
+from testrunner.model import Unit, without_parameters
+
+_ID, _RENAMED = "_testrunner_id", "_testrunner_is_renamed"
+
+
+def id_of(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
+    node_id = vars(node).get(_ID) or _own_id(node, unit)
+    is_marked = unit.launch.variant and isinstance(node, pytest.Item)
+    return f"{node_id}[{unit.launch.variant}]" if is_marked else node_id
+
+
+def _own_id(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
+    if unit.launch.path:
+        # Below a directory, the file comes between the entry's name and the test's.
+        inside = node.path.relative_to(unit.launch.path).parts
+        steps = (unit.file, "/".join(inside), node.nodeid.partition("::")[2])
+        return "::".join(filter(None, steps))
+    # pytest leaves out the path of a file that lies outside its rootdir.
+    return unit.file + node.nodeid if node.nodeid.startswith("::") else node.nodeid
+
+
+def is_renamed(item: pytest.Item) -> bool:
+    """Whether pytest gave it another id here than where its file was first collected."""
+    return _RENAMED in vars(item)
+
+
+def repetition(item: pytest.Item) -> pytest.Item:
+    """pytest would neither tear down nor set up an item that follows itself."""
+    again: Any = copy(item)
+    again._report_sections, again.user_properties, again.stash = [], [], pytest.Stash()
+    if hasattr(again, "_initrequest"):
+        again._initrequest()
+    return cast(pytest.Item, again)
+
+
+class Namer:
+    def __init__(self, unit: Unit) -> None:
+        self._unit = unit
+        self._taken: Counter[str] = Counter()
+
+    def number(self, items: Iterable[pytest.Item]) -> None:
+        """The second test of one name ends with `[#2]`."""
+        for item in items:
+            if _ID not in vars(item):
+                self._taken[name := _own_id(item, self._unit)] += 1
+                count = self._taken[name]
+                vars(item)[_ID] = f"{name}[#{count}]" if count > 1 else name
+
+
+def agree_with_first(items: Sequence[pytest.Item], record: str) -> bool:
+    """Name a file's tests as the worker did that wrote the record, or else write it.
+
+    Where only parameters differ, the tests are paired in order. Returns whether that left none.
+    """
+    ours = [vars(item)[_ID] for item in items]
+    if not os.path.exists(record):
+        with open(draft := f"{record}.{os.getpid()}", "w") as file:
+            json.dump(ours, file)
+        try:
+            os.link(draft, record)
+            return True
+        except FileExistsError:
+            pass
+        finally:
+            os.unlink(draft)
+    with open(record) as file:
+        theirs: list[str] = json.load(file)
+    common = set(theirs).intersection(ours)
+    missing: dict[str, list[str]] = defaultdict(list)
+    strangers: dict[str, list[pytest.Item]] = defaultdict(list)
+    for name in (name for name in theirs if name not in common):
+        missing[without_parameters(name)].append(name)
+    for name, item in zip(ours, items, strict=True):
+        if name not in common:
+            strangers[without_parameters(name)].append(item)
+    for stem in [stem for stem in strangers if len(strangers[stem]) == len(missing.get(stem, ()))]:
+        for item, name in zip(strangers.pop(stem), missing.pop(stem), strict=True):
+            vars(item).update({_ID: name, _RENAMED: True})
+    return not (missing and strangers)

@@ -1,0 +1,119 @@
+"""Gives each import, wider fixture and test random numbers of its own, unless the suite seeds."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from io import FileIO
+from json import JSONDecoder
+from types import ModuleType
+from typing import Any
+from zlib import crc32
+
+import pytest
+
+from testrunner.codec import to_json
+from testrunner.protocol import Assignment, Leaked
+from testrunner.worker.channel import Channel
+from testrunner.worker.generators import BY_MODULE, Generator
+from testrunner.worker.identity import id_of
+from testrunner.worker.import_hooks import after_import
+from testrunner.worker.options import Wrapper
+
+_decode = JSONDecoder().decode
+
+
+class StreamsPlugin:
+    def __init__(
+        self, assignment: Assignment, channel: Channel, hidden: Mapping[str, ModuleType]
+    ) -> None:
+        """`hidden` are preloaded, so every fork would find their generators in one state."""
+        self.relay: str | None = None  # A file, by which isolated children hand on what runs on.
+        self._assignment = assignment
+        self._channel = channel
+        self._number = assignment.seed
+        self._generators: list[Generator] = []
+        # Those that the suite has seeded, each with the node for whose tests it runs on.
+        self._claims: dict[Generator, Any] = {}
+        for name, kind in BY_MODULE.items():
+            if name in hidden:
+                self._add(kind, hidden[name])
+            else:
+                after_import(name, partial(self._add, kind))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        if isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package):
+            self._claim_for(collector.session, self._unclaimed())
+            self._begin(id_of(collector, self._assignment.unit), self._unclaimed())
+        yield
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._claim_for(session, self._unclaimed())
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        if self._claims:
+            chain = item.listchain()
+            self._claims = {g: node for g, node in self._claims.items() if node in chain}
+            self._take_over()
+        self._begin(id_of(item, self._assignment.unit), self._unclaimed())
+        before = {g: g.state() for g in self._claims} if self._assignment.probe else {}
+        yield
+        if not self._assignment.reset:
+            self._claim_for(item.session, self._unclaimed())
+        if self._assignment.probe:
+            moved = tuple(g.name for g in self._claims if g.state() != before.get(g))
+            self._channel.send(Leaked((), moved, by_test=True))
+        if self.relay and self._claims:
+            with FileIO(self.relay, "w") as file:
+                file.write(to_json({g.name: g.state() for g in self._claims}).encode())
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
+        """Which test comes first must matter neither to the fixture's numbers nor to the test's."""
+        if isinstance(request.node, pytest.Item):
+            yield
+            return
+        known, number = set(self._generators), self._number
+        saved = {g: (g.seeded_with, g.state()) for g in self._unclaimed() if not g.was_reseeded()}
+        names = (request.node.nodeid, fixturedef.baseid, fixturedef.argname, request.param_index)
+        self._begin(":".join(map(str, names)), list(saved))
+        yield
+        self._number = number
+        ours = [g for g in self._unclaimed() if g in saved or g not in known]
+        self._claim_for(request.node, ours)
+        for generator in (g for g in ours if g not in self._claims):
+            if generator in saved:
+                generator.seeded_with, state = saved[generator]
+                generator.put(state)
+            else:
+                self._seed(generator)
+
+    def _add(self, kind: Any, module: ModuleType) -> None:
+        # A suite may put a stub of its own in the module's place.
+        with suppress(AttributeError):
+            self._seed(generator := kind(module))
+            self._generators.append(generator)
+
+    def _unclaimed(self) -> list[Generator]:
+        return [generator for generator in self._generators if generator not in self._claims]
+
+    def _claim_for(self, node: Any, generators: list[Generator]) -> None:
+        self._claims.update((g, node) for g in generators if g.was_reseeded())
+
+    def _begin(self, label: str, generators: list[Generator]) -> None:
+        self._number = crc32(label.encode(errors="backslashreplace"), self._assignment.seed)
+        for generator in generators:
+            self._seed(generator)
+
+    def _seed(self, generator: Generator) -> None:
+        # NumPy's and torch's would draw the same bits from the same number.
+        generator.seeded_with = crc32(generator.name.encode(), self._number)
+        generator.seed(generator.seeded_with)
+
+    def _take_over(self) -> None:
+        if self.relay:
+            with suppress(FileNotFoundError), FileIO(self.relay) as file:
+                states = _decode(file.readall().decode())
+                for generator in (g for g in self._claims if g.name in states):
+                    generator.put(states[generator.name])
