@@ -5,6 +5,7 @@ that test's leak. What the tests' own code writes to is.
 """
 
 import ast
+import encodings.utf_8_sig  # noqa: F401  Or the first file that is read would change `sys.modules`.
 from collections.abc import Iterable, Iterator
 from functools import cache
 

@@ -10,7 +10,7 @@ import threading
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from operator import attrgetter
 from pathlib import PurePath
 from tempfile import gettempprefix
@@ -21,7 +21,7 @@ from testrunner.state.bookkeeping import is_spelled_in
 from testrunner.state.changes import Change
 from testrunner.state.owners import Owners, Side, defining_file, file_of, namespace_of
 from testrunner.state.values import same
-from testrunner.state.versions import version_reader
+from testrunner.state.versions import ManyVersions, Versions
 from testrunner.state.watched import (
     CONTAINERS,
     Attributes,
@@ -49,37 +49,32 @@ _NOT_WATCHED = ("_pytest.", "pluggy.", "testrunner.", "importlib._bootstrap", "_
 _live, _copy = attrgetter("live"), attrgetter("copy")
 
 
-class _Batch:
-    def __init__(self, members: list[Watched]) -> None:
-        self._members = members
-        self._read = version_reader(map(_live, members))
-        self._versions = self._read()
-
-    def moved(self) -> Sequence[Watched]:
-        old, self._versions = self._versions, self._read()
-        if old == self._versions:
-            return ()
-        return [w for w, a, b in zip(self._members, old, self._versions, strict=False) if a != b]
-
-
 class _Group:
     """Most checks find nothing, and for those the loops run in C."""
 
-    def __init__(self) -> None:
-        self.by_id: dict[int, Watched] = {}  # By that of what each looks at.
+    def __init__(self, base: "_Group | None" = None) -> None:
+        """`base` is a fork server's. To copy it, or to free it, would copy its pages."""
+        self._base = base
+        self._by_id: dict[int, Watched] = {}  # By that of what each looks at.
         self.files: dict[str, str | None] = {}  # Of the modules among them.
-        self._batches: list[_Batch] = []
+        self._batches: list[tuple[list[Watched], Versions]] = []
         self._unbatched: list[Watched] = []
         self._compared: list[Watched] = []
         self._gauges: list[Watched] = []
 
     def add(self, watched: Watched) -> Watched:
-        known = self.by_id.setdefault(id(watched.live), watched)
-        if known is watched and watched.has_version:
+        if known := self.watcher(watched.live):
+            return known
+        self._by_id[id(watched.live)] = watched
+        if watched.has_version:
             self._unbatched.append(watched)
-        elif known is watched:
+        else:
             (self._gauges if isinstance(watched, Gauge) else self._compared).append(watched)
-        return known
+        return watched
+
+    def watcher(self, subject: object) -> Watched | None:
+        found = self._by_id.get(id(subject))
+        return self._base.watcher(subject) if self._base and not found else found
 
     def add_modules(self, names: Iterable[str]) -> None:
         for name in names:
@@ -96,35 +91,42 @@ class _Group:
                     if _is_mutable_class(value) and not str(key).startswith("_"):
                         self.add_class(value, f"{shown}.{key}")
 
-    def add_class(self, cls: type, name: str) -> None:
-        if id(cls) not in self.by_id:
-            self.by_id[id(cls)] = self.add(Attributes(cls, Place(name, "", defining_file(cls))))
+    def add_class(self, cls: type, name: str) -> Watched:
+        if not (watched := self.watcher(cls)):
+            watched = self.add(Attributes(cls, Place(name, "", defining_file(cls))))
+            self._by_id[id(cls)] = watched
+        return watched
 
     def poll(self) -> list[Change]:
         suspects = list(self._gauges)
-        for batch in self._batches:
-            suspects += batch.moved()
+        for members, versions in self._batches:
+            suspects += map(members.__getitem__, versions.moved())
         if not same(list(map(_live, self._compared)), list(map(_copy, self._compared))):
             suspects += [w for w in self._compared if not same(w.live, w.copy)]
-        return [change for watched in suspects for change in watched.poll()]
+        changes = [change for watched in suspects for change in watched.poll()]
+        return self._base.poll() + changes if self._base else changes
 
     def seal(self) -> None:
         """From here on, changes to all that was added are seen."""
         new, self._unbatched = self._unbatched, []
-        self._batches += [_Batch(new[i : i + _BATCH]) for i in range(0, len(new), _BATCH)]
+        if len(new) > _BATCH and "numpy.lib" in sys.modules:
+            self._batches.append((new, ManyVersions(map(_live, new))))
+        else:
+            parts = (new[start : start + _BATCH] for start in range(0, len(new), _BATCH))
+            self._batches += [(part, Versions(map(_live, part))) for part in parts]
 
 
 def _is_mutable_class(value: Any) -> bool:
     return issubclass(type(value), type) and not value.__flags__ & _IMMUTABLE_TYPE
 
 
-@cache
-def loaded_namespaces() -> _Group:
+_inherited = _Group()
+
+
+def watch_loaded_modules() -> None:
     """There are thousands, so a fork server calls this for its workers."""
-    group = _Group()
-    group.add_modules([name for name in list(sys.modules) if name != "__main__"])
-    group.seal()
-    return group
+    _inherited.add_modules([name for name in list(sys.modules) if name != "__main__"])
+    _inherited.seal()
 
 
 class Namespaces:
@@ -132,15 +134,14 @@ class Namespaces:
         """`listed` are the patterns of `restore_state`."""
         self._owners = owners
         self._listed = listed
-        self._group = loaded_namespaces()
-        loaded_namespaces.cache_clear()
+        self._group = _Group(_inherited)
         self._entered: set[Watched] = set()
         self._modules = LoadedModules()
         self._group.add(self._modules)
         self._group.poll()
-        known = self._group.files
+        known = _inherited.files
         self._group.add_modules([name for name in self._modules.copy if name not in known])
-        self._enter_modules(list(known))
+        self._enter_modules([*known.items(), *self._group.files.items()])
 
     def poll(self) -> list[Change]:
         return self._group.poll()
@@ -154,18 +155,19 @@ class Namespaces:
                 loaded.append(key)
             elif isinstance(source, Attributes) and source in self._entered:
                 self._add_member(source.place, key, source.live.get(key), 1)
-        self._group.add_modules(loaded)
-        self._enter_modules(loaded)
+        if loaded:
+            self._group.add_modules(loaded)
+            self._enter_modules([(name, self._group.files.get(name)) for name in loaded])
+        self._group.seal()
 
-    def _enter_modules(self, names: list[str]) -> None:
+    def _enter_modules(self, files: list[tuple[str, str | None]]) -> None:
         """In the order in which their imports ended, so a thing is named where it is defined."""
         tests = []
-        for name in names:
-            file = self._group.files.get(name)
+        for name, file in files:
             side = self._owners.side_of(file)
             if not side and not (self._listed and self._is_listed(name)):
                 continue
-            if watched := self._group.by_id.get(id(namespace_of(sys.modules.get(name)))):
+            if watched := self._group.watcher(namespace_of(sys.modules.get(name))):
                 if name.startswith("__") and file:
                     watched.place = Place(os.path.basename(file).removesuffix(".py"), "", file)
                 self._enter(watched, 0)
@@ -177,7 +179,7 @@ class Namespaces:
     def _add_held_libraries(self, tests: Watched) -> None:
         """The tables of the modules that a test file has at hand."""
         for module in (value for value in tests.live.values() if type(value) is ModuleType):
-            watched = self._group.by_id.get(id(vars(module)))
+            watched = self._group.watcher(vars(module))
             if watched and module is not sys and not watched.is_own(self._owners):
                 for name, value in watched.copy.items():
                     if type(value) in CONTAINERS:
@@ -201,14 +203,13 @@ class Namespaces:
         word = holder.word if is_item else name
         place = Place(holder.name + ("" if is_item else ".") + name, word, holder.file)
         if _is_mutable_class(value):
-            group.add_class(value, place.name)
+            watched = group.add_class(value, place.name)
             if self._owners.is_own(value) or self._is_listed(place.name):
-                watched = group.by_id[id(value)]
                 # It may first have been met in a module that only imports it.
                 if watched not in self._entered and watched.place.file == holder.file:
                     watched.place = replace(place, word="")
                 self._enter(watched, depth - 1)
-        elif id(value) in group.by_id:
+        elif group.watcher(value):
             return
         elif kind in CONTAINERS:
             self._add_container(value, place, depth)

@@ -22,10 +22,36 @@ def _memory() -> memoryview:
     return memoryview((ctypes.c_char * 2**57).from_address(_WORD)).cast("B").cast("Q")
 
 
-def version_reader(dicts: Iterable[dict[Any, Any]]) -> Callable[[], tuple[int, ...]]:
-    """The caller must keep the dicts alive. The last version comes twice, so that it is a tuple."""
-    indexes = [(id(mapping) + _OFFSET) // _WORD - 1 for mapping in dicts]
-    return partial(itemgetter(*indexes, indexes[-1]), _memory())
+class Versions:
+    """Of some dicts, which the caller has to keep alive."""
+
+    def __init__(self, dicts: Iterable[dict[Any, Any]]) -> None:
+        indexes = [(id(mapping) + _OFFSET) // _WORD - 1 for mapping in dicts]
+        self._read: Callable[[], Any] = self._reader(indexes)
+        self._seen = self._read()
+
+    def moved(self) -> list[int]:
+        """The positions of those that were written to since the last call."""
+        old, self._seen = self._seen, self._read()
+        if old == self._seen:
+            return []
+        return [index for index, version in enumerate(old[:-1]) if version != self._seen[index]]
+
+    def _reader(self, indexes: list[int]) -> Callable[[], Any]:
+        # One of them twice, so that the result is always a tuple.
+        return partial(itemgetter(*indexes, indexes[0]), _memory())
+
+
+class ManyVersions(Versions):
+    """Ten times as fast for thousands, where NumPy is loaded anyway."""
+
+    def moved(self) -> list[int]:
+        old, self._seen = self._seen, self._read()
+        return list((old != self._seen).nonzero()[0].tolist())
+
+    def _reader(self, indexes: list[int]) -> Callable[[], Any]:
+        numpy = sys.modules["numpy"]
+        return partial(numpy.frombuffer(_memory(), numpy.uint64).take, numpy.array(indexes))
 
 
 def _works() -> bool:
@@ -34,10 +60,10 @@ def _works() -> bool:
     if sysconfig.get_config_var("Py_GIL_DISABLED") or ctypes.sizeof(ctypes.c_void_p) != _WORD:
         return False
     sample = {"key": 1}
-    read = version_reader([sample])
-    first = read()
+    versions = Versions([sample])
+    is_still = not versions.moved()
     sample["key"] = 2
-    return read() > first
+    return is_still and versions.moved() == [0]
 
 
 HAS_VERSIONS = _works()

@@ -28,6 +28,11 @@ CONTAINERS: dict[type, Any] = {
     set: set,
 }
 _COMPARABLE = (int, float, str, bytes, tuple, frozenset)
+# pytest swaps these around each test.
+_PYTESTS = {
+    "sys.stdin", "sys.stdout", "sys.stderr", "sys.unraisablehook", "threading.excepthook",
+    "warnings.filters", "warnings.showwarning", "warnings._showwarnmsg_impl",
+}  # fmt: skip
 _class_namespace = type.__dict__["__dict__"].__get__
 
 
@@ -173,6 +178,8 @@ class Attributes(Watched):
             return Finding.LEAK
         if name.startswith("__") or (before is ABSENT and type(after) is ModuleType):
             return Finding.NOTHING
+        if self.name(change) in _PYTESTS:
+            return Finding.NOTHING
         is_emptied = type(before) is type(after) and type(after) in CONTAINERS and not after
         if is_written_in(owners.test_files, name) and not is_emptied:
             return Finding.LEFT
@@ -180,9 +187,10 @@ class Attributes(Watched):
             is_public = self.live is not vars(sys) and "._" not in f".{self.name(change)}"
             return Finding.CLUE if is_public else Finding.NOTHING
         # What the tests' own code does not write there, their framework does.
-        if side is Side.TESTS or before is ABSENT or is_bookkeeping(self.place.file, name):
+        if side is Side.TESTS or is_bookkeeping(self.place.file, name):
             return Finding.CLUE
-        return Finding.LEFT
+        # The project's code adds and drops attributes as it fills and empties its caches.
+        return Finding.CLUE if before is ABSENT or after is ABSENT else Finding.LEFT
 
     def put(self, key: Hashable, value: Any) -> None:
         name, value = str(key), _value_of(value)

@@ -50,7 +50,7 @@ def serve(descriptor: int) -> tuple[Workplace, Inheritance]:
             WarmPytest(warmup.pytest_args), Preloaded(warmup.layers), quick_exit
         )
         registry.entry_points()
-        namespaces.loaded_namespaces()
+        namespaces.watch_loaded_modules()
         torch_compiler.read_defaults()
         obstacle = fork_safety.obstacle()
     except Exception as error:

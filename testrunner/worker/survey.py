@@ -70,7 +70,10 @@ class SurveyPlugin:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
-        if isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package):
+        is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        # pytest takes `requirements/test.txt` for doctests, so a text has to show that it has any.
+        is_text = is_file and self._is_looking_around and collector.path.suffix != ".py"
+        if is_file and not is_text:
             self._files[str(collector.path)] = None
             collector.collect = list  # type: ignore[method-assign]
         outcome = yield
@@ -79,7 +82,7 @@ class SurveyPlugin:
         report = outcome.get_result()
         if report.skipped:
             self._skipped[str(collector.path)] = skip_reason(report)
-        elif report.failed:
+        elif report.failed or (is_text and report.result):
             # Its worker meets the same trouble, and reports it as the failure that it is.
             is_session = isinstance(collector, pytest.Session)
             broken = collector.config.args if is_session else [str(collector.path)]
