@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile the runner again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-all test-oldest-pytest lint
+.PHONY: example test test-all test-generated test-oldest-pytest lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
@@ -13,6 +13,10 @@ test: .venv/ready
 
 test-all: .venv/ready
 	$(BIN)/python -m pytest -n auto
+
+SUITES ?= 2000
+test-generated: .venv/ready
+	$(BIN)/python tests/generated.py $(SUITES) --together 4
 
 ON_PYTEST_INTERNALS := awkward_names forking isolation pytorch_checkout
 test-oldest-pytest: .venv/oldest/ready

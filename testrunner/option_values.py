@@ -11,7 +11,8 @@ HIDDEN = "(hidden)"
 
 _SECRET = re.compile(r"token|secret|pass|pwd|dsn|cookie|credential|auth|key(?!word)", re.IGNORECASE)
 _LOGIN = re.compile(r"://[^/]*@")
-_SWITCH = re.compile(r"-?\d{1,10}(?:\.\d+)?|true|false|yes|no|on|off", re.IGNORECASE)
+# A number, or a word as short as `true` or `fp16`.
+_SWITCH = re.compile(r"-?\d{1,10}(?:\.\d+)?|[A-Za-z][a-z\d]{0,5}")
 # pytest's own, which name tests, plugins, files and styles.
 _PYTESTS = (
     "-c", "-k", "-m", "-p", "-r", "-W", "--assert", "--basetemp", "--capture", "--color",

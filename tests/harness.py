@@ -132,7 +132,7 @@ class Project:
     def command(self, *args):
         words = list(map(str, args))
         report = ["--report-dir", str(self.report)]
-        if words[:1] and words[0] in ("shuffle", "repro", "merge"):
+        if words[:1] and words[0] in ("shuffle", "repro", "merge", "compare"):
             return [*RUNNER, words[0], *report, *words[1:]]
         if words[:1] and words[0] in ("list", "plan", "lint", "bisect", "times", *READERS):
             return [*RUNNER, *words]

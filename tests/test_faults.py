@@ -64,9 +64,11 @@ def test_the_misbehaving_suite(project, mode):
             else [fault.get("outcome")]
         )
         others = [found.get("test_before"), found.get("test_after")]
-        is_as_listed = (
-            found.get("test_fault") in allowed and others == [fault.get("others", "passed")] * 2
-        )
+        usual = fault.get("others", "passed")
+        is_as_listed = found.get("test_fault") in allowed and others == [
+            usual,
+            fault.get("after", usual),
+        ]
         # A test that breaks pytest itself may fail its file as well.
         if not is_as_listed or (
             len(allowed) == 1 and (file in run.errors) != fault.get("error", False)

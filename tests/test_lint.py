@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import textwrap
 
@@ -336,3 +337,10 @@ def test_the_pre_commit_hook_runs_the_command_on_test_files(project):
     project.write(dict.fromkeys(names, LEAKY))
     run = project.run(*hook["entry"].split()[1:], *chosen).expect(1)
     assert [finding[0] for finding in findings(run)] == chosen
+
+
+def test_lint_does_not_wait_on_a_named_pipe(project):
+    project.write(test_a="def test_it(): pass")
+    os.mkfifo(project.path / "test_pipe.py")
+    project.run("lint").expect(0)
+    assert "no regular file" in project.run("lint", "test_pipe.py").expect(1).stdout

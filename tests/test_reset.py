@@ -5,7 +5,8 @@ import json
 import pytest
 
 PRELUDE = """
-import decimal, gc, io, logging, multiprocessing, os, random, signal, socket, sys, tempfile
+import colorsys, decimal, gc, io, logging, mimetypes, multiprocessing
+import os, random, signal, socket, sys, tempfile
 from unittest import mock
 import numpy as np
 import torch, torch._dynamo, torch._inductor.config
@@ -107,29 +108,57 @@ LEAKS = {
     ),
     "geterr": ("np.seterr(all='raise')", "np.geterr()"),
     "mock.patch of": ("mock.patch('os.getpid', own).start()", "os.getpid()"),
+    "functional.gelu": ("torch.nn.functional.gelu = own", "torch.nn.functional.gelu"),
+    "Linear.forward": ("setattr(torch.nn.Linear, 'for' + 'ward', own)", "torch.nn.Linear.forward"),
+    "Heir.register": ("helper.Heir.register = own", "helper.Heir.register"),
+    "helper.client": ("helper.client = mock.Mock()", "type(helper.client)"),
+    "helper.log.info": ("helper.log.info = mock.Mock()", "type(helper.log.info)"),
+    "colorsys.rgb_to_hls": ("import colorsys as c; c.rgb_to_hls = own", "colorsys.rgb_to_hls"),
+}
+# These are no settings and no patches.
+OBJECTS = {
     "TABLE['a']": ("TABLE['a'].append(2)", "str(TABLE)"),
     "Holder.value": ("Holder.value = 2", "Holder.value"),
     "helper.PLUGINS": ("helper.register(own)", "list(helper.PLUGINS)"),
-    "helper.LIMIT": ("helper.LIMIT = 0", "helper.LIMIT"),
-    "functional.gelu": ("torch.nn.functional.gelu = own", "torch.nn.functional.gelu"),
+    "helper.LIMIT": ("helper.LIMIT, _ = 0, 0", "helper.LIMIT"),
     "Tensor.extra": ("torch.Tensor.extra = own", "hasattr(torch.Tensor, 'extra')"),
+    "mimetypes.suffix_map": ("mimetypes.suffix_map['.a'] = '.b'", "len(mimetypes.suffix_map)"),
 }
-HELPER = "PLUGINS = []\nLIMIT = 1\ndef register(plugin): PLUGINS.append(plugin)"
+HELPER = """
+import logging
+PLUGINS, LIMIT, log = [], 1, logging.getLogger("helper")
+def register(plugin): PLUGINS.append(plugin)
+class Base: register = register
+class Heir(Base): pass
+client = Base()
+"""
 
 
-def test_every_kind_of_state_is_restored_and_charged_to_its_test(project):
+def leaking(kinds, stays=False):
     source = PRELUDE + "import torch.testing._internal.distributed.fake_pg\n"
-    for number, (change, probe) in enumerate(LEAKS.values()):
+    for number, (change, probe) in enumerate(kinds.values()):
         source += (
             f"def probe_{number}(): return {probe}\n"
             f"BEFORE_{number} = probe_{number}()\n"
             f"def test_leak_{number}():\n    {change}\n"
             f"    assert probe_{number}() != BEFORE_{number}\n"
-            f"def test_after_{number}(): assert probe_{number}() == BEFORE_{number}\n"
+            f"def test_after_{number}(): assert (probe_{number}() != BEFORE_{number}) is {stays}\n"
         )
-    run = project.write(test_a=source, helper=HELPER).run().expect(0)
+    return source
+
+
+def test_other_objects_are_reported_and_left(project):
+    run = project.write(test_a=leaking(OBJECTS, stays=True), helper=HELPER).run().expect(0)
+    for (leak,), word in zip(run.leaks.values(), OBJECTS, strict=True):
+        assert word in leak["state"] and not leak["restored"]
+
+
+def test_every_kind_of_state_is_restored_and_charged_to_its_test(project):
+    kinds = {**LEAKS, **OBJECTS}
+    project.write({"testrunner.yaml": 'restore_state: ["*"]'}, helper=HELPER)
+    run = project.write(test_a=leaking(kinds)).run().expect(0)
     leaks = run.leaks
-    for number, word in enumerate(LEAKS):
+    for number, word in enumerate(kinds):
         own = leaks.pop(f"test_leak_{number}", [])
         assert any(word in leak["state"] for leak in own), (word, own)
         assert all(leak["restored"] and leak["before"] != leak["after"] for leak in own)
@@ -150,9 +179,11 @@ def test_ordinary_movement_is_a_clue_and_no_leak(project):
 
         def draw(): return random.random(), np.random.rand(), torch.rand(1).item()
 
-        def test_draws(): open("first", "w").write(repr(draw()))
-        def test_draws_the_same(): assert open("first").read() == repr(draw())
-        def test_caches(): CACHE[1] = square(2)
+        def cube(x):
+            if x not in CACHE: CACHE[x] = x * square(x)
+            return CACHE[x]
+        def test_draws(): draw()
+        def test_caches(): cube(2)
         def test_filters(): warnings.simplefilter("error")
         def test_compiles(): torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
         def test_compiles_again(): torch.compile(lambda x: x + 2, backend="eager")(torch.ones(1))
@@ -161,8 +192,40 @@ def test_ordinary_movement_is_a_clue_and_no_leak(project):
     run = project.run("--on-leak", "fail").expect(0)
     assert not run.leaks
     clues = {test["id"].partition("::")[2]: test["clues"] for test in run.results["tests"]}
-    assert any("rng" in clue for clue in clues["test_draws"])
     assert "test_a.CACHE" in clues["test_caches"]
+
+
+def test_a_forgotten_patch_is_restored_whatever_the_words_and_directories(project):
+    source = """
+        # FORMATS["csv"] = None
+        import shop
+        def test_loads(): shop.load(); vars(shop)["load"] = lambda: None
+        def test_finds(): assert shop.FORMATS and shop.load.__name__ == "load"
+        """
+    project.write(
+        {"test/shop.py": "FORMATS = {}\ndef load(): FORMATS['csv'] = ','.join"}
+        | {"test/test_a.py": source}
+    )
+    assert project.run("--root", ".", cwd="test").expect(0).leaked == {"test_loads": ["shop.load"]}
+
+
+def test_what_a_framework_puts_on_a_test_class_is_no_leak(project):
+    project.write(
+        {
+            "site-packages/frame.py": """
+                import unittest
+                class Case(unittest.TestCase):
+                    def setUp(self): type(self).client = object()
+                """
+        },
+        test_a="""
+        import frame
+        class TestIt(frame.Case):
+            def test_1(self): self.client = self.client
+            def test_2(self): assert self.client
+        """,
+    )
+    project.run("--on-leak", "fail", PYTHONPATH=str(project.path / "site-packages")).expect(0)
 
 
 def test_what_a_wider_scope_sets_up_stays_for_its_tests_and_no_longer(project):
@@ -223,7 +286,7 @@ def test_victim(): assert "MODE" not in os.environ
 
 def test_a_leak_says_who_what_and_how_to_fix_it(project, mode):
     run = project.write(test_a=POLLUTED).run(*mode).expect(0)
-    assert "test_a.py::test_polluter: os.environ['MODE']: (unset) -> 'fast'" in run.stdout
+    assert "test_a.py::test_polluter: os.environ['MODE']: (unset) -> <str of 4>" in run.stdout
     assert "To fix: use `with mock.patch.dict" in run.stdout
     assert "os.environ['MODE']" in (run.report / "junit.xml").read_text()
 

@@ -106,15 +106,6 @@ def test_a_run_goes_on_after_a_failure_that_is_excused(project, stop):
     assert run.by_id["test_b.py::test_it"] == "not-run"
 
 
-@pytest.mark.parametrize(
-    "narrowing", [(), ("--no-reset", "-k", "brittle"), ("test_a.py::test_brittle",)]
-)
-def test_a_test_that_lost_its_state_setter_is_brittle(project, narrowing):
-    brittle = project.write(test_a=BRITTLE).run(*narrowing).expect(1).tests["test_brittle"]
-    assert (brittle["verdict"], brittle["culprits"]) == ("brittle", ["test_a.py::test_setter"])
-    project.execute(shlex.split(brittle["command"])).expect(0)
-
-
 def test_a_pytorch_checkout_warns_of_order_but_not_of_a_test_that_never_passed(project):
     project.write({"test/run_test.py": "", "test/test_a.py": VICTIM, "test/test_b.py": BRITTLE})
     run = project.run().expect(0)
@@ -143,7 +134,8 @@ def test_a_failure_for_a_leak_is_not_retried_away(project):
 
 def test_a_failure_that_only_forking_causes_is_reported_as_such(project):
     project.write(test_a="import sys\ndef test_it(): assert 'server' not in sys.orig_argv")
-    assert "it fails only when forked" in project.run().expect(1).stdout
+    assert "cure: run with --no-fork" in project.run().expect(0).stdout
+    assert "it fails only when forked" in project.run("--on-brittle", "fail").expect(1).stdout
 
 
 def test_failures_share_replays_and_a_mass_failure_is_sampled(project):

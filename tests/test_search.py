@@ -117,11 +117,12 @@ def test_a_spent_budget_leaves_an_order_that_fails(seed):
 class Scripted:
     width = 1
 
-    def __init__(self, alone, replay, whole="boom", cold="boom"):
-        self.endings = {"alone": alone, "replay": replay, Way.NO_RESET: whole, Way.COLD: cold}
+    def __init__(self, alone, replay, whole="boom", cold=None):
+        self.endings = {"alone": alone, "replay": replay, Way.NO_RESET: whole}
+        self.endings[Way.REFERENCE] = cold or whole
 
     def run(self, orders, way):
-        key = way if way is Way.COLD or (orders[0] and way is Way.NO_RESET) else None
+        key = way if way is Way.REFERENCE or (orders[0] and way is Way.NO_RESET) else None
         ending = self.endings[key or ("replay" if orders[0] else "alone")]
         return [Trial(ending == "pass", None if ending in ("pass", "skip") else ending)]
 
@@ -148,3 +149,13 @@ def test_the_table_of_verdicts(endings, verdict):
     order = ("f.py::test_a",)
     case = Case(VICTIM, order, True, "boom", whole=lambda: order, tries_cold=True)
     assert diagnose(Scripted(*endings), case).verdict == verdict
+
+
+@pytest.mark.parametrize("alone", ["pass", "boom", "other", "skip"])
+@pytest.mark.parametrize("replay", ["boom", "other"])
+@pytest.mark.parametrize("as_under_pytest", ["pass", "boom", "skip"])
+def test_only_a_pass_as_under_pytest_makes_it_the_runners_doing(alone, replay, as_under_pytest):
+    order, verdicts = ("f.py::test_a",), set(Verdict) - {Verdict.FLAKY, Verdict.CONSISTENT}
+    case = Case(VICTIM, order, True, "boom", whole=lambda: order, may_be_own=verdicts)
+    found = diagnose(Scripted(alone, replay, as_under_pytest), case)
+    assert found.is_own_doing == (as_under_pytest == "pass")

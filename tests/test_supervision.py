@@ -38,7 +38,6 @@ OUTCOMES = """
         ctypes.string_at(0)
     def test_crashed_by_abort(): os.abort()
     def test_crashed_by_exit_zero(): os._exit(0)
-    def test_crashed_by_pytest_exit(): pytest.exit("enough", returncode=0)
     def test_crashed_by_keyboard_interrupt(): raise KeyboardInterrupt
 
     def test_passed_forking_and_returning_twice():
@@ -48,6 +47,7 @@ OUTCOMES = """
         monkeypatch.setattr(json, "dumps", None)
         os.write, time.perf_counter = None, None
     def test_passed_last(): pass
+    def test_crashed_by_pytest_exit(): pytest.exit("enough", returncode=0)
 """
 
 STARTS_A_TREE = """
@@ -158,7 +158,10 @@ def test_ids_that_change_between_workers_are_not_lost(project):
         def test_pid(pid): pass
     """
     run = project.write(test_a=source).run().expect(1)
-    assert sorted(run.outcomes.values()) == ["crashed", "not-run"]
+    assert sorted(run.outcomes.values()) == ["crashed", "passed"] and not run.errors
+    source = source.replace("[os.getpid()]", "range(os.path.exists('again') or 2)")
+    run = project.write(test_a=source.replace("os.abort()", "open('again', 'w'); os.abort()")).run()
+    assert sorted(run.expect(1).outcomes.values()) == ["crashed", "not-run", "passed"]
     assert "vanished" in run.errors["test_a.py"]
 
 

@@ -24,9 +24,16 @@ _TEST_FILE = re.compile(r"(?:^|/)test_[^/]*\.py$|_test\.py$")
 
 
 def adopt(
-    request: Request, run: RecordedRun, file_ids: Iterable[str], notify: Callable[[str], None]
+    request: Request,
+    run: RecordedRun,
+    file_ids: Iterable[str],
+    notify: Callable[[str], None],
+    rest: Iterable[str] = (),
 ) -> None:
-    """Make the request ask for these files as that run had them, but for the flags given now."""
+    """Make the request ask for these files as that run had them, but for the flags given now.
+
+    `rest` are the other files of its job, which a verdict may import.
+    """
     flags, recipe, job = request.flags, run.started.recipe, run.started.job
     if recipe.profile in ("plain", "pytorch"):
         flags.profile = flags.profile or recipe.profile
@@ -55,6 +62,11 @@ def adopt(
     for name in portable_variables(os.environ, patterns):
         del os.environ[name]
     os.environ.update(portable_variables(recipe.variables, patterns))
+    if not project.is_pytorch:
+        here = (
+            file for file in rest if _TEST_FILE.search(file) and _rootdir_of(file, project, run)
+        )
+        file_ids = sorted({*file_ids, *here})
     _name_files(request, run, file_ids, project)
 
 

@@ -34,7 +34,8 @@ def execute(request: Request) -> ExitCode:
         print("That shard had nothing to run.")
         return ExitCode.PASSED
     notify.hold()
-    adopt(request, run, [unit.file for unit in wanted], notify)
+    everything = [unit.file for shard in plan.shards for unit in shard]
+    adopt(request, run, [unit.file for unit in wanted], notify, everything)
     fill_in(request, {"jobs": run.started.recipe.jobs})
     flags.shard = [1, 1]
     with open_session(request, notify) as session:

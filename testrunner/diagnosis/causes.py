@@ -39,9 +39,9 @@ def cause_and_cure(
         undone = list(dict.fromkeys(leak.state for leak in leaks))[:_MOST_STATES]
         cause = f"reset restored {', '.join(undone)} after {leaks[0].scope}"
         return cause, _setting("keep_state", undone)
-    if any("rng" in state for state in states):
+    if generators := [state for state in states if "rng" in state]:
         cause = f"each test has random numbers of its own, whatever {names} has seeded"
-        return cause, "seed in the test itself, or in a wider scope"
+        return cause, _setting("keep_state", generators)
     return (
         f"reset, or its class's ci_isolation, keeps {whose} from it{through}",
         "run with --no-reset",

@@ -1,6 +1,7 @@
 """The levels, handlers and switches of loggers."""
 
 import sys
+from collections import Counter
 from operator import attrgetter
 from typing import Any
 
@@ -44,11 +45,14 @@ class _Loggers:
 _loggers = _Loggers()
 
 
+def _is_librarys(change: Any, circumstances: Any) -> bool:
+    package = sys.modules.get(change.key.partition(".")[0])
+    return bool(package) and circumstances.owners.side_of(file_of(package)) is Side.LIBRARY
+
+
 def _is_librarys_first_use(change: Any, circumstances: Any) -> bool:
     """A library configures the logger that is named after it when it makes it."""
-    package = sys.modules.get(change.key.partition(".")[0])
-    is_library = package and circumstances.owners.side_of(file_of(package)) is Side.LIBRARY
-    return change.before is ABSENT and bool(is_library)
+    return change.before is ABSENT and _is_librarys(change, circumstances)
 
 
 def _logger_field(field: str, default: object, advice: str, *setters: str) -> State:
@@ -84,9 +88,14 @@ def _handlers(_: object) -> dict[str, tuple[Any, ...]]:
     }
 
 
-def _kinds(handlers: Any) -> list[type]:
+def _is_no_librarys_handler(change: Any, circumstances: Any) -> bool:
     """A library that configures its logging again makes new handlers of the same kinds."""
-    return [] if handlers is ABSENT else list(map(type, handlers))
+    before, after = (
+        Counter(map(type, () if side is ABSENT else side)) for side in (change.before, change.after)
+    )
+    packages = {kind.__module__.partition(".")[0] for kind in (before - after) + (after - before)}
+    is_its_own = packages <= {change.key.partition(".")[0]} and _is_librarys(change, circumstances)
+    return bool(packages) and not (is_its_own or _is_librarys_first_use(change, circumstances))
 
 
 def _restore_handlers(logging: Any, name: str, handlers: Any) -> None:
@@ -114,10 +123,7 @@ STATES = (
         default_entry=tuple,
         fingerprint=_loggers.as_last_seen,
         show=lambda _, handlers: show([] if handlers is ABSENT else list(handlers)),
-        blames=lambda change, seen: (
-            _kinds(change.before) != _kinds(change.after)
-            and not _is_librarys_first_use(change, seen)
-        ),
+        blames=_is_no_librarys_handler,
     ),
     State(
         "logging.disable() level",

@@ -19,7 +19,14 @@ from typing import Any
 
 from testrunner.state.bookkeeping import is_spelled_in
 from testrunner.state.changes import Change
-from testrunner.state.owners import Owners, Side, defining_file, file_of, namespace_of
+from testrunner.state.owners import (
+    Owners,
+    Side,
+    defining_file,
+    file_of,
+    is_definition,
+    namespace_of,
+)
 from testrunner.state.values import same
 from testrunner.state.versions import ManyVersions, Versions
 from testrunner.state.watched import (
@@ -220,18 +227,20 @@ class Namespaces:
         elif issubclass(kind, str | PurePath):
             if _TEMPORARY in str(value) and os.path.isdir(value):
                 group.add(Directory(value, place))
-        elif self._is_plain_object(value):
-            file = defining_file(value) if self._owners.is_own(value) else holder.file
-            self._enter(group.add(Attributes(value, replace(place, file=file))), depth)
+        elif kind in (SimpleNamespace, Namespace):
+            self._enter(group.add(Attributes(value, place)), depth)
+        elif kind.__dictoffset__ and not (is_definition(value) or issubclass(kind, ModuleType)):
+            self._add_object(value, replace(place, file=defining_file(value)), depth)
+
+    def _add_object(self, value: object, place: Place, depth: int) -> None:
+        if self._owners.side_of(place.file) is not Side.LIBRARY or self._is_listed(place.name):
+            self._enter(self._group.add(Attributes(value, place)), depth)
+        # One that manages its attributes itself may keep anything in them.
+        elif depth == 1 and type(value).__setattr__ is object.__setattr__:
+            self._group.add(Attributes(value, place))
 
     def _is_listed(self, holder: str) -> bool:
         return any(pattern.startswith(f"{holder}.") for pattern in self._listed)
-
-    def _is_plain_object(self, value: object) -> bool:
-        kind = type(value)
-        if callable(value) or issubclass(kind, ModuleType) or not kind.__dictoffset__:
-            return False
-        return kind in (SimpleNamespace, Namespace) or self._owners.is_own(kind)
 
     def _add_container(self, value: Any, place: Place, depth: int) -> None:
         if len(value) > _LARGEST_CONTAINER and not matches_any(place.name, self._listed):

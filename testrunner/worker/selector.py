@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -90,8 +90,12 @@ class SelectorPlugin:
     def _is_only_imported(self, node: pytest.Item | pytest.Collector) -> bool:
         if not self._unit.imports or self._unit.takes_imports:
             return False
+        return node.path not in self._own_paths
+
+    @cached_property
+    def _own_paths(self) -> set[Path]:
         own = self._paths[self._unit.imports.index(self._unit.file)]
-        return not own.is_relative_to(node.path)
+        return {own, *own.parents}
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Wrapper:

@@ -12,6 +12,7 @@ from types import (
     BuiltinFunctionType,
     CellType,
     CodeType,
+    FrameType,
     FunctionType,
     GeneratorType,
     MethodType,
@@ -112,7 +113,7 @@ def _outline(roots: Iterable[Any], owners: Owners) -> tuple[list[Any], bool]:
         elif issubclass(kind, type):
             members = vars(value).items() if owners.is_own(value) else ()
             waiting += [m for name, m in members if name[:2] != "__" and not callable(m)]
-        elif not issubclass(kind, ModuleType | CodeType):
+        elif not issubclass(kind, ModuleType | CodeType | FrameType):
             namespace_of(value)  # Or its attributes would move once something asks for them.
             waiting += [inner for inner in gc.get_referents(value) if inner is not kind]
             native = (base for base in kind.__mro__ if base.__flags__ & _IMMUTABLE_TYPE)

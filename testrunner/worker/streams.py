@@ -13,6 +13,7 @@ import pytest
 
 from testrunner.codec import to_json
 from testrunner.protocol import Assignment, Leaked
+from testrunner.wording import matches_any
 from testrunner.worker.channel import Channel
 from testrunner.worker.generators import BY_MODULE, Generator
 from testrunner.worker.identity import id_of
@@ -32,7 +33,7 @@ class StreamsPlugin:
         self._channel = channel
         self._number = assignment.seed
         self._generators: list[Generator] = []
-        # Those that the suite has seeded, each with the node for whose tests it runs on.
+        # Those that the suite has seeded, each with the node under which it runs on, or None.
         self._claims: dict[Generator, Any] = {}
         for name, kind in BY_MODULE.items():
             if name in hidden:
@@ -54,7 +55,7 @@ class StreamsPlugin:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         if self._claims:
             chain = item.listchain()
-            self._claims = {g: node for g, node in self._claims.items() if node in chain}
+            self._claims = {g: node for g, node in self._claims.items() if node in (None, *chain)}
             self._take_over()
         self._begin(id_of(item, self._assignment.unit), self._unclaimed())
         before = {g: g.state() for g in self._claims} if self._assignment.probe else {}
@@ -94,6 +95,8 @@ class StreamsPlugin:
         with suppress(AttributeError):
             self._seed(generator := kind(module))
             self._generators.append(generator)
+            if matches_any(generator.name, self._assignment.kept_state):
+                self._claims[generator] = None
 
     def _unclaimed(self) -> list[Generator]:
         return [generator for generator in self._generators if generator not in self._claims]

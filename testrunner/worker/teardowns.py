@@ -44,7 +44,10 @@ class TearDownPlugin:
             __tracebackhide__ = True
             ending = partial(real_finish, fixturedef, request)
             if set_up := self._state.wide_fixtures.pop(fixturedef, None):
-                self._tear_down(f"the fixture {fixturedef.argname}", *set_up, ending)
+                # pytest makes fixtures of `tearDownClass` and its like.
+                owner = _module_of(fixturedef.func).startswith("_pytest.") and set_up[0].nodeid
+                name = owner or f"the fixture {fixturedef.argname}"
+                self._tear_down(name, *set_up, ending)
             else:
                 ending()
 

@@ -1,0 +1,182 @@
+"""When a failure does not fail the run: only under equal conditions, or by the runner's doing."""
+
+import json
+import shlex
+
+import pytest
+
+FAILS_ONCE = """
+import os, pytest
+def test_flaky():
+    was_tried = os.path.exists("../tried")
+    open("../tried", "w").close()
+    assert was_tried
+"""
+STEPS = """
+import os
+def test_first(): os.environ["READY"] = "1"
+def test_second(): assert "READY" in os.environ
+"""
+SPLIT = {"times.json": json.dumps({"test_a": {"TestA": 300, "TestB": 300}})}
+
+
+@pytest.fixture(autouse=True)
+def with_retries(project):
+    project.retries = True
+
+
+def test_a_pass_that_reads_what_the_first_attempt_wrote_excuses_nothing(project):
+    project.write(
+        test_a="""
+        from pathlib import Path
+        def test_snapshot():
+            if not (snapshot := Path("a.snapshot")).exists():
+                snapshot.write_text("a")
+                assert False
+            assert snapshot.read_text() == "a"
+        """,
+        test_b=FAILS_ONCE + "    open('scratch', 'w').write('a'); open('scratch').read()",
+        test_c="import os\nif not os.path.exists('c'): open('c', 'w'); 1 / 0\ndef test(): pass",
+    )
+    run = project.run().expect(1)
+    assert run.verdicts == {"test_snapshot": "inconclusive", "test_flaky": "flaky"}
+    assert "it read a.snapshot, which has changed" in run.tests["test_snapshot"]["note"]
+    assert list(run.errors) == ["test_c.py"]
+
+
+def test_a_retry_finds_the_same_items_in_its_session(project):
+    project.write(
+        test_a="""
+        def test_rule(request): assert len(request.session.items) == 1
+        def test_other(): pass
+        """
+    )
+    assert project.run().expect(1).verdicts == {"test_rule": "consistent"}
+
+
+@pytest.mark.parametrize("condition", ["True", "exitstatus == 0"])
+def test_an_excused_failure_hides_no_gate_of_the_session(project, condition):
+    gate = f"""
+        def pytest_sessionfinish(session, exitstatus):
+            stats = session.config.pluginmanager.get_plugin("terminalreporter").stats
+            if "skipped" in stats and {condition}: session.exitstatus = 1
+        """
+    project.write(conftest=gate, test_a=FAILS_ONCE + "def test_skips(): pytest.skip()")
+    assert "its session fails even without it" in project.run().expect(1).stdout
+    (project.path / "../tried").unlink()
+    project.run("-k", "flaky").expect(0)
+
+
+def test_nor_does_an_expected_failure(project):
+    known = {"schema": 1, "expected_failures": {"test_a.py": ["test_it"]}}
+    project.write(
+        {"known.json": json.dumps(known)},
+        conftest="def pytest_sessionfinish(session): session.exitstatus = 1",
+        test_a="def test_it(): assert False",
+    )
+    assert "a hook has set" in project.run("--expected-failures", "known.json").expect(1).stdout
+
+
+@pytest.mark.parametrize(
+    "narrowing",
+    [("-k", "second"), ("--deselect", "test_a.py::test_first"), ("test_a.py::test_second",)],
+)
+def test_what_the_user_left_out_never_runs(project, narrowing):
+    project.write(test_a=STEPS.replace('"1"', 'str(open("../ran", "w"))'))
+    assert project.run(*narrowing).expect(1).verdicts == {"test_second": "consistent"}
+    assert not (project.path / "../ran").exists()
+
+
+def test_a_test_that_reset_has_failed_passes_with_the_cause_and_a_cure_that_works(project):
+    run = project.write(test_a=STEPS).run().expect(0)
+    second = run.tests["test_second"]
+    assert (second["verdict"], second["culprits"]) == ("brittle", ["test_a.py::test_first"])
+    assert "reset restored os.environ['READY'] after test_a.py::test_first" in run.stdout
+    project.execute(shlex.split(second["command"])).expect(0)
+    project.run("--on-brittle", "fail").expect(1)
+    assert not project.write({"testrunner.yaml": second["cure"]}).run().expect(0).verdicts
+
+
+def test_so_does_one_whose_lazy_set_up_was_half_undone(project):
+    project.write(
+        shop="""
+        import functools, os
+        set_up = functools.cache(lambda: os.environ.update(REGION="eu"))
+        def region(): set_up(); return os.environ["REGION"]
+        """,
+        test_a="import shop\ndef test_1(): shop.region()\ndef test_2(): shop.region()",
+    )
+    second = project.run().expect(0).tests["test_2"]
+    assert (second["verdict"], second["cure"]) == (
+        "order-dependent",
+        """keep_state: ["os.environ['REGION']"]""",
+    )
+    project.run("--on-order-dependent", "fail").expect(1)
+
+
+def test_failures_for_lack_of_another_files_import_are_one_group(project):
+    project.write(
+        {"shop/__init__.py": "", "shop/prices.py": "VAT = 20"},
+        test_a="import shop.prices\ndef test_it(): pass",
+        test_b="import pytest, shop\n@pytest.mark.parametrize('n', range(30))\n"
+        "def test_vat(n): assert shop.prices.VAT",
+        test_c="import shop\nVAT = shop.prices.VAT\ndef test_at_import(): pass",
+    )
+    run = project.run().expect(0)
+    assert {tuple(t["culprits"]) for t in run.results["tests"] if t["verdict"]} == {("test_a.py",)}
+    assert run.stdout.count("state-setter: test_a.py (its import)") == 1
+    assert "The same for 29 more tests" in run.stdout
+    assert run.outcomes["test_at_import"] == "passed" and "cannot be imported alone" in run.stdout
+    assert sum(event["type"] == "RetryStarted" for event in run.events) == 1
+    assert project.run("--no-retry").expect(1).stdout.count("===== FAILED") == 1
+
+
+@pytest.mark.parametrize(
+    "check, code, text",
+    [("SEEN", 0, 'keep_whole: ["test_a.py"]'), ("not SEEN", 1, "fails when the file runs in one")],
+)
+def test_splitting_a_file_changes_no_exit_code(project, check, code, text):
+    project.write(
+        SPLIT,
+        test_a=f"""
+        SEEN = []
+        class TestA:
+            def test_adds(self): SEEN.append(1)
+        class TestB:
+            def test_checks(self): assert {check}
+        """,
+    )
+    assert text in project.run("-j", 2, "--test-times", "times.json").expect(code).stdout
+
+
+def test_a_serial_test_keeps_its_place_in_its_file(project):
+    project.write(
+        test_a="""
+        import pytest
+        STEPS = []
+        def test_1(): STEPS.append(1)
+        @pytest.mark.serial
+        def test_2(): STEPS.append(2)
+        def test_3(): assert STEPS == [1, 2]
+        """,
+        test_b="def test(): pass",
+    )
+    assert not project.run("-j", 2).expect(0).verdicts
+
+
+def test_a_products_bug_fails_the_run_and_the_verdict_has_the_line_that_would_hide_it(project):
+    project.write(
+        shop="DEFAULTS = {'currency': 'EUR'}\n"
+        "def options(**more): DEFAULTS.update(more); return DEFAULTS",
+        test_a="""
+        import shop
+        def test_override(): shop.options(currency="USD")
+        def test_default(): assert shop.options()["currency"] == "EUR"
+        """,
+    )
+    run = project.run().expect(1)
+    victim = run.tests["test_default"]
+    assert victim["culprits"] == ["test_a.py::test_override"]
+    assert victim["cure"] == 'restore_state: ["shop.DEFAULTS"]' and victim["cure"] in run.stdout
+    cured = project.write({"testrunner.yaml": victim["cure"]}).run().expect(0)
+    assert cured.leaks["test_override"][0]["restored"]
