@@ -16,7 +16,7 @@ test-all: .venv/ready
 
 SUITES ?= 2000
 test-generated: .venv/ready
-	$(BIN)/python tests/generated.py $(SUITES) --together 4
+	$(BIN)/python tests/generated.py $(SUITES) --together 6
 
 ON_PYTEST_INTERNALS := awkward_names forking isolation pytorch_checkout
 test-oldest-pytest: .venv/oldest/ready

@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,7 @@ def generate(seed):
     count = generator.choice([1, 1, 2])
     tops, queues = [[] for _ in range(count)], [[] for _ in range(count)]
     product, conftest, victims = ["import os"], [], {}
-    for number in range(generator.randint(count, 3)):
+    for number in range(max(count, generator.choice([1, 1, 2, 3]))):
         motif = generator.choice(MOTIFS)(generator.choice)
 
         def named(text, mark=f"{seed}x{number}"):
@@ -157,8 +158,6 @@ def _batches(seeds, size):
 
 
 def main():
-    from multiprocessing.pool import ThreadPool
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
@@ -166,7 +165,7 @@ def main():
     args = parser.parse_args()
     batches = _batches(range(args.first, args.first + args.count), args.together)
     done, green, wrong = 0, 0, 0
-    with ThreadPool() as pool:
+    with ThreadPool(os.cpu_count() + 1) as pool:
         for suites, broken in pool.imap_unordered(_in_scratch, batches):
             done, wrong = done + len(suites), wrong + len(broken)
             green += sum(suite.is_green for suite in suites)

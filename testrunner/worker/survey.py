@@ -92,7 +92,7 @@ class SurveyPlugin:
     def pytest_collection_modifyitems(self, session: pytest.Session) -> Wrapper:
         if self._is_looking_around:
             self._channel.send(Outside(tuple(filter(os.path.isfile, self._files))))
-            pytest.exit("surveyed", returncode=0)
+            _leave(session.config)
         options = self._options
         self._channel.send(
             Surveyed(
@@ -110,8 +110,15 @@ class SurveyPlugin:
             self._is_looking_around = True
             session.perform_collect([self._surroundings])
         # The project's hooks would be puzzled by a suite with no tests.
-        pytest.exit("surveyed", returncode=0)
+        _leave(session.config)
         yield
+
+
+def _leave(config: pytest.Config) -> None:
+    # The terminal would format a traceback, which takes longer than most surveys.
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        config.hook.pytest_keyboard_interrupt._remove_plugin(terminal)
+    pytest.exit("surveyed", returncode=0)
 
 
 def _testpaths(config: pytest.Config) -> list[str]:
