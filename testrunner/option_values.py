@@ -42,7 +42,7 @@ class Harmless:
 
 def as_typed(args: Iterable[str]) -> tuple[str, ...]:
     """For the person who has typed them: all but what looks like a secret."""
-    return _hiding(args, _seems_harmless)
+    return _hiding(args, lambda name, v: matches_any(name, _PYTESTS) or _seems_harmless(name, v))
 
 
 def _seems_harmless(name: str, value: str) -> bool:

@@ -113,7 +113,7 @@ def project_of(suites, directory):
 def broken_rules(suites, directory):
     """Runs these in one command, in the mode of the first."""
     isolation, jobs = suites[0].mode
-    run = project_of(suites, directory).run("--isolation", isolation, "-j", jobs, "-v")
+    run = project_of(suites, directory).run("--isolation", isolation, "-j", jobs)
     broken, is_any_red = [], False
     for suite in suites:
         tests = [test for test in run.results["tests"] if suite.owns(test["id"])]

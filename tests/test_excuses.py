@@ -93,6 +93,7 @@ def test_a_test_that_reset_has_failed_passes_with_the_cause_and_a_cure_that_work
     assert (second["verdict"], second["culprits"]) == ("brittle", ["test_a.py::test_first"])
     assert "reset restored os.environ['READY'] after test_a.py::test_first" in run.stdout
     project.execute(shlex.split(second["command"])).expect(0)
+    assert len(project.run("--lf").expect(0).outcomes) == 2
     project.run("--on-brittle", "fail").expect(1)
     assert not project.write({"testrunner.yaml": second["cure"]}).run().expect(0).verdicts
 
@@ -147,6 +148,29 @@ def test_splitting_a_file_changes_no_exit_code(project, check, code, text):
         """,
     )
     assert text in project.run("-j", 2, "--test-times", "times.json").expect(code).stdout
+
+
+def test_a_long_chain_of_steps_is_excused_without_a_search_for_each(project):
+    project.write(
+        test_a="""
+        import os, pytest
+        @pytest.mark.parametrize("n", range(20))
+        def test_step(n):
+            done = os.environ.get("DONE", "")
+            os.environ["DONE"] = done + "."
+            assert len(done) == n
+        """
+    )
+    run = project.run().expect(0)
+    assert len(run.verdicts) == 19 and "The same for 15 more tests" in run.stdout
+    assert sum(event["type"] == "RetryStarted" for event in run.events) == 3
+
+
+def test_a_file_that_is_only_partly_broken_runs_once(project):
+    broken = "class TestIt:\n @pytest.mark.parametrize('x', [1])\n def test_it(self): pass"
+    project.write(test_a="def test(): pass", test_b=f"import pytest\ndef test_ok(): pass\n{broken}")
+    run = project.run().expect(1)
+    assert run.outcomes["test_ok"] == "passed" and len(run.files) == 2
 
 
 def test_a_serial_test_keeps_its_place_in_its_file(project):

@@ -69,6 +69,12 @@ def test_files_run_as_main(checkout, mode):
     assert "test/test_gated.py: it started no tests" in run.stdout
 
 
+def test_a_comment_does_not_make_a_script_of_a_file(tree):
+    comment = "# It needs no run_tests() under if __name__ == '__main__'."
+    run = tree.write({"test/test_a.py": f"{comment}\ndef test_it(): assert False"}).run()
+    assert run.expect(1).outcomes == {"test_it": "failed"}
+
+
 def test_failures_of_the_script_itself(checkout):
     checkout.write(
         {

@@ -163,6 +163,7 @@ def test_every_kind_of_state_is_restored_and_charged_to_its_test(project):
         assert any(word in leak["state"] for leak in own), (word, own)
         assert all(leak["restored"] and leak["before"] != leak["after"] for leak in own)
     assert not leaks
+    assert all(state in run.stdout for states in run.leaked.values() for state in states)
     assert "note:" not in run.stdout
     assert len(run.lines) < 45, "the summary must stay short"
 

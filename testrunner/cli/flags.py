@@ -17,19 +17,19 @@ def job(add: Add) -> None:
     add("--config", metavar="NAME-or-FILE", help="pull, trunk, periodic, release, or your own")
     add(
         "--device",
-        type=_checked(parse_device),
+        type=checked(parse_device),
         metavar="D",
         help="cpu, cuda, ... (with --config: cpu)",
     )
     add(
         "--device-count",
-        type=_checked(parse_count),
+        type=checked(parse_count),
         metavar="N",
         help="use N, not the detected count",
     )
     add(
         "--hardware",
-        type=_checked(parse_kind),
+        type=checked(parse_kind),
         nargs="+",
         action="extend",
         metavar="KIND",
@@ -37,7 +37,7 @@ def job(add: Add) -> None:
     )
     add(
         "--frequency",
-        type=_checked(parse_tier),
+        type=checked(parse_tier),
         nargs="+",
         action="extend",
         metavar="TIER",
@@ -45,7 +45,7 @@ def job(add: Add) -> None:
     )
     add(
         "--every",
-        type=_checked(_parse_interval),
+        type=checked(_parse_interval),
         metavar="INTERVAL",
         help="4h, 8h, daily or weekly",
     )
@@ -80,7 +80,7 @@ def packing(add: Add) -> None:
     add("--class-times", metavar="FILE", help="durations of classes, if that file has none")
     add(
         "--unit-startup",
-        type=_checked(parse_seconds),
+        type=checked(parse_seconds),
         metavar="SECONDS",
         help="what the plan counts for each worker's start",
     )
@@ -94,7 +94,7 @@ def shard(add: Add) -> None:
     details: dict[str, Any] = {"nargs": 2, "default": [1, 1], "metavar": ("I", "N")}
     add(
         "--shard",
-        type=_checked(parse_shards),
+        type=checked(parse_shards),
         **details,
         help="shard I of N, from 1; or `auto [N]`",
     )
@@ -107,29 +107,29 @@ def workers(add: Add) -> None:
         "--jobs",
         "-n",
         "--numprocesses",
-        type=_checked(_parse_jobs),
+        type=checked(_parse_jobs),
         metavar="N",
         help="workers at a time (default: the usable cores)",
     )
     add(
         "--workers-per-device",
-        type=_checked(parse_count),
+        type=checked(parse_count),
         metavar="N",
         help="so many share a card (default: 1, or what -j needs)",
     )
-    add("--memory-limit", type=_checked(parse_size), metavar="SIZE", help="for all workers: 16G")
+    add("--memory-limit", type=checked(parse_size), metavar="SIZE", help="for all workers: 16G")
     add(
         "--no-fork", dest="fork", action="store_false", default=None, help="start every worker cold"
     )
     add(
         "--test-timeout",
-        type=_checked(parse_seconds),
+        type=checked(parse_seconds),
         metavar="SECONDS",
         help="for each test; 0 for none",
     )
     add(
         "--seed",
-        type=_checked(parse_seed),
+        type=checked(parse_seed),
         metavar="N",
         help="for hashing and random numbers (default 0)",
     )
@@ -150,7 +150,7 @@ def running(add: Add) -> None:
         default=None,
         help="stop after a failing file",
     )
-    add("--maxfail", type=_checked(parse_whole), metavar="N", help="stop after N failures")
+    add("--maxfail", type=checked(parse_whole), metavar="N", help="stop after N failures")
     add("--exitfirst", dest="maxfail", action="store_const", const=1, help="the same as a bare -x")
 
 
@@ -164,7 +164,7 @@ def choosing(add: Add) -> None:
     )
     add("--dry-run", action="store_true", help="print the units that would run")
     add("--until-failure", action="store_true", help="run again and again until a test fails")
-    add("--repeat", type=_checked(parse_count), metavar="N", help="the same, but at most N times")
+    add("--repeat", type=checked(parse_count), metavar="N", help="the same, but at most N times")
     add("--rerun-disabled-tests", action="store_true", help="repeat those, and find the victims")
     add("--dist", choices=("loadfile",), help="pytest-xdist's name for what the runner always does")
 
@@ -176,7 +176,7 @@ def reports(add: Add) -> None:
     add("--junitxml", "--junit-xml", metavar="FILE", help="also write the JUnit report here")
     add(
         "--durations",
-        type=_checked(parse_whole),
+        type=checked(parse_whole),
         metavar="N",
         help="show the N slowest tests; 0 for all",
     )
@@ -195,7 +195,7 @@ def coverage(add: Add) -> None:
 def reset(add: Add) -> None:
     add(
         "--isolation",
-        type=_checked(parse_isolation),
+        type=checked(parse_isolation),
         metavar="file|class|test",
         help="what gets a process of its own (default: file)",
     )
@@ -229,7 +229,7 @@ def budget(add: Add) -> None:
     add(
         "--retry-budget",
         "--budget",
-        type=_checked(parse_seconds),
+        type=checked(parse_seconds),
         metavar="SECONDS",
         help="for all retrying and bisecting; 0 for no limit",
     )
@@ -245,131 +245,6 @@ def retries(add: Add) -> None:
     ):
         choices: dict[str, Any] = {"choices": ("warn", "fail"), "metavar": "warn|fail"}
         add(f"--on-{verdict}", type=str.lower, **choices, help=f"default: {default}")
-
-
-def of_list(add: Add) -> None:
-    add("--why", action="store_true", help="say why each class is in or out")
-
-
-def of_plan(add: Add) -> None:
-    add("--shards", type=_checked(parse_shards), metavar="N", help="how many shards")
-    add(
-        "--target-time",
-        type=_checked(parse_seconds),
-        metavar="SECONDS",
-        help="instead, as many as end within this time",
-    )
-    add("--json", action="store_true", help="print the plan as JSON")
-    add("--tests", action="store_true", help="add test ids; this imports the files")
-
-
-def of_compare(add: Add) -> None:
-    add("--json", action="store_true", help="print the differences as JSON")
-    add("-v", "--verbose", dest="each_test", action="store_true", help="name every test")
-    add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
-
-
-def of_bisect(add: Add) -> None:
-    add(
-        "--from",
-        dest="recorded",
-        metavar="REPORT_DIR",
-        help="take order and settings from that run (default: the file's order, without reset)",
-    )
-    add(
-        "--across-files",
-        action="store_true",
-        help="put the suite, or the PATHs, in one process, as plain pytest does",
-    )
-    add("--json", action="store_true", help="print the answer as JSON")
-
-
-def of_shuffle(add: Add) -> None:
-    add(
-        "--orders",
-        type=_checked(parse_whole),
-        default=2,
-        metavar="N",
-        help="random orders, by --seed, besides the usual and the reverse (default 2)",
-    )
-
-
-def of_repro(add: Add) -> None:
-    add("--until", metavar="TEST_ID", help="only what ran in that test's process, up to it")
-
-
-def of_merge(add: Add) -> None:
-    add("reports", nargs="+", metavar="REPORT_DIR", help="or a directory that holds them")
-    add(
-        "--history", metavar="FILE", help="add the run to it, and say when each failure last passed"
-    )
-    add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
-    add("--junitxml", "--junit-xml", metavar="FILE", help="also write the JUnit report here")
-
-
-def of_report(add: Add) -> None:
-    add("report", nargs="?", metavar="REPORT_DIR", help="default: the last run here")
-    add("--html", metavar="FILE", help="one page that needs nothing else")
-    add("--markdown", metavar="FILE", help="a summary; with no option, it is printed")
-    add("--annotations", action="store_true", help="print the failures for GitHub Actions")
-    history(add)
-    root(add)
-
-
-def of_trends(add: Add) -> None:
-    add("--json", action="store_true", help="print them as JSON")
-    add("--import", dest="reports", nargs="+", metavar="REPORT_DIR", help="first add these runs")
-    add(
-        "--quarantine",
-        metavar="FILE",
-        help="list its tests that now pass (default: disabled_tests)",
-    )
-    add("--export-quarantine", metavar="FILE", help="add the flaky tests to this disabled list")
-    history(add)
-    root(add)
-
-
-def of_ci(add: Add) -> None:
-    add("system", type=str.lower, choices=("github", "jenkins", "slurm"))
-    add("--check", action="store_true", help="write nothing, and fail if the files are stale")
-    root(add)
-
-
-def of_audit(add: Add) -> None:
-    add("-v", "--verbose", dest="each_class", action="store_true", help="list every class")
-    add("--check", action="store_true", help="fail on a finding that is not in the baseline")
-    add("--baseline", metavar="FILE", help="known findings")
-    add("--update-baseline", action="store_true", help="make that file, or drop what is mended")
-    add("--fix", action="store_true", help="write the confident suggestions into the classes")
-    add("--csv", metavar="FILE", help="write the tracking sheet")
-    add("--markdown", metavar="FILE", help="the same, with the progress of each owner")
-    add("--json", action="store_true", help="print all as JSON")
-    add(
-        "--slow",
-        type=_checked(parse_seconds),
-        default=600.0,
-        metavar="SECONDS",
-        help="suggest periodic for a longer class (default 600)",
-    )
-
-
-def of_doctor(add: Add) -> None:
-    add("--strict", action="store_true", help="fail on a warning too")
-    add("--json", action="store_true", help="print the findings as JSON")
-
-
-def of_lint(add: Add) -> None:
-    add("paths", nargs="*", metavar="PATH", help="files and directories (default: the root)")
-    root(add)
-    add("--baseline", metavar="FILE", help="known findings, which are not reported")
-    add("--update-baseline", action="store_true", help="write the findings to that file")
-    add(
-        "--format",
-        type=str.lower,
-        choices=("text", "github"),
-        default="text",
-        help="github prints annotations for GitHub Actions",
-    )
 
 
 MOST_SHARDS = 10_000
@@ -394,7 +269,7 @@ def _parse_interval(text: str) -> object:
     return intervals[word]
 
 
-def _checked(parse: Callable[[str], object]) -> Callable[[str], object]:
+def checked(parse: Callable[[str], object]) -> Callable[[str], object]:
     """argparse shows the text of an error only if it is of its own type."""
 
     def convert(text: str) -> object:

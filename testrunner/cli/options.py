@@ -4,7 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from testrunner import __version__
-from testrunner.cli import flags
+from testrunner.cli import command_flags, flags
 from testrunner.errors import UsageError
 from testrunner.pytorch import flags as legacy
 
@@ -118,14 +118,14 @@ def build(command: str, program: str) -> Parser:
 
 
 _OWN_OPTIONS = {
-    "list": flags.of_list,
-    "plan": flags.of_plan,
-    "compare": flags.of_compare,
-    "bisect": flags.of_bisect,
-    "shuffle": flags.of_shuffle,
-    "repro": flags.of_repro,
-    "audit": flags.of_audit,
-    "doctor": flags.of_doctor,
+    "list": command_flags.of_list,
+    "plan": command_flags.of_plan,
+    "compare": command_flags.of_compare,
+    "bisect": command_flags.of_bisect,
+    "shuffle": command_flags.of_shuffle,
+    "repro": command_flags.of_repro,
+    "audit": command_flags.of_audit,
+    "doctor": command_flags.of_doctor,
 }
 _LEGACY = "only in a PyTorch checkout, from run_test.py"
 # Each with its title in the help, and the commands on which it has an effect.
@@ -151,10 +151,10 @@ _GROUPS = (
 )
 # Commands that pass nothing on.
 WITHOUT_PYTEST = {
-    "lint": flags.of_lint,
-    "merge": flags.of_merge,
+    "lint": command_flags.of_lint,
+    "merge": command_flags.of_merge,
     "migrate": flags.root,
-    "ci": flags.of_ci,
-    "report": flags.of_report,
-    "trends": flags.of_trends,
+    "ci": command_flags.of_ci,
+    "report": command_flags.of_report,
+    "trends": command_flags.of_trends,
 }

@@ -9,7 +9,8 @@ from testrunner.cli.session import Session
 from testrunner.commands import as_target, command_line, from_cwd
 from testrunner.execution.cores import usable_cores
 from testrunner.machine import describe_machine
-from testrunner.model import Diagnosis, without_parameters
+from testrunner.metadata import Isolation
+from testrunner.model import Diagnosis, Verdict, without_parameters
 from testrunner.option_values import Harmless, as_typed
 from testrunner.recipe import Recipe, portable_variables
 from testrunner.settings import files
@@ -37,8 +38,8 @@ def rerun_command(session: Session) -> list[str]:
 
 def _variables(session: Session) -> list[str]:
     """Those of the job, which the shell that the command is pasted into will lack."""
-    variables = portable_variables(os.environ, session.settings.record_env)
-    words = [f"{name}={value}" for name, value in variables.items()]
+    variables = portable_variables(session.python.environment, session.settings.record_env)
+    words = [f"{name}={value}" for name, value in variables.items() if name in os.environ]
     return ["env", *words] if words and os.name == "posix" else []
 
 
@@ -79,8 +80,10 @@ def showing_command(session: Session, victim: str, diagnosis: Diagnosis) -> str:
         pytest = [*_variables(session), python, "-m", "pytest"]
         return shlex.join([*pytest, *targets, *_recorded(session)])
     rerun = rerun_command(session)
-    is_missing = not diagnosis.reset and "--no-reset" not in rerun
-    return command_line(rerun, ["--no-reset"] * is_missing + targets)
+    more = ["--no-reset"] * (not diagnosis.reset and "--no-reset" not in rerun)
+    if diagnosis.is_own_doing and session.settings.isolation is not Isolation.FILE:
+        more += ["--isolation", "file"] * (diagnosis.verdict is Verdict.BRITTLE)
+    return command_line(rerun, more + targets)
 
 
 def recipe_of(session: Session) -> Recipe:

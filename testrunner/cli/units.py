@@ -30,6 +30,7 @@ from testrunner.wording import counted
 _ASKS_FOR_SEVERAL = re.compile(
     r"""device_count\(\)\s*[<>]|TEST_MULTI(?:GPU|XPU|ACC)|deviceCountAtLeast|[a-z]:1["']"""
 )
+_COMMENT = re.compile(r"(?:^|\s)#.*")
 _COMMANDS_THAT_SPLIT = ("run", "list", "plan")
 
 Notify = Callable[[str], None]
@@ -150,7 +151,7 @@ def _adapted(request: Request, plan: Plan, workloads: Mapping[str, Workload]) ->
 def _counts_devices(source: str, outline: Outline) -> bool:
     """Such tests would skip themselves, or not exist, in a worker that sees one device."""
     is_classified = all(tests.hardware for tests in outline.tests if tests.count)
-    return not is_classified and bool(_ASKS_FOR_SEVERAL.search(source))
+    return not is_classified and bool(_ASKS_FOR_SEVERAL.search(_COMMENT.sub("", source)))
 
 
 def _isolation(settings: Settings, suite: Suite, file: Path) -> Isolation:

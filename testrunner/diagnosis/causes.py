@@ -8,6 +8,7 @@ from testrunner.diagnosis.trials import is_import
 from testrunner.metadata import Isolation
 
 FORKING = ("its worker is forked from a warm parent", "run with --no-fork")
+_BY_ITSELF = "have it set up for itself what it needs"
 _MOST_STATES = 5
 
 
@@ -27,7 +28,7 @@ def cause_and_cure(
     if failure.was_split and (is_elsewhere or not culprits):
         return f"its file was split, which keeps {whose} from it", _setting("keep_whole", [file])
     if is_elsewhere:
-        return f"{names} ran in another worker", f"have it set up for itself what it needs{through}"
+        return f"{names} ran in another worker", _BY_ITSELF + through
     if failure.unit.isolation is not Isolation.FILE:
         cause = (
             f"each {failure.unit.isolation} has a process of its own, which keeps {whose} from it"
@@ -35,10 +36,13 @@ def cause_and_cure(
         return f"{cause}{through}", f"isolate: {json.dumps({file: 'file'})}"
     restored = [leak for leak in failure.leaks if leak.restored]
     named = [leak for leak in restored if any(_is_within(leak.scope, step) for step in culprits)]
-    if leaks := [x for x in named if x.state in states] or named or ([] if states else restored):
+    earlier = [] if culprits else [x for x in restored if any(_is_within(t, x.scope) for t in ran)]
+    if leaks := [leak for leak in named if leak.state in states] or named or earlier:
         undone = list(dict.fromkeys(leak.state for leak in leaks))[:_MOST_STATES]
         cause = f"reset restored {', '.join(undone)} after {leaks[0].scope}"
         return cause, _setting("keep_state", undone)
+    if not culprits:
+        return "it does not share a process with all that it would under pytest", _BY_ITSELF
     if generators := [state for state in states if "rng" in state]:
         cause = f"each test has random numbers of its own, whatever {names} has seeded"
         return cause, _setting("keep_state", generators)

@@ -21,9 +21,11 @@ from testrunner.model import Diagnosis, Outcome, Result, Unit, Verdict
 
 FLAKY_CRASH = "flaky crash"
 _NEEDS_REPEATING = "it fails the first time in a process, and passes when it is repeated there"
+_NOT_SEARCHED = "it passes as pytest would run it; `bisect` names what it relies on"
 _SAMPLE = 10
 _BASE_BUDGET = 300.0
-_REPLAYS = 2  # For a tear-down's error, on either side.
+_REPLAYS = 2  # On either side, where a test is not tried alone.
+_MOST_SEARCHES = 3  # For failures of the runner's own making.
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Retrier:
         self._emit = emit
         self._spent = self._longest = self._slowest = 0.0
         self._judged: Counter[bool] = Counter()  # By whether they were excused.
+        self._own_doings = 0
         self._solved: list[tuple[Failure, Diagnosis]] = []
 
     def judge(self, failures: list[Failure], width: int) -> int:
@@ -66,17 +69,18 @@ class Retrier:
         for index, failure in enumerate(batch, 1):
             bench, start = benches[id(failure.order)], time.monotonic()
             self._limit(bench)
-            if diagnosis := self._as_solved(failure, bench):
-                pass
-            elif self._rules.samples and self._judged[False] >= max(_SAMPLE, self._judged[True]):
+            diagnosis = self._as_solved(failure, bench) or self._in_bulk(failure, bench)
+            is_enough = self._judged[False] >= max(_SAMPLE, self._judged[True])
+            if not diagnosis and self._rules.samples and is_enough:
                 note = f"not retried, since {self._judged[False]} other failures already stand"
                 diagnosis = Diagnosis(Verdict.INCONCLUSIVE, note=note, is_cut_short=True)
                 self._announce(failure, diagnosis, is_excused=False)
                 continue
-            else:
+            if not diagnosis:
                 self._emit(events.RetryStarted(failure.result.id, len(batch) - index))
                 diagnosis = self._with_cause(failure, bench, self._diagnose(failure, bench))
                 self._solved += [(failure, diagnosis)] * bool(diagnosis.culprits)
+                self._own_doings += diagnosis.is_own_doing
             diagnosis, is_excused = self._weighed(failure, bench, diagnosis)
             self._spent += (seconds := time.monotonic() - start)
             self._judged[is_excused] += is_excused or not diagnosis.shared_with
@@ -110,7 +114,15 @@ class Retrier:
             tries_cold=self._workers.launcher.forks,
             may_be_own=self._rules.if_own_doing,
         )
-        diagnosis = diagnose(bench.lab(result.id), case)
+        deadline = bench.deadline
+
+        def leave_time(found: Diagnosis) -> None:
+            """A search must not spend what it takes to excuse this failure and the others."""
+            if found.is_own_doing and bench.deadline == deadline:
+                bench.deadline = (2 * time.monotonic() + deadline) / 3
+
+        diagnosis = diagnose(bench.lab(result.id), case, leave_time)
+        bench.deadline = deadline
         if diagnosis.verdict is Verdict.CONSISTENT and result.outcome is Outcome.FAILED:
             with suppress(Stopped):
                 if bench.passes_when_repeated(result.id):
@@ -159,6 +171,25 @@ class Retrier:
                 lab = bench.lab(result.id)
                 if not solved.is_own_doing or lab.run([order or ()], Way.REFERENCE)[0].passed:
                     return replace(solved, shared_with=other.result.id, probes=0)
+        return None
+
+    def _in_bulk(self, failure: Failure, bench: Bench) -> Diagnosis | None:
+        """Once the runner has failed several tests, replays that they share do for the rest."""
+        victim = failure.result.id
+        if self._own_doings < _MOST_SEARCHES or failure.result.torn_down:
+            return None
+        with suppress(Stopped):
+            passes_alone = bench.together((), Way.AS_RUN).get(victim)
+            lab, whole = bench.lab(victim), self._whole(failure, bench) or ()
+            sides = [(whole, Way.REFERENCE, True), (failure.before, Way.AS_RUN, False)] * _REPLAYS
+            if all(lab.run([order], way)[0].passed is wanted for order, way, wanted in sides):
+                evidence = (
+                    f"{described(failure.before, Way.AS_RUN)} {_REPLAYS}/{_REPLAYS} failed, "
+                    f"{described(whole, Way.REFERENCE)} 0/{_REPLAYS}"
+                )
+                verdict = Verdict.ORDER_DEPENDENT if passes_alone else Verdict.BRITTLE
+                found = Diagnosis(verdict, evidence, _NOT_SEARCHED, is_own_doing=True)
+                return self._with_cause(failure, bench, found)
         return None
 
     def _with_cause(self, failure: Failure, bench: Bench, found: Diagnosis) -> Diagnosis:

@@ -52,7 +52,7 @@ class Ledger:
         self.failed: list[Result] = []
         self.halted: protocol.Halted | None = None
         self.unseen: protocol.Unseen | None = None
-        self.import_error = ""
+        self.import_error = ""  # If that is all that the worker has come to.
         self.ended: protocol.Ended | None = None
         self.follows_failure = work.follows_failure
         self.selected = 0
@@ -60,7 +60,7 @@ class Ledger:
         self.running: str | None = None
         self._emit = emit
         self._collect_only = collect_only
-        # Counters, since a plugin may give two tests the same id.
+        # Counters, since a test may be repeated.
         self._unconfirmed = Counter(work.unit.tests if work.is_owed and not work.check else ())
         self._is_owed = work.is_owed
         self._pending: Counter[str] = Counter()
@@ -86,7 +86,8 @@ class Ledger:
     def hand_over_import_error(self) -> str:
         """To another worker, which will either meet it too or show that it is none."""
         self._problems.pop(self.import_error)
-        self._skipped, self._expected_failures = None, 1
+        self._unconfirmed.clear()
+        self._expected_failures += 1
         return self.import_error
 
     @property
@@ -142,7 +143,7 @@ class Ledger:
     ) -> list[Work]:
         """Settle all that the worker left open. Returns the units that go on, `more` among them."""
         was_charged, follow_ups = self._charge_running_test(worker), list(more)
-        self._judge_second_import(is_handed_on=bool(more))
+        self._judge_second_import()
         has_begun = self._pending or self._deferred or self._has_selected or self._problems
         if memory_death and not (self.unit.serial or has_begun or is_stopping):
             self._emit(events.Notice(f"{self.unit.file}: {memory_death}; it is tried again alone"))
@@ -158,8 +159,6 @@ class Ledger:
             self.rejection = (
                 f"no test matches {self.unit.file}::{self.unit.select[0]}: {self._skipped}"
             )
-        if any(work.import_error for work in more):
-            self._unconfirmed.clear()
         if self._unconfirmed and self._has_selected:
             self._problems[
                 f"{counted(self._unconfirmed.total(), 'test')} vanished when the file was "
@@ -219,8 +218,8 @@ class Ledger:
         """Whether the suite itself has asked that no further test be run."""
         return bool(self.halted or (self.ended and not in_a_test and not self._restart))
 
-    def _judge_second_import(self, is_handed_on: bool) -> None:
-        if not self.work.import_error or self.import_error or (is_handed_on and not self.unseen):
+    def _judge_second_import(self) -> None:
+        if not self.work.import_error or self.import_error:
             return
         if not self.unit.imports:
             self._problems[f"at the first attempt it {self.work.import_error}"] = None
@@ -241,6 +240,7 @@ class Ledger:
         return self.unit.launch.must_fail and has_run and not self._expected_failures
 
     def _collected(self, tests: tuple[str, ...], deferred: tuple[bool, int] | None) -> None:
+        self.import_error = ""  # Only a part of the file is broken, and the rest runs here.
         if deferred:
             self._deferred.setdefault(deferred, []).extend(tests)
         else:

@@ -20,8 +20,16 @@ SOURCES = {
     lists.OPENREG: f"{OPENREG_PROJECT}/tests",
 }
 
-_MAIN_BLOCK = re.compile(r"""__name__\s*==\s*["']__main__|__main__["']\s*==\s*__name__""")
-_TORCH_HELPERS = re.compile(r"torch\.testing\._internal|\brun_tests\b")
+# As statements, so that a comment has no say.
+_MAIN_BLOCK = re.compile(
+    r"""^[ \t]*(?:el)?if\b[^#\n]*(?:__name__\s*==\s*["']__main__|__main__["']\s*==\s*__name__)""",
+    re.MULTILINE,
+)
+_TORCH_HELPERS = re.compile(
+    r"^[ \t]*(?:(?:from|import) [^#\n]*(?:torch\.testing\._internal|\brun_tests\b)"
+    r"|[\w.]*run_tests[,(\n])",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +90,7 @@ def is_entry(file_id: str) -> bool:
 
 def runs_as_main(source: str) -> bool:
     """All do, but for plain pytest and unittest files that have no `__main__` block."""
-    return bool(_MAIN_BLOCK.search(source) or _TORCH_HELPERS.search(source))
+    return bool(_TORCH_HELPERS.search(source) or _MAIN_BLOCK.search(source))
 
 
 def usual_durations(root: Path) -> list[str]:

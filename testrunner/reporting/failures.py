@@ -132,7 +132,7 @@ class Failures:
 
     def _culprits(self, key: Key) -> Hashable:
         found = self._judged[key].diagnosis if key in self._judged else None
-        return found and found.culprits and (found.verdict, found.culprits)
+        return found and (found.culprits or found.cause) and (found.culprits, found.cause)
 
     def _line(self, key: Key) -> Hashable:
         place = self._headlines[key].place

@@ -43,6 +43,9 @@ class LastRun:
                 self._failed.setdefault(file, {})[result.id] = None
             case events.TestFinished(_, file, result) if result.outcome is not Outcome.NOT_RUN:
                 self._failed.get(file, {}).pop(result.id, None)
+            # By itself it would fail for good, and under pytest it has not failed at all.
+            case events.TestJudged(id=test_id, is_excused=True) if event.diagnosis.is_own_doing:
+                self._failed.get(test_id.partition("::")[0], {}).pop(test_id, None)
             case events.UnitFinished(_, file):
                 if event.error:
                     self._broken.add(file)

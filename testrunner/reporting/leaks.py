@@ -13,6 +13,7 @@ BASELINE_SECTION = "leaks"
 
 _MOST_GROUPS = 8
 _MOST_EXAMPLES = 2
+_MOST_NAMED = 100
 
 
 def leaks_in(event: events.Event) -> tuple[Leak, ...]:
@@ -36,6 +37,7 @@ class LeakSummary:
         self._shows_all = shows_all
         self._groups: dict[str, _Group] = {}
         self._allowed = 0
+        self._restored: dict[str, None] = {}
 
     def take(self, event: events.Event) -> None:
         for leak in leaks_in(event):
@@ -44,6 +46,7 @@ class LeakSummary:
                 continue
             group = self._groups.setdefault(leak.kind, _Group())
             group.count += 1
+            self._restored.update({leak.state: None} if leak.restored else {})
             group.unrestored += not leak.restored
             if self._shows_all or len(group.examples) < _MOST_EXAMPLES:
                 group.examples.append(leak)
@@ -62,6 +65,11 @@ class LeakSummary:
             output.line(f" ({counted(group.count, 'leak')}, {fate})", label=f"  {kind}")
             for line in _details(kind, group):
                 output.line(f"    {line}")
+        # Any of these may have spared a test that fails under pytest.
+        named = {leak.state for _, group in shown for leak in group.examples}
+        if rest := [state for state in self._restored if state not in named]:
+            more = ", ..." * (len(rest) > _MOST_NAMED)
+            output.line(f"  Also restored: {', '.join(rest[:_MOST_NAMED])}{more}")
         if total > sum(len(group.examples) for _, group in shown):
             others = len(order) - len(shown)
             more = f"... and {counted(others, 'more state')}. " if others else ""

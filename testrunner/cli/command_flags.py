@@ -1,0 +1,129 @@
+"""The options that only one command takes."""
+
+from testrunner.cli.flags import Add, checked, history, parse_shards, root
+from testrunner.quantities import parse_seconds, parse_whole
+
+
+def of_list(add: Add) -> None:
+    add("--why", action="store_true", help="say why each class is in or out")
+
+
+def of_plan(add: Add) -> None:
+    add("--shards", type=checked(parse_shards), metavar="N", help="how many shards")
+    add(
+        "--target-time",
+        type=checked(parse_seconds),
+        metavar="SECONDS",
+        help="instead, as many as end within this time",
+    )
+    add("--json", action="store_true", help="print the plan as JSON")
+    add("--tests", action="store_true", help="add test ids; this imports the files")
+
+
+def of_compare(add: Add) -> None:
+    add("--json", action="store_true", help="print the differences as JSON")
+    add("-v", "--verbose", dest="each_test", action="store_true", help="name every test")
+    add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
+
+
+def of_bisect(add: Add) -> None:
+    add(
+        "--from",
+        dest="recorded",
+        metavar="REPORT_DIR",
+        help="take order and settings from that run (default: the file's order, without reset)",
+    )
+    add(
+        "--across-files",
+        action="store_true",
+        help="put the suite, or the PATHs, in one process, as plain pytest does",
+    )
+    add("--json", action="store_true", help="print the answer as JSON")
+
+
+def of_shuffle(add: Add) -> None:
+    add(
+        "--orders",
+        type=checked(parse_whole),
+        default=2,
+        metavar="N",
+        help="random orders, by --seed, besides the usual and the reverse (default 2)",
+    )
+
+
+def of_repro(add: Add) -> None:
+    add("--until", metavar="TEST_ID", help="only what ran in that test's process, up to it")
+
+
+def of_merge(add: Add) -> None:
+    add("reports", nargs="+", metavar="REPORT_DIR", help="or a directory that holds them")
+    add(
+        "--history", metavar="FILE", help="add the run to it, and say when each failure last passed"
+    )
+    add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
+    add("--junitxml", "--junit-xml", metavar="FILE", help="also write the JUnit report here")
+
+
+def of_report(add: Add) -> None:
+    add("report", nargs="?", metavar="REPORT_DIR", help="default: the last run here")
+    add("--html", metavar="FILE", help="one page that needs nothing else")
+    add("--markdown", metavar="FILE", help="a summary; with no option, it is printed")
+    add("--annotations", action="store_true", help="print the failures for GitHub Actions")
+    history(add)
+    root(add)
+
+
+def of_trends(add: Add) -> None:
+    add("--json", action="store_true", help="print them as JSON")
+    add("--import", dest="reports", nargs="+", metavar="REPORT_DIR", help="first add these runs")
+    add(
+        "--quarantine",
+        metavar="FILE",
+        help="list its tests that now pass (default: disabled_tests)",
+    )
+    add("--export-quarantine", metavar="FILE", help="add the flaky tests to this disabled list")
+    history(add)
+    root(add)
+
+
+def of_ci(add: Add) -> None:
+    add("system", type=str.lower, choices=("github", "jenkins", "slurm"))
+    add("--check", action="store_true", help="write nothing, and fail if the files are stale")
+    root(add)
+
+
+def of_audit(add: Add) -> None:
+    add("-v", "--verbose", dest="each_class", action="store_true", help="list every class")
+    add("--check", action="store_true", help="fail on a finding that is not in the baseline")
+    add("--baseline", metavar="FILE", help="known findings")
+    add("--update-baseline", action="store_true", help="make that file, or drop what is mended")
+    add("--fix", action="store_true", help="write the confident suggestions into the classes")
+    add("--csv", metavar="FILE", help="write the tracking sheet")
+    add("--markdown", metavar="FILE", help="the same, with the progress of each owner")
+    add("--json", action="store_true", help="print all as JSON")
+    add(
+        "--slow",
+        type=checked(parse_seconds),
+        default=600.0,
+        metavar="SECONDS",
+        help="suggest periodic for a longer class (default 600)",
+    )
+
+
+def of_doctor(add: Add) -> None:
+    add("--strict", action="store_true", help="fail on a warning too")
+    add("--json", action="store_true", help="print the findings as JSON")
+
+
+def of_lint(add: Add) -> None:
+    add("paths", nargs="*", metavar="PATH", help="files and directories (default: the root)")
+    root(add)
+    add("--baseline", metavar="FILE", help="known findings, which are not reported")
+    add("--update-baseline", action="store_true", help="write the findings to that file")
+    add(
+        "--format",
+        type=str.lower,
+        choices=("text", "github"),
+        default="text",
+        help="github prints annotations for GitHub Actions",
+    )
