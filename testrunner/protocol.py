@@ -128,6 +128,7 @@ class Assignment:
     reset: bool = True
     kept_state: tuple[str, ...] = ()
     listed_state: tuple[str, ...] = ()  # The setting `restore_state`.
+    watches_objects: bool = True  # Besides the named states.
     isolates: bool = True  # False overrides the unit and its classes.
     is_checkout: bool = False  # Of PyTorch.
     began: float = 0.0  # The run, in Unix seconds.

@@ -204,3 +204,19 @@ def test_a_products_bug_fails_the_run_and_the_verdict_has_the_line_that_would_hi
     assert victim["cure"] == 'restore_state: ["shop.DEFAULTS"]' and victim["cure"] in run.stdout
     cured = project.write({"testrunner.yaml": victim["cure"]}).run().expect(0)
     assert cured.leaks["test_override"][0]["restored"]
+
+
+def test_an_object_that_only_the_watch_for_leaks_keeps_alive_fails_no_run(project):
+    project.write(
+        plugin="",
+        test_a="""
+        import gc, sys, weakref
+        def test_unloads():
+            seen = weakref.ref(__import__("plugin"))
+            del sys.modules["plugin"]
+            gc.collect()
+            assert seen() is None
+        """,
+    )
+    assert 'cure: keep_state: ["*"]' in project.run().expect(0).stdout
+    assert not project.write({"testrunner.yaml": 'keep_state: ["*"]'}).run().expect(0).verdicts

@@ -229,6 +229,39 @@ def test_what_a_framework_puts_on_a_test_class_is_no_leak(project):
     project.run("--on-leak", "fail", PYTHONPATH=str(project.path / "site-packages")).expect(0)
 
 
+def test_what_the_project_does_for_itself_is_no_leak(project):
+    project.write(
+        shop="""
+        import collections, functools, sys, types
+        class Loaded(types.ModuleType): pass
+        class Graph:
+            __made = 0
+            def __init__(self): self._recent = collections.deque([0], maxlen=1)
+            @functools.cached_property
+            def edges(self): return {}
+            def visit(self, node):
+                Graph.__made += 1
+                self._recent.append(node)
+                sys.modules[f"node{node}"] = Loaded("node")
+                return self.edges
+        GRAPH = Graph()
+        """,
+        checks="""
+        class Checks:
+            @classmethod
+            def setup_class(cls): Checks.subject = None
+            subject = 0
+            def test_inherited(self): pass
+        """,
+        test_a="""
+        import checks, shop
+        def test_visits(): shop.GRAPH.visit(1); shop.Graph().edges[1] = 2
+        class TestIt(checks.Checks): pass
+        """,
+    )
+    assert not project.run("--on-leak", "fail").expect(0).leaks
+
+
 def test_what_a_wider_scope_sets_up_stays_for_its_tests_and_no_longer(project):
     project.write(
         test_a="""

@@ -135,7 +135,10 @@ def test_a_failure_for_a_leak_is_not_retried_away(project):
 def test_a_failure_that_only_forking_causes_is_reported_as_such(project):
     project.write(test_a="import sys\ndef test_it(): assert 'server' not in sys.orig_argv")
     assert "cure: run with --no-fork" in project.run().expect(0).stdout
-    assert "it fails only when forked" in project.run("--on-brittle", "fail").expect(1).stdout
+    assert (
+        "it fails only because its worker is forked"
+        in project.run("--on-brittle", "fail").expect(1).stdout
+    )
 
 
 def test_failures_share_replays_and_a_mass_failure_is_sampled(project):

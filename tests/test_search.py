@@ -120,9 +120,10 @@ class Scripted:
     def __init__(self, alone, replay, whole="boom", cold=None):
         self.endings = {"alone": alone, "replay": replay, Way.NO_RESET: whole}
         self.endings[Way.REFERENCE] = cold or whole
+        self.endings[Way.UNWATCHED] = whole
 
     def run(self, orders, way):
-        key = way if way is Way.REFERENCE or (orders[0] and way is Way.NO_RESET) else None
+        key = None if way is Way.AS_RUN or (way is Way.NO_RESET and not orders[0]) else way
         ending = self.endings[key or ("replay" if orders[0] else "alone")]
         return [Trial(ending == "pass", None if ending in ("pass", "skip") else ending)]
 

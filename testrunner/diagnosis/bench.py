@@ -191,10 +191,13 @@ class Bench:
 
     def workers_for(self, way: Way) -> Workers:
         workers = self.workers if way is Way.AS_RUN else self.workers.without_reset()
-        if way is Way.REFERENCE:
-            template = replace(workers.template, why_not_fork="this is the cold trial")
-            return replace(workers, template=template, are_cold=True)
-        return workers
+        if way in (Way.AS_RUN, Way.NO_RESET):
+            return workers
+        template = replace(workers.template, watches_objects=False)
+        if way is Way.UNWATCHED:
+            return replace(workers, template=template)
+        template = replace(template, why_not_fork="this is the cold trial")
+        return replace(workers, template=template, are_cold=True)
 
     def _extended(self, way: Way, order: Order) -> Order:
         for shared_way, shared in self._shared:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from testrunner.diagnosis.causes import FORKING
 from testrunner.diagnosis.search import Search
 from testrunner.diagnosis.trials import Lab, Order, Stopped, Way
 from testrunner.diagnosis.verdict import Judge, passes
@@ -33,9 +32,7 @@ def diagnose(
     except Stopped as stop:
         return Diagnosis(Verdict.INCONCLUSIVE, judge.evidence, str(stop), is_cut_short=True)
     found = Diagnosis(verdict, judge.evidence, judge.note, reset=case.reset, probes=1)
-    found = replace(found, is_own_doing=judge.is_own_doing)
-    if judge.needs_cold:
-        return replace(found, cause=FORKING[0], cure=FORKING[1])
+    found = replace(found, is_own_doing=judge.is_own_doing, cause=judge.cause, cure=judge.cure)
     if verdict not in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE):
         return found
     arm = judge.shown_by[-1]

@@ -1,13 +1,12 @@
 """Which of the runner's ways makes a test end unlike under plain pytest, and what undoes that."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from testrunner.diagnosis.failures import Failure
-from testrunner.diagnosis.trials import is_import
+from testrunner.diagnosis.trials import Lab, Order, Trial, Way, is_import
 from testrunner.metadata import Isolation
 
-FORKING = ("its worker is forked from a warm parent", "run with --no-fork")
 _BY_ITSELF = "have it set up for itself what it needs"
 _MOST_STATES = 5
 
@@ -50,6 +49,13 @@ def cause_and_cure(
         f"reset, or its class's ci_isolation, keeps {whose} from it{through}",
         "run with --no-reset",
     )
+
+
+def cause_in_the_worker(lab: Lab, order: Order, is_hit: Callable[[Trial], bool]) -> tuple[str, str]:
+    """For what is seen after this order as under pytest, and not by merely turning reset off."""
+    if is_hit(lab.run([order], Way.UNWATCHED)[0]):
+        return "watching for leaks keeps an object alive", _setting("keep_state", ["*"])
+    return "its worker is forked from a warm parent", "run with --no-fork"
 
 
 def restoring(states: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from testrunner import events
 from testrunner.diagnosis.bench import Bench
-from testrunner.diagnosis.causes import FORKING, cause_and_cure
+from testrunner.diagnosis.causes import cause_and_cure, cause_in_the_worker
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.search import Search
 from testrunner.diagnosis.trials import Lab, Order, Stopped, Trial, Way, is_import
@@ -80,7 +80,7 @@ class Explainer:
                 self._solved.append(found)
                 return with_cure(*cause_and_cure(ours, found.culprits, found.states))
         if is_hit(lab.run([imports + own], Way.REFERENCE)[0]):
-            return with_cure(*FORKING)
+            return with_cure(*cause_in_the_worker(lab, imports + own, is_hit))
         if unlike := bench.unlike.get(victim):
             return f"pytest ran first, and here {unlike}"
         return _CHANCE

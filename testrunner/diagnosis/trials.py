@@ -18,7 +18,8 @@ class Way(Enum):
 
     AS_RUN = ""
     NO_RESET = " without reset"
-    REFERENCE = " as under pytest"  # Also in a cold process.
+    UNWATCHED = " with no object watched"  # And without reset.
+    REFERENCE = " as under pytest"  # Like that, and in a cold process.
 
 
 class Stopped(Exception):

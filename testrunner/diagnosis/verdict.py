@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from math import comb
 
+from testrunner.diagnosis.causes import cause_in_the_worker
 from testrunner.diagnosis.suspects import ranked_suspects
 from testrunner.diagnosis.trials import Lab, Order, Trial, Way, described, is_import, spread
 from testrunner.model import Verdict
@@ -71,7 +72,7 @@ class Judge:
         self._whole = whole
         self._reference: Arm | None = None
         self.is_own_doing = False  # It has been seen to pass as pytest would run it.
-        self.needs_cold = False
+        self.cause = self.cure = ""  # Where that is not for what other tests leave.
         self._arms = [self.alone, self.replay] if order else [self.alone]
 
     @property
@@ -168,9 +169,10 @@ class Judge:
             is_flaky = self.alone.count(passes)
             self.note = "" if is_flaky else "it passes only sometimes, and only after other tests"
             return Verdict.FLAKY if is_flaky else Verdict.INCONCLUSIVE
-        self.is_own_doing, self.needs_cold = True, helpful is reference
-        if self.needs_cold:
-            self.note = "it fails only when forked; --no-fork avoids that"
+        self.is_own_doing = True
+        if helpful is reference:
+            self.cause, self.cure = cause_in_the_worker(self._lab, reference.order, passes)
+            self.note = f"it fails only because {self.cause}"
             return Verdict.INCONCLUSIVE
         self.shown_by = [helpful]
         return Verdict.BRITTLE

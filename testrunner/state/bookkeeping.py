@@ -6,8 +6,10 @@ that test's leak. What the tests' own code writes to is.
 
 import ast
 import encodings.utf_8_sig  # noqa: F401  Or the first file that is read would change `sys.modules`.
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from typing import Literal
 
 from testrunner.source_text import parse_source, read_source
 
@@ -17,21 +19,33 @@ MUTATORS = {
 }  # fmt: skip
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Use = Literal["assigned", "written", "for_itself"]
+_MANGLING = re.compile(r"^_[^_]\w*?(?=__)")  # What Python puts before `__name` in a class.
 _source = cache(read_source)
 
 
+def is_assigned_in(files: Iterable[str], name: str) -> bool:
+    """Whether these assign to an attribute or a global of this name."""
+    return any(_is_used(file, name, "assigned") for file in files)
+
+
 def is_written_in(files: Iterable[str], name: str) -> bool:
-    """Whether these assign to an attribute or a global of this name, or change its contents."""
-    return any(name in _source(file) and name in _written(file) for file in files)
+    """The same, or whether they change its contents."""
+    return any(_is_used(file, name, "written") for file in files)
 
 
 def is_bookkeeping(file: str | None, name: str) -> bool:
     """Whether the file uses this name for a cache, a counter or a one-time set-up."""
-    return bool(file and name in _source(file) and name in _bookkeeping(file))
+    return bool(file and _is_used(file, name, "for_itself"))
 
 
 def is_spelled_in(file: str | None, text: str) -> bool:
     return bool(file and text in _source(file))
+
+
+def _is_used(file: str, name: str, use: _Use) -> bool:
+    spellings = (name, _MANGLING.sub("", name))
+    return any(word in _source(file) and word in _names(file, use) for word in spellings)
 
 
 @cache
@@ -41,13 +55,8 @@ def _functions(file: str) -> list["_Uses"]:
 
 
 @cache
-def _written(file: str) -> set[str]:
-    return {name for uses in _functions(file) for name in uses.written - uses.for_itself}
-
-
-@cache
-def _bookkeeping(file: str) -> set[str]:
-    return {name for uses in _functions(file) for name in uses.for_itself}
+def _names(file: str, use: _Use) -> set[str]:
+    return {name for uses in _functions(file) for name in getattr(uses, use)}
 
 
 class _Uses:
@@ -77,11 +86,12 @@ class _Uses:
                     looked_up.update(self._name(owner) if method in ("get", "setdefault") else ())
                 case ast.If(test):
                     guarded.update(self._tested(test))
-        self.written = rebound | filled
-        changed = self.written | of_self
+        changed = rebound | filled | of_self
         is_once = changed & guarded or any("cache" in ast.dump(d) for d in function.decorator_list)
         own = changed if is_once else counted | (filled & looked_up)
         self.for_itself = set() if function.name.startswith("test") else own
+        self.assigned = rebound - self.for_itself
+        self.written = (rebound | filled) - self.for_itself
 
     def _name(self, node: ast.expr) -> Iterator[str]:
         match node:

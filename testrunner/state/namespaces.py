@@ -137,13 +137,15 @@ def watch_loaded_modules() -> None:
 
 
 class Namespaces:
-    def __init__(self, owners: Owners, listed: Sequence[str]) -> None:
+    def __init__(self, owners: Owners, listed: Sequence[str], is_on: bool) -> None:
         """`listed` are the patterns of `restore_state`."""
         self._owners = owners
         self._listed = listed
-        self._group = _Group(_inherited)
+        self._group = _Group(_inherited if is_on else None)
         self._entered: set[Watched] = set()
         self._modules = LoadedModules()
+        if not is_on:
+            return
         self._group.add(self._modules)
         self._group.poll()
         known = _inherited.files

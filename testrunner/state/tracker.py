@@ -31,6 +31,7 @@ class Reset:
     is_on: bool
     kept: Sequence[str]  # Patterns of states that tests share on purpose,
     listed: Sequence[str]  # and of objects that are to be restored too.
+    watches_objects: bool  # To do so keeps alive what a test may expect to be freed.
 
 
 @dataclass(eq=False)
@@ -55,7 +56,7 @@ class Tracker:
         self._reset = reset
         self._complain = complain
         self._named = NamedSources(complain)
-        self._namespaces = Namespaces(owners, reset.listed)
+        self._namespaces = Namespaces(owners, reset.listed, reset.watches_objects)
         self._undone = Undone(self._changes)
         self._named.poll()
         self._open = [self.outermost]
@@ -87,6 +88,7 @@ class Tracker:
             self._owner = None
             self._open.remove(scope)
             self._follows_test = scope.is_test
+            scope.has_left_objects = not self._reset.watches_objects  # Then it may have.
             if scope.account:
                 self._settle(scope)
         if is_last:

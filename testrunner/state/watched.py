@@ -9,10 +9,10 @@ from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from os import stat
-from types import ModuleType
+from types import ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
-from testrunner.state.bookkeeping import is_bookkeeping, is_written_in
+from testrunner.state.bookkeeping import is_assigned_in, is_bookkeeping, is_written_in
 from testrunner.state.changes import Change, Circumstances, Finding, Source
 from testrunner.state.owners import Owners, Side, file_of, is_definition, is_mock, namespace_of
 from testrunner.state.threads import other_threads
@@ -28,6 +28,7 @@ CONTAINERS: dict[type, Any] = {
     set: set,
 }
 _COMPARABLE = (int, float, str, bytes, tuple, frozenset)
+_STUBS = (ModuleType, NoneType, SimpleNamespace, object)
 # pytest swaps these around each test.
 _PYTESTS = {
     "sys.stdin", "sys.stdout", "sys.stderr", "sys.unraisablehook", "threading.excepthook",
@@ -87,7 +88,9 @@ class Container(Watched):
             return Finding.CLUE
         lost, gained = _lost_and_gained(change.before, change.after)
         # Mere growth may be a cache's, or that of a registry which fills itself.
-        return Finding.LEFT if lost or any(map(owners.is_patch, gained)) else Finding.CLUE
+        is_eviction = gained and place.word.startswith("_") and type(change.after) is not dict
+        is_leak = (lost and not is_eviction) or any(map(owners.is_patch, gained))
+        return Finding.LEFT if is_leak else Finding.CLUE
 
     def put(self, key: Hashable, value: Any) -> None:
         self.live.clear()
@@ -181,7 +184,7 @@ class Attributes(Watched):
         if self.name(change) in _PYTESTS:
             return Finding.NOTHING
         is_emptied = type(before) is type(after) and type(after) in CONTAINERS and not after
-        if is_written_in(owners.test_files, name) and not is_emptied:
+        if is_assigned_in(owners.test_files, name) and not is_emptied:
             return Finding.LEFT
         if side is Side.LIBRARY:
             is_public = self.live is not vars(sys) and "._" not in f".{self.name(change)}"
@@ -190,7 +193,8 @@ class Attributes(Watched):
         if side is Side.TESTS or is_bookkeeping(self.place.file, name):
             return Finding.CLUE
         # The project's code adds and drops attributes as it fills and empties its caches.
-        return Finding.CLUE if before is ABSENT or after is ABSENT else Finding.LEFT
+        is_cached = change.before is ABSENT and hasattr(type(before), "__get__")
+        return Finding.CLUE if is_cached or before is ABSENT or after is ABSENT else Finding.LEFT
 
     def put(self, key: Hashable, value: Any) -> None:
         name, value = str(key), _value_of(value)
@@ -233,7 +237,9 @@ class LoadedModules(Attributes):
         """Real imports never come here. What is loaded in other ways has a file or a spec."""
         module = change.after
         is_loaded = file_of(module) or namespace_of(module).get("__spec__")
-        return Finding.CLUE if is_loaded and change.before is ABSENT else Finding.LEAK
+        is_made_up = type(module) in _STUBS or circumstances.owners.maker_of(module) is Side.TESTS
+        is_stub = is_made_up and not is_loaded
+        return Finding.LEAK if is_stub or change.before is not ABSENT else Finding.CLUE
 
     def put(self, key: Hashable, value: Any) -> None:
         parent, _, child = str(key).rpartition(".")

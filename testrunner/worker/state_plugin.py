@@ -52,7 +52,8 @@ class StatePlugin:
             return
         registry.load_entry_points(self._complain)
         rules = self._assignment
-        reset = Reset(rules.reset, rules.kept_state, rules.listed_state)
+        watches_objects = rules.watches_objects and "*" not in rules.kept_state
+        reset = Reset(rules.reset, rules.kept_state, rules.listed_state, watches_objects)
         self.tracker = Tracker(Owners(rules.rootdir, _test_files(session)), reset, self._complain)
         between = (f"pytest_runtest_{name}" for name in _BETWEEN_TESTS)
         self.tracker.is_quiet_between_tests = not has_foreign_hooks(session.config, between)
@@ -146,9 +147,11 @@ class StatePlugin:
 
 
 def _test_files(session: pytest.Session) -> set[str]:
-    """With those that the classes come from, as in PyTorch's umbrella files, and the conftests."""
+    """With those that classes are imported or tests inherited from, and the conftests."""
     parents = {item.parent for item in session.items}
-    classes = (node.obj for node in parents if isinstance(node, pytest.Class))
+    classes = {node.obj for node in parents if isinstance(node, pytest.Class)}
+    names = {item.originalname for item in session.items if isinstance(item, pytest.Function)}
+    classes |= {base for cls in classes for base in cls.__mro__ if not names.isdisjoint(vars(base))}
     files = {file_of(sys.modules.get(cls.__module__)) for cls in classes}
     inside = (f for f in files if f and f.startswith(str(session.config.rootpath)))
     conftests = filter(None, map(file_of, session.config.pluginmanager._conftest_plugins))
