@@ -220,3 +220,18 @@ def test_an_object_that_only_the_watch_for_leaks_keeps_alive_fails_no_run(projec
     )
     assert 'cure: keep_state: ["*"]' in project.run().expect(0).stdout
     assert not project.write({"testrunner.yaml": 'keep_state: ["*"]'}).run().expect(0).verdicts
+
+
+def test_a_failure_that_stands_for_a_changed_file_still_gets_its_cure(project):
+    project.write(
+        {"data.txt": "x"},
+        test_a="""
+        import os, pathlib
+        DATA = pathlib.Path(__file__).with_name("data.txt")
+        def test_sets(): DATA.write_text(DATA.read_text()); os.environ["READY"] = "1"
+        def test_needs(): assert os.environ["READY"]
+        """,
+    )
+    run = project.run().expect(1)
+    assert "it read data.txt, which has changed" in run.stdout
+    assert "cure: keep_state: " in run.stdout

@@ -214,9 +214,10 @@ class Retrier:
             return found, False
         if unlike := bench.unlike.get(result.id):
             note = f"it passed again only under other conditions: {unlike}"
-            return Diagnosis(
-                Verdict.INCONCLUSIVE, found.evidence, note, is_renamed=found.is_renamed
-            ), False
+            unsure = Diagnosis(Verdict.INCONCLUSIVE, found.evidence, note)
+            if found.is_own_doing:
+                unsure = replace(unsure, cause=found.cause, cure=found.cure)
+            return replace(unsure, is_renamed=found.is_renamed), False
         try:
             trouble = is_excused and bench.trouble_at_the_end(failure.order, found.is_own_doing)
         except Stopped as stop:
