@@ -31,7 +31,8 @@ class Suite:
     files: dict[str, str]
     victims: dict[str, str]
     outcomes: dict[str, str] = field(default_factory=dict)  # Under pytest,
-    is_green: bool = False  # as is this.
+    is_green: bool = False  # as is this,
+    swallowed: dict[str, str] = field(default_factory=dict)  # and tear-down errors under an xfail.
 
     @property
     def mode(self):
@@ -39,6 +40,18 @@ class Suite:
 
     def owns(self, test_id):
         return test_id.startswith(f"s{self.seed}/")
+
+    def hides(self, test):
+        """Whether pytest has this error too, but charges it to an xfail test of another file."""
+        return any(
+            message == test["message"] and other.split("::")[0] != test["id"].split("::")[0]
+            for other, message in self.swallowed.items()
+        )
+
+    def class_processes(self):
+        """For each test, the number of its process under `--isolation class`."""
+        groups = itertools.groupby(self.outcomes, lambda test: test.rpartition("::")[0])
+        return {test: number for number, (_, tests) in enumerate(groups) for test in tests}
 
 
 def generate(seed):
@@ -73,7 +86,12 @@ def generate(seed):
 class Outcomes(dict):
     __hash__ = object.__hash__
 
+    def __init__(self):
+        self.swallowed = {}
+
     def pytest_runtest_logreport(self, report):
+        if report.when == "teardown" and hasattr(report, "wasxfail"):
+            self.swallowed[report.nodeid] = report.longrepr.reprcrash.message
         if report.failed or (
             report.nodeid not in self and (report.skipped or report.when == "call")
         ):
@@ -87,7 +105,7 @@ def _plain_pytest(directory, answer):
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     code = pytest.main(["-p", "no:cacheprovider", "--tb=no"], [outcomes := Outcomes()])
-    answer.send((dict(outcomes), code == 0))
+    answer.send((dict(outcomes), code == 0, outcomes.swallowed))
 
 
 def with_reference(seed):
@@ -99,7 +117,7 @@ def with_reference(seed):
         ours, theirs = context.Pipe()
         (process := context.Process(target=_plain_pytest, args=(project.path, theirs))).start()
         theirs.close()
-        suite.outcomes, suite.is_green = ours.recv()
+        suite.outcomes, suite.is_green, suite.swallowed = ours.recv()
         process.join()
     return suite
 
@@ -123,7 +141,8 @@ def broken_rules(suites, directory):
         ran = Counter(t["id"] for t in tests if t["outcome"] != "not-run")
         if ran != Counter(list(suite.outcomes)):
             broken.append(f"{suite.seed}: each test must have one outcome, and these have: {ran}")
-        if suite.is_green and standing:
+        hidden = {t["id"] for t in tests if t["outcome"] == "failed" and suite.hides(t)}
+        if suite.is_green and set(standing) - hidden:
             broken.append(f"{suite.seed}: red by the runner's doing: {standing}")
         if not (suite.is_green or standing or _is_prevented(suite, run)):
             broken.append(f"{suite.seed}: green by mistake")
@@ -133,13 +152,22 @@ def broken_rules(suites, directory):
 
 
 def _is_prevented(suite, run):
-    """Whether all that fails under pytest is a victim of a restored leak in the summary."""
+    """Whether all that fails under pytest is kept from a leak that the summary names."""
+    leaks = [leak for found in run.leaks.values() for leak in found if leak["state"] in run.stdout]
+    process = suite.class_processes() if suite.mode[0] == "class" else {}
+
+    def is_spared(test):
+        state = suite.victims.get(test.rpartition("::")[2])
+        if state is None or state == UNSEEN:
+            return state == UNSEEN and suite.mode[0] == "test"
+        own = process.get(test)
+        return any(
+            state in leak["state"] and (leak["restored"] or process.get(leak["scope"], own) != own)
+            for leak in leaks
+        )
+
     failed = [test for test, outcome in suite.outcomes.items() if outcome == "failed"]
-    states = [suite.victims.get(test.rpartition("::")[2]) for test in failed]
-    restored = [x["state"] for leaks in run.leaks.values() for x in leaks if x["restored"]]
-    named = " ".join(state for state in restored if state in run.stdout)
-    named += UNSEEN * (suite.mode[0] == "test")
-    return bool(states) and all(state and state in named for state in states)
+    return bool(failed) and all(map(is_spared, failed))
 
 
 def _in_scratch(suites):

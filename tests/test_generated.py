@@ -5,8 +5,11 @@ import json
 import pytest
 from generated import broken_rules, project_of, with_reference
 
+# An xfail in another file swallows a tear-down's error; a class stands between leak and victim.
+RARE = [1729, 1904]
 
-@pytest.mark.parametrize("seed", range(30))
+
+@pytest.mark.parametrize("seed", [*range(30), *RARE])
 def test_the_rules_hold(seed, tmp_path):
     assert broken_rules([with_reference(seed)], tmp_path) == []
 
