@@ -17,6 +17,12 @@ import os
 def test_first(): os.environ["READY"] = "1"
 def test_second(): assert "READY" in os.environ
 """
+GARBAGE = """
+class Cycle:
+    def __init__(self): self.me = self
+    def __del__(self): raise RuntimeError("never closed")
+def test_garbage(): Cycle()
+"""
 SPLIT = {"times.json": json.dumps({"test_a": {"TestA": 300, "TestB": 300}})}
 
 
@@ -65,6 +71,14 @@ def test_an_excused_failure_hides_no_gate_of_the_session(project, condition):
     assert "its session fails even without it" in project.run().expect(1).stdout
     (project.path / "../tried").unlink()
     project.run("-k", "flaky").expect(0)
+
+
+@pytest.mark.parametrize("isolation", ["file", "class", "test"])
+@pytest.mark.parametrize("before", ["", FAILS_ONCE], ids=["alone", "after a flaky test"])
+def test_nor_an_error_that_pytest_itself_raises_at_the_end(project, isolation, before):
+    project.variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # A plugin's hook would cover it up.
+    project.write({"pytest.ini": "[pytest]\nfilterwarnings = error"}, test_a=before + GARBAGE)
+    assert "never closed" in project.run("--isolation", isolation).expect(1).stdout
 
 
 def test_nor_does_an_expected_failure(project):

@@ -110,7 +110,7 @@ class Bench:
         return needed
 
     def trouble_at_the_end(self, as_run: Sequence[str], as_under_pytest: bool) -> str:
-        """What fails a session in which every test passes: a hook, or a wider tear-down."""
+        """What fails a session in which every test passes: a hook, a tear-down, or its end."""
         if self._may_end_badly and as_under_pytest not in self._endings:
             order = self._as_under_pytest() if as_under_pytest else tuple(as_run)
             way = Way.REFERENCE if as_under_pytest else Way.AS_RUN
@@ -186,7 +186,7 @@ class Bench:
         reports = run_probes(self.workers_for(way), probes, self.interrupts, self.deadline)
         if reports is None:
             raise Stopped("it was interrupted" if self.interrupts.count else "the budget is spent")
-        self._may_end_badly |= any(report.has_end_hooks for report in reports)
+        self._may_end_badly |= any(report.has_end_hooks or report.error for report in reports)
         return reports
 
     def workers_for(self, way: Way) -> Workers:
