@@ -4,13 +4,44 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from testrunner.metadata import Isolation
-from testrunner.model import WHOLE, Choice, Diagnosis, ExitCode, Grounds, Leak, Part, Result, Status
-from testrunner.recipe import Recipe
+from testrunner.model import (
+    WHOLE,
+    Choice,
+    Diagnosis,
+    Ending,
+    ExitCode,
+    Grounds,
+    Leak,
+    Part,
+    Result,
+    Status,
+)
 from testrunner.selection import Job, LeftOut
 
 SCHEMA = 1
 # In the place of a file, for what is wrong with a job's shards as a whole.
 MERGE = "merge"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """With the job and the seed, all that decides how a worker behaves."""
+
+    config: str | None = None  # A name, or a path from the directory of the run.
+    root: str | None = None  # As given, from the same directory.
+    profile: str | None = None
+    fork: bool = True
+    reset: bool = True
+    isolation: Isolation = Isolation.FILE
+    test_timeout: float = 0.0
+    on_leak: str = "warn"
+    keep_going: bool = True
+    retry: bool = True
+    jobs: int = 1
+    cores: int = 1  # With `jobs`, this decides each worker's threads.
+    pytest_args: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    machine: dict[str, str] = field(default_factory=dict)  # Only ever compared.
 
 
 @dataclass(frozen=True)
@@ -120,6 +151,8 @@ class UnitFinished:
     leaks: tuple[Leak, ...] = ()  # Those of its classes and its module.
     import_seconds: float = 0.0
     peak_memory: int = 0  # Bytes, of its whole process tree.
+    ending: Ending | None = None  # If the error is that its worker was lost.
+    is_shards_failure: bool = False  # In a merge: the error only says that a shard failed.
     at: float = 0.0
 
 
@@ -135,6 +168,7 @@ class TestRetried:
 
     circumstances: str  # Such as "alone", or "after 41 tests".
     result: Result
+    is_fork: bool = False  # From a checkpoint, rather than in a worker of its own.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import TypeVar
 
 from testrunner.errors import MetadataError
-from testrunner.wording import squash, unknown
+from testrunner.support.wording import squash, unknown
 
 DEVICE_VARIABLE = "TESTRUNNER_DEVICE"
 DEVICE_COUNT_VARIABLE = "TESTRUNNER_DEVICE_COUNT"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from hashlib import sha256
+from signal import Signals
 
 from testrunner.metadata import Isolation
 
@@ -178,7 +179,30 @@ class Leak:
         return f"{self.state}: {self.before} -> {self.after} ({fate})"
 
 
-HALTED = "pytest.exit"  # The fingerprint of a test that has called that.
+# The fingerprints of a test that has called `pytest.exit`, failed only for its leak, or hung.
+HALTED, LEAKED, TIMED_OUT = "pytest.exit", "leak", "timeout"
+# Kinds of leak.
+THREADS, CHILD_PROCESSES = "threads", "child processes"
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What became of a process that did not end well."""
+
+    exit_code: int | None
+    timeout: float | None = None  # The limit, if it was ended for passing that.
+    is_at_exit: bool = False  # Its tests were over.
+
+    @property
+    def signal(self) -> str | None:
+        return next((s.name for s in Signals if -s == self.exit_code and not self.timeout), None)
+
+    def __str__(self) -> str:
+        if self.timeout:
+            return f"timed out after {self.timeout:g} s"
+        return (
+            f"was killed by {self.signal}" if self.signal else f"exited with code {self.exit_code}"
+        )
 
 
 @dataclass(frozen=True)
@@ -193,6 +217,9 @@ class Result:
     clues: tuple[str, ...] = ()  # State that moved, but through no fault of the test.
     fingerprint: str = ""  # Equal for two failures that are the same.
     machine: str = ""  # What was wrong with the machine when it failed.
+    is_out_of_memory: bool = False
+    is_in_fixture: bool = False  # It failed first in its set-up or tear-down.
+    ending: Ending | None = None  # Of its process, for a crash or a timeout.
     is_listed: bool = False  # As an expected failure, by the runner rather than by a mark.
     place: str = ""  # The file and line that raised.
     # A wider fixture or scope whose failing tear-down pytest charges to this test,

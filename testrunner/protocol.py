@@ -5,7 +5,7 @@ Both ends are always the same version of the runner, so none of this is a stored
 
 import os
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from hashlib import sha256
 
@@ -14,6 +14,9 @@ from testrunner.selection import Job, LeftOut
 
 # Inherited by all that a worker starts, which tells whose a stray process is.
 WORKER_VARIABLE = "TESTRUNNER_WORKER"
+
+# Precedes the answer to a query, among whatever else the process prints.
+ANSWER = "testrunner answers: "
 
 # Asks a worker for its stacks. Tests use SIGUSR1 and SIGUSR2, but hardly the real-time signals.
 DUMP_SIGNAL: int | None = (
@@ -29,6 +32,10 @@ class Task(str, Enum):
     COLLECT = "collect"
     REFERENCE = "reference"  # Run the tests, with nothing of the runner's but the selection.
     SURVEY = "survey"  # Find the test files, importing none.
+
+    @property
+    def runs_tests(self) -> bool:
+        return self in (Task.RUN, Task.REFERENCE)
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,7 @@ class Probe:
 
     victim: str
     timeout: float | None = None  # For the victim.
-    hollow: tuple[str, ...] = ()  # Their classes are set up, but they do not run.
+    set_up_only: tuple[str, ...] = ()  # Their classes are set up, but they do not run.
     # If given, the last `tail` tests run only in forks, each after so many of the others.
     checkpoints: tuple[int, ...] = ()
     tail: int = 1
@@ -104,6 +111,16 @@ class Measuring:
 
     data_file: str  # Each process adds a suffix.
     source: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Where the suite's own runner differs from plain pytest, which the defaults describe."""
+
+    runs_scripts: bool = False  # So its directory is not on `sys.path`.
+    divides_files: bool = False  # Into parts, and into serial tests and the rest.
+    lists_by_prefix: bool = False  # A class on its slow list also stands for longer names.
+    only_reports_at_the_end: bool = False  # In all hooks but `pytest_sessionfinish`.
 
 
 @dataclass(frozen=True)
@@ -130,7 +147,7 @@ class Assignment:
     listed_state: tuple[str, ...] = ()  # The setting `restore_state`.
     watches_objects: bool = True  # Besides the named states.
     isolates: bool = True  # False overrides the unit and its classes.
-    is_checkout: bool = False  # Of PyTorch.
+    conventions: Conventions = Conventions()
     began: float = 0.0  # The run, in Unix seconds.
     own_directories: tuple[str, ...] = ()  # What the runner writes there is not the project's.
     is_bare: bool = False  # pytest finds the files, as it does when it is given none.
@@ -183,7 +200,7 @@ class Leaked:
 
 
 @dataclass(frozen=True)
-class Glimpse:
+class StateChecksums:
     """A checksum for each piece of state, as a probe's victim finds it."""
 
     state: dict[str, int]
@@ -280,14 +297,14 @@ class Configured:
 
 @dataclass(frozen=True)
 class Surveyed:
-    paths: tuple[str, ...]  # The arguments that pytest takes for paths or ids.
-    files: tuple[str, ...]  # Includes each directory that could not be collected.
-    skipped: dict[str, str]  # Directories whose conftest skips them, with the reason.
-    option_directories: tuple[str, ...]
-    max_failures: int
-    junit_xml: str | None
-    last_failed: bool
-    choices: dict[str, tuple[str, ...]]  # Of the options that take one of a few values.
+    paths: tuple[str, ...] = ()  # The arguments that pytest takes for paths or ids.
+    files: tuple[str, ...] = ()  # Includes each directory that could not be collected.
+    skipped: dict[str, str] = field(default_factory=dict)  # By their conftests, with the reason.
+    option_directories: tuple[str, ...] = ()
+    max_failures: int = 0
+    junit_xml: str | None = None
+    last_failed: bool = False
+    choices: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Of options with few values.
 
 
 @dataclass(frozen=True)
@@ -304,7 +321,7 @@ Message = (
     | Started
     | Finished
     | Leaked
-    | Glimpse
+    | StateChecksums
     | Checkpoint
     | Noticed
     | Restart

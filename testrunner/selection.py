@@ -12,7 +12,7 @@ from testrunner.metadata import (
     parse_frequency,
     parse_hardware,
 )
-from testrunner.wording import counted, squash, unknown
+from testrunner.support.wording import counted, squash, unknown
 
 UNCLASSIFIED = "unclassified"
 PERIODIC = tuple(frequency for frequency in Frequency if frequency.is_periodic)

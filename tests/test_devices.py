@@ -9,7 +9,7 @@ import pytest
 from harness import CHECKOUT, FAILING, PASSING, wait_until
 from standin import fake_torch
 
-from testrunner.execution.cores import container_memory
+from testrunner.support.resources import container_memory
 
 CHIP = """
     import os, types, torch

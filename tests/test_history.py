@@ -6,7 +6,7 @@ import sys
 import pytest
 from harness import PASSING
 
-from testrunner.reporting.history import History
+from testrunner.history.database import History
 
 TIMED = """
 import time
@@ -38,7 +38,7 @@ def test_runs_are_recorded_order_a_shard_and_export_for_ci(project):
 
 
 def test_an_outlier_changes_nothing_and_old_runs_are_dropped(tmp_path):
-    history = History(tmp_path / "history.sqlite")
+    history = History(None, tmp_path)
     for seconds in (9, 9, 9, 9, 9, 1, 2, 500, 2, 2):
         history.add("job", {"it's; \udc80.py": {"T": seconds}})
     assert list(history.smoothed()["job"].values()) == [{"T": 2}]
@@ -48,10 +48,10 @@ def test_an_outlier_changes_nothing_and_old_runs_are_dropped(tmp_path):
 
 WRITER = """
 import pathlib, sys
-from testrunner.reporting.history import History
+from testrunner.history.database import History
 for run in range(int(sys.argv[3])):
     times = {f"f{n}": {"": 1} for n in range(300)}
-    History(pathlib.Path(sys.argv[1])).add(f"{sys.argv[2]} {run}", times)
+    History(sys.argv[1], None).add(f"{sys.argv[2]} {run}", times)
     print(flush=True)
 """
 
@@ -65,7 +65,7 @@ def test_several_runners_share_a_history_and_one_may_be_killed(tmp_path):
     writers[0].stdout.readline()
     writers[0].kill()
     assert [writer.communicate() and writer.returncode for writer in writers] == [-9, 0, 0]
-    jobs = History(path).smoothed()
+    jobs = History(str(path), None).smoothed()
     assert len(jobs) > 20 and {len(files) for files in jobs.values()} == {300}
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from testrunner import events
 from testrunner.model import Outcome, Result
-from testrunner.option_values import Harmless, as_typed
 from testrunner.reporting import event_log
+from testrunner.reporting.option_values import Harmless, as_typed
 from testrunner.state.values import show
 
 SECRET = "made-up-4f9c2e71"

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from harness import PASSING, Project
 
-from testrunner.recipe import portable_variables, trusted_arguments
+from testrunner.reporting.trust import portable_variables, trusted_arguments
 
 NOTING = """
 import os, random, pytest

@@ -8,7 +8,7 @@ import os
 import pytest
 from harness import FAILING, PASSING
 
-from testrunner.execution.cores import container_quota
+from testrunner.support.resources import container_quota
 
 RECORDS_SPANS = """
     import json, time, pytest

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from testrunner.diagnosis.case import Case, diagnose
-from testrunner.diagnosis.trials import Stopped, Trace, Trial, Way
+from testrunner.diagnosis.trials import Mode, Stopped, Trace, Trial
 from testrunner.model import Verdict
 
 VICTIM = "f.py::victim"
@@ -36,7 +36,7 @@ class Model:
         passed = reacts == self.brittle
         return Trial(passed, None if passed else "boom", 0.1, tuple(traces) * self.traces)
 
-    def run(self, orders, way):
+    def run(self, orders, mode):
         assert len(orders) <= self.width
         self.fresh += len(orders)
         self.steps += sum(map(len, orders))
@@ -44,7 +44,7 @@ class Model:
             raise Stopped("the budget is spent")
         return [self.trial(order) for order in orders]
 
-    def sweep(self, head, cuts, tail, way):
+    def sweep(self, head, cuts, tail, mode):
         self.steps += max(cuts)
         return [self.trial(head[:cut] + tail) for cut in cuts] if self.forks else None
 
@@ -118,12 +118,12 @@ class Scripted:
     width = 1
 
     def __init__(self, alone, replay, whole="boom", cold=None):
-        self.endings = {"alone": alone, "replay": replay, Way.NO_RESET: whole}
-        self.endings[Way.REFERENCE] = cold or whole
-        self.endings[Way.UNWATCHED] = whole
+        self.endings = {"alone": alone, "replay": replay, Mode.NO_RESET: whole}
+        self.endings[Mode.REFERENCE] = cold or whole
+        self.endings[Mode.UNWATCHED] = whole
 
-    def run(self, orders, way):
-        key = None if way is Way.AS_RUN or (way is Way.NO_RESET and not orders[0]) else way
+    def run(self, orders, mode):
+        key = None if mode is Mode.AS_RUN or (mode is Mode.NO_RESET and not orders[0]) else mode
         ending = self.endings[key or ("replay" if orders[0] else "alone")]
         return [Trial(ending == "pass", None if ending in ("pass", "skip") else ending)]
 

@@ -6,7 +6,7 @@ import sqlite3
 
 from harness import FAILING, PASSING
 
-from testrunner.reporting.trends import _slowdowns
+from testrunner.history.trends import _slowdowns
 
 SUITE = """
     import os, time

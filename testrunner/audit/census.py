@@ -16,7 +16,7 @@ from testrunner.discovery.preloads import files_of
 from testrunner.discovery.suite import Suite
 from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
 from testrunner.selection import Traits
-from testrunner.source_text import read_source
+from testrunner.support.source_text import read_source
 
 # Bases from outside the project that are known to bring neither tests nor devices.
 _NEUTRAL = re.compile(r"(?:\w+\.)*(?:object|\w*TestCase|TestBase|ABC)")

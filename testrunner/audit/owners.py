@@ -4,7 +4,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from testrunner.source_text import read_source
+from testrunner.support.source_text import read_source
 
 _LINE = re.compile(r"^#\s*Owner\(s\):(.*)$", re.MULTILINE | re.IGNORECASE)
 _PLACES = (".github/CODEOWNERS", "CODEOWNERS", "docs/CODEOWNERS", ".gitlab/CODEOWNERS")

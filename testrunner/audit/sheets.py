@@ -8,8 +8,8 @@ from typing import Any
 
 from testrunner.audit.findings import Row
 from testrunner.ci.jobs import Scheduled
-from testrunner.markup import csv_cell, markdown_table
-from testrunner.wording import counted, duration
+from testrunner.support.markup import csv_cell, markdown_table
+from testrunner.support.wording import counted, duration
 
 SCHEMA = 1
 

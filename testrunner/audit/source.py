@@ -10,7 +10,7 @@ from testrunner.audit.evidence import Sign, Signs, signs_in, signs_of_gate
 from testrunner.discovery.outline import Declarations
 from testrunner.errors import MetadataError
 from testrunner.metadata import parse_classification
-from testrunner.source_text import assignments, parse_source
+from testrunner.support.source_text import assignments, parse_source
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _REFERENCE = re.compile(r"(?<![\w.])(?:self\.|cls\.)?[A-Za-z_]\w*")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from testrunner.errors import UsageError
-from testrunner.quantities import parse_whole
+from testrunner.support.quantities import parse_whole
 
 _SLURM, _BAZEL = "SLURM_ARRAY_TASK_ID", "TEST_SHARD_INDEX"
 # The index's variable: that of the count, and the first index. One that runs inside another's

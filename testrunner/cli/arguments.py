@@ -3,20 +3,13 @@
 import argparse
 import os
 import re
-import shutil
-import sys
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from testrunner.ci import shard_index
-from testrunner.cli import options
+from testrunner.cli import options, upstream_flags
 from testrunner.errors import UsageError
-from testrunner.pytorch import flags as legacy
-
-if TYPE_CHECKING:
-    from testrunner.planning.plan import Plan
 
 # pytest's own options, so that the word after one is not mistaken for a path, or the reverse.
 # For a plugin's options, pytest itself is asked.
@@ -29,9 +22,8 @@ _PYTEST_WITHOUT_VALUE = (
     "-l", "-q", "-s", "-v", "--disable-warnings", "--doctest-modules", "--full-trace", "--pdb",
     "--runxfail", "--showlocals", "--strict-markers", "--trace",
 )  # fmt: skip
-_RUN_NO_TESTS = ("list", "plan", "times", "audit", "doctor")
+_ABOUT_OTHER_FILES = ("repro", "times")  # Their operands are no tests.
 _COLLECT_ONLY = ("--co", "--collect-only", "--collectonly")
-_INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
 
 _REFUSED = {
     "runs no tests; give it to pytest itself": (
@@ -52,7 +44,8 @@ _ALWAYS_OURS = (
 
 
 @dataclass
-class Request:
+class Arguments:
+    words: tuple[str, ...]
     command: str
     program: tuple[str, ...]  # How the user started the runner.
     flags: argparse.Namespace = field(default_factory=argparse.Namespace)
@@ -63,40 +56,32 @@ class Request:
     # Indexes into `pytest_args` of words that may be a plugin's value or a path.
     unsure: list[int] = field(default_factory=list)
     after_x: list[str] = field(default_factory=list)  # Names to exclude, or paths to run.
-    threads_as_on: tuple[int, int] | None = None  # The cores and workers of a recorded run.
-    plan: "Plan | None" = None  # From `--plan`.
-
-    @property
-    def runs_tests(self) -> bool:
-        return self.command not in _RUN_NO_TESTS and not self.flags.dry_run
-
-    @property
-    def is_interactive(self) -> bool:
-        return any(arg in _INTERACTIVE for arg in self.pytest_args)
+    operands: list[str] = field(default_factory=list)
 
 
 def looks_like_target(word: str) -> bool:
     return "::" in word or word.endswith(".py") or os.path.exists(word)
 
 
-def parse(argv: Sequence[str], is_checkout: bool) -> Request:
-    """In a PyTorch checkout there are more options, and some words mean something else."""
+def parse(argv: Sequence[str], program: tuple[str, ...], as_upstream: bool) -> Arguments:
+    """`run_test.py` has more options, and means something else by some words."""
     command, words = _command(list(argv))
-    request = Request(command, _program())
-    parser = options.build(command, os.path.basename(request.program[-1]))
+    arguments = Arguments(tuple(argv), command, program)
+    parser = options.build(command, os.path.basename(program[-1]))
     if command in options.WITHOUT_PYTEST:
-        request.flags = parser.parse_intermixed_args(words)
-        return request
-    foreign = () if is_checkout else legacy.names()
-    request.own_options = tuple(o for o in parser._option_string_actions if o not in foreign)
-    request.flags = parser.parse_args(_Splitter(request, parser, is_checkout).split(deque(words)))
-    request.idle_options = parser.take_idle(request.flags)
-    if command == "plan" and request.flags.shards and request.flags.target_time:
-        raise UsageError("--shards and --target-time exclude each other")
-    index, count = request.flags.shard
+        arguments.flags = parser.parse_intermixed_args(words)
+        return arguments
+    foreign = () if as_upstream else upstream_flags.names()
+    arguments.own_options = tuple(o for o in parser._option_string_actions if o not in foreign)
+    own = _Splitter(arguments, parser, as_upstream).split(deque(words))
+    arguments.flags = parser.parse_args(own)
+    arguments.idle_options = parser.take_idle(arguments.flags)
+    index, count = arguments.flags.shard
     if index > count:
         raise UsageError(f"--shard {index} {count}: the index must be from 1 to {count}")
-    return request
+    if command in _ABOUT_OTHER_FILES:
+        arguments.operands, arguments.targets = arguments.targets, []
+    return arguments
 
 
 def _command(words: list[str]) -> tuple[str, list[str]]:
@@ -106,22 +91,22 @@ def _command(words: list[str]) -> tuple[str, list[str]]:
 
 
 class _Splitter:
-    def __init__(self, request: Request, parser: options.Parser, is_checkout: bool) -> None:
-        self._is_checkout = is_checkout
-        self._request = request
+    def __init__(self, arguments: Arguments, parser: options.Parser, as_upstream: bool) -> None:
+        self._as_upstream = as_upstream
+        self._arguments = arguments
         self._parser = parser
         self._own: list[str] = []
         self._is_verbatim = False
 
     def split(self, words: deque[str]) -> list[str]:
-        """Returns the runner's own arguments, and files the rest in the request."""
+        """Returns the runner's own arguments, and files the rest."""
         while words:
             word = self._spelled_out(words.popleft())
             name = word.partition("=")[0] if word.startswith("--") else word[:2]
             if word == "--":
                 self._is_verbatim = True
             elif not word.startswith("-"):
-                self._request.targets.append(word)
+                self._arguments.targets.append(word)
             elif not self._is_ours(name) and (
                 reasons := [r for r in _REFUSED if name in _REFUSED[r]]
             ):
@@ -139,19 +124,21 @@ class _Splitter:
         return self._own
 
     def _spelled_out(self, word: str) -> str:
-        if not self._is_checkout or word.partition("=")[0] in self._request.own_options:
+        if not self._as_upstream or word.partition("=")[0] in self._arguments.own_options:
             return word
         if self._is_verbatim:
-            return word if word in ("-c", "-core") else legacy.SPELLINGS.get(word, word)
-        return legacy.spelled_out(word)
+            return word if word in ("-c", "-core") else upstream_flags.SPELLINGS.get(word, word)
+        return upstream_flags.spelled_out(word)
 
     def _is_ours(self, name: str) -> bool:
-        is_always = name in _ALWAYS_OURS or (self._is_checkout and name in legacy.OF_EACH_FILE)
-        return (is_always or not self._is_verbatim) and name in self._request.own_options
+        is_always = name in _ALWAYS_OURS or (
+            self._as_upstream and name in upstream_flags.OF_EACH_FILE
+        )
+        return (is_always or not self._is_verbatim) and name in self._arguments.own_options
 
     def _take_x(self, words: deque[str]) -> None:
         following = [] if self._is_verbatim else _values(words)
-        self._request.after_x += following
+        self._arguments.after_x += following
         if not following:
             words.appendleft("--exitfirst")
 
@@ -182,18 +169,18 @@ class _Splitter:
         self._own += values
 
     def _take_pytest(self, word: str, name: str, words: deque[str]) -> None:
-        request = self._request
+        arguments = self._arguments
         if word == "--capture" and words:
             word = f"{word}={words.popleft()}"
-        request.pytest_args.append(word)
+        arguments.pytest_args.append(word)
         if word != name or not words or word in _PYTEST_WITHOUT_VALUE:
             return
         if name in _PYTEST_WITH_VALUE:
-            request.pytest_args.append(words.popleft())
+            arguments.pytest_args.append(words.popleft())
             return
         for value in _values(words):
-            request.unsure.append(len(request.pytest_args))
-            request.pytest_args.append(value)
+            arguments.unsure.append(len(arguments.pytest_args))
+            arguments.pytest_args.append(value)
 
 
 def _values(words: deque[str]) -> list[str]:
@@ -211,14 +198,3 @@ def _is_path(action: argparse.Action, word: str) -> bool:
     except argparse.ArgumentTypeError:
         return looks_like_target(word)
     return bool(action.choices and value not in action.choices) and looks_like_target(word)
-
-
-def _program() -> tuple[str, ...]:
-    script, python = sys.argv[0], sys.orig_argv[0]
-    if os.path.basename(script) == "__main__.py":
-        return python, "-m", "testrunner"
-    if script.endswith(".py"):
-        return python, script
-    return (
-        os.path.basename(script) if shutil.which(os.path.basename(script)) == script else script,
-    )

@@ -1,7 +1,7 @@
 """The options that only one command takes."""
 
 from testrunner.cli.flags import Add, checked, history, parse_shards, root
-from testrunner.quantities import parse_seconds, parse_whole
+from testrunner.support.quantities import parse_seconds, parse_whole
 
 
 def of_list(add: Add) -> None:

@@ -6,9 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from testrunner.metadata import parse_device, parse_isolation
-from testrunner.quantities import parse_count, parse_seconds, parse_seed, parse_size, parse_whole
+from testrunner.planning.plan import MOST_SHARDS
 from testrunner.selection import PERIODIC, parse_kind, parse_tier
-from testrunner.wording import unknown
+from testrunner.support.quantities import (
+    parse_count,
+    parse_seconds,
+    parse_seed,
+    parse_size,
+    parse_whole,
+)
+from testrunner.support.wording import unknown
 
 Add = Callable[..., object]
 
@@ -150,8 +157,20 @@ def running(add: Add) -> None:
         default=None,
         help="stop after a failing file",
     )
-    add("--maxfail", type=checked(parse_whole), metavar="N", help="stop after N failures")
-    add("--exitfirst", dest="maxfail", action="store_const", const=1, help="the same as a bare -x")
+    add(
+        "--maxfail",
+        dest="max_failures",
+        type=checked(parse_whole),
+        metavar="N",
+        help="stop after N failures",
+    )
+    add(
+        "--exitfirst",
+        dest="max_failures",
+        action="store_const",
+        const=1,
+        help="the same as a bare -x",
+    )
 
 
 def choosing(add: Add) -> None:
@@ -176,6 +195,7 @@ def reports(add: Add) -> None:
     add("--junitxml", "--junit-xml", metavar="FILE", help="also write the JUnit report here")
     add(
         "--durations",
+        dest="slowest",
         type=checked(parse_whole),
         metavar="N",
         help="show the N slowest tests; 0 for all",
@@ -245,9 +265,6 @@ def retries(add: Add) -> None:
     ):
         choices: dict[str, Any] = {"choices": ("warn", "fail"), "metavar": "warn|fail"}
         add(f"--on-{verdict}", type=str.lower, **choices, help=f"default: {default}")
-
-
-MOST_SHARDS = 10_000
 
 
 def parse_shards(text: str) -> int:

@@ -3,27 +3,28 @@
 import importlib
 import importlib.util
 import io
+import os
 import shlex
+import shutil
 import sys
 from collections.abc import Sequence
 
-from testrunner.cli import arguments
+from testrunner.cli import options
+from testrunner.cli.arguments import Arguments, parse
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 
-_MODULES = {"list": "listing"}
 _REQUIRED = {"psutil": "psutil", "pytest": "pytest", "yaml": "pyyaml"}
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, program: tuple[str, ...] = ()) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        request = _understand(sys.argv[1:] if argv is None else argv)
-        module = _MODULES.get(request.command, request.command)
-        command = importlib.import_module(f"testrunner.cli.{module}")
-        exit_code = int(command.execute(request))
+        arguments = _understand(sys.argv[1:] if argv is None else argv, program or _program())
+        command = importlib.import_module(f"testrunner.cli.commands.{arguments.command}")
+        exit_code = int(command.execute(arguments))
         sys.stdout.flush()
         return exit_code
     except UsageError as error:
@@ -42,20 +43,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         return ExitCode.FAILED
 
 
-def _understand(argv: Sequence[str]) -> arguments.Request:
+def _understand(argv: Sequence[str], program: tuple[str, ...]) -> Arguments:
     """The words tell where the tests are, and that place tells how the words are read."""
-    readings: list[arguments.Request | UsageError] = []
-    for is_checkout in (False, True):
+    readings: list[Arguments | UsageError] = []
+    for as_upstream in (False, True):
         try:
-            readings.append(arguments.parse(argv, is_checkout))
+            readings.append(parse(argv, program, as_upstream))
         except UsageError as error:
             readings.append(error)
     _check_dependencies()
-    from testrunner.cli.job import is_for_checkout
+    valid = [reading for reading in readings if isinstance(reading, Arguments)]
+    if valid and valid[0].command in options.WITHOUT_PYTEST:
+        return valid[0]
+    from testrunner.cli.requests import as_given
+    from testrunner.engine.profiles import profile_of
+    from testrunner.engine.request import Request
 
-    valid = [reading for reading in readings if isinstance(reading, arguments.Request)]
     try:
-        chosen = readings[is_for_checkout(valid[-1] if valid else None)]
+        request = as_given(valid[-1]) if valid else Request(program)
+        chosen = readings[profile_of(request.project).takes_upstream_options]
     except UsageError:
         chosen = (valid or readings)[0]  # The command meets the same trouble, and reports it.
     if isinstance(chosen, UsageError):
@@ -77,3 +83,14 @@ def _is_installed(module: str) -> bool:
         return importlib.util.find_spec(module) is not None
     except ImportError:
         return False
+
+
+def _program() -> tuple[str, ...]:
+    script, python = sys.argv[0], sys.orig_argv[0]
+    if os.path.basename(script) == "__main__.py":
+        return python, "-m", "testrunner"
+    if script.endswith(".py"):
+        return python, script
+    return (
+        os.path.basename(script) if shutil.which(os.path.basename(script)) == script else script,
+    )

@@ -4,9 +4,8 @@ import argparse
 from typing import Any, NoReturn
 
 from testrunner import __version__
-from testrunner.cli import command_flags, flags
+from testrunner.cli import command_flags, flags, upstream_flags
 from testrunner.errors import UsageError
-from testrunner.pytorch import flags as legacy
 
 _DESCRIPTIONS = {
     "run": """Run a pytest or unittest suite, each file in its own process.
@@ -127,7 +126,7 @@ _OWN_OPTIONS = {
     "audit": command_flags.of_audit,
     "doctor": command_flags.of_doctor,
 }
-_LEGACY = "only in a PyTorch checkout, from run_test.py"
+_UPSTREAMS = "only in a PyTorch checkout, from run_test.py"
 # Each with its title in the help, and the commands on which it has an effect.
 _GROUPS = (
     ("the job", flags.job, "run compare list plan bisect shuffle repro times audit doctor"),
@@ -145,9 +144,9 @@ _GROUPS = (
     ("failures", flags.retries, "run compare repro"),
     ("failures", flags.expectations, "run compare repro"),
     ("reports", flags.coverage, "run repro"),
-    (_LEGACY, legacy.choosing, "run compare list plan bisect shuffle repro"),
-    (_LEGACY, legacy.environment, "run compare list plan bisect shuffle repro"),
-    (_LEGACY, legacy.outputs, "run repro"),
+    (_UPSTREAMS, upstream_flags.choosing, "run compare list plan bisect shuffle repro"),
+    (_UPSTREAMS, upstream_flags.environment, "run compare list plan bisect shuffle repro"),
+    (_UPSTREAMS, upstream_flags.outputs, "run repro"),
 )
 # Commands that pass nothing on.
 WITHOUT_PYTEST = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from testrunner.diagnosis.search import Search
-from testrunner.diagnosis.trials import Lab, Order, Stopped, Way
+from testrunner.diagnosis.trials import Lab, Mode, Order, Stopped
 from testrunner.diagnosis.verdict import Judge, passes
 from testrunner.model import Diagnosis, Verdict
 
@@ -36,7 +36,7 @@ def diagnose(
     if verdict not in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE):
         return found
     arm = judge.shown_by[-1]
-    found = replace(found, order=arm.order, reset=case.reset and arm.way is not Way.NO_RESET)
+    found = replace(found, order=arm.order, reset=case.reset and arm.mode is not Mode.NO_RESET)
     on_progress(found)
     is_hit = passes if verdict is Verdict.BRITTLE else judge.fails_the_same
     hint = judge.hint(next(filter(is_hit, arm.trials)))
@@ -45,7 +45,7 @@ def diagnose(
     )
     try:
         # Being in one process with its set-up may be all that it needs.
-        if arm.way is Way.NO_RESET and (not arm.order or lab.run([()], arm.way)[0].passed):
+        if arm.mode is Mode.NO_RESET and (not arm.order or lab.run([()], arm.mode)[0].passed):
             return replace(found, order=())
         search.minimise()
         if search.confirm():

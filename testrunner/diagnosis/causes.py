@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 
 from testrunner.diagnosis.failures import Failure
-from testrunner.diagnosis.trials import Lab, Order, Trial, Way, is_import
+from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, is_import
 from testrunner.metadata import Isolation
 
 _BY_ITSELF = "have it set up for itself what it needs"
@@ -53,7 +53,7 @@ def cause_and_cure(
 
 def cause_in_the_worker(lab: Lab, order: Order, is_hit: Callable[[Trial], bool]) -> tuple[str, str]:
     """For what is seen after this order as under pytest, and not by merely turning reset off."""
-    if is_hit(lab.run([order], Way.UNWATCHED)[0]):
+    if is_hit(lab.run([order], Mode.UNWATCHED)[0]):
         return "watching for leaks keeps an object alive", _setting("keep_state", ["*"])
     return "its worker is forked from a warm parent", "run with --no-fork"
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from testrunner import events
-from testrunner.diagnosis.bench import Bench
 from testrunner.diagnosis.causes import cause_and_cure, cause_in_the_worker
 from testrunner.diagnosis.failures import Failure
+from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.search import Search
-from testrunner.diagnosis.trials import Lab, Order, Stopped, Trial, Way, is_import
+from testrunner.diagnosis.trials import Lab, Mode, Order, Stopped, Trial, is_import
 from testrunner.diagnosis.verdict import Arm, IsHit
-from testrunner.model import Result, Verdict
+from testrunner.model import LEAKED, Result, Verdict
 
 _CHANCE = (
     "its outcome under pytest did not recur when the same tests ran again in one process; it may "
@@ -36,7 +36,7 @@ class Explainer:
         self._solved: list[_Solved] = []
 
     def cause(
-        self, ours: Failure, theirs: Result, judged: events.TestJudged | None, bench: Bench
+        self, ours: Failure, theirs: Result, judged: events.TestJudged | None, prober: Prober
     ) -> str:
         found = judged.diagnosis if judged else None
         if found and found.cause:
@@ -45,7 +45,7 @@ class Explainer:
             return f"it is flaky ({found.evidence})"
         if ours.result.is_listed:
             return with_cure("it is among the expected failures", "take it off that list")
-        if ours.result.outcome.is_failure and ours.result.message.startswith("leaked "):
+        if ours.result.fingerprint == LEAKED:
             return with_cure(f"it {ours.result.message}", "on_leak: warn")
         if torn_down := ours.result.torn_down or theirs.torn_down:
             return (
@@ -53,35 +53,35 @@ class Explainer:
                 f"running then; here {ours.unit.file} is a session of its own"
             )
         try:
-            return self._by_search(ours, theirs, bench)
+            return self._by_search(ours, theirs, prober)
         except Stopped as stop:
             return f"it was not examined, as {stop}"
 
-    def _by_search(self, ours: Failure, theirs: Result, bench: Bench) -> str:
+    def _by_search(self, ours: Failure, theirs: Result, prober: Prober) -> str:
         victim, file = ours.result.id, ours.unit.file
-        lab = bench.lab(victim)
+        lab = prober.lab(victim)
 
         def is_hit(trial: Trial) -> bool:
             return trial.outcome is theirs.outcome
 
-        (alone,) = lab.run([()], Way.NO_RESET)
+        (alone,) = lab.run([()], Mode.NO_RESET)
         if is_hit(alone):
             return self._by_our_order(ours, lab, alone)
         before = tuple(self._reference[: self._reference.index(victim)])
         own = tuple(test for test in before if test.startswith(f"{file}::"))
-        imports = tuple(other for other in bench.files if other != file)
+        imports = tuple(other for other in prober.files if other != file)
         for solved in self._solved:
             is_possible = all(is_import(step) or step in before for step in solved.order)
-            if is_possible and is_hit(lab.run([solved.order], Way.NO_RESET)[0]):
+            if is_possible and is_hit(lab.run([solved.order], Mode.NO_RESET)[0]):
                 return with_cure(*cause_and_cure(ours, solved.culprits, solved.states))
         for order in filter(None, dict.fromkeys((own, imports + own, imports + before))):
-            arm = Arm(order, Way.NO_RESET, lab.run([order], Way.NO_RESET))
+            arm = Arm(order, Mode.NO_RESET, lab.run([order], Mode.NO_RESET))
             if arm.count(is_hit) and (found := _minimal(lab, arm, is_hit, victim, alone)):
                 self._solved.append(found)
                 return with_cure(*cause_and_cure(ours, found.culprits, found.states))
-        if is_hit(lab.run([imports + own], Way.REFERENCE)[0]):
+        if is_hit(lab.run([imports + own], Mode.REFERENCE)[0]):
             return with_cure(*cause_in_the_worker(lab, imports + own, is_hit))
-        if unlike := bench.unlike.get(victim):
+        if unlike := prober.unlike.get(victim):
             return f"pytest ran first, and here {unlike}"
         return _CHANCE
 
@@ -91,7 +91,7 @@ class Explainer:
         def is_hit(trial: Trial) -> bool:
             return trial.outcome is ours.result.outcome
 
-        arm = Arm(ours.before, Way.AS_RUN, lab.run([ours.before], Way.AS_RUN))
+        arm = Arm(ours.before, Mode.AS_RUN, lab.run([ours.before], Mode.AS_RUN))
         if not arm.count(is_hit):
             return "its outcome here did not recur, so it varies from run to run"
         found = _minimal(lab, arm, is_hit, ours.result.id, alone) if ours.before else None

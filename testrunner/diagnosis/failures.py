@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.diagnosis.trials import Order
-from testrunner.execution.monitor import OUT_OF_MEMORY
 from testrunner.model import HALTED, WHOLE, Leak, Result, Unit
 
 _HINT_LIMIT = 4000
@@ -43,7 +42,7 @@ def _can_be_retried(result: Result) -> bool:
     return result.outcome.is_failure and result.fingerprint != HALTED
 
 
-class Witness:
+class FailureLog:
     def __init__(
         self, units: Sequence[Unit], is_wanted: Callable[[Result], bool] = _can_be_retried
     ) -> None:
@@ -75,7 +74,7 @@ class Witness:
         unit = replace(
             self._units[started.file, started.variant],
             part=WHOLE,
-            serial=started.serial or result.machine.startswith(OUT_OF_MEMORY),
+            serial=started.serial or result.is_out_of_memory,
             devices=max(1, len(started.devices)),
         )
         return Failure(

@@ -1,23 +1,27 @@
 """Judges the failures of an ordinary run, within a budget, and says which are excused."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from testrunner import events
 from testrunner.diagnosis import causes
-from testrunner.diagnosis.bench import Bench
 from testrunner.diagnosis.case import Case, diagnose
 from testrunner.diagnosis.failures import Failure
-from testrunner.diagnosis.sharing import is_self_contained
-from testrunner.diagnosis.trials import Order, Stopped, Way, described, fingerprint, is_import
-from testrunner.execution.interrupts import Interrupts
-from testrunner.execution.workers import Workers
-from testrunner.model import Diagnosis, Outcome, Result, Unit, Verdict
+from testrunner.diagnosis.prober import Prober
+from testrunner.diagnosis.trials import (
+    Mode,
+    Order,
+    Stopped,
+    described,
+    fingerprint,
+    is_import,
+)
+from testrunner.execution.pool import Pool
+from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.model import Diagnosis, Outcome, Result, Verdict
 
 FLAKY_CRASH = "flaky crash"
 _NEEDS_REPEATING = "it fails the first time in a process, and passes when it is repeated there"
@@ -40,36 +44,40 @@ class Retrying:
 
 class Retrier:
     def __init__(
-        self, workers: Workers, rules: Retrying, interrupts: Interrupts, emit: events.Consumer
+        self, pool: Pool, setup: WorkerSetup, rules: Retrying, emit: events.Consumer
     ) -> None:
-        self._workers = workers
+        self._pool = pool
+        self._now = pool.launcher.now
+        self._setup = setup
         self._rules = rules
-        self._interrupts = interrupts
         self._emit = emit
         self._spent = self._longest = self._slowest = 0.0
         self._judged: Counter[bool] = Counter()  # By whether they were excused.
         self._own_doings = 0
         self._solved: list[tuple[Failure, Diagnosis]] = []
 
-    def judge(self, failures: list[Failure], width: int) -> int:
+    def judge(self, failures: list[Failure]) -> int:
         """Takes the failures out of the list, and returns how many of them are excused."""
         # A test that fails for its leak would pass in a retry, where nothing is made of leaks.
         batch = _varied_first([f for f in failures if not self._has_refused_leak(f.result)])
         failures.clear()
         self._longest = max([self._longest, *(failure.seconds for failure in batch)])
         self._slowest = max([self._slowest, *(failure.result.duration for failure in batch)])
-        benches: dict[int, Bench] = {}  # One for each worker that had failures.
+        probers: dict[int, Prober] = {}  # One for each worker that had failures.
         for failure in batch:
-            if id(failure.order) not in benches:
-                benches[id(failure.order)] = bench_for(
-                    failure, self._workers, self._interrupts, self._emit, width
+            if id(failure.order) not in probers:
+                probers[id(failure.order)] = prober_for(
+                    failure, self._pool, self._setup, self._emit
                 )
-            benches[id(failure.order)].expect(failure.result)
+            probers[id(failure.order)].expect(failure.result)
         excused_before = self._judged[True]
         for index, failure in enumerate(batch, 1):
-            bench, start = benches[id(failure.order)], time.monotonic()
-            self._limit(bench)
-            diagnosis = self._as_solved(failure, bench) or self._in_bulk(failure, bench)
+            # The budget is for trials, and not for waiting until another file has ended.
+            self._pool.wait_for_room(self._setup, failure.unit)
+            prober, start = probers[id(failure.order)], self._now()
+            prober.width = max(1, self._pool.free_slots) if prober.can_overlap else 1
+            self._limit(prober)
+            diagnosis = self._as_solved(failure, prober) or self._in_bulk(failure, prober)
             is_enough = self._judged[False] >= max(_SAMPLE, self._judged[True])
             if not diagnosis and self._rules.samples and is_enough:
                 note = f"not retried, since {self._judged[False]} other failures already stand"
@@ -78,11 +86,11 @@ class Retrier:
                 continue
             if not diagnosis:
                 self._emit(events.RetryStarted(failure.result.id, len(batch) - index))
-                diagnosis = self._with_cause(failure, bench, self._diagnose(failure, bench))
+                diagnosis = self._with_cause(failure, prober, self._diagnose(failure, prober))
                 self._solved += [(failure, diagnosis)] * bool(diagnosis.culprits)
                 self._own_doings += diagnosis.is_own_doing
-            diagnosis, is_excused = self._weighed(failure, bench, diagnosis)
-            self._spent += (seconds := time.monotonic() - start)
+            diagnosis, is_excused = self._weighed(failure, prober, diagnosis)
+            self._spent += (seconds := self._now() - start)
             self._judged[is_excused] += is_excused or not diagnosis.shared_with
             self._announce(failure, diagnosis, is_excused, round(seconds, 3))
         return self._judged[True] - excused_before
@@ -90,68 +98,68 @@ class Retrier:
     def _has_refused_leak(self, result: Result) -> bool:
         return self._rules.leaks_fail and not all(leak.allowed for leak in result.leaks)
 
-    def _limit(self, bench: Bench) -> None:
+    def _limit(self, prober: Prober) -> None:
         if (budget := self._rules.budget) is None:
             # Enough for a verdict on a long file, and not for waiting out a hang again and again.
             budget = _BASE_BUDGET + 4 * self._longest + 2 * self._slowest
         if budget:
-            bench.deadline = time.monotonic() + budget - self._spent
+            prober.deadline = self._now() + budget - self._spent
 
-    def _diagnose(self, failure: Failure, bench: Bench) -> Diagnosis:
+    def _diagnose(self, failure: Failure, prober: Prober) -> Diagnosis:
         result = failure.result
         if result.torn_down:
             try:
-                return self._of_tear_down(failure, bench)
+                return self._of_tear_down(failure, prober)
             except Stopped as stop:
                 return Diagnosis(Verdict.INCONCLUSIVE, note=str(stop), is_cut_short=True)
         case = Case(
             victim=result.id,
             order=failure.before,
-            reset=self._workers.template.reset,
+            reset=self._setup.template.reset,
             failure=fingerprint(result),
             hint=result.detail,
-            whole=partial(self._whole, failure, bench),
-            tries_cold=self._workers.launcher.forks,
+            whole=partial(self._whole, failure, prober),
+            tries_cold=self._pool.launcher.forks,
             may_be_own=self._rules.if_own_doing,
         )
-        deadline = bench.deadline
+        deadline = prober.deadline
 
         def leave_time(found: Diagnosis) -> None:
             """A search must not spend what it takes to excuse this failure and the others."""
-            if found.is_own_doing and bench.deadline == deadline:
-                bench.deadline = (2 * time.monotonic() + deadline) / 3
+            if found.is_own_doing and prober.deadline == deadline:
+                prober.deadline = (2 * self._now() + deadline) / 3
 
-        diagnosis = diagnose(bench.lab(result.id), case, leave_time)
-        bench.deadline = deadline
+        diagnosis = diagnose(prober.lab(result.id), case, leave_time)
+        prober.deadline = deadline
         if diagnosis.verdict is Verdict.CONSISTENT and result.outcome is Outcome.FAILED:
             with suppress(Stopped):
-                if bench.passes_when_repeated(result.id):
+                if prober.passes_when_repeated(result.id):
                     return replace(diagnosis, verdict=Verdict.BRITTLE, note=_NEEDS_REPEATING)
         return diagnosis
 
-    def _of_tear_down(self, failure: Failure, bench: Bench) -> Diagnosis:
+    def _of_tear_down(self, failure: Failure, prober: Prober) -> Diagnosis:
         """The error is not this test's, so it would prove nothing that the test passes alone."""
         victim, order = failure.result.id, failure.before
-        lab, what = bench.lab(victim), f"the tear-down of {failure.result.torn_down}"
+        lab, what = prober.lab(victim), f"the tear-down of {failure.result.torn_down}"
         for count in range(_REPLAYS):
-            if lab.run([order], Way.AS_RUN)[0].passed:
-                evidence = f"{described(order, Way.AS_RUN)} {count}/{count + 1} failed"
+            if lab.run([order], Mode.AS_RUN)[0].passed:
+                evidence = f"{described(order, Mode.AS_RUN)} {count}/{count + 1} failed"
                 return Diagnosis(Verdict.FLAKY, evidence, f"{what} fails only sometimes")
-        evidence = f"{described(order, Way.AS_RUN)} {_REPLAYS}/{_REPLAYS} failed"
-        if all(bench.passes_whole(victim) for _ in range(_REPLAYS)):
+        evidence = f"{described(order, Mode.AS_RUN)} {_REPLAYS}/{_REPLAYS} failed"
+        if all(prober.passes_whole(victim) for _ in range(_REPLAYS)):
             note = f"{what} relies on what the tests leave behind"
-            evidence += f", its whole file{Way.REFERENCE.value} 0/{_REPLAYS}"
+            evidence += f", its whole file{Mode.REFERENCE.value} 0/{_REPLAYS}"
             return Diagnosis(Verdict.BRITTLE, evidence, note, is_own_doing=True)
         note = f"{what} fails, which pytest charges to the test that is running then"
         return Diagnosis(Verdict.CONSISTENT, evidence, note)
 
-    def _whole(self, failure: Failure, bench: Bench) -> Order | None:
+    def _whole(self, failure: Failure, prober: Prober) -> Order | None:
         if failure.passes_after is not None:
-            bench.tests = (*bench.tests, *failure.passes_after)
+            prober.tests = (*prober.tests, *failure.passes_after)
             return failure.passes_after
-        return bench.whole_order(failure.result.id)
+        return prober.whole_order(failure.result.id)
 
-    def _as_solved(self, failure: Failure, bench: Bench) -> Diagnosis | None:
+    def _as_solved(self, failure: Failure, prober: Prober) -> Diagnosis | None:
         """The diagnosis of a like failure, if it holds. The trials serve all that are waiting."""
         result = failure.result
         for other, solved in self._solved if not result.torn_down else ():
@@ -162,64 +170,69 @@ class Retrier:
             if not (is_alike and can_run) or result.id in solved.order:
                 continue
             with suppress(Stopped):
-                way = Way.AS_RUN if solved.reset == self._workers.template.reset else Way.NO_RESET
-                alone, after = (bench.together(o, way).get(result.id) for o in ((), solved.order))
+                mode = Mode.AS_RUN if solved.reset == self._setup.template.reset else Mode.NO_RESET
+                alone, after = (prober.together(o, mode).get(result.id) for o in ((), solved.order))
                 is_brittle = solved.verdict is Verdict.BRITTLE
                 if (alone, after) != (not is_brittle, is_brittle):
                     continue
-                order = self._whole(failure, bench) if solved.is_own_doing else None
-                lab = bench.lab(result.id)
-                if not solved.is_own_doing or lab.run([order or ()], Way.REFERENCE)[0].passed:
+                order = self._whole(failure, prober) if solved.is_own_doing else None
+                lab = prober.lab(result.id)
+                if not solved.is_own_doing or lab.run([order or ()], Mode.REFERENCE)[0].passed:
                     return replace(solved, shared_with=other.result.id, probes=0)
         return None
 
-    def _in_bulk(self, failure: Failure, bench: Bench) -> Diagnosis | None:
+    def _in_bulk(self, failure: Failure, prober: Prober) -> Diagnosis | None:
         """Once the runner has failed several tests, replays that they share do for the rest."""
         victim = failure.result.id
         if self._own_doings < _MOST_SEARCHES or failure.result.torn_down:
             return None
         with suppress(Stopped):
-            passes_alone = bench.together((), Way.AS_RUN).get(victim)
-            lab, whole = bench.lab(victim), self._whole(failure, bench) or ()
-            sides = [(whole, Way.REFERENCE, True), (failure.before, Way.AS_RUN, False)] * _REPLAYS
-            if all(lab.run([order], way)[0].passed is wanted for order, way, wanted in sides):
+            passes_alone = prober.together((), Mode.AS_RUN).get(victim)
+            lab, whole = prober.lab(victim), self._whole(failure, prober) or ()
+            sides = [
+                (whole, Mode.REFERENCE, True),
+                (failure.before, Mode.AS_RUN, False),
+            ] * _REPLAYS
+            if all(lab.run([order], mode)[0].passed is wanted for order, mode, wanted in sides):
                 evidence = (
-                    f"{described(failure.before, Way.AS_RUN)} {_REPLAYS}/{_REPLAYS} failed, "
-                    f"{described(whole, Way.REFERENCE)} 0/{_REPLAYS}"
+                    f"{described(failure.before, Mode.AS_RUN)} {_REPLAYS}/{_REPLAYS} failed, "
+                    f"{described(whole, Mode.REFERENCE)} 0/{_REPLAYS}"
                 )
                 verdict = Verdict.ORDER_DEPENDENT if passes_alone else Verdict.BRITTLE
                 found = Diagnosis(verdict, evidence, _NOT_SEARCHED, is_own_doing=True)
-                return self._with_cause(failure, bench, found)
+                return self._with_cause(failure, prober, found)
         return None
 
-    def _with_cause(self, failure: Failure, bench: Bench, found: Diagnosis) -> Diagnosis:
+    def _with_cause(self, failure: Failure, prober: Prober, found: Diagnosis) -> Diagnosis:
         if found.is_own_doing and not found.cause:
             cause, cure = causes.cause_and_cure(failure, found.culprits, found.state)
             return replace(found, cause=cause, cure=cure)
         if found.verdict is Verdict.ORDER_DEPENDENT and found.state and found.reset:
             with suppress(Stopped):
-                if states := bench.cured_by(found.state, found.order, failure.result.id):
+                if states := prober.cured_by(found.state, found.order, failure.result.id):
                     return replace(found, cure=causes.restoring(states))
         return found
 
-    def _weighed(self, failure: Failure, bench: Bench, found: Diagnosis) -> tuple[Diagnosis, bool]:
+    def _weighed(
+        self, failure: Failure, prober: Prober, found: Diagnosis
+    ) -> tuple[Diagnosis, bool]:
         """A pass excuses a failure only under the same conditions, and if the session ends well."""
         result = failure.result
-        found = replace(found, is_renamed=result.is_renamed or result.id in bench.renamed)
+        found = replace(found, is_renamed=result.is_renamed or result.id in prober.renamed)
         is_crash = found.verdict is Verdict.FLAKY and result.outcome is not Outcome.FAILED
         is_excused = (FLAKY_CRASH if is_crash else found.verdict) in self._rules.excused or (
             found.is_own_doing and found.verdict in self._rules.if_own_doing
         )
         if not is_excused and found.verdict is not Verdict.FLAKY:
             return found, False
-        if unlike := bench.unlike.get(result.id):
+        if unlike := prober.unlike.get(result.id):
             note = f"it passed again only under other conditions: {unlike}"
             unsure = Diagnosis(Verdict.INCONCLUSIVE, found.evidence, note)
             if found.is_own_doing:
                 unsure = replace(unsure, cause=found.cause, cure=found.cure)
             return replace(unsure, is_renamed=found.is_renamed), False
         try:
-            trouble = is_excused and bench.trouble_at_the_end(failure.order, found.is_own_doing)
+            trouble = is_excused and prober.trouble_at_the_end(failure.order, found.is_own_doing)
         except Stopped as stop:
             trouble = f"it was not seen to end well, as {stop}"
         if trouble:
@@ -239,25 +252,14 @@ class Retrier:
         )
 
 
-def bench_for(
-    failure: Failure, workers: Workers, interrupts: Interrupts, emit: events.Consumer, width: int
-) -> Bench:
+def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Consumer) -> Prober:
     unit = failure.unit
-    if failure.was_split and workers.template.requires_all:
+    if failure.was_split and setup.template.requires_all:
         unit = replace(unit, tests=None)  # They are those of the part that `repro` was given.
-    bench = Bench(workers, unit, interrupts, emit, files=workers.files, tests=failure.order)
-    bench.width = max(1, width) if can_overlap(workers, unit) else 1
-    bench.imports_all = failure.had_imports
-    bench.share(Way.AS_RUN, tuple(failure.order))
-    return bench
-
-
-def can_overlap(workers: Workers, unit: Unit) -> bool:
-    template = workers.template
-    if unit.serial or template.job.device not in (None, "cpu"):
-        return False
-    top = Path(template.rootdir)
-    return all(is_self_contained(top / file, top) for file in unit.imports or [unit.file])
+    prober = Prober(pool, setup, unit, emit, files=setup.files, tests=failure.order)
+    prober.imports_all = failure.had_imports
+    prober.share(Mode.AS_RUN, tuple(failure.order))
+    return prober
 
 
 def _varied_first(failures: list[Failure]) -> list[Failure]:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects, states_left
-from testrunner.diagnosis.trials import Lab, Order, Trace, Trial, Way, is_import, spread
+from testrunner.diagnosis.trials import Lab, Mode, Order, Trace, Trial, is_import, spread
 from testrunner.diagnosis.verdict import Arm, IsHit
 from testrunner.model import without_parameters
 
@@ -32,7 +32,7 @@ class Search:
         self.smallest = arm.order  # Always one that has hit in a fresh worker.
         self.probes = len(arms)
         self._lab = lab
-        self._way = arm.way
+        self._mode = arm.mode
         self._arm = arm
         self._is_hit = is_hit
         self._hint = hint
@@ -135,7 +135,7 @@ class Search:
         if all(cut in known for cut in cuts):
             trials = [known[cut] for cut in cuts]
         else:
-            trials = self._lab.sweep(head, sorted(cuts * repeats), tail, self._way)
+            trials = self._lab.sweep(head, sorted(cuts * repeats), tail, self._mode)
         if trials is None:
             return None
         self.probes += len(trials)
@@ -175,7 +175,7 @@ class Search:
     def _run(self, orders: list[Order]) -> list[Trial]:
         trials: list[Trial] = []
         for start in range(0, len(orders), self._lab.width):
-            trials += self._lab.run(orders[start : start + self._lab.width], self._way)
+            trials += self._lab.run(orders[start : start + self._lab.width], self._mode)
         self.probes += 0 if self._is_confirming else len(trials)
         return trials
 
@@ -183,9 +183,9 @@ class Search:
 def masked_failure(lab: Lab, order: Order) -> tuple[Order, Order] | None:
     """For a test that passes after `order`: a part of it after which it fails, and what follows."""
     cuts = spread(sum(map(is_import, order)), len(order), _MOST_CUTS_FOR_MASKING)
-    trials = lab.sweep(order, cuts, (), Way.AS_RUN)
+    trials = lab.sweep(order, cuts, (), Mode.AS_RUN)
     if trials is None:
-        cuts, trials = [len(order)], lab.run([order], Way.AS_RUN)
+        cuts, trials = [len(order)], lab.run([order], Mode.AS_RUN)
     failing = [index for index, trial in enumerate(trials) if trial.failure is not None]
     if not failing:
         return None

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from testrunner.source_imports import imported_names
-from testrunner.source_text import read_source
+from testrunner.support.source_imports import imported_names
+from testrunner.support.source_text import read_source
 
 # All that two processes could meet at. A false alarm costs only time.
 _OUTSIDE_THE_PROCESS = re.compile(

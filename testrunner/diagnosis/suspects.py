@@ -27,9 +27,9 @@ def states_left(hit: Trial, culprits: Order, alone: Trial) -> tuple[tuple[str, .
     """From leaks, else a difference from a run alone, else clues; and whether it is the last."""
     differing = [
         name
-        for name, checksum in hit.glimpse.items()
+        for name, checksum in hit.checksums.items()
         # What is missing on one side had no module there, unless it is an entry.
-        if alone.glimpse.get(name, None if re.search(r"\[|\.config\.", name) else checksum)
+        if alone.checksums.get(name, None if re.search(r"\[|\.config\.", name) else checksum)
         != checksum
     ]
     # pytest itself adds the directory of each file that it imports.

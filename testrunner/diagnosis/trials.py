@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Protocol
 
-from testrunner.model import Outcome, Result
-from testrunner.wording import counted
+from testrunner.model import TIMED_OUT, Outcome, Result
+from testrunner.support.wording import counted
 
 # What comes before the victim: ids of tests, of classes to set up, and of files to import.
 Order = tuple[str, ...]
 
 
-class Way(Enum):
-    """The value completes "after 41 tests ..."."""
+class Mode(Enum):
+    """How much of the runner is at work in a trial. The value completes "after 41 tests ..."."""
 
     AS_RUN = ""
     NO_RESET = " without reset"
@@ -43,7 +43,7 @@ class Trial:
     failure: str | None = None  # Its fingerprint.
     seconds: float = 0.0
     traces: tuple[Trace, ...] = ()
-    glimpse: dict[str, int] = field(default_factory=dict)
+    checksums: dict[str, int] = field(default_factory=dict)
     message: str = ""
     outcome: Outcome = Outcome.NOT_RUN
 
@@ -55,18 +55,20 @@ class Lab(Protocol):
     def width(self) -> int:
         """How many orders `run` can take at once without their disturbing each other."""
 
-    def run(self, orders: Sequence[Order], way: Way) -> list[Trial]:
+    def run(self, orders: Sequence[Order], mode: Mode) -> list[Trial]:
         """Each in a fresh worker."""
 
-    def sweep(self, head: Order, cuts: Sequence[int], tail: Order, way: Way) -> list[Trial] | None:
+    def sweep(
+        self, head: Order, cuts: Sequence[int], tail: Order, mode: Mode
+    ) -> list[Trial] | None:
         """`head[:cut] + tail` for each cut, running `head` once. None where a fork is unsafe."""
 
 
 def fingerprint(result: Result) -> str:
-    if result.outcome is Outcome.CRASHED:
-        return f"crash: {re.sub(r'^its (worker|process) ', '', result.message)}"
     if result.outcome is Outcome.TIMEOUT:
-        return "timeout"
+        return TIMED_OUT
+    if result.ending:
+        return f"crash: {result.ending}{' at exit' * result.ending.is_at_exit}"
     return result.fingerprint or re.sub(r"0x[0-9a-f]+|\d+", "#", result.message)
 
 
@@ -79,8 +81,8 @@ def spread(low: int, high: int, parts: int = 24) -> list[int]:
     return sorted({low + (high - low) * part // parts for part in range(parts + 1)})
 
 
-def described(order: Order, way: Way) -> str:
+def described(order: Order, mode: Mode) -> str:
     imports = sum(map(is_import, order))
     counts = ((imports, "import"), (len(order) - imports, "test"))
     steps = " and ".join(counted(number, noun) for number, noun in counts if number)
-    return (f"after {steps}" if order else "alone") + way.value
+    return (f"after {steps}" if order else "alone") + mode.value

@@ -6,8 +6,8 @@ from math import comb
 
 from testrunner.diagnosis.causes import cause_in_the_worker
 from testrunner.diagnosis.suspects import ranked_suspects
-from testrunner.diagnosis.trials import Lab, Order, Trial, Way, described, is_import, spread
-from testrunner.model import Verdict
+from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, described, is_import, spread
+from testrunner.model import TIMED_OUT, Verdict
 
 # For Fisher's exact test. 5/5 against 0/5 just reaches it.
 _SIGNIFICANCE = 0.005
@@ -24,7 +24,7 @@ class Arm:
     """One circumstance, and its trials."""
 
     order: Order
-    way: Way
+    mode: Mode
     trials: list[Trial] = field(default_factory=list)
     profile: dict[int, Trial] = field(default_factory=dict)  # In forks, after so many steps.
 
@@ -62,8 +62,8 @@ class Judge:
         `whole` gives what precedes the test under pytest: the other files, and the rest of its own.
         """
         self.failure = failure
-        self.alone = Arm((), Way.AS_RUN)
-        self.replay = Arm(order, Way.AS_RUN) if order else self.alone
+        self.alone = Arm((), Mode.AS_RUN)
+        self.replay = Arm(order, Mode.AS_RUN) if order else self.alone
         # Where an order-dependent test fails, or a brittle one passes. The last is the shortest.
         self.shown_by = [self.replay]
         self._hint = hint
@@ -80,7 +80,7 @@ class Judge:
         parts: list[str] = []
         for arm in (arm for arm in self._arms if arm.trials):
             same, other = arm.count(self.fails_the_same), arm.count(fails)
-            text = f"{described(arm.order, arm.way)} {same}/{len(arm.trials)}"
+            text = f"{described(arm.order, arm.mode)} {same}/{len(arm.trials)}"
             text += "" if parts else " failed"
             idle = len(arm.trials) - other - arm.count(passes)
             asides = ((other - same, "failed differently"), (idle, "skipped or not reached"))
@@ -103,7 +103,7 @@ class Judge:
         if self._reference is None:
             if (order := self._whole()) is None and not tries_cold:
                 return False
-            self._reference = Arm(order or (), Way.REFERENCE)
+            self._reference = Arm(order or (), Mode.REFERENCE)
             self._arms.append(self._reference)
         arm = self._reference
         while len(arm.trials) == arm.count(passes) < times:
@@ -160,7 +160,7 @@ class Judge:
         own = tuple(step for step in reference.order if not is_import(step))
         helpful = reference
         for order in dict.fromkeys((own, reference.order)):
-            self._arms.insert(-1, arm := Arm(order, Way.NO_RESET))
+            self._arms.insert(-1, arm := Arm(order, Mode.NO_RESET))
             self._fill(arm, 1)
             if arm.count(passes):
                 helpful = arm
@@ -185,7 +185,7 @@ class Judge:
         hit = replay.trials[0]
         lead = next(ranked_suspects(replay.order, hit.traces, self.hint(hit)), replay.order)
         if len(lead) < len(replay.order):
-            self._fill(arm := Arm(lead, replay.way), 1)
+            self._fill(arm := Arm(lead, replay.mode), 1)
             if arm.count(self.fails_the_same):
                 self._arms.append(arm)
                 self.shown_by.append(arm)
@@ -193,14 +193,14 @@ class Judge:
 
     def _repeat_in_forks(self, arm: Arm, is_hit: IsHit) -> None:
         """One replay gives many trials. Forks share files, so they count only if all agree."""
-        before, after = (18, 1) if self.failure == "timeout" else (4, 4)
+        before, after = (18, 1) if self.failure == TIMED_OUT else (4, 4)
         if any(map(is_import, arm.order)):
             return
         # The search is going to ask for those between, and would need one more replay for them.
         size = len(arm.order)
         between = spread(0, size)[1:-1] if size > _LONG_ORDER and after > 1 else []
         cuts = [0] * before + between + [size] * after
-        trials = self._lab.sweep(arm.order, cuts, (), arm.way)
+        trials = self._lab.sweep(arm.order, cuts, (), arm.mode)
         if trials and all(map(passes, trials[:before])) and all(map(is_hit, trials[-after:])):
             self.alone.trials += trials[:before]
             arm.trials += trials[-after:]
@@ -223,7 +223,7 @@ class Judge:
     def _fill(self, arm: Arm, size: int, until: IsHit = lambda _: False) -> None:
         while len(arm.trials) < size and not arm.count(until):
             batch = min(self._lab.width, size - len(arm.trials))
-            arm.trials += self._lab.run([arm.order] * batch, arm.way)
+            arm.trials += self._lab.run([arm.order] * batch, arm.mode)
 
     def _adopt_failure(self) -> None:
         failures = (trial.failure for trial in (*self.replay.trials, *self.alone.trials))

@@ -9,21 +9,18 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from testrunner import __version__
-from testrunner.codec import MISMATCHES, from_json, to_json
 from testrunner.errors import MetadataError
-from testrunner.files import replacing
 from testrunner.metadata import PARSERS
 from testrunner.selection import Declared
-from testrunner.source_text import assignments, parse_source
+from testrunner.support.cache import Cache
+from testrunner.support.source_text import assignments, parse_source
 
-SCHEMA = 1
-
+_MOST_KEPT = 20_000
 _CLASSIFY_PARAMETERS = ("hardware", "frequency", "min_devices", "isolation")
 _ENUMS = ("Hardware", "Frequency")
 _CLASS_OR_TEST = re.compile(r"\n(?:class (\w+)|( *)(?:async )?def test)")
@@ -38,7 +35,7 @@ class Outline:
 
 @dataclass(frozen=True)
 class _Cache:
-    schema: int = SCHEMA
+    schema: int = 1
     version: str = __version__
     outlines: dict[str, Outline] = field(default_factory=dict)
 
@@ -47,17 +44,10 @@ class Outliner:
     """Parsing all of PyTorch's tests takes many seconds, so the answers are kept by content."""
 
     def __init__(self, cache: Path) -> None:
-        self._path = cache
-        self._known: dict[str, Outline] = {}
+        self._cache = Cache(cache, _Cache)
+        found = self._cache.load()
+        self._known = found.outlines if found.version == __version__ else {}
         self._used: dict[str, Outline] = {}
-        with suppress(OSError, *MISMATCHES):
-            found = from_json(_Cache, cache.read_bytes())
-            if (found.schema, found.version) == (SCHEMA, __version__):
-                self._known = found.outlines
-
-    @property
-    def has_news(self) -> bool:
-        return not self._used.keys() <= self._known.keys()
 
     def outline(self, source: str) -> Outline:
         if not any(word in source for word in (*PARSERS, "testrunner")):
@@ -66,10 +56,10 @@ class Outliner:
         self._used[key] = self._known.get(key) or _Reader(parse_source(source)).outline()
         return self._used[key]
 
-    def save(self, most: int = 20_000) -> None:
-        newest = list({**self._known, **self._used}.items())[-max(most, len(self._used)) :]
-        with replacing(self._path) as file:
-            file.write(to_json(_Cache(outlines=dict(newest))))
+    def save(self) -> None:
+        if not self._used.keys() <= self._known.keys():
+            newest = list({**self._known, **self._used}.items())
+            self._cache.save(_Cache(outlines=dict(newest[-max(_MOST_KEPT, len(self._used)) :])))
 
 
 def _without_metadata(source: str) -> tuple[Declared, ...]:

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from testrunner.protocol import Layer
-from testrunner.source_imports import imported_names, is_within
-from testrunner.source_text import read_source
+from testrunner.support.source_imports import imported_names, is_within
+from testrunner.support.source_text import read_source
 
 # PyTorch's test helpers read each file's arguments and start the device, so a worker must import
 # them itself. What they import is safe, and most of the cost.

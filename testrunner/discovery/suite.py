@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from testrunner.errors import UsageError
-from testrunner.wording import suggestion
+from testrunner.support.wording import suggestion
 
 # For each file, what the user wrote after `file::`. Empty for the whole file.
 Picks = dict[Path, tuple[str, ...]]
@@ -37,6 +37,9 @@ class Suite:
         if self.entries and (entry := self.file_id(file)) in self.entries:
             return entry
         return _relative(file, self.root).removesuffix(".py")
+
+    def name_of(self, file_id: str) -> str:
+        return self.name(self.rootdir / file_id)
 
     def target(self, text: str) -> "Target":
         written, _, inner = text.partition("::")

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import psutil
 
+from testrunner.execution.fork_client import Process
 from testrunner.protocol import WORKER_VARIABLE
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -19,22 +20,22 @@ class Descendants:
     def __init__(self, grace: float) -> None:
         self._grace = grace
         self._self = psutil.Process()
-        # A shell that execs the runner leaves it the shell's background jobs as children.
+        # Those of a program that calls `main`, or the background jobs of a shell that execs it.
         self._foreign = set(self._self.children(recursive=True))
         self._doomed: dict[psutil.Process, float] = {}
-        if sys.platform == "linux":
-            # Orphans then become our children instead of init's, so that none escapes.
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _adopt_orphans(True)
 
-    def of_worker(self, pid: int, token: str, is_alive: bool) -> set[psutil.Process]:
+    def of_worker(self, worker: Process) -> set[psutil.Process]:
         """The worker, if alive, and all that it started, even what it has lost track of."""
         found: set[psutil.Process] = set()
+        if (pid := worker.pid) is None:
+            return found
         with suppress(psutil.Error):
-            found.update([psutil.Process(pid)] if is_alive else [])
+            found.update([psutil.Process(pid)] if worker.exit_code is None else [])
         # Where orphans are not adopted, the worker's session is what is left to know them by.
         suspects = self._self.children() if sys.platform == "linux" else psutil.process_iter()
-        found.update(p for p in suspects if p not in self._foreign and _belongs(p, pid, token))
-        return _with_children(found)
+        ours = (p for p in suspects if p not in self._foreign)
+        return _with_children(found.union(p for p in ours if _belongs(p, pid, worker.workplace)))
 
     def end(self, processes: Iterable[psutil.Process]) -> None:
         """TERM now, and KILL from `tend` once the grace is over."""
@@ -44,7 +45,7 @@ class Descendants:
                 process.terminate()
 
     def tend(self, waited_for: Collection[int]) -> None:
-        """Kill the overdue, and collect dead orphans: all children but those `waited_for`."""
+        """Kill the overdue, and collect dead orphans: our children, but for those `waited_for`."""
         now = time.monotonic()
         if overdue := [process for process, deadline in self._doomed.items() if deadline <= now]:
             kill(overdue)
@@ -52,9 +53,10 @@ class Descendants:
                 del self._doomed[process]
         if sys.platform == "linux":
             with suppress(ChildProcessError):
-                peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
-                while (dead := os.waitid(os.P_ALL, 0, peek)) and dead.si_pid not in waited_for:
-                    os.waitpid(dead.si_pid, 0)
+                if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    for child in set(self._self.children()) - self._foreign:
+                        if child.pid not in waited_for:
+                            os.waitpid(child.pid, os.WNOHANG)
 
     def end_all(self) -> None:
         deadline = time.monotonic() + min(self._grace, _LAST_GRACE)
@@ -65,11 +67,18 @@ class Descendants:
                 kill(alive)
             time.sleep(0.01)
         self.tend(())
+        _adopt_orphans(False)
 
     def _alive(self) -> list[psutil.Process]:
         foreign = _with_children(self._foreign)
         ours = {*self._self.children(recursive=True), *self._doomed} - foreign
         return [process for process in ours if _is_running(process)]
+
+
+def _adopt_orphans(is_on: bool) -> None:
+    """They then become our children instead of init's, so that none escapes."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, is_on, 0, 0, 0)
 
 
 def kill(processes: Iterable[psutil.Process]) -> None:

@@ -1,15 +1,14 @@
 """Asks the machine what devices it has."""
 
 import json
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from testrunner.codec import from_json
-from testrunner.execution.interpreter import Interpreter
-from testrunner.wording import suggestion
+from testrunner.execution.interpreter import Interpreter, NoAnswer
+from testrunner.support.codec import from_json
+from testrunner.support.wording import suggestion
 
-_PROBE_TIMEOUT = 120
+HIP_VISIBILITY = "HIP_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
@@ -25,24 +24,12 @@ class Devices:
     faults: tuple[str, ...] = ()  # For each device; empty if it computes.
 
 
-def probe(interpreter: Interpreter, described: Mapping[str, object]) -> Devices:
+def detect(interpreter: Interpreter, described: Mapping[str, object]) -> Devices:
     """`described` has the device's `name`, and what the settings say of it."""
     try:
-        done = subprocess.run(
-            interpreter.command("probe", json.dumps(described)),
-            cwd=interpreter.cwd,
-            env=interpreter.environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PROBE_TIMEOUT,
-        )
-    except subprocess.TimeoutExpired:
-        return Devices(0, f"its driver did not answer in {_PROBE_TIMEOUT} s")
-    answers = [line for line in done.stdout.splitlines() if line.startswith(b'{"count"')]
-    if not answers:
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return Devices(0, f"the check ended with code {done.returncode}: {last_words}")
-    found = from_json(Devices, answers[-1])
+        found = from_json(Devices, interpreter.ask("device_query", json.dumps(described)))
+    except NoAnswer as error:
+        return Devices(0, str(error))
     if found.known:
         hint = (
             suggestion(str(described["name"]), found.known) or "; the setting `backends` adds one"

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from testrunner.codec import from_line, to_line
 from testrunner.execution.interpreter import Interpreter
 from testrunner.protocol import Exited, Forked, ForkRequest, Layer, Ready, Refused, Reply, Warmup
+from testrunner.support.codec import from_line, to_line
 
 Variables = tuple[tuple[str, str], ...]
 

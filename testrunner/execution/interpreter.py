@@ -11,9 +11,15 @@ from pathlib import Path
 
 import testrunner
 from testrunner.metadata import DEVICE_COUNT_VARIABLE, DEVICE_VARIABLE
+from testrunner.protocol import ANSWER
 from testrunner.selection import Job
 
 _PACKAGE = Path(testrunner.__file__).resolve().parent
+_QUERY_TIMEOUT = 120
+
+
+class NoAnswer(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -24,13 +30,27 @@ class Interpreter:
 
     def command(self, module: str, *arguments: str) -> list[str]:
         """To call `main` in this module of the worker package."""
-        return [
-            sys.executable,
-            *self.flags,
-            str(_PACKAGE / "worker" / "bootstrap.py"),
-            module,
-            *arguments,
-        ]
+        bootstrap = str(_PACKAGE / "worker" / "bootstrap.py")
+        return [sys.executable, *self.flags, bootstrap, module, *arguments]
+
+    def ask(self, module: str, *arguments: str) -> bytes:
+        """The JSON that `main` prints, from a throwaway process, since it may start a driver."""
+        try:
+            done = subprocess.run(
+                self.command(module, *arguments),
+                cwd=self.cwd,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_QUERY_TIMEOUT,
+            )
+        except subprocess.TimeoutExpired:
+            raise NoAnswer(f"its driver did not answer in {_QUERY_TIMEOUT} s") from None
+        _, has_answered, answer = done.stdout.rpartition(ANSWER.encode())
+        if not has_answered:
+            last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise NoAnswer(f"the check ended with code {done.returncode}: {last_words}")
+        return answer.partition(b"\n")[0]
 
 
 def interpreter(

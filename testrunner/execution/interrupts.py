@@ -1,6 +1,7 @@
-"""Ctrl-C and its kin, turned into a count that the loops look at."""
+"""Ctrl-C and its kin, turned into a count that the pool looks at."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,13 +11,13 @@ _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasat
 class Interrupts:
     def __init__(self) -> None:
         self.count = 0
-        self.last = "SIGINT"
+        self.reason = ""
         self.debugger_has_terminal = False
 
     def _receive(self, number: int, frame: object) -> None:
         if number != signal.SIGINT or not self.debugger_has_terminal:
             self.count += 1
-            self.last = signal.Signals(number).name
+            self.reason = f"got {signal.Signals(number).name}"
 
 
 @contextmanager
@@ -24,6 +25,8 @@ def counting_interrupts() -> Iterator[Interrupts]:
     interrupts = Interrupts()
     # nohup asks for SIGHUP to be ignored.
     wanted = [s for s in _SIGNALS if s == signal.SIGINT or signal.getsignal(s) != signal.SIG_IGN]
+    if threading.current_thread() is not threading.main_thread():
+        wanted = []  # They are for the program that has called `main`.
     previous = {number: signal.signal(number, interrupts._receive) for number in wanted}
     try:
         yield interrupts

@@ -1,17 +1,20 @@
-"""Starts worker processes: forked from the right server where that is safe, else cold."""
+"""The pool's hold on real processes: forked from the right server where that is safe, else cold."""
 
+import os
 import selectors
 import subprocess
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from testrunner.execution.descendants import Descendants
+from testrunner.execution.descendants import Descendants, kill
 from testrunner.execution.fork_client import ForkServer, Process, Variables
 from testrunner.execution.interpreter import Interpreter
+from testrunner.execution.limits import Limits
 from testrunner.execution.tether import Tether
 from testrunner.protocol import WORKER_VARIABLE, Layer, Measuring, Stale, Warmup
 
@@ -23,25 +26,26 @@ _MOST_SERVERS = 6  # Each holds a copy of torch.
 
 
 class Launcher:
+    now = staticmethod(time.monotonic)
+
     def __init__(
         self,
         interpreter: Interpreter,
         scratch: Path,
-        *,
         fork: bool,
-        kill_grace: float,
-        import_timeout: float | None,
+        limits: Limits,
         notify: Callable[[str], None],
     ) -> None:
-        self.descendants = Descendants(kill_grace)
+        self.fork_troubles: list[str] = []
+        self._descendants = Descendants(limits.grace)
         self.pytest_args: tuple[str, ...] = ()  # They tell a server which plugins to import.
         self.most_servers = _MOST_SERVERS
         self.measuring: Measuring | None = None
-        self._interpreter = interpreter
+        self.interpreter = interpreter
         self._scratch = scratch
-        self._fork = fork and sys.platform == "linux"
+        self.forks = fork and sys.platform == "linux"
         self._foreground = False
-        self._import_timeout = import_timeout
+        self.limits = limits
         self.notify = notify
         self._selector = selectors.DefaultSelector()
         self._servers: dict[_Key, ForkServer] = {}
@@ -49,20 +53,16 @@ class Launcher:
         self._sightings: Counter[tuple[Layer, ...]] = Counter()
         self._cold: list[tuple[subprocess.Popen[bytes], Process, Tether]] = []
         if fork and sys.platform != "linux":
-            notify("workers start cold: forking is only safe on Linux")
-
-    @property
-    def forks(self) -> bool:
-        return self._fork
+            self._complain("workers start cold: forking is only safe on Linux")
 
     def use_foreground(self) -> None:
         """From now on workers share this terminal, which only a child of ours can."""
-        self._foreground, self._fork = True, False
+        self._foreground, self.forks = True, False
 
     def warm(self, variables: Variables, layers: tuple[Layer, ...], workers: int) -> None:
         """Start a server ahead of need, for so many workers."""
         if (
-            self._fork
+            self.forks
             and (variables, layers) not in self._unsafe
             and len(self._servers) < self.most_servers
         ):
@@ -72,7 +72,7 @@ class Launcher:
         while process.layers and (process.variables, process.layers) in self._unsafe:
             process.layers = _lighter(process.layers)
         cold |= process.must_be_cold
-        if self._fork and not cold and (process.variables, process.layers) not in self._unsafe:
+        if self.forks and not cold and (process.variables, process.layers) not in self._unsafe:
             self._server((process.variables, process.layers)).fork(process)
         else:
             self._start_cold(process)
@@ -100,8 +100,8 @@ class Launcher:
             time.sleep(_TICK)
         for key, server in list(self._servers.items()):
             waited = time.monotonic() - server.started
-            if not server.is_ready and self._import_timeout and waited > self._import_timeout:
-                server.failure = f"its imports took over {self._import_timeout:g} s"
+            if not server.is_ready and self.limits.imports and waited > self.limits.imports:
+                server.failure = f"its imports took over {self.limits.imports:g} s"
             if server.failure and self._servers.get(key) is server:
                 self._replace(key, server)
         for popen, process, tether in self._cold:
@@ -110,7 +110,19 @@ class Launcher:
                 tether.release()
         self._cold = [cold for cold in self._cold if cold[1].exit_code is None]
         ours = [*(server.popen for server in self._servers.values()), *(c[0] for c in self._cold)]
-        self.descendants.tend({popen.pid for popen in ours})
+        self._descendants.tend({popen.pid for popen in ours})
+
+    def signal(self, process: Process, number: int) -> None:
+        if process.pid and process.exit_code is None:
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, number)
+
+    def end(self, process: Process) -> None:
+        """With all that it has started."""
+        self._descendants.end(self._descendants.of_worker(process))
+
+    def kill(self, process: Process) -> None:
+        kill(self._descendants.of_worker(process))
 
     def close(self) -> None:
         for server in self._servers.values():
@@ -118,7 +130,11 @@ class Launcher:
         for server in self._servers.values():
             server.close()
         self._selector.close()
-        self.descendants.end_all()
+        self._descendants.end_all()
+
+    def _complain(self, text: str) -> None:
+        self.fork_troubles.append(text)
+        self.notify(text)
 
     def _server(self, key: _Key) -> ForkServer:
         server = self._servers.pop(key, None)
@@ -127,7 +143,7 @@ class Launcher:
             if len(self._servers) >= self.most_servers and idle:
                 self._retire(idle[0])
             warmup = Warmup(key[1], self.pytest_args, self.measuring)
-            server = ForkServer(self._interpreter, key[0], warmup, self._scratch / "servers.log")
+            server = ForkServer(self.interpreter, key[0], warmup, self._scratch / "servers.log")
             self._selector.register(server.connection, selectors.EVENT_READ, server)
         self._servers[key] = server  # Most recently used last.
         return server
@@ -139,7 +155,7 @@ class Launcher:
 
     def _replace(self, key: _Key, server: ForkServer) -> None:
         if server.is_ready:
-            self.notify("a fork server died, and the workers forked from it; starting another")
+            self._complain("a fork server died, and the workers forked from it; starting another")
         else:
             self._unsafe.add(key)
             consequence = "workers start cold"
@@ -151,7 +167,7 @@ class Launcher:
                     else last.module
                 )
                 consequence = f"{lost} is not preloaded"
-            self.notify(f"{consequence}, since the fork server cannot be used: {server.failure}")
+            self._complain(f"{consequence}, since the fork server cannot be used: {server.failure}")
         for process in self._retire(key):
             # A server that dies at every fork must not be started for ever.
             self.start(process, cold=server.is_ready)
@@ -162,10 +178,10 @@ class Launcher:
             popen = subprocess.Popen(
                 [
                     *process.wrapper,
-                    *self._interpreter.command("entry", "worker", process.workplace),
+                    *self.interpreter.command("entry", "worker", process.workplace),
                 ],
-                cwd=self._interpreter.cwd,
-                env={**self._interpreter.environment, **own},
+                cwd=self.interpreter.cwd,
+                env={**self.interpreter.environment, **own},
                 stdin=None if self._foreground else subprocess.DEVNULL,
                 stdout=None if self._foreground else log,
                 stderr=None if self._foreground else log,

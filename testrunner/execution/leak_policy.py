@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from testrunner.model import Leak, Outcome, Result
-from testrunner.wording import matches_any
+from testrunner.model import LEAKED, Leak, Outcome, Result
+from testrunner.support.wording import matches_any
 
 _MOST_SUSPECTS = 3
 
@@ -35,7 +35,8 @@ class LeakPolicy:
         if result.outcome.is_failure:
             return replace(result, detail=f"{result.detail}\n\nIt also {complaint}")
         message = complaint.partition("\n")[0]
-        return replace(result, outcome=Outcome.FAILED, message=message, detail=complaint)
+        failed = replace(result, outcome=Outcome.FAILED, message=message, detail=complaint)
+        return replace(failed, fingerprint=LEAKED)
 
 
 def with_suspects(result: Result, earlier: Sequence[Leak]) -> Result:

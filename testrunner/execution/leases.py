@@ -64,15 +64,15 @@ class Leases:
         self._directory = _private_directory(directory)
         self._users: Counter[str] = Counter()
 
-    def take(self, wanted: int, may_borrow: bool = False) -> Lease | None:
-        """A retry borrows a device from this runner's workers, which wait for its verdict."""
+    def take(self, wanted: int) -> Lease | None:
+        """None while the devices are taken."""
         wanted, lease = min(wanted, len(self.ids)), Lease(users=self._users)
         chosen: list[str] = []
         for device in sorted(self.ids, key=self._users.__getitem__):
             if len(chosen) < wanted:
                 locks = self._lock(device, is_whole=wanted > 1)
                 lease.locks += locks
-                chosen += [device] if locks or (may_borrow and self._users[device]) else []
+                chosen += [device] if locks else []
         if len(chosen) < wanted:
             lease.release()
             return None

@@ -1,6 +1,5 @@
 """Accounts for one unit's tests, so that each gets exactly one outcome whatever its worker does."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,24 +7,22 @@ from dataclasses import dataclass, field, replace
 from testrunner import events, protocol
 from testrunner.execution.expectations import Expectations
 from testrunner.execution.leak_policy import LeakPolicy, with_suspects
-from testrunner.execution.supervision import Phase, Worker
-from testrunner.model import HALTED, Check, Leak, Outcome, Result, Unit
-from testrunner.wording import counted
+from testrunner.execution.limits import Phase
+from testrunner.execution.queue import Work
+from testrunner.execution.supervision import Worker
+from testrunner.model import (
+    CHILD_PROCESSES,
+    HALTED,
+    THREADS,
+    Check,
+    Ending,
+    Leak,
+    Outcome,
+    Result,
+)
+from testrunner.support.wording import counted
 
 _PYTEST_FAILED, PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
-
-
-@dataclass(frozen=True)
-class Work:
-    """A unit in the queue."""
-
-    unit: Unit
-    is_owed: bool = False  # An earlier worker announced these tests, so none may go missing.
-    follows_failure: bool = False  # It finishes a file whose worker crashed or timed out.
-    import_error: str = ""  # With which the last worker could not collect the file.
-    # Its tests have their outcomes, and it only looks for failures that those may have hidden.
-    check: protocol.Unseen | None = None
-    known: frozenset[str] = frozenset()  # Tests and tear-downs that have failed already.
 
 
 @dataclass(frozen=True)
@@ -38,13 +35,7 @@ class Rules:
 
 class Ledger:
     def __init__(
-        self,
-        number: int,
-        work: Work,
-        emit: events.Consumer,
-        collect_only: bool,
-        rules: Rules,
-        cause: Callable[[Result], str] = lambda result: "",
+        self, number: int, work: Work, emit: events.Consumer, collect_only: bool, rules: Rules
     ) -> None:
         self.number = number
         self.work = work
@@ -54,7 +45,9 @@ class Ledger:
         self.unseen: protocol.Unseen | None = None
         self.import_error = ""  # If that is all that the worker has come to.
         self.ended: protocol.Ended | None = None
-        self.follows_failure = work.follows_failure
+        self.explain: Callable[[Result], Result] = lambda failure: (
+            failure
+        )  # By the machine's state.
         self.selected = 0
         self.rejection: str | None = None
         self.running: str | None = None
@@ -72,16 +65,16 @@ class Ledger:
         self._restart: protocol.Restart | None = None
         self._leak_policy = rules.leaks
         self._expectations = rules.expectations
-        self._cause = cause
+        self._ending: Ending | None = None
         self._leaks: list[Leak] = []  # Of the running test.
         self._clues: list[str] = []
         self._wider_leaks: list[Leak] = []
         self._earlier_leaks: list[Leak] = []
         self._expected_failures = 0
 
-    @property
-    def failures(self) -> int:
-        return len(self.failed)
+    def expect_early_end(self) -> None:
+        """The worker has been asked to leave its further tests to another."""
+        self._restart = self._restart or protocol.Restart(None)
 
     def hand_over_import_error(self) -> str:
         """To another worker, which will either meet it too or show that it is none."""
@@ -194,7 +187,7 @@ class Ledger:
             events.UnitFinished(
                 unit=self.number,
                 file=self.unit.file,
-                duration=round(time.monotonic() - worker.born, 3) if worker.born else 0.0,
+                duration=round(worker.age, 3),
                 error="\n\n".join(self._problems) or None,
                 skipped=self._skipped,
                 complete=not (worker.interrupted or self.rejection or (is_stopping and rest)),
@@ -204,6 +197,7 @@ class Ledger:
                 leaks=tuple(self._wider_leaks),
                 import_seconds=worker.import_seconds,
                 peak_memory=worker.usage.peak,
+                ending=self._ending,
             )
         )
         return follow_ups
@@ -233,7 +227,7 @@ class Ledger:
 
     def _left_running(self) -> list[Leak]:
         leaks = (*self._earlier_leaks, *self._wider_leaks)
-        return [leak for leak in leaks if leak.kind in ("threads", "child processes")][:5]
+        return [leak for leak in leaks if leak.kind in (THREADS, CHILD_PROCESSES)][:5]
 
     def _lacks_its_failure(self) -> bool:
         has_run = self._has_progressed and not self._pending
@@ -264,7 +258,7 @@ class Ledger:
             self._look_for_hidden_failure(result, self.work.check)
             return
         if result.outcome.is_failure:
-            result = replace(result, machine=self._cause(result))
+            result = self.explain(result)
         elif has_failed:
             self._expected_failures += 1
         result = with_suspects(result, self._earlier_leaks)
@@ -291,19 +285,23 @@ class Ledger:
     def _charge_running_test(self, worker: Worker) -> bool:
         if self.running is None:
             return False
-        outcome, message = Outcome.CRASHED, f"its worker {worker.ending()}"
+        outcome, ending = Outcome.CRASHED, None
         if worker.timed_out:
-            outcome, message = Outcome.TIMEOUT, worker.ending()
+            outcome, ending, message = Outcome.TIMEOUT, worker.ending, str(worker.ending)
         elif worker.interrupted:
             outcome, message = Outcome.NOT_RUN, "interrupted while it was running"
         elif self.halted:
             message = f"it called pytest.exit: {self.halted.reason}"[:500]
         elif self.ended:
             message = "it ended pytest's session"
+        else:
+            ending, message = worker.ending, f"its worker {worker.ending}"
         detail = f"{message}\n\n{worker.output()}".strip() if outcome.is_failure else ""
         test_id, seconds = self.running, round(worker.seconds_in_phase, 3)
         mark = HALTED if self.halted else ""
-        self._record(Result(test_id, outcome, seconds, message, detail, fingerprint=mark))
+        self._record(
+            Result(test_id, outcome, seconds, message, detail, fingerprint=mark, ending=ending)
+        )
         for _ in range(self._pending[test_id] if worker.timed_out else 0):
             self._record(Result(test_id, Outcome.NOT_RUN, message="it has just timed out"))
         return True
@@ -311,10 +309,11 @@ class Ledger:
     def _judge_ending(self, worker: Worker, is_stopping: bool, memory_death: str) -> None:
         """Anything but a clean ending, or one that a failure explains, fails the unit."""
         code = self.ended.exit_code if self.ended else None
-        problem, has_failures = None, self.failures or self._expected_failures
+        problem, has_failures = None, self.failed or self._expected_failures
         was_told_to_stop = is_stopping or self._restart is not None
         if code is None or worker.timed_out or worker.process.exit_code != 0:
-            problem = f"its worker {worker.ending()} {worker.phase.value}"
+            self._ending = worker.ending
+            problem = f"its worker {worker.ending} {worker.phase.value}"
             problem += f" ({memory_death})" * bool(memory_death)
             if worker.timed_out and worker.phase is Phase.EXIT:
                 problem += "".join(f"; {x.scope} left a {x.state}" for x in self._left_running())
@@ -332,7 +331,7 @@ class Ledger:
             )
         elif code not in (0, _PYTEST_NO_TESTS) and not (code == _PYTEST_FAILED and has_failures):
             problem = f"it ended with exit code {code}"
-        elif self.ended and self.ended.is_overruled and code and not self.failures:
+        elif self.ended and self.ended.is_overruled and code and not self.failed:
             problem = f"a hook has set its exit code to {code}"
         elif not self._has_selected and self._skipped is None:
             problem = "pytest ended without collecting it"

@@ -4,21 +4,19 @@ import math
 import os
 import re
 import shutil
-import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import psutil
 
 from testrunner import events
-from testrunner.execution.cores import free_memory, memory_kills
 from testrunner.execution.supervision import Worker
 from testrunner.model import Outcome, Result
-from testrunner.wording import size
+from testrunner.support.resources import free_memory, memory_kills
+from testrunner.support.wording import size
 
-OUT_OF_MEMORY = "out of memory"
-
+_OUT_OF_MEMORY = "out of memory"
 _EVERY, _EVENT_EVERY = 0.5, 5.0
 _LOW_MEMORY, _LOW_DISK = 256 * 2**20, 64 * 2**20
 _MEMORY_ERROR = re.compile(r"MemoryError|[Cc]an(?:no|')t allocate memory|std::bad_alloc")
@@ -28,9 +26,10 @@ _BUSY_PERCENT, _STARVED_SHARE = 95, 0.25
 
 @dataclass
 class Monitor:
-    peaks: Mapping[str, int] = field(default_factory=dict)  # By file, from earlier runs.
     memory_limit: int | None = None
+    peaks: Mapping[str, int] = field(default_factory=dict)  # By file, from earlier runs.
     places: Sequence[str] = ()  # Directories whose disks matter.
+    emit: events.Consumer = lambda sample: None
     _sampled = _announced = 0.0
     _cpu_percent = 0.0
     _kills: int = field(default_factory=memory_kills)
@@ -44,36 +43,43 @@ class Monitor:
         allowed = (self.memory_limit or math.inf) - sum(worker.usage.memory for worker in beside)
         return needed <= min(free_memory(), allowed)
 
-    def sample(self, workers: Collection[Worker], emit: events.Consumer) -> None:
-        now = time.monotonic()
+    def sample(self, workers: Collection[Worker], now: float) -> None:
         if now - self._sampled < _EVERY:
             return
         self._sampled, self._announced = now, self._announced or now
         self._cpu_percent = psutil.cpu_percent()
         for worker in workers:
-            worker.measure()
+            worker.measure(now)
         if self.memory_limit and sum(w.usage.memory for w in workers) > self.memory_limit:
             max(workers, key=lambda worker: worker.usage.memory).kill_for_memory()
         if now - self._announced >= _EVENT_EVERY:
             self._announced = now
-            emit(events.Sampled(free_memory(), self._free_disk()[0], self._cpu_percent))
+            self.emit(events.Sampled(free_memory(), self._free_disk()[0], self._cpu_percent))
 
     def memory_death(self, worker: Worker) -> str:
         """Empty unless the worker was killed in the way that ends a process for its memory."""
         used = f"at {size(worker.usage.peak)}"
         if worker.is_over_memory:
-            return f"{OUT_OF_MEMORY}: killed {used}, as the workers passed memory_limit"
+            return f"{_OUT_OF_MEMORY}: killed {used}, as the workers passed memory_limit"
         if not worker.was_killed_by_others:
             return ""
         if memory_kills() > self._kills:
-            return f"{OUT_OF_MEMORY}: the system killed it {used}"
-        return f"{OUT_OF_MEMORY}, perhaps: something sent it SIGKILL {used}"
+            return f"{_OUT_OF_MEMORY}: the system killed it {used}"
+        return f"{_OUT_OF_MEMORY}, perhaps: something sent it SIGKILL {used}"
 
-    def cause(self, result: Result, worker: Worker) -> str:
-        if result.outcome is Outcome.CRASHED and (death := self.memory_death(worker)):
-            return death
-        if _MEMORY_ERROR.search(result.detail) and (free := free_memory()) < _LOW_MEMORY:
-            return f"{OUT_OF_MEMORY}: {size(free)} were free"
+    def explained(self, failure: Result, worker: Worker) -> Result:
+        """With what was wrong with the machine, if anything."""
+        lack = self.memory_death(worker) if failure.outcome is Outcome.CRASHED else ""
+        if (
+            not lack
+            and _MEMORY_ERROR.search(failure.detail)
+            and (free := free_memory()) < _LOW_MEMORY
+        ):
+            lack = f"{_OUT_OF_MEMORY}: {size(free)} were free"
+        machine = lack or self._other_cause(failure, worker)
+        return replace(failure, machine=machine, is_out_of_memory=bool(lack))
+
+    def _other_cause(self, result: Result, worker: Worker) -> str:
         if _DISK_ERROR.search(result.detail):
             free, place = self._free_disk()
             # The test's own tear-down may have made room again.

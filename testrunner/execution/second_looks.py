@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from testrunner.execution.ledger import Ledger, Work
+from testrunner.execution.ledger import Ledger
+from testrunner.execution.queue import Work
 from testrunner.model import WHOLE, Outcome, Result, Unit
 
 # After so many files that no import has helped, the rest are taken to be broken too.

@@ -3,22 +3,17 @@
 import os
 import shutil
 import signal
-import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from enum import Enum
+from dataclasses import replace
+from math import inf
 from pathlib import Path
 
-import psutil
-
-from testrunner.codec import from_line, to_json
-from testrunner.execution import descendants
 from testrunner.execution.fork_client import Process
 from testrunner.execution.launcher import Launcher
 from testrunner.execution.leases import Lease
+from testrunner.execution.limits import Phase
 from testrunner.execution.usage import Usage
-from testrunner.log_text import worker_output
+from testrunner.model import Ending
 from testrunner.protocol import (
     DUMP_SIGNAL,
     Assignment,
@@ -33,55 +28,21 @@ from testrunner.protocol import (
     Started,
     Workplace,
 )
-from testrunner.wording import process_ending
+from testrunner.support.codec import from_line, to_json
+from testrunner.support.log_text import worker_output
 
 _SIGKILL = 9
+_STILL_RUNNING_EVERY = 60.0
 _DUMP_SECONDS = 0.3
 _INTERRUPT_SECONDS = 1.5  # For fixtures to be torn down after Ctrl-C.
 
 
-class Phase(str, Enum):
-    """The value completes "timed out ..." and "crashed ..."."""
-
-    IMPORT = "while importing and collecting"
-    TEST = "in a test"
-    BETWEEN = "outside any test"
-    EXIT = "at exit"
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Seconds; None is no limit."""
-
-    test: float | None
-    imports: float | None
-    grace: float
-
-    @classmethod
-    def derive(cls, test: float, imports: float | None, grace: float) -> "Limits":
-        """0 turns a limit off. A short test timeout must not fail a file for importing torch."""
-        if imports is None:
-            imports = test and max(test, 30.0)
-        return cls(test or None, imports or None, grace)
-
-    def of(self, phase: Phase) -> float | None:
-        if phase is Phase.TEST:
-            return self.test
-        if phase is Phase.EXIT:
-            return self.test and min(max(self.test, 5.0), 60.0)
-        return self.imports
-
-
 class Worker:
     def __init__(
-        self,
-        launcher: Launcher,
-        process: Process,
-        assignment: Assignment,
-        limits: Limits,
-        lease: Lease,
+        self, launcher: Launcher, process: Process, assignment: Assignment, lease: Lease
     ) -> None:
         self.process = process
+        self.assignment = assignment
         self.lease = lease
         self.usage = Usage()
         self.is_over_memory = False
@@ -91,16 +52,18 @@ class Worker:
         self.interrupted = False
         self.debugged = False
         self.is_done = False
-        self.born: float | None = None
+        self._born: float | None = None
+        self._reminders = 0
         self._since = 0.0
         self._launcher = launcher
         self.file = assignment.unit.file
-        self._limits = limits
+        self.is_alone = assignment.unit.serial and assignment.task.runs_tests
+        self._limits = launcher.limits
         self._probe = assignment.probe
         self._test = ""
         self._workplace = Workplace(process.workplace)
         self._log_offset = 0
-        self._steps: list[tuple[float, Callable[[], None]]] = []
+        self._steps: list[tuple[float, Callable[[Process], None]]] = []
         self._stale: Stale | None = None
         self._partial = b""
         os.mkdir(process.workplace)
@@ -110,8 +73,17 @@ class Worker:
         launcher.start(process)
 
     @property
+    def age(self) -> float:
+        return 0.0 if self._born is None else self._launcher.now() - self._born
+
+    @property
+    def ending(self) -> Ending:
+        timeout = self.limit if self.timed_out else None
+        return Ending(self.process.exit_code, timeout, self.phase is Phase.EXIT)
+
+    @property
     def seconds_in_phase(self) -> float:
-        return 0.0 if self.born is None else time.monotonic() - self._since
+        return 0.0 if self._born is None else self._launcher.now() - self._since
 
     @property
     def limit(self) -> float | None:
@@ -124,22 +96,25 @@ class Worker:
         is_ours = self.timed_out or self.interrupted or self.process.lost_its_server
         return self.process.exit_code == -_SIGKILL and not is_ours
 
-    def measure(self) -> None:
+    def measure(self, now: float) -> None:
         if self.process.pid and self.process.exit_code is None and not self.timed_out:
-            self.usage.measure(self.process.pid, (self.process.log, *self._workplace.captures))
+            self.usage.measure(self.process.pid, (self.process.log, *self._workplace.captures), now)
 
     def kill_for_memory(self) -> None:
         self.is_over_memory = True
-        self._kill()
+        self._launcher.kill(self.process)
 
     def poll(self) -> Iterator[Message]:
         """The new messages. After them, `is_done` says whether there will be more."""
         if self.process.pid is None:
             return
-        if self.born is None:
-            self.born = self._since = time.monotonic()
+        if self._born is None:
+            self._born = self._since = self._launcher.now()
         has_exited = self.process.exit_code is not None
         for message in self._read():
+            # However late the controller gets to read it, as when its own output is blocked.
+            if isinstance(message, Finished) and self._times_out(message.result.duration):
+                self._since = self._launcher.now() - message.result.duration
             # Whatever a test does once its time is up, it has timed out. And an import that
             # our own interrupt cut short is no fault of the file.
             if not self.timed_out and not (self.interrupted and isinstance(message, Problem)):
@@ -152,7 +127,7 @@ class Worker:
             self.process = replace(
                 self.process, layers=layers, pid=None, exit_code=None, forked=False
             )
-            self._stale = self.born = None
+            self._stale = self._born = None
             os.truncate(self.process.log, 0)
             self._launcher.start(self.process)
         else:
@@ -169,7 +144,7 @@ class Worker:
             # Closing the launcher ends the server that it is waiting for.
             self.is_done = True
         elif at_once:
-            self._steps = [(0.0, self._kill)]
+            self._steps = [(0.0, self._launcher.kill)]
         elif not self._steps:
             self._escalate(signal.SIGINT if os.name == "posix" else None, _INTERRUPT_SECONDS)
 
@@ -177,17 +152,18 @@ class Worker:
         """What the worker printed since the running test began, or else since it did."""
         return worker_output(self._workplace.captures, self.process.log, self._log_offset)
 
-    def ending(self) -> str:
-        """What became of the process."""
-        if self.timed_out:
-            return f"timed out after {self.limit:g} s"
-        return process_ending(self.process.exit_code)
+    def reminder(self) -> tuple[float, bool] | None:
+        """Now and then in a long phase: its seconds, and whether it neither prints nor computes."""
+        seconds, every = self.seconds_in_phase, min(_STILL_RUNNING_EVERY, 0.6 * (self.limit or inf))
+        reminded, self._reminders = self._reminders, int(seconds // every)
+        if self._reminders <= reminded or self.debugged or self.is_done:
+            return None
+        return round(seconds, 1), self._launcher.now() - self.usage.active_at > every / 2
 
     def close(self) -> None:
         """End what the worker left running, and remove its files."""
         self._channel.close()
-        self._launcher.descendants.end(self._tree())
-        self.lease.release()
+        self._launcher.end(self.process)
         shutil.rmtree(self._workplace.path, ignore_errors=True)
 
     def _read(self) -> Iterator[Message]:
@@ -219,35 +195,24 @@ class Worker:
                 self._stale = message
 
     def _enter(self, phase: Phase) -> None:
-        self.phase, self._since = phase, time.monotonic()
+        self.phase, self._since = phase, self._launcher.now()
 
     def _enforce(self) -> None:
-        is_overdue = self.limit is not None and self.seconds_in_phase > self.limit
-        if is_overdue and not self.timed_out and not self.interrupted:
-            self.timed_out = True
-            self.request_stop()
-            self._escalate(DUMP_SIGNAL, _DUMP_SECONDS)
-        while self._steps and self._steps[0][0] <= time.monotonic():
-            self._steps.pop(0)[1]()
+        self._times_out(self.seconds_in_phase)
+        while self._steps and self._steps[0][0] <= self._launcher.now():
+            self._steps.pop(0)[1](self.process)
+
+    def _times_out(self, seconds: float) -> bool:
+        if seconds <= (self.limit or inf) or self.timed_out or self.interrupted:
+            return False
+        self.timed_out = True
+        self.request_stop()
+        self._escalate(DUMP_SIGNAL, _DUMP_SECONDS)
+        return True
 
     def _escalate(self, first: int | None, seconds: float) -> None:
         """Send `first` to the worker; after `seconds`, TERM and in the end KILL to its tree."""
-        if first and self.process.pid and self.process.exit_code is None:
-            with suppress(ProcessLookupError):
-                os.kill(self.process.pid, first)
-        then = time.monotonic() + seconds
-        self._steps = [
-            (then, lambda: self._launcher.descendants.end(self._tree())),
-            (then + self._limits.grace, self._kill),
-        ]
-
-    def _kill(self) -> None:
-        descendants.kill(self._tree())
-
-    def _tree(self) -> set[psutil.Process]:
-        if self.process.pid is None:
-            return set()
-        is_alive = self.process.exit_code is None
-        return self._launcher.descendants.of_worker(
-            self.process.pid, self._workplace.path, is_alive
-        )
+        launcher, then = self._launcher, self._launcher.now() + seconds
+        if first:
+            launcher.signal(self.process, first)
+        self._steps = [(then, launcher.end), (then + self._limits.grace, launcher.kill)]

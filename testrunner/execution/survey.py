@@ -1,47 +1,62 @@
-"""Runs the survey of a plain suite, in which pytest lists the test files."""
+"""The survey in the pool: pytest lists the files of a plain suite."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from testrunner.errors import UsageError
-from testrunner.execution.interrupts import Interrupts
-from testrunner.execution.leases import Lease
+from testrunner.execution.batch import Batch
 from testrunner.execution.ledger import PYTEST_INTERRUPTED, PYTEST_USAGE, usage_error
-from testrunner.execution.workers import Workers
+from testrunner.execution.pool import Pool
+from testrunner.execution.queue import LocalQueue, Work
+from testrunner.execution.supervision import Worker
+from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit
-from testrunner.protocol import Configured, Ended, Message, Outside, Problem, Surveyed
+from testrunner.protocol import Configured, Ended, Message, Outside, Problem, Search, Surveyed, Task
 
 _ATTEMPTS = 3
 
 
-@dataclass(frozen=True)
-class Survey:
-    configured: Configured | None
-    found: Surveyed | None  # None if the suite is too broken to look at, as by its conftest.
-    around: tuple[str, ...] = ()  # The test files in its surroundings.
+class Survey(Batch):
+    def __init__(self, setup: WorkerSetup, search: Search) -> None:
+        setup = setup.assigning(task=Task.SURVEY, search=search)
+        super().__init__(setup, LocalQueue([Work(Unit(file=""))]))
+        self.configured: Configured | None = None
+        self.found: Surveyed | None = None  # None if the suite is too broken to look at.
+        self.around: tuple[str, ...] = ()  # The test files in its surroundings.
+        self._looks_around = bool(search.surroundings)
+        self._attempts_left = _ATTEMPTS
+        self._exit_code: int | None = None
+        self._has_problem = False
+        self._refusal: str | None = None
 
+    def run(self, pool: Pool) -> None:
+        pool.run(self)
+        if pool.interrupts.count:
+            raise KeyboardInterrupt
+        if self._refusal is not None:
+            raise UsageError(self._refusal)
 
-def survey(workers: Workers, interrupts: Interrupts) -> Survey:
-    """A survey that was killed is repeated, or this shard would plan unlike the others."""
-    looks_around = bool(workers.template.search and workers.template.search.surroundings)
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        worker = workers.start(Unit(file=""), Lease())
-        latest: dict[type, Message] = {}
-        while not worker.is_done:
-            workers.launcher.wait()
-            if interrupts.count:
-                raise KeyboardInterrupt
-            latest.update((type(message), message) for message in worker.poll())
-        ended, configured, found = (latest.get(kind) for kind in (Ended, Configured, Surveyed))
-        was_killed = not isinstance(ended, Ended) or ended.exit_code == PYTEST_INTERRUPTED
-        if found or worker.timed_out or not was_killed or not attempts_left:
-            break
-        worker.close()
-    is_refused = isinstance(ended, Ended) and ended.exit_code == PYTEST_USAGE
-    if is_refused and Problem not in latest and not (found and looks_around):
-        raise UsageError(usage_error(worker) or worker.output())
-    worker.close()
-    return Survey(
-        configured if isinstance(configured, Configured) else None,
-        found if isinstance(found, Surveyed) else None,
-        outside.files if isinstance(outside := latest.get(Outside), Outside) else (),
-    )
+    def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
+        for message in messages:
+            match message:
+                case Configured():
+                    self.configured = message
+                case Surveyed():
+                    self.found = message
+                case Outside(files):
+                    self.around = files
+                case Problem():
+                    self._has_problem = True
+                case Ended(exit_code):
+                    self._exit_code = exit_code
+
+    def settle(self, worker: Worker) -> list[Work]:
+        """A survey that was killed is repeated, or this shard would plan unlike the others."""
+        exit_code, self._exit_code = self._exit_code, None
+        is_excusable = self._has_problem or (self.found and self._looks_around)
+        if exit_code == PYTEST_USAGE and not is_excusable:
+            self._refusal = usage_error(worker) or worker.output()
+        self._attempts_left -= 1
+        was_killed = exit_code in (None, PYTEST_INTERRUPTED) and not (
+            self.found or worker.timed_out
+        )
+        return [self.running[worker]] if was_killed and self._attempts_left else []

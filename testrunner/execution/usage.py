@@ -1,12 +1,11 @@
 """What a worker and the processes under it use."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
 
-from testrunner.log_text import size_of
+from testrunner.support.log_text import size_of
 
 _IDLE_SHARE = 0.02
 
@@ -21,8 +20,8 @@ class Usage:
     _cpu_seconds = _measured_at = 0.0
     _printed = 0
 
-    def measure(self, pid: int, outputs: tuple[str, ...]) -> None:
-        tree, memory, seconds, now = [], 0, 0.0, time.monotonic()
+    def measure(self, pid: int, outputs: tuple[str, ...], now: float) -> None:
+        tree, memory, seconds = [], 0, 0.0
         with suppress(psutil.Error):
             tree = [top := psutil.Process(pid), *top.children(recursive=True)]
             self.is_runnable = top.status() == psutil.STATUS_RUNNING

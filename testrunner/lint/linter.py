@@ -12,7 +12,7 @@ from pathlib import Path
 from testrunner.lint.check import UNREADABLE, Finding, Fixture, Module
 from testrunner.lint.writes import Recogniser, declared_states
 from testrunner.registration import State, registered
-from testrunner.state import registry
+from testrunner.state.named import registry
 
 SIZE_LIMIT = 16 * 1024 * 1024
 
@@ -33,7 +33,7 @@ class _Provided:
 
 class Linter:
     def __init__(self, complain: Callable[[str], None]) -> None:
-        registry.load_entry_points(complain)
+        registry.load_entry_points(lambda subject, error: complain(f"{subject} raised {error}"))
         states = (*registry.BUILT_IN, *registered.values())
         self._built_in = _Provided(states, Recogniser(states))
         self._provided: dict[Path, _Provided] = {}

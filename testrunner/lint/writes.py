@@ -8,8 +8,8 @@ from enum import Enum, auto
 
 from testrunner.lint.names import Names, last_name
 from testrunner.registration import DEFAULT_ADVICE, PATCH_ADVICE, State
-from testrunner.state.bookkeeping import MUTATORS
-from testrunner.wording import matches_any
+from testrunner.state.objects.bookkeeping import MUTATORS
+from testrunner.support.wording import matches_any
 
 _CACHE_NAME = re.compile(r"cache|memo(?!ry)|_seen|seen_|interned|warned", re.IGNORECASE)
 _MODULES = State(

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from testrunner.errors import UsageError
-from testrunner.json_input import read_object
 from testrunner.selection import Job
+from testrunner.support.json_input import read_object
 
 SCHEMA = 1
 

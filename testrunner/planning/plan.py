@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from testrunner.codec import MISMATCHES, from_data, to_json
 from testrunner.errors import UsageError
-from testrunner.json_input import read_object
 from testrunner.model import Unit
 from testrunner.planning.packing import Capacity, Shards
 from testrunner.selection import Job
+from testrunner.support.codec import MISMATCHES, from_data, to_json
+from testrunner.support.json_input import read_object
 
 SCHEMA = 1
+MOST_SHARDS = 10_000
 
 # All that a plan file can say about a unit.
 _UNIT_FIELDS = ("file", "estimate", "serial", "select", "part")

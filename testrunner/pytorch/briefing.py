@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +10,8 @@ from pathlib import Path
 from testrunner.errors import UsageError
 from testrunner.pytorch import environment, published
 from testrunner.pytorch.filters import Filters
-from testrunner.settings.checkout_lists import CheckoutLists, Habit, Names
+from testrunner.pytorch.options import UpstreamOptions
+from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
 from testrunner.settings.model import Settings
 
 # For PyTorch's `run_tests`. The second keeps it from writing an XML report of its own in CI.
@@ -34,48 +34,52 @@ class Briefing:
         return (*self.pytest_args, *(self.filters.arguments(scratch / "filters.json") * is_needed))
 
 
-def for_any_suite(flags: Namespace, settings: Settings, scratch: Path) -> Briefing:
+def for_any_suite(settings: Settings, scratch: Path, reruns_disabled: bool) -> Briefing:
     slow_tests = published.read_slow_list(settings.slow_tests) if settings.slow_tests else ()
     briefing = _with_disabled(Briefing(slow_tests=slow_tests), settings.disabled_tests, scratch)
-    if flags.rerun_disabled_tests and not settings.disabled_tests:
+    if reruns_disabled and not settings.disabled_tests:
         raise UsageError("--rerun-disabled-tests needs the setting disabled_tests")
-    return _repeating(briefing, _REPEATS, _REPEATS) if flags.rerun_disabled_tests else briefing
+    return _repeating(briefing, _REPEATS, _REPEATS) if reruns_disabled else briefing
 
 
 def for_checkout(
-    flags: Namespace,
+    options: UpstreamOptions,
     root: Path,
     settings: Settings,
     known: CheckoutLists,
     scratch: Path,
     notify: Notify,
+    reruns_disabled: bool,
+    may_download: bool,
 ) -> Briefing:
     filters = Filters(
-        classifications=tuple(flags.hw_classification or ()),
-        multigpu=flags.multigpu_filter and flags.multigpu_filter == "multigpu",
-        min_gpus=flags.multigpu_min_gpus or 0,
-        periodic_only=environment.takes_periodic_only(known.habits),
-        is_checkout=True,
+        classifications=options.hw_classification,
+        multigpu=options.multigpu_filter == "multigpu" if options.multigpu_filter else None,
+        min_gpus=options.multigpu_min_gpus,
+        periodic_only=environment.takes_periodic_only(known),
+        lists_by_prefix=True,
     )
     briefing = Briefing(
-        variables=environment.worker_variables(flags, known.habits),
-        pytest_args=("-l", "--tb=long") * environment.shows_locals(flags),
+        variables=environment.worker_variables(options, known),
+        pytest_args=("-l", "--tb=long") * environment.shows_locals(options),
         filters=filters,
     )
-    if flags.save_torchci_reports and Habit.TORCHCI_REPORTS in known.habits:
-        option = f"--save-torchci-reports={os.path.abspath(flags.save_torchci_reports)}"
+    if options.save_torchci_reports and known.has(ScriptFeature.TORCHCI_REPORTS):
+        option = f"--save-torchci-reports={os.path.abspath(options.save_torchci_reports)}"
         briefing = replace(briefing, main_args=(*_MAIN_ARGS, option))
-    elif flags.save_torchci_reports:
+    elif options.save_torchci_reports:
         notify("--save-torchci-reports: this checkout cannot write those; events.jsonl has the run")
 
     def usual(names: Names, url: Names, is_applied: bool) -> str | None:
         copy = root / names[0]
-        if is_applied and url and not flags.dry_run:
+        if is_applied and url and may_download:
             published.refresh(copy, url[0], notify)
         return next((str(root / name) for name in names if (root / name).is_file()), None)
 
-    skips_slow = environment.is_ci() or flags.import_slow_tests is not None
-    slow = flags.import_slow_tests or settings.slow_tests or usual(("slow_tests.json",), (), False)
+    skips_slow = environment.is_ci() or options.import_slow_tests is not None
+    slow = (
+        options.import_slow_tests or settings.slow_tests or usual(("slow_tests.json",), (), False)
+    )
     slow = slow or usual((".pytorch-slow-tests.json",), known.slow_list_url, skips_slow)
     if slow:
         briefing = replace(briefing, slow_tests=published.read_slow_list(slow))
@@ -83,10 +87,10 @@ def for_checkout(
         if skips_slow:
             _hand_over(briefing, "SLOW_TESTS_FILE", dict.fromkeys(keys, 0), scratch)
 
-    reruns = environment.reruns_disabled(flags)
-    disabled = flags.import_disabled_tests or settings.disabled_tests
+    reruns = reruns_disabled or environment.is_on("PYTORCH_TEST_RERUN_DISABLED_TESTS")
+    disabled = options.import_disabled_tests or settings.disabled_tests
     disabled = disabled or os.environ.get("DISABLED_TESTS_FILE")
-    if not disabled and (environment.is_ci() or reruns or flags.import_disabled_tests == ""):
+    if not disabled and (environment.is_ci() or reruns or options.import_disabled_tests == ""):
         names = (".pytorch-disabled-tests.json", "disabled-tests-condensed.json")
         disabled = usual(names, known.disabled_list_url, True)
     briefing = _with_disabled(briefing, disabled, scratch)
@@ -95,7 +99,7 @@ def for_checkout(
     if not disabled:
         notify("there is no list of disabled tests to rerun; --import-disabled-tests names one")
     repeats = _FEWER_REPEATS if environment.is_on("PYTORCH_TEST_WITH_ASAN") else _REPEATS
-    distributed = _FEWER_REPEATS if Habit.REPEAT_DISTRIBUTED in known.habits else 1
+    distributed = _FEWER_REPEATS if known.has(ScriptFeature.REPEAT_DISTRIBUTED) else 1
     return _repeating(briefing, repeats, distributed)
 
 

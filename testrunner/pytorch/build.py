@@ -1,20 +1,16 @@
 """How the installed torch was built, and what cards it sees. Asked only when that matters."""
 
 import os
-import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from testrunner.codec import MISMATCHES, from_json, to_json
-from testrunner.execution.interpreter import Interpreter
-from testrunner.files import replacing
-from testrunner.reporting.directory import create_state_directory
-
-SCHEMA = 1
-_TIMEOUT = 120
+from testrunner.execution.interpreter import Interpreter, NoAnswer
+from testrunner.support.cache import Cache
+from testrunner.support.codec import from_json, to_json
 
 
 @dataclass(frozen=True)
@@ -39,29 +35,26 @@ class Cards:
 
 @dataclass(frozen=True)
 class _Cache:
-    schema: int = SCHEMA
+    schema: int = 1
     stamp: str = ""
     build: Build = field(default_factory=Build)
 
 
 class InstalledTorch:
-    def __init__(self, interpreter: Interpreter, state: Path) -> None:
+    def __init__(self, interpreter: Callable[[], Interpreter], state: Path) -> None:
         self._interpreter = interpreter
-        self._cache = state / "torch-build.json"
+        self._cache = Cache(state / "torch-build.json", _Cache)
 
     @cached_property
     def build(self) -> Build:
         """Kept until torch's files change, since importing it takes seconds."""
-        with suppress(OSError, *MISMATCHES):
-            cached = from_json(_Cache, self._cache.read_bytes())
-            if (cached.schema, cached.stamp) == (SCHEMA, self._stamp(cached.build)):
+        with suppress(OSError):
+            cached = self._cache.load()
+            if cached.stamp == self._stamp(cached.build):
                 return cached.build
         build = from_json(Build, self._answer)
         with suppress(OSError):
-            cached = _Cache(SCHEMA, self._stamp(build), build)
-            create_state_directory(self._cache.parent)
-            with replacing(self._cache) as file:
-                file.write(to_json(cached))
+            self._cache.save(_Cache(stamp=self._stamp(build), build=build))
         return build
 
     @cached_property
@@ -70,17 +63,8 @@ class InstalledTorch:
 
     @cached_property
     def _answer(self) -> bytes:
-        with suppress(subprocess.TimeoutExpired):
-            done = subprocess.run(
-                [sys.executable, "-c", "from testrunner.pytorch.probe import main; main()"],
-                cwd=self._interpreter.cwd,
-                env=self._interpreter.environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_TIMEOUT,
-            )
-            lines = done.stdout.splitlines()
-            return next((line for line in lines if line.startswith(b'{"directory"')), b"{}")
+        with suppress(NoAnswer):
+            return self._interpreter().ask("build_query")
         return b"{}"
 
     def _stamp(self, build: Build) -> str:

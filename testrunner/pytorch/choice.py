@@ -4,16 +4,15 @@ import os
 import platform
 import re
 import sys
-from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from testrunner.pytorch.build import InstalledTorch
 from testrunner.pytorch.environment import is_on
 from testrunner.pytorch.expressions import prefixes
-from testrunner.pytorch.flags import EXCLUDING, NARROWING, REPLACING, is_given
 from testrunner.pytorch.lists import is_listed
-from testrunner.settings.checkout_lists import CheckoutLists, Habit, Names
+from testrunner.pytorch.options import EXCLUDING, NARROWING, REPLACING, UpstreamOptions
+from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
 
 _MOST_NAMED = 8
 
@@ -25,17 +24,18 @@ class _Rule:
     applies: Callable[[], bool] = lambda: True  # Asked last, since it may import torch.
     is_loud: bool = False  # Else it speaks only of files that were asked for by name.
     is_stated: bool = False  # By an option, so that it also holds for a path.
+    option: str = ""
 
 
 class Chooser:
     def __init__(
         self,
-        flags: Namespace,
+        options: UpstreamOptions,
         lists: CheckoutLists,
         torch: InstalledTorch,
         notify: Callable[[str], None],
     ) -> None:
-        self._flags = flags
+        self._options = options
         self._lists = lists
         self._torch = torch
         self._notify = notify
@@ -51,11 +51,11 @@ class Chooser:
         chosen = list(names)
         rules = list(self._narrowing())
         for option, group in REPLACING.items():
-            if is_given(self._flags, option):
+            if option in self._options:
                 replacement = getattr(self._lists, group)
                 self._say([n for n in named if n not in replacement], f"as {option} replaces it")
                 chosen = list(replacement)
-                rules = [rule for rule in rules if rule.reason.endswith("--onnx")]
+                rules = [rule for rule in rules if rule.option == "--onnx"]
         for rule in (*rules, *self._excluding(excluded), *self._gates(), *self._block_lists()):
             dropped = [n for n in chosen if rule.drops(n) and (rule.is_stated or n not in by_path)]
             if dropped and rule.applies():
@@ -73,7 +73,7 @@ class Chooser:
 
     def _excluded_with(self, names: Names) -> Callable[[str], bool]:
         """Some versions take each name that is left out for the beginning of others."""
-        is_prefix = Habit.EXCLUDE_BY_PREFIX in self._lists.habits
+        is_prefix = self._lists.has(ScriptFeature.EXCLUDE_BY_PREFIX)
         return self._among(prefixes(names) if is_prefix else names)
 
     def _narrowing(self) -> Iterator[_Rule]:
@@ -81,16 +81,18 @@ class Chooser:
             return lambda name: not is_listed(name, group)
 
         for option, group in NARROWING.items():
-            if is_given(self._flags, option):
+            if option in self._options:
                 reason = f"as it is not in the group of {option}"
-                yield _Rule(outside(getattr(self._lists, group)), reason, is_stated=True)
+                yield _Rule(
+                    outside(getattr(self._lists, group)), reason, is_stated=True, option=option
+                )
 
     def _excluding(self, excluded: Collection[str]) -> Iterator[_Rule]:
         yield _Rule(excluded.__contains__, "by -x", is_stated=True)
         reason = "since -x goes by prefix in this checkout"
         yield _Rule(self._excluded_with(tuple(excluded)), reason, is_loud=True)
         for option, group in EXCLUDING.items():
-            if is_given(self._flags, option):
+            if option in self._options:
                 drops = self._excluded_with(getattr(self._lists, group))
                 yield _Rule(drops, f"by {option}", is_stated=True)
 
@@ -103,7 +105,7 @@ class Chooser:
             ("--xpu", lists.xpu_only),
             ("--openreg", lists.openreg),
         ):
-            if not is_given(self._flags, option):
+            if option not in self._options:
                 yield _Rule(self._excluded_with(group), f"as it needs {option}")
         yield _Rule(
             self._excluded_with(lists.not_on_cuda_builds),
@@ -120,7 +122,7 @@ class Chooser:
 
     def _block_lists(self) -> Iterator[_Rule]:
         lists, torch = self._lists, self._torch
-        has_windows_list = sys.platform == "win32" and not self._flags.ignore_win_blocklist
+        has_windows_list = sys.platform == "win32" and "--ignore-win-blocklist" not in self._options
 
         def is_rocm() -> bool:
             return not has_windows_list and (is_on("PYTORCH_TEST_WITH_ROCM") or torch.build.hip)
@@ -130,7 +132,7 @@ class Chooser:
 
         is_x64 = os.environ.get("VSCMD_ARG_TGT_ARCH") == "x64"
         conditions: list[tuple[Names, str, Callable[[], bool]]] = [
-            (lists.not_on_xpu, "on XPU", lambda: bool(self._flags.xpu)),
+            (lists.not_on_xpu, "on XPU", lambda: "--xpu" in self._options),
             (lists.not_on_windows, "on Windows", lambda: has_windows_list),
             (lists.not_on_windows_arm, "on Windows", lambda: has_windows_list and not is_x64),
             (lists.not_on_windows_sm89, "on Windows", lambda: is_windows_with(89)),

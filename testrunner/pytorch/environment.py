@@ -2,13 +2,13 @@
 
 import re
 import sys
-from argparse import Namespace
 from os import environ
 
 from testrunner.errors import UsageError
-from testrunner.quantities import parse_whole
-from testrunner.settings.checkout_lists import Habit, Names
+from testrunner.pytorch.options import UpstreamOptions
+from testrunner.settings.checkout_lists import CheckoutLists, ScriptFeature
 from testrunner.settings.files import Layer
+from testrunner.support.quantities import parse_whole
 
 _TIMEOUT = 1800.0
 
@@ -34,41 +34,41 @@ def build_environment() -> str:
     return environ.get("BUILD_ENVIRONMENT", "")
 
 
-def pipes_logs(flags: Namespace) -> bool:
-    return bool(flags.pipe_logs) or (is_ci() and not is_truthy("VERBOSE_TEST_LOGS"))
+def pipes_logs(options: UpstreamOptions) -> bool:
+    return "--pipe-logs" in options or (is_ci() and not is_truthy("VERBOSE_TEST_LOGS"))
 
 
-def reruns_disabled(flags: Namespace) -> bool:
-    return bool(flags.rerun_disabled_tests) or is_on("PYTORCH_TEST_RERUN_DISABLED_TESTS")
+def sums_coverage() -> bool:
+    return bool(environ.get("PYTORCH_COLLECT_COVERAGE"))
 
 
-def takes_periodic_only(habits: Names) -> bool:
-    return test_config() == "periodic" and Habit.PERIODIC_MARKER in habits
+def takes_periodic_only(known: CheckoutLists) -> bool:
+    return test_config() == "periodic" and known.has(ScriptFeature.PERIODIC_MARKER)
 
 
 def reruns_in_process() -> int:
     return _count("PYTORCH_NUM_PYTEST_RERUNS")
 
 
-def default_settings(flags: Namespace) -> Layer:
+def default_settings(options: UpstreamOptions) -> Layer:
     """The project's own settings beat these."""
-    if flags.enable_timeout or (is_ci() and not is_truthy("NO_TEST_TIMEOUT")):
+    if "--enable-timeout" in options or (is_ci() and not is_truthy("NO_TEST_TIMEOUT")):
         is_long = "slow" in test_config() + " " + build_environment() or test_config() == "periodic"
-        return {"test_timeout": _TIMEOUT * (2 if is_long or flags.dynamo else 1)}
+        return {"test_timeout": _TIMEOUT * (2 if is_long or "--dynamo" in options else 1)}
     return {"test_timeout": 0.0} if is_truthy("NO_TEST_TIMEOUT") else {}
 
 
-def stated_settings(flags: Namespace) -> Layer:
+def stated_settings(options: UpstreamOptions) -> Layer:
     """Only the runner's own options beat these."""
-    if flags.dynamo and flags.inductor:
+    if "--dynamo" in options and "--inductor" in options:
         raise UsageError("--dynamo and --inductor exclude each other")
     layer: Layer = {}
     if is_truthy("CONTINUE_THROUGH_ERROR"):
         layer["keep_going"] = True
-    if environ.get("PYTORCH_COLLECT_COVERAGE"):
+    if sums_coverage():
         layer["coverage"] = True
-    if flags.pytest_xdist_workers:
-        layer["jobs"] = flags.pytest_xdist_workers
+    if options.pytest_xdist_workers:
+        layer["jobs"] = options.pytest_xdist_workers
     switches = ("PYTORCH_TEST_RUN_EVERYTHING_IN_SERIAL", "PYTORCH_TEST_CUDA_MEM_LEAK_CHECK")
     if "distributed" in test_config() or any(map(is_on, switches)):
         layer["serial"] = ("*",)
@@ -79,25 +79,26 @@ def stated_settings(flags: Namespace) -> Layer:
     return layer
 
 
-def worker_variables(flags: Namespace, habits: Names) -> dict[str, str]:
+def worker_variables(options: UpstreamOptions, known: CheckoutLists) -> dict[str, str]:
     switches = {
-        "PYTORCH_TEST_WITH_DYNAMO": flags.dynamo,
-        "PYTORCH_TEST_WITH_INDUCTOR": flags.inductor,
-        "PYTORCH_TEST_WITH_TV": flags.no_translation_validation,  # Upstream has it inverted.
-        "PYTORCH_TEST_WITH_PERIODIC": takes_periodic_only(habits),
-        "PYTORCH_TEST_WITH_SLOW": takes_periodic_only(habits),
+        "PYTORCH_TEST_WITH_DYNAMO": "--dynamo" in options,
+        "PYTORCH_TEST_WITH_INDUCTOR": "--inductor" in options,
+        "PYTORCH_TEST_WITH_TV": "--no-translation-validation"
+        in options,  # Upstream has it inverted.
+        "PYTORCH_TEST_WITH_PERIODIC": takes_periodic_only(known),
+        "PYTORCH_TEST_WITH_SLOW": takes_periodic_only(known),
     }
     variables = {name: "1" for name, is_set in switches.items() if is_set}
-    if flags.mps and Habit.MPS_CLASSES_ONLY in habits:
+    if "--mps" in options and known.has(ScriptFeature.MPS_CLASSES_ONLY):
         variables["PYTORCH_TESTING_DEVICE_ONLY_FOR"] = "mps"
     return variables
 
 
-def shows_locals(flags: Namespace) -> bool:
-    return is_truthy("TEST_SHOWLOCALS") if flags.showlocals is None else bool(flags.showlocals)
+def shows_locals(options: UpstreamOptions) -> bool:
+    return is_truthy("TEST_SHOWLOCALS") if options.showlocals is None else bool(options.showlocals)
 
 
-def is_td_usual(habits: Names) -> bool:
+def is_td_usual(known: CheckoutLists) -> bool:
     """Whether this CI job runs only the files that target determination ranks highest."""
     build, config, workflow = build_environment(), test_config(), environ.get("GITHUB_WORKFLOW", "")
     is_tagged = re.fullmatch(r"refs/tags/.*/\d+", environ.get("GITHUB_REF", ""))
@@ -105,7 +106,7 @@ def is_td_usual(habits: Names) -> bool:
         return False
     if sys.platform == "darwin" or "xpu" in build or "onnx" in build:
         return False
-    if Habit.TD_IN_SOME_CONFIGS not in habits:
+    if not known.has(ScriptFeature.TD_IN_SOME_CONFIGS):
         return workflow in ("pull", "trunk") or workflow.startswith(("rocm-", "periodic-rocm-"))
     is_chosen = (
         config in ("default", "nogpu_AVX512", "nogpu_NO_AVX2")

@@ -3,7 +3,7 @@
 import ast
 
 from testrunner.settings.checkout_lists import Names
-from testrunner.source_text import assignments, parse_source, read_source
+from testrunner.support.source_text import assignments, parse_source, read_source
 
 _DEEPEST = 20
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from testrunner.codec import to_json
+from testrunner.support.codec import to_json
 
 OPTION = "--testrunner-filters"
 
@@ -15,13 +15,13 @@ class Filters:
     min_gpus: int = 0
     periodic_only: bool = False
     disabled: dict[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)
-    is_checkout: bool = False  # There an entry also stands for longer names, as torch has it.
+    lists_by_prefix: bool = False  # An entry also stands for longer names, as torch has it.
     # If given, only the disabled tests run: so many times, and so many in a distributed file.
     repeats: tuple[int, int] | None = None
 
     @property
     def narrows(self) -> bool:
-        return Filters(disabled=self.disabled, is_checkout=self.is_checkout) != self
+        return Filters(disabled=self.disabled, lists_by_prefix=self.lists_by_prefix) != self
 
     def arguments(self, path: Path) -> tuple[str, ...]:
         """For pytest. The last such option holds."""

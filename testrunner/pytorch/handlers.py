@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -16,7 +15,8 @@ from testrunner.model import Launch, Step, Unit
 from testrunner.pytorch import environment, lists
 from testrunner.pytorch.build import InstalledTorch
 from testrunner.pytorch.checkout import OPENREG_PROJECT, SOURCES, Checkout
-from testrunner.settings.checkout_lists import CheckoutLists, Habit
+from testrunner.pytorch.options import UpstreamOptions
+from testrunner.settings.checkout_lists import CheckoutLists, ScriptFeature
 
 REPORT_SOURCE = "TEST_REPORT_SOURCE_OVERRIDE"
 
@@ -31,7 +31,7 @@ _UCC = {
 
 @dataclass(frozen=True)
 class Handlers:
-    flags: Namespace
+    options: UpstreamOptions
     checkout: Checkout
     known: CheckoutLists
     torch: InstalledTorch
@@ -74,33 +74,33 @@ class Handlers:
         return [replace(unit, launch=launch)]
 
     def _backends(self) -> Iterator[tuple[str, int]]:
-        build, gpus, habits = self.torch.build, self.torch.cards.gpus, self.known.habits
-        is_fixed = Habit.TWO_OR_THREE_RANKS in habits
+        build, gpus = self.torch.build, self.torch.cards.gpus
+        is_fixed = self.known.has(ScriptFeature.TWO_OR_THREE_RANKS)
         ranks = (2 if gpus == 2 else 3) if is_fixed else gpus or 3
         is_usable = {
             "test": True,
             "mpi": not environment.is_on("PYTORCH_TEST_WITH_ROCM") and shutil.which("mpiexec"),
             "nccl": gpus or is_fixed,
             "gloo": True,
-            "ucc": Habit.UCC in habits,
+            "ucc": self.known.has(ScriptFeature.UCC),
         }
         for backend in ("gloo",) if sys.platform == "win32" else ("test", *build.backends):
             if is_usable[backend]:
                 yield backend, {"test": 1, "mpi": _MPI_RANKS}.get(backend, ranks)
 
     def _on_backend(self, backend: str, ranks: int, unit: Unit, launch: Launch) -> Unit:
-        habits, temporary = self.known.habits, self.scratch / "backends" / unit.file / backend
+        temporary = self.scratch / "backends" / unit.file / backend
         for inner in ("barrier", "test_dir"):
             (temporary / inner).mkdir(parents=True, exist_ok=True)
         variables = {"BACKEND": backend, "WORLD_SIZE": str(ranks), "TEMP_DIR": str(temporary)}
         source = "" if backend == "test" else f"dist-{backend}"
-        if source := source + "-init-file" * (Habit.INIT_LABELS in habits):
+        if source := source + "-init-file" * (self.known.has(ScriptFeature.INIT_LABELS)):
             variables[REPORT_SOURCE] = source
         variables.update(_UCC if backend == "ucc" else {})
         launch = replace(launch, variant=backend, variables=tuple(variables.items()))
         if backend == "mpi":
             launch = replace(launch, wrapper=_mpiexec())
-        elif Habit.BACKENDS_PER_TEST in habits:
+        elif self.known.has(ScriptFeature.BACKENDS_PER_TEST):
             unit, launch = replace(unit, isolation=Isolation.TEST), replace(launch, isolates=True)
         return replace(unit, launch=launch)
 
@@ -146,15 +146,15 @@ class Handlers:
 
     def _install(self, project: Path) -> Step:
         how = ("-m", "pip", "install", "--no-build-isolation", ".")
-        arguments = ("setup.py", "install") if Habit.SETUP_PY in self.known.habits else how
+        arguments = ("setup.py", "install") if self.known.has(ScriptFeature.SETUP_PY) else how
         return Step(str(project), (sys.executable, *arguments, "--root", "./install"))
 
     def _doctest_stub(self) -> str:
-        habits, stub = self.known.habits, self.scratch / "doctests" / "torch_doctests.py"
+        stub = self.scratch / "doctests" / "torch_doctests.py"
         choices = (
-            self.flags.xdoctest_command or "all",
-            Habit.DOCTEST_WARNINGS in habits,
-            Habit.DOCTEST_DISTRIBUTED in habits,
+            self.options.xdoctest_command or "all",
+            self.known.has(ScriptFeature.DOCTEST_WARNINGS),
+            self.known.has(ScriptFeature.DOCTEST_DISTRIBUTED),
         )
         stub.parent.mkdir(exist_ok=True)
         imports = "from testrunner.pytorch import doctests"

@@ -10,11 +10,11 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from testrunner import events
-from testrunner.files import replacing
 from testrunner.model import Outcome, Result
 from testrunner.pytorch.checkout import CPP
 from testrunner.reporting.diagnoses import explanation
 from testrunner.reporting.junit import PYTEST_TYPES, element
+from testrunner.support.files import replacing
 
 
 @dataclass
@@ -96,7 +96,7 @@ class UpstreamJUnit:
             return case
         judged = self._judged.get(result.id)
         verdict = "".join(f"{line}\n" for line in explanation(judged)) if judged else ""
-        tag = "error" if result.detail.startswith(("In setup:", "In teardown:")) else "failure"
+        tag = "error" if result.is_in_fixture else "failure"
         tag = "rerun" if judged and judged.is_excused else tag
         case.append(element(tag, verdict + result.detail, message=result.message))
         for attempt in self._attempts.get(result.id, ()):

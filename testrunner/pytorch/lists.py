@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from testrunner.pytorch.expressions import Script, addition, exceptions, prefixes
-from testrunner.settings.checkout_lists import CheckoutLists, Habit, Names
-from testrunner.source_text import assignments, read_source
-from testrunner.wording import any_of
+from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
+from testrunner.support.source_text import assignments, read_source
+from testrunner.support.wording import any_of
 
 Found = dict[str, Names]
 
@@ -61,18 +61,18 @@ _CONDITIONS = {
 }
 _SERIAL = ("CI_SERIAL_LIST", "JIT_EXECUTOR_TESTS", "ONNX_SERIAL_LIST", "RUN_PARALLEL_BLOCKLIST")
 _SIGNS = {
-    Habit.EXCLUDE_BY_PREFIX: r"exclude_tests\(\s*options\.exclude,\s*selected_tests,?\s*\)",
-    Habit.TD_IN_SOME_CONFIGS: r'TEST_CONFIG == "nogpu_AVX512"',
-    Habit.PERIODIC_MARKER: r'== "periodic"',
-    Habit.MPS_CLASSES_ONLY: r"PYTORCH_TESTING_DEVICE_ONLY_FOR",
-    Habit.TORCHCI_REPORTS: r"--save-torchci-reports",
-    Habit.TWO_OR_THREE_RANKS: r"device_count\(\) == 2",
-    Habit.INIT_LABELS: r"-init-",
-    Habit.UCC: r"is_ucc_available",
-    Habit.REPEAT_DISTRIBUTED: r"15 if is_distributed_test",
-    Habit.SETUP_PY: r'"setup.py", "install"',
-    Habit.DOCTEST_WARNINGS: r"n_warned",
-    Habit.DOCTEST_DISTRIBUTED: r"TORCH_DOCTEST_DISTRIBUTED",
+    ScriptFeature.EXCLUDE_BY_PREFIX: r"exclude_tests\(\s*options\.exclude,\s*selected_tests,?\s*\)",
+    ScriptFeature.TD_IN_SOME_CONFIGS: r'TEST_CONFIG == "nogpu_AVX512"',
+    ScriptFeature.PERIODIC_MARKER: r'== "periodic"',
+    ScriptFeature.MPS_CLASSES_ONLY: r"PYTORCH_TESTING_DEVICE_ONLY_FOR",
+    ScriptFeature.TORCHCI_REPORTS: r"--save-torchci-reports",
+    ScriptFeature.TWO_OR_THREE_RANKS: r"device_count\(\) == 2",
+    ScriptFeature.INIT_LABELS: r"-init-",
+    ScriptFeature.UCC: r"is_ucc_available",
+    ScriptFeature.REPEAT_DISTRIBUTED: r"15 if is_distributed_test",
+    ScriptFeature.SETUP_PY: r'"setup.py", "install"',
+    ScriptFeature.DOCTEST_WARNINGS: r"n_warned",
+    ScriptFeature.DOCTEST_DISTRIBUTED: r"TORCH_DOCTEST_DISTRIBUTED",
 }
 _URLS = {"slow_list_url": "slow-tests", "disabled_list_url": "disabled-tests"}
 
@@ -159,12 +159,12 @@ def _handlers(script: Script, profile: Found) -> Found:
 
 def _from_functions(script: Script) -> Found:
     source = script.source
-    habits = [habit for habit, sign in _SIGNS.items() if re.search(sign, source)]
+    features = [feature for feature, sign in _SIGNS.items() if re.search(sign, source)]
     if "--subprocess" in ast.unparse(script.function("test_distributed")):
-        habits.append(Habit.BACKENDS_PER_TEST)
+        features.append(ScriptFeature.BACKENDS_PER_TEST)
     found: Found = {key: () for variable, key in _BLOCK_LISTS.items() if variable not in source}
     found.update((key, ()) for key, sign in _CONDITIONS.items() if not re.search(sign, source))
-    found["habits"] = tuple(habit.value for habit in habits)
+    found["habits"] = tuple(feature.value for feature in features)
     found["no_reruns"] = script.variable("PYTEST_SKIP_RETRIES") or ()
     found["no_reruns"] += ("distributed*",) * ("--reruns=0" in source)
     for branch in _branches(script):

@@ -1,7 +1,6 @@
 """The lines that PyTorch's log classifier reads, and the logs that its workflows collect."""
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -11,9 +10,9 @@ from datetime import datetime
 from pathlib import Path
 
 from testrunner import events
-from testrunner.log_text import tail
-from testrunner.markup import as_log_text
 from testrunner.model import Outcome, Result
+from testrunner.support.log_text import tail
+from testrunner.support.markup import as_log_text
 
 Label = Callable[[events.UnitStarted], str]  # As in `test_nn 1/2`.
 
@@ -29,7 +28,7 @@ def say(text: str) -> None:
 class _Piece:
     failures: dict[str, Result] = field(default_factory=dict)
     excused: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
+    errors: list[events.UnitFinished] = field(default_factory=list)
 
 
 class ClassifierLines:
@@ -48,8 +47,8 @@ class ClassifierLines:
             case events.TestJudged(unit, test_id, is_excused=True):
                 if self._piece(unit).failures.pop(test_id, None):
                     self._piece(unit).excused.append(test_id)
-            case events.UnitFinished(unit, error=str(error)) if unit in self._labels:
-                self._piece(unit).errors.append(error.partition("\n")[0])
+            case events.UnitFinished(unit, error=str()) if unit in self._labels:
+                self._piece(unit).errors.append(event)
             case events.RunFinished():
                 for label, piece in self._pieces.items():
                     _conclude(label, piece)
@@ -67,13 +66,13 @@ def _conclude(label: str, piece: _Piece) -> None:
         say(f"FAILED CONSISTENTLY: {test_id}")
     if piece.failures:
         say(f"The following tests failed consistently: {list(piece.failures)}")
-    deaths = [r.message for r in piece.failures.values() if r.outcome is not Outcome.FAILED]
-    endings = "\n".join([*deaths, *piece.errors])
-    if limit := re.search(r"timed out after (\S+) s", endings):
-        say(f"Command took >{int(float(limit[1]) // 60)}min, returning 124 ({label})")
+    endings = [x.ending for x in piece.failures.values() if x.ending]
+    endings += [x.ending for x in piece.errors if x.ending]
+    if limit := next((ending.timeout for ending in endings if ending.timeout), None):
+        say(f"Command took >{int(limit // 60)}min, returning 124 ({label})")
     if piece.failures or piece.errors:
-        signal = re.search(r"killed by (SIG\w+)", endings)
-        say(f"{label} failed!" + (f" Received signal: {signal[1]}" if signal else ""))
+        signal = next((ending.signal for ending in endings if ending.signal), None)
+        say(f"{label} failed!" + (f" Received signal: {signal}" if signal else ""))
 
 
 class WorkerLogs:

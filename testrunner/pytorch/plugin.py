@@ -8,12 +8,12 @@ from typing import Any
 
 import pytest
 
-from testrunner.codec import from_json
 from testrunner.errors import MetadataError
 from testrunner.metadata import Hardware, parse_classification, parse_hardware
 from testrunner.pytorch.filters import OPTION, Filters
-from testrunner.pytorch.flags import CLASSIFICATIONS
+from testrunner.pytorch.options import CLASSIFICATIONS
 from testrunner.pytorch.published import Index, names_in
+from testrunner.support.codec import from_json
 from testrunner.worker import torch_classes
 from testrunner.worker.identity import repetition
 
@@ -46,7 +46,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     disabled = Index(filters.disabled)
     kept: list[pytest.Item] = []
     for item in filter(lambda item: _passes(item, filters), items):
-        is_exact = not (filters.is_checkout or torch_classes.variant(getattr(item, "cls", None)))
+        is_exact = not (
+            filters.lists_by_prefix or torch_classes.variant(getattr(item, "cls", None))
+        )
         keys = disabled.keys_for(*names_in(item.nodeid), is_exact)
         entries = map(filters.disabled.__getitem__, keys)
         issue = next((issue for issue, platforms in entries if _is_one_of(platforms)), None)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from testrunner.codec import MISMATCHES, from_data
 from testrunner.errors import UsageError
-from testrunner.json_input import read_object
+from testrunner.support.codec import MISMATCHES, from_data
+from testrunner.support.json_input import read_object
 
 _PERCENT = 25
 

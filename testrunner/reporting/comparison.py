@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from testrunner.commands import from_cwd
+from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.output import PlainOutput
-from testrunner.wording import counted
+from testrunner.support.wording import counted
 
 SCHEMA = 1
 # In the place of an outcome, and of an id.

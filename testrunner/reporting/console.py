@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from testrunner import events
-from testrunner.commands import as_target, command_line, from_cwd
 from testrunner.model import ExitCode, Outcome, Result, Status
+from testrunner.reporting.command_lines import as_target, command_line, from_cwd
 from testrunner.reporting.diagnoses import headline
 from testrunner.reporting.directory import COVERAGE
 from testrunner.reporting.failures import Failures
@@ -17,7 +17,7 @@ from testrunner.reporting.output import Output
 from testrunner.reporting.pass_rates import PassRates
 from testrunner.reporting.progress import FileProgress, Progress, tally
 from testrunner.selection import LeftOut
-from testrunner.wording import counted, duration
+from testrunner.support.wording import counted, duration
 
 _MOST_FILES_NAMED = 10
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from testrunner import events
 from testrunner.model import Diagnosis, Verdict
-from testrunner.wording import counted
+from testrunner.support.wording import counted
 
 _MOST_STEPS = 10
 _MEANINGS = {

@@ -1,4 +1,4 @@
-"""Where a run's reports and the runner's local state go."""
+"""Where a run's reports go."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from testrunner.errors import UsageError
+from testrunner.support.files import make_ignored_directory
 
 if sys.platform != "win32":
     import fcntl
@@ -21,18 +22,10 @@ RESULTS = "results.json"
 JUNIT = "junit.xml"
 LOGS = "logs"
 COVERAGE = "coverage"
+# Not hidden, as coverage.py would have it: CI systems leave such files out of their artifacts.
+COVERAGE_DATA = "data"
 
 _RUNS_KEPT = 10
-
-
-def state_directory(home: Path) -> Path:
-    return home / ".testrunner"
-
-
-def create_state_directory(state: Path) -> None:
-    state.mkdir(exist_ok=True)
-    if not (ignore := state / ".gitignore").exists():
-        ignore.write_text("*\n")
 
 
 @contextmanager
@@ -68,7 +61,7 @@ def _clear(directory: Path) -> None:
     logs = [p for p in (directory / LOGS).iterdir() if re.fullmatch(r"\d{4,}-.*\.log", p.name)]
     for stale in (*(directory / name for name in (PLAN, RESULTS, JUNIT)), *logs):
         stale.unlink(missing_ok=True)
-    if (directory / COVERAGE / "data").exists():
+    if (directory / COVERAGE / COVERAGE_DATA).exists():
         shutil.rmtree(directory / COVERAGE)
     (directory / EVENTS).write_bytes(b"")
 
@@ -76,7 +69,7 @@ def _clear(directory: Path) -> None:
 def _fresh(state: Path) -> Path:
     prefix = time.strftime("%Y%m%d-%H%M%S-")
     try:
-        create_state_directory(state)
+        make_ignored_directory(state)
         (state / "reports").mkdir(exist_ok=True)
         # One without results may belong to a runner that is still going.
         finished = sorted(path.parent for path in (state / "reports").glob(f"*/{RESULTS}"))

@@ -1,6 +1,7 @@
 """`events.jsonl`: every event as it happens."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from testrunner import events
-from testrunner.codec import MISMATCHES, from_data, members, to_line
 from testrunner.errors import UsageError
+from testrunner.support.codec import MISMATCHES, from_data, members, to_line
 
 LINE_LIMIT = 64 * 1024 * 1024
 _MOST_KEPT = 2**20  # Characters or entries, of each part of an event that is too long.
@@ -81,4 +82,15 @@ def _event(line: bytes, place: str) -> events.Event | None:
             f"{place}: schema {data['schema']!r}, but this runner reads {events.SCHEMA}"
         )
     kind = members(events.Event).get(data["type"])
-    return kind and from_data(kind, data)
+    return kind and from_data(kind, _with_later_fields(data))
+
+
+def _with_later_fields(data: Any) -> Any:
+    """The first release had these facts only as words."""
+    if data.get("file") == events.MERGE and data.get("error"):
+        data.setdefault("is_shards_failure", data["error"].endswith(") failed"))
+    result = data.get("result", {})
+    is_old_crash = result.get("outcome") == "crashed" and "ending" not in result
+    if is_old_crash and (lost := re.match(r"its (?:worker|process) (.*)", result["message"])):
+        result["fingerprint"] = f"crash: {lost[1]}"
+    return data

@@ -9,8 +9,8 @@ from testrunner import events
 from testrunner.model import Outcome, Result, Verdict
 from testrunner.reporting.diagnoses import explanation, since
 from testrunner.reporting.output import Output
-from testrunner.reporting.spool import Key, Spool
-from testrunner.wording import counted
+from testrunner.support.spool import Key, Spool
+from testrunner.support.wording import counted
 
 _CRASHES = "crashes and timeouts that did not recur"
 _OWN_DOING = "tests that fail here and pass under plain pytest"

@@ -8,10 +8,10 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 from testrunner import events
-from testrunner.files import replacing
 from testrunner.model import Outcome, Result, Status
 from testrunner.reporting.diagnoses import explanation
-from testrunner.reporting.spool import Key, Spool
+from testrunner.support.files import replacing
+from testrunner.support.spool import Key, Spool
 
 SCHEMA = 1
 

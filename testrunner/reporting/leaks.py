@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from testrunner import events
-from testrunner.baseline import write_baseline
 from testrunner.model import Leak, Outcome, without_parameters
 from testrunner.reporting.output import Output
-from testrunner.wording import counted
+from testrunner.support.baseline import write_baseline
+from testrunner.support.wording import counted
 
 BASELINE_SECTION = "leaks"
 

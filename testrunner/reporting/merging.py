@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from testrunner import events
-from testrunner.machine import summary_of
 from testrunner.model import ExitCode, Grounds, Outcome
-from testrunner.recipe import selecting_arguments
-from testrunner.wording import counted
+from testrunner.reporting.trust import selecting_arguments
+from testrunner.support.machine import summary_of
+from testrunner.support.wording import counted
 
 _MOST_NAMED = 50
 _OF_ONE_SHARD = (
@@ -36,6 +36,7 @@ class Shard:
 class Merger:
     def __init__(self, shards: Sequence[Shard], emit: events.Consumer) -> None:
         self.problems = list(_disagreements(shards))
+        self.shards_failures: set[str] = set()  # Those problems that say no more than that.
         self.endings: list[events.RunFinished] = []
         self.numbers = itertools.count(1)
         self._emit = emit
@@ -111,6 +112,7 @@ class Merger:
             self.problems.append(f"{shard} is unfinished")
         elif ending.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):
             self.problems.append(f"{shard} failed")
+            self.shards_failures.add(self.problems[-1])
         self.problems += _listing(f"{place} did not finish {{}}", "file", list(+open_units))
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Protocol
 
-from testrunner.markup import as_log_text
+from testrunner.support.markup import as_log_text
 
 
 class Output(Protocol):

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from testrunner import events
-from testrunner.commands import as_target, command_line
-from testrunner.machine import summary_of
 from testrunner.model import ExitCode, Leak, Outcome, Result, Verdict, class_of
+from testrunner.reporting.command_lines import as_target, command_line
 from testrunner.reporting.diagnoses import since
 from testrunner.reporting.leaks import leaks_in
 from testrunner.reporting.pass_rates import PassRates
+from testrunner.support.machine import summary_of
 
 _MOST_DETAILS = 500
 
@@ -157,9 +157,7 @@ class Overview:
             span.import_seconds, span.peak_memory = event.import_seconds, event.peak_memory
             span.has_failed |= bool(event.error)
         # A shard's own failures say more than that it failed.
-        if event.error and not (
-            event.file == events.MERGE and event.error.endswith(") failed") and self.standing()
-        ):
+        if event.error and not (event.is_shards_failure and self.standing()):
             message = event.error.partition("\n")[0].removesuffix(":")
             command = "" if event.file == events.MERGE else self._rerun(event.file)
             failure = Failure(event.file, "error", message, event.error, command)

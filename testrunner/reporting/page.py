@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.errors import UsageError
+from testrunner.history import trends
+from testrunner.history.record import date_of
 from testrunner.model import Leak, without_parameters
-from testrunner.reporting import timeline, trends
-from testrunner.reporting.chronicle import date_of
+from testrunner.reporting import timeline
 from testrunner.reporting.diagnoses import headline
 from testrunner.reporting.overview import Overview, Span
 from testrunner.reporting.summary import PARTIAL
-from testrunner.wording import counted, duration, size
+from testrunner.support.wording import counted, duration, size
 
 _SLOWEST = 15
 _MOST_LISTED = 500

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from testrunner import events
-from testrunner.baseline import write_baseline
 from testrunner.model import Outcome, class_of
 from testrunner.reporting.output import Output
-from testrunner.wording import counted
+from testrunner.support.baseline import write_baseline
+from testrunner.support.wording import counted
 
 BASELINE_SECTION = "expected_failures"
 

@@ -1,6 +1,7 @@
 """An earlier run, read back from its report directory."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from testrunner.errors import UsageError
 from testrunner.model import Result
 from testrunner.reporting import directory
 from testrunner.reporting.event_log import read_events
-from testrunner.wording import suggestion
+from testrunner.support.wording import suggestion
 
 
 @dataclass
@@ -46,9 +47,9 @@ class RecordedRun:
         return ran[matches[0]], matches[0]
 
 
-def open_run(report_dir: str) -> tuple[events.RunStarted, Iterator[events.Event]]:
+def open_report(report_dir: str) -> tuple[events.RunStarted, Iterator[events.Event]]:
     path = Path(report_dir, directory.EVENTS)
-    if not path.is_file():
+    if not is_report(report_dir):
         raise UsageError(f"{report_dir}: this is no report directory; it has no {directory.EVENTS}")
     stream = read_events(path)
     if not isinstance(first := next(stream, None), events.RunStarted):
@@ -57,7 +58,7 @@ def open_run(report_dir: str) -> tuple[events.RunStarted, Iterator[events.Event]
 
 
 def read_run(report_dir: str) -> RecordedRun:
-    first, stream = open_run(report_dir)
+    first, stream = open_report(report_dir)
     run = RecordedRun(Path(report_dir), first)
     for event in stream:
         match event:
@@ -73,3 +74,16 @@ def read_run(report_dir: str) -> RecordedRun:
             case events.TestJudged(id=test_id):
                 run.judged[test_id] = event
     return run
+
+
+def is_report(path: str) -> bool:
+    return Path(path, directory.EVENTS).is_file()
+
+
+def reports_in(paths: Iterable[str]) -> list[str]:
+    """Downloaded artifacts lie side by side in one directory."""
+    found = []
+    for given in paths:
+        inside = [] if is_report(given) else sorted(Path(given).rglob(directory.EVENTS))
+        found += [str(path.parent) for path in inside] or [os.path.normpath(given)]
+    return list(dict.fromkeys(found))

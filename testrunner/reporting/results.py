@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from testrunner import events
-from testrunner.codec import to_json
-from testrunner.files import replacing
 from testrunner.reporting.pass_rates import PassRates
-from testrunner.reporting.spool import Key, Spool
+from testrunner.support.codec import to_json
+from testrunner.support.files import replacing
+from testrunner.support.spool import Key, Spool
 
 SCHEMA = 1
 _OF_A_DIAGNOSIS = ("verdict", "culprits", "cleaners", "state", "evidence", "note", "cause", "cure")

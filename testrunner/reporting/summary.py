@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 
 from testrunner import events
-from testrunner.commands import from_cwd
-from testrunner.markup import annotation, code_block, markdown, markdown_table
+from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.diagnoses import explanation
 from testrunner.reporting.overview import Failure, Overview
-from testrunner.wording import duration
+from testrunner.support.markup import annotation, code_block, markdown, markdown_table
+from testrunner.support.wording import duration
 
 # GitHub takes 1 MiB of a step's summary, and shows ten annotations of each level.
 _MOST_FAILURES, _MOST_DETAIL, _MOST_ANNOTATIONS, _SLOWEST = 50, 3000, 10, 5

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from testrunner.reporting.output import discard_stdout
 from testrunner.reporting.progress import Progress, tally
-from testrunner.wording import duration
+from testrunner.support.wording import duration
 
 _MOST_RUNNING_SHOWN = 8
 

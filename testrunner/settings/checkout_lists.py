@@ -9,7 +9,7 @@ from testrunner.settings import values
 Names = tuple[str, ...]
 
 
-class Habit(str, Enum):
+class ScriptFeature(str, Enum):
     """A way in which versions of `run_test.py` differ."""
 
     EXCLUDE_BY_PREFIX = "exclude_by_prefix"
@@ -73,14 +73,17 @@ class CheckoutLists:
     each_backend: Names = ()
     unknown_handlers: Names = ()
 
-    habits: Names = ()
+    habits: Names = ()  # Its `ScriptFeature`s, under the key that users have stored.
     slow_list_url: Names = ()
     disabled_list_url: Names = ()
+
+    def has(self, feature: ScriptFeature) -> bool:
+        return feature in self.habits
 
 
 def read_checkout_lists(node: values.Value) -> tuple[dict[str, Names]]:
     """One layer. Each key that it has replaces that of the layers before."""
-    habit = values.one_of(tuple(habit.value for habit in Habit))
+    feature = values.one_of(tuple(feature.value for feature in ScriptFeature))
     readers: dict[str, values.Reader] = {f.name: values.texts for f in fields(CheckoutLists)}
-    readers["habits"] = lambda value: tuple(map(habit, value.elements()))
+    readers["habits"] = lambda value: tuple(map(feature, value.elements()))
     return (node.read_keys(readers),)

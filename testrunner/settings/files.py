@@ -11,7 +11,7 @@ from testrunner.errors import UsageError
 from testrunner.settings import values
 from testrunner.settings.model import ADDITIVE, CONFIG_READERS, PER_CONFIG, PROFILES, Settings
 from testrunner.settings.values import Value
-from testrunner.wording import squash, unknown
+from testrunner.support.wording import squash, unknown
 
 SCHEMA = 1
 PROJECT_FILE = "testrunner.yaml"

@@ -9,6 +9,8 @@ from testrunner.errors import UsageError
 from testrunner.settings.files import PROJECT_FILE, ProjectFile, read_project_file, resolve
 from testrunner.settings.model import Settings
 
+STATE_DIRECTORY = ".testrunner"
+
 _PYTORCH_MARKERS = ("run_test.py", "pytest_shard_custom.py")
 
 
@@ -23,8 +25,8 @@ class Project:
     is_elsewhere: bool = False  # Found through a path on the command line.
 
     @property
-    def is_pytorch(self) -> bool:
-        return self.profile == "pytorch"
+    def state(self) -> Path:
+        return self.home / STATE_DIRECTORY
 
     def common_settings(self) -> Settings:
         """Without any config or flag."""
@@ -45,7 +47,7 @@ def locate(root: str | None, profile: str | None, paths: Sequence[Path]) -> Proj
     common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
     file = _nearest_file(common)
     checkout = next((parent for parent in (common, *common.parents) if _is_pytorch(parent)), None)
-    if checkout is None and project.is_pytorch and project.root.is_relative_to(common):
+    if checkout is None and project.profile == "pytorch" and project.root.is_relative_to(common):
         checkout = project.root
     found = _project(checkout or Path(file.directory or common), file, profile, is_stated=True)
     return replace(found, is_elsewhere=True)

@@ -13,9 +13,9 @@ import yaml
 
 from testrunner.errors import UsageError
 from testrunner.metadata import Frequency, Isolation, parse_device, parse_isolation
-from testrunner.quantities import parse_count, parse_seconds, parse_seed, parse_size
 from testrunner.selection import parse_kind, parse_tier
-from testrunner.wording import squash, unknown
+from testrunner.support.quantities import parse_count, parse_seconds, parse_seed, parse_size
+from testrunner.support.wording import squash, unknown
 
 SIZE_LIMIT = 1024 * 1024
 MOST_VALUES = 100_000

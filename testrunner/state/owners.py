@@ -8,8 +8,10 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+import testrunner
+
 _INSTALLED = {"site-packages", "dist-packages"}
-_RUNNER = os.path.dirname(os.path.dirname(__file__))
+_RUNNER = os.path.dirname(testrunner.__file__)
 
 
 class Side(IntEnum):

@@ -5,24 +5,24 @@ itself. A scope's account holds, for each thing that it changed, the value from 
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from threading import get_ident
 from typing import Any
 
-from testrunner.model import Leak
+from testrunner.model import CHILD_PROCESSES, Leak
 from testrunner.state.changes import Change, Circumstances, Entry, Finding
-from testrunner.state.named import NamedSources
-from testrunner.state.namespaces import Namespaces
+from testrunner.state.named.registry import Complain
+from testrunner.state.named.sources import NamedSources
+from testrunner.state.objects.namespaces import Namespaces
+from testrunner.state.objects.watched import Watched
 from testrunner.state.owners import Owners, Side, file_of
 from testrunner.state.undone import Undone
 from testrunner.state.values import merged
-from testrunner.state.watched import Watched
-from testrunner.wording import matches_any
+from testrunner.support.wording import matches_any
 
 _MOST_CLUES = 20
-_OUTLIVING = "child processes"
 _IMPORT_ADVICE = "import it at the top of the file, so that every test sees the same modules"
 
 
@@ -48,7 +48,7 @@ class Scope:
 
 
 class Tracker:
-    def __init__(self, owners: Owners, reset: Reset, complain: Callable[[str], None]) -> None:
+    def __init__(self, owners: Owners, reset: Reset, complain: Complain) -> None:
         self.owners = owners
         self.outermost = Scope("")
         self.is_quiet_between_tests = False  # No plugin could change anything there.
@@ -93,7 +93,7 @@ class Tracker:
                 self._settle(scope)
         if is_last:
             scope.poison = None
-            scope.leaks = [replace(x, restored=x.kind != _OUTLIVING) for x in scope.leaks]
+            scope.leaks = [replace(x, restored=x.kind != CHILD_PROCESSES) for x in scope.leaks]
 
     def show_leaks(self, since: int | None) -> None:
         """Put back what has been undone since that moment, and nothing else."""
@@ -116,7 +116,7 @@ class Tracker:
             self._poll()
             self._follows_test = True
 
-    def glimpse(self) -> dict[str, int]:
+    def checksums(self) -> dict[str, int]:
         """Checksums of the named states, to compare with another process's."""
         found: dict[str, int] = {}
         with self._working():
@@ -175,7 +175,7 @@ class Tracker:
         try:
             yield
         except Exception as error:
-            self._complain(f"a leak may have been missed: checking state raised {error!r:.200}")
+            self._complain("a leak may have been missed: checking state", f"{error!r:.200}")
 
     def _hand_over(self, owner: Scope | None) -> Scope | None:
         previous = self._owner

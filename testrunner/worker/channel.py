@@ -8,8 +8,8 @@ import os
 from os import fstat, getpid, write
 from os import open as open_descriptor
 
-from testrunner.codec import to_line
 from testrunner.protocol import Message
+from testrunner.support.codec import to_line
 
 _FLAGS = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 

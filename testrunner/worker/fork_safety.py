@@ -17,6 +17,14 @@ _OPENMP_LIBRARY = re.compile(r"/\S*lib(?:gomp|omp|iomp5)[^/\s]*\.so\S*")
 _OMP_PAUSE_HARD = 2
 
 
+class LostDevice(str):
+    """An obstacle that any file on this device would meet."""
+
+
+def _lost(device: str) -> LostDevice:
+    return LostDevice(f"{device} is initialised, which does not survive a fork")
+
+
 def obstacle() -> str | None:
     """The reason not to fork, after doing what can be done about it."""
     if "torch.testing._internal.common_utils" in sys.modules:
@@ -39,7 +47,7 @@ def obstacle_in_worker() -> str | None:
         return None
     _stop_openmp_threads()
     if device := _device_lost_by_fork():
-        return f"{device} is initialised, which does not survive a fork"
+        return _lost(device)
     threads = _other_threads()
     return threads and f"a thread is running ({threads})"
 
@@ -47,8 +55,7 @@ def obstacle_in_worker() -> str | None:
 def broken_device() -> str | None:
     """Call in a forked child."""
     number = _broken_device_number()
-    name = _DEVICE_MODULES[number - 1]
-    return f"{name} is initialised, which does not survive a fork" if number else None
+    return _lost(_DEVICE_MODULES[number - 1]) if number else None
 
 
 def _broken_device_number() -> int:

@@ -7,10 +7,10 @@ from typing import Any
 
 import pytest
 
-from testrunner.log_text import worker_output
 from testrunner.metadata import Isolation
+from testrunner.model import Ending
 from testrunner.protocol import Assignment, Noticed, Workplace
-from testrunner.wording import process_ending
+from testrunner.support.log_text import worker_output
 from testrunner.worker import fork_safety, huge_pages, measuring, teardowns
 from testrunner.worker.channel import Channel
 from testrunner.worker.isolated_child import INTERRUPT, Answer, Child, forward_stack_dumps, replay
@@ -140,7 +140,7 @@ class IsolationPlugin:
             self._state.runs_one_test = isolation is Isolation.TEST
             self._state.tracker.catch_up()
             if self._sharing:
-                is_gated = has_end_hooks(session.config, self._assignment.is_checkout)
+                is_gated = has_end_hooks(session.config, self._assignment.conventions)
                 self._sharing.isolate(session, waiting, is_gated)
 
         return Child(items, prepare, lambda: bool(self._state.poison), lambda: finalisers[0]())
@@ -168,7 +168,7 @@ class IsolationPlugin:
             self._spare = self._new_child([following], Isolation.TEST)
         answer = self._child.answer()
         if answer and answer.obstacle:
-            self._obstacle = answer.obstacle
+            self._obstacle = fork_safety.LostDevice(answer.obstacle)
             self._drop_spare()
             self._finish_child()
             return False
@@ -184,11 +184,11 @@ class IsolationPlugin:
 
     def _judge_exit(self, item: pytest.Item, answer: Answer | None, exit_code: int) -> None:
         if answer is None or exit_code:
-            message = f"its process {process_ending(exit_code)}{' at exit' if answer else ''}"
+            ending = Ending(exit_code, is_at_exit=answer is not None)
             output = worker_output(
                 self._workplace.captures, self._assignment.log, self._recorder.log_offset
             )
-            self._recorder.crashed(message, output)
+            self._recorder.crashed(ending, output)
             # Or the next test would be shown with it.
             if capture := item.config.pluginmanager.get_plugin("capturemanager"):
                 capture.read_global_capture()
@@ -211,7 +211,9 @@ class IsolationPlugin:
         return exit_code
 
     def _say_obstacle(self, isolation: Isolation) -> None:
-        is_general = self._assignment.why_not_fork or str(self._obstacle).startswith("torch.")
+        is_general = self._assignment.why_not_fork or isinstance(
+            self._obstacle, fork_safety.LostDevice
+        )
         subject = "" if is_general else f" of {self._assignment.unit.file}"
         text = f"each {isolation}{subject} gets a fresh worker, not a fork: {self._obstacle}"
         self._channel.send(Noticed(text))

@@ -19,6 +19,7 @@ _SHARE_FOR_SAVING = 0.05
 
 class _Current:
     coverage: Any = None
+    is_kept = False
     unsaved_seconds = 0.0
     seconds_to_save = 0.01
 
@@ -36,17 +37,15 @@ def start(measuring: Measuring | None) -> None:
     _Current.coverage = coverage
 
 
-def begin(measuring: Measuring | None) -> None:
-    """In a worker. Without `measuring`, what its server has measured is dropped."""
-    if measuring is None and _Current.coverage:
-        _Current.coverage.stop()
-        _Current.coverage = None
+def begin(measuring: Measuring | None, is_kept: bool) -> None:
+    """In a worker. A retry is traced as its first attempt was, but its lines are not kept."""
     start(measuring)
+    _Current.is_kept = is_kept and bool(measuring)
     save_at_exit()
 
 
 def save_at_exit() -> None:
-    if _Current.coverage:
+    if _Current.is_kept:
         atexit.register(_Current.coverage.save)
 
 
@@ -54,7 +53,7 @@ def after_test(seconds: float, now: Any) -> None:
     """Save from time to time, since a crash takes with it what has not been saved."""
     _Current.unsaved_seconds += seconds
     is_due = _Current.unsaved_seconds * _SHARE_FOR_SAVING > _Current.seconds_to_save
-    if _Current.coverage and is_due:
+    if _Current.is_kept and is_due:
         before = now()
         _Current.coverage.save()
         _Current.unsaved_seconds, _Current.seconds_to_save = 0.0, now() - before

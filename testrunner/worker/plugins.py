@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import pytest
 
+from testrunner.protocol import Conventions
+
 # These neither change state between tests nor decide how a session ends.
 _QUIET = (
     "_pytest.",
@@ -23,7 +25,6 @@ def has_foreign_hooks(config: pytest.Config, names: Iterable[str]) -> bool:
     return not all(str(function.__module__).startswith(_QUIET) for function in functions)
 
 
-def has_end_hooks(config: pytest.Config, is_checkout: bool) -> bool:
-    """PyTorch's conftest has the other hooks for its reports."""
-    names = ("pytest_sessionfinish", *(() if is_checkout else _AFTER_THE_TESTS))
-    return has_foreign_hooks(config, names)
+def has_end_hooks(config: pytest.Config, conventions: Conventions) -> bool:
+    others = () if conventions.only_reports_at_the_end else _AFTER_THE_TESTS
+    return has_foreign_hooks(config, ("pytest_sessionfinish", *others))

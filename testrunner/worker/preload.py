@@ -19,8 +19,8 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from testrunner.protocol import WORKER_VARIABLE, Changes, Layer, Stale
-from testrunner.source_imports import imported_names, is_within
-from testrunner.source_text import read_source
+from testrunner.support.source_imports import imported_names, is_within
+from testrunner.support.source_text import read_source
 from testrunner.worker.import_hooks import Finder, executing_with
 
 # The runner, pytest and PyTorch's `run_tests` set these, and no import depends on them.

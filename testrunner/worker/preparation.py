@@ -8,10 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from testrunner.log_text import tail
-from testrunner.model import Step
+from testrunner.model import Ending, Step
 from testrunner.protocol import Assignment, FileSkipped, Problem, Task, Workplace
-from testrunner.wording import process_ending
+from testrunner.support.log_text import tail
 from testrunner.worker.channel import Channel
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
@@ -49,7 +48,7 @@ def _run(step: Step) -> str | None:
         exit_code = subprocess.call(step.command, cwd=step.directory)
     except OSError as error:
         return f"could not be started: {error.strerror}: {error.filename}"
-    return process_ending(exit_code) if exit_code else None
+    return str(Ending(exit_code)) if exit_code else None
 
 
 def is_later_rank() -> bool:

@@ -1,4 +1,4 @@
-"""What a worker does for a diagnosis: hollow tests, and forks of the victim from checkpoints."""
+"""What a worker does for a diagnosis: tests that are only set up, and forks at checkpoints."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,9 +7,8 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Isolation
-from testrunner.model import Outcome, Result
-from testrunner.protocol import Assignment, Checkpoint, Glimpse, Probe
-from testrunner.wording import process_ending
+from testrunner.model import Ending, Outcome, Result
+from testrunner.protocol import Assignment, Checkpoint, Probe, StateChecksums
 from testrunner.worker import fork_safety, results
 from testrunner.worker.changed_files import ChangedFiles
 from testrunner.worker.channel import Channel
@@ -52,8 +51,8 @@ class ProbePlugin:
     def pytest_runtest_setup(self, item: Any) -> None:
         test_id = id_of(item, self._assignment.unit)
         if test_id == self._probe.victim and self._channel.is_ours:
-            self._channel.send(Glimpse(self._state.tracker.glimpse()))
-        elif test_id in self._probe.hollow:
+            self._channel.send(StateChecksums(self._state.tracker.checksums()))
+        elif test_id in self._probe.set_up_only:
             own = item._fixtureinfo.argnames
             item.fixturenames = [name for name in item.fixturenames if name not in own]
             item.runtest = lambda: None
@@ -94,12 +93,12 @@ class ProbePlugin:
             answer = child.answer(self._probe.timeout if item is tail[-1] else None)
             if answer is None or answer.is_spent or answer.obstacle:
                 break
-        ending = process_ending(child.finish())
+        ending = Ending(child.finish())
         if answer and answer.obstacle:
             return None
         if item is not tail[-1]:
             return Result(victim, Outcome.NOT_RUN)
         if answer is None:
             outcome = Outcome.TIMEOUT if child.timed_out else Outcome.CRASHED
-            return Result(victim, outcome, message=f"its process {ending}")
+            return Result(victim, outcome, message=f"its process {ending}", ending=ending)
         return results.combine(victim, reports_of(answer, item), 0.0)

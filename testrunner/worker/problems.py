@@ -34,7 +34,7 @@ class ProblemsPlugin:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
-        self._has_end_hooks = has_end_hooks(session.config, self._assignment.is_checkout)
+        self._has_end_hooks = has_end_hooks(session.config, self._assignment.conventions)
         if self._has_end_hooks and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
             self._session = session
             self._status = session.exitstatus = _Failed(session.exitstatus)

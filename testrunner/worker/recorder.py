@@ -9,8 +9,7 @@ from time import perf_counter
 
 import pytest
 
-from testrunner.log_text import size_of
-from testrunner.model import Outcome
+from testrunner.model import Ending, Outcome
 from testrunner.protocol import (
     DUMP_SIGNAL,
     Assignment,
@@ -20,6 +19,7 @@ from testrunner.protocol import (
     Started,
     Workplace,
 )
+from testrunner.support.log_text import size_of
 from testrunner.worker import backend, measuring, results
 from testrunner.worker.channel import Channel
 from testrunner.worker.identity import id_of, is_renamed
@@ -45,7 +45,7 @@ class RecorderPlugin:
         self._reports: list[pytest.TestReport] = []
         self._failures = 0
         self._start: float | None = None
-        self._crash: tuple[str, str] | None = None
+        self._crash: tuple[Ending, str] | None = None
         self.log_offset = 0
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -68,9 +68,9 @@ class RecorderPlugin:
             raise
         self._end(item, is_whole=True)
 
-    def crashed(self, message: str, output: str) -> None:
+    def crashed(self, ending: Ending, output: str) -> None:
         """The running test's isolated process has died."""
-        self._crash = (message, f"{message}\n\n{output}".strip())
+        self._crash = (ending, output)
 
     def _begin(self, item: pytest.Item) -> None:
         self._reports, self._crash = [], None
@@ -84,9 +84,11 @@ class RecorderPlugin:
         seconds, self._start = round(_Clock.now() - (self._start or 0.0), 6), None
         result = results.combine(id_of(item, self._assignment.unit), self._reports, seconds)
         if self._crash:
-            message, output = self._crash
-            detail = f"{output}\n\n{result.detail}".strip()
+            ending, output = self._crash
+            message = f"its process {ending}{' at exit' * ending.is_at_exit}"
+            detail = "\n\n".join(filter(None, (message, output, result.detail)))
             result = replace(result, outcome=Outcome.CRASHED, message=message, detail=detail)
+            result = replace(result, ending=ending, fingerprint="", is_in_fixture=False)
         # A test that ended the session has no result yet: the controller charges that to it.
         if is_whole or result.outcome.is_failure:
             self._channel.send(Finished(result))

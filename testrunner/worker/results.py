@@ -26,7 +26,8 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
         detail = "\n\n".join([*parts, *_sections(reports[-1])])
         result = Result(test_id, Outcome.FAILED, seconds, _message(failures[0]), detail, properties)
         mark, place = (getattr(failures[0], name, "") for name in ("fingerprint", "place"))
-        result = replace(result, fingerprint=mark, place=place)
+        is_in_fixture = failures[0].when != "call" and not _is_subtest(failures[0])
+        result = replace(result, fingerprint=mark, place=place, is_in_fixture=is_in_fixture)
         if torn_down := _first(failures, "torn_down"):
             own = [report for report in reports if not getattr(report, "is_innocent", False)]
             own_outcome = Outcome.FAILED if any(r.failed for r in own) else _outcome(own)[0]

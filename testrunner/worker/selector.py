@@ -24,7 +24,7 @@ from testrunner.protocol import (
     Workplace,
 )
 from testrunner.selection import Decision, LeftOut, Traits, decide
-from testrunner.wording import counted, suggestion
+from testrunner.support.wording import counted, suggestion
 from testrunner.worker.channel import Channel
 from testrunner.worker.grounds import GroundsPlugin
 from testrunner.worker.identity import Namer, agree_with_first, id_of, repetition
@@ -52,7 +52,7 @@ class SelectorPlugin:
         self._channel = channel
         self._paths = list(map(Path, paths))
         self._settle = settle
-        self._reader = TraitReader(assignment.slow_tests, assignment.is_checkout)
+        self._reader = TraitReader(assignment.slow_tests, assignment.conventions.lists_by_prefix)
         self._workplace = workplace
         self._namer = Namer(assignment.unit)
         self._grounds = GroundsPlugin(assignment)
@@ -216,8 +216,8 @@ class SelectorPlugin:
     def _fit_for_this_worker(self, items: list[pytest.Item]) -> list[pytest.Item]:
         chosen, rules = [], self._assignment
         serial = {item for item in items if item.get_closest_marker("serial")}
-        # PyTorch's runner takes serial tests out of their file. pytest keeps the file's order.
-        if serial and not rules.is_checkout:
+        # pytest keeps the file's order.
+        if serial and not rules.conventions.divides_files:
             serial = set(items)
         for item in items:
             is_serial, devices = item in serial, self._devices.get(item, 1)

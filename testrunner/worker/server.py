@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-from testrunner.codec import from_json, to_line
 from testrunner.protocol import (
     Exited,
     Forked,
@@ -22,7 +21,9 @@ from testrunner.protocol import (
     Warmup,
     Workplace,
 )
-from testrunner.state import namespaces, registry, torch_compiler
+from testrunner.state.named import registry, torch_compiler
+from testrunner.state.objects import namespaces
+from testrunner.support.codec import from_json, to_line
 from testrunner.worker import fork_safety, huge_pages, measuring
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.preload import Preloaded

@@ -9,7 +9,6 @@ from typing import NoReturn
 
 import pytest
 
-from testrunner.codec import from_json
 from testrunner.model import WHOLE
 from testrunner.protocol import (
     DUMP_SIGNAL,
@@ -20,6 +19,7 @@ from testrunner.protocol import (
     Task,
     Workplace,
 )
+from testrunner.support.codec import from_json
 from testrunner.worker import backend, measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
 from testrunner.worker.isolation import IsolationPlugin
@@ -52,8 +52,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     if not preparation.prepare(assignment, workplace, channel):
         channel.send(Ended(0))
         return
-    is_measured = assignment.task is Task.RUN and not assignment.probe
-    measuring.begin(assignment.measuring if is_measured else None)
+    measuring.begin(assignment.measuring, assignment.task is Task.RUN and not assignment.probe)
     streams = None
     if assignment.task is not Task.REFERENCE:
         streams = StreamsPlugin(
@@ -85,7 +84,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
             plugins += _for_running(
                 assignment, channel, workplace, log, selector, streams, recorder
             )
-    if assignment.task in (Task.COLLECT, Task.SURVEY):
+    if not assignment.task.runs_tests:
         args += ["--collect-only", "-qq"]
 
     real_main = pytest.main
@@ -113,7 +112,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
 def _prepare_process(assignment: Assignment, workplace: Workplace) -> int:
     """Returns a descriptor of the log that pytest's capturing does not redirect."""
     os.environ[WORKER_VARIABLE] = workplace.path
-    if assignment.task is Task.REFERENCE and not assignment.is_checkout:
+    if assignment.task is Task.REFERENCE and not assignment.conventions.runs_scripts:
         sys.path.insert(0, os.getcwd())  # As `python -m pytest` does.
     elif assignment.fallback_path and assignment.fallback_path not in sys.path:
         sys.path.append(assignment.fallback_path)
@@ -142,7 +141,7 @@ def _for_running(
     yield (tear_downs := TearDownPlugin(state, channel))
     unit, sharing = assignment.unit, None
     if assignment.isolates and not (assignment.probe or unit.launch.isolates):
-        is_split = unit.part != WHOLE and not assignment.is_checkout
+        is_split = unit.part != WHOLE and not assignment.conventions.divides_files
         yield (sharing := SharingPlugin(state, channel, is_split))
     wide, isolation_of = WideScopes(tear_downs), selector.isolation_of
     yield IsolationPlugin(

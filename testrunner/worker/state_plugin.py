@@ -9,8 +9,8 @@ from typing import Any
 import pytest
 
 from testrunner.protocol import Assignment, Leaked, Noticed, Restart
-from testrunner.state import registry
 from testrunner.state.imports import watch_imports
+from testrunner.state.named import registry
 from testrunner.state.owners import Owners, file_of
 from testrunner.state.tracker import Reset, Scope, Tracker
 from testrunner.worker.channel import Channel
@@ -140,10 +140,10 @@ class StatePlugin:
         self._channel.send(Restart(reason))
         session.shouldstop = session.shouldstop or "the rest needs a new worker"
 
-    def _complain(self, text: str) -> None:
-        if (subject := text.partition(" raised ")[0]) not in self._complaints:
+    def _complain(self, subject: str, error: str) -> None:
+        if subject not in self._complaints:
             self._complaints.add(subject)
-            self._channel.send(Noticed(text))
+            self._channel.send(Noticed(f"{subject} raised {error}"))
 
 
 def _test_files(session: pytest.Session) -> set[str]:

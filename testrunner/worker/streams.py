@@ -11,9 +11,9 @@ from zlib import crc32
 
 import pytest
 
-from testrunner.codec import to_json
 from testrunner.protocol import Assignment, Leaked
-from testrunner.wording import matches_any
+from testrunner.support.codec import to_json
+from testrunner.support.wording import matches_any
 from testrunner.worker.channel import Channel
 from testrunner.worker.generators import BY_MODULE, Generator
 from testrunner.worker.identity import id_of

@@ -28,8 +28,8 @@ _ATTRIBUTES = frozenset({*PARSERS, "hw_classification"})
 
 
 class TraitReader:
-    def __init__(self, slow_tests: Iterable[tuple[str, str]], is_checkout: bool) -> None:
-        self._is_checkout = is_checkout
+    def __init__(self, slow_tests: Iterable[tuple[str, str]], lists_by_prefix: bool) -> None:
+        self._lists_by_prefix = lists_by_prefix
         self._slow_classes: dict[str, list[str]] = {}
         for class_name, method in slow_tests:
             self._slow_classes.setdefault(method, []).append(class_name)
@@ -63,7 +63,7 @@ class TraitReader:
         class_name = getattr(getattr(item, "cls", None), "__name__", "")
         names = {item.name, item.name.rpartition(f"_{traits.variant}")[0]}
         listed = (prefix for name in names for prefix in self._slow_classes.get(name, ()))
-        if self._is_checkout or traits.variant:
+        if self._lists_by_prefix or traits.variant:
             return any(map(class_name.startswith, listed))
         return class_name in listed
 

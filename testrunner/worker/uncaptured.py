@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from testrunner.log_text import size_of, tail
+from testrunner.support.log_text import size_of, tail
 from testrunner.worker.options import Wrapper
 from testrunner.worker.results import LOG_SECTION
 

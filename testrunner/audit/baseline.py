@@ -1,0 +1,41 @@
+"""The findings that an audit knows of, and those that are new."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from testrunner.audit.findings import Row
+from testrunner.model import ExitCode
+from testrunner.support.baseline import write_baseline
+from testrunner.support.notices import Notices
+
+SECTION = "classes"
+
+
+def shrink(
+    known: dict[str, list[str]], rows: Sequence[Row], path: str, is_narrowed: bool
+) -> dict[str, list[str]]:
+    """A new baseline takes all that is found. After that, entries only go."""
+    found = {row.entry.id: row.problems for row in rows}
+    if os.path.exists(path):
+        unseen = known if is_narrowed else {}
+        found = {
+            name: [x for x in problems if x in found.get(name, unseen.get(name, ()))]
+            for name, problems in known.items()
+        }
+    write_baseline(path, SECTION, found)
+    return found
+
+
+def check(rows: Sequence[Row], known: dict[str, list[str]], notify: Notices) -> ExitCode:
+    new = mended = 0
+    for row in rows:
+        entry, allowed = row.entry, known.get(row.entry.id, ())
+        mended += len(set(allowed).difference(row.problems))
+        for problem in (problem for problem in row.problems if problem not in allowed):
+            new += 1
+            place = f"{os.path.relpath(entry.path)}:{entry.line}"
+            print(f"{place}: {entry.name or 'its functions'}: {problem}", file=sys.stderr)
+    if mended:
+        notify(f"{mended} of the baseline's findings are mended; --update-baseline drops them")
+    return ExitCode.FAILED if new else ExitCode.PASSED

@@ -1,0 +1,66 @@
+"""`bisect`: the tests that make one fail, or that it relies on."""
+
+import json
+import shlex
+from dataclasses import replace
+
+from testrunner.cli.arguments import Arguments
+from testrunner.cli.requests import request_from
+from testrunner.engine.bisection import bisect
+from testrunner.engine.engine import open_engine
+from testrunner.engine.recorded import as_recorded
+from testrunner.engine.request import Request
+from testrunner.engine.reruns import Reruns
+from testrunner.errors import UsageError
+from testrunner.model import ExitCode
+from testrunner.reporting.diagnoses import findings, headline
+from testrunner.reporting.option_values import as_typed
+from testrunner.reporting.recorded import RecordedRun, read_run
+
+SCHEMA = 1
+
+
+def execute(arguments: Arguments) -> ExitCode:
+    flags, request = arguments.flags, request_from(arguments)
+    wanted, *paths = request.targets or ("",)
+    if "::" not in wanted:
+        raise UsageError("bisect needs the id of one test, as in test_a.py::TestA::test_b")
+    if paths and not flags.across_files:
+        raise UsageError(
+            f"bisect takes one test; further paths, as {paths[0]}, need --across-files"
+        )
+    if flags.recorded and flags.across_files:
+        raise UsageError("--from and --across-files exclude each other: a run shares no process")
+    if request.is_interactive:
+        raise UsageError("bisect runs a test many times, so it takes neither -s nor a debugger")
+    if flags.recorded:
+        run = read_run(flags.recorded)
+        with as_recorded(request, run, [run.find(wanted)[0].started.file]) as request:
+            return _answer(arguments, request, wanted, run)
+    if paths or not flags.across_files:
+        request = replace(request, targets=(*paths, wanted.partition("::")[0]))
+    else:
+        root = str(request.project.root) if request.project.is_elsewhere else request.root
+        request = replace(request, targets=(), root=root)
+    return _answer(arguments, request.stating(reset=False), wanted, None)
+
+
+def _answer(
+    arguments: Arguments, request: Request, wanted: str, run: RecordedRun | None
+) -> ExitCode:
+    with open_engine(request) as engine:
+        victim, found = bisect(engine, wanted, run, arguments.flags.across_files)
+        reruns = Reruns(engine)
+    command = reruns.as_shown(reruns.showing(victim, found))
+    if found.is_cut_short and not found.culprits:
+        command = shlex.join([*request.program, *as_typed(arguments.words)])
+    if arguments.flags.json:
+        names = ("verdict", "culprits", "cleaners", "state", "probes", "evidence", "note", "order")
+        facts = {"victim": victim, **{name: getattr(found, name) for name in names}}
+        print(json.dumps({"schema": SCHEMA, **facts, "command": command}, indent=2))
+    else:
+        verdict = f" is {found.verdict.value}" if found.verdict else ""
+        print(f"{victim}{verdict}: {headline(found)}.", *findings(found, command), sep="\n")
+    if engine.pool.interrupts.count:
+        return ExitCode.INTERRUPTED
+    return ExitCode.PASSED if found.culprits else ExitCode.FAILED

@@ -1,0 +1,76 @@
+"""`lint`: changes to global state that nothing puts back."""
+
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+from testrunner.cli.arguments import Arguments
+from testrunner.errors import UsageError
+from testrunner.lint.check import UNREADABLE, Finding
+from testrunner.lint.linter import Linter
+from testrunner.model import ExitCode
+from testrunner.settings.project import locate
+from testrunner.support.baseline import read_baseline, write_baseline
+from testrunner.support.markup import annotation
+from testrunner.support.notices import Notices
+from testrunner.support.wording import counted
+from testrunner.support.working_tree import python_files
+
+_SECTION = "findings"
+
+
+def execute(arguments: Arguments) -> ExitCode:
+    flags = arguments.flags
+    paths = [Path(os.path.abspath(path)) for path in flags.paths]
+    for given, path in zip(flags.paths, paths, strict=True):
+        if not path.exists():
+            raise UsageError(f"{given}: there is no such file or directory")
+    project = locate(flags.root, None, paths)
+    baseline = flags.baseline or project.common_settings().lint_baseline
+    if flags.update_baseline and not baseline:
+        raise UsageError("--update-baseline needs --baseline FILE, or the setting lint_baseline")
+    known = read_baseline(baseline, _SECTION, may_be_new=flags.update_baseline) if baseline else {}
+    top = os.path.dirname(os.path.abspath(baseline or "."))
+
+    linter = Linter(Notices())
+    chosen = _files(paths or list(project.default_paths))
+    new = old = 0
+    for path in chosen:
+        found = linter.findings(path, is_named=path in paths)
+        key = Path(os.path.relpath(path, top)).as_posix()
+        if flags.update_baseline and all(finding.code != UNREADABLE for finding in found):
+            known[key] = [finding.identity for finding in found]
+        allowance = Counter(known.get(key, ()))
+        for finding in found:
+            allowance[finding.identity] -= 1
+            if allowance[finding.identity] >= 0:
+                old += 1
+            else:
+                new += 1
+                print(_FORMATS[flags.format](os.path.relpath(path), finding))
+    if baseline and flags.update_baseline:
+        present = {key: known[key] for key in known if os.path.exists(os.path.join(top, key))}
+        write_baseline(baseline, _SECTION, present)
+    in_baseline = f", and {old} in the baseline" if old else ""
+    print(
+        f"{counted(new, 'finding')} in {counted(len(chosen), 'file')}{in_baseline}", file=sys.stderr
+    )
+    return ExitCode.FAILED if new else ExitCode.PASSED
+
+
+def _files(paths: list[Path]) -> list[Path]:
+    found = (file for path in paths for file in (python_files(path) if path.is_dir() else [path]))
+    return list(dict.fromkeys(found))
+
+
+def _as_text(file: str, finding: Finding) -> str:
+    return f"{file}:{finding.line}:{finding.column}: {finding.code} {finding.message}"
+
+
+def _as_annotation(file: str, finding: Finding) -> str:
+    place = {"file": Path(file).as_posix(), "line": finding.line, "col": finding.column}
+    return annotation("error", _as_text(file, finding), **place, title=finding.code)
+
+
+_FORMATS = {"text": _as_text, "github": _as_annotation}

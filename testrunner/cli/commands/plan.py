@@ -1,0 +1,30 @@
+"""`plan`: how the job is cut into shards."""
+
+import json
+from dataclasses import replace
+
+from testrunner.cli.arguments import Arguments
+from testrunner.cli.requests import request_from
+from testrunner.engine.engine import open_engine
+from testrunner.errors import UsageError
+from testrunner.model import ExitCode
+from testrunner.reporting.plans import print_errors, print_plan
+from testrunner.support.wording import duration
+
+
+def execute(arguments: Arguments) -> ExitCode:
+    flags = arguments.flags
+    if flags.shards and flags.target_time:
+        raise UsageError("--shards and --target-time exclude each other")
+    request = replace(request_from(arguments), runs_tests=False, splits_files=True)
+    request = replace(request, shard=None, shards=flags.shards or 1, target_time=flags.target_time)
+    with open_engine(request) as engine:
+        found = engine.collect(engine.units) if flags.tests else None
+    plan, tests = engine.plan, found.tests if found else None
+    if flags.target_time and max(map(plan.capacity.wall_time, plan.shards)) > flags.target_time:
+        engine.notify(f"no number of shards ends within {duration(flags.target_time)}")
+    if flags.json:
+        print(json.dumps(plan.document(tests), indent=2))
+    else:
+        print_plan(plan, tests)
+    return ExitCode.FAILED if found and print_errors(found.endings) else ExitCode.PASSED

@@ -1,0 +1,12 @@
+"""`shuffle`: order dependence that the usual order hides."""
+
+from testrunner.cli.arguments import Arguments
+from testrunner.cli.requests import request_from
+from testrunner.engine.engine import open_engine
+from testrunner.engine.shuffling import shuffle
+from testrunner.model import ExitCode
+
+
+def execute(arguments: Arguments) -> ExitCode:
+    with open_engine(request_from(arguments).stating(reset=False), holds_notes=True) as engine:
+        return shuffle(engine, arguments.flags.orders)

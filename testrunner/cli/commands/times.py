@@ -1,0 +1,32 @@
+"""`times`: durations into and out of the history."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from testrunner.cli.arguments import Arguments
+from testrunner.cli.requests import request_from
+from testrunner.engine.engine import open_engine
+from testrunner.engine.profiles import open_profile
+from testrunner.engine.records import export_times, import_times
+from testrunner.errors import UsageError
+from testrunner.model import ExitCode
+from testrunner.support.notices import Notices
+from testrunner.support.wording import counted
+
+
+def execute(arguments: Arguments) -> ExitCode:
+    action, *paths = arguments.operands or [""]
+    request = replace(request_from(arguments), runs_tests=False)
+    if action == "export" and len(paths) == 1 and not request.pytest_args:
+        with open_profile(request, Notices()) as profile:
+            jobs = export_times(profile, path := Path(paths[0]))
+        for name, files in jobs.items():
+            print(f"Wrote the durations of {counted(len(files), 'file')} to {path}, for {name}")
+    elif action == "import" and paths:
+        with open_engine(request) as engine:
+            count, strays = import_times(engine, list(map(Path, paths)))
+        others = f"; {counted(strays, 'test')} of no known file left out" if strays else ""
+        print(f"Added {counted(count, 'file')} to the history of {engine.plan.job.name}{others}")
+    else:
+        raise UsageError("times takes `export FILE` or `import PATH...`")
+    return ExitCode.PASSED

@@ -1,0 +1,105 @@
+"""How the options that only `run_test.py` has are spelled."""
+
+import argparse
+
+from testrunner.cli.flags import Add
+from testrunner.errors import UsageError
+from testrunner.pytorch.options import CLASSIFICATIONS, EXCLUDING, NARROWING, REPLACING
+
+SPELLINGS = {
+    "-core": "--core",
+    "-c": "--coverage",
+    "-f": "--exitfirst",
+    "-dist=loadfile": "--dist=loadfile",
+    "--subprocess": "--isolation=test",
+}
+# Upstream hands these to each file, so they are also written after `--`.
+OF_EACH_FILE = (
+    "--import-disabled-tests", "--import-slow-tests", "--isolation", "--rerun-disabled-tests",
+    "--run-parallel", "--save-xml",
+)  # fmt: skip
+
+_SHARED_WITH_THE_CORE = (
+    "--continue-through-error", "--coverage", "--dry-run", "--exclude", "--help", "--include",
+    "--keep-going", "--pytest-k-expr", "--shard", "--verbose",
+)  # fmt: skip
+_PYTESTS_OWN = ("--co", "--cov", "--dist", "--ignore", "--xdoctest")
+_MOST_WORKERS = 64
+
+
+def choosing(add: Add) -> None:
+    for options, words in (
+        (NARROWING, "only"),
+        (REPLACING, "instead of all else,"),
+        (EXCLUDING, "without"),
+    ):
+        for option, group in options.items():
+            add(option, action="store_true", help=f"{words} the {group.replace('_', ' ')} files")
+    add("--xpu", action="store_true", help="with the XPU files, and without those blocked there")
+    add("--ignore-win-blocklist", action="store_true", help="with the files blocked on Windows")
+    add("--enable-td", action="store_true", help="only the top quarter of td_results.json")
+    add(
+        "--hw-classification",
+        type=str.upper,
+        choices=CLASSIFICATIONS,
+        nargs="+",
+        metavar="CLASS",
+        help="only classes marked so, as in ACCELERATOR",
+    )
+    add(
+        "--multigpu-filter", choices=("multigpu", "not-multigpu"), help="by whether it spawns ranks"
+    )
+    add("--multigpu-min-gpus", type=int, metavar="N", help="of those, the ones that need N GPUs")
+    add(
+        "--pytest-xdist-workers",
+        "--run-parallel",
+        type=_workers,
+        metavar="N",
+        help="cut each file into N slices, for N workers",
+    )
+    add("--xdoctest-command", metavar="all|list|NAME", help="which doctests (default: all)")
+
+
+def environment(add: Add) -> None:
+    add("--dynamo", action="store_true", help="sets PYTORCH_TEST_WITH_DYNAMO")
+    add("--inductor", action="store_true", help="sets PYTORCH_TEST_WITH_INDUCTOR")
+    add("--no-translation-validation", action="store_true", help="sets PYTORCH_TEST_WITH_TV")
+    add("--showlocals", action=argparse.BooleanOptionalAction, help="local variables in tracebacks")
+    add("--enable-timeout", action="store_true", help="CI's limit for a test: 30 or 60 minutes")
+    for kind in ("slow", "disabled"):
+        details = {"nargs": "?", "const": "", "metavar": "FILE"}
+        add(f"--import-{kind}-tests", **details, help=f"skip the {kind} tests, as in CI")
+
+
+def outputs(add: Add) -> None:
+    add("--save-xml", nargs="?", const="", metavar="DIR", help="JUnit files as in CI")
+    add("--pipe-logs", action="store_true", help="copy the workers' logs to test-reports")
+    add("--save-torchci-reports", metavar="DIR", help="passed on to each file")
+    add("--upload-artifacts-while-running", action="store_true", help="accepted; uploads nothing")
+
+
+def names() -> list[str]:
+    found = ["--no-showlocals"]
+    for add_options in (choosing, environment, outputs):
+        add_options(lambda *options, **_: found.extend(options))
+    return found
+
+
+def spelled_out(word: str) -> str:
+    """argparse takes any beginning of an option that is not also that of another."""
+    name, equals, value = word.partition("=")
+    if word in SPELLINGS or not name.startswith("--") or name in ("--", *_PYTESTS_OWN):
+        return SPELLINGS.get(word, word)
+    options = [
+        option for option in (*names(), *_SHARED_WITH_THE_CORE) if option not in OF_EACH_FILE
+    ]
+    matches = sorted(option for option in options if option.startswith(name))
+    if len(matches) > 1 and name not in matches:
+        raise UsageError(f"{name} could be {' or '.join(matches)}")
+    return matches[0] + equals + value if matches else word
+
+
+def _workers(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= _MOST_WORKERS:
+        raise argparse.ArgumentTypeError(f"expected 1 to {_MOST_WORKERS}, not {text!r}")
+    return int(text)

@@ -1,0 +1,86 @@
+"""Runs files in other orders, to bring out dependences that the usual one hides."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from testrunner import events
+from testrunner.diagnosis.failures import Failure, FailureLog
+from testrunner.diagnosis.trials import Order
+from testrunner.metadata import Isolation
+from testrunner.model import Outcome, Unit, without_parameters
+
+USUAL, ALONE = "in the usual order", "each test alone"
+
+
+@dataclass(frozen=True)
+class Find:
+    circumstances: str
+    failure: Failure
+    count: int  # Of the orders in which it failed.
+
+
+def shuffled(tests: Sequence[str], generator: random.Random) -> Order:
+    """A class stays together, as it would under any runner, or its set-up would be repeated."""
+    classes: dict[str, list[str]] = {}
+    for test in tests:
+        scope = without_parameters(test).split("::")[1:-1]
+        classes.setdefault(scope[0] if scope else test, []).append(test)
+    groups = generator.sample(list(classes.values()), len(classes))
+    return tuple(test for group in groups for test in generator.sample(group, len(group)))
+
+
+def other_orders(
+    units: Sequence[Unit], tests: Mapping[str, Sequence[str]], count: int, seed: int
+) -> Iterator[tuple[str, list[Unit]]]:
+    usual = {replace(u, select=()): tuple(filter(u.takes, tests.get(u.file, ()))) for u in units}
+    several = [unit for unit, order in usual.items() if len(order) > 1]
+    yield "in reverse", [replace(u, tests=usual[u][::-1]) for u in several]
+    for number in range(1, count + 1):
+        orders = (shuffled(usual[u], random.Random(f"{seed}:{number}:{u.file}")) for u in several)
+        changed = [replace(unit, tests=order) for unit, order in zip(several, orders, strict=True)]
+        yield f"in random order {number}", changed
+    yield ALONE, [replace(u, tests=usual[u], isolation=Isolation.TEST) for u in several]
+
+
+class OrderLog:
+    """A consumer of each order's events in turn."""
+
+    def __init__(self, units: Sequence[Unit]) -> None:
+        self.tests: dict[str, list[str]] = {}  # By file, in the usual order.
+        self._units = units
+        self._unit_of: dict[str, int] = {}  # In the usual order, which is the one reported.
+        self._passes: dict[str, tuple[list[str], int] | None] = {}
+        self._failures: dict[str, tuple[str, Failure]] = {}
+        self._counts: Counter[str] = Counter()
+        self.begin(USUAL)
+
+    def begin(self, circumstances: str) -> None:
+        self._circumstances = circumstances
+        self._failure_log = FailureLog(self._units)
+        self._orders: dict[int, list[str]] = {}
+
+    def __call__(self, event: events.Event) -> None:
+        self._failure_log(event)
+        if not isinstance(event, events.TestFinished):
+            return
+        test, order = event.result.id, self._orders.setdefault(event.unit, [])
+        is_alone = self._circumstances == ALONE
+        if self._circumstances == USUAL:
+            self.tests.setdefault(event.file, []).append(test)
+            self._unit_of[test] = event.unit
+        if event.result.outcome is Outcome.PASSED and not self._passes.get(test):
+            self._passes[test] = None if is_alone or not order else (order, len(order))
+        order.append(test)
+        if self._failure_log.failures and test in self._unit_of:
+            failure = replace(self._failure_log.failures.pop(), unit_number=self._unit_of[test])
+            failure = replace(failure, position=0) if is_alone else failure
+            self._counts[test] += 1
+            self._failures.setdefault(test, (self._circumstances, failure))
+
+    def finds(self) -> Iterator[Find]:
+        for test, (circumstances, failure) in self._failures.items():
+            order, position = self._passes.get(test) or ([], 0)
+            failure.passes_after = tuple(order[:position]) or None
+            yield Find(circumstances, failure, self._counts[test])

@@ -1,0 +1,1 @@
+"""From a request to a run. Commands are thin callers of this."""

@@ -1,0 +1,196 @@
+"""What every command that looks at tests starts from: the suite, the plan and the pool."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from testrunner.discovery.preloads import PreloadFinder
+from testrunner.engine.hardware import Hardware
+from testrunner.engine.planner import make_plan
+from testrunner.engine.profiles import Profile, open_profile
+from testrunner.engine.request import Request
+from testrunner.execution.fork_client import Variables
+from testrunner.execution.interpreter import job_variables, thread_variables
+from testrunner.execution.interrupts import Interrupts, counting_interrupts
+from testrunner.execution.launcher import Launcher
+from testrunner.execution.limits import Limits
+from testrunner.execution.monitor import Monitor
+from testrunner.execution.pool import Pool
+from testrunner.execution.survey import Survey
+from testrunner.execution.unit_batch import Collection, whole_files
+from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.model import WHOLE, Unit
+from testrunner.protocol import Assignment, Configured, Layer, Measuring, Search, Task
+from testrunner.reporting.coverage import require_coverage
+from testrunner.reporting.directory import COVERAGE_DATA
+from testrunner.support.notices import Notices
+from testrunner.support.resources import usable_cores
+
+
+@contextmanager
+def open_engine(request: Request, holds_notes: bool = False) -> Iterator["Engine"]:
+    """Notes that are held wait for a run's event stream."""
+    began = time.monotonic()
+    with open_profile(request, Notices(holds_notes)) as profile:
+        hardware, python, settings = Hardware(profile), profile.python, profile.settings
+        python = replace(python, environment={**python.environment, **job_variables(hardware.job)})
+        limits = Limits.derive(settings.test_timeout, settings.import_timeout, settings.kill_grace)
+        launcher = Launcher(python, profile.scratch, settings.fork, limits, profile.notify)
+        with counting_interrupts() as interrupts, closing(launcher):
+            yield Engine(profile, hardware, launcher, interrupts, began)
+
+
+class Engine:
+    def __init__(
+        self,
+        profile: Profile,
+        hardware: Hardware,
+        launcher: Launcher,
+        interrupts: Interrupts,
+        began: float,
+    ) -> None:
+        self.profile, self.hardware, self.began = profile, hardware, began
+        self.request = request = profile.request
+        self.project, self.settings, self.notify = profile.project, profile.settings, profile.notify
+        monitor = Monitor(self.settings.memory_limit)
+        self.pool = Pool(launcher, hardware.workers, interrupts, monitor, hardware.leases)
+        self.setup = WorkerSetup(profile.scratch, profile.scratch, self._template())
+        launcher.most_servers += self.setup.template.leasable
+        launcher.measuring = self.setup.template.measuring
+
+        self.discovered = found = profile.discover(self._survey)
+        self.plan = make_plan(profile, hardware.job, found)
+        self.shard = (request.shard or 1, len(self.plan.shards))
+        everything = [unit for shard in self.plan.shards for unit in shard]
+        own = self.plan.shards[request.shard - 1] if request.shard else everything
+        self.units = profile.launched(everything, own)
+        self._sharers = request.threads_as_on[1] if request.threads_as_on else self.jobs
+
+        self._preloads = self._preload_finder(found.suite.rootdir)
+        setup = self.setup.with_arguments(*found.pytest_args, *self._location(found.configured))
+        launcher.pytest_args = setup.template.pytest_args
+        self.setup = replace(
+            setup.assigning(
+                rootdir=str(found.suite.rootdir),
+                conftest_directories=found.surveyed.option_directories,
+            ),
+            layers_of=self._layers,
+            variables_of=lambda u: self._variables(self._sharers, u.serial and request.runs_tests),
+            cold_variables=profile.cold_variables,
+            files=tuple(map(found.suite.file_id, found.picks)) * profile.is_one_session,
+        )
+
+    @property
+    def jobs(self) -> int:
+        return max(1, min(self.pool.slots, len(self.units)))
+
+    def collect(
+        self, units: Sequence[Unit], explain: bool = False, until_one_test: bool = False
+    ) -> Collection:
+        """Import the files in workers, to learn their tests, whatever part a unit takes."""
+        found, setup = Collection(), self.setup.assigning(explain=explain)
+        files = whole_files(units)
+        batch = found.fill(self.pool, setup, files, lambda: until_one_test and bool(found.tests))
+        batch.raise_if_cut_off()
+        return found
+
+    def is_empty_an_error(self) -> bool:
+        """Whether having no tests means exit code 5. Another shard may have the job's tests."""
+        if not self.profile.needs_tests:
+            return False
+        own = {unit.file for unit in self.units if unit.part == WHOLE}
+        others = [unit for shard in self.plan.shards for unit in shard if unit.file not in own]
+        found = self.collect(others, until_one_test=True)
+        return not found.tests and not any(ending.error for ending in found.endings.values())
+
+    def _template(self) -> Assignment:
+        request, settings, profile = self.request, self.settings, self.profile
+        devices, leases, briefing = self.hardware.found, self.hardware.leases, profile.briefing
+        keyword = [] if request.keyword is None else ["-k", request.keyword]
+        own = filter(None, (str(profile.scratch), request.report_dir))
+        why_not_fork = None if settings.fork else "forking is turned off"
+        return Assignment(
+            task=Task.RUN,
+            unit=Unit(""),
+            rootdir=str(self.project.home),
+            pytest_args=(*settings.pytest_args, *briefing.arguments(profile.scratch), *keyword),
+            job=self.hardware.job,
+            seed=settings.seed,
+            timeout=self.pool.launcher.limits.test,
+            main_args=briefing.main_args,
+            fallback_path=profile.fallback_path,
+            slow_tests=briefing.slow_tests,
+            assume_device=bool(devices and not devices.count),
+            backend_module=devices.module if devices else "",
+            leasable=len(leases.ids) if leases else 0,
+            measuring=self._measuring() if settings.coverage and request.runs_tests else None,
+            reset=settings.reset,
+            kept_state=settings.keep_state,
+            listed_state=settings.restore_state,
+            conventions=profile.conventions,
+            began=time.time(),
+            own_directories=tuple(map(os.path.abspath, own)),
+            why_not_fork=why_not_fork
+            if sys.platform == "linux"
+            else "forking is only safe on Linux",
+        )
+
+    def _measuring(self) -> Measuring:
+        require_coverage()
+        (parts := self.profile.scratch / "coverage").mkdir()
+        stated = self.settings.coverage_source
+        source = (os.path.abspath(s) if os.path.isdir(s) and s != "torch" else s for s in stated)
+        return Measuring(str(parts / COVERAGE_DATA), tuple(source))
+
+    def _survey(self, search: Search) -> Survey:
+        """On the server that the files are likely to use, so its imports are paid for once."""
+        request, template = self.request, self.setup.template
+        names_one_file = len(request.targets) == 1 and ".py" in request.targets[0]
+        preloads = self._preload_finder(self.project.home)
+        layers = preloads.layers(self.project.default_paths[0], bool(template.backend_module))
+        variables = self._variables(1 if names_one_file else self.pool.slots)
+        args = (*search.arguments, *template.pytest_args, *request.pytest_args)
+        self.pool.launcher.pytest_args = args
+        setup = replace(self.setup, layers_of=lambda _: layers, variables_of=lambda _: variables)
+        (survey := Survey(setup.assigning(pytest_args=args), search)).run(self.pool)
+        return survey
+
+    def _location(self, configured: Configured) -> tuple[str, ...]:
+        """These give every worker the same rootdir and ini file."""
+        if (inifile := configured.inifile) is None:
+            # Or a worker would look for one of its own, starting from its file.
+            Path(inifile := str(self.profile.scratch / "pytest.ini")).write_text("[pytest]\n")
+        cut = configured.confcutdir or (configured.rootdir if configured.inifile else "/")
+        return f"--rootdir={configured.rootdir}", "-c", inifile, f"--confcutdir={cut}"
+
+    def _layers(self, unit: Unit) -> tuple[Layer, ...]:
+        rules = self.setup.template
+        path = Path(os.path.normpath(os.path.join(rules.rootdir, unit.file)))
+        layers = () if unit.launch.path else self._preloads.layers(path, bool(rules.backend_module))
+        if rules.measuring and any(s.partition(".")[0] == "torch" for s in rules.measuring.source):
+            # What is preloaded on a guess must not count as covered.
+            certain = (layer for layer in layers if layer.module != "torch._dynamo")
+            return tuple(replace(layer, dependencies_of=()) for layer in certain)
+        return layers
+
+    def _variables(self, workers: int, is_alone: bool = False) -> Variables:
+        """What a worker is told about how many run beside it."""
+        cores = self.request.threads_as_on[0] if self.request.threads_as_on else usable_cores()
+        threads = thread_variables(
+            self.profile.python.environment, cores, 1 if is_alone else workers
+        )
+        on_card = min(workers, self.hardware.per_device or workers)
+        return (
+            *threads.items(),
+            *({} if is_alone else self.profile.sharing_variables(on_card)).items(),
+        )
+
+    def _preload_finder(self, top: Path) -> PreloadFinder:
+        places = (root := self.project.root, *root.parents)
+        outside_package = next(p for p in places if not (p / "__init__.py").is_file())
+        search_path = dict.fromkeys([root, outside_package, top, top / "src"])
+        return PreloadFinder(self.settings.preload, top, list(search_path))

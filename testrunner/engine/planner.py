@@ -1,0 +1,128 @@
+"""Makes the job's plan, or takes it from a file."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from testrunner.discovery.outline import Outline, Outliner
+from testrunner.discovery.suite import Suite
+from testrunner.engine.profiles.base import Discovered, Profile
+from testrunner.engine.request import Request
+from testrunner.errors import UsageError
+from testrunner.metadata import Isolation
+from testrunner.model import ALL_DEVICES, Unit
+from testrunner.planning.durations import Durations
+from testrunner.planning.estimates import Estimator, guess
+from testrunner.planning.packing import Capacity, Workload, pack, shards_for
+from testrunner.planning.plan import MOST_SHARDS, Plan
+from testrunner.reporting.command_lines import from_cwd
+from testrunner.selection import Job
+from testrunner.settings.model import Settings
+from testrunner.support.source_text import read_source
+from testrunner.support.wording import counted
+
+_ASKS_FOR_SEVERAL = re.compile(
+    r"""device_count\(\)\s*[<>]|TEST_MULTI(?:GPU|XPU|ACC)|deviceCountAtLeast|[a-z]:1["']"""
+)
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+
+
+def make_plan(profile: Profile, job: Job, found: Discovered) -> Plan:
+    request, settings = profile.request, profile.settings
+    is_packed = request.plan is None and request.reads_durations
+    durations = profile.durations(job) if is_packed else Durations()
+    # A count that was only detected must not decide what a shard holds.
+    stated = replace(job, device_count=settings.device_count or ALL_DEVICES)
+    workloads = _workloads(profile, found, Estimator(stated, durations))
+    if request.plan:
+        path, stored = request.plan
+        plan = replace(_adapted(request, path, stored, workloads), job=job, seed=settings.seed)
+        if plan.digest != stored.digest:
+            made_for = f"{stored.job.name} with seed {stored.seed}"
+            raise UsageError(f"{path} was made for another job: {made_for}")
+        return plan
+    everything = [w if request.splits_files else Workload(w.unit) for w in workloads.values()]
+    capacity = Capacity(settings.jobs or settings.planned_jobs, settings.unit_startup)
+    count = request.shards
+    if request.target_time:
+        count = shards_for(everything, request.target_time, capacity, MOST_SHARDS)
+    shards = pack(everything, count, capacity)
+    if request.splits_files:
+        shards = tuple(tuple(p for unit in s for p in profile.sliced(unit)) for s in shards)
+    return Plan(job, settings.seed, shards, capacity, found.is_narrowed)
+
+
+def _workloads(profile: Profile, found: Discovered, estimator: Estimator) -> dict[str, Workload]:
+    suite, picks, settings = found.suite, found.picks, profile.settings
+    outliner = Outliner(profile.project.state / "outlines.json")
+    workloads, mistakes, is_any_timed = {}, [], False
+    # Without --device, only a PyTorch checkout on ROCm leases cards: one each, as upstream does.
+    has_devices = settings.device not in (None, "cpu")
+    for file, select in picks.items():
+        source, file_id = read_source(str(file)), suite.file_id(file)
+        outline = outliner.outline(source)
+        mistakes += [
+            f"{from_cwd(str(file), os.getcwd())}:{line}: {text}" for line, text in outline.mistakes
+        ]
+        names = (suite.name(file), file_id.removesuffix(".py"))
+        estimate = estimator.estimate(names, outline.tests, guess(source))
+        is_any_timed |= estimate.is_measured
+        unit = Unit(
+            file=file_id,
+            select=select,
+            serial=suite.matches(file, settings.serial),
+            estimate=estimate.seconds,
+            isolation=_isolation(settings, suite, file),
+        )
+        unit = profile.planned(unit, source)
+        if unit.serial or (has_devices and _counts_devices(source, outline)):
+            unit = replace(unit, devices=ALL_DEVICES)
+        can_split = file_id not in suite.entries and (
+            estimate.is_measured and not select and not suite.matches(file, settings.keep_whole)
+        )
+        workloads[file_id] = Workload(unit, estimate.classes if can_split else None)
+    if mistakes:
+        raise UsageError("\n       ".join(mistakes))
+    outliner.save()
+    if estimator.has_times and picks and not is_any_timed:
+        profile.notify("the durations name none of these files, so they are split evenly")
+    return workloads
+
+
+def _adapted(request: Request, path: str, plan: Plan, workloads: Mapping[str, Workload]) -> Plan:
+    """A plan only chooses among the files that are found here."""
+    planned = {unit.file for shard in plan.shards for unit in shard}
+    is_open = plan.is_narrowed and not (request.targets or request.include or request.exclude)
+    for files, problem in (
+        (planned - set(workloads), "names {} that this job does not have"),
+        (set() if is_open else set(workloads) - planned, "leaves out {}"),
+    ):
+        if files:
+            what = problem.format(counted(len(files), "file"))
+            raise UsageError(f"{path} {what}, such as {min(files)}; make the plan again")
+
+    def adapt(unit: Unit) -> Unit:
+        here = workloads[unit.file].unit
+        serial = unit.serial or here.serial
+        return replace(
+            unit,
+            serial=serial,
+            as_main=here.as_main,
+            isolation=here.isolation,
+            devices=here.devices,
+        )
+
+    return replace(plan, shards=tuple(tuple(map(adapt, shard)) for shard in plan.shards))
+
+
+def _counts_devices(source: str, outline: Outline) -> bool:
+    """Such tests would skip themselves, or not exist, in a worker that sees one device."""
+    is_classified = all(tests.hardware for tests in outline.tests if tests.count)
+    return not is_classified and bool(_ASKS_FOR_SEVERAL.search(_COMMENT.sub("", source)))
+
+
+def _isolation(settings: Settings, suite: Suite, file: Path) -> Isolation:
+    matches = (level for files, level in reversed(settings.isolate) if suite.matches(file, [files]))
+    return next(matches, settings.isolation)

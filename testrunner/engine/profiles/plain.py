@@ -1,0 +1,95 @@
+"""Any pytest or unittest suite. pytest itself says what the files are."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from testrunner.discovery.suite import Suite, pick, require_target
+from testrunner.engine.profiles.base import Discovered, Profile
+from testrunner.errors import UsageError
+from testrunner.execution.survey import Survey
+from testrunner.protocol import Configured, Search, Surveyed
+from testrunner.pytorch.briefing import Briefing, for_any_suite
+from testrunner.settings.project import Project
+from testrunner.support.wording import counted, suggestion
+
+_MOST_NAMED = 10
+
+
+class PlainProfile(Profile):
+    @cached_property
+    def briefing(self) -> Briefing:
+        return for_any_suite(self.settings, self.scratch, self.request.rerun_disabled_tests)
+
+    def discover(self, survey: Callable[[Search], Survey]) -> Discovered:
+        request, project = self.request, self.project
+        targets = [require_target(text, project.root) for text in request.targets]
+        is_guessed = not (project.root_is_stated or request.include)
+        looks_around = is_guessed and project.default_paths != (project.home,)
+        search = Search(
+            targets=tuple(dict.fromkeys(str(target.path) for target in targets)),
+            defaults=tuple(map(str, project.default_paths)),
+            needs_all=bool(request.include or request.exclude),
+            prefers_testpaths=not project.root_is_stated,
+            surroundings=str(project.home) * looks_around,
+        )
+        try:
+            result = survey(search)
+        except UsageError as error:
+            hint = _own_option_meant(str(error), request.own_options)
+            raise UsageError(f"{error}{hint}") from None
+
+        found = result.found or Surveyed(files=search.arguments)
+        for directory, reason in found.skipped.items():
+            self.notify(f"{os.path.relpath(directory)} is skipped: {reason}")
+        args, paths = list(request.pytest_args), list(found.paths)
+        for index in reversed(request.unsure):
+            if args[index] in paths:
+                paths.remove(args[index])
+                targets.insert(0, require_target(args.pop(index), project.root))
+        files = tuple(map(Path, found.files))
+        if left_out := sorted(set(map(Path, result.around)).difference(files)):
+            self.notify(_left_outside(left_out, project))
+        _refuse_separators(files, project.home)
+        configured = _anchored(result.configured, project, args)
+        suite = Suite(project.root, Path(configured.rootdir), files)
+        picks = pick(suite, targets, request.include, request.exclude, self.settings.exclude)
+        is_narrowed = bool(targets) or search.needs_all
+        return Discovered(suite, picks, is_narrowed, tuple(args), configured, found)
+
+
+def _left_outside(files: list[Path], project: Project) -> str:
+    names = [os.path.relpath(file) for file in files[:_MOST_NAMED]]
+    places = " and ".join(os.path.relpath(path) for path in project.default_paths)
+    return (
+        f"a bare pytest would also collect {counted(len(files), 'file')} outside {places}, which "
+        f"this run leaves out: {', '.join(names)}{', ...' * (len(files) > _MOST_NAMED)}; "
+        "--root . takes them in, and stating any root ends this note"
+    )
+
+
+def _refuse_separators(files: tuple[Path, ...], home: Path) -> None:
+    for file in files:
+        if "::" in str(file):
+            shown = os.path.relpath(file, home) if "::" not in str(home) else home
+            raise UsageError(
+                f"{shown}: pytest reads '::' in a path as the start of an id; rename it"
+            )
+
+
+def _anchored(configured: Configured | None, project: Project, args: list[str]) -> Configured:
+    """With nothing to mark a rootdir, pytest's depends on where it was started. Ours must not."""
+    if configured is None:
+        return Configured(str(project.home), None, None)
+    is_marked = configured.inifile or os.path.isfile(os.path.join(configured.rootdir, "setup.py"))
+    if is_marked or any(arg.startswith("--rootdir") for arg in args):
+        return configured
+    return replace(configured, rootdir=str(project.home), confcutdir=configured.confcutdir or "/")
+
+
+def _own_option_meant(complaint: str, own_options: tuple[str, ...]) -> str:
+    _, found, words = complaint.partition("unrecognized arguments: ")
+    option = words.split()[0].partition("=")[0] if found and words.split() else ""
+    return suggestion(option, own_options, cutoff=0.75) if option else ""

@@ -1,0 +1,88 @@
+"""What goes into the history from outside a run, and what comes out of it."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from testrunner import events
+from testrunner.engine.engine import Engine
+from testrunner.engine.profiles import Profile
+from testrunner.errors import UsageError
+from testrunner.history.database import History, Times
+from testrunner.history.durations import OVERHEAD
+from testrunner.history.junit_times import dotted, read_junit_times
+from testrunner.history.record import RunRecord
+from testrunner.history.trends import Trends, read_trends
+from testrunner.model import Status
+from testrunner.planning import durations
+from testrunner.pytorch import published
+from testrunner.reporting.recorded import open_report
+from testrunner.reporting.trust import selecting_arguments
+from testrunner.support.files import replacing, write_output
+from testrunner.support.wording import counted
+
+
+def export_times(profile: Profile, path: Path) -> dict[str, Times]:
+    """Returns them by job."""
+    name = profile.job.name if profile.job.device else None
+    if not (jobs := profile.history.smoothed(name)):
+        subject = f" of {name}" if name else ""
+        raise UsageError(f"the history has no run{subject}; run the tests, or use `times import`")
+    for classes in (classes for files in jobs.values() for classes in files.values()):
+        classes.pop(OVERHEAD, None)
+    try:
+        with replacing(path) as file:
+            file.write(json.dumps(durations.document(jobs), indent=1) + "\n")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    return jobs
+
+
+def import_times(engine: Engine, given: Sequence[Path]) -> tuple[int, int]:
+    """From JUnit XML. Returns for how many files, and how many tests belong to none."""
+    paths = [p for top in given for p in (sorted(top.rglob("*.xml")) if top.is_dir() else [top])]
+    suite = engine.discovered.suite
+    namings = (suite.name, suite.file_id)
+    files = {dotted(name(file)): suite.file_id(file) for name in namings for file in suite.files}
+    times, strays = read_junit_times(paths, files)
+    if not times:
+        raise UsageError(f"found no test of this suite in {counted(len(paths), 'XML file')}")
+    engine.profile.history.add(engine.plan.job.name, times)
+    return len(times), strays
+
+
+def import_reports(history: History, names: Sequence[str]) -> int:
+    """The oldest first, and no shard whose merged run is among them. Returns how many were new."""
+    starts, added = {name: open_report(name)[0] for name in names}, 0
+    in_merged = {key for start in starts.values() if start.merged for key in start.key.split("+")}
+    for name in sorted(starts, key=lambda name: starts[name].began):
+        if starts[name].merged or starts[name].key not in in_merged:
+            (started, stream), record, last = open_report(name), RunRecord(), None
+            record(started)
+            for last in stream:
+                record(last)
+            has_passed = isinstance(last, events.RunFinished) and last.status is Status.PASSED
+            is_whole = not (started.is_partial or selecting_arguments(started.recipe.pytest_args))
+            added += record.save(
+                history, has_passed, lambda _: None, started.estimates if is_whole else ()
+            )
+    return added
+
+
+def trends_of(history: History, job: str, quarantine: str | None) -> Trends:
+    index = published.Index(published.read_disabled_list(quarantine) if quarantine else {})
+    return read_trends(history, job, lambda test: bool(index.keys_for(*published.names_in(test))))
+
+
+def quarantine_flaky_tests(path: str, found: Sequence[Trends]) -> int:
+    """No victims, which need their polluters mended. Returns how many are new in the file."""
+    entries = published.read_disabled_list(path) if os.path.exists(path) else {}
+    before = len(entries)
+    for job in found:
+        for test in job.flaky:
+            owner, method = published.names_in(test.id)
+            reason = f"flaky in {test.failures} of {test.runs} runs of {job.job}"
+            entries.setdefault(f"{method} (__main__.{owner})", (reason, []))
+    write_output(path, json.dumps(entries, indent=1, sort_keys=True) + "\n")
+    return len(entries) - before

@@ -1,0 +1,94 @@
+"""A recorded shard, again."""
+
+import os
+from dataclasses import replace
+
+from testrunner.engine.engine import open_engine
+from testrunner.engine.recorded import as_recorded
+from testrunner.engine.request import Request
+from testrunner.engine.run import Run
+from testrunner.engine.shard import run_shard
+from testrunner.errors import UsageError
+from testrunner.model import ExitCode, Launch, Unit
+from testrunner.planning.plan import Plan, read_plan
+from testrunner.reporting import directory
+from testrunner.reporting.recorded import RecordedRun, RecordedUnit
+from testrunner.support.machine import describe_machine, differences
+
+_SAME = "The commit, Python, packages, device and image are as in the recorded run."
+
+
+def reproduce(request: Request, recorded: RecordedRun, until: str | None) -> ExitCode:
+    started, report_dir = recorded.started, request.report_dir
+    if report_dir and os.path.realpath(report_dir) == os.path.realpath(recorded.directory):
+        raise UsageError("--report-dir would overwrite the report that is being reproduced")
+    if started.merged:
+        raise UsageError(
+            f"{recorded.directory} joins several shards; repro takes the report of one"
+        )
+    plan = _plan_of(recorded)
+    wanted = [_until(recorded, until)] if until else _all_units(recorded, plan)
+    if not wanted:
+        print("That shard had nothing to run.")
+        return ExitCode.PASSED
+    request = replace(request.defaulting(jobs=started.recipe.jobs), reads_durations=False)
+    everything = [unit.file for shard in plan.shards for unit in shard]
+    with (
+        as_recorded(request, recorded, [unit.file for unit in wanted], everything) as request,
+        open_engine(request, holds_notes=True) as engine,
+    ):
+        here = describe_machine(engine.project.home, engine.hardware.name)
+        lines = [f"  {line}" for line in differences(started.recipe.machine, here)]
+        print("\n".join(["This differs from the recorded run:", *lines]) if lines else _SAME)
+        local = {unit.key: unit for unit in engine.units}
+        if strangers := [unit.file for unit in wanted if unit.key not in local]:
+            raise UsageError(f"{strangers[0]} has another id here than in that run; give --root")
+        units = [
+            replace(u, as_main=local[u.key].as_main, launch=local[u.key].launch) for u in wanted
+        ]
+        if (isolation := engine.settings.isolation) != started.recipe.isolation:
+            units = [replace(unit, isolation=isolation) for unit in units]
+        engine.plan, engine.shard = replace(plan, job=engine.plan.job), started.shard
+        engine.units, engine.setup = tuple(units), engine.setup.assigning(requires_all=True)
+        run = Run(engine, units)
+        run.is_partial = bool(until)
+        return run_shard(run)
+
+
+def _plan_of(run: RecordedRun) -> Plan:
+    plan = read_plan(str(path := run.directory / directory.PLAN))
+    index, count = run.started.shard
+    if plan.digest != run.started.digest or not 1 <= index <= count == len(plan.shards):
+        raise UsageError(f"{path} is not the plan of the run in {directory.EVENTS}")
+    return plan
+
+
+def _until(run: RecordedRun, wanted: str) -> Unit:
+    recorded, test = run.find(wanted)
+    return _unit(recorded, Unit(""), recorded.order[: recorded.order.index(test) + 1])
+
+
+def _all_units(run: RecordedRun, plan: Plan) -> list[Unit]:
+    """In the order in which they started. Where no tests were recorded, the plan's rule holds."""
+    planned = {(unit.file, unit.part): unit for unit in plan.shards[run.started.shard[0] - 1]}
+    units = [
+        _unit(r, planned.pop((r.started.file, r.started.part), Unit("")), r.collected)
+        for r in run.units.values()
+        if not r.started.is_follow_up
+    ]
+    rest = (replace(unit, isolation=run.started.recipe.isolation) for unit in planned.values())
+    return units + [unit for unit in rest if unit.file in run.started.estimates]
+
+
+def _unit(recorded: RecordedUnit, planned: Unit, tests: list[str]) -> Unit:
+    started = recorded.started
+    return replace(
+        planned,
+        file=started.file,
+        tests=tuple(tests) or None,
+        part=started.part,
+        serial=started.serial,
+        isolation=started.isolation,
+        launch=Launch(started.variant),
+        devices=max(1, len(started.devices)),
+    )

@@ -1,0 +1,92 @@
+"""All that was asked, validated and frozen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from testrunner.discovery.suite import find_target
+from testrunner.metadata import Frequency
+from testrunner.planning.plan import Plan
+from testrunner.pytorch.options import OF_A_JOB, UpstreamOptions
+from testrunner.settings.project import Project, locate
+
+_INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
+
+
+@dataclass(frozen=True)
+class Request:
+    program: tuple[str, ...]  # How the user starts the runner.
+    own_options: tuple[str, ...] = ()  # For suggesting one, where pytest rejects an option.
+    notes: tuple[str, ...] = ()  # To tell the user.
+
+    # What the command needs of the engine.
+    runs_tests: bool = True
+    detects_devices: bool = True
+    reads_durations: bool = True
+    splits_files: bool = False
+
+    # The job.
+    root: str | None = None
+    profile: str | None = None
+    config: str | None = None
+    every: Frequency | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # They beat those of any file.
+    upstream: UpstreamOptions = field(default_factory=UpstreamOptions)
+
+    # Which of its tests.
+    targets: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    keyword: str | None = None
+    last_failed: bool = False
+    pytest_args: tuple[str, ...] = ()
+    unsure: tuple[int, ...] = ()  # Indexes of those that may be a plugin's value or a path.
+    shard: int | None = 1  # None takes them all.
+    shards: int = 1
+    target_time: float | None = None  # If given, as many shards as end within it.
+    plan: tuple[str, Plan] | None = None  # With the file that it was read from.
+
+    # How to run them.
+    max_failures: int | None = None
+    is_repeated: bool = False  # Until it fails, so no failure is excused.
+    dry_run: bool = False
+    rerun_disabled_tests: bool = False
+    threads_as_on: tuple[int, int] | None = None  # The cores and workers of a recorded run.
+
+    # What to tell and to write.
+    verbose: int = 0
+    quiet: int = 0
+    slowest: int | None = None
+    report_dir: str | None = None
+    junitxml: str | None = None
+    update_leak_baseline: bool = False
+    update_expected_failures: bool = False
+
+    @cached_property
+    def project(self) -> Project:
+        unsure = (self.pytest_args[index] for index in self.unsure)
+        found = map(find_target, [*self.targets, *(word for word in unsure if ".py" in word)])
+        return locate(self.root, self.profile, [target.path for target in found if target])
+
+    @property
+    def is_interactive(self) -> bool:
+        return any(arg in _INTERACTIVE for arg in self.pytest_args)
+
+    def stating(self, **settings: Any) -> "Request":
+        return replace(self, settings={**self.settings, **settings})
+
+    def defaulting(self, **settings: Any) -> "Request":
+        """With those of these settings that it does not state. None stands for no value."""
+        known = {name: value for name, value in settings.items() if value is not None}
+        return replace(self, settings={**known, **self.settings})
+
+    def job_arguments(self) -> list[str]:
+        """The flags that make another command line mean the same job."""
+        stated = {**vars(self), **self.settings}
+        arguments = [f"--hardware={kind}" for kind in stated.get("hardware", ())]
+        arguments += [f"--frequency={tier}" for tier in stated.get("frequencies", ())]
+        for name in ("root", "profile", "config", "device", "device_count", "every", "seed"):
+            if stated.get(name) is not None:
+                arguments += [f"--{name.replace('_', '-')}", str(stated[name])]
+        return arguments + [option for option in OF_A_JOB if option in self.upstream]

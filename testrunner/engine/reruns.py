@@ -1,0 +1,100 @@
+"""How to run something again: commands to print, and the recipe in a report."""
+
+import os
+import shlex
+from pathlib import Path
+
+from testrunner.engine.engine import Engine
+from testrunner.events import Recipe
+from testrunner.metadata import Isolation
+from testrunner.model import Diagnosis, Verdict, without_parameters
+from testrunner.reporting.command_lines import as_target, command_line, from_cwd
+from testrunner.reporting.option_values import Harmless, as_typed
+from testrunner.reporting.trust import portable_variables
+from testrunner.settings import files
+from testrunner.support.machine import describe_machine
+from testrunner.support.resources import usable_cores
+
+RECORDED_SETTINGS = ("fork", "reset", "isolation", "test_timeout", "on_leak", "keep_going", "retry")
+
+
+class Reruns:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._request = engine.request
+        settings, found = engine.settings, engine.discovered
+        harmless = Harmless(settings.record_options, found.surveyed.choices)
+        self._pytest_args = harmless.recorded(found.pytest_args)
+        environment = engine.pool.launcher.interpreter.environment
+        self._variables = portable_variables(environment, settings.record_env)
+        # The shell that a command is pasted into will lack these.
+        words = [f"{name}={value}" for name, value in self._variables.items() if name in os.environ]
+        self._env = ["env", *words] if words and os.name == "posix" else []
+
+    @property
+    def start(self) -> list[str]:
+        """With a test's path and id, this runs it as the engine does."""
+        request, stated = self._request, self._request.settings
+        words = [*self._env, *request.program, *request.job_arguments()]
+        if request.project.is_elsewhere:
+            words += ["--root", os.path.relpath(request.project.root)]
+        words += [f"--no-{name}" for name in ("fork", "reset") if stated.get(name) is False]
+        for name in ("isolation", "on_leak", "leak_baseline", "expected_failures"):
+            if value := stated.get(name):
+                words += [f"--{name.replace('_', '-')}", str(value)]
+        if "test_timeout" in stated:
+            words += ["--test-timeout", f"{stated['test_timeout']:g}"]
+        return [*words, "--", *self._pytest_args] if self._pytest_args else words
+
+    def as_shown(self, text: str) -> str:
+        """Gives a command back the values that its user has typed, unless the log may be public."""
+        recorded, typed = self._pytest_args, as_typed(self._engine.discovered.pytest_args)
+        is_private = recorded != typed and not os.environ.get("CI")
+        return text.replace(shlex.join(recorded), shlex.join(typed)) if is_private else text
+
+    def next_step(self, report_dir: Path, victim: str, diagnosis: Diagnosis) -> str:
+        if diagnosis.is_renamed:
+            return command_line(self.start, [self._target(without_parameters(victim))])
+        if diagnosis.culprits or not diagnosis.is_cut_short:
+            return self.showing(victim, diagnosis)
+        report = from_cwd(str(report_dir), os.getcwd())
+        return shlex.join(
+            [*self._request.program, "bisect", self._target(victim), "--from", report]
+        )
+
+    def showing(self, victim: str, diagnosis: Diagnosis) -> str:
+        """Empty without culprits."""
+        if not diagnosis.culprits:
+            return ""
+        steps, program, start = (*diagnosis.order, victim), self._request.program, self.start
+        targets = list(map(self._target, steps))
+        if len({step.partition("::")[0] for step in steps}) > 1:
+            # The runner would give each file a process of its own.
+            pytest = [program[0] if len(program) > 1 else "python", "-m", "pytest"]
+            return shlex.join([*self._env, *pytest, *targets, *self._pytest_args])
+        more = ["--no-reset"] * (not diagnosis.reset and "--no-reset" not in start)
+        if diagnosis.is_own_doing and self._engine.settings.isolation is not Isolation.FILE:
+            more += ["--isolation", "file"] * (diagnosis.verdict is Verdict.BRITTLE)
+        return command_line(start, more + targets)
+
+    def recipe(self) -> Recipe:
+        engine, request, project = self._engine, self._request, self._request.project
+        config, keyword = request.config, request.keyword
+        if config and files.is_file_name(config):
+            config = f"./{Path(os.path.relpath(config)).as_posix()}"
+        is_stated = request.root or project.is_elsewhere
+        cores, jobs = request.threads_as_on or (usable_cores(), engine.jobs)
+        return Recipe(
+            config=config,
+            root=Path(os.path.relpath(project.root)).as_posix() if is_stated else None,
+            profile=request.profile,
+            jobs=jobs,
+            cores=cores,
+            pytest_args=(*([] if keyword is None else ["-k", keyword]), *self._pytest_args),
+            variables=self._variables,
+            machine=describe_machine(project.home, engine.hardware.name),
+            **{name: getattr(engine.settings, name) for name in RECORDED_SETTINGS},
+        )
+
+    def _target(self, test_id: str) -> str:
+        return as_target(test_id, self._engine.setup.template.rootdir, os.getcwd())

@@ -1,0 +1,164 @@
+"""One run: wires units and the pool to the event stream, and derives the exit code."""
+
+import os
+import shlex
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from testrunner import events
+from testrunner.engine.engine import Engine
+from testrunner.engine.reruns import Reruns
+from testrunner.errors import UsageError
+from testrunner.execution.monitor import Monitor
+from testrunner.execution.unit_batch import Policy, UnitBatch
+from testrunner.history.record import RunRecord
+from testrunner.model import ExitCode, Status, Unit
+from testrunner.reporting import directory
+from testrunner.reporting.command_lines import from_cwd
+from testrunner.reporting.console import Console
+from testrunner.reporting.output import Output, PlainOutput
+from testrunner.reporting.progress import Progress
+from testrunner.reporting.report_files import report_files
+from testrunner.support.codec import to_json
+from testrunner.support.markup import command_fence
+from testrunner.support.working_tree import describe_tree
+
+_TIMED = (events.UnitStarted, events.UnitFinished, events.TestJudged)
+_STATUSES = {ExitCode.PASSED: Status.PASSED, ExitCode.INTERRUPTED: Status.INTERRUPTED}
+
+
+class Run:
+    directory: Path
+    _emit: events.Consumer
+
+    def __init__(self, engine: Engine, units: Sequence[Unit], has_console: bool = True) -> None:
+        self.engine, self.units, self.setup = engine, units, engine.setup
+        self.reruns = Reruns(engine)
+        self.is_partial = len(units) < len(engine.units) or any(unit.tests for unit in units)
+        self.exit_code = ExitCode.FAILED
+        self._has_console = has_console
+        self._record = RunRecord()
+        self._rejection: str | None = None
+
+    @contextmanager
+    def reporting(self, *consumers: events.Consumer) -> Iterator[None]:
+        """From the first event to the last. Notes become events, the earlier ones too."""
+        engine, notify = self.engine, self.engine.notify
+        with ExitStack() as cleanup:
+            claim = directory.claimed(engine.request.report_dir, engine.project.state)
+            self.directory = cleanup.enter_context(claim)
+            (self.directory / directory.PLAN).write_text(to_json(engine.plan.document()) + "\n")
+            self.setup = replace(self.setup, logs=self.directory / directory.LOGS)
+            junit_copy = engine.request.junitxml or engine.discovered.surveyed.junit_xml
+            files = report_files(self.directory, junit_copy)
+            console = self._console(cleanup) if self._has_console else ()
+            self._emit = events.broadcast(*files, *console, self._record, *consumers)
+            self.emit(self._started())
+            notify.sink = lambda text: self.emit(events.Notice(text))
+            cleanup.callback(setattr, notify, "sink", None)
+            for text in notify.said:
+                notify.sink(text)
+            cleanup.callback(setattr, engine.pool, "monitor", engine.pool.monitor)
+            self._watch_the_machine()
+            yield
+            status = _STATUSES.get(self.exit_code, Status.FAILED)
+            self.emit(events.RunFinished(status, self.exit_code, self._seconds()))
+        engine.began = time.monotonic()  # For a further run.
+        if self._rejection:
+            raise UsageError(self._rejection)
+
+    def emit(self, event: events.Event) -> None:
+        self._emit(replace(event, at=self._seconds()) if isinstance(event, _TIMED) else event)
+
+    def execute(
+        self, policy: Policy, emit: events.Consumer | None = None, may_fail: bool = True
+    ) -> None:
+        batch = UnitBatch(self.engine.pool, self.setup, self.units, policy, emit or self.emit)
+        batch.run()
+        self._rejection = batch.rejection
+        try:
+            self.exit_code = self._exit_code(batch, may_fail)
+        except KeyboardInterrupt:
+            self.exit_code = ExitCode.INTERRUPTED
+
+    def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
+        try:
+            self._record.save(self.engine.profile.history, has_passed, self.emit, timed)
+        except (UsageError, OSError) as error:
+            self.engine.notify(str(error))
+
+    def _exit_code(self, batch: UnitBatch, may_fail: bool) -> ExitCode:
+        if self.engine.pool.interrupts.count:
+            return ExitCode.INTERRUPTED
+        if batch.rejection:
+            return ExitCode.USAGE
+        if may_fail and batch.has_failed:
+            return ExitCode.FAILED
+        is_nothing = may_fail and not batch.selected and self.engine.is_empty_an_error()
+        return ExitCode.NOTHING_SELECTED if is_nothing else ExitCode.PASSED
+
+    def _seconds(self) -> float:
+        return round(time.monotonic() - self.engine.began, 3)
+
+    def _watch_the_machine(self) -> None:
+        engine, peaks = self.engine, {}
+        try:
+            peaks = engine.profile.history.peaks(engine.plan.job.name)
+        except UsageError as error:
+            engine.notify(str(error))
+        places = tuple(map(str, (self.setup.scratch, self.directory, engine.project.root)))
+        engine.pool.monitor = Monitor(engine.settings.memory_limit, peaks, places, self.emit)
+
+    def _console(self, cleanup: ExitStack) -> tuple[events.Consumer, ...]:
+        engine, request, progress = self.engine, self.engine.request, Progress()
+        output: Output = PlainOutput()
+        if request.is_interactive and (fence := command_fence()):
+            # The tests print straight to the log.
+            print(fence[0], flush=True)
+            cleanup.callback(print, f"\n{fence[1]}", flush=True)
+        is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        if is_terminal and not (request.is_interactive or command_fence()):
+            try:
+                from testrunner.reporting.terminal import TerminalOutput
+            except ImportError:
+                engine.notify("there is no progress bar, since rich is missing: pip install rich")
+            else:
+                output = TerminalOutput(progress)
+        cleanup.callback(output.stop_progress)  # An error must not leave the cursor hidden.
+        verbosity = request.verbose * (not engine.profile.pipes_logs) - request.quiet
+        shows_leaks = engine.settings.on_leak != "ignore" and verbosity >= 0
+        shown = self.reruns.as_shown
+        return progress, Console(output, progress, verbosity, request.slowest, shows_leaks, shown)
+
+    def _started(self) -> events.RunStarted:
+        engine, cwd = self.engine, os.getcwd()
+        estimates: defaultdict[str, float] = defaultdict(float)
+        for unit in self.units:
+            estimates[unit.file] += unit.estimate
+        parts = Counter(unit.file for unit in self.units)
+        return events.RunStarted(
+            job=engine.plan.job,
+            shard=engine.shard,
+            digest=engine.plan.digest,
+            estimates={file: round(seconds, 3) for file, seconds in estimates.items()},
+            workers=engine.jobs,
+            seed=engine.settings.seed,
+            rootdir=self.setup.template.rootdir,
+            cwd=cwd,
+            rerun=tuple(self.reruns.start),
+            report_dir=str(self.directory),
+            recipe=self.reruns.recipe(),
+            key=os.urandom(8).hex(),
+            began=round(time.time(), 3),
+            tree=describe_tree(engine.project.home) if engine.shard[1] > 1 else "",
+            parts={file: count for file, count in parts.items() if count > 1},
+            is_partial=self.is_partial,
+            repro=shlex.join(
+                [*engine.request.program, "repro", from_cwd(str(self.directory), cwd)]
+            ),
+        )

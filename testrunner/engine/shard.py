@@ -1,0 +1,120 @@
+"""The ordinary run of a shard: its order, its verdicts, its coverage and its history."""
+
+import shutil
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from testrunner import events
+from testrunner.diagnosis.failures import FailureLog
+from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
+from testrunner.engine.engine import Engine
+from testrunner.engine.known import read_known
+from testrunner.engine.run import Run
+from testrunner.errors import UsageError
+from testrunner.execution.unit_batch import Policy
+from testrunner.history.last_run import LastRun
+from testrunner.model import WHOLE, ExitCode, Unit, Verdict
+from testrunner.planning.packing import longest_first
+from testrunner.reporting import coverage
+from testrunner.reporting.trust import selecting_arguments
+
+
+def ordered_units(engine: Engine) -> list[Unit]:
+    """As they will start. What ran here before may reorder them, no more."""
+    units, job = list(engine.units), engine.plan.job.name
+    if engine.request.last_failed or engine.discovered.surveyed.last_failed:
+        failures = LastRun(engine.project.state).before
+        if failed := [unit for unit in units if unit.file in failures]:
+            again = ((u, tuple(filter(u.takes, failures[u.file]))) for u in failed)
+            units = [
+                replace(u, tests=ids or None) for u, ids in again if ids or not failures[u.file]
+            ]
+        else:
+            engine.notify("none of these tests failed last time, so all run")
+    try:
+        times = engine.profile.history.smoothed(job).get(job, {})
+    except UsageError as error:
+        engine.notify(str(error))
+        times = {}
+    for index, unit in enumerate(units):
+        if unit.file in times and unit.part == WHOLE:
+            units[index] = replace(unit, estimate=sum(times[unit.file].values()))
+    return sorted(longest_first(units), key=lambda unit: (unit.serial, -unit.launch.priority))
+
+
+def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
+    engine, units, request, settings = (
+        run.engine,
+        run.units,
+        run.engine.request,
+        run.engine.settings,
+    )
+    rules, updaters = read_known(engine.profile)
+    engine.profile.check_before_running(units)
+    run.setup = run.setup.with_arguments(*_verbosity(engine))
+    engine.pool.warm(run.setup, units)  # Before anything else, since all waits for the servers.
+    log, for_ci = FailureLog(units), engine.profile.consumers(units)
+    with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
+        limit = request.max_failures
+        limit = engine.discovered.surveyed.max_failures if limit is None else limit
+        policy = Policy(engine.jobs, settings.keep_going, limit, rules)
+        if settings.retry and not request.is_interactive:
+            retrier = Retrier(engine.pool, run.setup, _retrying(run, rules.leaks.fails), run.emit)
+            excuse = partial(retrier.judge, log.failures)
+            policy = replace(policy, excuse=excuse, helps_imports=settings.on_brittle != "fail")
+        run.execute(policy)
+        _conclude_coverage(run)
+        run.add_to_history(run.exit_code is ExitCode.PASSED, _timed_files(run))
+    return run.exit_code
+
+
+def _verbosity(engine: Engine) -> list[str]:
+    """It also sets how much of a failed comparison pytest shows. The header is slow to make."""
+    if not engine.request.is_interactive:
+        return (["-v"] * engine.request.verbose or ["--no-header"]) + [
+            "-vv"
+        ] * engine.profile.pipes_logs
+    engine.pool.launcher.use_foreground()
+    if len(engine.units) > 1:
+        engine.notify(
+            "-s and --pdb hand the terminal to the tests, so files run one at a time, cold"
+        )
+    return ["-qq", "--no-header", "--no-summary"]
+
+
+def _retrying(run: Run, leaks_fail: bool) -> Retrying:
+    settings = run.engine.settings
+    rules = Retrying(
+        settings.retry_budget, (), leaks_fail, partial(run.reruns.next_step, run.directory)
+    )
+    if run.engine.request.is_repeated:
+        return rules
+    choices = {
+        Verdict.FLAKY: settings.on_flaky,
+        FLAKY_CRASH: settings.on_flaky_crash,
+        Verdict.ORDER_DEPENDENT: settings.on_order_dependent,
+        Verdict.BRITTLE: settings.on_brittle,
+    }
+    excused = [verdict for verdict, choice in choices.items() if choice == "warn"]
+    unstated = [v for v in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE) if choices[v] is None]
+    unstated += [Verdict.INCONCLUSIVE] * (settings.on_brittle != "fail")
+    return replace(rules, excused=excused, if_own_doing=unstated)
+
+
+def _conclude_coverage(run: Run) -> None:
+    if measuring := run.setup.template.measuring:
+        profile, parts = run.engine.profile, Path(measuring.data_file).parent
+        is_whole = run.engine.shard[1] == 1 and not profile.sums_coverage
+        coverage.conclude([parts], run.directory, run.emit, is_whole=is_whole)
+        shutil.rmtree(parts)
+        parts.mkdir()
+        profile.publish_coverage(run.directory)
+
+
+def _timed_files(run: Run) -> set[str]:
+    filters = run.engine.profile.briefing.filters
+    if selecting_arguments(run.setup.template.pytest_args) or filters.narrows:
+        return set()
+    narrowed = {u.file for u in run.units if u.select or u.tests or u.launch.keyword}
+    return {unit.file for unit in run.units} - narrowed

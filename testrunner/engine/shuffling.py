@@ -1,0 +1,51 @@
+"""Runs each file in several orders, and judges what fails in any."""
+
+from functools import partial
+
+from testrunner import events
+from testrunner.diagnosis.orders import ALONE, USUAL, OrderLog, other_orders
+from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
+from testrunner.engine.engine import Engine
+from testrunner.engine.run import Run
+from testrunner.execution.unit_batch import Policy, UnitBatch
+from testrunner.model import Diagnosis, ExitCode, Verdict
+from testrunner.planning.packing import longest_first
+
+
+def shuffle(engine: Engine, orders: int) -> ExitCode:
+    run = Run(engine, longest_first(engine.units))
+    log = OrderLog(run.units)
+    with run.reporting():
+        policy = Policy(engine.jobs, excuse=lambda: _go_on(run, log, orders))
+        run.execute(policy, events.broadcast(run.emit, log))
+    return run.exit_code
+
+
+def _go_on(run: Run, log: OrderLog, orders: int) -> int:
+    """After the usual order. Returns by how many the failures that count have gone down."""
+    engine, pool = run.engine, run.engine.pool
+    for circumstances, changed in other_orders(run.units, log.tests, orders, engine.settings.seed):
+        if changed and not pool.interrupts.count:
+            run.emit(events.Notice(f"running {circumstances}"))
+            log.begin(circumstances)
+            # Classes are set up in the process that the tests are forked from.
+            setup = run.setup.assigning(reset=circumstances == ALONE)
+            UnitBatch(pool, setup, changed, Policy(engine.jobs), log).run()
+
+    doubtful, added = [], 0
+    for find in log.finds():
+        failure = find.failure
+        if find.circumstances != USUAL:
+            added += 1
+            run.emit(events.TestRetried(find.circumstances, failure.result))
+        if find.count < orders + 3:
+            doubtful.append(failure)
+        else:
+            found = Diagnosis(
+                Verdict.CONSISTENT, f"it failed in {find.count - 1} orders, and alone"
+            )
+            run.emit(events.TestJudged(failure.unit_number, failure.result.id, found, False))
+    budget, excused = engine.settings.retry_budget or 0, (Verdict.FLAKY, FLAKY_CRASH)
+    command = partial(run.reruns.next_step, run.directory)
+    rules = Retrying(budget, excused, False, command, samples=False)
+    return Retrier(pool, run.setup, rules, run.emit).judge(doubtful) - added

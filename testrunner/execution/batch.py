@@ -1,0 +1,51 @@
+"""Work that is given to the pool together, and what is made of its workers' messages."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+
+from testrunner.execution.queue import Work, WorkQueue
+from testrunner.execution.supervision import Worker
+from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.protocol import Message
+
+Spawn = Callable[[WorkerSetup, Work], Worker]
+
+
+class Batch(ABC):
+    """The pool calls these from its loop, so none of them may wait for anything."""
+
+    def __init__(self, setup: WorkerSetup, queue: WorkQueue) -> None:
+        self.setup = setup
+        self.queue = queue
+        self.running: dict[Worker, Work] = {}
+        self.is_stopping = False
+
+    @property
+    def may_start(self) -> bool:
+        return not self.is_stopping
+
+    @property
+    def is_done(self) -> bool:
+        return not self.running if self.is_stopping else self.queue.is_done
+
+    def start(self, work: Work, spawn: Spawn) -> Worker:
+        return spawn(self.setup, work)
+
+    @abstractmethod
+    def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
+        """Called at every turn of the loop, with or without news."""
+
+    @abstractmethod
+    def settle(self, worker: Worker) -> list[Work]:
+        """The worker has ended. Returns what it leaves to others."""
+
+    def stop(self, reason: str) -> None:
+        """Let the running tests finish, and start no more."""
+        self.is_stopping = True
+        for worker in self.running:
+            worker.request_stop()
+
+    def cancel(self, reason: str, at_once: bool = False) -> None:
+        self.stop(reason)
+        for worker in self.running:
+            worker.interrupt(at_once)

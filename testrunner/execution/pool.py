@@ -1,0 +1,130 @@
+"""The only loop that starts and watches workers.
+
+Whoever waits for some work turns this loop, and so keeps all other work going as well. While a
+verdict waits for its probes, the run's own workers are still timed, measured and heard.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from testrunner.execution.batch import Batch
+from testrunner.execution.interrupts import Interrupts
+from testrunner.execution.launcher import Launcher
+from testrunner.execution.leases import Lease, Leases
+from testrunner.execution.monitor import Monitor
+from testrunner.execution.queue import Work
+from testrunner.execution.supervision import Worker
+from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.model import Unit
+
+_WAITING_NOTICE = 5.0
+
+
+class Pool:
+    def __init__(
+        self,
+        launcher: Launcher,
+        slots: int,
+        interrupts: Interrupts,
+        monitor: Monitor,
+        leases: Leases | None = None,
+    ) -> None:
+        self.launcher = launcher
+        self.slots = slots
+        self.interrupts = interrupts
+        self.monitor = monitor
+        self._leases = leases
+        self._batches: list[Batch] = []
+        self._running: dict[Worker, Batch] = {}
+
+    @property
+    def free_slots(self) -> int:
+        return self.slots - len(self._running)
+
+    def warm(self, setup: WorkerSetup, units: Iterable[Unit]) -> None:
+        """Start the fork servers ahead of need."""
+        if self._leases and len(self._leases.ids) > 1 and setup.runs_tests:
+            return  # A server is for one set of devices, which is not known yet.
+        needs = Counter((setup.variables(unit), setup.layers_of(unit)) for unit in units)
+        for (variables, layers), count in needs.items():
+            self.launcher.warm(variables, layers, count)
+
+    def run(self, batch: Batch, until: Callable[[], bool] = bool) -> None:
+        """If `until` holds before the batch is done, the batch stays in the pool and goes on."""
+        if batch not in self._batches:
+            self._batches.append(batch)
+        self._turn_until(lambda: batch.is_done or until())
+
+    def wait_for_room(self, setup: WorkerSetup, unit: Unit) -> None:
+        """Until none of this pool's workers is in the unit's way."""
+
+        def has_room() -> bool:
+            if lease := self._admit(setup, unit):
+                lease.release()
+            return bool(lease) or not self._running
+
+        self._turn_until(has_room)
+
+    def _turn_until(self, is_enough: Callable[[], bool]) -> None:
+        ended, last_busy = list[Worker](), self.launcher.now()
+        while True:
+            self._batches = [batch for batch in self._batches if not batch.is_done]
+            for batch in self._batches:
+                if count := self.interrupts.count:
+                    batch.cancel(self.interrupts.reason, at_once=count > 1)
+                while batch.may_start and self._start_one_of(batch):
+                    pass
+            # After their successors are under way, since this takes a while.
+            for worker in ended:
+                worker.close()
+            if is_enough():
+                return
+            self.launcher.wait()
+            now = self.launcher.now()
+            last_busy = now if self._running else last_busy
+            if now - last_busy > _WAITING_NOTICE:
+                self.launcher.notify("waiting for a device that another runner has leased")
+            self.monitor.sample(self._running, now)
+            ended = [worker for worker in list(self._running) if self._has_ended(worker)]
+            self.interrupts.debugger_has_terminal = any(w.debugged for w in self._running)
+
+    def _start_one_of(self, batch: Batch) -> bool:
+        lease, refused = None, set[int]()
+
+        def accepts(work: Work) -> bool:
+            nonlocal lease
+            lease = self._admit(batch.setup, work.unit, refused)
+            return lease is not None
+
+        if (work := batch.queue.take(accepts)) and lease:
+            worker = batch.start(work, partial(self._spawn, lease))
+            batch.running[worker], self._running[worker] = work, batch
+        return work is not None
+
+    def _admit(
+        self, setup: WorkerSetup, unit: Unit, refused: set[int] | None = None
+    ) -> Lease | None:
+        """`refused` remembers for how many devices there is no lease, as asking is slow."""
+        is_alone = (unit.serial and setup.runs_tests) or any(w.is_alone for w in self._running)
+        if self._running and (is_alone or not self.free_slots):
+            return None
+        if unit.devices in (refused or ()) or not self.monitor.has_room(unit.file, self._running):
+            return None
+        lease = self._leases.take(unit.devices) if self._leases and setup.runs_tests else Lease()
+        if lease is None and refused is not None:
+            refused.add(unit.devices)
+        return lease
+
+    def _spawn(self, lease: Lease, setup: WorkerSetup, work: Work) -> Worker:
+        return Worker(self.launcher, *setup.for_worker(work, lease), lease)
+
+    def _has_ended(self, worker: Worker) -> bool:
+        batch = self._running[worker]
+        batch.hear(worker, worker.poll())
+        if worker.is_done:
+            rest = batch.settle(worker)
+            batch.queue.finish(batch.running.pop(worker), rest)
+            del self._running[worker]
+            worker.lease.release()
+        return worker.is_done

@@ -1,0 +1,76 @@
+"""Hands out work, and takes back what was not finished."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Protocol
+
+from testrunner.model import Unit
+from testrunner.protocol import Probe, Unseen
+
+_LOOK_AHEAD = 8  # Work that may pass some which waits for memory or devices.
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """What one worker does."""
+
+    unit: Unit
+    is_owed: bool = False  # An earlier worker announced these tests, so none may go missing.
+    follows_failure: bool = False  # It finishes a file whose worker crashed or timed out.
+    import_error: str = ""  # With which the last worker could not collect the file.
+    # Its tests have their outcomes, and it only looks for failures that those may have hidden.
+    check: Unseen | None = None
+    known: frozenset[str] = frozenset()  # Tests and tear-downs that have failed already.
+    probe: Probe | None = None
+
+
+class WorkQueue(Protocol):
+    @property
+    def is_done(self) -> bool:
+        """Nothing waits, and all that was taken is finished."""
+
+    def take(self, accepts: Callable[[Work], bool]) -> Work | None:
+        """The first that is accepted; serial work only once no other waits."""
+
+    def finish(self, work: Work, rest: Sequence[Work]) -> None:
+        """`rest` is what it leaves to other workers. That goes first, but for a check."""
+
+    def withdraw(self) -> list[Work]:
+        """All that waits."""
+
+
+class LocalQueue:
+    def __init__(self, work: Iterable[Work]) -> None:
+        self._shared: deque[Work] = deque()
+        self._serial: deque[Work] = deque()
+        self._taken: set[Work] = set()
+        for each in work:
+            self._line_of(each).append(each)
+
+    @property
+    def is_done(self) -> bool:
+        return not (self._shared or self._serial or self._taken)
+
+    def take(self, accepts: Callable[[Work], bool]) -> Work | None:
+        line = self._shared or self._serial
+        if work := next(filter(accepts, islice(line, _LOOK_AHEAD)), None):
+            line.remove(work)
+            self._taken.add(work)
+        return work
+
+    def finish(self, work: Work, rest: Sequence[Work]) -> None:
+        self._taken.remove(work)
+        for each in rest:
+            line = self._line_of(each)
+            line.insert(len(line) if each.check else 0, each)
+
+    def withdraw(self) -> list[Work]:
+        waiting = [*self._shared, *self._serial]
+        self._shared.clear()
+        self._serial.clear()
+        return waiting
+
+    def _line_of(self, work: Work) -> deque[Work]:
+        return self._serial if work.unit.serial else self._shared

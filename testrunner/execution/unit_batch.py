@@ -1,0 +1,245 @@
+"""Units in the pool: all that happens to them as events, and when to stop early."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from testrunner import events
+from testrunner.errors import UsageError
+from testrunner.execution.batch import Batch, Spawn
+from testrunner.execution.ledger import Ledger, Rules
+from testrunner.execution.pool import Pool
+from testrunner.execution.queue import LocalQueue, Work
+from testrunner.execution.second_looks import SecondLooks
+from testrunner.execution.supervision import Worker
+from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.model import WHOLE, Unit
+from testrunner.protocol import Message, Noticed, Task
+from testrunner.support.wording import counted
+
+# After an early stop, time spent on naming the tests of the files that were not reached.
+_NAMING_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Policy:
+    jobs: int
+    keep_going: bool = True
+    max_failures: int = 0
+    rules: Rules = field(default_factory=Rules)
+    excuse: Callable[[], int] = int  # Judges the failures so far, and says how many are excused.
+    helps_imports: bool = False  # A file that cannot be imported alone is tried with the others.
+
+
+class UnitBatch(Batch):
+    def __init__(
+        self,
+        pool: Pool,
+        setup: WorkerSetup,
+        units: Sequence[Unit],
+        policy: Policy,
+        emit: events.Consumer,
+    ) -> None:
+        """Units start in the order given, the serial ones last."""
+        super().__init__(setup, LocalQueue(map(Work, units)))
+        self.selected = 0
+        self.rejection: str | None = None
+        self._pool = pool
+        self._policy = policy
+        self._emit = emit
+        self._numbers = itertools.count(1)
+        self._ledgers: dict[Worker, Ledger] = {}
+        self._second_looks = SecondLooks(units, setup.files, policy.helps_imports)
+        self._failures = 0
+        self._files_going_on = 0  # In a new worker, after a failure.
+        self._has_file_failed = self._is_judging = self._is_halted = False
+        # Ids that any one variant of their file may have.
+        self._unmatched = {u.file: u.select[0] for u in units if u.select and u.launch.variant}
+        pool.warm(setup, units)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._failures) or self.is_stopping
+
+    @property
+    def may_start(self) -> bool:
+        is_held = self.is_stopping or self._is_judging or self._needs_verdicts()
+        return not is_held and len(self.running) < self._policy.jobs
+
+    def run(self, until: Callable[[], bool] = bool) -> None:
+        """`until` cuts it short."""
+        while True:
+            self._pool.run(self, lambda: self._needs_verdicts() or until())
+            if not self._needs_verdicts():
+                break
+            self._stop_unless_excused()
+        if not self.is_done:
+            self.cancel("it has what it needs", at_once=True)
+            self._pool.run(self)
+        for file, inner in self._unmatched.items() if not self.has_failed else ():
+            self.rejection = f"no test matches {file}::{inner}"
+        self._abandon(self.queue.withdraw())
+        self._judge()
+
+    def start(self, work: Work, spawn: Spawn) -> Worker:
+        work = self._second_looks.ready(work)
+        unit, limit = work.unit, 0 if work.check else self._policy.max_failures
+        setup = (self.setup.without_reset() if work.check else self.setup).assigning(
+            defer_serial=self._policy.jobs > 1 and not unit.serial and self.setup.runs_tests,
+            max_failures=limit and limit - self._failures,
+        )
+        worker = spawn(setup, work)
+        ledger = self._ledgers[worker] = self._ledger(work)
+        self._emit(
+            events.UnitStarted(
+                unit=ledger.number,
+                file=unit.file,
+                seed=worker.assignment.seed,
+                serial=unit.serial,
+                log=worker.process.log,
+                isolation=unit.isolation,
+                part=unit.part,
+                is_follow_up=work.is_owed or bool(work.import_error),
+                has_imports=bool(unit.imports),
+                variant=unit.launch.variant,
+                devices=worker.lease.ids,
+            )
+        )
+        ledger.explain = lambda result: self._pool.monitor.explained(result, worker)
+        return worker
+
+    def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
+        ledger = self._ledgers[worker]
+        before = len(ledger.failed)
+        for message in messages:
+            if isinstance(message, Noticed):
+                self._pool.launcher.notify(message.text)
+            else:
+                ledger.take(message)
+        self._failures += len(ledger.failed) - before
+        if len(ledger.failed) > before and self._is_at_limit(self._failures):
+            # Its place is needed for the verdict. If that excuses it, a new worker goes on.
+            ledger.expect_early_end()
+            worker.request_stop()
+        if reminder := worker.reminder():
+            subject = ledger.running or ledger.unit.file
+            self._emit(events.StillRunning(ledger.number, subject, *reminder))
+
+    def settle(self, worker: Worker) -> list[Work]:
+        ledger = self._ledgers.pop(worker)
+        if worker.debugged and ledger.is_unfinished:
+            self.stop("the debugger was quit")
+        if ledger.halted and ledger.halted.is_failure and self.setup.runs_tests:
+            self._is_halted = True
+            self.stop(f"pytest.exit was called: {ledger.halted.reason}")
+        before = len(ledger.failed)
+        more = [] if self.is_stopping else self._second_looks.after(ledger)
+        rest = ledger.close(worker, self.is_stopping, self._pool.monitor.memory_death(worker), more)
+        self._second_looks.note(ledger)
+        self._failures += len(ledger.failed) - before + ledger.has_error
+        self._files_going_on += sum(w.follows_failure for w in rest) - ledger.work.follows_failure
+        self._has_file_failed = bool(self._failures) and not self._files_going_on
+        self.selected += ledger.selected
+        if ledger.selected:
+            self._unmatched.pop(ledger.unit.file, None)
+        if ledger.rejection:
+            self.rejection = self.rejection or ledger.rejection
+            self.cancel("the command line is wrong")
+        return rest
+
+    def stop(self, reason: str) -> None:
+        if not self.is_stopping:
+            self._emit(events.RunStopping(reason))
+            super().stop(reason)
+
+    def _is_at_limit(self, failures: int) -> bool:
+        return 0 < self._policy.max_failures <= failures
+
+    def _needs_verdicts(self) -> bool:
+        """Whether it has to stop, unless its failures are excused."""
+        is_file_enough = self._has_file_failed and self._failures and not self._policy.keep_going
+        return not self.is_stopping and bool(is_file_enough or self._is_at_limit(self._failures))
+
+    def _stop_unless_excused(self) -> None:
+        is_file_enough = self._has_file_failed and not self._policy.keep_going
+        self._has_file_failed = False
+        standing = self._judge()
+        if self._is_at_limit(standing):
+            self.stop(f"{counted(standing, 'failure')}, and that is the limit")
+        elif standing and is_file_enough:
+            self.stop("a file failed; --keep-going runs the rest")
+
+    def _judge(self) -> int:
+        """Returns how many failures stand, without those that have come in the meantime."""
+        standing = self._failures
+        if not self.rejection and not self._is_halted:
+            self._is_judging = True
+            excused = self._policy.excuse()
+            self._is_judging = False
+            self._failures, standing = self._failures - excused, standing - excused
+        if self._pool.interrupts.count:
+            self.stop(self._pool.interrupts.reason)
+        return standing
+
+    def _ledger(self, work: Work) -> Ledger:
+        collect_only = not self.setup.runs_tests
+        return Ledger(next(self._numbers), work, self._emit, collect_only, self._policy.rules)
+
+    def _abandon(self, rest: list[Work]) -> None:
+        unnamed, found = [work.unit for work in rest if not work.is_owed], Collection()
+        if (
+            unnamed
+            and self.setup.runs_tests
+            and not (self._pool.interrupts.count or self.rejection)
+        ):
+            now = self._pool.launcher.now
+            deadline = now() + _NAMING_SECONDS
+            found.fill(self._pool, self.setup, whole_files(unnamed), lambda: now() > deadline)
+        for work in rest:
+            names = () if work.is_owed else found.tests.get(work.unit.file, ())
+            self._ledger(work).abandon(list(filter(work.unit.takes, names)))
+
+    def raise_if_cut_off(self) -> None:
+        """For a caller that needs the whole answer."""
+        if self._pool.interrupts.count:
+            raise KeyboardInterrupt
+        if self.rejection:
+            raise UsageError(self.rejection)
+
+
+def whole_files(units: Iterable[Unit]) -> list[Unit]:
+    return list({unit.key: replace(unit, part=WHOLE) for unit in units}.values())
+
+
+class Collection:
+    """A consumer that keeps what collecting workers found."""
+
+    def __init__(self) -> None:
+        self.tests: dict[str, list[str]] = {}
+        self.selections: dict[str, events.UnitSelected] = {}
+        self.endings: dict[str, events.UnitFinished] = {}
+        self._files: dict[int, str] = {}
+
+    def fill(
+        self,
+        pool: Pool,
+        setup: WorkerSetup,
+        units: Sequence[Unit],
+        until: Callable[[], bool] = bool,
+    ) -> UnitBatch:
+        setup = replace(setup.assigning(task=Task.COLLECT), logs=setup.scratch)
+        batch = UnitBatch(pool, setup, units, Policy(pool.slots), self)
+        batch.run(until)
+        return batch
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.UnitStarted(unit, file):
+                self._files[unit] = file
+            case events.UnitCollected(unit, tests):
+                self.tests.setdefault(self._files[unit], []).extend(tests)
+            case events.UnitSelected(unit):
+                self.selections[self._files[unit]] = event
+            case events.UnitFinished(file=file):
+                if file not in self.endings or not self.endings[file].error:
+                    self.endings[file] = event

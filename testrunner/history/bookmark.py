@@ -1,0 +1,19 @@
+"""The smallest order that a search had reached. It is only a lead, and is checked before use."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from testrunner.support.cache import Cache
+from testrunner.support.codec import to_json
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    schema: int = 1
+    order: tuple[str, ...] = ()
+
+
+def bookmark_of(state: Path, search: object) -> Cache[Bookmark]:
+    digest = hashlib.sha256(to_json(search).encode()).hexdigest()[:16]
+    return Cache(state / f"bisect-{digest}.json", Bookmark)

@@ -1,0 +1,107 @@
+"""The history's database, and how long each class took in recent runs."""
+
+import sqlite3
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from testrunner.errors import UsageError
+from testrunner.support.files import make_ignored_directory
+
+SCHEMA = 1
+
+_RUNS_KEPT = 5
+_MOST_ROWS = 500_000
+_WAIT_SECONDS = 30
+# Tables may be added within a schema. `record.py` fills all but the first.
+_TABLES = (
+    "TABLE samples (id INTEGER PRIMARY KEY, job TEXT, file TEXT, class TEXT, seconds REAL)",
+    "INDEX by_class ON samples (job, file, class)",
+    "TABLE peaks (job TEXT, file TEXT, bytes INTEGER, PRIMARY KEY (job, file))",
+    "TABLE runs (id INTEGER PRIMARY KEY, key TEXT UNIQUE, job TEXT, time REAL, revision TEXT, "
+    "passed INTEGER, tests INTEGER, coverage REAL)",
+    # `recent` has a letter for each run, and `seconds` the time of each pass; the newest is last.
+    "TABLE tests (job TEXT, id TEXT, recent TEXT, seconds TEXT, last_run INTEGER, "
+    "passed_at REAL, passed_revision TEXT, PRIMARY KEY (job, id)) WITHOUT ROWID",
+    "TABLE culprits (run INTEGER, victim TEXT, culprit TEXT)",
+)
+
+Times = dict[str, dict[str, float]]  # By file and by class.
+
+
+class History:
+    def __init__(self, stated: str | None, state: Path) -> None:
+        """In the state directory, unless a path is stated."""
+        self._path = Path(stated) if stated else state / "history.sqlite"
+        self._is_stated = bool(stated)
+
+    def add(self, job: str, times: Mapping[str, Mapping[str, float]]) -> None:
+        """One run, in one transaction."""
+        rows = [(job, storable(f), storable(c), s) for f in times for c, s in times[f].items()]
+        with self.writing() as database:
+            database.executemany("INSERT INTO samples VALUES (NULL, ?, ?, ?, ?)", rows)
+            database.executemany(
+                "DELETE FROM samples WHERE id IN (SELECT id FROM samples WHERE job = ? "
+                f"AND file = ? AND class = ? ORDER BY id DESC LIMIT -1 OFFSET {_RUNS_KEPT})",
+                [row[:3] for row in rows],
+            )
+            database.execute(
+                "DELETE FROM samples WHERE id <= "
+                f"(SELECT id FROM samples ORDER BY id DESC LIMIT 1 OFFSET {_MOST_ROWS})"
+            )
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One transaction."""
+        if not self._is_stated:
+            make_ignored_directory(self._path.parent)
+        with self._open() as database:
+            database.execute("BEGIN IMMEDIATE")
+            for definition in _TABLES:
+                database.execute("CREATE {} IF NOT EXISTS {}".format(*definition.split(" ", 1)))
+            database.execute(f"PRAGMA user_version = {SCHEMA}")
+            yield database
+            database.execute("COMMIT")
+
+    def rows(self, table: str, query: str, *values: object) -> Iterator[Any]:
+        """Nothing if the history lacks that table."""
+        if self._path.exists():
+            with self._open() as database:
+                if database.execute(
+                    "SELECT 1 FROM sqlite_master WHERE name = ?", [table]
+                ).fetchone():
+                    yield from database.execute(query, values)
+
+    def peaks(self, job: str) -> dict[str, int]:
+        return dict(self.rows("peaks", "SELECT file, bytes FROM peaks WHERE job = ?", job))
+
+    def smoothed(self, job: str | None = None) -> dict[str, Times]:
+        """By job. The median, so that one run on a busy machine changes nothing."""
+        samples: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
+        query = "SELECT job, file, class, seconds FROM samples WHERE job = coalesce(?, job)"
+        for *key, seconds in self.rows("samples", query, job):
+            samples[tuple(key)].append(seconds)
+        jobs: dict[str, Times] = {}
+        for (name, file, owner), values in sorted(samples.items()):
+            seconds = round(statistics.median_low(values), 3)
+            jobs.setdefault(name, {}).setdefault(file, {})[owner] = seconds
+        return jobs
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(
+                sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level=None)
+            ) as database:
+                if (schema := database.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA:
+                    raise sqlite3.Error(f"schema {schema} is newer than this runner")
+                yield database
+        except sqlite3.Error as error:
+            raise UsageError(f"{self._path}: this history cannot be used: {error}") from None
+
+
+def storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,48 @@
+"""The options that only `run_test.py` has. They exist in a PyTorch checkout alone."""
+
+from dataclasses import dataclass
+
+# Each with its group in `CheckoutLists`.
+NARROWING = {
+    "--jit": "jit",
+    "--distributed-tests": "distributed",
+    "--core": "core",
+    "--functorch": "functorch",
+    "--cpp": "cpp",
+    "--onnx": "onnx",
+    "--einops": "einops",
+    "--include-cpython-tests": "cpython",
+    "--include-dynamo-core-tests": "dynamo",
+    "--include-inductor-core-tests": "inductor",
+}
+REPLACING = {"--mps": "mps", "--openreg": "openreg"}
+EXCLUDING = {
+    "--exclude-jit-executor": "jit_executor",
+    "--exclude-distributed-tests": "distributed",
+    "--exclude-inductor-tests": "inductor",
+    "--exclude-torch-export-tests": "export",
+    "--exclude-aot-dispatch-tests": "aot_dispatch",
+    "--exclude-quantization-tests": "quantization",
+}
+OF_A_JOB = ("--dynamo", "--inductor", "--no-translation-validation")
+CLASSIFICATIONS = ("GENERIC", "ACCELERATOR", "CPU", "CUDA", "MPS", "XPU")
+
+
+@dataclass(frozen=True)
+class UpstreamOptions:
+    switches: frozenset[str] = frozenset()  # Those that were given, and take no value.
+    hw_classification: tuple[str, ...] = ()
+    multigpu_filter: str | None = None
+    multigpu_min_gpus: int = 0
+    pytest_xdist_workers: int = 0
+    dist: str | None = None
+    xdoctest_command: str | None = None
+    showlocals: bool | None = None
+    # For these three, an empty path is the usual one.
+    import_slow_tests: str | None = None
+    import_disabled_tests: str | None = None
+    save_xml: str | None = None
+    save_torchci_reports: str | None = None
+
+    def __contains__(self, switch: str) -> bool:
+        return switch in self.switches

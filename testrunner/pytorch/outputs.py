@@ -1,0 +1,118 @@
+"""All that `run_test.py` prints and leaves behind for PyTorch's CI."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from pathlib import Path
+
+from testrunner import events
+from testrunner.discovery.suite import Suite
+from testrunner.model import Unit
+from testrunner.pytorch import ci_files, environment
+from testrunner.pytorch.handlers import REPORT_SOURCE
+from testrunner.pytorch.junit import UpstreamJUnit
+from testrunner.pytorch.lists import SANITY_CHECK
+from testrunner.pytorch.log_lines import ClassifierLines, WorkerLogs, say
+from testrunner.pytorch.options import UpstreamOptions
+from testrunner.pytorch.ranking import Ranked
+from testrunner.reporting.directory import COVERAGE, COVERAGE_DATA
+
+
+class Outputs:
+    def __init__(self, options: UpstreamOptions, suite: Suite) -> None:
+        self.kept: list[Ranked] = []  # By target determination.
+        self.dropped: list[Ranked] = []
+        self._options = options
+        self._suite = suite
+        self._labels: dict[tuple[str, object], str] = {}
+
+    def label(self, everything: Sequence[Unit]) -> None:
+        parts: dict[str, list[Unit]] = {}
+        for unit in everything:
+            parts.setdefault(unit.file, []).append(unit)
+        for file, units in parts.items():
+            for index, unit in enumerate(units, 1):
+                self._labels[file, unit.part] = f"{self._suite.name_of(file)} {index}/{len(units)}"
+
+    def print_plan(self, units: Sequence[Unit], seconds: float) -> None:
+        order = sorted(
+            units, key=lambda unit: (-unit.launch.priority, self._suite.name_of(unit.file))
+        )
+        shown = {self._labels[unit.file, unit.part]: unit.serial for unit in order}
+        dropped = {f"{entry} 1/1": False for entry in self.dropped}
+        for title, labels, minutes in (
+            ("tests to run", shown, seconds / 60),
+            ("excluded", dropped, 0),
+        ):
+            say(f"Name: {title} (est. time: {minutes:.2f}min)")
+            for kind, is_serial in (("Serial", True), ("Parallel", False)):
+                lines = [f"    {label}" for label in labels if labels[label] is is_serial]
+                say("\n".join([f"  {kind} tests ({len(lines)}):", *lines]))
+
+    def consumers(self, units: Sequence[Unit]) -> Iterator[events.Consumer]:
+        options, reports = self._options, self._suite.root / "test-reports"
+        is_ci, pipes_logs = environment.is_ci(), environment.pipes_logs(options)
+        if is_ci or pipes_logs:
+            reports.mkdir(exist_ok=True)
+            logs = WorkerLogs(self._label, reports if pipes_logs else None)
+            yield self._without_sanity_check(logs)
+        if is_ci or options.save_xml is not None:
+            yield self._without_sanity_check(self._junit(units, reports))
+        if is_ci or not sys.stderr.isatty():
+            yield ClassifierLines(self._label)
+        if is_ci:
+            ci_files.write_exclusions(reports, self.kept, self.dropped)
+            yield ci_files.FailuresForRanking(
+                self._suite.rootdir / ".pytest_cache", self._suite.name_of
+            )
+        if options.multigpu_min_gpus and (
+            path := os.getenv("PYTORCH_MULTIGPU_SELECTION_COUNT_FILE")
+        ):
+            yield ci_files.SelectionCounts(path)
+
+    def _junit(self, units: Sequence[Unit], reports: Path) -> UpstreamJUnit:
+        variables = {unit.key: {**os.environ, **dict(unit.launch.variables)} for unit in units}
+
+        def place(file: str, variant: str) -> Path:
+            source = variables[file, variant].get(REPORT_SOURCE, "python-pytest")
+            return (
+                self._suite.root / self._options.save_xml
+                if self._options.save_xml
+                else reports / source
+            )
+
+        return UpstreamJUnit(self._suite.name_of, place)
+
+    def _without_sanity_check(self, consume: events.Consumer) -> events.Consumer:
+        """Its failure is expected, and must not reach whatever reads the artifacts."""
+        hidden: set[int] = set()
+
+        def filtered(event: events.Event) -> None:
+            if (
+                isinstance(event, events.UnitStarted)
+                and self._suite.name_of(event.file) == SANITY_CHECK
+            ):
+                hidden.add(event.unit)
+            if getattr(event, "unit", None) not in hidden:
+                consume(event)
+
+        return filtered
+
+    def _label(self, started: events.UnitStarted) -> str:
+        return self._labels.get(
+            (started.file, started.part), f"{self._suite.name_of(started.file)} 1/1"
+        )
+
+
+def add_coverage(report_dir: Path, root: Path) -> None:
+    """PyTorch's CI calls the runner many times, and reads the sum in `test/.coverage`."""
+    data, pages = report_dir / COVERAGE / COVERAGE_DATA, report_dir / COVERAGE / "html"
+    coverage = import_module("coverage").Coverage(data_file=str(root / ".coverage"), messages=False)
+    if environment.sums_coverage():
+        coverage.load()
+    coverage.combine([str(data)] * data.exists() or [str(data.parent)], keep=True)
+    coverage.save()
+    if pages.is_dir():
+        shutil.copytree(pages, root / "htmlcov", dirs_exist_ok=True)

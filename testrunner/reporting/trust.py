@@ -1,0 +1,70 @@
+"""What a report records about how its tests were run, and how much of that is trusted again.
+
+Reports are public artifacts, and may come from anyone's pull request. So nothing secret goes in,
+and nothing that could name code to run comes out.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from testrunner.reporting.option_values import options_in
+from testrunner.support.wording import matches_any
+
+_VARIABLES = (
+    "PYTORCH_*", "TORCH_*", "TORCHINDUCTOR_*", "TORCHDYNAMO_*", "ATEN_*", "NCCL_*", "OMP_*",
+    "MKL_*", "CUBLAS_*", "CUDNN_*", "CUDA_LAUNCH_BLOCKING", "NVIDIA_TF32_OVERRIDE", "BACKEND",
+    "WORLD_SIZE", "PYTHONHASHSEED", "TEST_CONFIG", "BUILD_ENVIRONMENT", "CI", "TZ",
+)  # fmt: skip
+_SECRET = re.compile(r"token|secret|passw|credential|auth|key(?!word)", re.IGNORECASE)
+_NAMES_CODE = re.compile(
+    r"(?:^|[_-])(?:LD|DYLD|PATH|DIR|HOME|FILE|CMD|COMMAND|EXEC\w*|SCRIPT|SHELL|PRELOAD|LIBRARY"
+    r"|PLUGINS?|CC|CXX|NVCC|COMPILER|BIN|BINARY|PYTHON(?!HASHSEED)\w*|ADDOPTS)(?:$|[_-])",
+    re.IGNORECASE,
+)
+_PLAIN_VALUE = re.compile(r"[\w.,:;=+ -]*")
+_SELECTING = ("-k", "-m", "--deselect", "--ignore", "--ignore-glob")
+_UNSAFE_OPTIONS = (
+    "--basetemp", "--confcutdir", "--cov*", "--debug", "--override-ini", "--pastebin", "--pdb*",
+    "--px", "--pythonwarnings", "--rootdir", "--trace", "--tx", "--capture",
+)  # fmt: skip
+
+
+def portable_variables(environment: Mapping[str, str], more: Sequence[str]) -> dict[str, str]:
+    """Both on the way into a report and on the way out. `more` are the project's patterns."""
+    return {
+        name: value
+        for name, value in sorted(environment.items())
+        if matches_any(name, (*_VARIABLES, *more))
+        and re.fullmatch(r"\w+", name)
+        and not (_SECRET.search(name) or _NAMES_CODE.search(name))
+        and _PLAIN_VALUE.fullmatch(value)
+    }
+
+
+def trusted_arguments(args: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Those that may be passed to pytest again, and the rest."""
+    trusted: list[str] = []
+    others: list[str] = []
+    for name, words in options_in(args):
+        (trusted if _is_trusted(name, words) else others).extend(words)
+    return trusted, others
+
+
+def selecting_arguments(args: Iterable[str]) -> str:
+    return " ".join(w for name, words in options_in(args) if name in _SELECTING for w in words)
+
+
+def _is_trusted(name: str, words: list[str]) -> bool:
+    values = [words[0].removeprefix(name).removeprefix("="), *words[1:]]
+    value = "".join(values)
+    if any(word.startswith("@") or "\0" in word for word in values):
+        return False
+    if name in (*_SELECTING, "-r"):
+        return sum(map(bool, values)) == 1
+    if name in ("-p", "-W"):
+        # A plugin, or a warning category with a module, would be imported.
+        return bool(re.fullmatch(r"no:[\w-]+" if name == "-p" else r"[\w: ]+", value))
+    if not name.startswith("--") or name == "--":
+        return name in ("-l", "-q", "-v") and not value
+    is_named_safely = not (matches_any(name, _UNSAFE_OPTIONS) or _NAMES_CODE.search(name))
+    return is_named_safely and bool(_PLAIN_VALUE.fullmatch(value)) and ".py" not in value

@@ -1,0 +1,1 @@
+"""The registry: global state that has a name, a reader and a restorer."""

@@ -1,0 +1,293 @@
+"""The global state of Python, its standard library and NumPy."""
+
+import _signal  # type: ignore[import-not-found]
+import gc
+import os
+import re
+import signal
+import sys
+import tempfile
+from operator import attrgetter, methodcaller
+from os import close, dup, getcwd, umask
+from typing import Any
+
+from testrunner.registration import PATCH_ADVICE, State
+from testrunner.state.named.torch_compiler import has_compiled
+from testrunner.state.threads import other_threads
+from testrunner.state.values import ABSENT, lacking, show
+
+_SWITCH = re.compile(r"-?\d{0,5}|true|false|yes|no|on|off", re.IGNORECASE)
+# pytest sets the first, and torch the others when it first needs them.
+_MANAGED_VARIABLES = {
+    "PYTEST_CURRENT_TEST", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_MODULE_LOADING",
+    "TRITON_PTXAS_PATH", "TRITON_LIBDEVICE_PATH", "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR",
+}  # fmt: skip
+_ENVIRON: Any = os.environ
+_TEST_VARIABLE = _ENVIRON.encodekey("PYTEST_CURRENT_TEST")
+_SIGNALS = sorted(int(number) for number in signal.valid_signals() if number < 32)
+
+
+def _assigned(path: str, advice: str, **details: Any) -> State:
+    module, _, name = path.rpartition(".")
+    return State(
+        path,
+        attrgetter(name),
+        lambda owner, value: setattr(owner, name, value),
+        advice,
+        module,
+        (path,),
+        **details,
+    )
+
+
+def _listed(path: str, **details: Any) -> State:
+    name = path.removeprefix("sys.")
+    return State(
+        path,
+        lambda sys: tuple(getattr(sys, name)),
+        lambda sys, value: getattr(sys, name).__setitem__(slice(None), value),
+        f"use `with mock.patch.object(sys, {name!r}, [...])`, or pytest's monkeypatch",
+        **{"setters": (path,), "accumulates": True, **details},
+    )
+
+
+def _environment_fingerprint(_: object) -> object:
+    data = _ENVIRON._data.copy()
+    data.pop(_TEST_VARIABLE, None)
+    return data
+
+
+def _restore_variable(_: object, name: str, value: str) -> None:
+    if value is ABSENT:
+        del _ENVIRON[name]
+    else:
+        _ENVIRON[name] = value
+
+
+def _show_variable(name: str, value: str) -> str:
+    if value is ABSENT:
+        return "(unset)"
+    return show(value, has_plain_words=bool(_SWITCH.fullmatch(value)))
+
+
+def _working_directory(_: object) -> str:
+    try:
+        return getcwd()
+    except OSError:
+        return "(deleted)"
+
+
+def _umask(_: object) -> int | None:
+    # It can only be read by setting it, which another thread would notice.
+    if other_threads():
+        raise RuntimeError("other threads are running")
+    umask(mask := umask(0o077))
+    return mask
+
+
+def _first_free_descriptor(_: object) -> int:
+    """It moves when one is left open, and is far cheaper to get than a list."""
+    close(descriptor := dup(2))
+    return descriptor
+
+
+def _patch_name(patch: Any) -> str:
+    target = getattr(patch, "target", None)
+    if target is None:
+        return "mock.patch.dict, never stopped"
+    owner = target if hasattr(target, "__name__") else type(target)
+    return f"mock.patch of {owner.__name__}.{patch.attribute}"
+
+
+def _is_own_value(change: Any, circumstances: Any) -> bool:
+    return bool(circumstances.owners.is_own(change.after))
+
+
+def _is_no_librarys_hook(change: Any, circumstances: Any) -> bool:
+    added = lacking(change.after, change.before)
+    return not added or any(map(circumstances.owners.is_own, added))
+
+
+def _is_usual_place(directory: str) -> bool:
+    candidates: list[str] = tempfile._candidate_tempdir_list()  # type: ignore[attr-defined]
+    return directory == next(map(os.path.abspath, filter(os.path.isdir, candidates)))
+
+
+def _usual_start() -> str:
+    return str(sys.modules["multiprocessing.context"]._default_context._default_context._name)
+
+
+def _decimal_context(decimal: Any) -> dict[str, object]:
+    context = decimal.getcontext()
+    fields = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+    return {**{name: getattr(context, name) for name in fields}, "traps": context.traps.copy()}
+
+
+def _restore_decimal_context(decimal: Any, fields: dict[str, object]) -> None:
+    for name, value in fields.items():
+        setattr(decimal.getcontext(), name, value)
+
+
+# First of all, since a patch may stand in for what the other readers and restorers call.
+STARTED_PATCHES = State(
+    "mock.patch",
+    lambda mock: dict.fromkeys(reversed(mock._patch._active_patches), True),
+    lambda mock, patch, value: patch.stop() if value is ABSENT else patch.start(),
+    "use the patch in `with`, or call self.addCleanup(patcher.stop) after start()",
+    "unittest.mock",
+    entry_name=_patch_name,
+    show=lambda _, value: "stopped" if value is ABSENT else "started",
+    blames=lambda change, _: change.before is ABSENT,
+)
+
+STATES = (
+    State(
+        "os.environ",
+        lambda _: {k: v for k, v in _ENVIRON.items() if k != "PYTEST_CURRENT_TEST"},
+        _restore_variable,
+        "use `with mock.patch.dict(os.environ, ...)`, or monkeypatch.setenv",
+        setters=("os.environ", "os.putenv", "os.unsetenv"),
+        entry_name=lambda name: f"os.environ[{name!r}]",
+        show=_show_variable,
+        fingerprint=_environment_fingerprint,
+        blames=lambda change, _: change.key not in _MANAGED_VARIABLES,
+    ),
+    State(
+        "os.getcwd() (working directory)",
+        _working_directory,
+        lambda _, path: os.chdir(path),
+        "use contextlib.chdir, or monkeypatch.chdir",
+        setters=("os.chdir",),
+        has_plain_words=True,
+        poisonous=True,
+    ),
+    State(
+        "os.umask()",
+        _umask,
+        lambda _, mask: umask(mask),
+        setters=("os.umask",),
+        show=lambda _, mask: oct(mask),
+    ),
+    _listed("sys.path", setters=("sys.path", "site.addsitedir")),
+    _listed("sys.argv"),
+    _listed("sys.meta_path", blames=_is_no_librarys_hook),
+    _listed("sys.path_hooks", blames=_is_no_librarys_hook),
+    _assigned("sys.excepthook", PATCH_ADVICE, blames=_is_own_value),
+    State(
+        "sys.getrecursionlimit()",
+        methodcaller("getrecursionlimit"),
+        lambda sys, limit: sys.setrecursionlimit(limit),
+        setters=("sys.setrecursionlimit",),
+        # dynamo raises it for itself.
+        blames=lambda change, seen: change.after < change.before or not has_compiled(seen),
+    ),
+    State(
+        "sys.getswitchinterval()",
+        lambda sys: round(sys.getswitchinterval(), 6),
+        lambda sys, seconds: sys.setswitchinterval(seconds + 1e-7),  # It rounds down.
+        setters=("sys.setswitchinterval",),
+    ),
+    # Debuggers, coverage and profilers install these, and are not the test's to answer for.
+    *(
+        State(
+            f"sys.get{hook}()",
+            methodcaller(f"get{hook}"),
+            lambda sys, function, hook=hook: getattr(sys, f"set{hook}")(function),
+            setters=(f"sys.set{hook}",),
+            blames=_is_own_value,
+        )
+        for hook in ("trace", "profile")
+    ),
+    State(
+        "gc.isenabled()",
+        lambda _: gc.isenabled(),
+        lambda _, enabled: gc.enable() if enabled else gc.disable(),
+        setters=("gc.disable", "gc.enable"),
+    ),
+    State(
+        "gc.get_threshold()",
+        lambda _: gc.get_threshold(),
+        lambda _, thresholds: gc.set_threshold(*thresholds),
+        setters=("gc.set_threshold",),
+    ),
+    _assigned(
+        "tempfile.tempdir",
+        PATCH_ADVICE,
+        # The first temporary file fills it in.
+        blames=lambda change, _: change.before is not None or not _is_usual_place(change.after),
+    ),
+    State(
+        "locale.setlocale(LC_ALL)",
+        lambda locale: locale.setlocale(locale.LC_ALL),
+        lambda locale, name: locale.setlocale(locale.LC_ALL, name),
+        module="_locale",
+        setters=("locale.setlocale",),
+        has_plain_words=True,
+    ),
+    State(
+        "decimal.getcontext()",
+        _decimal_context,
+        _restore_decimal_context,
+        "use `with decimal.localcontext()`",
+        "decimal",
+        ("decimal.setcontext", "decimal.getcontext().*"),
+        has_plain_words=True,
+    ),
+    State(
+        "socket.getdefaulttimeout()",
+        methodcaller("getdefaulttimeout"),
+        lambda socket, seconds: socket.setdefaulttimeout(seconds),
+        module="_socket",
+        setters=("socket.setdefaulttimeout",),
+    ),
+    State(
+        "multiprocessing start method",
+        lambda context: getattr(context._default_context._actual_context, "_name", None),
+        lambda context, name: context._default_context.set_start_method(name, force=True),
+        "use multiprocessing.get_context(method)",
+        "multiprocessing.context",
+        ("multiprocessing.set_start_method", "torch.multiprocessing.set_start_method"),
+        # The first process fixes the default.
+        blames=lambda change, _: change.before is not None or change.after != _usual_start(),
+        has_plain_words=True,
+    ),
+    State(
+        "signal handlers",
+        lambda _: dict(zip(_SIGNALS, map(_signal.getsignal, _SIGNALS), strict=True)),
+        lambda _, number, handler: _signal.signal(number, handler),
+        setters=("signal.signal",),
+        entry_name=lambda number: f"signal.getsignal({signal.Signals(number).name})",
+        show=lambda _, handler: {0: "SIG_DFL", 1: "SIG_IGN"}.get(handler) or show(handler),
+        # A library installs its handler once, as DataLoader does.
+        blames=lambda change, seen: _is_own_value(change, seen) or not callable(change.after),
+    ),
+    # pytest itself puts the filters back after each test.
+    State(
+        "warnings.filters",
+        lambda warnings: tuple(warnings.filters),
+        advice="use `with warnings.catch_warnings()`",
+        module="warnings",
+        setters=("warnings.simplefilter", "warnings.filterwarnings", "warnings.resetwarnings"),
+        ordinary=True,
+    ),
+    State(
+        "numpy.geterr()",
+        methodcaller("geterr"),
+        lambda numpy, modes: numpy.seterr(**modes),
+        "use `with np.errstate(...)`",
+        "numpy",
+        ("numpy.seterr",),
+        has_plain_words=True,
+    ),
+    State(
+        "numpy.get_printoptions()",
+        methodcaller("get_printoptions"),
+        lambda numpy, options: numpy.set_printoptions(**options),
+        "use `with np.printoptions(...)`",
+        "numpy",
+        ("numpy.set_printoptions",),
+        has_plain_words=True,
+    ),
+    # Libraries keep files open, and the collector closes others when it pleases.
+    State("open file descriptors", _first_free_descriptor, ordinary=True),
+)

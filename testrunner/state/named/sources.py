@@ -1,0 +1,174 @@
+"""Watches the states of the registry, each from the moment that its module is loaded."""
+
+import re
+import sys
+import warnings
+from collections.abc import Callable, Hashable
+from functools import partial
+from types import ModuleType
+from typing import Any
+from zlib import crc32
+
+from testrunner import registration
+from testrunner.protocol import WORKER_VARIABLE
+from testrunner.registration import State
+from testrunner.state.changes import Change, Circumstances, Finding, Source
+from testrunner.state.named.registry import BUILT_IN, Complain
+from testrunner.state.values import ABSENT, differences, same, show_pair
+
+_UNREAD: Any = object()
+
+
+class NamedSource(Source):
+    def __init__(self, state: State, rank: int, complain: Complain | None) -> None:
+        """`complain` is for a project's own state; ours may be missing from a version of torch."""
+        self.state = state
+        self.rank = rank
+        self.advice = state.advice
+        self.is_poisonous = state.poisonous
+        self.is_symptom = state.is_symptom
+        self.accumulates = state.accumulates
+        self.is_missing = False
+        self._module = sys.modules[state.module]
+        self._complain = complain
+        self._value = self.last_look = _UNREAD
+        self.look: Callable[[], Any] = partial(state.fingerprint or state.read, self._module)
+
+    def poll(self) -> list[Change]:
+        state = self.state
+        try:
+            value = self.last_look = self.look()
+            if state.fingerprint:
+                value = state.read(self._module)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self._failed("reader", error)
+            return []
+        before, self._value = self._value, value
+        if value is before or before is _UNREAD or same(value, before):
+            return []
+        if state.entry_name is None:
+            return [Change(self, None, before, value)]
+        return [
+            Change(self, key, before.get(key, ABSENT), value.get(key, ABSENT))
+            for key in differences(before, value)
+        ]
+
+    def seen(self, key: Hashable) -> Any:
+        return self._value.get(key, ABSENT) if self.state.entry_name else self._value
+
+    def is_equal(self, first: Any, second: Any) -> bool:
+        """An entry that cannot be removed again is restored to its default."""
+        default = self.state.default_entry
+        if default is not None and (first is ABSENT) != (second is ABSENT):
+            return same(second if first is ABSENT else first, default())
+        return same(first, second)
+
+    def name(self, change: Change) -> str:
+        return self.state.entry_name(change.key) if self.state.entry_name else self.state.name
+
+    def kind(self, change: Change) -> str:
+        return self.state.name
+
+    def judge(self, change: Change, circumstances: Circumstances) -> Finding:
+        if self.state.ordinary:
+            return Finding.ORDINARY
+        blames = self.state.blames
+        return Finding.CLUE if blames and not blames(change, circumstances) else Finding.LEAK
+
+    def settle(self) -> None:
+        if self.state.settle:
+            self.state.settle(self._module)
+
+    def put(self, key: Hashable, value: Any) -> None:
+        if self.state.restore is None:
+            return
+        try:
+            self.state.restore(self._module, *((key,) if self.state.entry_name else ()), value)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self._failed("restorer", error)
+
+    def show(self, change: Change) -> tuple[str, str]:
+        if show := self.state.show:
+            return show(change.key, change.before), show(change.key, change.after)
+        return show_pair(change.before, change.after, self.state.has_plain_words)
+
+    def checksums(self) -> dict[str, int]:
+        """Tables have different entries in any two processes, unless they are of settings."""
+        state, value = self.state, self._value
+        if state.ordinary or state.is_symptom or value is _UNREAD or state.name == "sys.argv":
+            return {}
+        if state.entry_name is None:
+            return {state.name: _checksum(value)}
+        if state.name == "os.environ" or state.name.endswith(".config"):
+            keys = (key for key in value if key != WORKER_VARIABLE)
+            return {state.entry_name(key): _checksum(value[key]) for key in keys}
+        return {}
+
+    def _failed(self, role: str, error: BaseException) -> None:
+        self.last_look = _UNREAD
+        if self._complain:
+            self._complain(f"the {role} of {self.state.name}", f"{type(error).__name__}: {error}")
+        elif self._value is _UNREAD and isinstance(error, AttributeError | TypeError):
+            self.is_missing = True
+
+
+class NamedSources:
+    def __init__(self, complain: Complain) -> None:
+        self._complain = complain
+        self._waiting: dict[str, list[tuple[State, int, Complain | None]]] = {}
+        for rank, state in enumerate(BUILT_IN):
+            self._waiting.setdefault(state.module, []).append((state, rank, None))
+        self._registered: dict[str, State] = {}
+        self._active: list[NamedSource] = []
+
+    def poll(self) -> list[Change]:
+        sources = self._active
+        try:
+            # Nearly all are as they were, and this is the shortest way to see that.
+            sources = [source for source in sources if source.look() != source.last_look]
+        except KeyboardInterrupt:
+            raise
+        except BaseException:
+            pass  # The source meets it again, and deals with it.
+        changes = [change for source in sources for change in source.poll()]
+        self._activate()
+        return changes
+
+    def checksums(self) -> dict[str, int]:
+        return {name: n for source in self._active for name, n in source.checksums().items()}
+
+    def _activate(self) -> None:
+        if registration.registered != self._registered:
+            for name, state in registration.registered.items():
+                if self._registered.get(name) is not state:
+                    self._active = [s for s in self._active if s.state.name != name]
+                    entry = (state, len(BUILT_IN), self._complain)
+                    self._waiting.setdefault(state.module, []).append(entry)
+            self._registered = dict(registration.registered)
+        if loaded := list(filter(_is_loaded, filter(sys.modules.__contains__, self._waiting))):
+            new = [NamedSource(*entry) for name in loaded for entry in self._waiting.pop(name)]
+            # Some getters warn once that they are deprecated, which must not fail a test.
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                for source in new:
+                    if source.state.module != "warnings":
+                        source.poll()
+            self._active += [source for source in new if not source.is_missing]
+
+
+def _checksum(value: object) -> int:
+    return crc32(re.sub(r"0x[0-9a-f]+", "", repr(value)).encode(errors="replace"))
+
+
+def _is_loaded(name: str) -> bool:
+    """Not a stub, and not part of a package that the fork server has hidden."""
+    module = sys.modules.get(name)
+    return (
+        issubclass(type(module), ModuleType)
+        and name.partition(".")[0] in sys.modules
+        and not getattr(getattr(module, "__spec__", None), "_initializing", False)
+    )

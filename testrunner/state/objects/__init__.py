@@ -1,0 +1,1 @@
+"""Watching the modules, classes and containers that no registry lists."""

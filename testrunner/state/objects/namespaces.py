@@ -1,0 +1,257 @@
+"""Decides what to watch, and checks many things at once.
+
+Every module is watched, and the public classes of the public ones, since a test may patch any.
+In the project and its tests, so are all classes, and the containers and objects that they hold.
+"""
+
+import os
+import sys
+import threading
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from operator import attrgetter
+from pathlib import PurePath
+from tempfile import gettempprefix
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from testrunner.state.changes import Change
+from testrunner.state.objects.bookkeeping import is_spelled_in
+from testrunner.state.objects.versions import ManyVersions, Versions
+from testrunner.state.objects.watched import (
+    CONTAINERS,
+    Attributes,
+    Cache,
+    Container,
+    Directory,
+    Gauge,
+    LoadedModules,
+    Lock,
+    Place,
+    Size,
+    Watched,
+)
+from testrunner.state.owners import (
+    Owners,
+    Side,
+    defining_file,
+    file_of,
+    is_definition,
+    namespace_of,
+)
+from testrunner.state.values import same
+from testrunner.support.wording import matches_any
+
+_BATCH = 128  # Versions that are compared in one go.
+_LARGEST_CONTAINER = 5000  # Of a larger one only the size is watched.
+_DEEPEST = 3
+_MOST_NESTED = 50  # The values of a longer container are not looked into.
+_IMMUTABLE_TYPE = 1 << 8
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_LRU_CACHE = type(lru_cache(len))
+_TEMPORARY = os.sep + gettempprefix()
+_NOT_WATCHED = ("_pytest.", "pluggy.", "testrunner.", "importlib._bootstrap", "_frozen_importlib")
+_live, _copy = attrgetter("live"), attrgetter("copy")
+
+
+class _Group:
+    """Most checks find nothing, and for those the loops run in C."""
+
+    def __init__(self, base: "_Group | None" = None) -> None:
+        """`base` is a fork server's. To copy it, or to free it, would copy its pages."""
+        self._base = base
+        self._by_id: dict[int, Watched] = {}  # By that of what each looks at.
+        self.files: dict[str, str | None] = {}  # Of the modules among them.
+        self._batches: list[tuple[list[Watched], Versions]] = []
+        self._unbatched: list[Watched] = []
+        self._compared: list[Watched] = []
+        self._gauges: list[Watched] = []
+
+    def add(self, watched: Watched) -> Watched:
+        if known := self.watcher(watched.live):
+            return known
+        self._by_id[id(watched.live)] = watched
+        if watched.has_version:
+            self._unbatched.append(watched)
+        else:
+            (self._gauges if isinstance(watched, Gauge) else self._compared).append(watched)
+        return watched
+
+    def watcher(self, subject: object) -> Watched | None:
+        found = self._by_id.get(id(subject))
+        return self._base.watcher(subject) if self._base and not found else found
+
+    def add_modules(self, names: Iterable[str]) -> None:
+        for name in names:
+            module = sys.modules.get(name)
+            if not issubclass(type(module), ModuleType) or name.startswith(_NOT_WATCHED):
+                continue
+            self.files[name] = file = file_of(module)
+            # Not under the name of `os.path`, or of another that stands for it.
+            own_name = namespace_of(module).get("__name__")
+            shown = own_name if type(own_name) is str else name
+            members = self.add(Attributes(module, Place(shown, "", file))).copy
+            if "._" not in f".{name}":
+                for key, value in members.items():
+                    if _is_mutable_class(value) and not str(key).startswith("_"):
+                        self.add_class(value, f"{shown}.{key}")
+
+    def add_class(self, cls: type, name: str) -> Watched:
+        if not (watched := self.watcher(cls)):
+            watched = self.add(Attributes(cls, Place(name, "", defining_file(cls))))
+            self._by_id[id(cls)] = watched
+        return watched
+
+    def poll(self) -> list[Change]:
+        suspects = list(self._gauges)
+        for members, versions in self._batches:
+            suspects += map(members.__getitem__, versions.moved())
+        if not same(list(map(_live, self._compared)), list(map(_copy, self._compared))):
+            suspects += [w for w in self._compared if not same(w.live, w.copy)]
+        changes = [change for watched in suspects for change in watched.poll()]
+        return self._base.poll() + changes if self._base else changes
+
+    def seal(self) -> None:
+        """From here on, changes to all that was added are seen."""
+        new, self._unbatched = self._unbatched, []
+        if len(new) > _BATCH and "numpy.lib" in sys.modules:
+            self._batches.append((new, ManyVersions(map(_live, new))))
+        else:
+            parts = (new[start : start + _BATCH] for start in range(0, len(new), _BATCH))
+            self._batches += [(part, Versions(map(_live, part))) for part in parts]
+
+
+def _is_mutable_class(value: Any) -> bool:
+    return issubclass(type(value), type) and not value.__flags__ & _IMMUTABLE_TYPE
+
+
+_inherited = _Group()
+
+
+def watch_loaded_modules() -> None:
+    """There are thousands, so a fork server calls this for its workers."""
+    _inherited.add_modules([name for name in list(sys.modules) if name != "__main__"])
+    _inherited.seal()
+
+
+class Namespaces:
+    def __init__(self, owners: Owners, listed: Sequence[str], is_on: bool) -> None:
+        """`listed` are the patterns of `restore_state`."""
+        self._owners = owners
+        self._listed = listed
+        self._group = _Group(_inherited if is_on else None)
+        self._entered: set[Watched] = set()
+        self._modules = LoadedModules()
+        if not is_on:
+            return
+        self._group.add(self._modules)
+        self._group.poll()
+        known = _inherited.files
+        self._group.add_modules([name for name in self._modules.copy if name not in known])
+        self._enter_modules([*known.items(), *self._group.files.items()])
+
+    def poll(self) -> list[Change]:
+        return self._group.poll()
+
+    def follow(self, changes: Iterable[Change]) -> None:
+        """Watch what these have brought, which is here to stay."""
+        loaded = []
+        for change in changes:
+            source, key = change.source, str(change.key)
+            if source is self._modules:
+                loaded.append(key)
+            elif isinstance(source, Attributes) and source in self._entered:
+                self._add_member(source.place, key, source.live.get(key), 1)
+        if loaded:
+            self._group.add_modules(loaded)
+            self._enter_modules([(name, self._group.files.get(name)) for name in loaded])
+        self._group.seal()
+
+    def _enter_modules(self, files: list[tuple[str, str | None]]) -> None:
+        """In the order in which their imports ended, so a thing is named where it is defined."""
+        tests = []
+        for name, file in files:
+            side = self._owners.side_of(file)
+            if not side and not (self._listed and self._is_listed(name)):
+                continue
+            if watched := self._group.watcher(namespace_of(sys.modules.get(name))):
+                if name.startswith("__") and file:
+                    watched.place = Place(os.path.basename(file).removesuffix(".py"), "", file)
+                self._enter(watched, 0)
+                tests += [watched] if side is Side.TESTS else []
+        for watched in tests:
+            self._add_held_libraries(watched)
+        self._group.seal()
+
+    def _add_held_libraries(self, tests: Watched) -> None:
+        """The tables of the modules that a test file has at hand."""
+        for module in (value for value in tests.live.values() if type(value) is ModuleType):
+            watched = self._group.watcher(vars(module))
+            if watched and module is not sys and not watched.is_own(self._owners):
+                for name, value in watched.copy.items():
+                    if type(value) in CONTAINERS:
+                        self._add_member(watched.place, name, value, _DEEPEST)
+        if isinstance(tests, Attributes):
+            tests.let_go()
+
+    def _enter(self, watched: Watched, depth: int) -> None:
+        if watched not in self._entered and isinstance(watched, Attributes):
+            self._entered.add(watched)
+            watched.holds_all = bool(self._listed)
+            for name, value in list(watched.live.items()):
+                if type(name) is str:
+                    self._add_member(watched.place, name, value, depth + 1)
+
+    def _add_member(self, holder: Place, name: str, value: Any, depth: int) -> None:
+        if depth > _DEEPEST or name.startswith("__") or name in ("pytestmark", "_class_cleanups"):
+            return
+        kind, group = type(value), self._group
+        is_item = name.startswith("[")
+        word = holder.word if is_item else name
+        place = Place(holder.name + ("" if is_item else ".") + name, word, holder.file)
+        if _is_mutable_class(value):
+            watched = group.add_class(value, place.name)
+            if self._owners.is_own(value) or self._is_listed(place.name):
+                # It may first have been met in a module that only imports it.
+                if watched not in self._entered and watched.place.file == holder.file:
+                    watched.place = replace(place, word="")
+                self._enter(watched, depth - 1)
+        elif group.watcher(value):
+            return
+        elif kind in CONTAINERS:
+            self._add_container(value, place, depth)
+        elif kind is _LRU_CACHE:
+            group.add(Cache(value, place))
+        elif kind in _LOCKS:
+            group.add(Lock(value, place))
+        elif issubclass(kind, str | PurePath):
+            if _TEMPORARY in str(value) and os.path.isdir(value):
+                group.add(Directory(value, place))
+        elif kind in (SimpleNamespace, Namespace):
+            self._enter(group.add(Attributes(value, place)), depth)
+        elif kind.__dictoffset__ and not (is_definition(value) or issubclass(kind, ModuleType)):
+            self._add_object(value, replace(place, file=defining_file(value)), depth)
+
+    def _add_object(self, value: object, place: Place, depth: int) -> None:
+        if self._owners.side_of(place.file) is not Side.LIBRARY or self._is_listed(place.name):
+            self._enter(self._group.add(Attributes(value, place)), depth)
+        # One that manages its attributes itself may keep anything in them.
+        elif depth == 1 and type(value).__setattr__ is object.__setattr__:
+            self._group.add(Attributes(value, place))
+
+    def _is_listed(self, holder: str) -> bool:
+        return any(pattern.startswith(f"{holder}.") for pattern in self._listed)
+
+    def _add_container(self, value: Any, place: Place, depth: int) -> None:
+        if len(value) > _LARGEST_CONTAINER and not matches_any(place.name, self._listed):
+            self._group.add(Size(value, place))
+            return
+        self._group.add(Container(value, place))
+        if isinstance(value, dict) and len(value) <= _MOST_NESTED:
+            for key, inner in list(value.items()):
+                if type(key) is str and type(inner) in CONTAINERS:
+                    # A key that only exists at run time may be a secret.
+                    shown = repr(key) if is_spelled_in(place.file, key) else "..."
+                    self._add_member(place, f"[{shown}]", inner, depth + 1)

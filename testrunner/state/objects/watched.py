@@ -1,0 +1,301 @@
+"""The state that no list of settings has: attributes, containers, locks and loaded modules."""
+
+import gc
+import operator
+import sys
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from os import stat
+from types import ModuleType, NoneType, SimpleNamespace
+from typing import Any
+
+from testrunner.state.changes import Change, Circumstances, Finding, Source
+from testrunner.state.objects.bookkeeping import is_assigned_in, is_bookkeeping, is_written_in
+from testrunner.state.objects.versions import HAS_VERSIONS
+from testrunner.state.owners import Owners, Side, file_of, is_definition, is_mock, namespace_of
+from testrunner.state.threads import other_threads
+from testrunner.state.values import ABSENT, differences, lacking, same, show_pair
+
+CONTAINERS: dict[type, Any] = {
+    dict: dict,
+    OrderedDict: dict,
+    defaultdict: dict,
+    list: list,
+    deque: deque,
+    set: set,
+}
+_COMPARABLE = (int, float, str, bytes, tuple, frozenset)
+_STUBS = (ModuleType, NoneType, SimpleNamespace, object)
+# pytest swaps these around each test.
+_PYTESTS = {
+    "sys.stdin", "sys.stdout", "sys.stderr", "sys.unraisablehook", "threading.excepthook",
+    "warnings.filters", "warnings.showwarning", "warnings._showwarnmsg_impl",
+}  # fmt: skip
+_class_namespace = type.__dict__["__dict__"].__get__
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str  # Dotted, as a person would write it.
+    word: str  # The global or attribute that it is reached through.
+    file: str | None  # Whose code looks after it.
+
+
+class Watched(Source):
+    rank = 10_000  # After the named states, some of which live in these.
+
+    def __init__(self, live: Any, place: Place) -> None:
+        self.live = live
+        self.place = place
+        self.copy = self._look()
+
+    @property
+    def has_version(self) -> bool:
+        return HAS_VERSIONS and isinstance(self.live, dict)
+
+    def poll(self) -> list[Change]:
+        before, self.copy = self.copy, self._look()
+        return [] if same(before, self.copy) else [Change(self, None, before, self.copy)]
+
+    def seen(self, key: Hashable) -> Any:
+        return self.copy
+
+    def name(self, change: Change) -> str:
+        return self.place.name
+
+    def is_own(self, owners: Owners) -> bool:
+        return owners.side_of(self.place.file) is not Side.LIBRARY
+
+    def _look(self) -> Any:
+        return CONTAINERS[type(self.live)](self.live)
+
+
+class Container(Watched):
+    advice = "use `with mock.patch.dict(...)` or monkeypatch, or undo the change in addCleanup"
+    rank = Watched.rank - 1  # Before the attribute that holds it is compared.
+    accumulates = True
+
+    def judge(self, change: Change, circumstances: Circumstances) -> Finding:
+        place, owners = self.place, circumstances.owners
+        if is_written_in(owners.test_files, place.word):
+            return Finding.LEFT
+        if not self.is_own(owners):
+            return Finding.NOTHING
+        if is_bookkeeping(place.file, place.word):
+            return Finding.CLUE
+        lost, gained = _lost_and_gained(change.before, change.after)
+        # Mere growth may be a cache's, or that of a registry which fills itself.
+        is_eviction = gained and place.word.startswith("_") and type(change.after) is not dict
+        is_leak = (lost and not is_eviction) or any(map(owners.is_patch, gained))
+        return Finding.LEFT if is_leak else Finding.CLUE
+
+    def put(self, key: Hashable, value: Any) -> None:
+        self.live.clear()
+        (self.live.extend if type(self.live) in (list, deque) else self.live.update)(value)
+
+
+def _lost_and_gained(before: Any, after: Any) -> tuple[list[Any], list[Any]]:
+    if type(before) is not dict:
+        return lacking(before, after), lacking(after, before)
+    keys = differences(before, after, operator.is_)
+    return [key for key in keys if key in before], [after[key] for key in keys if key in after]
+
+
+class _Unheld(weakref.ref[Any]):
+    """Stands for a value that watching must not keep alive, since a test may wait for its end."""
+
+
+def _value_of(held: Any) -> Any:
+    value = held() if type(held) is _Unheld else None
+    return held if value is None else value
+
+
+class Attributes(Watched):
+    """Of a module, a class, or an object that a global holds."""
+
+    advice = "use `with mock.patch.object(...)`, or monkeypatch.setattr"
+    holds_all = False  # As it must, to be able to put back any value.
+
+    def __init__(self, owner: Any, place: Place) -> None:
+        kind = type(owner)
+        self._class: Any = owner if issubclass(kind, type) else None
+        self._is_instance = not issubclass(kind, type | ModuleType)
+        self._bases = kind.__mro__ if self._class is None else owner.__mro__[1:]
+        # A class shows only a proxy of its dict.
+        is_class = self._class is not None
+        live = gc.get_referents(_class_namespace(owner))[0] if is_class else namespace_of(owner)
+        super().__init__(live, place)
+
+    @property
+    def has_version(self) -> bool:
+        """The interpreter writes to an instance without counting."""
+        return HAS_VERSIONS and not self._is_instance
+
+    def let_go(self) -> None:
+        """Also of the values that were there from the start."""
+        self.copy = {key: self._held(value) for key, value in self.copy.items()}
+
+    def poll(self) -> list[Change]:
+        copy, now, changes = self.copy, self._look(), []
+        for key in differences(copy, now, self.is_equal):
+            before = copy.pop(key, ABSENT)
+            if key in now:
+                copy[key] = self._held(now[key])
+            changes.append(Change(self, key, before, copy.get(key, ABSENT)))
+        return changes
+
+    def seen(self, key: Hashable) -> Any:
+        return self.copy.get(key, ABSENT)
+
+    def is_equal(self, first: Any, second: Any) -> bool:
+        """Saving and restoring may put back an equal value, or a method that is now bound."""
+        if type(first) is type(second) and type(first) in _COMPARABLE:
+            return same(first, second)
+        if type(first) in (classmethod, staticmethod):
+            return first.__func__ is getattr(second, "__func__", second)
+        return _value_of(first) is _value_of(second)
+
+    def name(self, change: Change) -> str:
+        return f"{self.place.name}.{change.key}"
+
+    def show(self, change: Change) -> tuple[str, str]:
+        before, after = show_pair(_value_of(change.before), _value_of(change.after))
+        return "(freed)" if type(_value_of(change.before)) is _Unheld else before, after
+
+    def judge(self, change: Change, circumstances: Circumstances) -> Finding:
+        name, owners = str(change.key), circumstances.owners
+        before, after = _value_of(change.before), _value_of(change.after)
+        side = owners.side_of(self.place.file)
+        # This is how setUpClass and setUpModule hand things to their tests.
+        is_handed = self._class is not None or before is ABSENT or before is None
+        if side is Side.TESTS and is_handed and not (circumstances.is_test or self._is_instance):
+            return Finding.NOTHING
+        if before is ABSENT:
+            before = next((vars(b)[name] for b in self._bases if name in vars(b)), ABSENT)
+            if self.is_equal(before, after):
+                return Finding.NOTHING  # Saving and restoring has copied it from a base class.
+        if before is not ABSENT and owners.is_patch(after):
+            return Finding.LEAK
+        if name.startswith("__") or (before is ABSENT and type(after) is ModuleType):
+            return Finding.NOTHING
+        if self.name(change) in _PYTESTS:
+            return Finding.NOTHING
+        is_emptied = type(before) is type(after) and type(after) in CONTAINERS and not after
+        if is_assigned_in(owners.test_files, name) and not is_emptied:
+            return Finding.LEFT
+        if side is Side.LIBRARY:
+            is_public = self.live is not vars(sys) and "._" not in f".{self.name(change)}"
+            return Finding.CLUE if is_public else Finding.NOTHING
+        # What the tests' own code does not write there, their framework does.
+        if side is Side.TESTS or is_bookkeeping(self.place.file, name):
+            return Finding.CLUE
+        # The project's code adds and drops attributes as it fills and empties its caches.
+        is_cached = change.before is ABSENT and hasattr(type(before), "__get__")
+        return Finding.CLUE if is_cached or before is ABSENT or after is ABSENT else Finding.LEFT
+
+    def put(self, key: Hashable, value: Any) -> None:
+        name, value = str(key), _value_of(value)
+        if type(value) is _Unheld:
+            return
+        if self._class is None:
+            self.live.pop(name) if value is ABSENT else self.live.update({name: value})
+        elif value is ABSENT:
+            type.__delattr__(self._class, name)
+        else:
+            type.__setattr__(self._class, name, value)
+
+    def _look(self) -> dict[str, Any]:
+        return dict(self.live)
+
+    def _held(self, value: Any) -> Any:
+        kind = type(value)
+        if self.holds_all or not kind.__weakrefoffset__ or value is ABSENT or kind in CONTAINERS:
+            return value
+        is_kept = is_definition(value) or issubclass(kind, ModuleType) or is_mock(value)
+        return value if is_kept else _Unheld(value)
+
+
+class LoadedModules(Attributes):
+    advice = "put a stub in with `with mock.patch.dict(sys.modules, ...)`, or monkeypatch.setitem"
+    holds_all = True
+
+    def __init__(self) -> None:
+        super().__init__(sys, Place("sys.modules", "modules", None))
+        self.live = sys.modules
+        self.copy = self._look()
+
+    def name(self, change: Change) -> str:
+        return f"sys.modules[{change.key!r}]"
+
+    def kind(self, change: Change) -> str:
+        return "sys.modules"
+
+    def judge(self, change: Change, circumstances: Circumstances) -> Finding:
+        """Real imports never come here. What is loaded in other ways has a file or a spec."""
+        module = change.after
+        is_loaded = file_of(module) or namespace_of(module).get("__spec__")
+        is_made_up = type(module) in _STUBS or circumstances.owners.maker_of(module) is Side.TESTS
+        is_stub = is_made_up and not is_loaded
+        return Finding.LEAK if is_stub or change.before is not ABSENT else Finding.CLUE
+
+    def put(self, key: Hashable, value: Any) -> None:
+        parent, _, child = str(key).rpartition(".")
+        siblings = namespace_of(sys.modules.get(parent))
+        if value is not ABSENT and siblings.get(child) is sys.modules.get(str(key), ABSENT):
+            siblings[child] = value
+        super().put(key, value)
+
+
+class Gauge(Watched):
+    """Watches one number about an object, and holds on to nothing in it."""
+
+    @property
+    def has_version(self) -> bool:
+        return False
+
+
+class Size(Gauge):
+    def _look(self) -> int:
+        return len(self.live)
+
+
+class Cache(Gauge):
+    def put(self, key: Hashable, value: Any) -> None:
+        if not value:
+            self.live.cache_clear()
+
+    def _look(self) -> int:
+        return int(self.live.cache_info().currsize)
+
+
+class Lock(Gauge):
+    advice = "take the lock in `with`, so that an exception releases it"
+    is_poisonous = True
+
+    def judge(self, change: Change, circumstances: Circumstances) -> Finding:
+        # Another thread may be about to release it.
+        return Finding.LEAK if change.after and not other_threads() else Finding.CLUE
+
+    def name(self, change: Change) -> str:
+        return f"the lock {self.place.name}"
+
+    def show(self, change: Change) -> tuple[str, str]:
+        return "free", "held"
+
+    def _look(self) -> bool:
+        return repr(self.live).startswith("<locked")
+
+
+class Directory(Gauge):
+    """A temporary directory that tests share. Writing to it is what it is for."""
+
+    def name(self, change: Change) -> str:
+        return f"files in {self.place.name}"
+
+    def _look(self) -> int:
+        with suppress(OSError):
+            return stat(self.live).st_mtime_ns
+        return 0

@@ -1,0 +1,54 @@
+"""Forgiving spelling on the way in, and consistent phrases on the way out."""
+
+import re
+from collections.abc import Iterable
+
+
+def squash(word: str) -> str:
+    """Drop what people spell in several ways: letter case and separators."""
+    return re.sub(r"[\s_:-]+", "", word).lower()
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
+    import difflib
+
+    by_spelling = {squash(choice): choice for choice in choices}
+    matches = difflib.get_close_matches(squash(word), by_spelling, n=1, cutoff=cutoff)
+    return by_spelling[matches[0]] if matches else None
+
+
+def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """A clause to append to an error, or nothing if no choice is close."""
+    match = nearest(word, choices, cutoff)
+    return f"; did you mean {match!r}?" if match else ""
+
+
+def unknown(what: str, word: object, choices: Iterable[str]) -> str:
+    valid = list(choices)
+    hint = suggestion(str(word), valid, cutoff=0.0)
+    return f"unknown {what} {word!r}{hint} (valid: {', '.join(valid)})"
+
+
+def matches_any(text: str, patterns: Iterable[str]) -> bool:
+    """Only `*` is special, since the names of states have brackets."""
+    return bool(any_of(patterns).fullmatch(text))
+
+
+def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    expressions = [".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns]
+    return re.compile("|".join(expressions) if expressions else "(?!)", re.DOTALL)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def size(count: float) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"

@@ -1,0 +1,81 @@
+"""Describes the devices of one type."""
+
+import importlib
+import json
+import os
+import sys
+from contextlib import suppress
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from testrunner.protocol import ANSWER
+from testrunner.worker import backend
+
+_GROUP = "testrunner.backends"
+
+
+def main() -> None:
+    described: dict[str, Any] = json.loads(sys.argv[1])
+    answer: dict[str, Any] = {"count": 0}
+    try:
+        sys.path.append(described["fallback_path"])
+        _describe(described, answer)
+    except Exception as error:
+        answer.update(count=0, why_none=f"{type(error).__name__}: {error}")
+    print(ANSWER + json.dumps(answer))
+
+
+def _describe(described: dict[str, Any], answer: dict[str, Any]) -> None:
+    torch, name = importlib.import_module("torch"), described["name"]
+    for point in entry_points(group=_GROUP, name=name):
+        stated = {"module": point.module, **(point.load() if point.attr else {})}
+        described = {**stated, **{key: value for key, value in described.items() if value}}
+    backend.load(described.get("module", ""))
+    device_type = "cuda" if name == "rocm" else name
+    known = [key for key, module in vars(torch).items() if _is_backend(key, module)]
+    module: Any = vars(torch).get(device_type)
+    answer.update(
+        module=described.get("module", ""), why_none=f"torch {torch.__version__} sees none"
+    )
+    if count := described.get("count"):
+        answer["count"] = int((count if callable(count) else resolve_name(count))())
+    elif device_type not in known:
+        answer["known"] = known
+    elif module.is_available() and (name != "rocm" or torch.version.hip):
+        answer["count"] = getattr(module, "device_count", lambda: 1)()
+    answer["visibility"] = described.get("visibility") or _visibility(torch, device_type)
+    with suppress(Exception):
+        answer["name"] = str(module.get_device_name(0))
+    with suppress(Exception):
+        cards = map(module.get_device_properties, range(answer["count"]))
+        answer["uuids"] = [str(card.uuid) for card in cards]
+    if described.get("computes"):
+        custom = getattr(torch._C, "_get_privateuse1_backend_name", str)()
+        others = {"cuda", "xpu", "mps", custom} & set(known)
+        answer["available"] = sorted(key for key in others if vars(torch)[key].is_available())
+        answer["faults"] = [_fault(torch, device_type, i) for i in range(answer["count"])]
+
+
+def _visibility(torch: Any, device_type: str) -> str:
+    if device_type == "cuda" and torch.version.hip:
+        # HIP reads CUDA's variable only where its own is not set.
+        is_cudas = "CUDA_VISIBLE_DEVICES" in os.environ and "HIP_VISIBLE_DEVICES" not in os.environ
+        return "CUDA_VISIBLE_DEVICES" if is_cudas else "HIP_VISIBLE_DEVICES"
+    return {"cuda": "CUDA_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}.get(device_type, "")
+
+
+def _fault(torch: Any, device_type: str, index: int) -> str:
+    try:
+        matrix = torch.tensor([[1.0, 2.0], [3.0, 4.0]]).to(f"{device_type}:{index}")
+        product = (matrix @ matrix + 1).cpu().tolist()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+    return "" if product == [[8, 11], [16, 23]] else f"a product of matrices came out as {product}"
+
+
+def _is_backend(name: str, module: object) -> bool:
+    if name.startswith("_") or name in ("accelerator", "distributed"):
+        return False
+    # `dir` rather than `getattr`, which `torch.ops` answers for any name.
+    return "is_available" in dir(module)
