@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from hashlib import sha256
 
-from testrunner.model import Check, Choice, Grounds, Leak, Result, Unit
-from testrunner.selection import Job, LeftOut
+from testrunner.events import Notice, UnitLeft, UnitSelected
+from testrunner.model import Check, Leak, Result, Unit
+from testrunner.selection import Job
 
 # Inherited by all that a worker starts, which tells whose a stray process is.
 WORKER_VARIABLE = "TESTRUNNER_WORKER"
@@ -140,6 +141,7 @@ class Assignment:
     max_failures: int = 0
     timeout: float | None = None
     log: str = ""
+    workplace: Workplace = Workplace("")
     conftest_directories: tuple[str, ...] = ()  # Their conftest files add options.
     search: Search | None = None
     reset: bool = True
@@ -165,20 +167,6 @@ class Collected:
     tests: tuple[str, ...]
     # If given, this worker leaves them to one that is alone or not, with so many devices.
     deferred: tuple[bool, int] | None = None
-
-
-@dataclass(frozen=True)
-class Elsewhere:
-    """Tests of the job that were collected here, and belong to other parts of the file."""
-
-    tests: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Selected:
-    left_out: dict[LeftOut, int]
-    choices: tuple[Choice, ...]
-    grounds: Grounds
 
 
 @dataclass(frozen=True)
@@ -211,11 +199,6 @@ class Checkpoint:
     """How the victim ended in the next fork."""
 
     result: Result
-
-
-@dataclass(frozen=True)
-class Noticed:
-    text: str
 
 
 @dataclass(frozen=True)
@@ -314,16 +297,17 @@ class Outside:
     files: tuple[str, ...]
 
 
+# A worker does not know the number of its unit, so its events have 0.
 Message = (
     Collected
-    | Elsewhere
-    | Selected
+    | UnitLeft
+    | UnitSelected
     | Started
     | Finished
     | Leaked
     | StateChecksums
     | Checkpoint
-    | Noticed
+    | Notice
     | Restart
     | Halted
     | Unseen

@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 
-from testrunner.diagnosis.case import Case, diagnose
+from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.trials import Mode, Stopped, Trace, Trial
+from testrunner.diagnosis.verdict import Case
 from testrunner.model import Verdict
 
 VICTIM = "f.py::victim"

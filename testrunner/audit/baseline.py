@@ -6,25 +6,17 @@ from collections.abc import Sequence
 
 from testrunner.audit.findings import Row
 from testrunner.model import ExitCode
-from testrunner.support.baseline import write_baseline
+from testrunner.support.baseline import Baseline
 from testrunner.support.notices import Notices
 
-SECTION = "classes"
 
-
-def shrink(
-    known: dict[str, list[str]], rows: Sequence[Row], path: str, is_narrowed: bool
-) -> dict[str, list[str]]:
+def shrink(baseline: Baseline, rows: Sequence[Row], is_narrowed: bool) -> None:
     """A new baseline takes all that is found. After that, entries only go."""
-    found = {row.entry.id: row.problems for row in rows}
-    if os.path.exists(path):
-        unseen = known if is_narrowed else {}
-        found = {
-            name: [x for x in problems if x in found.get(name, unseen.get(name, ()))]
-            for name, problems in known.items()
-        }
-    write_baseline(path, SECTION, found)
-    return found
+    found, known = {row.entry.id: row.problems for row in rows}, baseline.entries
+    if not baseline.is_new:
+        found = {**(known if is_narrowed else {}), **found}
+        found = {name: [x for x in known[name] if x in found.get(name, ())] for name in known}
+    baseline.write(found)
 
 
 def check(rows: Sequence[Row], known: dict[str, list[str]], notify: Notices) -> ExitCode:

@@ -1,11 +1,11 @@
 """Writes `ci_hardware` into classes. It only ever adds lines."""
 
 import ast
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
 from testrunner.errors import UsageError
+from testrunner.support.source_text import parse_quietly
 
 
 def write_kinds(path: Path, kinds: Mapping[int, str]) -> int:
@@ -13,9 +13,7 @@ def write_kinds(path: Path, kinds: Mapping[int, str]) -> int:
     try:
         content = path.read_bytes()
         lines, written = content.splitlines(keepends=True), 0
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            classes = [n for n in ast.walk(ast.parse(content)) if isinstance(n, ast.ClassDef)]
+        classes = [n for n in ast.walk(parse_quietly(content)) if isinstance(n, ast.ClassDef)]
         for node in sorted(classes, key=lambda node: -node.lineno):
             if node.lineno in kinds:
                 written += _insert(lines, node, kinds[node.lineno])

@@ -10,9 +10,8 @@ from testrunner.audit.evidence import Sign, Signs, signs_in, signs_of_gate
 from testrunner.discovery.outline import Declarations
 from testrunner.errors import MetadataError
 from testrunner.metadata import parse_classification
-from testrunner.support.source_text import assignments, parse_source
+from testrunner.support.source_text import Function, assignments, parse_source
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _REFERENCE = re.compile(r"(?<![\w.])(?:self\.|cls\.)?[A-Za-z_]\w*")
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
 _GENERATOR = "instantiate_device_type_tests"
@@ -62,7 +61,7 @@ class _Reader:
         for statement, gates in statements:
             if isinstance(statement, ast.ClassDef):
                 self._add_class(statement, {**everywhere, **gates})
-            elif isinstance(statement, _Function) and statement.name.startswith("test"):
+            elif isinstance(statement, Function) and statement.name.startswith("test"):
                 outside.tests[statement.name] = self._test(statement, {}, gates)
             self._note_use(statement)
 
@@ -94,7 +93,7 @@ class _Reader:
                     continue  # The worker reports it.
         return declared
 
-    def _decorated(self, node: _Function | ast.ClassDef) -> dict[str, Any]:
+    def _decorated(self, node: Function | ast.ClassDef) -> dict[str, Any]:
         declared = self._read.decorated(node)
         names = {
             ast.unparse(d).rpartition(".")[2] for d in node.decorator_list if not hasattr(d, "args")
@@ -113,7 +112,7 @@ class _Reader:
             )
         found = Class(node.name, node.lineno, list(map(ast.unparse, node.bases)), declared, signs)
         for statement, gates in _unconditional(node.body, {}):
-            if isinstance(statement, _Function) and statement.name.startswith("test"):
+            if isinstance(statement, Function) and statement.name.startswith("test"):
                 found.tests[statement.name] = self._test(statement, members, gates)
         self.module.classes[node.name] = found
 
@@ -125,7 +124,7 @@ class _Reader:
             sign: text for step in steps for sign, text in self._signs_of(step, members).items()
         }
 
-    def _test(self, node: _Function, members: dict[str, ast.stmt], gates: Signs) -> Test:
+    def _test(self, node: Function, members: dict[str, ast.stmt], gates: Signs) -> Test:
         signs = {**gates, **self._signs_of(node, members)}
         positional = node.args.args[: len(node.args.args) - len(node.args.defaults)]
         names = {argument.arg for argument in positional} & {"device", "devices"}
@@ -187,7 +186,7 @@ class _Reader:
 
 
 def _defined_by(statement: ast.stmt) -> list[str]:
-    if isinstance(statement, _Function | ast.ClassDef):
+    if isinstance(statement, Function | ast.ClassDef):
         return [statement.name]
     return [name for name, _ in assignments(statement)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from testrunner.ci.jobs import CRON, Scheduled
+from testrunner.ci.jobs import Scheduled, each_file
 from testrunner.ci.steps import HEADER, Steps
 
 DIRECTORY = "ci/jenkins"
@@ -77,15 +77,8 @@ stage('merge') {{
 
 
 def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
-    for job in jobs:
-        if job.triggers != ("schedule",):
-            yield f"{DIRECTORY}/{job.name}.Jenkinsfile", _pipeline(job, steps, "")
-        for interval in job.timers:
-            name = f"{job.name}-{interval.partition(':')[2]}"
-            yield (
-                f"{DIRECTORY}/{name}.Jenkinsfile",
-                _pipeline(job.at(interval), steps, CRON[interval]),
-            )
+    for name, job, cron in each_file(jobs):
+        yield f"{DIRECTORY}/{name}.Jenkinsfile", _pipeline(job, steps, cron)
 
 
 def _pipeline(job: Scheduled, steps: Steps, cron: str) -> str:

@@ -1,6 +1,6 @@
 """The jobs in the settings, with what each selects and when it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from testrunner.errors import UsageError
@@ -90,6 +90,15 @@ def resolve(stated: Sequence[CiJob], project: Project) -> list[Scheduled]:
         name += f"-{len(jobs) + 1}" * (name in jobs)
         jobs[name] = Scheduled(name, job, entry.triggers or (_trigger(job),), entry)
     return list(jobs.values())
+
+
+def each_file(jobs: Sequence[Scheduled]) -> Iterator[tuple[str, Scheduled, str]]:
+    """For systems with a file for each job and each timer: its name, the job, and its cron line."""
+    for job in jobs:
+        if job.triggers != ("schedule",):
+            yield job.name, job, ""
+        for interval in job.timers:
+            yield f"{job.name}-{interval.partition(':')[2]}", job.at(interval), CRON[interval]
 
 
 def single(job: Job) -> Scheduled:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from testrunner.ci.jobs import CRON, Scheduled
+from testrunner.ci.jobs import Scheduled, each_file
 from testrunner.ci.steps import HEADER, Steps
 
 DIRECTORY = "ci/slurm"
@@ -48,12 +48,8 @@ esac
 
 
 def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
-    for job in jobs:
-        if job.triggers != ("schedule",):
-            yield f"{DIRECTORY}/{job.name}.sh", _script(job.name, job, steps, "")
-        for interval in job.timers:
-            name = f"{job.name}-{interval.partition(':')[2]}"
-            yield f"{DIRECTORY}/{name}.sh", _script(name, job.at(interval), steps, CRON[interval])
+    for name, job, cron in each_file(jobs):
+        yield f"{DIRECTORY}/{name}.sh", _script(name, job, steps, cron)
 
 
 def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:

@@ -1,6 +1,6 @@
 """The options that only one command takes."""
 
-from testrunner.cli.flags import Add, checked, history, parse_shards, root
+from testrunner.cli.flags import Add, history, parse_shards, root
 from testrunner.support.quantities import parse_seconds, parse_whole
 
 
@@ -9,13 +9,8 @@ def of_list(add: Add) -> None:
 
 
 def of_plan(add: Add) -> None:
-    add("--shards", type=checked(parse_shards), metavar="N", help="how many shards")
-    add(
-        "--target-time",
-        type=checked(parse_seconds),
-        metavar="SECONDS",
-        help="instead, as many as end within this time",
-    )
+    add("--shards", type=parse_shards, help="how many shards")
+    add("--target-time", type=parse_seconds, help="instead, as many as end within this time")
     add("--json", action="store_true", help="print the plan as JSON")
     add("--tests", action="store_true", help="add test ids; this imports the files")
 
@@ -44,9 +39,8 @@ def of_bisect(add: Add) -> None:
 def of_shuffle(add: Add) -> None:
     add(
         "--orders",
-        type=checked(parse_whole),
+        type=parse_whole,
         default=2,
-        metavar="N",
         help="random orders, by --seed, besides the usual and the reverse (default 2)",
     )
 
@@ -103,9 +97,8 @@ def of_audit(add: Add) -> None:
     add("--json", action="store_true", help="print all as JSON")
     add(
         "--slow",
-        type=checked(parse_seconds),
+        type=parse_seconds,
         default=600.0,
-        metavar="SECONDS",
         help="suggest periodic for a longer class (default 600)",
     )
 

@@ -1,6 +1,5 @@
 """The runner's own options, in the groups that commands take them in."""
 
-import argparse
 import re
 from collections.abc import Callable
 from typing import Any
@@ -22,21 +21,11 @@ Add = Callable[..., object]
 
 def job(add: Add) -> None:
     add("--config", metavar="NAME-or-FILE", help="pull, trunk, periodic, release, or your own")
-    add(
-        "--device",
-        type=checked(parse_device),
-        metavar="D",
-        help="cpu, cuda, ... (with --config: cpu)",
-    )
-    add(
-        "--device-count",
-        type=checked(parse_count),
-        metavar="N",
-        help="use N, not the detected count",
-    )
+    add("--device", type=parse_device, metavar="D", help="cpu, cuda, ... (with --config: cpu)")
+    add("--device-count", type=parse_count, help="use N, not the detected count")
     add(
         "--hardware",
-        type=checked(parse_kind),
+        type=parse_kind,
         nargs="+",
         action="extend",
         metavar="KIND",
@@ -44,18 +33,13 @@ def job(add: Add) -> None:
     )
     add(
         "--frequency",
-        type=checked(parse_tier),
+        type=parse_tier,
         nargs="+",
         action="extend",
         metavar="TIER",
         help="take these tiers instead of the config's",
     )
-    add(
-        "--every",
-        type=checked(_parse_interval),
-        metavar="INTERVAL",
-        help="4h, 8h, daily or weekly",
-    )
+    add("--every", type=_parse_interval, metavar="INTERVAL", help="4h, 8h, daily or weekly")
     root(add)
     add("--profile", type=str.lower, choices=("pytorch", "plain"), help="default: detected")
 
@@ -85,12 +69,7 @@ def selection(add: Add) -> None:
 def packing(add: Add) -> None:
     add("--test-times", metavar="FILE", help="durations, to balance shards by")
     add("--class-times", metavar="FILE", help="durations of classes, if that file has none")
-    add(
-        "--unit-startup",
-        type=checked(parse_seconds),
-        metavar="SECONDS",
-        help="what the plan counts for each worker's start",
-    )
+    add("--unit-startup", type=parse_seconds, help="what the plan counts for each worker's start")
 
 
 def history(add: Add) -> None:
@@ -99,12 +78,7 @@ def history(add: Add) -> None:
 
 def shard(add: Add) -> None:
     details: dict[str, Any] = {"nargs": 2, "default": [1, 1], "metavar": ("I", "N")}
-    add(
-        "--shard",
-        type=checked(parse_shards),
-        **details,
-        help="shard I of N, from 1; or `auto [N]`",
-    )
+    add("--shard", type=parse_shards, **details, help="shard I of N, from 1; or `auto [N]`")
     add("--plan", metavar="FILE", help="take the shards from what `plan --json` printed")
 
 
@@ -114,32 +88,18 @@ def workers(add: Add) -> None:
         "--jobs",
         "-n",
         "--numprocesses",
-        type=checked(_parse_jobs),
-        metavar="N",
+        type=_parse_jobs,
         help="workers at a time (default: the usable cores)",
     )
     add(
         "--workers-per-device",
-        type=checked(parse_count),
-        metavar="N",
+        type=parse_count,
         help="so many share a card (default: 1, or what -j needs)",
     )
-    add("--memory-limit", type=checked(parse_size), metavar="SIZE", help="for all workers: 16G")
-    add(
-        "--no-fork", dest="fork", action="store_false", default=None, help="start every worker cold"
-    )
-    add(
-        "--test-timeout",
-        type=checked(parse_seconds),
-        metavar="SECONDS",
-        help="for each test; 0 for none",
-    )
-    add(
-        "--seed",
-        type=checked(parse_seed),
-        metavar="N",
-        help="for hashing and random numbers (default 0)",
-    )
+    add("--memory-limit", type=parse_size, metavar="SIZE", help="for all workers: 16G")
+    add("--no-fork", action="store_false", help="start every worker cold")
+    add("--test-timeout", type=parse_seconds, help="for each test; 0 for none")
+    add("--seed", type=parse_seed, help="for hashing and random numbers (default 0)")
 
 
 def running(add: Add) -> None:
@@ -150,20 +110,8 @@ def running(add: Add) -> None:
         default=None,
         help="go on after a failing file (the default, except in a PyTorch checkout)",
     )
-    add(
-        "--no-keep-going",
-        dest="keep_going",
-        action="store_false",
-        default=None,
-        help="stop after a failing file",
-    )
-    add(
-        "--maxfail",
-        dest="max_failures",
-        type=checked(parse_whole),
-        metavar="N",
-        help="stop after N failures",
-    )
+    add("--no-keep-going", action="store_false", help="stop after a failing file")
+    add("--maxfail", dest="max_failures", type=parse_whole, help="stop after N failures")
     add(
         "--exitfirst",
         dest="max_failures",
@@ -183,7 +131,7 @@ def choosing(add: Add) -> None:
     )
     add("--dry-run", action="store_true", help="print the units that would run")
     add("--until-failure", action="store_true", help="run again and again until a test fails")
-    add("--repeat", type=checked(parse_count), metavar="N", help="the same, but at most N times")
+    add("--repeat", type=parse_count, help="the same, but at most N times")
     add("--rerun-disabled-tests", action="store_true", help="repeat those, and find the victims")
     add("--dist", choices=("loadfile",), help="pytest-xdist's name for what the runner always does")
 
@@ -193,13 +141,7 @@ def reports(add: Add) -> None:
     add("-q", "--quiet", action="count", default=0, help="only failures and totals")
     add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
     add("--junitxml", "--junit-xml", metavar="FILE", help="also write the JUnit report here")
-    add(
-        "--durations",
-        dest="slowest",
-        type=checked(parse_whole),
-        metavar="N",
-        help="show the N slowest tests; 0 for all",
-    )
+    add("--durations", dest="slowest", type=parse_whole, help="show the N slowest tests; 0 for all")
 
 
 def coverage(add: Add) -> None:
@@ -215,17 +157,11 @@ def coverage(add: Add) -> None:
 def reset(add: Add) -> None:
     add(
         "--isolation",
-        type=checked(parse_isolation),
+        type=parse_isolation,
         metavar="file|class|test",
         help="what gets a process of its own (default: file)",
     )
-    add(
-        "--no-reset",
-        dest="reset",
-        action="store_false",
-        default=None,
-        help="record leaks, but do not undo them",
-    )
+    add("--no-reset", action="store_false", help="record leaks, but do not undo them")
 
 
 def leaks(add: Add) -> None:
@@ -249,14 +185,13 @@ def budget(add: Add) -> None:
     add(
         "--retry-budget",
         "--budget",
-        type=checked(parse_seconds),
-        metavar="SECONDS",
+        type=parse_seconds,
         help="for all retrying and bisecting; 0 for no limit",
     )
 
 
 def retries(add: Add) -> None:
-    add("--no-retry", dest="retry", action="store_false", default=None, help="judge no failure")
+    add("--no-retry", action="store_false", help="judge no failure")
     for verdict, default in (
         ("flaky", "warn"),
         ("flaky-crash", "warn"),
@@ -284,15 +219,3 @@ def _parse_interval(text: str) -> object:
     if word not in intervals:
         raise ValueError(unknown("interval", text, intervals))
     return intervals[word]
-
-
-def checked(parse: Callable[[str], object]) -> Callable[[str], object]:
-    """argparse shows the text of an error only if it is of its own type."""
-
-    def convert(text: str) -> object:
-        try:
-            return parse(text)
-        except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return convert

@@ -1,11 +1,14 @@
 """The commands, and the options that each takes."""
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from testrunner import __version__
 from testrunner.cli import command_flags, flags, upstream_flags
 from testrunner.errors import UsageError
+from testrunner.support.quantities import parse_seconds
 
 _DESCRIPTIONS = {
     "run": """Run a pytest or unittest suite, each file in its own process.
@@ -76,10 +79,19 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
 
+    def add(self, *names: str, group: Any = None, **details: Any) -> Any:
+        """An option that is turned off has the destination of its setting, and no default."""
+        if details.get("action") == "store_false":
+            details.update(dest=names[0].removeprefix("--no-").replace("-", "_"), default=None)
+        if "choices" not in details and (parse := details.get("type")):
+            details = {"metavar": "SECONDS" if parse is parse_seconds else "N", **details}
+            details["type"] = partial(_checked, parse)
+        return (group or self).add_argument(*names, **details)
+
     def add_idle(self, *names: str, **details: Any) -> None:
         """An option of another command, accepted so that a run's arguments can be reused."""
         if self._option_string_actions.keys().isdisjoint(names):
-            self._idle.append(self.add_argument(*names, **{**details, "help": argparse.SUPPRESS}))
+            self._idle.append(self.add(*names, **{**details, "help": argparse.SUPPRESS}))
 
     def take_idle(self, parsed: argparse.Namespace) -> tuple[str, ...]:
         """The idle options that were given. They are set back to their defaults."""
@@ -89,11 +101,19 @@ class Parser(argparse.ArgumentParser):
         return tuple(sorted(first_names[dest] for dest in given))
 
 
+def _checked(parse: Callable[[str], object], text: str) -> object:
+    """argparse shows the text of an error only if it is of its own type."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def build(command: str, program: str) -> Parser:
     name = program if command == "run" else f"{program} {command}"
     if command in WITHOUT_PYTEST:
         parser = Parser(prog=name, description=_DESCRIPTIONS[command], allow_abbrev=False)
-        WITHOUT_PYTEST[command](parser.add_argument)
+        WITHOUT_PYTEST[command](parser.add)
         return parser
     operands = _OPERANDS.get(command, "[PATH or TEST_ID ...]")
     parser = Parser(
@@ -108,10 +128,11 @@ def build(command: str, program: str) -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"testrunner {__version__}")
     if command in _OWN_OPTIONS:
-        _OWN_OPTIONS[command](parser.add_argument)
+        _OWN_OPTIONS[command](parser.add)
     groups = {title: parser.add_argument_group(title) for title, _, _ in _GROUPS}
     for title, add_options, users in _GROUPS:
-        add_options(groups[title].add_argument if command in users.split() else parser.add_idle)
+        add = partial(parser.add, group=groups[title])
+        add_options(add if command in users.split() else parser.add_idle)
     parser.set_defaults(verbose=0)
     return parser
 

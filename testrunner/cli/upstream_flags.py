@@ -5,6 +5,7 @@ import argparse
 from testrunner.cli.flags import Add
 from testrunner.errors import UsageError
 from testrunner.pytorch.options import CLASSIFICATIONS, EXCLUDING, NARROWING, REPLACING
+from testrunner.support.quantities import parse_whole
 
 SPELLINGS = {
     "-core": "--core",
@@ -49,12 +50,11 @@ def choosing(add: Add) -> None:
     add(
         "--multigpu-filter", choices=("multigpu", "not-multigpu"), help="by whether it spawns ranks"
     )
-    add("--multigpu-min-gpus", type=int, metavar="N", help="of those, the ones that need N GPUs")
+    add("--multigpu-min-gpus", type=parse_whole, help="of those, the ones that need N GPUs")
     add(
         "--pytest-xdist-workers",
         "--run-parallel",
         type=_workers,
-        metavar="N",
         help="cut each file into N slices, for N workers",
     )
     add("--xdoctest-command", metavar="all|list|NAME", help="which doctests (default: all)")
@@ -101,5 +101,5 @@ def spelled_out(word: str) -> str:
 
 def _workers(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= _MOST_WORKERS:
-        raise argparse.ArgumentTypeError(f"expected 1 to {_MOST_WORKERS}, not {text!r}")
+        raise ValueError(f"expected 1 to {_MOST_WORKERS}, not {text!r}")
     return int(text)

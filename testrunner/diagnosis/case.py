@@ -1,36 +1,23 @@
 """One failure, from its verdict to its culprits."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 from testrunner.diagnosis.search import Search
-from testrunner.diagnosis.trials import Lab, Mode, Order, Stopped
-from testrunner.diagnosis.verdict import Judge, passes
+from testrunner.diagnosis.trials import Lab, Mode, Stopped
+from testrunner.diagnosis.verdict import Case, Judge, passes
 from testrunner.model import Diagnosis, Verdict
-
-
-@dataclass(frozen=True)
-class Case:
-    victim: str
-    order: Order
-    reset: bool
-    failure: str | None = None  # The fingerprint, if it has been seen to fail.
-    hint: str = ""
-    whole: Callable[[], Order | None] = lambda: None  # As for `Judge`.
-    tries_cold: bool = False
-    may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
-    possible_cleaners: Sequence[str] = ()
 
 
 def diagnose(
     lab: Lab, case: Case, on_progress: Callable[[Diagnosis], None] = lambda _: None
 ) -> Diagnosis:
     """`on_progress` gets the verdict, and then each smaller order."""
-    judge = Judge(lab, case.order, case.failure, case.whole, case.hint)
+    judge = Judge(lab, case)
     try:
-        verdict = judge.verdict(case.tries_cold, case.may_be_own)
+        verdict = judge.verdict()
     except Stopped as stop:
-        return Diagnosis(Verdict.INCONCLUSIVE, judge.evidence, str(stop), is_cut_short=True)
+        return stop.diagnosis(judge.evidence)
     found = Diagnosis(verdict, judge.evidence, judge.note, reset=case.reset, probes=1)
     found = replace(found, is_own_doing=judge.is_own_doing, cause=judge.cause, cure=judge.cure)
     if verdict not in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE):

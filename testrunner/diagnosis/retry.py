@@ -8,7 +8,7 @@ from functools import partial
 
 from testrunner import events
 from testrunner.diagnosis import causes
-from testrunner.diagnosis.case import Case, diagnose
+from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.trials import (
@@ -19,6 +19,7 @@ from testrunner.diagnosis.trials import (
     fingerprint,
     is_import,
 )
+from testrunner.diagnosis.verdict import Case
 from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Diagnosis, Outcome, Result, Verdict
@@ -111,7 +112,7 @@ class Retrier:
             try:
                 return self._of_tear_down(failure, prober)
             except Stopped as stop:
-                return Diagnosis(Verdict.INCONCLUSIVE, note=str(stop), is_cut_short=True)
+                return stop.diagnosis()
         case = Case(
             victim=result.id,
             order=failure.before,

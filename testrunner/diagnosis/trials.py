@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Protocol
 
-from testrunner.model import TIMED_OUT, Outcome, Result
+from testrunner.model import TIMED_OUT, Diagnosis, Outcome, Result, Verdict
 from testrunner.support.wording import counted
 
 # What comes before the victim: ids of tests, of classes to set up, and of files to import.
@@ -24,6 +24,9 @@ class Mode(Enum):
 
 class Stopped(Exception):
     """The budget is spent, or the user has interrupted."""
+
+    def diagnosis(self, evidence: str = "") -> Diagnosis:
+        return Diagnosis(Verdict.INCONCLUSIVE, evidence, str(self), is_cut_short=True)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Repeats a test in several circumstances until the evidence allows a verdict."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from math import comb
 
@@ -48,28 +48,30 @@ def fails(trial: Trial) -> bool:
     return trial.failure is not None
 
 
-class Judge:
-    def __init__(
-        self,
-        lab: Lab,
-        order: Order,
-        failure: str | None,
-        whole: Callable[[], Order | None],
-        hint: str,
-    ) -> None:
-        """`failure` is the fingerprint that was seen after `order`, if any was.
+@dataclass(frozen=True)
+class Case:
+    victim: str
+    order: Order
+    reset: bool
+    failure: str | None = None  # The fingerprint, if it has been seen to fail.
+    hint: str = ""
+    # What precedes the test under pytest: the other files, and the rest of its own.
+    whole: Callable[[], Order | None] = lambda: None
+    tries_cold: bool = False
+    may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
+    possible_cleaners: Sequence[str] = ()
 
-        `whole` gives what precedes the test under pytest: the other files, and the rest of its own.
-        """
-        self.failure = failure
+
+class Judge:
+    def __init__(self, lab: Lab, case: Case) -> None:
+        self.failure, order = case.failure, case.order
         self.alone = Arm((), Mode.AS_RUN)
         self.replay = Arm(order, Mode.AS_RUN) if order else self.alone
         # Where an order-dependent test fails, or a brittle one passes. The last is the shortest.
         self.shown_by = [self.replay]
-        self._hint = hint
         self.note = ""
         self._lab = lab
-        self._whole = whole
+        self._case = case
         self._reference: Arm | None = None
         self.is_own_doing = False  # It has been seen to pass as pytest would run it.
         self.cause = self.cure = ""  # Where that is not for what other tests leave.
@@ -90,18 +92,18 @@ class Judge:
     def fails_the_same(self, trial: Trial) -> bool:
         return fails(trial) and trial.failure == self.failure
 
-    def verdict(self, tries_cold: bool, may_be_own: Collection[Verdict] = ()) -> Verdict | None:
+    def verdict(self) -> Verdict | None:
         """None if the test was not known to fail, and does not."""
-        verdict = self._verdict(tries_cold)
+        verdict = self._verdict()
         # If it sometimes passes as it was run, a pass under pytest's conditions would be luck.
         is_certain = verdict is Verdict.BRITTLE or not self.replay.count(passes)
-        if verdict in may_be_own and is_certain and not self.is_own_doing:
-            self.is_own_doing = self._passes_as_reference(_REFERENCE_TRIALS, tries_cold)
+        if verdict in self._case.may_be_own and is_certain and not self.is_own_doing:
+            self.is_own_doing = self._passes_as_reference(_REFERENCE_TRIALS)
         return verdict
 
-    def _passes_as_reference(self, times: int, tries_cold: bool) -> bool:
+    def _passes_as_reference(self, times: int) -> bool:
         if self._reference is None:
-            if (order := self._whole()) is None and not tries_cold:
+            if (order := self._case.whole()) is None and not self._case.tries_cold:
                 return False
             self._reference = Arm(order or (), Mode.REFERENCE)
             self._arms.append(self._reference)
@@ -110,13 +112,13 @@ class Judge:
             self._fill(arm, len(arm.trials) + 1)
         return arm.count(passes) == len(arm.trials)
 
-    def _verdict(self, tries_cold: bool) -> Verdict | None:
+    def _verdict(self) -> Verdict | None:
         was_seen = self.failure is not None
         self._fill(self.alone, 1)
         self._fill(self.replay, 1)
         if self.alone.count(fails):
             self._adopt_failure()
-            return self._fails_alone(tries_cold)
+            return self._fails_alone()
         if self.alone.count(passes):
             return self._passes_alone(was_seen)
         self.note = f"it does not run alone: {self.alone.trials[0].message}"
@@ -140,7 +142,7 @@ class Judge:
         self.note = "the replay did not end in the same failure, nor in a pass"
         return Verdict.INCONCLUSIVE
 
-    def _fails_alone(self, tries_cold: bool) -> Verdict:
+    def _fails_alone(self) -> Verdict:
         alone, replay = self.alone, self.replay
         wanted = alone.affordable(5, 4, 2) if replay is alone else alone.affordable(3, 2, 1)
         self._fill(alone, wanted, until=passes)
@@ -148,7 +150,7 @@ class Judge:
             self._fill(replay, replay.affordable(2, 1, 1), until=passes)
         if alone.count(passes) or replay.count(passes):
             return Verdict.BRITTLE if self._differs(replay, passes) else Verdict.FLAKY
-        if self._passes_as_reference(1, tries_cold) and self._reference:
+        if self._passes_as_reference(1) and self._reference:
             return self._helped(self._reference)
         if alone.count(self.fails_the_same) and replay.count(self.fails_the_same):
             return Verdict.CONSISTENT
@@ -178,7 +180,7 @@ class Judge:
         return Verdict.BRITTLE
 
     def hint(self, hit: Trial) -> str:
-        return f"{self._hint} {self.failure} {hit.message}"
+        return f"{self._case.hint} {self.failure} {hit.message}"
 
     def _shortened(self, replay: Arm) -> Arm:
         """If the likeliest suspects are enough, the evidence is far cheaper to get from them."""

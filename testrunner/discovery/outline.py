@@ -18,13 +18,12 @@ from testrunner.errors import MetadataError
 from testrunner.metadata import PARSERS
 from testrunner.selection import Declared
 from testrunner.support.cache import Cache
-from testrunner.support.source_text import assignments, parse_source
+from testrunner.support.source_text import Function, assignments, parse_source
 
 _MOST_KEPT = 20_000
 _CLASSIFY_PARAMETERS = ("hardware", "frequency", "min_devices", "isolation")
 _ENUMS = ("Hardware", "Frequency")
 _CLASS_OR_TEST = re.compile(r"\n(?:class (\w+)|( *)(?:async )?def test)")
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Declarations:
     def assigned(self, body: list[ast.stmt]) -> dict[str, Any]:
         return self._checked([pair for statement in body for pair in assignments(statement)])
 
-    def decorated(self, node: _Function | ast.ClassDef) -> dict[str, Any]:
+    def decorated(self, node: Function | ast.ClassDef) -> dict[str, Any]:
         pairs: list[tuple[str, ast.expr | None]] = []
         for call in node.decorator_list:
             if isinstance(call, ast.Call) and ast.unparse(call.func) in self._classify:
@@ -125,7 +124,7 @@ class _Reader:
         self, body: list[ast.stmt], owner: str, around: dict[str, Any], own: dict[str, Any]
     ) -> Iterator[tuple[str, dict[str, Any], int]]:
         for node in body:
-            if isinstance(node, _Function):
+            if isinstance(node, Function):
                 values = {**around, **own, **self._read.decorated(node)}
                 yield from [(owner, values, 1)] if node.name.startswith("test") else ()
             elif isinstance(node, ast.ClassDef):

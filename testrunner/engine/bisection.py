@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from testrunner import events
-from testrunner.diagnosis.case import Case, diagnose
+from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.prober import Prober, deadline_in
 from testrunner.diagnosis.search import masked_failure
 from testrunner.diagnosis.trials import Mode, Order, Stopped, described, fingerprint
+from testrunner.diagnosis.verdict import Case
 from testrunner.engine.engine import Engine
 from testrunner.errors import UsageError
 from testrunner.history.bookmark import Bookmark, bookmark_of
@@ -114,7 +115,7 @@ def _investigate(engine: Engine, prober: Prober, case: Case) -> Diagnosis:
         try:
             diagnosis = _from_the_start(prober, case, on_progress)
         except Stopped as stop:
-            diagnosis = Diagnosis(Verdict.INCONCLUSIVE, note=str(stop), is_cut_short=True)
+            diagnosis = stop.diagnosis()
     if not diagnosis.is_cut_short:
         bookmark.remove()
     return diagnosis

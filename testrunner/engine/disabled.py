@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import replace
 
 from testrunner import events
-from testrunner.diagnosis.case import Case, diagnose
+from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.prober import Prober, deadline_in
 from testrunner.diagnosis.trials import Stopped
+from testrunner.diagnosis.verdict import Case
 from testrunner.engine.engine import Engine
 from testrunner.engine.run import Run
 from testrunner.execution.unit_batch import Policy
@@ -96,5 +97,5 @@ def _in_its_file(prober: Prober, test_id: str) -> Diagnosis:
             raise Stopped("the budget is spent")
         order = prober.reachable(test_id, prober.whole_order(test_id) or ())
     except Stopped as stop:
-        return Diagnosis(Verdict.INCONCLUSIVE, note=str(stop), is_cut_short=True)
+        return stop.diagnosis()
     return diagnose(prober.lab(test_id), Case(test_id, order, reset=False))

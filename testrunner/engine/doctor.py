@@ -14,8 +14,8 @@ from pathlib import Path
 from testrunner.ci import jobs as ci_jobs
 from testrunner.engine.engine import Engine, open_engine
 from testrunner.engine.hardware import devices_of
-from testrunner.engine.known import read_known
 from testrunner.engine.request import Request
+from testrunner.engine.shard import read_known
 from testrunner.errors import UsageError
 from testrunner.support.resources import free_memory
 from testrunner.support.wording import counted, size

@@ -16,7 +16,7 @@ from testrunner.planning.plan import MOST_SHARDS
 from testrunner.reporting import coverage, directory
 from testrunner.reporting.console import Console
 from testrunner.reporting.merging import Merger, Shard
-from testrunner.reporting.output import PlainOutput
+from testrunner.reporting.output import Output
 from testrunner.reporting.progress import Progress
 from testrunner.reporting.recorded import is_report, open_report, reports_in
 from testrunner.reporting.report_files import report_files
@@ -49,7 +49,7 @@ def _merge(
     with suppress(OSError):
         shutil.copyfile(Path(shards[0].name, directory.PLAN), report_dir / directory.PLAN)
     progress = Progress()
-    console = Console(PlainOutput(), progress, verbosity=-1, slowest=None, shows_leaks=False)
+    console = Console(Output(), progress, verbosity=-1, slowest=None, shows_leaks=False)
     record = RunRecord()
     emit = events.broadcast(*report_files(report_dir, junitxml), progress, console, record)
     emit(_joint_start(shards, report_dir))

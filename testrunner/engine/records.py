@@ -19,11 +19,11 @@ from testrunner.planning import durations
 from testrunner.pytorch import published
 from testrunner.reporting.recorded import open_report
 from testrunner.reporting.trust import selecting_arguments
-from testrunner.support.files import replacing, write_output
+from testrunner.support.files import write_json, write_output
 from testrunner.support.wording import counted
 
 
-def export_times(profile: Profile, path: Path) -> dict[str, Times]:
+def export_times(profile: Profile, path: str) -> dict[str, Times]:
     """Returns them by job."""
     name = profile.job.name if profile.job.device else None
     if not (jobs := profile.history.smoothed(name)):
@@ -31,11 +31,7 @@ def export_times(profile: Profile, path: Path) -> dict[str, Times]:
         raise UsageError(f"the history has no run{subject}; run the tests, or use `times import`")
     for classes in (classes for files in jobs.values() for classes in files.values()):
         classes.pop(OVERHEAD, None)
-    try:
-        with replacing(path) as file:
-            file.write(json.dumps(durations.document(jobs), indent=1) + "\n")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    write_json(path, durations.document(jobs))
     return jobs
 
 

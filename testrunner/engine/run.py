@@ -21,7 +21,7 @@ from testrunner.model import ExitCode, Status, Unit
 from testrunner.reporting import directory
 from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.console import Console
-from testrunner.reporting.output import Output, PlainOutput
+from testrunner.reporting.output import Output
 from testrunner.reporting.progress import Progress
 from testrunner.reporting.report_files import report_files
 from testrunner.support.codec import to_json
@@ -116,7 +116,7 @@ class Run:
 
     def _console(self, cleanup: ExitStack) -> tuple[events.Consumer, ...]:
         engine, request, progress = self.engine, self.engine.request, Progress()
-        output: Output = PlainOutput()
+        output = Output()
         if request.is_interactive and (fence := command_fence()):
             # The tests print straight to the log.
             print(fence[0], flush=True)

@@ -9,15 +9,19 @@ from testrunner import events
 from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
 from testrunner.engine.engine import Engine
-from testrunner.engine.known import read_known
+from testrunner.engine.profiles import Profile
 from testrunner.engine.run import Run
 from testrunner.errors import UsageError
+from testrunner.execution.rules import LeakPolicy, Rules
 from testrunner.execution.unit_batch import Policy
 from testrunner.history.last_run import LastRun
 from testrunner.model import WHOLE, ExitCode, Unit, Verdict
 from testrunner.planning.packing import longest_first
 from testrunner.reporting import coverage
+from testrunner.reporting.leaks import BaselineUpdate
+from testrunner.reporting.pass_rates import ExpectedFailuresUpdate
 from testrunner.reporting.trust import selecting_arguments
+from testrunner.support.baseline import Baseline
 
 
 def ordered_units(engine: Engine) -> list[Unit]:
@@ -67,6 +71,24 @@ def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
         _conclude_coverage(run)
         run.add_to_history(run.exit_code is ExitCode.PASSED, _timed_files(run))
     return run.exit_code
+
+
+def read_known(profile: Profile) -> tuple[Rules, list[events.Consumer]]:
+    """The known leaks and failures, and the consumers that write their files anew."""
+    settings, request = profile.settings, profile.request
+    renews = request.update_leak_baseline
+    known = Baseline(settings.leak_baseline, "leaks", renews, "leak-baseline")
+    policy = LeakPolicy(
+        settings.on_leak == "fail" and not renews, settings.allowed_leaks, known.entries
+    )
+    updaters: list[events.Consumer] = [BaselineUpdate(known)] if renews else []
+
+    backend, renews = profile.backend(profile.job.device or "cpu"), request.update_expected_failures
+    path = settings.expected_failures or backend.expected_failures
+    known = Baseline(path, "expected_failures", renews, "expected-failures")
+    tests = {f"{file}::{name}" for file, names in known.entries.items() for name in names}
+    updaters += [ExpectedFailuresUpdate(known)] if renews else []
+    return Rules(policy, tests, expects_any_failure=renews), updaters
 
 
 def _verbosity(engine: Engine) -> list[str]:

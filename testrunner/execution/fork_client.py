@@ -44,7 +44,7 @@ class ForkServer:
         self._processes: dict[str, Process] = {}
         with theirs, open(log, "ab") as output:
             self.popen = subprocess.Popen(
-                interpreter.command("entry", "server", str(theirs.fileno())),
+                interpreter.command("server", str(theirs.fileno())),
                 cwd=interpreter.cwd,
                 env={**interpreter.environment, **dict(variables)},
                 stdin=subprocess.DEVNULL,

@@ -178,7 +178,7 @@ class Launcher:
             popen = subprocess.Popen(
                 [
                     *process.wrapper,
-                    *self.interpreter.command("entry", "worker", process.workplace),
+                    *self.interpreter.command("session", process.workplace),
                 ],
                 cwd=self.interpreter.cwd,
                 env={**self.interpreter.environment, **own},

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from testrunner import events, protocol
-from testrunner.execution.expectations import Expectations
-from testrunner.execution.leak_policy import LeakPolicy, with_suspects
 from testrunner.execution.limits import Phase
 from testrunner.execution.queue import Work
+from testrunner.execution.rules import Rules, with_suspects
 from testrunner.execution.supervision import Worker
 from testrunner.model import (
     CHILD_PROCESSES,
@@ -23,14 +22,6 @@ from testrunner.model import (
 from testrunner.support.wording import counted
 
 _PYTEST_FAILED, PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What is made of the workers' results."""
-
-    leaks: LeakPolicy = field(default_factory=LeakPolicy)
-    expectations: Expectations = field(default_factory=Expectations)
 
 
 class Ledger:
@@ -63,8 +54,7 @@ class Ledger:
         self._has_selected = False
         self._has_progressed = False
         self._restart: protocol.Restart | None = None
-        self._leak_policy = rules.leaks
-        self._expectations = rules.expectations
+        self._rules = rules
         self._ending: Ending | None = None
         self._leaks: list[Leak] = []  # Of the running test.
         self._clues: list[str] = []
@@ -95,12 +85,12 @@ class Ledger:
         match message:
             case protocol.Collected(tests, deferred):
                 self._collected(tests, deferred)
-            case protocol.Elsewhere(tests):
-                self._emit(events.UnitLeft(self.number, tests))
-            case protocol.Selected(left_out, choices, grounds):
+            case events.UnitLeft():
+                self._emit(replace(message, unit=self.number))
+            case events.UnitSelected():
                 self._has_selected = True
                 if not self._is_owed:
-                    self._emit(events.UnitSelected(self.number, left_out, choices, grounds))
+                    self._emit(replace(message, unit=self.number))
             case protocol.Started(test_id):
                 if self.running is not None:
                     self._record(Result(self.running, Outcome.CRASHED, message="it never ended"))
@@ -112,7 +102,7 @@ class Ledger:
                     self._problems["a plugin or option keeps pytest from calling tests"] = None
                 self._record(result)
             case protocol.Leaked(leaks, clues, by_test) if not self.work.check:
-                marked = list(map(self._leak_policy.marked, leaks))
+                marked = list(map(self._rules.leaks.marked, leaks))
                 (self._leaks if by_test else self._wider_leaks).extend(marked)
                 self._clues += clues if by_test else ()
             case protocol.Restart():
@@ -158,7 +148,7 @@ class Ledger:
                 "collected again; their ids must be the same in every process"
             ] = None
 
-        if complaint := self._leak_policy.complaint(self._wider_leaks):
+        if complaint := self._rules.leaks.complaint(self._wider_leaks):
             self._problems[complaint] = None
 
         if self._lacks_its_failure() and not worker.interrupted:
@@ -251,7 +241,7 @@ class Ledger:
         has_failed = result.outcome.is_failure
         if self.unit.launch.must_fail and result.outcome is Outcome.FAILED:
             result = replace(result, outcome=Outcome.XFAILED, detail="")
-        result = self._expectations.applied(result)
+        result = self._rules.with_expectation(result)
         if self.work.check:
             self._has_progressed |= _discard(self._pending, result.id)
             self._expected_failures += has_failed
@@ -265,7 +255,7 @@ class Ledger:
         if self._leaks or self._clues:
             # A plugin that retries makes a test report the same thing again.
             leaks, clues = tuple(dict.fromkeys(self._leaks)), tuple(dict.fromkeys(self._clues))
-            result = self._leak_policy.applied(replace(result, leaks=leaks, clues=clues))
+            result = self._rules.leaks.applied(replace(result, leaks=leaks, clues=clues))
             self._earlier_leaks += leaks
             self._leaks, self._clues = [], []
         self._has_progressed |= _discard(self._pending, result.id)

@@ -6,6 +6,7 @@ verdict waits for its probes, the run's own workers are still timed, measured an
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 
 from testrunner.execution.batch import Batch
@@ -21,20 +22,15 @@ from testrunner.model import Unit
 _WAITING_NOTICE = 5.0
 
 
+@dataclass(eq=False)
 class Pool:
-    def __init__(
-        self,
-        launcher: Launcher,
-        slots: int,
-        interrupts: Interrupts,
-        monitor: Monitor,
-        leases: Leases | None = None,
-    ) -> None:
-        self.launcher = launcher
-        self.slots = slots
-        self.interrupts = interrupts
-        self.monitor = monitor
-        self._leases = leases
+    launcher: Launcher
+    slots: int
+    interrupts: Interrupts
+    monitor: Monitor
+    _leases: Leases | None = None
+
+    def __post_init__(self) -> None:
         self._batches: list[Batch] = []
         self._running: dict[Worker, Batch] = {}
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 from testrunner import events, protocol
 from testrunner.execution.batch import Batch
-from testrunner.execution.ledger import Ledger, Rules
+from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Work
+from testrunner.execution.rules import Rules
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Result

@@ -8,6 +8,7 @@ from dataclasses import replace
 from math import inf
 from pathlib import Path
 
+from testrunner.events import UnitSelected
 from testrunner.execution.fork_client import Process
 from testrunner.execution.launcher import Launcher
 from testrunner.execution.leases import Lease
@@ -23,10 +24,8 @@ from testrunner.protocol import (
     Finished,
     Message,
     Problem,
-    Selected,
     Stale,
     Started,
-    Workplace,
 )
 from testrunner.support.codec import from_line, to_json
 from testrunner.support.log_text import worker_output
@@ -61,7 +60,7 @@ class Worker:
         self._limits = launcher.limits
         self._probe = assignment.probe
         self._test = ""
-        self._workplace = Workplace(process.workplace)
+        self._workplace = assignment.workplace
         self._log_offset = 0
         self._steps: list[tuple[float, Callable[[Process], None]]] = []
         self._stale: Stale | None = None
@@ -181,7 +180,7 @@ class Worker:
                 self._test = test_id
                 self._enter(Phase.TEST)
                 self._log_offset = offset
-            case Selected():
+            case UnitSelected():
                 self.import_seconds = round(self.seconds_in_phase, 3)
                 self._enter(Phase.BETWEEN)
             case Finished() | Checkpoint():

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, replace
 from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.execution.batch import Batch, Spawn
-from testrunner.execution.ledger import Ledger, Rules
+from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Work
+from testrunner.execution.rules import Rules
 from testrunner.execution.second_looks import SecondLooks
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import WHOLE, Unit
-from testrunner.protocol import Message, Noticed, Task
+from testrunner.protocol import Message, Task
 from testrunner.support.wording import counted
 
 # After an early stop, time spent on naming the tests of the files that were not reached.
@@ -112,7 +113,7 @@ class UnitBatch(Batch):
         ledger = self._ledgers[worker]
         before = len(ledger.failed)
         for message in messages:
-            if isinstance(message, Noticed):
+            if isinstance(message, events.Notice):
                 self._pool.launcher.notify(message.text)
             else:
                 ledger.take(message)

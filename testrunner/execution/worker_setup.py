@@ -12,7 +12,7 @@ from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.leases import Lease
 from testrunner.execution.queue import Work
 from testrunner.model import Unit
-from testrunner.protocol import Assignment, Layer
+from testrunner.protocol import Assignment, Layer, Workplace
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class WorkerSetup:
             # The same for a file wherever and whenever it runs, and different between files.
             seed=zlib.crc32(f"{self.template.seed}:{unit.file}".encode(errors="replace")),
             log=process.log,
+            workplace=Workplace(process.workplace),
             probe=work.probe,
             leased=0 if work.probe or not self.template.isolates else len(lease.ids),
         )

@@ -3,7 +3,6 @@
 import ast
 import re
 import tokenize
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from testrunner.lint.check import UNREADABLE, Finding, Fixture, Module
 from testrunner.lint.writes import Recogniser, declared_states
 from testrunner.registration import State, registered
 from testrunner.state.named import registry
+from testrunner.support.source_text import parse_quietly
 
 SIZE_LIMIT = 16 * 1024 * 1024
 
@@ -82,10 +82,8 @@ def _parse(path: Path) -> tuple[str, ast.Module]:
             raise _Unreadable("it is larger than the limit of 16 MiB")
         if not path.is_file():
             raise _Unreadable("it is no regular file")
-        with tokenize.open(path) as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            source = file.read()
-            return source, ast.parse(source)
+        with tokenize.open(path) as file:
+            return (source := file.read()), parse_quietly(source)
     except OSError as error:
         raise _Unreadable(str(error.strerror)) from None
     except SyntaxError as error:

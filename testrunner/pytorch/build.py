@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,7 +40,7 @@ class _Cache:
 
 
 class InstalledTorch:
-    def __init__(self, interpreter: Callable[[], Interpreter], state: Path) -> None:
+    def __init__(self, interpreter: Interpreter, state: Path) -> None:
         self._interpreter = interpreter
         self._cache = Cache(state / "torch-build.json", _Cache)
 
@@ -64,7 +63,7 @@ class InstalledTorch:
     @cached_property
     def _answer(self) -> bytes:
         with suppress(NoAnswer):
-            return self._interpreter().ask("build_query")
+            return self._interpreter.ask("build_query")
         return b"{}"
 
     def _stamp(self, build: Build) -> str:

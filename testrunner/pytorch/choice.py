@@ -27,18 +27,12 @@ class _Rule:
     option: str = ""
 
 
+@dataclass(eq=False)
 class Chooser:
-    def __init__(
-        self,
-        options: UpstreamOptions,
-        lists: CheckoutLists,
-        torch: InstalledTorch,
-        notify: Callable[[str], None],
-    ) -> None:
-        self._options = options
-        self._lists = lists
-        self._torch = torch
-        self._notify = notify
+    _options: UpstreamOptions
+    _lists: CheckoutLists
+    _torch: InstalledTorch
+    _notify: Callable[[str], None]
 
     def choose(
         self,

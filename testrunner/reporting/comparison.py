@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from testrunner.reporting.command_lines import from_cwd
-from testrunner.reporting.output import PlainOutput
+from testrunner.reporting.output import Output
 from testrunner.support.wording import counted
 
 SCHEMA = 1
@@ -42,7 +42,7 @@ class Comparison:
         }
 
     def print(self, shows_all: bool) -> None:
-        line = PlainOutput().line
+        line = Output().line
         groups: dict[tuple[str, str, str], list[str]] = defaultdict(list)
         for difference in self.differences:
             groups[difference.reference, difference.runner, difference.cause].append(difference.id)

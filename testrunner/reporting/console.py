@@ -17,7 +17,7 @@ from testrunner.reporting.output import Output
 from testrunner.reporting.pass_rates import PassRates
 from testrunner.reporting.progress import FileProgress, Progress, tally
 from testrunner.selection import LeftOut
-from testrunner.support.wording import counted, duration
+from testrunner.support.wording import counted, duration, first_few
 
 _MOST_FILES_NAMED = 10
 
@@ -182,8 +182,7 @@ class Console:
             total = counted(self._left_out.total(), "test")
             self._output.line(f"{total} left out: {reasons} (`list --why` explains each)")
         if unknown := [name for name, f in files.items() if not f.is_complete and not f.outcomes]:
-            more = ", ..." if len(unknown) > _MOST_FILES_NAMED else ""
-            names = ", ".join(unknown[:_MOST_FILES_NAMED]) + more
+            names = first_few(unknown, _MOST_FILES_NAMED)
             self._output.line(f"{counted(len(unknown), 'file')} not reached: {names}")
         if self._coverage:
             self._output.line(self._coverage)

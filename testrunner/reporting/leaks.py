@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from testrunner import events
 from testrunner.model import Leak, Outcome, without_parameters
 from testrunner.reporting.output import Output
-from testrunner.support.baseline import write_baseline
-from testrunner.support.wording import counted
-
-BASELINE_SECTION = "leaks"
+from testrunner.support.baseline import Baseline
+from testrunner.support.wording import counted, first_few
 
 _MOST_GROUPS = 8
 _MOST_EXAMPLES = 2
@@ -68,8 +66,7 @@ class LeakSummary:
         # Any of these may have spared a test that fails under pytest.
         named = {leak.state for _, group in shown for leak in group.examples}
         if rest := [state for state in self._restored if state not in named]:
-            more = ", ..." * (len(rest) > _MOST_NAMED)
-            output.line(f"  Also restored: {', '.join(rest[:_MOST_NAMED])}{more}")
+            output.line(f"  Also restored: {first_few(rest, _MOST_NAMED)}")
         if total > sum(len(group.examples) for _, group in shown):
             others = len(order) - len(shown)
             more = f"... and {counted(others, 'more state')}. " if others else ""
@@ -86,9 +83,9 @@ def _details(kind: str, group: _Group) -> Iterator[str]:
 class BaselineUpdate:
     """Replaces the entries of what ran, so that a shard or a single file can be updated."""
 
-    def __init__(self, path: str, entries: dict[str, list[str]]) -> None:
-        self._path = path
-        self._entries = dict(entries)
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline = baseline
+        self._entries = dict(baseline.entries)
         self._renewed: set[str] = set()
 
     def __call__(self, event: events.Event) -> None:
@@ -102,4 +99,4 @@ class BaselineUpdate:
         for leak in leaks_in(event):
             self._entries[leak.scope] = sorted({*self._entries.get(leak.scope, ()), leak.state})
         if isinstance(event, events.RunFinished):
-            write_baseline(self._path, BASELINE_SECTION, self._entries)
+            self._baseline.write(self._entries)

@@ -2,22 +2,13 @@
 
 import os
 import sys
-from typing import Protocol
 
 from testrunner.support.markup import as_log_text
 
 
-class Output(Protocol):
+class Output:
     def line(self, text: str = "", *, label: str = "", colour: str = "") -> None:
-        """Print `label` in `colour`, then `text`."""
-
-    def start_progress(self) -> None: ...
-
-    def stop_progress(self) -> None: ...
-
-
-class PlainOutput:
-    def line(self, text: str = "", *, label: str = "", colour: str = "") -> None:
+        """Print `label`, in `colour` if there is a terminal, and then `text`."""
         try:
             print(as_log_text(label + text), flush=True)
         except OSError:

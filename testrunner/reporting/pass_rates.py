@@ -6,10 +6,8 @@ from typing import Any
 from testrunner import events
 from testrunner.model import Outcome, class_of
 from testrunner.reporting.output import Output
-from testrunner.support.baseline import write_baseline
+from testrunner.support.baseline import Baseline
 from testrunner.support.wording import counted
-
-BASELINE_SECTION = "expected_failures"
 
 _MOST_SHOWN = 30
 _COLUMNS = {
@@ -70,9 +68,9 @@ def _entry(scope: str, counts: Counter[str]) -> dict[str, Any]:
 class ExpectedFailuresUpdate:
     """Changes only the entries of tests that ran, so that a shard or one file can do it."""
 
-    def __init__(self, path: str, entries: dict[str, list[str]]) -> None:
-        self._path = path
-        self._entries = {file: set(names) for file, names in entries.items()}
+    def __init__(self, baseline: Baseline) -> None:
+        self._baseline = baseline
+        self._entries = {file: set(names) for file, names in baseline.entries.items()}
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.TestFinished) and event.result.is_listed:
@@ -80,5 +78,4 @@ class ExpectedFailuresUpdate:
             names = self._entries.setdefault(file, set())
             (names.add if event.result.outcome is Outcome.XFAILED else names.discard)(name)
         elif isinstance(event, events.RunFinished):
-            entries = {file: list(names) for file, names in self._entries.items()}
-            write_baseline(self._path, BASELINE_SECTION, entries)
+            self._baseline.write(self._entries)

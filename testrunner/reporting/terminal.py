@@ -8,14 +8,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from testrunner.reporting.output import discard_stdout
+from testrunner.reporting.output import Output, discard_stdout
 from testrunner.reporting.progress import Progress, tally
 from testrunner.support.wording import duration
 
 _MOST_RUNNING_SHOWN = 8
 
 
-class TerminalOutput:
+class TerminalOutput(Output):
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._console = Console(highlight=False)

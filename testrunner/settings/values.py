@@ -141,24 +141,12 @@ def _check_expansion(document: Value) -> None:
         waiting += [(child, level + 1) for child in inside]
 
 
-def count(value: Value) -> int:
-    return value.parse(parse_count)
+def _parsed_by(parser: Callable[[str], Any]) -> Reader:
+    return lambda value: value.parse(parser)
 
 
-def seed(value: Value) -> int:
-    return value.parse(parse_seed)
-
-
-def seconds(value: Value) -> float:
-    return value.parse(parse_seconds)
-
-
-def size(value: Value) -> int:
-    return value.parse(parse_size)
-
-
-def device(value: Value) -> str:
-    return value.parse(parse_device)
+count, seed, seconds, size = map(_parsed_by, (parse_count, parse_seed, parse_seconds, parse_size))
+device, isolation = _parsed_by(parse_device), _parsed_by(parse_isolation)
 
 
 def boolean(value: Value) -> bool:
@@ -175,10 +163,6 @@ def one_of(choices: tuple[str, ...]) -> Reader:
         return value.text().lower()
 
     return read
-
-
-def isolation(value: Value) -> Isolation:
-    return value.parse(parse_isolation)
 
 
 def isolations(value: Value) -> tuple[tuple[str, Isolation], ...]:

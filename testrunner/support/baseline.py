@@ -1,21 +1,34 @@
 """A file of known findings, which lets an old suite fail only on new ones."""
 
-import json
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
 from testrunner.errors import UsageError
-from testrunner.support.files import replacing
+from testrunner.support.files import write_json
 from testrunner.support.json_input import read_object
 
 SCHEMA = 1
 
 
-def read_baseline(path: str, section: str, may_be_new: bool) -> dict[str, list[str]]:
-    """Lists of findings, by what they were found in."""
-    if may_be_new and not os.path.exists(path):
-        return {}
+class Baseline:
+    """`entries` are lists of findings, by what they were found in. Without a path there are none."""
+
+    def __init__(self, path: str | None, section: str, is_updated: bool, option: str) -> None:
+        """`option` names the file, and `--update-` before it has the file written anew."""
+        self.path, self._section = path or "", section
+        if is_updated and not path:
+            raise UsageError(f"--update-{option} needs --{option} FILE, or its setting")
+        if is_updated and not os.path.isdir(os.path.dirname(os.path.abspath(self.path))):
+            raise UsageError(f"cannot write the baseline {path}: there is no such directory")
+        self.is_new = not path or (is_updated and not os.path.exists(path))
+        self.entries = {} if self.is_new else _read(self.path, section)
+
+    def write(self, entries: Mapping[str, Iterable[str]]) -> None:
+        self.entries = {name: found for name in sorted(entries) if (found := sorted(entries[name]))}
+        write_json(self.path, {"schema": SCHEMA, self._section: self.entries}, "the baseline ")
+
+
+def _read(path: str, section: str) -> dict[str, list[str]]:
     document = read_object(path, "a baseline")
     schema, entries = document.get("schema"), document.get(section)
     if type(schema) is int and schema > SCHEMA:
@@ -28,12 +41,3 @@ def read_baseline(path: str, section: str, may_be_new: bool) -> dict[str, list[s
         if not isinstance(found, list) or not all(isinstance(text, str) for text in found):
             raise UsageError(f"{path}: the entry for {name!r} must be a list of strings")
     return entries
-
-
-def write_baseline(path: str, section: str, entries: Mapping[str, Sequence[str]]) -> None:
-    kept = {name: sorted(entries[name]) for name in sorted(entries) if entries[name]}
-    try:
-        with replacing(Path(path)) as file:
-            file.write(json.dumps({"schema": SCHEMA, section: kept}, indent=1) + "\n")
-    except OSError as error:
-        raise UsageError(f"cannot write the baseline {path}: {error.strerror}") from None

@@ -1,5 +1,6 @@
 """Writing files and directories."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,3 +36,11 @@ def make_ignored_directory(path: Path) -> None:
     path.mkdir(exist_ok=True)
     if not (ignore := path / ".gitignore").exists():
         ignore.write_text("*\n")
+
+
+def write_json(path: str, document: object, what: str = "") -> None:
+    try:
+        with replacing(Path(path)) as file:
+            file.write(json.dumps(document, indent=1) + "\n")
+    except OSError as error:
+        raise UsageError(f"cannot write {what}{path}: {error.strerror}") from None

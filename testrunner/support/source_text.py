@@ -4,6 +4,8 @@ import ast
 import os
 import warnings
 
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
 
 def read_source(path: str) -> str:
     if not os.path.isfile(path):
@@ -15,11 +17,15 @@ def read_source(path: str) -> str:
         return ""
 
 
+def parse_quietly(source: str | bytes) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(source)
+
+
 def parse_source(source: str) -> ast.Module:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(source)
+        return parse_quietly(source)
     except (SyntaxError, ValueError, RecursionError):
         return ast.parse("")
 

@@ -1,7 +1,7 @@
 """Forgiving spelling on the way in, and consistent phrases on the way out."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def squash(word: str) -> str:
@@ -52,3 +52,15 @@ def duration(seconds: float) -> str:
 
 def size(count: float) -> str:
     return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+
+
+def clipped(text: str, most: int) -> str:
+    """Without its middle, if it is longer than that."""
+    if len(text) <= most:
+        return text
+    half = most // 2 - 50  # So that the result is not clipped again.
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)

@@ -8,6 +8,7 @@ import pytest
 
 from testrunner.model import Grounds
 from testrunner.protocol import Assignment
+from testrunner.worker import pytest_internals as internals
 
 _PYTESTS = {"-k": "keyword", "-m": "markexpr", "--deselect": "deselect"}
 _PLUGINS, _SLOW_LIST = "options of plugins", "slow lists"
@@ -43,7 +44,7 @@ class GroundsPlugin:
 
 def _other_options(config: pytest.Config) -> str:
     """Those that were given. A value may be a secret, so only a few bits of each are kept."""
-    parser: Any = config._parser.optparser
+    parser: Any = internals.argument_parser(config)
     groups = (
         g for g in parser._action_groups if not any(w in str(g.title).lower() for w in _IDLE_GROUPS)
     )

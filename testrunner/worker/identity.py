@@ -5,11 +5,11 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
-from typing import Any, cast
 
 import pytest
 
 from testrunner.model import Unit, without_parameters
+from testrunner.worker import pytest_internals as internals
 
 _ID, _RENAMED = "_testrunner_id", "_testrunner_is_renamed"
 
@@ -37,11 +37,9 @@ def is_renamed(item: pytest.Item) -> bool:
 
 def repetition(item: pytest.Item) -> pytest.Item:
     """pytest would neither tear down nor set up an item that follows itself."""
-    again: Any = copy(item)
-    again._report_sections, again.user_properties, again.stash = [], [], pytest.Stash()
-    if hasattr(again, "_initrequest"):
-        again._initrequest()
-    return cast(pytest.Item, again)
+    internals.forget_output(again := copy(item))
+    internals.forget_run(again)
+    return again
 
 
 class Namer:

@@ -27,19 +27,10 @@ import pytest
 from testrunner.protocol import DUMP_SIGNAL
 from testrunner.state.threads import other_threads
 from testrunner.worker import fork_safety
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.lifetime import die_with_parent
 
-_REPORTING_HOOKS = (
-    "pytest_runtest_logstart",
-    "pytest_runtest_logreport",
-    "pytest_runtest_logfinish",
-)
 _CHECK_MILLISECONDS = 20  # Something that the test started may keep the pipe open.
-# Newer versions of pytest raise with these what finalizers and threads have raised.
-_COLLECTORS = (
-    ("unraisableexception", "collect_unraisable"),
-    ("threadexception", "collect_thread_exception"),
-)
 INTERRUPT = "KeyboardInterrupt"
 _encode = JSONEncoder(default=str).encode
 _decode = JSONDecoder().decode
@@ -127,18 +118,14 @@ class Child:
             self.exit_code = os.waitstatus_to_exitcode(status)
 
 
+@dataclass(eq=False)
 class _Runner:
-    def __init__(
-        self,
-        answering: int,
-        listening: int,
-        is_spent: Callable[[], bool],
-        finalise: Callable[[], object],
-    ) -> None:
-        self._finalise = finalise
-        self._answering = answering
-        self._listening = listening
-        self._is_spent = is_spent
+    _answering: int
+    _listening: int
+    _is_spent: Callable[[], bool]
+    _finalise: Callable[[], object]
+
+    def __post_init__(self) -> None:
         self._reports: list[dict[str, Any]] = []
         self._warnings: list[tuple[str, str, str, int]] = []
 
@@ -182,18 +169,16 @@ class _Runner:
             self._answer(stop=reason, exit_code=exit_code, is_spent=is_spent, is_done=is_done)
             if is_spent:
                 break
-        session._setupstate.teardown_exact(None)
+        internals.tear_down_until(session, None)
 
     def _end_as_a_session(self, item: pytest.Item) -> None:
         """What would go wrong at the end of pytest's is an error of the last test."""
 
         def end() -> None:
-            item.session._setupstate.teardown_exact(None)
+            internals.tear_down_until(item.session, None)
             self._finalise()
             gc.collect()
-            for module, name in _COLLECTORS:
-                if item.config.pluginmanager.has_plugin(module):
-                    getattr(sys.modules[f"_pytest.{module}"], name, bool)(item.config)
+            internals.raise_stray_errors(item.config)
 
         if (call := pytest.CallInfo.from_call(end, "teardown")).excinfo:
             report = item.ihook.pytest_runtest_makereport(item=item, call=call)
@@ -220,14 +205,10 @@ class _Runner:
             w = warning_message
             self._warnings.append((str(w.message), w.category.__name__, w.filename, w.lineno))
 
-        for name in (*_REPORTING_HOOKS, "pytest_warning_recorded"):
-            # The caller stays, since nodes reach it through proxies.
-            caller = getattr(config.hook, name)
-            for implementation in caller.get_hookimpls():
-                caller._remove_plugin(implementation.plugin)
-        hook: Any = config.hook
-        hook.pytest_runtest_logreport._hookexec = lambda *a: keep_report(a[2]["report"])
-        hook.pytest_warning_recorded._hookexec = lambda *a: keep_warning(**a[2])
+        for ignored in (config.hook.pytest_runtest_logstart, config.hook.pytest_runtest_logfinish):
+            internals.divert(ignored, lambda **_: [])
+        internals.divert(config.hook.pytest_runtest_logreport, keep_report)
+        internals.divert(config.hook.pytest_warning_recorded, keep_warning)
 
     def _answer(self, **details: Any) -> None:
         _flush()

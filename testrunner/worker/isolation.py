@@ -2,14 +2,16 @@
 
 import signal
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import pytest
 
+from testrunner.events import Notice
 from testrunner.metadata import Isolation
 from testrunner.model import Ending
-from testrunner.protocol import Assignment, Noticed, Workplace
+from testrunner.protocol import Assignment
 from testrunner.support.log_text import worker_output
 from testrunner.worker import fork_safety, huge_pages, measuring, teardowns
 from testrunner.worker.channel import Channel
@@ -22,34 +24,22 @@ from testrunner.worker.streams import StreamsPlugin
 from testrunner.worker.wide_scopes import WideScopes, disown, wide_parameters
 
 
+@dataclass(eq=False)
 class IsolationPlugin:
-    def __init__(
-        self,
-        assignment: Assignment,
-        channel: Channel,
-        workplace: Workplace,
-        log: int,
-        recorder: RecorderPlugin,
-        state: StatePlugin,
-        streams: StreamsPlugin,
-        wide: WideScopes,
-        sharing: SharingPlugin | None,
-        isolation_of: Callable[[pytest.Item], Isolation],
-    ) -> None:
-        self._assignment = assignment
-        self._channel = channel
-        self._workplace = workplace
-        self._log = log
-        self._recorder = recorder
-        self._state = state
-        self._isolation_of = isolation_of
-        self._streams = streams
-        self._wide = wide
-        self._sharing = sharing
+    _assignment: Assignment
+    _channel: Channel
+    _recorder: RecorderPlugin
+    _state: StatePlugin
+    _streams: StreamsPlugin
+    _wide: WideScopes
+    _sharing: SharingPlugin | None
+    _isolation_of: Callable[[pytest.Item], Isolation]
+
+    def __post_init__(self) -> None:
         self._child: Child | None = None
         self._spare: Child | None = None  # For the next test, forked while this one runs.
         self._exiting: Child | None = None
-        self._obstacle = assignment.why_not_fork
+        self._obstacle = self._assignment.why_not_fork
         self._is_checked = False  # Nothing has run here since forking was found to be safe.
 
     @pytest.hookimpl(tryfirst=True)
@@ -57,10 +47,10 @@ class IsolationPlugin:
         if all(self._isolation_of(item) is Isolation.FILE for item in session.items):
             return None
         session.config.pluginmanager.register(self._wide)
-        self._streams.relay = self._workplace.generators
+        self._streams.relay = self._assignment.workplace.generators
         groups = list(self._groups(session.items))
         if not self._obstacle:
-            forward_stack_dumps(lambda: self._child, self._log)
+            forward_stack_dumps(lambda: self._child, self._recorder.log)
             if len(groups) >= huge_pages.WORTHWHILE_FORKS:
                 huge_pages.collapse()
         try:
@@ -186,7 +176,7 @@ class IsolationPlugin:
         if answer is None or exit_code:
             ending = Ending(exit_code, is_at_exit=answer is not None)
             output = worker_output(
-                self._workplace.captures, self._assignment.log, self._recorder.log_offset
+                self._assignment.workplace.captures, self._assignment.log, self._recorder.log_offset
             )
             self._recorder.crashed(ending, output)
             # Or the next test would be shown with it.
@@ -216,7 +206,7 @@ class IsolationPlugin:
         )
         subject = "" if is_general else f" of {self._assignment.unit.file}"
         text = f"each {isolation}{subject} gets a fresh worker, not a fork: {self._obstacle}"
-        self._channel.send(Noticed(text))
+        self._channel.send(Notice(text))
 
 
 def _outermost_class(item: pytest.Item) -> Any:

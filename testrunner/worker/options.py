@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
-import _pytest.capture
 import pytest
 
-from testrunner.protocol import Assignment, Workplace
+from testrunner.protocol import Assignment
+from testrunner.worker import pytest_internals as internals
 
 Wrapper = Generator[None, Any, None]
 
@@ -43,10 +44,9 @@ class _WholePath(str):
 
 
 class OptionsPlugin:
-    def __init__(self, assignment: Assignment, workplace: Workplace, paths: list[str]) -> None:
+    def __init__(self, assignment: Assignment, paths: list[str]) -> None:
         self._assignment = assignment
         self._paths = paths
-        self._workplace = workplace
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
@@ -60,18 +60,15 @@ class OptionsPlugin:
         # Captured output must be where the controller can read it after a crash.
         if getattr(options, "capture", None) == "sys":
             options.capture = "tee-sys"
-        capture: Any = _pytest.capture
-        anonymous_file = capture.TemporaryFile
-        paths = list(self._workplace.captures)
+        paths = list(self._assignment.workplace.captures)
 
-        def named_file(*args: Any, **kwargs: Any) -> Any:
-            if not paths:
-                return anonymous_file(*args, **kwargs)
-            return open(paths.pop(0), "w+b", buffering=0)
+        def named_file(anonymous_file: Any, *args: Any, **kwargs: Any) -> Any:
+            return (
+                open(paths.pop(0), "w+b", buffering=0) if paths else anonymous_file(*args, **kwargs)
+            )
 
-        capture.TemporaryFile = named_file
-        yield
-        capture.TemporaryFile = anonymous_file
+        with internals.patched(*internals.CAPTURE_FILE, lambda real: partial(named_file, real)):
+            yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
@@ -89,7 +86,9 @@ class OptionsPlugin:
         if shared := getattr(config.option, "basetemp", None):
             # pytest empties this directory when it starts.
             os.makedirs(shared, exist_ok=True)
-            config.option.basetemp = os.path.join(shared, os.path.basename(self._workplace.path))
+            config.option.basetemp = os.path.join(
+                shared, os.path.basename(self._assignment.workplace.path)
+            )
         # Each rewrites a file that lists the whole suite, and workers would race to do it.
         config.pluginmanager.set_blocked("lfplugin")
         config.pluginmanager.set_blocked("nfplugin")

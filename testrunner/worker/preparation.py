@@ -16,9 +16,9 @@ from testrunner.worker.channel import Channel
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
 
 
-def prepare(assignment: Assignment, workplace: Workplace, channel: Channel) -> bool:
+def prepare(assignment: Assignment, channel: Channel) -> bool:
     """Returns whether the tests can be imported."""
-    unit, last_build = assignment.unit, Path(workplace.last_build)
+    unit, last_build = assignment.unit, Path(assignment.workplace.last_build)
     if not unit.launch.steps:
         return True
     # Units may install into the same place, and a retry should not build again.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import pytest
@@ -10,6 +11,7 @@ from testrunner.metadata import Isolation
 from testrunner.model import Ending, Outcome, Result
 from testrunner.protocol import Assignment, Checkpoint, Probe, StateChecksums
 from testrunner.worker import fork_safety, results
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.changed_files import ChangedFiles
 from testrunner.worker.channel import Channel
 from testrunner.worker.identity import id_of
@@ -19,21 +21,18 @@ from testrunner.worker.state_plugin import StatePlugin
 from testrunner.worker.wide_scopes import disown
 
 
+@dataclass(eq=False)
 class ProbePlugin:
-    def __init__(
-        self,
-        assignment: Assignment,
-        probe: Probe,
-        channel: Channel,
-        state: StatePlugin,
-        isolation_of: Callable[[pytest.Item], Isolation],
-    ) -> None:
-        self._assignment = assignment
-        self._probe = probe
-        self._channel = channel
-        self._state = state
-        self._isolation_of = isolation_of
-        self._files = ChangedFiles(assignment.rootdir, assignment.began, assignment.own_directories)
+    _assignment: Assignment
+    _probe: Probe
+    _channel: Channel
+    _state: StatePlugin
+    _isolation_of: Callable[[pytest.Item], Isolation]
+
+    def __post_init__(self) -> None:
+        self._files = ChangedFiles(
+            self._assignment.rootdir, self._assignment.began, self._assignment.own_directories
+        )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Wrapper:
@@ -53,7 +52,7 @@ class ProbePlugin:
         if test_id == self._probe.victim and self._channel.is_ours:
             self._channel.send(StateChecksums(self._state.tracker.checksums()))
         elif test_id in self._probe.set_up_only:
-            own = item._fixtureinfo.argnames
+            own = internals.own_fixtures(item)
             item.fixturenames = [name for name in item.fixturenames if name not in own]
             item.runtest = lambda: None
 
@@ -83,7 +82,7 @@ class ProbePlugin:
         session, victim = tail[0].session, self._probe.victim
 
         def prepare() -> None:
-            session._setupstate.teardown_exact(tail[0])
+            internals.tear_down_until(session, tail[0])
             disown(session, self._state)
             self._state.is_child = self._state.runs_one_test = True
 

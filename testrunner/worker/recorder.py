@@ -17,10 +17,11 @@ from testrunner.protocol import (
     Finished,
     Restart,
     Started,
-    Workplace,
 )
 from testrunner.support.log_text import size_of
+from testrunner.support.wording import clipped
 from testrunner.worker import backend, measuring, results
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.identity import id_of, is_renamed
 from testrunner.worker.options import Wrapper
@@ -35,13 +36,11 @@ class _Clock:
 
 
 class RecorderPlugin:
-    def __init__(
-        self, assignment: Assignment, channel: Channel, workplace: Workplace, log: int
-    ) -> None:
+    def __init__(self, assignment: Assignment, channel: Channel, log: int) -> None:
         self._assignment = assignment
         self._channel = channel
-        self._stop_request = workplace.stop_request
-        self._log = log
+        self._stop_request = assignment.workplace.stop_request
+        self.log = log
         self._reports: list[pytest.TestReport] = []
         self._failures = 0
         self._start: float | None = None
@@ -77,7 +76,7 @@ class RecorderPlugin:
         self.log_offset = size_of(self._assignment.log)
         self._channel.send(Started(id_of(item, self._assignment.unit), self.log_offset))
         if not DUMP_SIGNAL and self._assignment.timeout:
-            faulthandler.dump_traceback_later(self._assignment.timeout, file=self._log)
+            faulthandler.dump_traceback_later(self._assignment.timeout, file=self.log)
         self._start = _Clock.now()
 
     def _end(self, item: pytest.Item, is_whole: bool) -> None:
@@ -126,8 +125,8 @@ class RecorderPlugin:
         self, item: pytest.Item, call: pytest.CallInfo[object]
     ) -> Wrapper:
         # Each report would carry a copy, into the log and out of an isolated child.
-        sections = item._report_sections
-        sections[:] = [(when, stream, _bounded(text)) for when, stream, text in sections]
+        sections = internals.output_sections(item)
+        sections[:] = [(*which, clipped(text, _MOST_OUTPUT)) for *which, text in sections]
         outcome = yield
         if outcome.excinfo:
             return
@@ -143,7 +142,7 @@ class RecorderPlugin:
         has_failed = any(report.failed for report in self._reports)
         is_last = 0 < self._assignment.max_failures <= self._failures + has_failed
         if nextitem and self._channel.is_ours and (is_last or item.session.shouldstop):
-            item.session._setupstate.teardown_exact(None)
+            internals.tear_down_until(item.session, None)
 
     def _is_own(self, file: str) -> bool:
         return file.startswith(self._assignment.rootdir) and "site-packages" not in file
@@ -155,10 +154,3 @@ class RecorderPlugin:
 
     def pytest_enter_pdb(self) -> None:
         self._channel.send(Debugging())
-
-
-def _bounded(output: str) -> str:
-    if len(output) <= _MOST_OUTPUT:
-        return output
-    half = _MOST_OUTPUT // 2 - 100
-    return f"{output[:half]}\n[{len(output) - 2 * half} characters left out]\n{output[-half:]}"

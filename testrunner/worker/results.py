@@ -8,6 +8,7 @@ from traceback import walk_tb
 import pytest
 
 from testrunner.model import Outcome, Result
+from testrunner.support.wording import clipped
 
 LOG_SECTION = "output"
 
@@ -22,7 +23,9 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
         (str(n), str(v)) for n, v in (reports[-1].user_properties if reports else ())
     )
     if failures := [report for report in reports if report.failed]:
-        parts = [_heading(report) + _clip(report.longreprtext) for report in failures]
+        parts = [
+            _heading(report) + clipped(report.longreprtext, _SECTION_LIMIT) for report in failures
+        ]
         detail = "\n\n".join([*parts, *_sections(reports[-1])])
         result = Result(test_id, Outcome.FAILED, seconds, _message(failures[0]), detail, properties)
         mark, place = (getattr(failures[0], name, "") for name in ("fingerprint", "place"))
@@ -59,7 +62,7 @@ def fingerprint(error: BaseException, is_own: Callable[[str], bool]) -> tuple[st
 
 
 def failure_text(report: _Report) -> str:
-    return "\n\n".join([_clip(report.longreprtext), *_sections(report)])
+    return "\n\n".join([clipped(report.longreprtext, _SECTION_LIMIT), *_sections(report)])
 
 
 def skip_reason(report: _Report) -> str:
@@ -105,14 +108,7 @@ def _sections(report: _Report) -> list[str]:
     ]
     repeats = {f"Captured {stream} {phase}" for stream in ("stdout", "stderr") for phase in phases}
     return [
-        f"--- {title} ---\n{_clip(text.rstrip())}"
+        f"--- {title} ---\n{clipped(text.rstrip(), _SECTION_LIMIT)}"
         for title, text in report.sections
         if title not in repeats
     ]
-
-
-def _clip(text: str) -> str:
-    if len(text) <= _SECTION_LIMIT:
-        return text
-    half = _SECTION_LIMIT // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"

@@ -17,6 +17,7 @@ from typing import Any
 import pytest
 
 from testrunner.protocol import FileSkipped, Problem
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 
 RunPytest = Callable[[Sequence[str], Sequence[object]], int]
@@ -114,11 +115,6 @@ class _Takeover:
         return self.exit_code
 
 
-class _MainModule(pytest.Module):
-    def _getobj(self) -> Any:
-        return sys.modules["__main__"]
-
-
 class _MainModulePlugin:
     """Collects from the running script instead of importing the file a second time."""
 
@@ -131,4 +127,4 @@ class _MainModulePlugin:
     ) -> pytest.Module | None:
         if module_path != self._path:
             return None
-        return _MainModule.from_parent(parent, path=module_path)
+        return internals.MainModule.from_parent(parent, path=module_path)

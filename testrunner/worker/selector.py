@@ -2,29 +2,22 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import _pytest.main
-import _pytest.python
 import pytest
 
 from testrunner.errors import MetadataError
+from testrunner.events import UnitLeft, UnitSelected
 from testrunner.metadata import Isolation
 from testrunner.model import ALL_DEVICES, WHOLE, Choice, Grounds, without_parameters
-from testrunner.protocol import (
-    Assignment,
-    Collected,
-    Elsewhere,
-    Problem,
-    Rejected,
-    Selected,
-    Workplace,
-)
+from testrunner.protocol import Assignment, Collected, Problem, Rejected
 from testrunner.selection import Decision, LeftOut, Traits, decide
 from testrunner.support.wording import counted, suggestion
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.grounds import GroundsPlugin
 from testrunner.worker.identity import Namer, agree_with_first, id_of, repetition
@@ -38,24 +31,21 @@ _UNSTABLE = (
 )
 
 
+@dataclass(eq=False)
 class SelectorPlugin:
-    def __init__(
-        self,
-        assignment: Assignment,
-        channel: Channel,
-        workplace: Workplace,
-        paths: list[str],
-        settle: Callable[[], None] | None,
-    ) -> None:
-        self._assignment = assignment
-        self._unit = assignment.unit
-        self._channel = channel
-        self._paths = list(map(Path, paths))
-        self._settle = settle
-        self._reader = TraitReader(assignment.slow_tests, assignment.conventions.lists_by_prefix)
-        self._workplace = workplace
-        self._namer = Namer(assignment.unit)
-        self._grounds = GroundsPlugin(assignment)
+    _assignment: Assignment
+    _channel: Channel
+    _paths: list[str]
+    _settle: Callable[[], None] | None
+
+    def __post_init__(self) -> None:
+        self._unit = self._assignment.unit
+        self._paths = list(map(Path, self._paths))
+        self._reader = TraitReader(
+            self._assignment.slow_tests, self._assignment.conventions.lists_by_prefix
+        )
+        self._namer = Namer(self._assignment.unit)
+        self._grounds = GroundsPlugin(self._assignment)
         self._used = Grounds()
         self._devices_wanted = 0
         self._everything: list[pytest.Item] = []
@@ -100,15 +90,12 @@ class SelectorPlugin:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection(self) -> Wrapper:
         """pytest 8 and later would build a node for all that lies beside the way to the file."""
-        scanners = [
-            vars(module) for module in (_pytest.main, _pytest.python) if hasattr(module, "scandir")
-        ]
-        originals = [namespace["scandir"] for namespace in scanners]
-        for namespace in scanners:
-            namespace["scandir"] = partial(self._on_the_way, namespace["scandir"])
-        yield
-        for namespace, original in zip(scanners, originals, strict=True):
-            namespace["scandir"] = original
+        with ExitStack() as patches:
+            for place in internals.SCANNERS:
+                patches.enter_context(
+                    internals.patched(*place, lambda real: partial(self._on_the_way, real))
+                )
+            yield
 
     def _on_the_way(self, scandir: Any, directory: Path, *args: Any, **kwargs: Any) -> Any:
         entries = scandir(directory, *args, **kwargs)
@@ -119,13 +106,12 @@ class SelectorPlugin:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Wrapper:
         """Some plugins take any file that is named to pytest, as every unit's file is."""
-        session, named = parent.session, parent.session._initialpaths
+        session, named = parent.session, getattr(parent.session, internals.NAMED_PATHS)
         if file_path.suffix == ".py" or file_path not in named or self._is_taken_as_named:
             yield
             return
-        session._initialpaths = frozenset()
-        outcome = yield
-        session._initialpaths = named
+        with internals.patched(session, internals.NAMED_PATHS, lambda _: frozenset()):
+            outcome = yield
         if not outcome.excinfo and not outcome.get_result():
             self._is_taken_as_named = True
             collect = session.gethookproxy(file_path).pytest_collect_file
@@ -182,12 +168,12 @@ class SelectorPlugin:
                 ids = tuple(id_of(item, self._unit) for item in items[start : start + _BATCH])
                 self._channel.send(Collected(ids, deferred))
         for start in range(0, len(self._elsewhere), _BATCH):
-            self._channel.send(Elsewhere(tuple(self._elsewhere[start : start + _BATCH])))
+            self._channel.send(UnitLeft(0, tuple(self._elsewhere[start : start + _BATCH])))
         choices = tuple(
             Choice(scope, decision.left_out is None, decision.reason, count)
             for (scope, decision), count in self._choices.items()
         )
-        self._channel.send(Selected(dict(self._left_out), choices, self._used))
+        self._channel.send(UnitSelected(0, dict(self._left_out), choices, self._used))
         yield
 
     def _name(self, items: list[pytest.Item]) -> None:
@@ -196,7 +182,7 @@ class SelectorPlugin:
         for item in (item for item in items if not self._is_only_imported(item)):
             by_file.setdefault(id_of(item, self._unit).partition("::")[0], []).append(item)
         for file, own in by_file.items():
-            record = self._workplace.first_collection(file, self._unit.launch.variant)
+            record = self._assignment.workplace.first_collection(file, self._unit.launch.variant)
             if not agree_with_first(own, record) and self._unit.part.slice[1] > 1:
                 self._channel.send(Problem(_UNSTABLE))
 

@@ -8,7 +8,6 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NoReturn
 
 from testrunner.protocol import (
@@ -27,22 +26,14 @@ from testrunner.support.codec import from_json, to_line
 from testrunner.worker import fork_safety, huge_pages, measuring
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.preload import Preloaded
+from testrunner.worker.session import Inheritance, work
 from testrunner.worker.warm_pytest import WarmPytest
 
 
-@dataclass(frozen=True)
-class Inheritance:
-    """What a forked worker has that a cold one does not."""
-
-    pytest: WarmPytest
-    preloaded: Preloaded
-    quick_exit: QuickExit
-
-
-def serve(descriptor: int) -> tuple[Workplace, Inheritance]:
-    """Serve the controller until it hangs up. Returns only in a forked worker."""
+def main() -> None:
+    """Serves until the controller hangs up. Only a forked worker returns, to exit as a cold one."""
     quick_exit = QuickExit()
-    server = _Server(socket.socket(fileno=descriptor), quick_exit.clean_up_server)
+    server = _Server(socket.socket(fileno=int(sys.argv[1])), quick_exit.clean_up_server)
     warmup = from_json(Warmup, server.next_line())
     gc.disable()
     try:
@@ -66,7 +57,7 @@ def serve(descriptor: int) -> tuple[Workplace, Inheritance]:
     gc.enable()
     request = server.fork_on_request()
     quick_exit.arm()
-    return Workplace(request.workplace), inheritance
+    work(Workplace(request.workplace), inheritance)
 
 
 class _Server:

@@ -4,6 +4,7 @@ import faulthandler
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NoReturn
 
@@ -23,20 +24,34 @@ from testrunner.support.codec import from_json
 from testrunner.worker import backend, measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
 from testrunner.worker.isolation import IsolationPlugin
-from testrunner.worker.lifetime import die_with_parent
+from testrunner.worker.lifetime import QuickExit, die_with_parent
 from testrunner.worker.options import OptionsPlugin
+from testrunner.worker.preload import Preloaded
 from testrunner.worker.probing import ProbePlugin
 from testrunner.worker.problems import ProblemsPlugin
 from testrunner.worker.recorder import RecorderPlugin
 from testrunner.worker.selector import SelectorPlugin
-from testrunner.worker.server import Inheritance
 from testrunner.worker.sharing import SharingPlugin
 from testrunner.worker.state_plugin import StatePlugin
 from testrunner.worker.streams import StreamsPlugin
 from testrunner.worker.survey import SurveyPlugin
 from testrunner.worker.teardowns import TearDownPlugin
 from testrunner.worker.uncaptured import UncapturedPlugin
+from testrunner.worker.warm_pytest import WarmPytest
 from testrunner.worker.wide_scopes import WideScopes
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a forked worker has that a cold one does not."""
+
+    pytest: WarmPytest
+    preloaded: Preloaded
+    quick_exit: QuickExit
+
+
+def main() -> None:
+    work(Workplace(sys.argv[1]), None)
 
 
 def work(workplace: Workplace, inherited: Inheritance | None) -> None:
@@ -46,10 +61,10 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
         assignment = from_json(Assignment, file.read())
     is_follower = bool(assignment.unit.launch.wrapper) and preparation.is_later_rank()
     if is_follower:
-        workplace = preparation.private_workplace(workplace)
-    channel = Channel(workplace.channel)
-    log = _prepare_process(assignment, workplace)
-    if not preparation.prepare(assignment, workplace, channel):
+        assignment = replace(assignment, workplace=preparation.private_workplace(workplace))
+    channel = Channel(assignment.workplace.channel)
+    log = _prepare_process(assignment)
+    if not preparation.prepare(assignment, channel):
         channel.send(Ended(0))
         return
     measuring.begin(assignment.measuring, assignment.task is Task.RUN and not assignment.probe)
@@ -71,19 +86,17 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     imports = (os.path.join(assignment.rootdir, file) for file in assignment.unit.imports)
     paths = [] if assignment.is_bare else list(map(os.path.normpath, imports)) or [path]
     problems = ProblemsPlugin(assignment, channel)
-    plugins: list[object] = [problems, OptionsPlugin(assignment, workplace, paths)]
+    plugins: list[object] = [problems, OptionsPlugin(assignment, paths)]
     args = list(assignment.pytest_args)
     if assignment.search:
         plugins.insert(0, SurveyPlugin(assignment.search, channel))
     else:
         settle = inherited.preloaded.settle if inherited else None
-        selector = SelectorPlugin(assignment, channel, workplace, paths, settle)
-        recorder = RecorderPlugin(assignment, channel, workplace, log)
+        selector = SelectorPlugin(assignment, channel, paths, settle)
+        recorder = RecorderPlugin(assignment, channel, log)
         plugins += filter(None, [selector, streams, recorder, UncapturedPlugin(assignment.log)])
         if assignment.task is Task.RUN and streams:
-            plugins += _for_running(
-                assignment, channel, workplace, log, selector, streams, recorder
-            )
+            plugins += _for_running(assignment, channel, selector, streams, recorder)
     if not assignment.task.runs_tests:
         args += ["--collect-only", "-qq"]
 
@@ -109,9 +122,9 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
         inherited.quick_exit.leave_early()
 
 
-def _prepare_process(assignment: Assignment, workplace: Workplace) -> int:
+def _prepare_process(assignment: Assignment) -> int:
     """Returns a descriptor of the log that pytest's capturing does not redirect."""
-    os.environ[WORKER_VARIABLE] = workplace.path
+    os.environ[WORKER_VARIABLE] = assignment.workplace.path
     if assignment.task is Task.REFERENCE and not assignment.conventions.runs_scripts:
         sys.path.insert(0, os.getcwd())  # As `python -m pytest` does.
     elif assignment.fallback_path and assignment.fallback_path not in sys.path:
@@ -131,8 +144,6 @@ def _prepare_process(assignment: Assignment, workplace: Workplace) -> int:
 def _for_running(
     assignment: Assignment,
     channel: Channel,
-    workplace: Workplace,
-    log: int,
     selector: SelectorPlugin,
     streams: StreamsPlugin,
     recorder: RecorderPlugin,
@@ -145,7 +156,7 @@ def _for_running(
         yield (sharing := SharingPlugin(state, channel, is_split))
     wide, isolation_of = WideScopes(tear_downs), selector.isolation_of
     yield IsolationPlugin(
-        assignment, channel, workplace, log, recorder, state, streams, wide, sharing, isolation_of
+        assignment, channel, recorder, state, streams, wide, sharing, isolation_of
     )
     if assignment.probe:
         yield ProbePlugin(assignment, assignment.probe, channel, state, isolation_of)

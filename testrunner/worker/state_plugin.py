@@ -8,11 +8,13 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Assignment, Leaked, Noticed, Restart
+from testrunner.events import Notice
+from testrunner.protocol import Assignment, Leaked, Restart
 from testrunner.state.imports import watch_imports
 from testrunner.state.named import registry
 from testrunner.state.owners import Owners, file_of
 from testrunner.state.tracker import Reset, Scope, Tracker
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.identity import id_of
 from testrunner.worker.options import Wrapper
@@ -68,7 +70,7 @@ class StatePlugin:
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Runs just before pytest's own, which sets up the nodes that are not yet on its stack."""
-        active = item.session._setupstate.stack
+        active = internals.active_nodes(item.session)
         for node in item.listchain():
             is_scope = isinstance(node, pytest.Item | pytest.Class | pytest.File)
             if is_scope and node not in active and not isinstance(node, pytest.Package):
@@ -143,7 +145,7 @@ class StatePlugin:
     def _complain(self, subject: str, error: str) -> None:
         if subject not in self._complaints:
             self._complaints.add(subject)
-            self._channel.send(Noticed(f"{subject} raised {error}"))
+            self._channel.send(Notice(f"{subject} raised {error}"))
 
 
 def _test_files(session: pytest.Session) -> set[str]:
@@ -154,5 +156,5 @@ def _test_files(session: pytest.Session) -> set[str]:
     classes |= {base for cls in classes for base in cls.__mro__ if not names.isdisjoint(vars(base))}
     files = {file_of(sys.modules.get(cls.__module__)) for cls in classes}
     inside = (f for f in files if f and f.startswith(str(session.config.rootpath)))
-    conftests = filter(None, map(file_of, session.config.pluginmanager._conftest_plugins))
+    conftests = filter(None, map(file_of, internals.conftests(session.config)))
     return {*(str(node.path) for node in parents if node), *inside, *conftests}

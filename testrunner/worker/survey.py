@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from testrunner.protocol import Configured, Outside, Search, Surveyed
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.results import skip_reason
@@ -53,7 +54,7 @@ class SurveyPlugin:
         self._options = dict(vars(config.option))
         self._choices = {
             name: tuple(map(str, action.choices))
-            for name, action in config._parser.optparser._option_string_actions.items()
+            for name, action in internals.argument_parser(config)._option_string_actions.items()
             if isinstance(action.choices, list | tuple | set)
         }
         self._option_directories = [
@@ -117,7 +118,7 @@ class SurveyPlugin:
 def _leave(config: pytest.Config) -> None:
     # The terminal would format a traceback, which takes longer than most surveys.
     if terminal := config.pluginmanager.get_plugin("terminalreporter"):
-        config.hook.pytest_keyboard_interrupt._remove_plugin(terminal)
+        internals.silence(config.hook.pytest_keyboard_interrupt, terminal)
     pytest.exit("surveyed", returncode=0)
 
 

@@ -8,10 +8,10 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-import _pytest.fixtures
 import pytest
 
 from testrunner.protocol import Problem
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.state_plugin import StatePlugin
@@ -36,8 +36,8 @@ class TearDownPlugin:
         if not session.items:
             yield
             return
-        definitions: Any = _pytest.fixtures.FixtureDef
-        stack: Any = session._setupstate
+        definitions: Any = internals.FIXTURE_DEFINITION
+        stack = internals.setup_state(session)
         real_finish, real_add = definitions.finish, stack.addfinalizer
 
         def finish(fixturedef: Any, request: Any) -> None:
@@ -62,7 +62,7 @@ class TearDownPlugin:
         yield
         try:
             # After an early stop, pytest would do this where an error takes it down.
-            stack.teardown_exact(None)
+            internals.tear_down_until(session, None)
         except (Exception, pytest.fail.Exception, pytest.skip.Exception):
             for name, error in self.errors:
                 self._channel.send(Problem(f"the tear-down of {name} failed:\n{_text(error)}"))
@@ -120,8 +120,8 @@ def _module_of(callback: Any) -> str:
 
 def pending(session: pytest.Session, fixtures: Any) -> list[Any]:
     """The code that is waiting to run when these and the session's nodes end, but for pytest's."""
-    waiting = [finalizer for fixture in fixtures for finalizer in fixture._finalizers]
-    for node, (finalizers, _) in session._setupstate.stack.items():
+    waiting = [finalizer for fixture in fixtures for finalizer in internals.finalizers_of(fixture)]
+    for node, (finalizers, _) in internals.active_nodes(session).items():
         if not isinstance(node, pytest.Item):
             waiting += [*finalizers, *_of_xunit(node)]
     # A fixture's generator, like a callback that was wrapped above, is an argument of a partial.

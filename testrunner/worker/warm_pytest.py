@@ -17,9 +17,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import _pytest.config
-import _pytest.fixtures
 import pytest
+
+from testrunner.worker import pytest_internals as internals
 
 
 class WarmPytest:
@@ -38,21 +38,21 @@ class WarmPytest:
         # Any failure comes again in the worker, which reports it.
         with suppress(Exception, SystemExit), self.shortcuts():
             # Through pytest, which warns of plugins that its assertion rewriter did not load.
-            _pytest.config._prepareconfig(list(args), [_InstalledPluginsOnly()])
+            internals.prepare_config(list(args), [_InstalledPluginsOnly()])
         with suppress(Exception):
-            self._config = _pytest.config.get_config(list(args))
+            self._config = getattr(*internals.GET_CONFIG)(list(args))
             with self.shortcuts():
-                self._config._parser.parse_known_args([])
+                internals.option_parser(self._config).parse_known_args([])
 
     @contextmanager
     def shortcuts(self) -> Iterator[None]:
         """Surround one call of `pytest.main`. A test that calls it again gets no shortcut."""
         with ExitStack() as self._patches:
             self._patch(importlib.metadata, "distributions", self._known_distributions)
-            self._patch(_pytest.config, "get_config", self._ready_config)
-            self._patch(pytest.Parser, "_getparser", self._last_parser)
-            vars(_pytest.fixtures)["dir"] = partial(self._fixture_names, dir)
-            self._patches.callback(vars(_pytest.fixtures).pop, "dir")
+            self._patch(*internals.GET_CONFIG, self._ready_config)
+            self._patch(*internals.GET_PARSER, self._last_parser)
+            internals.fixtures_namespace["dir"] = partial(self._fixture_names, dir)
+            self._patches.callback(internals.fixtures_namespace.pop, "dir")
             yield
 
     def pytest_collection(self) -> None:
@@ -60,9 +60,10 @@ class WarmPytest:
         self._patches.close()
 
     def _patch(self, owner: object, name: str, shortcut: Any) -> None:
-        if real := getattr(owner, name, None):
-            self._patches.callback(setattr, owner, name, real)
-            setattr(owner, name, lambda *args, **kwargs: shortcut(real, *args, **kwargs))
+        def wrap(real: Any) -> Any:
+            return lambda *args, **kwargs: shortcut(real, *args, **kwargs)
+
+        self._patches.enter_context(internals.patched(owner, name, wrap))
 
     def _known_distributions(self, real: Any, **query: Any) -> Any:
         """pytest reads the metadata of every installed distribution, twice."""
@@ -84,7 +85,7 @@ class WarmPytest:
 
     def _last_parser(self, real: Any, parser: Any) -> Any:
         """Before version 9, pytest builds its argument parser anew each time that it parses."""
-        key = (parser, sum(len(group.options) for group in (*parser._groups, parser._anonymous)))
+        key = (parser, internals.count_options(parser))
         if key not in self._parsers:
             self._parsers[key] = real(parser)
         return self._parsers[key]
@@ -96,12 +97,11 @@ class WarmPytest:
         if not module.startswith(("_pytest.", "testrunner.worker.")):
             return real(holder)
         if kind not in self._fixtures:
-            self._fixtures[kind] = [n for n in real(kind) if _is_fixture(getattr(kind, n, None))]
+            marker = internals.fixture_marker
+            self._fixtures[kind] = [
+                name for name in real(kind) if marker(getattr(kind, name, None))
+            ]
         return self._fixtures[kind]
-
-
-def _is_fixture(member: object) -> bool:
-    return _pytest.fixtures.getfixturemarker(member) is not None
 
 
 def _blocked_plugins(args: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Isolation
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.state_plugin import StatePlugin
 from testrunner.worker.teardowns import TearDownPlugin
 
@@ -29,7 +30,7 @@ class WideScopes:
 
     def is_ready(self, item: pytest.Item, isolation: Isolation) -> bool:
         parameters = getattr(getattr(item, "callspec", None), "params", {})
-        return _last_kept(item, isolation) in item.session._setupstate.stack and all(
+        return _last_kept(item, isolation) in internals.active_nodes(item.session) and all(
             fixture.cached_result is not None
             and (name not in parameters or fixture.cached_result[1] is parameters[name])
             for name, fixture in _wide_fixtures(item, isolation)
@@ -45,17 +46,13 @@ class WideScopes:
 
     def tear_down(self, item: pytest.Item, following: pytest.Item | None) -> None:
         needed = following.listchain() if following else []
-        if any(node not in needed for node in item.session._setupstate.stack):
+        if any(node not in needed for node in internals.active_nodes(item.session)):
             self._pass_through(item, [], following, reports=True)
 
     def _pass_through(
         self, item: Any, names: list[str], following: Any, reports: bool = False
     ) -> None:
         """The test's set-up, of only these fixtures, and its tear-down, with no call between."""
-
-        def fill_fixtures() -> None:
-            for name in names:
-                item._request.getfixturevalue(name)
 
         def log(call: pytest.CallInfo[object]) -> None:
             report = item.ihook.pytest_runtest_makereport(item=item, call=call)
@@ -71,20 +68,17 @@ class WideScopes:
                 "teardown", lambda: hook.pytest_runtest_teardown(item=item, nextitem=following)
             )
             # A plugin's hook may have raised before pytest's own was reached.
-            rest = _call("teardown", lambda: item.session._setupstate.teardown_exact(following))
+            rest = _call("teardown", lambda: internals.tear_down_until(item.session, following))
             for failed in (phase for phase in (call, rest) if phase.excinfo and reports):
                 log(failed)
 
-        if hasattr(item, "_initrequest"):
-            item._initrequest()
-            item._request._fillfixtures = fill_fixtures
+        internals.set_up_only(item, names)
         self._instead = both_phases
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         finally:
             self._instead = None
-            if hasattr(item, "_initrequest"):
-                item._initrequest()
+            internals.forget_run(item)
 
 
 def disown(session: pytest.Session, state: StatePlugin) -> Callable[[], None]:
@@ -92,8 +86,11 @@ def disown(session: pytest.Session, state: StatePlugin) -> Callable[[], None]:
 
     Returns what runs the finalizers that the child's tests add to those fixtures.
     """
-    inherited = [fixture._finalizers for fixture in state.wide_fixtures]
-    for finalizers in (*inherited, *(entry[0] for entry in session._setupstate.stack.values())):
+    inherited = [internals.finalizers_of(fixture) for fixture in state.wide_fixtures]
+    for finalizers in (
+        *inherited,
+        *(entry[0] for entry in internals.active_nodes(session).values()),
+    ):
         _disowned.extend(finalizers)
         finalizers.clear()
 
@@ -121,9 +118,9 @@ def _wide_fixtures(item: Any, isolation: Isolation) -> Iterator[tuple[str, Any]]
     narrow = ["function"]
     if isolation is Isolation.CLASS or item.getparent(pytest.Class) is None:
         narrow.append("class")
-    overrides = getattr(getattr(item, "callspec", None), "_arg2scope", {})
+    overrides = internals.parameter_scopes(item)
     for name in getattr(item, "fixturenames", ()):
-        if definitions := item._fixtureinfo.name2fixturedefs.get(name):
+        if definitions := internals.fixture_definitions(item).get(name):
             scope = overrides[name].value if name in overrides else definitions[-1].scope
             if scope not in narrow:
                 yield name, definitions[-1]

@@ -8,9 +8,8 @@ from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.auditing import audit, audited_jobs
 from testrunner.engine.engine import open_engine
-from testrunner.errors import UsageError
 from testrunner.model import ExitCode
-from testrunner.support.baseline import read_baseline
+from testrunner.support.baseline import Baseline
 from testrunner.support.files import write_output
 
 
@@ -19,9 +18,7 @@ def execute(arguments: Arguments) -> ExitCode:
     request = replace(request_from(arguments), runs_tests=False, detects_devices=False)
     with open_engine(request) as engine:
         path = flags.baseline or engine.settings.audit_baseline
-    if flags.update_baseline and not path:
-        raise UsageError("--update-baseline needs --baseline FILE, or the setting audit_baseline")
-    known = read_baseline(path, baseline.SECTION, flags.update_baseline) if path else {}
+    known = Baseline(path, "classes", flags.update_baseline, "baseline")
     jobs = audited_jobs(engine)
     rows = audit(engine, jobs, flags.slow, flags.fix)
     for sheet, render in ((flags.csv, sheets.as_csv), (flags.markdown, sheets.as_markdown)):
@@ -31,7 +28,7 @@ def execute(arguments: Arguments) -> ExitCode:
         print(json.dumps(sheets.document(rows, jobs), indent=1))
     else:
         print("\n".join(sheets.as_text(rows, jobs, flags.each_class)))
-    if path and flags.update_baseline:
-        known = baseline.shrink(known, rows, path, engine.discovered.is_narrowed)
+    if flags.update_baseline:
+        baseline.shrink(known, rows, engine.discovered.is_narrowed)
     is_checked = flags.check or flags.update_baseline
-    return baseline.check(rows, known, engine.notify) if is_checked else ExitCode.PASSED
+    return baseline.check(rows, known.entries, engine.notify) if is_checked else ExitCode.PASSED

@@ -11,13 +11,11 @@ from testrunner.lint.check import UNREADABLE, Finding
 from testrunner.lint.linter import Linter
 from testrunner.model import ExitCode
 from testrunner.settings.project import locate
-from testrunner.support.baseline import read_baseline, write_baseline
+from testrunner.support.baseline import Baseline
 from testrunner.support.markup import annotation
 from testrunner.support.notices import Notices
 from testrunner.support.wording import counted
 from testrunner.support.working_tree import python_files
-
-_SECTION = "findings"
 
 
 def execute(arguments: Arguments) -> ExitCode:
@@ -27,11 +25,9 @@ def execute(arguments: Arguments) -> ExitCode:
         if not path.exists():
             raise UsageError(f"{given}: there is no such file or directory")
     project = locate(flags.root, None, paths)
-    baseline = flags.baseline or project.common_settings().lint_baseline
-    if flags.update_baseline and not baseline:
-        raise UsageError("--update-baseline needs --baseline FILE, or the setting lint_baseline")
-    known = read_baseline(baseline, _SECTION, may_be_new=flags.update_baseline) if baseline else {}
-    top = os.path.dirname(os.path.abspath(baseline or "."))
+    stated = flags.baseline or project.common_settings().lint_baseline
+    baseline = Baseline(stated, "findings", flags.update_baseline, "baseline")
+    known, top = baseline.entries, os.path.dirname(os.path.abspath(stated or "."))
 
     linter = Linter(Notices())
     chosen = _files(paths or list(project.default_paths))
@@ -49,9 +45,8 @@ def execute(arguments: Arguments) -> ExitCode:
             else:
                 new += 1
                 print(_FORMATS[flags.format](os.path.relpath(path), finding))
-    if baseline and flags.update_baseline:
-        present = {key: known[key] for key in known if os.path.exists(os.path.join(top, key))}
-        write_baseline(baseline, _SECTION, present)
+    if flags.update_baseline:
+        baseline.write({key: known[key] for key in known if os.path.exists(os.path.join(top, key))})
     in_baseline = f", and {old} in the baseline" if old else ""
     print(
         f"{counted(new, 'finding')} in {counted(len(chosen), 'file')}{in_baseline}", file=sys.stderr

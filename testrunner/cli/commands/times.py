@@ -19,7 +19,7 @@ def execute(arguments: Arguments) -> ExitCode:
     request = replace(request_from(arguments), runs_tests=False)
     if action == "export" and len(paths) == 1 and not request.pytest_args:
         with open_profile(request, Notices()) as profile:
-            jobs = export_times(profile, path := Path(paths[0]))
+            jobs = export_times(profile, path := paths[0])
         for name, files in jobs.items():
             print(f"Wrote the durations of {counted(len(files), 'file')} to {path}, for {name}")
     elif action == "import" and paths:

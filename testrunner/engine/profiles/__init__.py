@@ -15,7 +15,7 @@ from testrunner.support.notices import Notices
 __all__ = ["Profile", "open_profile", "profile_of"]
 
 
-def profile_of(project: Project) -> type[Profile]:
+def profile_of(project: Project) -> type[PlainProfile | PyTorchProfile]:
     return PyTorchProfile if project.profile == "pytorch" else PlainProfile
 
 

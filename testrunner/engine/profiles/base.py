@@ -23,7 +23,7 @@ from testrunner.reporting.plans import print_units
 from testrunner.selection import Job
 from testrunner.settings import files
 from testrunner.settings.backends import Backend
-from testrunner.settings.model import Settings
+from testrunner.settings.files import Layer
 from testrunner.support.notices import Notices
 
 
@@ -38,20 +38,31 @@ class Discovered:
 
 
 class Profile(ABC):
+    briefing: Briefing
     takes_upstream_options = False
     is_one_session = True  # The reference imports all files into one process.
     needs_tests = True  # Or the exit code is 5.
     runs_all_by_default = True  # No group of files waits for an option.
+    pipes_logs = False  # A line for each test is meant for the logs, and not for the console.
+    sums_coverage = False  # Over several calls of the runner.
+    fallback_path: str | None = None  # Goes last on `sys.path`.
     conventions = Conventions()
     python_flags: tuple[str, ...] = ()
     cold_variables: Variables = ()  # They make the cold trial of a failure say more.
 
-    def __init__(self, request: Request, scratch: Path, notify: Notices) -> None:
+    def __init__(
+        self, request: Request, scratch: Path, notify: Notices, defaults: Layer, stated: Layer
+    ) -> None:
+        """The project's files beat the `defaults`, and only flags beat what is `stated`."""
         self.request = request
-        self.project = request.project
+        self.project = project = request.project
+        self.cwd = Path.cwd()
         self.scratch = scratch
         self.notify = notify
-        self.settings = self._resolve_settings({}, {})
+        flags = {**stated, **request.settings}
+        self.settings = files.resolve(
+            project.profile, project.file, request.config, flags, defaults
+        )
         self.history = History(self.settings.history, self.project.state)
         self.job = self._job()  # As stated, before the machine is asked about its device.
 
@@ -60,32 +71,8 @@ class Profile(ABC):
         """Whether it stands for something to run that is no file."""
         return False
 
-    @property
-    @abstractmethod
-    def briefing(self) -> Briefing: ...
-
     @abstractmethod
     def discover(self, survey: Callable[[Search], Survey]) -> Discovered: ...
-
-    @property
-    def cwd(self) -> Path:
-        return Path.cwd()
-
-    @property
-    def fallback_path(self) -> str | None:
-        """`python -m unittest` and `python -m pytest` find the project's modules there."""
-        project = self.project
-        return str(project.home) if project.file.directory or project.home == Path.cwd() else None
-
-    @property
-    def pipes_logs(self) -> bool:
-        """Whether a line for each test is meant for the workers' logs, and not for the console."""
-        return False
-
-    @property
-    def sums_coverage(self) -> bool:
-        """Over several calls of the runner."""
-        return False
 
     @cached_property
     def python(self) -> Interpreter:
@@ -149,11 +136,6 @@ class Profile(ABC):
 
     def publish_coverage(self, report_dir: Path) -> None:  # noqa: B027
         pass
-
-    def _resolve_settings(self, defaults: files.Layer, stated: files.Layer) -> Settings:
-        project, request = self.project, self.request
-        flags = {**stated, **request.settings}
-        return files.resolve(project.profile, project.file, request.config, flags, defaults)
 
     def _job(self) -> Job:
         settings, every = self.settings, self.request.every

@@ -3,25 +3,29 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from testrunner.discovery.suite import Suite, pick, require_target
 from testrunner.engine.profiles.base import Discovered, Profile
+from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.execution.survey import Survey
 from testrunner.protocol import Configured, Search, Surveyed
-from testrunner.pytorch.briefing import Briefing, for_any_suite
+from testrunner.pytorch.briefing import for_any_suite
 from testrunner.settings.project import Project
-from testrunner.support.wording import counted, suggestion
+from testrunner.support.notices import Notices
+from testrunner.support.wording import counted, first_few, suggestion
 
 _MOST_NAMED = 10
 
 
 class PlainProfile(Profile):
-    @cached_property
-    def briefing(self) -> Briefing:
-        return for_any_suite(self.settings, self.scratch, self.request.rerun_disabled_tests)
+    def __init__(self, request: Request, scratch: Path, notify: Notices) -> None:
+        super().__init__(request, scratch, notify, {}, {})
+        self.briefing = for_any_suite(self.settings, scratch, request.rerun_disabled_tests)
+        # `python -m unittest` and `python -m pytest` find the project's modules in its directory.
+        if self.project.file.directory or self.project.home == self.cwd:
+            self.fallback_path = str(self.project.home)
 
     def discover(self, survey: Callable[[Search], Survey]) -> Discovered:
         request, project = self.request, self.project
@@ -61,11 +65,11 @@ class PlainProfile(Profile):
 
 
 def _left_outside(files: list[Path], project: Project) -> str:
-    names = [os.path.relpath(file) for file in files[:_MOST_NAMED]]
+    names = first_few([os.path.relpath(file) for file in files], _MOST_NAMED)
     places = " and ".join(os.path.relpath(path) for path in project.default_paths)
     return (
         f"a bare pytest would also collect {counted(len(files), 'file')} outside {places}, which "
-        f"this run leaves out: {', '.join(names)}{', ...' * (len(files) > _MOST_NAMED)}; "
+        f"this run leaves out: {names}; "
         "--root . takes them in, and stating any root ends this note"
     )
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from testrunner import events
@@ -16,7 +15,7 @@ from testrunner.execution.survey import Survey
 from testrunner.model import Launch, Unit
 from testrunner.protocol import Configured, Conventions, Search
 from testrunner.pytorch import checkout, environment, ranking
-from testrunner.pytorch.briefing import Briefing, for_checkout
+from testrunner.pytorch.briefing import for_checkout
 from testrunner.pytorch.build import InstalledTorch
 from testrunner.pytorch.choice import Chooser
 from testrunner.pytorch.handlers import Handlers
@@ -24,8 +23,6 @@ from testrunner.pytorch.lists import checkout_lists, is_listed
 from testrunner.pytorch.options import EXCLUDING, NARROWING, REPLACING
 from testrunner.pytorch.outputs import Outputs, add_coverage
 from testrunner.selection import Job
-from testrunner.settings.files import Layer
-from testrunner.settings.model import Settings
 from testrunner.support.notices import Notices
 
 _MOST_ROCM_CARDS = 8
@@ -44,42 +41,27 @@ class PyTorchProfile(Profile):
 
     def __init__(self, request: Request, scratch: Path, notify: Notices) -> None:
         self._options = options = request.upstream
-        super().__init__(request, scratch, notify)
-        self._known, guessed = checkout_lists(self.project.root, self.settings.checkout_lists)
-        self._checkout = checkout.inspect(self.project.root, self._known, guessed)
+        layers = environment.default_settings(options), environment.stated_settings(options)
+        super().__init__(request, scratch, notify, *layers)
+        self.cwd = root = self.project.root
+        self.pipes_logs = environment.pipes_logs(options)
+        self.sums_coverage = environment.sums_coverage()
+        self._known, guessed = checkout_lists(root, self.settings.checkout_lists)
+        self._checkout = checkout.inspect(root, self._known, guessed)
         self._suite = self._checkout.suite
-        self._torch = InstalledTorch(lambda: self.python, self.project.state)
-        self._handlers = Handlers(options, self._checkout, self._known, self._torch, scratch)
-        self._outputs = Outputs(options, self._suite)
-
-    @cached_property
-    def briefing(self) -> Briefing:
-        return for_checkout(
-            self._options,
-            self.project.root,
+        self.briefing = for_checkout(
+            options,
+            root,
             self.settings,
             self._known,
-            self.scratch,
-            self.notify,
-            reruns_disabled=self.request.rerun_disabled_tests,
-            may_download=not self.request.dry_run,
+            scratch,
+            notify,
+            reruns_disabled=request.rerun_disabled_tests,
+            may_download=not request.dry_run,
         )
-
-    @property
-    def cwd(self) -> Path:
-        return self.project.root
-
-    @property
-    def fallback_path(self) -> None:
-        return None
-
-    @property
-    def pipes_logs(self) -> bool:
-        return environment.pipes_logs(self._options)
-
-    @property
-    def sums_coverage(self) -> bool:
-        return environment.sums_coverage()
+        self._torch = InstalledTorch(self.python, self.project.state)
+        self._handlers = Handlers(options, self._checkout, self._known, self._torch, scratch)
+        self._outputs = Outputs(options, self._suite)
 
     def durations_files(self) -> list[str]:
         return super().durations_files() or checkout.usual_durations(self.project.root)
@@ -93,11 +75,6 @@ class PyTorchProfile(Profile):
         rootdir = str(suite.rootdir)
         configured = Configured(rootdir, str(inifile) if inifile else None, rootdir)
         return Discovered(suite, picks, is_narrowed, request.pytest_args, configured)
-
-    def _resolve_settings(self, defaults: Layer, stated: Layer) -> Settings:
-        return super()._resolve_settings(
-            environment.default_settings(self._options), environment.stated_settings(self._options)
-        )
 
     def _pick(self, targets: Sequence[Target]) -> Picks:
         suite, request = self._suite, self.request

@@ -11,14 +11,13 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Literal
 
-from testrunner.support.source_text import parse_source, read_source
+from testrunner.support.source_text import Function, parse_source, read_source
 
 MUTATORS = {
     "add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "remove",
     "setdefault", "update",
 }  # fmt: skip
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Use = Literal["assigned", "written", "for_itself"]
 _MANGLING = re.compile(r"^_[^_]\w*?(?=__)")  # What Python puts before `__name` in a class.
 _source = cache(read_source)
@@ -51,7 +50,7 @@ def _is_used(file: str, name: str, use: _Use) -> bool:
 @cache
 def _functions(file: str) -> list["_Uses"]:
     nodes = ast.walk(parse_source(_source(file)))
-    return [_Uses(node) for node in nodes if isinstance(node, _Function)]
+    return [_Uses(node) for node in nodes if isinstance(node, Function)]
 
 
 @cache
@@ -62,7 +61,7 @@ def _names(file: str, use: _Use) -> set[str]:
 class _Uses:
     """How one function uses the names that outlive it: globals and attributes."""
 
-    def __init__(self, function: _Function) -> None:
+    def __init__(self, function: Function) -> None:
         nodes = list(ast.walk(function))
         declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
         stored = {n.id for n in nodes if isinstance(n, ast.Name) and type(n.ctx) is ast.Store}

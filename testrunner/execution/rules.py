@@ -1,6 +1,6 @@
-"""Which leaks fail a run."""
+"""What is made of a worker's results: which leaks fail a run, and which failures are expected."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner.model import LEAKED, Leak, Outcome, Result
@@ -37,6 +37,22 @@ class LeakPolicy:
         message = complaint.partition("\n")[0]
         failed = replace(result, outcome=Outcome.FAILED, message=message, detail=complaint)
         return replace(failed, fingerprint=LEAKED)
+
+
+@dataclass(frozen=True)
+class Rules:
+    leaks: LeakPolicy = field(default_factory=LeakPolicy)
+    expected_failures: Collection[str] = ()  # Such as those of a backend that is being brought up.
+    expects_any_failure: bool = False
+
+    def with_expectation(self, result: Result) -> Result:
+        is_listed = result.id in self.expected_failures
+        if result.outcome.is_failure and (is_listed or self.expects_any_failure):
+            return replace(result, outcome=Outcome.XFAILED, detail="", is_listed=True)
+        if result.outcome is Outcome.PASSED and is_listed:
+            message = "it is on the list of expected failures"
+            return replace(result, outcome=Outcome.XPASSED, message=message, is_listed=True)
+        return result
 
 
 def with_suspects(result: Result, earlier: Sequence[Leak]) -> Result:

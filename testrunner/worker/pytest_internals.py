@@ -1,0 +1,106 @@
+"""All of pytest's private names that the runner uses. A test looks for each in the running pytest."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any
+
+import _pytest.capture
+import _pytest.config
+import _pytest.fixtures
+import _pytest.main
+import _pytest.python
+import pytest
+
+# Of a session,
+active_nodes = attrgetter("_setupstate.stack")  # Each with its finalizers first.
+# of a config,
+argument_parser = attrgetter("_parser.optparser")
+conftests = attrgetter("pluginmanager._conftest_plugins")
+option_parser = attrgetter("_parser")
+# of a test and of a fixture's definition.
+fixture_definitions = attrgetter("_fixtureinfo.name2fixturedefs")
+own_fixtures = attrgetter("_fixtureinfo.argnames")
+output_sections = attrgetter("_report_sections")
+finalizers_of = attrgetter("_finalizers")
+
+# For `patched`. The last three are not in every version.
+CAPTURE_FILE = (_pytest.capture, "TemporaryFile")
+GET_CONFIG = (_pytest.config, "get_config")
+GET_PARSER = (pytest.Parser, "_getparser")
+SCANNERS = ((_pytest.main, "scandir"), (_pytest.python, "scandir"))
+NAMED_PATHS = "_initialpaths"  # Of a session.
+
+FIXTURE_DEFINITION = _pytest.fixtures.FixtureDef  # Its `finish` is wrapped,
+setup_state = attrgetter("_setupstate")  # and the `addfinalizer` of this part of a session.
+fixtures_namespace = vars(_pytest.fixtures)
+fixture_marker = _pytest.fixtures.getfixturemarker
+prepare_config = _pytest.config._prepareconfig
+
+
+@contextmanager
+def patched(owner: object, name: str, wrap: Callable[[Any], object]) -> Iterator[None]:
+    """Puts `wrap(original)` in its place, if this version has it."""
+    if (original := getattr(owner, name, None)) is not None:
+        setattr(owner, name, wrap(original))
+    try:
+        yield
+    finally:
+        if original is not None:
+            setattr(owner, name, original)
+
+
+def tear_down_until(session: pytest.Session, following: pytest.Item | None) -> None:
+    session._setupstate.teardown_exact(following)
+
+
+def forget_run(item: Any) -> None:
+    """So that it can be set up again. Other plugins' items have no request."""
+    if hasattr(item, "_initrequest"):
+        item._initrequest()
+
+
+def set_up_only(item: Any, fixtures: list[str]) -> None:
+    """Until `forget_run`, the item's set-up takes no other fixtures than these."""
+    if hasattr(item, "_initrequest"):
+        item._initrequest()
+        item._request._fillfixtures = lambda: list(map(item._request.getfixturevalue, fixtures))
+
+
+def forget_output(item: Any) -> None:
+    item._report_sections, item.user_properties, item.stash = [], [], pytest.Stash()
+
+
+def parameter_scopes(item: Any) -> dict[str, Any]:
+    return getattr(getattr(item, "callspec", None), "_arg2scope", {})
+
+
+def count_options(parser: Any) -> int:
+    return sum(len(group.options) for group in (*parser._groups, parser._anonymous))
+
+
+def silence(hook: Any, plugin: object) -> None:
+    hook._remove_plugin(plugin)
+
+
+def divert(hook: Any, receive: Callable[..., object]) -> None:
+    """No plugin hears of its calls any more. The hook stays, as nodes reach it through proxies."""
+    for implementation in hook.get_hookimpls():
+        silence(hook, implementation.plugin)
+    hook._hookexec = lambda name, implementations, arguments, first: receive(**arguments)
+
+
+def raise_stray_errors(config: pytest.Config) -> None:
+    """Newer versions raise with these what finalizers and threads have raised."""
+    for plugin, name in (
+        ("unraisableexception", "collect_unraisable"),
+        ("threadexception", "collect_thread_exception"),
+    ):
+        if config.pluginmanager.has_plugin(plugin):
+            getattr(sys.modules[f"_pytest.{plugin}"], name, bool)(config)
+
+
+class MainModule(pytest.Module):
+    def _getobj(self) -> Any:
+        return sys.modules["__main__"]
