@@ -3,13 +3,16 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile the runner again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-all test-generated test-oldest-pytest lint
+.PHONY: example test test-quick test-all test-generated test-oldest-pytest lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
 
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto -m "not thorough"
+
+test-quick: .venv/ready
+	$(BIN)/python -m pytest -n auto -m quick
 
 test-all: .venv/ready
 	$(BIN)/python -m pytest -n auto
@@ -18,14 +21,15 @@ SUITES ?= 2000
 test-generated: .venv/ready
 	$(BIN)/python tests/generated.py $(SUITES) --together 6
 
-ON_PYTEST_INTERNALS := awkward_names forking isolation pytorch_checkout
+ON_PYTEST_INTERNALS := pytest_internals awkward_names forking isolation pytorch_checkout
 test-oldest-pytest: .venv/oldest/ready
-	.venv/oldest/bin/python -m pytest -n auto -k "not cold" $(ON_PYTEST_INTERNALS:%=tests/test_%.py)
+	.venv/oldest/bin/python -m pytest -n auto -k "not cold" $(ON_PYTEST_INTERNALS:%=tests/*/test_%.py)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 .venv/ready: setup.cfg
 	$(PYTHON) -m venv .venv

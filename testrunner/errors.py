@@ -1,5 +1,8 @@
 """Errors that are the user's to fix. They are printed without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UsageError(Exception):
     """The command line, a configuration or an input file is wrong."""
@@ -11,3 +14,12 @@ class MetadataError(ValueError):
     def __init__(self, message: str, attribute: str = "") -> None:
         super().__init__(message)
         self.attribute = attribute
+
+
+@contextmanager
+def blaming(place: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Turns these errors into a `UsageError` that begins with the place."""
+    try:
+        yield
+    except kinds as error:
+        raise UsageError(f"{place}: {getattr(error, 'strerror', None) or error}") from None

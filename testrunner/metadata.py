@@ -18,7 +18,12 @@ _DEVICE_NAME = re.compile(r"[a-z][a-z0-9_]*")
 _DEVICE_SPECIFIC = re.compile(r"((?:multi)?[\s_-]*device[\s_-]*specific)[\s_:-]*(.*)", re.DOTALL)
 
 
-class Hardware(str, Enum):
+class _Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Hardware(_Word):
     """The kinds of hardware. The specific ones take devices: `"device-specific:cuda"`."""
 
     GENERIC = "generic"
@@ -26,9 +31,6 @@ class Hardware(str, Enum):
     DEVICE_SPECIFIC = "device-specific"
     MULTI_DEVICE_GENERIC = "multi-device-generic"
     MULTI_DEVICE_SPECIFIC = "multi-device-specific"
-
-    def __str__(self) -> str:
-        return self.value
 
     @property
     def is_specific(self) -> bool:
@@ -39,7 +41,7 @@ class Hardware(str, Enum):
         return self in (Hardware.MULTI_DEVICE_GENERIC, Hardware.MULTI_DEVICE_SPECIFIC)
 
 
-class Frequency(str, Enum):
+class Frequency(_Word):
     """How often a class runs."""
 
     PULL = "pull"
@@ -49,23 +51,17 @@ class Frequency(str, Enum):
     PERIODIC_DAILY = "periodic:daily"
     PERIODIC_WEEKLY = "periodic:weekly"
 
-    def __str__(self) -> str:
-        return self.value
-
     @property
     def is_periodic(self) -> bool:
         return self not in (Frequency.PULL, Frequency.TRUNK)
 
 
-class Isolation(str, Enum):
+class Isolation(_Word):
     """What gets a process of its own."""
 
     FILE = "file"
     CLASS = "class"
     TEST = "test"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @dataclass(frozen=True)

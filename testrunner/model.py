@@ -1,6 +1,6 @@
 """The frozen values that planning, execution, workers and reports share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 from hashlib import sha256
 from signal import Signals
@@ -22,6 +22,10 @@ class Status(str, Enum):
     PASSED = "passed"
     FAILED = "failed"
     INTERRUPTED = "interrupted"
+
+    @classmethod
+    def of(cls, exit_code: ExitCode) -> "Status":
+        return cls.__members__.get(exit_code.name, cls.FAILED)
 
 
 class Outcome(str, Enum):
@@ -85,11 +89,6 @@ class Part:
         index, count = self.slice
         name = test_id.partition("::")[2].encode(errors="backslashreplace")
         return count == 1 or int.from_bytes(sha256(name).digest()[:8], "big") % count == index - 1
-
-    def cut(self, pieces: int) -> list["Part"]:
-        index, count = self.slice
-        slices = ((index + count * piece, count * pieces) for piece in range(pieces))
-        return [Part(self.classes, self.is_rest, slice) for slice in slices]
 
     def __str__(self) -> str:
         names = ", ".join(name or "its functions" for name in self.classes)
@@ -155,6 +154,13 @@ class Unit:
         """Equal for the parts of one pass over a file."""
         return self.file, self.launch.variant
 
+    def sliced(self, pieces: int) -> list["Unit"]:
+        index, count = self.part.slice
+        parts = (
+            replace(self.part, slice=(index + count * n, count * pieces)) for n in range(pieces)
+        )
+        return [replace(self, part=part, estimate=self.estimate / pieces) for part in parts]
+
     def takes(self, test_id: str) -> bool:
         """Of its file's tests."""
         variant = self.launch.variant
@@ -173,6 +179,10 @@ class Leak:
     advice: str
     scope: str = ""  # The id of the test, class or file.
     allowed: bool = False  # It is on the allow-list, or in the baseline.
+
+    @property
+    def is_running(self) -> bool:
+        return self.kind in (THREADS, CHILD_PROCESSES)
 
     def __str__(self) -> str:
         fate = "restored" if self.restored else "not restored"

@@ -12,6 +12,7 @@ from hashlib import sha256
 from testrunner.events import Notice, UnitLeft, UnitSelected
 from testrunner.model import Check, Leak, Result, Unit
 from testrunner.selection import Job
+from testrunner.support.environment import Changes
 
 # Inherited by all that a worker starts, which tells whose a stray process is.
 WORKER_VARIABLE = "TESTRUNNER_WORKER"
@@ -23,9 +24,6 @@ ANSWER = "testrunner answers: "
 DUMP_SIGNAL: int | None = (
     signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else getattr(signal, "SIGUSR2", None)
 )
-
-# A change to an environment: None removes the variable.
-Changes = dict[str, str | None]
 
 
 class Task(str, Enum):

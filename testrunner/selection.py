@@ -3,15 +3,9 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from testrunner import metadata
 from testrunner.errors import MetadataError
-from testrunner.metadata import (
-    Frequency,
-    Hardware,
-    Isolation,
-    Requirement,
-    parse_frequency,
-    parse_hardware,
-)
+from testrunner.metadata import Frequency, Hardware, Isolation, Requirement
 from testrunner.support.wording import counted, squash, unknown
 
 UNCLASSIFIED = "unclassified"
@@ -99,7 +93,7 @@ class Decision:
 
 def parse_tier(word: str) -> tuple[Frequency, ...]:
     """The frequencies that a job means by `word`: here `periodic` is every interval."""
-    return PERIODIC if squash(word) == "periodic" else (parse_frequency(word),)
+    return PERIODIC if squash(word) == "periodic" else (metadata.parse_frequency(word),)
 
 
 def parse_kind(word: str) -> str:
@@ -109,7 +103,7 @@ def parse_kind(word: str) -> str:
         if squash(kind) == squash(word):
             return kind
     try:
-        return str(parse_hardware(word))
+        return str(metadata.parse_hardware(word))
     except MetadataError:
         raise MetadataError(unknown("hardware kind", word, kinds)) from None
 

@@ -1,9 +1,12 @@
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("fakes", "harness")
 
+from fakes import World  # noqa: E402
 from harness import Project  # noqa: E402
 from standin import INI, fake_torch  # noqa: E402
+
+from testrunner.execution.usage import Usage  # noqa: E402
 
 # Loading the installed plugins takes a fifth of a small run, so only these files pay for it.
 WITH_PLUGINS = ("test_dropin_handlers", "test_forking", "test_isolation", "test_scheduling")
@@ -27,3 +30,22 @@ def tree(project):
 @pytest.fixture(params=[(), ("--no-fork",)], ids=["forked", "cold"])
 def mode(request):
     return request.param
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    """Makes a `fakes.World`."""
+
+    def make(files, **details):
+        made = World(tmp_path, files, **details)
+        monkeypatch.setattr(Usage, "measure", lambda usage, pid, *_: made.measure(usage, pid))
+        return made
+
+    return make
+
+
+@pytest.fixture(autouse=True)
+def quick_tests_start_no_process(request, monkeypatch):
+    if request.node.get_closest_marker("quick"):
+        for name in ("subprocess.Popen", "os.fork", "os.kill"):
+            monkeypatch.setattr(name, lambda *_, **__: pytest.fail("this test is not quick"))

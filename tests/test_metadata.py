@@ -7,6 +7,8 @@ from testrunner import Frequency, Hardware, MetadataError, classify
 from testrunner.metadata import parse_frequency, parse_hardware
 from testrunner.selection import PERIODIC, Job, Traits, decide, parse_kind
 
+pytestmark = pytest.mark.quick
+
 # Whether a class runs on cpu, on one card, and on several.
 TABLE = {
     "generic": (True, False, False),

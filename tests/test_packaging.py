@@ -1,6 +1,6 @@
-"""Installing the runner, and the rules for what imports what."""
+"""Installing the runner, and the rules of its structure that import-linter cannot state."""
 
-import ast
+import re
 import shutil
 import subprocess
 import sys
@@ -9,26 +9,6 @@ import pytest
 from harness import CHECKOUT, PASSING, RUNNER
 
 PACKAGE = CHECKOUT / "testrunner"
-# Each package may import itself, the top level, and these.
-MAY_IMPORT = {
-    "": set(),
-    "state": set(),
-    "lint": {"state"},
-    "worker": {"state"},
-    "settings": set(),
-    "discovery": set(),
-    "planning": set(),
-    "execution": set(),
-    "diagnosis": {"execution"},
-    "reporting": set(),
-    "pytorch": {"settings", "discovery", "execution", "reporting", "worker"},
-    "ci": {"settings"},
-    "audit": {"ci", "discovery"},
-    "cli": {
-        "settings", "discovery", "planning", "execution", "diagnosis", "reporting", "pytorch",
-        "lint", "ci", "audit",
-    },
-}  # fmt: skip
 
 
 def call(*command, cwd=None):
@@ -84,10 +64,8 @@ def test_the_controller_imports_neither_pytest_nor_torch(project):
     assert project.execute([sys.executable, "-c", code]).lines[-1] == "0 set()"
 
 
-def test_imports_point_one_way():
-    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__main__.py"}:
-        package = "".join(path.relative_to(PACKAGE).parts[:-1])
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("testrunner."):
-                imported = node.module.split(".")[1]
-                assert imported not in MAY_IMPORT.keys() - {package, *MAY_IMPORT[package]}, path
+@pytest.mark.quick
+def test_only_the_pool_starts_workers_and_waits_for_them():
+    calls = re.compile(r"(?<!class )\bWorker\(|launcher\.wait\(|worker\.poll\(")
+    users = [path for path in PACKAGE.rglob("*.py") if calls.search(path.read_text())]
+    assert users == [PACKAGE / "execution" / "pool.py"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from testrunner.errors import UsageError
+from testrunner.errors import UsageError, blaming
 from testrunner.metadata import Frequency, Hardware
 from testrunner.selection import Job
 from testrunner.settings import files
@@ -78,10 +78,8 @@ def resolve(stated: Sequence[CiJob], project: Project) -> list[Scheduled]:
     for entry in stated:
         fields = ("device", "device_count", "hardware", "frequencies")
         given = {name: value for name in fields if (value := getattr(entry, name))}
-        try:
+        with blaming(entry.place, UsageError):
             settings = files.resolve(project.profile, project.file, entry.config, given)
-        except UsageError as error:
-            raise UsageError(f"{entry.place}: {error}") from None
         device, count = settings.device or "cpu", settings.device_count or 1
         job = Job(entry.config, device, count, settings.frequencies, settings.hardware)
         name = entry.name or f"{entry.config}-{device}" + f"-x{count}" * (count > 1)

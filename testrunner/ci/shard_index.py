@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from testrunner.errors import UsageError
+from testrunner.errors import UsageError, blaming
 from testrunner.support.quantities import parse_whole
 
 _SLURM, _BAZEL = "SLURM_ARRAY_TASK_ID", "TEST_SHARD_INDEX"
@@ -21,10 +21,8 @@ _SYSTEMS = {
 
 def detect(environ: Mapping[str, str], stated_count: int | None) -> tuple[int, int]:
     def number(name: str, default: str = "") -> int:
-        try:
+        with blaming(f"--shard auto: {name}", ValueError):
             return parse_whole(environ.get(name) or default)
-        except ValueError as error:
-            raise UsageError(f"--shard auto: {name}: {error}") from None
 
     if not (variable := next((name for name in _SYSTEMS if environ.get(name)), None)):
         raise UsageError(f"--shard auto: none of these is set: {', '.join(_SYSTEMS)}")

@@ -90,11 +90,13 @@ def _command(words: list[str]) -> tuple[str, list[str]]:
     return "list" if any(word in _COLLECT_ONLY for word in words) else "run", words
 
 
+@dataclass(eq=False)
 class _Splitter:
-    def __init__(self, arguments: Arguments, parser: options.Parser, as_upstream: bool) -> None:
-        self._as_upstream = as_upstream
-        self._arguments = arguments
-        self._parser = parser
+    _arguments: Arguments
+    _parser: options.Parser
+    _as_upstream: bool
+
+    def __post_init__(self) -> None:
         self._own: list[str] = []
         self._is_verbatim = False
 

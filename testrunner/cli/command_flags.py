@@ -5,19 +5,19 @@ from testrunner.support.quantities import parse_seconds, parse_whole
 
 
 def of_list(add: Add) -> None:
-    add("--why", action="store_true", help="say why each class is in or out")
+    add("--why", help="say why each class is in or out")
 
 
 def of_plan(add: Add) -> None:
     add("--shards", type=parse_shards, help="how many shards")
     add("--target-time", type=parse_seconds, help="instead, as many as end within this time")
-    add("--json", action="store_true", help="print the plan as JSON")
-    add("--tests", action="store_true", help="add test ids; this imports the files")
+    add("--json", help="print the plan as JSON")
+    add("--tests", help="add test ids; this imports the files")
 
 
 def of_compare(add: Add) -> None:
-    add("--json", action="store_true", help="print the differences as JSON")
-    add("-v", "--verbose", dest="each_test", action="store_true", help="name every test")
+    add("--json", help="print the differences as JSON")
+    add("-v", "--verbose", dest="each_test", help="name every test")
     add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
 
 
@@ -28,12 +28,8 @@ def of_bisect(add: Add) -> None:
         metavar="REPORT_DIR",
         help="take order and settings from that run (default: the file's order, without reset)",
     )
-    add(
-        "--across-files",
-        action="store_true",
-        help="put the suite, or the PATHs, in one process, as plain pytest does",
-    )
-    add("--json", action="store_true", help="print the answer as JSON")
+    add("--across-files", help="put the suite, or the PATHs, in one process, as plain pytest does")
+    add("--json", help="print the answer as JSON")
 
 
 def of_shuffle(add: Add) -> None:
@@ -62,13 +58,13 @@ def of_report(add: Add) -> None:
     add("report", nargs="?", metavar="REPORT_DIR", help="default: the last run here")
     add("--html", metavar="FILE", help="one page that needs nothing else")
     add("--markdown", metavar="FILE", help="a summary; with no option, it is printed")
-    add("--annotations", action="store_true", help="print the failures for GitHub Actions")
+    add("--annotations", help="print the failures for GitHub Actions")
     history(add)
     root(add)
 
 
 def of_trends(add: Add) -> None:
-    add("--json", action="store_true", help="print them as JSON")
+    add("--json", help="print them as JSON")
     add("--import", dest="reports", nargs="+", metavar="REPORT_DIR", help="first add these runs")
     add(
         "--quarantine",
@@ -82,19 +78,19 @@ def of_trends(add: Add) -> None:
 
 def of_ci(add: Add) -> None:
     add("system", type=str.lower, choices=("github", "jenkins", "slurm"))
-    add("--check", action="store_true", help="write nothing, and fail if the files are stale")
+    add("--check", help="write nothing, and fail if the files are stale")
     root(add)
 
 
 def of_audit(add: Add) -> None:
-    add("-v", "--verbose", dest="each_class", action="store_true", help="list every class")
-    add("--check", action="store_true", help="fail on a finding that is not in the baseline")
+    add("-v", "--verbose", dest="each_class", help="list every class")
+    add("--check", help="fail on a finding that is not in the baseline")
     add("--baseline", metavar="FILE", help="known findings")
-    add("--update-baseline", action="store_true", help="make that file, or drop what is mended")
-    add("--fix", action="store_true", help="write the confident suggestions into the classes")
+    add("--update-baseline", help="make that file, or drop what is mended")
+    add("--fix", help="write the confident suggestions into the classes")
     add("--csv", metavar="FILE", help="write the tracking sheet")
     add("--markdown", metavar="FILE", help="the same, with the progress of each owner")
-    add("--json", action="store_true", help="print all as JSON")
+    add("--json", help="print all as JSON")
     add(
         "--slow",
         type=parse_seconds,
@@ -104,15 +100,15 @@ def of_audit(add: Add) -> None:
 
 
 def of_doctor(add: Add) -> None:
-    add("--strict", action="store_true", help="fail on a warning too")
-    add("--json", action="store_true", help="print the findings as JSON")
+    add("--strict", help="fail on a warning too")
+    add("--json", help="print the findings as JSON")
 
 
 def of_lint(add: Add) -> None:
     add("paths", nargs="*", metavar="PATH", help="files and directories (default: the root)")
     root(add)
     add("--baseline", metavar="FILE", help="known findings, which are not reported")
-    add("--update-baseline", action="store_true", help="write the findings to that file")
+    add("--update-baseline", help="write the findings to that file")
     add(
         "--format",
         type=str.lower,

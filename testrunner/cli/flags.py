@@ -63,7 +63,7 @@ def selection(add: Add) -> None:
         metavar="EXPR",
         help="only tests that match, as in pytest",
     )
-    add("--pyargs", action="store_true", help="paths may be the names of installed packages")
+    add("--pyargs", help="paths may be the names of installed packages")
 
 
 def packing(add: Add) -> None:
@@ -106,7 +106,6 @@ def running(add: Add) -> None:
     add(
         "--keep-going",
         "--continue-through-error",
-        action="store_true",
         default=None,
         help="go on after a failing file (the default, except in a PyTorch checkout)",
     )
@@ -122,17 +121,11 @@ def running(add: Add) -> None:
 
 
 def choosing(add: Add) -> None:
-    add(
-        "--lf",
-        "--last-failed",
-        dest="last_failed",
-        action="store_true",
-        help="only what failed last time",
-    )
-    add("--dry-run", action="store_true", help="print the units that would run")
-    add("--until-failure", action="store_true", help="run again and again until a test fails")
+    add("--lf", "--last-failed", dest="last_failed", help="only what failed last time")
+    add("--dry-run", help="print the units that would run")
+    add("--until-failure", help="run again and again until a test fails")
     add("--repeat", type=parse_count, help="the same, but at most N times")
-    add("--rerun-disabled-tests", action="store_true", help="repeat those, and find the victims")
+    add("--rerun-disabled-tests", help="repeat those, and find the victims")
     add("--dist", choices=("loadfile",), help="pytest-xdist's name for what the runner always does")
 
 
@@ -145,7 +138,7 @@ def reports(add: Add) -> None:
 
 
 def coverage(add: Add) -> None:
-    add("--coverage", action="store_true", default=None, help="measure it, with coverage.py")
+    add("--coverage", default=None, help="measure it, with coverage.py")
     add(
         "--coverage-source",
         type=lambda text: tuple(text.split(",")),
@@ -173,12 +166,12 @@ def leaks(add: Add) -> None:
         help="default: warn",
     )
     add("--leak-baseline", metavar="FILE", help="known leaks, which never fail")
-    add("--update-leak-baseline", action="store_true", help="write this run's leaks to that file")
+    add("--update-leak-baseline", help="write this run's leaks to that file")
 
 
 def expectations(add: Add) -> None:
     add("--expected-failures", metavar="FILE", help="tests that are known to fail on this device")
-    add("--update-expected-failures", action="store_true", help="write this run's to that file")
+    add("--update-expected-failures", help="write this run's to that file")
 
 
 def budget(add: Add) -> None:

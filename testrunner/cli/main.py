@@ -1,13 +1,14 @@
 """The entry point. It imports a command only once it is chosen, so that `--help` is instant."""
 
 import importlib
-import importlib.util
 import io
 import os
 import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
 
 from testrunner.cli import options
 from testrunner.cli.arguments import Arguments, parse
@@ -79,18 +80,15 @@ def _check_dependencies() -> None:
 
 
 def _is_installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ImportError:
-        return False
+    with suppress(ImportError):
+        return find_spec(module) is not None
+    return False
 
 
 def _program() -> tuple[str, ...]:
     script, python = sys.argv[0], sys.orig_argv[0]
-    if os.path.basename(script) == "__main__.py":
+    if (name := os.path.basename(script)) == "__main__.py":
         return python, "-m", "testrunner"
     if script.endswith(".py"):
         return python, script
-    return (
-        os.path.basename(script) if shutil.which(os.path.basename(script)) == script else script,
-    )
+    return (name if shutil.which(name) == script else script,)

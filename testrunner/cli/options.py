@@ -80,7 +80,9 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(message)
 
     def add(self, *names: str, group: Any = None, **details: Any) -> Any:
-        """An option that is turned off has the destination of its setting, and no default."""
+        """An option with no word of a value is a switch, and `--no-x` turns the setting x off."""
+        if details.keys().isdisjoint(("action", "choices", "metavar", "nargs", "type")):
+            details["action"] = "store_true"
         if details.get("action") == "store_false":
             details.update(dest=names[0].removeprefix("--no-").replace("-", "_"), default=None)
         if "choices" not in details and (parse := details.get("type")):

@@ -35,10 +35,10 @@ def choosing(add: Add) -> None:
         (EXCLUDING, "without"),
     ):
         for option, group in options.items():
-            add(option, action="store_true", help=f"{words} the {group.replace('_', ' ')} files")
-    add("--xpu", action="store_true", help="with the XPU files, and without those blocked there")
-    add("--ignore-win-blocklist", action="store_true", help="with the files blocked on Windows")
-    add("--enable-td", action="store_true", help="only the top quarter of td_results.json")
+            add(option, help=f"{words} the {group.replace('_', ' ')} files")
+    add("--xpu", help="with the XPU files, and without those blocked there")
+    add("--ignore-win-blocklist", help="with the files blocked on Windows")
+    add("--enable-td", help="only the top quarter of td_results.json")
     add(
         "--hw-classification",
         type=str.upper,
@@ -61,11 +61,11 @@ def choosing(add: Add) -> None:
 
 
 def environment(add: Add) -> None:
-    add("--dynamo", action="store_true", help="sets PYTORCH_TEST_WITH_DYNAMO")
-    add("--inductor", action="store_true", help="sets PYTORCH_TEST_WITH_INDUCTOR")
-    add("--no-translation-validation", action="store_true", help="sets PYTORCH_TEST_WITH_TV")
+    add("--dynamo", help="sets PYTORCH_TEST_WITH_DYNAMO")
+    add("--inductor", help="sets PYTORCH_TEST_WITH_INDUCTOR")
+    add("--no-translation-validation", help="sets PYTORCH_TEST_WITH_TV")
     add("--showlocals", action=argparse.BooleanOptionalAction, help="local variables in tracebacks")
-    add("--enable-timeout", action="store_true", help="CI's limit for a test: 30 or 60 minutes")
+    add("--enable-timeout", help="CI's limit for a test: 30 or 60 minutes")
     for kind in ("slow", "disabled"):
         details = {"nargs": "?", "const": "", "metavar": "FILE"}
         add(f"--import-{kind}-tests", **details, help=f"skip the {kind} tests, as in CI")
@@ -73,9 +73,9 @@ def environment(add: Add) -> None:
 
 def outputs(add: Add) -> None:
     add("--save-xml", nargs="?", const="", metavar="DIR", help="JUnit files as in CI")
-    add("--pipe-logs", action="store_true", help="copy the workers' logs to test-reports")
+    add("--pipe-logs", help="copy the workers' logs to test-reports")
     add("--save-torchci-reports", metavar="DIR", help="passed on to each file")
-    add("--upload-artifacts-while-running", action="store_true", help="accepted; uploads nothing")
+    add("--upload-artifacts-while-running", help="accepted; uploads nothing")
 
 
 def names() -> list[str]:

@@ -27,9 +27,8 @@ def diagnose(
     on_progress(found)
     is_hit = passes if verdict is Verdict.BRITTLE else judge.fails_the_same
     hint = judge.hint(next(filter(is_hit, arm.trials)))
-    search = Search(
-        lab, judge.shown_by, is_hit, hint, lambda order: on_progress(replace(found, order=order))
-    )
+    search = Search(lab, judge.shown_by, is_hit, hint)
+    search.on_smaller = lambda order: on_progress(replace(found, order=order))
     try:
         # Being in one process with its set-up may be all that it needs.
         if arm.mode is Mode.NO_RESET and (not arm.order or lab.run([()], arm.mode)[0].passed):

@@ -1,28 +1,20 @@
 """Why a test ends in one way under plain pytest, and in another under the runner."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from testrunner import events
 from testrunner.diagnosis.causes import cause_and_cure, cause_in_the_worker
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.search import Search
-from testrunner.diagnosis.trials import Lab, Mode, Order, Stopped, Trial, is_import
+from testrunner.diagnosis.trials import Lab, Mode, Stopped, Trial, is_import
 from testrunner.diagnosis.verdict import Arm, IsHit
-from testrunner.model import LEAKED, Result, Verdict
+from testrunner.model import LEAKED, Diagnosis, Result, Verdict
 
 _CHANCE = (
     "its outcome under pytest did not recur when the same tests ran again in one process; it may "
     "hang on time, or on random numbers, of which each test here gets its own"
 )
-
-
-@dataclass(frozen=True)
-class _Solved:
-    order: Order
-    culprits: Order
-    states: tuple[str, ...]
 
 
 def with_cure(cause: str, cure: str) -> str:
@@ -33,7 +25,7 @@ class Explainer:
     def __init__(self, reference: Sequence[str]) -> None:
         """`reference` are the tests that both ran, in pytest's order."""
         self._reference = reference
-        self._solved: list[_Solved] = []
+        self._solved: list[Diagnosis] = []
 
     def cause(
         self, ours: Failure, theirs: Result, judged: events.TestJudged | None, prober: Prober
@@ -73,12 +65,12 @@ class Explainer:
         for solved in self._solved:
             is_possible = all(is_import(step) or step in before for step in solved.order)
             if is_possible and is_hit(lab.run([solved.order], Mode.NO_RESET)[0]):
-                return with_cure(*cause_and_cure(ours, solved.culprits, solved.states))
+                return with_cure(*cause_and_cure(ours, solved.culprits, solved.state))
         for order in filter(None, dict.fromkeys((own, imports + own, imports + before))):
             arm = Arm(order, Mode.NO_RESET, lab.run([order], Mode.NO_RESET))
             if arm.count(is_hit) and (found := _minimal(lab, arm, is_hit, victim, alone)):
                 self._solved.append(found)
-                return with_cure(*cause_and_cure(ours, found.culprits, found.states))
+                return with_cure(*cause_and_cure(ours, found.culprits, found.state))
         if is_hit(lab.run([imports + own], Mode.REFERENCE)[0]):
             return with_cure(*cause_in_the_worker(lab, imports + own, is_hit))
         if unlike := prober.unlike.get(victim):
@@ -96,14 +88,16 @@ class Explainer:
             return "its outcome here did not recur, so it varies from run to run"
         found = _minimal(lab, arm, is_hit, ours.result.id, alone) if ours.before else None
         return with_cure(
-            *cause_and_cure(ours, *((found.culprits, found.states) if found else ((), ())))
+            *cause_and_cure(ours, *((found.culprits, found.state) if found else ((), ())))
         )
 
 
-def _minimal(lab: Lab, arm: Arm, is_hit: IsHit, victim: str, alone: Trial) -> _Solved | None:
-    search = Search(lab, [arm], is_hit, arm.trials[0].message, lambda _: None)
+def _minimal(lab: Lab, arm: Arm, is_hit: IsHit, victim: str, alone: Trial) -> Diagnosis | None:
+    search = Search(lab, [arm], is_hit, arm.trials[0].message)
     search.minimise()
     if not search.confirm():
         return None
     culprits = search.culprits(victim)
-    return _Solved(search.smallest, culprits, search.state(culprits, alone)[0])
+    return Diagnosis(
+        None, order=search.smallest, culprits=culprits, state=search.state(culprits, alone)[0]
+    )

@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from testrunner import events
 from testrunner.diagnosis.failures import Failure, FailureLog
@@ -12,13 +12,6 @@ from testrunner.metadata import Isolation
 from testrunner.model import Outcome, Unit, without_parameters
 
 USUAL, ALONE = "in the usual order", "each test alone"
-
-
-@dataclass(frozen=True)
-class Find:
-    circumstances: str
-    failure: Failure
-    count: int  # Of the orders in which it failed.
 
 
 def shuffled(tests: Sequence[str], generator: random.Random) -> Order:
@@ -79,8 +72,9 @@ class OrderLog:
             self._counts[test] += 1
             self._failures.setdefault(test, (self._circumstances, failure))
 
-    def finds(self) -> Iterator[Find]:
+    def finds(self) -> Iterator[tuple[str, Failure, int]]:
+        """Where each test first failed, and in how many orders it did."""
         for test, (circumstances, failure) in self._failures.items():
             order, position = self._passes.get(test) or ([], 0)
             failure.passes_after = tuple(order[:position]) or None
-            yield Find(circumstances, failure, self._counts[test])
+            yield circumstances, failure, self._counts[test]

@@ -11,14 +11,7 @@ from testrunner.diagnosis import causes
 from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.prober import Prober
-from testrunner.diagnosis.trials import (
-    Mode,
-    Order,
-    Stopped,
-    described,
-    fingerprint,
-    is_import,
-)
+from testrunner.diagnosis.trials import Mode, Order, Stopped, described, fingerprint, is_import
 from testrunner.diagnosis.verdict import Case
 from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
@@ -43,15 +36,15 @@ class Retrying:
     if_own_doing: Collection[Verdict] = ()  # Excused if the test passes as pytest would run it.
 
 
+@dataclass(eq=False)
 class Retrier:
-    def __init__(
-        self, pool: Pool, setup: WorkerSetup, rules: Retrying, emit: events.Consumer
-    ) -> None:
-        self._pool = pool
-        self._now = pool.launcher.now
-        self._setup = setup
-        self._rules = rules
-        self._emit = emit
+    _pool: Pool
+    _setup: WorkerSetup
+    _rules: Retrying
+    _emit: events.Consumer
+
+    def __post_init__(self) -> None:
+        self._now = self._pool.launcher.now
         self._spent = self._longest = self._slowest = 0.0
         self._judged: Counter[bool] = Counter()  # By whether they were excused.
         self._own_doings = 0
@@ -190,10 +183,7 @@ class Retrier:
         with suppress(Stopped):
             passes_alone = prober.together((), Mode.AS_RUN).get(victim)
             lab, whole = prober.lab(victim), self._whole(failure, prober) or ()
-            sides = [
-                (whole, Mode.REFERENCE, True),
-                (failure.before, Mode.AS_RUN, False),
-            ] * _REPLAYS
+            sides = [(whole, Mode.REFERENCE, True), (failure.before, Mode.AS_RUN, False)] * _REPLAYS
             if all(lab.run([order], mode)[0].passed is wanted for order, mode, wanted in sides):
                 evidence = (
                     f"{described(failure.before, Mode.AS_RUN)} {_REPLAYS}/{_REPLAYS} failed, "

@@ -19,24 +19,17 @@ _CHANCE_OF_MISSING = 0.005
 
 
 class Search:
-    def __init__(
-        self,
-        lab: Lab,
-        arms: Sequence[Arm],
-        is_hit: IsHit,
-        hint: str,
-        on_progress: Callable[[Order], None],
-    ) -> None:
+    def __init__(self, lab: Lab, arms: Sequence[Arm], is_hit: IsHit, hint: str) -> None:
         """`arms` have hit, each with a shorter order. `hint` is the text of the failure."""
         arm = arms[-1]
         self.smallest = arm.order  # Always one that has hit in a fresh worker.
+        self.on_smaller: Callable[[Order], object] = bool
         self.probes = len(arms)
         self._lab = lab
         self._mode = arm.mode
         self._arm = arm
         self._is_hit = is_hit
         self._hint = hint
-        self._on_progress = on_progress
         self._repeats = _repeats(arm.count(is_hit), len(arm.trials))
         self._hits = {arm.order: next(filter(is_hit, arm.trials))}
         self._misses: dict[Order, int] = {(): _MOST_REPEATS}
@@ -168,7 +161,7 @@ class Search:
             if found := next((order for order in batch if order in self._hits), None):
                 if keep and len(found) < len(self.smallest):
                     self.smallest = found
-                    self._on_progress(found)
+                    self.on_smaller(found)
                 return found
         return None
 

@@ -32,13 +32,10 @@ class _Side:
     results: dict[str, Result] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     judged: dict[str, events.TestJudged] = field(default_factory=dict)
-    report: str = ""
     exit_code: ExitCode = ExitCode.PASSED
 
     def __call__(self, event: events.Event) -> None:
         match event:
-            case events.RunStarted():
-                self.report = event.report_dir
             case events.TestFinished(result=result) if "::" in result.id:
                 self.results[result.id] = replace(result, detail="", leaks=(), clues=())
             case events.TestFinished(result=result):
@@ -59,7 +56,7 @@ def compare(engine: Engine) -> Comparison:
     log = FailureLog(units, lambda r: theirs.outcome(r.id) not in (r.outcome.value, ABSENT))
     say("Running under the runner")
     engine.began = time.monotonic()
-    ours.exit_code = run_shard(Run(engine, units, has_console=False), ours, log)
+    ours.exit_code = run_shard(run := Run(engine, units, has_console=False), ours, log)
     differences = [*_of_tests(engine, theirs, ours, log), *_of_files(theirs, ours)]
     if engine.pool.interrupts.count:
         raise KeyboardInterrupt
@@ -69,7 +66,7 @@ def compare(engine: Engine) -> Comparison:
         cause = f"the failure of {excused} is excused" if excused else "they select other tests"
         differences.append(Difference(WHOLE_RUN, next(codes), next(codes), cause))
     count = len({*theirs.results, *ours.results})
-    return Comparison(count, differences, theirs.exit_code, ours.exit_code, ours.report)
+    return Comparison(count, differences, theirs.exit_code, ours.exit_code, str(run.directory))
 
 
 def _under_pytest(engine: Engine) -> _Side:
@@ -82,7 +79,7 @@ def _under_pytest(engine: Engine) -> _Side:
     side = _Side()
     batch = UnitBatch(engine.pool, setup, units, Policy(1), side)
     batch.run()
-    batch.raise_if_cut_off()
+    engine.pool.raise_if_cut_off(batch)
     if batch.has_failed:
         side.exit_code = ExitCode.FAILED
     elif not batch.selected and engine.profile.needs_tests:

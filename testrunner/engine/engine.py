@@ -1,21 +1,22 @@
 """What every command that looks at tests starts from: the suite, the plan and the pool."""
 
 import os
-import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from testrunner.discovery.preloads import PreloadFinder
 from testrunner.engine.hardware import Hardware
 from testrunner.engine.planner import make_plan
-from testrunner.engine.profiles import Profile, open_profile
+from testrunner.engine.profiles import profile_of
+from testrunner.engine.profiles.base import Profile
 from testrunner.engine.request import Request
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import job_variables, thread_variables
-from testrunner.execution.interrupts import Interrupts, counting_interrupts
+from testrunner.execution.interrupts import counting_interrupts
 from testrunner.execution.launcher import Launcher
 from testrunner.execution.limits import Limits
 from testrunner.execution.monitor import Monitor
@@ -34,29 +35,27 @@ from testrunner.support.resources import usable_cores
 @contextmanager
 def open_engine(request: Request, holds_notes: bool = False) -> Iterator["Engine"]:
     """Notes that are held wait for a run's event stream."""
-    began = time.monotonic()
-    with open_profile(request, Notices(holds_notes)) as profile:
-        hardware, python, settings = Hardware(profile), profile.python, profile.settings
-        python = replace(python, environment={**python.environment, **job_variables(hardware.job)})
-        limits = Limits.derive(settings.test_timeout, settings.import_timeout, settings.kill_grace)
-        launcher = Launcher(python, profile.scratch, settings.fork, limits, profile.notify)
-        with counting_interrupts() as interrupts, closing(launcher):
-            yield Engine(profile, hardware, launcher, interrupts, began)
+    notify = Notices(holds_notes)
+    for note in request.notes:
+        notify(note)
+    directory = TemporaryDirectory(prefix="testrunner-", ignore_cleanup_errors=True)
+    with directory as scratch, ExitStack() as cleanup:
+        yield Engine(profile_of(request.project)(request, Path(scratch), notify), cleanup)
 
 
 class Engine:
-    def __init__(
-        self,
-        profile: Profile,
-        hardware: Hardware,
-        launcher: Launcher,
-        interrupts: Interrupts,
-        began: float,
-    ) -> None:
-        self.profile, self.hardware, self.began = profile, hardware, began
+    def __init__(self, profile: Profile, cleanup: ExitStack) -> None:
+        self.profile, self.began = profile, time.monotonic()
         self.request = request = profile.request
         self.project, self.settings, self.notify = profile.project, profile.settings, profile.notify
-        monitor = Monitor(self.settings.memory_limit)
+        self.hardware = hardware = Hardware(profile)
+        python, settings = profile.python, profile.settings
+        python = replace(python, environment={**python.environment, **job_variables(hardware.job)})
+        limits = Limits(settings.test_timeout, settings.import_timeout, settings.kill_grace)
+        interrupts = cleanup.enter_context(counting_interrupts())
+        launcher = Launcher(python, profile.scratch, settings.fork, limits, self.notify)
+        cleanup.callback(launcher.close)
+        monitor = Monitor(settings.memory_limit)
         self.pool = Pool(launcher, hardware.workers, interrupts, monitor, hardware.leases)
         self.setup = WorkerSetup(profile.scratch, profile.scratch, self._template())
         launcher.most_servers += self.setup.template.leasable
@@ -95,7 +94,7 @@ class Engine:
         found, setup = Collection(), self.setup.assigning(explain=explain)
         files = whole_files(units)
         batch = found.fill(self.pool, setup, files, lambda: until_one_test and bool(found.tests))
-        batch.raise_if_cut_off()
+        self.pool.raise_if_cut_off(batch)
         return found
 
     def is_empty_an_error(self) -> bool:
@@ -112,7 +111,6 @@ class Engine:
         devices, leases, briefing = self.hardware.found, self.hardware.leases, profile.briefing
         keyword = [] if request.keyword is None else ["-k", request.keyword]
         own = filter(None, (str(profile.scratch), request.report_dir))
-        why_not_fork = None if settings.fork else "forking is turned off"
         return Assignment(
             task=Task.RUN,
             unit=Unit(""),
@@ -120,7 +118,7 @@ class Engine:
             pytest_args=(*settings.pytest_args, *briefing.arguments(profile.scratch), *keyword),
             job=self.hardware.job,
             seed=settings.seed,
-            timeout=self.pool.launcher.limits.test,
+            timeout=settings.test_timeout or None,
             main_args=briefing.main_args,
             fallback_path=profile.fallback_path,
             slow_tests=briefing.slow_tests,
@@ -134,9 +132,7 @@ class Engine:
             conventions=profile.conventions,
             began=time.time(),
             own_directories=tuple(map(os.path.abspath, own)),
-            why_not_fork=why_not_fork
-            if sys.platform == "linux"
-            else "forking is only safe on Linux",
+            why_not_fork=self.pool.launcher.why_not_fork,
         )
 
     def _measuring(self) -> Measuring:
@@ -156,7 +152,8 @@ class Engine:
         args = (*search.arguments, *template.pytest_args, *request.pytest_args)
         self.pool.launcher.pytest_args = args
         setup = replace(self.setup, layers_of=lambda _: layers, variables_of=lambda _: variables)
-        (survey := Survey(setup.assigning(pytest_args=args), search)).run(self.pool)
+        self.pool.run(survey := Survey(setup.assigning(pytest_args=args), search))
+        self.pool.raise_if_cut_off(survey)
         return survey
 
     def _location(self, configured: Configured) -> tuple[str, ...]:

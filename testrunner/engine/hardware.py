@@ -4,7 +4,7 @@ import math
 import shlex
 from dataclasses import replace
 
-from testrunner.engine.profiles import Profile
+from testrunner.engine.profiles.base import Profile
 from testrunner.errors import UsageError
 from testrunner.execution.devices import HIP_VISIBILITY, Devices, detect
 from testrunner.execution.leases import Leases

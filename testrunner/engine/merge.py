@@ -17,9 +17,7 @@ from testrunner.reporting import coverage, directory
 from testrunner.reporting.console import Console
 from testrunner.reporting.merging import Merger, Shard
 from testrunner.reporting.output import Output
-from testrunner.reporting.progress import Progress
 from testrunner.reporting.recorded import is_report, open_report, reports_in
-from testrunner.reporting.report_files import report_files
 from testrunner.settings.project import STATE_DIRECTORY
 
 
@@ -48,32 +46,26 @@ def _merge(
 ) -> ExitCode:
     with suppress(OSError):
         shutil.copyfile(Path(shards[0].name, directory.PLAN), report_dir / directory.PLAN)
-    progress = Progress()
-    console = Console(Output(), progress, verbosity=-1, slowest=None, shows_leaks=False)
+    console = Console(Output(), verbosity=-1, slowest=None, shows_leaks=False)
     record = RunRecord()
-    emit = events.broadcast(*report_files(report_dir, junitxml), progress, console, record)
+    emit = events.broadcast(*directory.writers(report_dir, junitxml), console, record)
     emit(_joint_start(shards, report_dir))
     try:
         merger = Merger(shards, emit)
     except KeyError as error:
         raise UsageError(f"an {directory.EVENTS} speaks of {error}, which never began") from None
-    for problem in merger.problems:
-        finding = events.UnitFinished(next(merger.numbers), events.MERGE, error=problem)
-        emit(replace(finding, is_shards_failure=problem in merger.shards_failures))
     _join_coverage(shards, report_dir, emit)
-    exit_code = ExitCode.FAILED if merger.problems else ExitCode.PASSED
-    if not merger.problems and all(
-        e.exit_code is ExitCode.NOTHING_SELECTED for e in merger.endings
-    ):
-        exit_code = ExitCode.NOTHING_SELECTED
-    status = Status.PASSED if exit_code is ExitCode.PASSED else Status.FAILED
+    is_empty = all(end.exit_code is ExitCode.NOTHING_SELECTED for end in merger.endings)
+    exit_code = ExitCode.NOTHING_SELECTED if is_empty else ExitCode.PASSED
+    exit_code = ExitCode.FAILED if merger.problems else exit_code
     try:
         if history:
             timed = {file for shard in shards for file in shard.started.estimates}
-            record.save(history, status is Status.PASSED, emit, timed)
+            record.save(history, exit_code is ExitCode.PASSED, emit, timed)
     except UsageError as error:
         emit(events.Notice(str(error)))
-    emit(events.RunFinished(status, exit_code, max([0.0, *(e.duration for e in merger.endings)])))
+    seconds = max([0.0, *(end.duration for end in merger.endings)])
+    emit(events.RunFinished(Status.of(exit_code), exit_code, seconds))
     return exit_code
 
 

@@ -50,7 +50,7 @@ def make_plan(profile: Profile, job: Job, found: Discovered) -> Plan:
         count = shards_for(everything, request.target_time, capacity, MOST_SHARDS)
     shards = pack(everything, count, capacity)
     if request.splits_files:
-        shards = tuple(tuple(p for unit in s for p in profile.sliced(unit)) for s in shards)
+        shards = tuple(tuple(p for u in s for p in u.sliced(profile.slices(u))) for s in shards)
     return Plan(job, settings.seed, shards, capacity, found.is_narrowed)
 
 

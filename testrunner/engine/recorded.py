@@ -11,7 +11,7 @@ from pathlib import Path
 from testrunner.engine.profiles import profile_of
 from testrunner.engine.request import Request
 from testrunner.engine.reruns import RECORDED_SETTINGS
-from testrunner.errors import UsageError
+from testrunner.errors import UsageError, blaming
 from testrunner.events import Recipe
 from testrunner.metadata import parse_device
 from testrunner.planning.plan import read_plan
@@ -23,6 +23,7 @@ from testrunner.selection import Job, parse_kind
 from testrunner.settings import files
 from testrunner.settings.model import ON_LEAK, PROFILES
 from testrunner.settings.project import Project, locate
+from testrunner.support.environment import changed
 from testrunner.support.quantities import parse_count, parse_seconds, parse_seed
 from testrunner.support.wording import counted, unknown
 
@@ -70,9 +71,8 @@ def as_recorded(
         )
     targets, location = _targets(run, file_ids, rest, project)
     patterns = project.common_settings().record_env
-    ours = portable_variables(os.environ, patterns)
-    _exchange_variables(ours, theirs := portable_variables(recipe.variables, patterns))
-    try:
+    ours = dict.fromkeys(portable_variables(os.environ, patterns))
+    with changed({**ours, **portable_variables(recipe.variables, patterns)}):
         yield replace(
             request.defaulting(**settings),
             notes=tuple(notes),
@@ -83,27 +83,17 @@ def as_recorded(
             pytest_args=(*request.pytest_args, *trusted, *location),
             threads_as_on=(recipe.cores, recipe.jobs),
         )
-    finally:
-        _exchange_variables(theirs, ours)
-
-
-def _exchange_variables(old: dict[str, str], new: dict[str, str]) -> None:
-    for name in old:
-        del os.environ[name]
-    os.environ.update(new)
 
 
 def _with_job(request: Request, job: Job, seed: int, source: str) -> Request:
     """A stored job is checked as flags are."""
-    try:
+    with blaming(source, ValueError):
         return request.defaulting(
             device=job.device and parse_device(job.device),
             frequencies=job.frequencies or None,
             hardware=tuple(map(parse_kind, job.hardware)) or None,
             seed=parse_seed(str(seed)),
         )
-    except ValueError as error:
-        raise UsageError(f"{source}: {error}") from None
 
 
 def _targets(
@@ -153,14 +143,12 @@ def _recorded_root(
 
 
 def _check(recipe: Recipe, job: Job, source: str) -> None:
-    try:
+    with blaming(source, ValueError):
         parse_seconds(str(recipe.test_timeout))
         for count in (recipe.jobs, recipe.cores, job.device_count):
             parse_count(str(count))
         if recipe.on_leak not in ON_LEAK:
             raise ValueError(unknown("on_leak", recipe.on_leak, ON_LEAK))
-    except ValueError as error:
-        raise UsageError(f"{source}: {error}") from None
 
 
 def _rootdir_of(file_id: str, project: Project, run: RecordedRun) -> Path | None:

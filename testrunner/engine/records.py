@@ -7,7 +7,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.engine.engine import Engine
-from testrunner.engine.profiles import Profile
+from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.history.database import History, Times
 from testrunner.history.durations import OVERHEAD
@@ -23,10 +23,11 @@ from testrunner.support.files import write_json, write_output
 from testrunner.support.wording import counted
 
 
-def export_times(profile: Profile, path: str) -> dict[str, Times]:
+def export_times(request: Request, path: str) -> dict[str, Times]:
     """Returns them by job."""
-    name = profile.job.name if profile.job.device else None
-    if not (jobs := profile.history.smoothed(name)):
+    job = request.job(settings := request.resolve({}, {}))
+    history, name = History(settings.history, request.project.state), job.device and job.name
+    if not (jobs := history.smoothed(name)):
         subject = f" of {name}" if name else ""
         raise UsageError(f"the history has no run{subject}; run the tests, or use `times import`")
     for classes in (classes for files in jobs.values() for classes in files.values()):

@@ -6,9 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from testrunner.discovery.suite import find_target
+from testrunner.errors import UsageError
 from testrunner.metadata import Frequency
 from testrunner.planning.plan import Plan
 from testrunner.pytorch.options import OF_A_JOB, UpstreamOptions
+from testrunner.selection import Job
+from testrunner.settings import files
+from testrunner.settings.model import Settings
 from testrunner.settings.project import Project, locate
 
 _INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
@@ -80,6 +84,20 @@ class Request:
         """With those of these settings that it does not state. None stands for no value."""
         known = {name: value for name, value in settings.items() if value is not None}
         return replace(self, settings={**known, **self.settings})
+
+    def resolve(self, defaults: files.Layer, stated: files.Layer) -> Settings:
+        """The project's files beat the `defaults`, and only flags beat what is `stated`."""
+        project, flags = self.project, {**stated, **self.settings}
+        return files.resolve(project.profile, project.file, self.config, flags, defaults)
+
+    def job(self, settings: Settings) -> Job:
+        """As stated, before the machine is asked about its device."""
+        config, every = self.config and files.config_name(self.config), self.every
+        if every and settings.frequencies and every not in settings.frequencies:
+            raise UsageError(f"--every: this job takes no {every} tests; use --config periodic")
+        frequencies = (every,) if every else settings.frequencies
+        device = settings.device or ("cpu" if config or settings.device_count else None)
+        return Job(config, device, settings.device_count or 1, frequencies, settings.hardware)
 
     def job_arguments(self) -> list[str]:
         """The flags that make another command line mean the same job."""

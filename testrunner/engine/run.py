@@ -22,14 +22,11 @@ from testrunner.reporting import directory
 from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.console import Console
 from testrunner.reporting.output import Output
-from testrunner.reporting.progress import Progress
-from testrunner.reporting.report_files import report_files
 from testrunner.support.codec import to_json
 from testrunner.support.markup import command_fence
 from testrunner.support.working_tree import describe_tree
 
 _TIMED = (events.UnitStarted, events.UnitFinished, events.TestJudged)
-_STATUSES = {ExitCode.PASSED: Status.PASSED, ExitCode.INTERRUPTED: Status.INTERRUPTED}
 
 
 class Run:
@@ -55,8 +52,8 @@ class Run:
             (self.directory / directory.PLAN).write_text(to_json(engine.plan.document()) + "\n")
             self.setup = replace(self.setup, logs=self.directory / directory.LOGS)
             junit_copy = engine.request.junitxml or engine.discovered.surveyed.junit_xml
-            files = report_files(self.directory, junit_copy)
-            console = self._console(cleanup) if self._has_console else ()
+            files = directory.writers(self.directory, junit_copy)
+            console = [self._console(cleanup)] if self._has_console else []
             self._emit = events.broadcast(*files, *console, self._record, *consumers)
             self.emit(self._started())
             notify.sink = lambda text: self.emit(events.Notice(text))
@@ -66,8 +63,9 @@ class Run:
             cleanup.callback(setattr, engine.pool, "monitor", engine.pool.monitor)
             self._watch_the_machine()
             yield
-            status = _STATUSES.get(self.exit_code, Status.FAILED)
-            self.emit(events.RunFinished(status, self.exit_code, self._seconds()))
+            self.emit(
+                events.RunFinished(Status.of(self.exit_code), self.exit_code, self._seconds())
+            )
         engine.began = time.monotonic()  # For a further run.
         if self._rejection:
             raise UsageError(self._rejection)
@@ -87,10 +85,8 @@ class Run:
             self.exit_code = ExitCode.INTERRUPTED
 
     def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
-        try:
+        with self.engine.notify.instead_of_errors():
             self._record.save(self.engine.profile.history, has_passed, self.emit, timed)
-        except (UsageError, OSError) as error:
-            self.engine.notify(str(error))
 
     def _exit_code(self, batch: UnitBatch, may_fail: bool) -> ExitCode:
         if self.engine.pool.interrupts.count:
@@ -107,16 +103,13 @@ class Run:
 
     def _watch_the_machine(self) -> None:
         engine, peaks = self.engine, {}
-        try:
+        with engine.notify.instead_of_errors():
             peaks = engine.profile.history.peaks(engine.plan.job.name)
-        except UsageError as error:
-            engine.notify(str(error))
         places = tuple(map(str, (self.setup.scratch, self.directory, engine.project.root)))
         engine.pool.monitor = Monitor(engine.settings.memory_limit, peaks, places, self.emit)
 
-    def _console(self, cleanup: ExitStack) -> tuple[events.Consumer, ...]:
-        engine, request, progress = self.engine, self.engine.request, Progress()
-        output = Output()
+    def _console(self, cleanup: ExitStack) -> Console:
+        engine, request, output = self.engine, self.engine.request, Output()
         if request.is_interactive and (fence := command_fence()):
             # The tests print straight to the log.
             print(fence[0], flush=True)
@@ -128,12 +121,11 @@ class Run:
             except ImportError:
                 engine.notify("there is no progress bar, since rich is missing: pip install rich")
             else:
-                output = TerminalOutput(progress)
+                output = TerminalOutput()
         cleanup.callback(output.stop_progress)  # An error must not leave the cursor hidden.
         verbosity = request.verbose * (not engine.profile.pipes_logs) - request.quiet
         shows_leaks = engine.settings.on_leak != "ignore" and verbosity >= 0
-        shown = self.reruns.as_shown
-        return progress, Console(output, progress, verbosity, request.slowest, shows_leaks, shown)
+        return Console(output, verbosity, request.slowest, shows_leaks, self.reruns.as_shown)
 
     def _started(self) -> events.RunStarted:
         engine, cwd = self.engine, os.getcwd()

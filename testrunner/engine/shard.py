@@ -9,9 +9,8 @@ from testrunner import events
 from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
 from testrunner.engine.engine import Engine
-from testrunner.engine.profiles import Profile
+from testrunner.engine.profiles.base import Profile
 from testrunner.engine.run import Run
-from testrunner.errors import UsageError
 from testrunner.execution.rules import LeakPolicy, Rules
 from testrunner.execution.unit_batch import Policy
 from testrunner.history.last_run import LastRun
@@ -36,11 +35,9 @@ def ordered_units(engine: Engine) -> list[Unit]:
             ]
         else:
             engine.notify("none of these tests failed last time, so all run")
-    try:
+    times = {}
+    with engine.notify.instead_of_errors():
         times = engine.profile.history.smoothed(job).get(job, {})
-    except UsageError as error:
-        engine.notify(str(error))
-        times = {}
     for index, unit in enumerate(units):
         if unit.file in times and unit.part == WHOLE:
             units[index] = replace(unit, estimate=sum(times[unit.file].values()))
@@ -55,10 +52,10 @@ def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
         run.engine.settings,
     )
     rules, updaters = read_known(engine.profile)
-    engine.profile.check_before_running(units)
+    for_ci = engine.profile.consumers(units)
     run.setup = run.setup.with_arguments(*_verbosity(engine))
     engine.pool.warm(run.setup, units)  # Before anything else, since all waits for the servers.
-    log, for_ci = FailureLog(units), engine.profile.consumers(units)
+    log = FailureLog(units)
     with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
         limit = request.max_failures
         limit = engine.discovered.surveyed.max_failures if limit is None else limit

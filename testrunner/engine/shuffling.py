@@ -33,17 +33,14 @@ def _go_on(run: Run, log: OrderLog, orders: int) -> int:
             UnitBatch(pool, setup, changed, Policy(engine.jobs), log).run()
 
     doubtful, added = [], 0
-    for find in log.finds():
-        failure = find.failure
-        if find.circumstances != USUAL:
+    for circumstances, failure, count in log.finds():
+        if circumstances != USUAL:
             added += 1
-            run.emit(events.TestRetried(find.circumstances, failure.result))
-        if find.count < orders + 3:
+            run.emit(events.TestRetried(circumstances, failure.result))
+        if count < orders + 3:
             doubtful.append(failure)
         else:
-            found = Diagnosis(
-                Verdict.CONSISTENT, f"it failed in {find.count - 1} orders, and alone"
-            )
+            found = Diagnosis(Verdict.CONSISTENT, f"it failed in {count - 1} orders, and alone")
             run.emit(events.TestJudged(failure.unit_number, failure.result.id, found, False))
     budget, excused = engine.settings.retry_budget or 0, (Verdict.FLAKY, FLAKY_CRASH)
     command = partial(run.reruns.next_step, run.directory)

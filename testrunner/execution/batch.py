@@ -19,6 +19,7 @@ class Batch(ABC):
         self.queue = queue
         self.running: dict[Worker, Work] = {}
         self.is_stopping = False
+        self.rejection: str | None = None  # A worker has found the command line wrong.
 
     @property
     def may_start(self) -> bool:

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +13,10 @@ from pathlib import Path
 from testrunner.execution.descendants import Descendants, kill
 from testrunner.execution.fork_client import ForkServer, Process, Variables
 from testrunner.execution.interpreter import Interpreter
-from testrunner.execution.limits import Limits
+from testrunner.execution.limits import Limits, Phase
 from testrunner.execution.tether import Tether
 from testrunner.protocol import WORKER_VARIABLE, Layer, Measuring, Stale, Warmup
+from testrunner.support.notices import Notices
 
 # A server is only good for workers that need the same environment and imports.
 _Key = tuple[Variables, tuple[Layer, ...]]
@@ -29,21 +29,17 @@ class Launcher:
     now = staticmethod(time.monotonic)
 
     def __init__(
-        self,
-        interpreter: Interpreter,
-        scratch: Path,
-        fork: bool,
-        limits: Limits,
-        notify: Callable[[str], None],
+        self, python: Interpreter, scratch: Path, fork: bool, limits: Limits, notify: Notices
     ) -> None:
         self.fork_troubles: list[str] = []
         self._descendants = Descendants(limits.grace)
         self.pytest_args: tuple[str, ...] = ()  # They tell a server which plugins to import.
         self.most_servers = _MOST_SERVERS
         self.measuring: Measuring | None = None
-        self.interpreter = interpreter
+        self.interpreter = python
         self._scratch = scratch
         self.forks = fork and sys.platform == "linux"
+        self.why_not_fork = None if fork else "forking is turned off"
         self._foreground = False
         self.limits = limits
         self.notify = notify
@@ -52,8 +48,9 @@ class Launcher:
         self._unsafe: set[_Key] = set()
         self._sightings: Counter[tuple[Layer, ...]] = Counter()
         self._cold: list[tuple[subprocess.Popen[bytes], Process, Tether]] = []
-        if fork and sys.platform != "linux":
-            self._complain("workers start cold: forking is only safe on Linux")
+        if fork and not self.forks:
+            self.why_not_fork = "forking is only safe on Linux"
+            self._complain(f"workers start cold: {self.why_not_fork}")
 
     def use_foreground(self) -> None:
         """From now on workers share this terminal, which only a child of ours can."""
@@ -100,8 +97,8 @@ class Launcher:
             time.sleep(_TICK)
         for key, server in list(self._servers.items()):
             waited = time.monotonic() - server.started
-            if not server.is_ready and self.limits.imports and waited > self.limits.imports:
-                server.failure = f"its imports took over {self.limits.imports:g} s"
+            if not server.is_ready and (limit := self.limits.of(Phase.IMPORT)) and waited > limit:
+                server.failure = f"its imports took over {limit:g} s"
             if server.failure and self._servers.get(key) is server:
                 self._replace(key, server)
         for popen, process, tether in self._cold:
@@ -176,10 +173,7 @@ class Launcher:
         own = {**dict(process.variables), WORKER_VARIABLE: process.workplace}
         with open(process.log, "ab") as log:
             popen = subprocess.Popen(
-                [
-                    *process.wrapper,
-                    *self.interpreter.command("session", process.workplace),
-                ],
+                [*process.wrapper, *self.interpreter.command("session", process.workplace)],
                 cwd=self.interpreter.cwd,
                 env={**self.interpreter.environment, **own},
                 stdin=None if self._foreground else subprocess.DEVNULL,

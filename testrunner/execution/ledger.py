@@ -9,16 +9,7 @@ from testrunner.execution.limits import Phase
 from testrunner.execution.queue import Work
 from testrunner.execution.rules import Rules, with_suspects
 from testrunner.execution.supervision import Worker
-from testrunner.model import (
-    CHILD_PROCESSES,
-    HALTED,
-    THREADS,
-    Check,
-    Ending,
-    Leak,
-    Outcome,
-    Result,
-)
+from testrunner.model import HALTED, Check, Ending, Leak, Outcome, Result
 from testrunner.support.wording import counted
 
 _PYTEST_FAILED, PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
@@ -217,7 +208,7 @@ class Ledger:
 
     def _left_running(self) -> list[Leak]:
         leaks = (*self._earlier_leaks, *self._wider_leaks)
-        return [leak for leak in leaks if leak.kind in (THREADS, CHILD_PROCESSES)][:5]
+        return [leak for leak in leaks if leak.is_running][:5]
 
     def _lacks_its_failure(self) -> bool:
         has_run = self._has_progressed and not self._pending

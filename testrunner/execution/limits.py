@@ -15,22 +15,19 @@ class Phase(str, Enum):
 
 @dataclass(frozen=True)
 class Limits:
-    """Seconds; None is no limit."""
+    """The settings, in seconds. 0 turns a limit off."""
 
-    test: float | None
-    imports: float | None
+    test_timeout: float
+    import_timeout: float | None
     grace: float
 
-    @classmethod
-    def derive(cls, test: float, imports: float | None, grace: float) -> "Limits":
-        """0 turns a limit off. A short test timeout must not fail a file for importing torch."""
-        if imports is None:
-            imports = test and max(test, 30.0)
-        return cls(test or None, imports or None, grace)
-
     def of(self, phase: Phase) -> float | None:
+        test, seconds = self.test_timeout, self.import_timeout
         if phase is Phase.TEST:
-            return self.test
-        if phase is Phase.EXIT:
-            return self.test and min(max(self.test, 5.0), 60.0)
-        return self.imports
+            seconds = test
+        elif phase is Phase.EXIT:
+            seconds = test and min(max(test, 5.0), 60.0)
+        elif seconds is None:
+            # A short test timeout must not fail a file for importing torch.
+            seconds = test and max(test, 30.0)
+        return seconds or None

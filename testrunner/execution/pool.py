@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from testrunner.errors import UsageError
 from testrunner.execution.batch import Batch
 from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.launcher import Launcher
@@ -51,6 +52,13 @@ class Pool:
         if batch not in self._batches:
             self._batches.append(batch)
         self._turn_until(lambda: batch.is_done or until())
+
+    def raise_if_cut_off(self, batch: Batch) -> None:
+        """For a caller that needs the whole answer."""
+        if self.interrupts.count:
+            raise KeyboardInterrupt
+        if batch.rejection is not None:
+            raise UsageError(batch.rejection)
 
     def wait_for_room(self, setup: WorkerSetup, unit: Unit) -> None:
         """Until none of this pool's workers is in the unit's way."""

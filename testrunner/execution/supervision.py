@@ -8,6 +8,7 @@ from dataclasses import replace
 from math import inf
 from pathlib import Path
 
+from testrunner import protocol
 from testrunner.events import UnitSelected
 from testrunner.execution.fork_client import Process
 from testrunner.execution.launcher import Launcher
@@ -15,18 +16,7 @@ from testrunner.execution.leases import Lease
 from testrunner.execution.limits import Phase
 from testrunner.execution.usage import Usage
 from testrunner.model import Ending
-from testrunner.protocol import (
-    DUMP_SIGNAL,
-    Assignment,
-    Checkpoint,
-    Debugging,
-    Ended,
-    Finished,
-    Message,
-    Problem,
-    Stale,
-    Started,
-)
+from testrunner.protocol import DUMP_SIGNAL, Assignment, Message
 from testrunner.support.codec import from_line, to_json
 from testrunner.support.log_text import worker_output
 
@@ -57,13 +47,11 @@ class Worker:
         self._launcher = launcher
         self.file = assignment.unit.file
         self.is_alone = assignment.unit.serial and assignment.task.runs_tests
-        self._limits = launcher.limits
-        self._probe = assignment.probe
         self._test = ""
         self._workplace = assignment.workplace
         self._log_offset = 0
         self._steps: list[tuple[float, Callable[[Process], None]]] = []
-        self._stale: Stale | None = None
+        self._stale: protocol.Stale | None = None
         self._partial = b""
         os.mkdir(process.workplace)
         Path(self._workplace.assignment).write_text(to_json(assignment))
@@ -86,9 +74,10 @@ class Worker:
 
     @property
     def limit(self) -> float | None:
-        if self._probe and self.phase is Phase.TEST and self._test == self._probe.victim:
-            return self._probe.timeout
-        return None if self.debugged else self._limits.of(self.phase)
+        probe = self.assignment.probe
+        if probe and self.phase is Phase.TEST and self._test == probe.victim:
+            return probe.timeout
+        return None if self.debugged else self._launcher.limits.of(self.phase)
 
     @property
     def was_killed_by_others(self) -> bool:
@@ -112,11 +101,13 @@ class Worker:
         has_exited = self.process.exit_code is not None
         for message in self._read():
             # However late the controller gets to read it, as when its own output is blocked.
-            if isinstance(message, Finished) and self._times_out(message.result.duration):
+            if isinstance(message, protocol.Finished) and self._times_out(message.result.duration):
                 self._since = self._launcher.now() - message.result.duration
             # Whatever a test does once its time is up, it has timed out. And an import that
             # our own interrupt cut short is no fault of the file.
-            if not self.timed_out and not (self.interrupted and isinstance(message, Problem)):
+            if not self.timed_out and not (
+                self.interrupted and isinstance(message, protocol.Problem)
+            ):
                 self._track(message)
                 yield message
         if not has_exited:
@@ -176,21 +167,21 @@ class Worker:
 
     def _track(self, message: Message) -> None:
         match message:
-            case Started(test_id, offset):
+            case protocol.Started(test_id, offset):
                 self._test = test_id
                 self._enter(Phase.TEST)
                 self._log_offset = offset
             case UnitSelected():
                 self.import_seconds = round(self.seconds_in_phase, 3)
                 self._enter(Phase.BETWEEN)
-            case Finished() | Checkpoint():
+            case protocol.Finished() | protocol.Checkpoint():
                 self._enter(Phase.BETWEEN)
-            case Ended(peak_memory=peak):
+            case protocol.Ended(peak_memory=peak):
                 self.usage.peak = max(self.usage.peak, peak)
                 self._enter(Phase.EXIT)
-            case Debugging():
+            case protocol.Debugging():
                 self.debugged = True
-            case Stale():
+            case protocol.Stale():
                 self._stale = message
 
     def _enter(self, phase: Phase) -> None:
@@ -214,4 +205,4 @@ class Worker:
         launcher, then = self._launcher, self._launcher.now() + seconds
         if first:
             launcher.signal(self.process, first)
-        self._steps = [(then, launcher.end), (then + self._limits.grace, launcher.kill)]
+        self._steps = [(then, launcher.end), (then + self._launcher.limits.grace, launcher.kill)]

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 
-from testrunner.errors import UsageError
 from testrunner.execution.batch import Batch
 from testrunner.execution.ledger import PYTEST_INTERRUPTED, PYTEST_USAGE, usage_error
-from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Work
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
@@ -26,14 +24,6 @@ class Survey(Batch):
         self._attempts_left = _ATTEMPTS
         self._exit_code: int | None = None
         self._has_problem = False
-        self._refusal: str | None = None
-
-    def run(self, pool: Pool) -> None:
-        pool.run(self)
-        if pool.interrupts.count:
-            raise KeyboardInterrupt
-        if self._refusal is not None:
-            raise UsageError(self._refusal)
 
     def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
         for message in messages:
@@ -54,7 +44,7 @@ class Survey(Batch):
         exit_code, self._exit_code = self._exit_code, None
         is_excusable = self._has_problem or (self.found and self._looks_around)
         if exit_code == PYTEST_USAGE and not is_excusable:
-            self._refusal = usage_error(worker) or worker.output()
+            self.rejection = usage_error(worker) or worker.output()
         self._attempts_left -= 1
         was_killed = exit_code in (None, PYTEST_INTERRUPTED) and not (
             self.found or worker.timed_out

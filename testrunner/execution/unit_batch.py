@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
-from testrunner.errors import UsageError
 from testrunner.execution.batch import Batch, Spawn
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
@@ -44,7 +43,6 @@ class UnitBatch(Batch):
         """Units start in the order given, the serial ones last."""
         super().__init__(setup, LocalQueue(map(Work, units)))
         self.selected = 0
-        self.rejection: str | None = None
         self._pool = pool
         self._policy = policy
         self._emit = emit
@@ -199,13 +197,6 @@ class UnitBatch(Batch):
         for work in rest:
             names = () if work.is_owed else found.tests.get(work.unit.file, ())
             self._ledger(work).abandon(list(filter(work.unit.takes, names)))
-
-    def raise_if_cut_off(self) -> None:
-        """For a caller that needs the whole answer."""
-        if self._pool.interrupts.count:
-            raise KeyboardInterrupt
-        if self.rejection:
-            raise UsageError(self.rejection)
 
 
 def whole_files(units: Iterable[Unit]) -> list[Unit]:

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from testrunner.errors import UsageError
+from testrunner.errors import blaming
 from testrunner.support.files import make_ignored_directory
 
 SCHEMA = 1
@@ -92,15 +92,15 @@ class History:
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(
+        with (
+            blaming(f"{self._path}: this history cannot be used", sqlite3.Error),
+            closing(
                 sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level=None)
-            ) as database:
-                if (schema := database.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA:
-                    raise sqlite3.Error(f"schema {schema} is newer than this runner")
-                yield database
-        except sqlite3.Error as error:
-            raise UsageError(f"{self._path}: this history cannot be used: {error}") from None
+            ) as database,
+        ):
+            if (schema := database.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA:
+                raise sqlite3.Error(f"schema {schema} is newer than this runner")
+            yield database
 
 
 def storable(text: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import ParseError, iterparse
 from xml.parsers.expat import ErrorString
 
-from testrunner.errors import UsageError
+from testrunner.errors import UsageError, blaming
 from testrunner.history.database import Times
 from testrunner.support.quantities import parse_seconds
 
@@ -51,10 +51,8 @@ def _cases(path: Path) -> Iterator[dict[str, str]]:
 
 
 def _time(case: dict[str, str], path: Path) -> float:
-    try:
+    with blaming(f"{path}: the time of {case['name']}", ValueError):
         return parse_seconds(case.get("time") or "0")
-    except ValueError as error:
-        raise UsageError(f"{path}: the time of {case['name']}: {error}") from None
 
 
 def _place(

@@ -125,11 +125,9 @@ def _grouped(names: list[str], classes: ByClass, limit: float) -> list[list[str]
 
 
 def _sliced(unit: Unit, part: Part, seconds: float, limit: float) -> list[Unit]:
-    count = max(1, math.ceil(seconds / limit - 1e-6))
-    return [
-        replace(unit, part=replace(part, slice=(index, count)), estimate=seconds / count)
-        for index in range(1, count + 1)
-    ]
+    return replace(unit, part=part, estimate=seconds).sliced(
+        max(1, math.ceil(seconds / limit - 1e-6))
+    )
 
 
 def _deal(units: Iterable[Unit], count: int, capacity: Capacity) -> Shards:

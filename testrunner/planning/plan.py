@@ -11,7 +11,7 @@ from testrunner.model import Unit
 from testrunner.planning.packing import Capacity, Shards
 from testrunner.selection import Job
 from testrunner.support.codec import MISMATCHES, from_data, to_json
-from testrunner.support.json_input import read_object
+from testrunner.support.files import read_object
 
 SCHEMA = 1
 MOST_SHARDS = 10_000

@@ -4,7 +4,7 @@ import re
 import sys
 from os import environ
 
-from testrunner.errors import UsageError
+from testrunner.errors import UsageError, blaming
 from testrunner.pytorch.options import UpstreamOptions
 from testrunner.settings.checkout_lists import CheckoutLists, ScriptFeature
 from testrunner.settings.files import Layer
@@ -117,7 +117,5 @@ def is_td_usual(known: CheckoutLists) -> bool:
 
 
 def _count(name: str) -> int:
-    try:
+    with blaming(name, ValueError):
         return parse_whole(environ.get(name) or "2")
-    except ValueError as error:
-        raise UsageError(f"{name}: {error}") from None

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,16 +11,11 @@ from pathlib import Path
 from testrunner import events
 from testrunner.model import Outcome, Result
 from testrunner.support.log_text import tail
-from testrunner.support.markup import as_log_text
+from testrunner.support.notices import say
 
 Label = Callable[[events.UnitStarted], str]  # As in `test_nn 1/2`.
 
 _RECOVERED = "The following tests failed and then succeeded when run in a new process"
-
-
-def say(text: str) -> None:
-    with suppress(OSError):
-        print(as_log_text(text), file=sys.stderr, flush=True)
 
 
 @dataclass

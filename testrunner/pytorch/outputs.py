@@ -14,10 +14,11 @@ from testrunner.pytorch import ci_files, environment
 from testrunner.pytorch.handlers import REPORT_SOURCE
 from testrunner.pytorch.junit import UpstreamJUnit
 from testrunner.pytorch.lists import SANITY_CHECK
-from testrunner.pytorch.log_lines import ClassifierLines, WorkerLogs, say
+from testrunner.pytorch.log_lines import ClassifierLines, WorkerLogs
 from testrunner.pytorch.options import UpstreamOptions
 from testrunner.pytorch.ranking import Ranked
 from testrunner.reporting.directory import COVERAGE, COVERAGE_DATA
+from testrunner.support.notices import say
 
 
 class Outputs:

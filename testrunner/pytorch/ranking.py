@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from testrunner.errors import UsageError
 from testrunner.support.codec import MISMATCHES, from_data
-from testrunner.support.json_input import read_object
+from testrunner.support.files import read_object
 
 _PERCENT = 25
 

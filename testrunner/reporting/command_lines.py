@@ -4,6 +4,8 @@ import os
 import shlex
 from collections.abc import Sequence
 
+from testrunner.events import MERGE, RunStarted
+
 
 def from_cwd(path: str, cwd: str) -> str:
     inside = os.path.normpath(path).removeprefix(os.path.join(cwd, ""))
@@ -19,3 +21,9 @@ def command_line(start: Sequence[str], more: Sequence[str]) -> str:
     """`more` goes before the arguments for pytest."""
     end = start.index("--") if "--" in start else len(start)
     return shlex.join([*start[:end], *more, *start[end:]])
+
+
+def rerun_line(run: RunStarted, test_id: str) -> str:
+    if run.merged and test_id == MERGE:
+        return ""
+    return command_line(run.rerun, [as_target(test_id, run.rootdir, run.cwd)])

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from testrunner import events
 from testrunner.model import ExitCode, Outcome, Result, Status
-from testrunner.reporting.command_lines import as_target, command_line, from_cwd
+from testrunner.reporting.command_lines import from_cwd, rerun_line
 from testrunner.reporting.diagnoses import headline
 from testrunner.reporting.directory import COVERAGE
 from testrunner.reporting.failures import Failures
 from testrunner.reporting.leaks import LeakSummary
 from testrunner.reporting.output import Output
 from testrunner.reporting.pass_rates import PassRates
-from testrunner.reporting.progress import FileProgress, Progress, tally
+from testrunner.reporting.progress import FileProgress, tally
 from testrunner.selection import LeftOut
 from testrunner.support.wording import counted, duration, first_few
 
@@ -26,19 +26,18 @@ class Console:
     def __init__(
         self,
         output: Output,
-        progress: Progress,
         verbosity: int,
         slowest: int | None,
         shows_leaks: bool,
         as_shown: Callable[[str], str] = str,
     ) -> None:
-        """`progress` must see each event first. `slowest` is pytest's `--durations`.
+        """`slowest` is pytest's `--durations`.
 
         `as_shown` puts back into a command what a report must not hold.
         """
         self._as_shown = as_shown
         self._output = output
-        self._progress = progress
+        self._progress = output.progress
         self._verbosity = verbosity
         self._slowest_wanted = slowest
         self._slowest: list[tuple[float, str]] = []
@@ -51,6 +50,7 @@ class Console:
         self._leaks = LeakSummary(shows_all=verbosity > 0) if shows_leaks else None
 
     def __call__(self, event: events.Event) -> None:
+        self._progress(event)
         if self._leaks:
             self._leaks.take(event)
         self._rates.take(event)
@@ -157,10 +157,7 @@ class Console:
             self._output.line(text, label=f"{position} {word:<7} ", colour=colour)
 
     def _rerun(self, test_id: str) -> str:
-        run = self._run
-        if run.merged and test_id == events.MERGE:
-            return ""
-        return self._as_shown(command_line(run.rerun, [as_target(test_id, run.rootdir, run.cwd)]))
+        return self._as_shown(rerun_line(self._run, test_id))
 
     def _closing_details(self) -> None:
         if self._slowest:

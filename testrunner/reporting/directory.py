@@ -1,4 +1,4 @@
-"""Where a run's reports go."""
+"""A run's report directory, and what writes its files."""
 
 import os
 import re
@@ -10,7 +10,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from testrunner.errors import UsageError
+from testrunner import events
+from testrunner.errors import UsageError, blaming
+from testrunner.reporting.event_log import EventLog
+from testrunner.reporting.junit import JUnitFile
+from testrunner.reporting.results import ResultsFile
 from testrunner.support.files import make_ignored_directory
 
 if sys.platform != "win32":
@@ -33,12 +37,10 @@ def claimed(requested: str | None, state: Path) -> Iterator[Path]:
     """The report directory, cleared of an earlier run's reports and closed to other runs."""
     directory = Path(os.path.abspath(requested)) if requested else _fresh(state)
     with ExitStack() as cleanup:
-        try:
+        with blaming(f"cannot write reports to {directory}", OSError):
             (directory / LOGS).mkdir(parents=True, exist_ok=True)
             _lock(directory, cleanup)
             _clear(directory)
-        except OSError as error:
-            raise UsageError(f"cannot write reports to {directory}: {error.strerror}") from None
         yield directory
 
 
@@ -78,3 +80,17 @@ def _fresh(state: Path) -> Path:
         return Path(tempfile.mkdtemp(prefix=prefix, dir=state / "reports"))
     except OSError:
         return Path(tempfile.mkdtemp(prefix=f"testrunner-{prefix}"))
+
+
+def writers(report_dir: Path, junit_copy: str | None) -> list[events.Consumer]:
+    copy = None
+    if junit_copy:
+        copy = Path(os.path.abspath(os.path.expanduser(junit_copy)))
+        with blaming(f"cannot write the JUnit report {junit_copy}", OSError):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(b"")
+    return [
+        EventLog(report_dir / EVENTS),
+        ResultsFile(report_dir / RESULTS),
+        JUnitFile(report_dir / JUNIT, copy),
+    ]

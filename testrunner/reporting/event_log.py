@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from testrunner import events
-from testrunner.errors import UsageError
+from testrunner.errors import UsageError, blaming
 from testrunner.support.codec import MISMATCHES, from_data, members, to_line
 
 LINE_LIMIT = 64 * 1024 * 1024
@@ -58,21 +58,18 @@ def _cut(data: Any, most: int) -> Any:
 
 def read_events(path: Path) -> Iterator[events.Event]:
     """A last line that was cut short is left out, as a run that was killed may end with one."""
-    try:
-        with open(path, "rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(LINE_LIMIT), b""), 1):
-                if len(line) == LINE_LIMIT:
-                    raise UsageError(f"{path}:{number}: longer than the limit of 64 MiB a line")
-                try:
-                    event = _event(line, f"{path}:{number}") if line.strip() else None
-                except MISMATCHES as error:
-                    if number > 1 and not line.endswith(b"\n"):
-                        return
-                    raise UsageError(f"{path}:{number}: this is no event: {error}") from None
-                if event:
-                    yield event
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
+    with blaming(str(path), OSError), open(path, "rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(LINE_LIMIT), b""), 1):
+            if len(line) == LINE_LIMIT:
+                raise UsageError(f"{path}:{number}: longer than the limit of 64 MiB a line")
+            try:
+                event = _event(line, f"{path}:{number}") if line.strip() else None
+            except MISMATCHES as error:
+                if number > 1 and not line.endswith(b"\n"):
+                    return
+                raise UsageError(f"{path}:{number}: this is no event: {error}") from None
+            if event:
+                yield event
 
 
 def _event(line: bytes, place: str) -> events.Event | None:

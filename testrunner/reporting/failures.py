@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 
 from testrunner import events
 from testrunner.model import Outcome, Result, Verdict
@@ -18,20 +18,12 @@ _SMALLEST_GROUP = 4  # Of failures that are only alike, and have no culprit in c
 _MOST_NAMED = 10
 
 
-@dataclass(frozen=True)
-class _Headline:
-    outcome: Outcome
-    message: str
-    place: str
-    is_assertion: bool
-
-
 class Failures:
     def __init__(self, shows_all: bool) -> None:
         """Unless it `shows_all`, failures with one cause share one traceback."""
         self._shows_all = shows_all
         self._blocks = Spool()
-        self._headlines: dict[Key, _Headline] = {}
+        self._headlines: dict[Key, Result] = {}  # Without their tracebacks.
         self._tallied: dict[Key, Outcome] = {}
         self._judged: dict[Key, events.TestJudged] = {}
         self._history: dict[str, str] = {}
@@ -42,12 +34,8 @@ class Failures:
     def add(self, unit: int, result: Result, command: str, is_first_attempt: bool = True) -> None:
         if is_first_attempt:
             self._tallied[unit, result.id] = result.outcome
-        self._headlines[unit, result.id] = _Headline(
-            result.outcome,
-            result.machine or result.message,
-            result.place,
-            result.fingerprint.startswith("AssertionError"),
-        )
+        message = result.machine or result.message
+        self._headlines[unit, result.id] = replace(result, message=message, detail="")
         title = f"{result.outcome.value.upper()} {result.id}"
         machine = f"\n\nThe machine's doing: {result.machine}" if result.machine else ""
         self._blocks.add(json.dumps([title, result.detail + machine, command]), (unit, result.id))
@@ -141,7 +129,8 @@ class Failures:
     def _error(self, key: Key) -> Hashable:
         """Assertions that read alike may have nothing to do with each other."""
         headline = self._headlines[key]
-        is_telling = headline.place and not (headline.is_assertion or self._culprits(key))
+        is_assertion = headline.fingerprint.startswith("AssertionError")
+        is_telling = headline.place and not (is_assertion or self._culprits(key))
         return is_telling and (headline.message, self._verdict(key))
 
     def _verdict(self, key: Key) -> Verdict | None:

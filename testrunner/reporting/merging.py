@@ -36,9 +36,9 @@ class Shard:
 class Merger:
     def __init__(self, shards: Sequence[Shard], emit: events.Consumer) -> None:
         self.problems = list(_disagreements(shards))
-        self.shards_failures: set[str] = set()  # Those problems that say no more than that.
+        self._shards_failures: set[str] = set()  # Those problems that say no more than that.
         self.endings: list[events.RunFinished] = []
-        self.numbers = itertools.count(1)
+        self._numbers = itertools.count(1)
         self._emit = emit
         self._expected: dict[str, int] = {}  # More than 1 if a plugin gives tests the same id.
         self._ran: defaultdict[str, list[str]] = defaultdict(list)
@@ -55,6 +55,9 @@ class Merger:
         ]
         self.problems += _listing("{} never ran", "test", never)
         self.problems += _listing("{} ran more than once", "test", twice)
+        for problem in self.problems:
+            finding = events.UnitFinished(next(self._numbers), events.MERGE, error=problem)
+            emit(replace(finding, is_shards_failure=problem in self._shards_failures))
 
     def _unequal_selections(self, shards: Sequence[Shard]) -> Iterator[str]:
         """A test is lost if its shard left it out on grounds that another shard does not have."""
@@ -76,7 +79,7 @@ class Merger:
                     break
 
     def _take(self, shard: Shard) -> None:
-        numbers: defaultdict[int, int] = defaultdict(self.numbers.__next__)
+        numbers: defaultdict[int, int] = defaultdict(self._numbers.__next__)
         collected: defaultdict[int, Counter[str]] = defaultdict(Counter)
         open_units = Counter({f: shard.started.parts.get(f, 1) for f in shard.started.estimates})
         ending, place = None, f"shard {shard.started.shard[0]}"
@@ -112,7 +115,7 @@ class Merger:
             self.problems.append(f"{shard} is unfinished")
         elif ending.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):
             self.problems.append(f"{shard} failed")
-            self.shards_failures.add(self.problems[-1])
+            self._shards_failures.add(self.problems[-1])
         self.problems += _listing(f"{place} did not finish {{}}", "file", list(+open_units))
 
 

@@ -3,10 +3,14 @@
 import os
 import sys
 
+from testrunner.reporting.progress import Progress
 from testrunner.support.markup import as_log_text
 
 
 class Output:
+    def __init__(self) -> None:
+        self.progress = Progress()
+
     def line(self, text: str = "", *, label: str = "", colour: str = "") -> None:
         """Print `label`, in `colour` if there is a terminal, and then `text`."""
         try:

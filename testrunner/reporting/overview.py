@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from testrunner import events
 from testrunner.model import ExitCode, Leak, Outcome, Result, Verdict, class_of
-from testrunner.reporting.command_lines import as_target, command_line
+from testrunner.reporting.command_lines import rerun_line
 from testrunner.reporting.diagnoses import since
 from testrunner.reporting.leaks import leaks_in
 from testrunner.reporting.pass_rates import PassRates
@@ -159,18 +159,16 @@ class Overview:
         # A shard's own failures say more than that it failed.
         if event.error and not (event.is_shards_failure and self.standing()):
             message = event.error.partition("\n")[0].removesuffix(":")
-            command = "" if event.file == events.MERGE else self._rerun(event.file)
-            failure = Failure(event.file, "error", message, event.error, command)
+            failure = Failure(
+                event.file, "error", message, event.error, rerun_line(self.run, event.file)
+            )
             self.failures[f"{event.unit} {event.file}"] = failure
 
     def _failure(self, result: Result) -> Failure:
         is_kept = len(self.failures) < _MOST_DETAILS
         detail = result.detail if is_kept else "Its output is in events.jsonl and junit.xml."
-        facts = (result.outcome.value, result.message, detail, self._rerun(result.id))
+        facts = (result.outcome.value, result.message, detail, rerun_line(self.run, result.id))
         return Failure(result.id, *facts, result.machine, result.leaks)
-
-    def _rerun(self, test_id: str) -> str:
-        return command_line(self.run.rerun, [as_target(test_id, self.run.rootdir, self.run.cwd)])
 
     def _shard_of(self, unit: int) -> int:
         return self.spans[unit].shard if unit in self.spans else self.run.shard[0]

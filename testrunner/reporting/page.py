@@ -4,7 +4,6 @@ import heapq
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.errors import UsageError
@@ -19,15 +18,6 @@ from testrunner.support.wording import counted, duration, size
 
 _SLOWEST = 15
 _MOST_LISTED = 500
-
-
-@dataclass
-class _File:
-    name: str
-    seconds: float = 0.0
-    import_seconds: float = 0.0
-    peak_memory: int = 0
-    tests: int = 0
 
 
 def render(overview: Overview, history: trends.Trends | None) -> str:
@@ -54,7 +44,7 @@ def render(overview: Overview, history: trends.Trends | None) -> str:
         scale=max(0.001, *(track.seconds for track in tracks)),
         critical={id(span) for track in tracks for span in track.critical},
         identity=id,
-        files=heapq.nlargest(_SLOWEST, _files(overview.spans.values()), key=lambda f: f.seconds),
+        files=heapq.nlargest(_SLOWEST, _files(overview.spans.values()), key=lambda f: f.end),
         classes=Counter(overview.class_seconds).most_common(_SLOWEST),
         slowest=heapq.nlargest(_SLOWEST, overview.tests, key=lambda test: test[2]),
         leaks=_by_kind(overview.leaks),
@@ -68,11 +58,12 @@ def _precisely(seconds: float) -> str:
     return f"{seconds:.2f}s" if seconds < 10 else duration(seconds)
 
 
-def _files(spans: Iterable[Span]) -> Iterable[_File]:
-    files: dict[str, _File] = {}
+def _files(spans: Iterable[Span]) -> Iterable[Span]:
+    """Each ends at the sum of its workers' seconds."""
+    files: dict[str, Span] = {}
     for span in spans:
-        file = files.setdefault(span.file, _File(span.file))
-        file.seconds += span.end - span.start
+        file = files.setdefault(span.file, Span(span.file, span.shard, 0.0, 0.0, ()))
+        file.end += span.end - span.start
         file.tests += span.tests
         file.import_seconds = max(file.import_seconds, span.import_seconds)
         file.peak_memory = max(file.peak_memory, span.peak_memory)

@@ -1,6 +1,5 @@
 """A plan, and what its files hold, for people to read."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from dataclasses import replace
 from testrunner import events
 from testrunner.model import Unit
 from testrunner.planning.plan import Plan
-from testrunner.support.markup import as_log_text
+from testrunner.support.notices import say
 from testrunner.support.wording import counted, duration
 
 
@@ -25,7 +24,7 @@ def print_errors(endings: Mapping[str, events.UnitFinished]) -> bool:
     """Returns whether there are any."""
     errors = sorted((file, ending.error) for file, ending in endings.items() if ending.error)
     for file, error in errors:
-        print(as_log_text(f"ERROR {file}: {error}"), file=sys.stderr)
+        say(f"ERROR {file}: {error}")
     return bool(errors)
 
 

@@ -9,15 +9,15 @@ from rich.table import Table
 from rich.text import Text
 
 from testrunner.reporting.output import Output, discard_stdout
-from testrunner.reporting.progress import Progress, tally
+from testrunner.reporting.progress import tally
 from testrunner.support.wording import duration
 
 _MOST_RUNNING_SHOWN = 8
 
 
 class TerminalOutput(Output):
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self) -> None:
+        super().__init__()
         self._console = Console(highlight=False)
         self._live = Live(
             console=self._console, get_renderable=self._render, transient=True, refresh_per_second=5
@@ -41,7 +41,7 @@ class TerminalOutput(Output):
             discard_stdout()
 
     def _render(self) -> RenderableType:
-        progress = self._progress
+        progress = self.progress
         parts = (
             f"{progress.files_done}/{len(progress.files)} files",
             duration(progress.elapsed),

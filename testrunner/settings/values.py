@@ -14,6 +14,7 @@ import yaml
 from testrunner.errors import UsageError
 from testrunner.metadata import Frequency, Isolation, parse_device, parse_isolation
 from testrunner.selection import parse_kind, parse_tier
+from testrunner.support.files import read_limited
 from testrunner.support.quantities import parse_count, parse_seconds, parse_seed, parse_size
 from testrunner.support.wording import squash, unknown
 
@@ -98,14 +99,9 @@ class Value:
 
 
 def load(file: str) -> Value:
+    content = read_limited(file, "a configuration", SIZE_LIMIT)
     try:
-        with open(file, "rb") as stream:
-            content = stream.read(SIZE_LIMIT + 1)
-        if len(content) > SIZE_LIMIT:
-            raise UsageError(f"{file}: larger than the limit of 1 MiB for a configuration")
         node = yaml.compose(content, yaml.SafeLoader)
-    except OSError as error:
-        raise UsageError(f"{file}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = ", ".join(filter(None, (error.context, error.problem)))

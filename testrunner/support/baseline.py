@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterable, Mapping
 
 from testrunner.errors import UsageError
-from testrunner.support.files import write_json
-from testrunner.support.json_input import read_object
+from testrunner.support.files import read_object, write_json
 
 SCHEMA = 1
 
 
 class Baseline:
-    """`entries` are lists of findings, by what they were found in. Without a path there are none."""
+    """`entries` are lists of findings, by what they were found in."""
 
     def __init__(self, path: str | None, section: str, is_updated: bool, option: str) -> None:
         """`option` names the file, and `--update-` before it has the file written anew."""

@@ -1,13 +1,40 @@
-"""Writing files and directories."""
+"""Reading the files that users hand over, and writing those that they ask for."""
 
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
-from testrunner.errors import UsageError
+from testrunner.errors import UsageError, blaming
+
+SIZE_LIMIT = 64 * 2**20
+
+
+def read_limited(path: str, what: str, limit: int = SIZE_LIMIT) -> bytes:
+    with blaming(path, OSError), open(path, "rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise UsageError(f"{path}: larger than the limit of {limit // 2**20} MiB for {what}")
+    return content
+
+
+def read_object(path: str, what: str) -> dict[str, Any]:
+    try:
+        data = json.loads(read_limited(path, what))
+    except json.JSONDecodeError as error:
+        place = f"{path}:{error.lineno}:{error.colno}"
+        raise UsageError(f"{place}: {what} must be valid JSON: {error.msg}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"{path}: not UTF-8 text at byte {error.start}; save it as UTF-8"
+        ) from None
+    except (RecursionError, ValueError) as error:
+        raise UsageError(f"{path}: cannot be read as {what}: {error}") from None
+    if not isinstance(data, dict):
+        raise UsageError(f"{path}: {what} must be a JSON object, not {type(data).__name__}")
+    return data
 
 
 @contextmanager
@@ -24,12 +51,10 @@ def replacing(path: Path) -> Iterator[TextIO]:
 
 def write_output(path: str | Path, text: str) -> None:
     """A file that the user has asked for. It may be a device, so it is written in place."""
-    try:
+    with blaming(f"cannot write {path}", OSError):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             file.write(text)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def make_ignored_directory(path: Path) -> None:
@@ -39,8 +64,5 @@ def make_ignored_directory(path: Path) -> None:
 
 
 def write_json(path: str, document: object, what: str = "") -> None:
-    try:
-        with replacing(Path(path)) as file:
-            file.write(json.dumps(document, indent=1) + "\n")
-    except OSError as error:
-        raise UsageError(f"cannot write {what}{path}: {error.strerror}") from None
+    with blaming(f"cannot write {what}{path}", OSError), replacing(Path(path)) as file:
+        file.write(json.dumps(document, indent=1) + "\n")

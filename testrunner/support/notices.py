@@ -1,7 +1,11 @@
 """Tells the user things on the side."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from testrunner.errors import UsageError
+from testrunner.support.markup import as_log_text
 
 
 class Notices:
@@ -10,7 +14,9 @@ class Notices:
     def __init__(self, is_held: bool = False) -> None:
         """Held ones wait for a `sink`; others go to stderr until there is one."""
         self.said: dict[str, None] = {}
-        self.sink: Callable[[str], None] | None = None if is_held else _to_stderr
+        self.sink: Callable[[str], None] | None = (
+            None if is_held else lambda text: say(f"note: {text}")
+        )
 
     def __call__(self, text: str) -> None:
         if text not in self.said:
@@ -18,10 +24,14 @@ class Notices:
             if self.sink:
                 self.sink(text)
 
+    @contextmanager
+    def instead_of_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (UsageError, OSError) as error:
+            self(str(error))
+
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
-def _to_stderr(text: str) -> None:
-    say(f"note: {text}")
+    with suppress(OSError):
+        print(as_log_text(text), file=sys.stderr, flush=True)

@@ -9,18 +9,13 @@ def squash(word: str) -> str:
     return re.sub(r"[\s_:-]+", "", word).lower()
 
 
-def nearest(word: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
+def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """A clause to append to an error, or nothing if no choice is close."""
     import difflib
 
     by_spelling = {squash(choice): choice for choice in choices}
     matches = difflib.get_close_matches(squash(word), by_spelling, n=1, cutoff=cutoff)
-    return by_spelling[matches[0]] if matches else None
-
-
-def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A clause to append to an error, or nothing if no choice is close."""
-    match = nearest(word, choices, cutoff)
-    return f"; did you mean {match!r}?" if match else ""
+    return f"; did you mean {by_spelling[matches[0]]!r}?" if matches else ""
 
 
 def unknown(what: str, word: object, choices: Iterable[str]) -> str:

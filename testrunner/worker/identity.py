@@ -42,18 +42,12 @@ def repetition(item: pytest.Item) -> pytest.Item:
     return again
 
 
-class Namer:
-    def __init__(self, unit: Unit) -> None:
-        self._unit = unit
-        self._taken: Counter[str] = Counter()
-
-    def number(self, items: Iterable[pytest.Item]) -> None:
-        """The second test of one name ends with `[#2]`."""
-        for item in items:
-            if _ID not in vars(item):
-                self._taken[name := _own_id(item, self._unit)] += 1
-                count = self._taken[name]
-                vars(item)[_ID] = f"{name}[#{count}]" if count > 1 else name
+def number_namesakes(items: Iterable[pytest.Item], unit: Unit, taken: Counter[str]) -> None:
+    """The second test of one name ends with `[#2]`."""
+    for item in items:
+        if _ID not in vars(item):
+            taken[name := _own_id(item, unit)] += 1
+            vars(item)[_ID] = f"{name}[#{taken[name]}]" if taken[name] > 1 else name
 
 
 def agree_with_first(items: Sequence[pytest.Item], record: str) -> bool:

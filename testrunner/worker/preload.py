@@ -11,20 +11,23 @@ import importlib.util
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from testrunner.protocol import WORKER_VARIABLE, Changes, Layer, Stale
+from testrunner.protocol import WORKER_VARIABLE, Layer, Stale
+from testrunner.support.environment import Changes, apply, changed, difference
 from testrunner.support.source_imports import imported_names, is_within
 from testrunner.support.source_text import read_source
 from testrunner.worker.import_hooks import Finder, executing_with
 
 # The runner, pytest and PyTorch's `run_tests` set these, and no import depends on them.
 _INCIDENTAL_VARIABLES = (WORKER_VARIABLE, "PYTEST_", "NO_COLOR")
+# Some of torch's modules ask whether CUDA is available, which otherwise starts its driver.
+_WITHOUT_STARTING_CUDA = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,11 @@ class Preloaded:
         self._checking = True
         self.modules: dict[str, ModuleType] = {}
         for layer in layers:
-            _apply(dict(layer.changes))
+            apply(dict(layer.changes))
             # What a plugin or an earlier layer imports is there in a cold process too.
             if layer.module not in sys.modules and importlib.util.find_spec(layer.module):
                 self._hidden[layer.module] = _import(layer)
-        _apply(_difference(dict(os.environ), environment))
+        apply(difference(dict(os.environ), environment))
         sys.path[:] = path
 
     def hide(self) -> None:
@@ -98,7 +101,7 @@ class Preloaded:
     def _check_environment(self, hidden: _Import) -> None:
         changes = {
             name: value
-            for name, value in _difference(hidden.environment, dict(os.environ)).items()
+            for name, value in difference(hidden.environment, dict(os.environ)).items()
             if not name.startswith(_INCIDENTAL_VARIABLES)
         }
         if changes:
@@ -108,7 +111,7 @@ class Preloaded:
 
 def _import(layer: Layer) -> _Import:
     environment, path = dict(os.environ), list(sys.path)
-    with warnings.catch_warnings(record=True) as issued, _without_starting_cuda():
+    with warnings.catch_warnings(record=True) as issued, changed(_WITHOUT_STARTING_CUDA):
         warnings.resetwarnings()
         warnings.simplefilter("always")
         (marker,) = warnings.filters
@@ -121,24 +124,12 @@ def _import(layer: Layer) -> _Import:
         name=layer.module,
         modules={name: m for name, m in sys.modules.items() if is_within(name, layer.module)},
         environment=environment,
-        variables=_difference(environment, dict(os.environ)),
+        variables=difference(environment, dict(os.environ)),
         paths=[entry for entry in sys.path if entry not in path],
         filters_in_front=filters[:split],
         filters_behind=filters[split + 1 :],
         issued=issued,
     )
-
-
-@contextmanager
-def _without_starting_cuda() -> Iterator[None]:
-    """Some of torch's modules ask whether CUDA is available, which otherwise starts its driver."""
-    name = "PYTORCH_NVML_BASED_CUDA_CHECK"
-    before = os.environ.get(name)
-    _apply({name: "1"})
-    try:
-        yield
-    finally:
-        _apply({name: before})
 
 
 def _import_dependencies(helper: str) -> None:
@@ -155,7 +146,7 @@ def _import_dependencies(helper: str) -> None:
 
 
 def _replay(hidden: _Import) -> None:
-    _apply(hidden.variables)
+    apply(hidden.variables)
     sys.path.extend(hidden.paths)
     filters: Any = warnings.filters
     filters[:] = [*hidden.filters_in_front, *filters, *hidden.filters_behind]
@@ -172,17 +163,3 @@ def _replay(hidden: _Import) -> None:
             warning.lineno,
             module=next(origins, hidden.name),
         )
-
-
-def _difference(before: dict[str, str], after: dict[str, str]) -> Changes:
-    return {
-        name: after.get(name) for name in {*before, *after} if before.get(name) != after.get(name)
-    }
-
-
-def _apply(changes: Changes) -> None:
-    for name, value in changes.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

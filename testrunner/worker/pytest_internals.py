@@ -1,4 +1,4 @@
-"""All of pytest's private names that the runner uses. A test looks for each in the running pytest."""
+"""All of pytest's private names that the runner uses. A test looks for each in pytest."""
 
 import sys
 from collections.abc import Callable, Iterator

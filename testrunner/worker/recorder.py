@@ -10,14 +10,7 @@ from time import perf_counter
 import pytest
 
 from testrunner.model import Ending, Outcome
-from testrunner.protocol import (
-    DUMP_SIGNAL,
-    Assignment,
-    Debugging,
-    Finished,
-    Restart,
-    Started,
-)
+from testrunner.protocol import DUMP_SIGNAL, Assignment, Debugging, Finished, Restart, Started
 from testrunner.support.log_text import size_of
 from testrunner.support.wording import clipped
 from testrunner.worker import backend, measuring, results

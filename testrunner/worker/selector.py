@@ -20,7 +20,7 @@ from testrunner.support.wording import counted, suggestion
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.grounds import GroundsPlugin
-from testrunner.worker.identity import Namer, agree_with_first, id_of, repetition
+from testrunner.worker.identity import agree_with_first, id_of, number_namesakes, repetition
 from testrunner.worker.options import Wrapper
 from testrunner.worker.traits import TraitReader
 
@@ -35,16 +35,15 @@ _UNSTABLE = (
 class SelectorPlugin:
     _assignment: Assignment
     _channel: Channel
-    _paths: list[str]
+    _paths: list[Path]
     _settle: Callable[[], None] | None
 
     def __post_init__(self) -> None:
         self._unit = self._assignment.unit
-        self._paths = list(map(Path, self._paths))
         self._reader = TraitReader(
             self._assignment.slow_tests, self._assignment.conventions.lists_by_prefix
         )
-        self._namer = Namer(self._assignment.unit)
+        self._names: Counter[str] = Counter()
         self._grounds = GroundsPlugin(self._assignment)
         self._used = Grounds()
         self._devices_wanted = 0
@@ -135,7 +134,7 @@ class SelectorPlugin:
         if outcome.excinfo:
             return
         # After the other plugins, so that the markers they add count.
-        self._namer.number(items)
+        number_namesakes(items, self._unit, self._names)
         remaining = set(items)
         deselected = [item for item in collected if item not in remaining]
         for item in deselected:
@@ -177,7 +176,7 @@ class SelectorPlugin:
         yield
 
     def _name(self, items: list[pytest.Item]) -> None:
-        self._namer.number(items)
+        number_namesakes(items, self._unit, self._names)
         by_file: dict[str, list[pytest.Item]] = {}
         for item in (item for item in items if not self._is_only_imported(item)):
             by_file.setdefault(id_of(item, self._unit).partition("::")[0], []).append(item)

@@ -10,16 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from testrunner.protocol import (
-    Exited,
-    Forked,
-    ForkRequest,
-    Ready,
-    Refused,
-    Reply,
-    Warmup,
-    Workplace,
-)
+from testrunner import protocol
+from testrunner.protocol import ForkRequest, Reply
 from testrunner.state.named import registry, torch_compiler
 from testrunner.state.objects import namespaces
 from testrunner.support.codec import from_json, to_line
@@ -34,7 +26,7 @@ def main() -> None:
     """Serves until the controller hangs up. Only a forked worker returns, to exit as a cold one."""
     quick_exit = QuickExit()
     server = _Server(socket.socket(fileno=int(sys.argv[1])), quick_exit.clean_up_server)
-    warmup = from_json(Warmup, server.next_line())
+    warmup = from_json(protocol.Warmup, server.next_line())
     gc.disable()
     try:
         measuring.start(warmup.measuring)
@@ -48,7 +40,7 @@ def main() -> None:
     except Exception as error:
         obstacle = f"its imports failed ({type(error).__name__}: {error})"
     if obstacle:
-        server.reply(Refused(obstacle))
+        server.reply(protocol.Refused(obstacle))
         server.quit()
     quick_exit.note_inheritance()
     inheritance.preloaded.hide()
@@ -57,7 +49,7 @@ def main() -> None:
     gc.enable()
     request = server.fork_on_request()
     quick_exit.arm()
-    work(Workplace(request.workplace), inheritance)
+    work(protocol.Workplace(request.workplace), inheritance)
 
 
 class _Server:
@@ -94,7 +86,7 @@ class _Server:
         previous_wakeup = signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         sys.stdout.flush()
         sys.stderr.flush()
-        self.reply(Ready())
+        self.reply(protocol.Ready())
         is_collapsed = False
         while True:
             while b"\n" not in self._received:
@@ -107,7 +99,7 @@ class _Server:
             if pid == 0:
                 break
             self._workers[pid] = request.workplace
-            self.reply(Forked(request.workplace, pid))
+            self.reply(protocol.Forked(request.workplace, pid))
         os.setsid()
         signal.set_wakeup_fd(previous_wakeup)
         signal.signal(signal.SIGCHLD, previous_handler)
@@ -135,7 +127,9 @@ class _Server:
         for pid in list(self._workers):
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
-                self.reply(Exited(self._workers.pop(pid), os.waitstatus_to_exitcode(status)))
+                self.reply(
+                    protocol.Exited(self._workers.pop(pid), os.waitstatus_to_exitcode(status))
+                )
 
     def _receive(self) -> None:
         try:

@@ -6,20 +6,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 import pytest
 
+from testrunner import protocol
 from testrunner.model import WHOLE
-from testrunner.protocol import (
-    DUMP_SIGNAL,
-    WORKER_VARIABLE,
-    Assignment,
-    Ended,
-    Stale,
-    Task,
-    Workplace,
-)
+from testrunner.protocol import DUMP_SIGNAL, Assignment, Task, Workplace
 from testrunner.support.codec import from_json
 from testrunner.worker import backend, measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
@@ -65,7 +59,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     channel = Channel(assignment.workplace.channel)
     log = _prepare_process(assignment)
     if not preparation.prepare(assignment, channel):
-        channel.send(Ended(0))
+        channel.send(protocol.Ended(0))
         return
     measuring.begin(assignment.measuring, assignment.task is Task.RUN and not assignment.probe)
     streams = None
@@ -74,7 +68,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
             assignment, channel, inherited.preloaded.modules if inherited else {}
         )
 
-    def start_again(stale: Stale) -> NoReturn:
+    def start_again(stale: protocol.Stale) -> NoReturn:
         channel.send(stale)
         os._exit(0)
 
@@ -92,7 +86,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
         plugins.insert(0, SurveyPlugin(assignment.search, channel))
     else:
         settle = inherited.preloaded.settle if inherited else None
-        selector = SelectorPlugin(assignment, channel, paths, settle)
+        selector = SelectorPlugin(assignment, channel, list(map(Path, paths)), settle)
         recorder = RecorderPlugin(assignment, channel, log)
         plugins += filter(None, [selector, streams, recorder, UncapturedPlugin(assignment.log)])
         if assignment.task is Task.RUN and streams:
@@ -124,7 +118,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
 
 def _prepare_process(assignment: Assignment) -> int:
     """Returns a descriptor of the log that pytest's capturing does not redirect."""
-    os.environ[WORKER_VARIABLE] = assignment.workplace.path
+    os.environ[protocol.WORKER_VARIABLE] = assignment.workplace.path
     if assignment.task is Task.REFERENCE and not assignment.conventions.runs_scripts:
         sys.path.insert(0, os.getcwd())  # As `python -m pytest` does.
     elif assignment.fallback_path and assignment.fallback_path not in sys.path:

@@ -8,23 +8,14 @@ from typing import Any, TypeVar
 
 import pytest
 
+from testrunner import metadata
 from testrunner.errors import MetadataError
-from testrunner.metadata import (
-    PARSERS,
-    Frequency,
-    Hardware,
-    Requirement,
-    parse_classification,
-    parse_frequency,
-    parse_hardware,
-    parse_isolation,
-    parse_min_devices,
-)
+from testrunner.metadata import Frequency, Hardware, Requirement
 from testrunner.selection import Traits
 from testrunner.worker import torch_classes
 
 _Parsed = TypeVar("_Parsed")
-_ATTRIBUTES = frozenset({*PARSERS, "hw_classification"})
+_ATTRIBUTES = frozenset({*metadata.PARSERS, "hw_classification"})
 
 
 class TraitReader:
@@ -90,10 +81,10 @@ def _declared(item: pytest.Item, functions: list[object]) -> Traits:
     is_guessable = not is_own_spelling and hardware != Requirement(Hardware.GENERIC)
     return Traits(
         hardware=hardware,
-        frequency=_read(owners, "ci_frequency", parse_frequency) or Frequency.PULL,
-        min_devices=_read(owners, "ci_min_devices", parse_min_devices),
+        frequency=_read(owners, "ci_frequency", metadata.parse_frequency) or Frequency.PULL,
+        min_devices=_read(owners, "ci_min_devices", metadata.parse_min_devices),
         variant=variant,
-        isolation=_read(owners, "ci_isolation", parse_isolation),
+        isolation=_read(owners, "ci_isolation", metadata.parse_isolation),
         uses_several_devices=is_guessable
         and (bool(item.get_closest_marker("multigpu")) or torch_classes.is_multi_device(cls)),
     )
@@ -103,10 +94,10 @@ def _hardware(owners: Sequence[object]) -> tuple[Requirement | None, bool]:
     """The requirement, and whether `ci_hardware` gave it: PyTorch's has no multi-device kind."""
     for owner in owners:
         if "ci_hardware" in vars(owner):
-            hardware = _read([owner], "ci_hardware", parse_hardware)
+            hardware = _read([owner], "ci_hardware", metadata.parse_hardware)
             return hardware, hardware is not None
         if "hw_classification" in vars(owner):
-            return _read([owner], "hw_classification", parse_classification), False
+            return _read([owner], "hw_classification", metadata.parse_classification), False
     return None, False
 
 

@@ -4,14 +4,22 @@ Unless pytest captures at the descriptors, it misses what C++ code and child pro
 PyTorch's `--capture=sys` is such a mode.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import pytest
 
 from testrunner.support.log_text import size_of, tail
 from testrunner.worker.options import Wrapper
 from testrunner.worker.results import LOG_SECTION
+
+
+def _watching(phase: str) -> object:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def hook(self: "UncapturedPlugin", item: pytest.Item) -> Wrapper:
+        start = size_of(self._log)
+        yield
+        if size_of(self._log) > start:
+            item.add_report_section(phase, LOG_SECTION, tail(self._log, start))
+
+    return hook
 
 
 class UncapturedPlugin:
@@ -22,24 +30,6 @@ class UncapturedPlugin:
         if getattr(session.config.option, "capture", None) == "fd":
             session.config.pluginmanager.unregister(self)
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Wrapper:
-        with self._watching(item, "setup"):
-            yield
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
-        with self._watching(item, "call"):
-            yield
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Wrapper:
-        with self._watching(item, "teardown"):
-            yield
-
-    @contextmanager
-    def _watching(self, item: pytest.Item, phase: str) -> Iterator[None]:
-        start = size_of(self._log)
-        yield
-        if size_of(self._log) > start:
-            item.add_report_section(phase, LOG_SECTION, tail(self._log, start))
+    pytest_runtest_setup = _watching("setup")
+    pytest_runtest_call = _watching("call")
+    pytest_runtest_teardown = _watching("teardown")

@@ -5,7 +5,6 @@ checks that it applies, and pytest does the work itself where one does not.
 """
 
 import importlib.metadata
-import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from typing import Any
 
 import pytest
 
+from testrunner.support.environment import changed
 from testrunner.worker import pytest_internals as internals
 
 
@@ -118,15 +118,10 @@ def _rehearse() -> None:
     with tempfile.TemporaryDirectory() as directory:
         ini = Path(directory, "pytest.ini")
         ini.write_text("[pytest]\n")
-        environment = dict(os.environ)
-        for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
-            os.environ.pop(name, None)
-        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-        try:
+        # pytest sets PYTEST_VERSION.
+        unset = dict.fromkeys(("PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTEST_VERSION"))
+        with changed({**unset, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}):
             pytest.main([directory, "-c", str(ini), "--noconftest", "-p", "no:faulthandler"])
-        finally:
-            os.environ.clear()
-            os.environ.update(environment)
 
 
 class _Distribution:

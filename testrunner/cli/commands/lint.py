@@ -44,7 +44,7 @@ def execute(arguments: Arguments) -> ExitCode:
                 old += 1
             else:
                 new += 1
-                print(_FORMATS[flags.format](os.path.relpath(path), finding))
+                print(_shown(os.path.relpath(path), finding, flags.format))
     if flags.update_baseline:
         baseline.write({key: known[key] for key in known if os.path.exists(os.path.join(top, key))})
     in_baseline = f", and {old} in the baseline" if old else ""
@@ -59,13 +59,7 @@ def _files(paths: list[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def _as_text(file: str, finding: Finding) -> str:
-    return f"{file}:{finding.line}:{finding.column}: {finding.code} {finding.message}"
-
-
-def _as_annotation(file: str, finding: Finding) -> str:
+def _shown(file: str, finding: Finding, style: str) -> str:
+    text = f"{file}:{finding.line}:{finding.column}: {finding.code} {finding.message}"
     place = {"file": Path(file).as_posix(), "line": finding.line, "col": finding.column}
-    return annotation("error", _as_text(file, finding), **place, title=finding.code)
-
-
-_FORMATS = {"text": _as_text, "github": _as_annotation}
+    return annotation("error", text, **place, title=finding.code) if style == "github" else text

@@ -6,11 +6,10 @@ from pathlib import Path
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.engine import open_engine
-from testrunner.engine.profiles import open_profile
 from testrunner.engine.records import export_times, import_times
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
-from testrunner.support.notices import Notices
+from testrunner.support.notices import say
 from testrunner.support.wording import counted
 
 
@@ -18,8 +17,9 @@ def execute(arguments: Arguments) -> ExitCode:
     action, *paths = arguments.operands or [""]
     request = replace(request_from(arguments), runs_tests=False)
     if action == "export" and len(paths) == 1 and not request.pytest_args:
-        with open_profile(request, Notices()) as profile:
-            jobs = export_times(profile, path := paths[0])
+        for note in request.notes:
+            say(f"note: {note}")
+        jobs = export_times(request, path := paths[0])
         for name, files in jobs.items():
             print(f"Wrote the durations of {counted(len(files), 'file')} to {path}, for {name}")
     elif action == "import" and paths:

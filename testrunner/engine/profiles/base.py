@@ -9,8 +9,8 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.discovery.suite import Picks, Suite
+from testrunner.engine.profiles.briefing import Briefing
 from testrunner.engine.request import Request
-from testrunner.errors import UsageError
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import Interpreter, interpreter
 from testrunner.execution.survey import Survey
@@ -18,12 +18,10 @@ from testrunner.history.database import History
 from testrunner.model import Unit
 from testrunner.planning.durations import Durations
 from testrunner.protocol import Configured, Conventions, Search, Surveyed
-from testrunner.pytorch.briefing import Briefing
 from testrunner.reporting.plans import print_units
 from testrunner.selection import Job
-from testrunner.settings import files
 from testrunner.settings.backends import Backend
-from testrunner.settings.files import Layer
+from testrunner.settings.model import Settings
 from testrunner.support.notices import Notices
 
 
@@ -51,20 +49,13 @@ class Profile(ABC):
     cold_variables: Variables = ()  # They make the cold trial of a failure say more.
 
     def __init__(
-        self, request: Request, scratch: Path, notify: Notices, defaults: Layer, stated: Layer
+        self, request: Request, settings: Settings, scratch: Path, notify: Notices
     ) -> None:
-        """The project's files beat the `defaults`, and only flags beat what is `stated`."""
-        self.request = request
-        self.project = project = request.project
+        self.request, self.project, self.settings = request, request.project, settings
+        self.scratch, self.notify = scratch, notify
+        self.job = request.job(settings)
+        self.history = History(settings.history, self.project.state)
         self.cwd = Path.cwd()
-        self.scratch = scratch
-        self.notify = notify
-        flags = {**stated, **request.settings}
-        self.settings = files.resolve(
-            project.profile, project.file, request.config, flags, defaults
-        )
-        self.history = History(self.settings.history, self.project.state)
-        self.job = self._job()  # As stated, before the machine is asked about its device.
 
     @staticmethod
     def is_entry(file_id: str) -> bool:
@@ -105,9 +96,9 @@ class Profile(ABC):
     def planned(self, unit: Unit, source: str) -> Unit:
         return unit
 
-    def sliced(self, unit: Unit) -> list[Unit]:
-        """After it has been dealt to a shard."""
-        return [unit]
+    def slices(self, unit: Unit) -> int:
+        """Into which it is cut within its shard."""
+        return 1
 
     def launched(self, everything: Sequence[Unit], own: Sequence[Unit]) -> tuple[Unit, ...]:
         """This shard's units, ready to start. `everything` are those of all shards."""
@@ -128,20 +119,9 @@ class Profile(ABC):
         print(f"Would run {job}:")
         print_units(units)
 
-    def check_before_running(self, units: Sequence[Unit]) -> None:  # noqa: B027
-        pass
-
     def consumers(self, units: Sequence[Unit]) -> Iterable[events.Consumer]:
+        """Further ones, for a run of these units. It is refused here if they cannot be started."""
         return ()
 
     def publish_coverage(self, report_dir: Path) -> None:  # noqa: B027
         pass
-
-    def _job(self) -> Job:
-        settings, every = self.settings, self.request.every
-        config = self.request.config and files.config_name(self.request.config)
-        if every and settings.frequencies and every not in settings.frequencies:
-            raise UsageError(f"--every: this job takes no {every} tests; use --config periodic")
-        frequencies = (every,) if every else settings.frequencies
-        device = settings.device or ("cpu" if config or settings.device_count else None)
-        return Job(config, device, settings.device_count or 1, frequencies, settings.hardware)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from testrunner.discovery.suite import Suite, pick, require_target
 from testrunner.engine.profiles.base import Discovered, Profile
+from testrunner.engine.profiles.briefing import for_any_suite
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.execution.survey import Survey
 from testrunner.protocol import Configured, Search, Surveyed
-from testrunner.pytorch.briefing import for_any_suite
 from testrunner.settings.project import Project
 from testrunner.support.notices import Notices
 from testrunner.support.wording import counted, first_few, suggestion
@@ -21,7 +21,7 @@ _MOST_NAMED = 10
 
 class PlainProfile(Profile):
     def __init__(self, request: Request, scratch: Path, notify: Notices) -> None:
-        super().__init__(request, scratch, notify, {}, {})
+        super().__init__(request, request.resolve({}, {}), scratch, notify)
         self.briefing = for_any_suite(self.settings, scratch, request.rerun_disabled_tests)
         # `python -m unittest` and `python -m pytest` find the project's modules in its directory.
         if self.project.file.directory or self.project.home == self.cwd:

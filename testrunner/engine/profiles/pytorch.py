@@ -9,13 +9,13 @@ from pathlib import Path
 from testrunner import events
 from testrunner.discovery.suite import Picks, Target, excluded, pick
 from testrunner.engine.profiles.base import Discovered, Profile
+from testrunner.engine.profiles.briefing import for_checkout
 from testrunner.engine.request import Request
 from testrunner.execution.devices import HIP_VISIBILITY
 from testrunner.execution.survey import Survey
 from testrunner.model import Launch, Unit
 from testrunner.protocol import Configured, Conventions, Search
 from testrunner.pytorch import checkout, environment, ranking
-from testrunner.pytorch.briefing import for_checkout
 from testrunner.pytorch.build import InstalledTorch
 from testrunner.pytorch.choice import Chooser
 from testrunner.pytorch.handlers import Handlers
@@ -42,23 +42,14 @@ class PyTorchProfile(Profile):
     def __init__(self, request: Request, scratch: Path, notify: Notices) -> None:
         self._options = options = request.upstream
         layers = environment.default_settings(options), environment.stated_settings(options)
-        super().__init__(request, scratch, notify, *layers)
+        super().__init__(request, request.resolve(*layers), scratch, notify)
         self.cwd = root = self.project.root
         self.pipes_logs = environment.pipes_logs(options)
         self.sums_coverage = environment.sums_coverage()
         self._known, guessed = checkout_lists(root, self.settings.checkout_lists)
         self._checkout = checkout.inspect(root, self._known, guessed)
         self._suite = self._checkout.suite
-        self.briefing = for_checkout(
-            options,
-            root,
-            self.settings,
-            self._known,
-            scratch,
-            notify,
-            reruns_disabled=request.rerun_disabled_tests,
-            may_download=not request.dry_run,
-        )
+        self.briefing = for_checkout(request, self.settings, self._known, scratch, notify)
         self._torch = InstalledTorch(self.python, self.project.state)
         self._handlers = Handlers(options, self._checkout, self._known, self._torch, scratch)
         self._outputs = Outputs(options, self._suite)
@@ -126,14 +117,13 @@ class PyTorchProfile(Profile):
             as_main=is_missing or checkout.runs_as_main(source),
         )
 
-    def sliced(self, unit: Unit) -> list[Unit]:
+    def slices(self, unit: Unit) -> int:
         """Upstream hands some files to pytest-xdist."""
-        count = self._options.pytest_xdist_workers or 1
         if unit.serial or unit.select or self._options.dist:
-            count = 1
-        elif unit.file in self._checkout.binaries:
-            count = self.settings.jobs or self.settings.planned_jobs
-        return [replace(unit, part=p, estimate=unit.estimate / count) for p in unit.part.cut(count)]
+            return 1
+        if unit.file in self._checkout.binaries:
+            return self.settings.jobs or self.settings.planned_jobs
+        return self._options.pytest_xdist_workers or 1
 
     def launched(self, everything: Sequence[Unit], own: Sequence[Unit]) -> tuple[Unit, ...]:
         self._outputs.label(everything)
@@ -167,14 +157,12 @@ class PyTorchProfile(Profile):
     def print_dry_run(self, job: Job, units: Sequence[Unit], seconds: float) -> None:
         self._outputs.print_plan(units, seconds)
 
-    def check_before_running(self, units: Sequence[Unit]) -> None:
+    def consumers(self, units: Sequence[Unit]) -> Iterable[events.Consumer]:
         self._handlers.require_packages([self._suite.name_of(unit.file) for unit in units])
         if "--upload-artifacts-while-running" in self._options:
             self.notify("nothing is uploaded while running; the workflow collects test-reports/")
         if os.environ.get("PYTORCH_TEST_DO_NOT_USE_PYTEST", "0") != "0":
             self.notify("PYTORCH_TEST_DO_NOT_USE_PYTEST has no effect: all files run under pytest")
-
-    def consumers(self, units: Sequence[Unit]) -> Iterable[events.Consumer]:
         return self._outputs.consumers(units)
 
     def publish_coverage(self, report_dir: Path) -> None:

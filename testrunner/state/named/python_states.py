@@ -7,11 +7,13 @@ import re
 import signal
 import sys
 import tempfile
-from operator import attrgetter, methodcaller
+from dataclasses import replace
+from operator import attrgetter
 from os import close, dup, getcwd, umask
 from typing import Any
 
 from testrunner.registration import PATCH_ADVICE, State
+from testrunner.state.named.switches import getter_and_setter
 from testrunner.state.named.torch_compiler import has_compiled
 from testrunner.state.threads import other_threads
 from testrunner.state.values import ABSENT, lacking, show
@@ -48,6 +50,14 @@ def _listed(path: str, **details: Any) -> State:
         lambda sys, value: getattr(sys, name).__setitem__(slice(None), value),
         f"use `with mock.patch.object(sys, {name!r}, [...])`, or pytest's monkeypatch",
         **{"setters": (path,), "accumulates": True, **details},
+    )
+
+
+def _of_numpy(get: str, put: str, manager: str) -> State:
+    return replace(
+        getter_and_setter("numpy", get, put, advice=f"use `with np.{manager}(...)`"),
+        restore=lambda numpy, options: getattr(numpy, put)(**options),
+        has_plain_words=True,
     )
 
 
@@ -173,11 +183,10 @@ STATES = (
     _listed("sys.meta_path", blames=_is_no_librarys_hook),
     _listed("sys.path_hooks", blames=_is_no_librarys_hook),
     _assigned("sys.excepthook", PATCH_ADVICE, blames=_is_own_value),
-    State(
-        "sys.getrecursionlimit()",
-        methodcaller("getrecursionlimit"),
-        lambda sys, limit: sys.setrecursionlimit(limit),
-        setters=("sys.setrecursionlimit",),
+    getter_and_setter(
+        "sys",
+        "getrecursionlimit",
+        "setrecursionlimit",
         # dynamo raises it for itself.
         blames=lambda change, seen: change.after < change.before or not has_compiled(seen),
     ),
@@ -188,16 +197,8 @@ STATES = (
         setters=("sys.setswitchinterval",),
     ),
     # Debuggers, coverage and profilers install these, and are not the test's to answer for.
-    *(
-        State(
-            f"sys.get{hook}()",
-            methodcaller(f"get{hook}"),
-            lambda sys, function, hook=hook: getattr(sys, f"set{hook}")(function),
-            setters=(f"sys.set{hook}",),
-            blames=_is_own_value,
-        )
-        for hook in ("trace", "profile")
-    ),
+    getter_and_setter("sys", "gettrace", "settrace", blames=_is_own_value),
+    getter_and_setter("sys", "getprofile", "setprofile", blames=_is_own_value),
     State(
         "gc.isenabled()",
         lambda _: gc.isenabled(),
@@ -233,12 +234,8 @@ STATES = (
         ("decimal.setcontext", "decimal.getcontext().*"),
         has_plain_words=True,
     ),
-    State(
-        "socket.getdefaulttimeout()",
-        methodcaller("getdefaulttimeout"),
-        lambda socket, seconds: socket.setdefaulttimeout(seconds),
-        module="_socket",
-        setters=("socket.setdefaulttimeout",),
+    replace(
+        getter_and_setter("socket", "getdefaulttimeout", "setdefaulttimeout"), module="_socket"
     ),
     State(
         "multiprocessing start method",
@@ -270,24 +267,8 @@ STATES = (
         setters=("warnings.simplefilter", "warnings.filterwarnings", "warnings.resetwarnings"),
         ordinary=True,
     ),
-    State(
-        "numpy.geterr()",
-        methodcaller("geterr"),
-        lambda numpy, modes: numpy.seterr(**modes),
-        "use `with np.errstate(...)`",
-        "numpy",
-        ("numpy.seterr",),
-        has_plain_words=True,
-    ),
-    State(
-        "numpy.get_printoptions()",
-        methodcaller("get_printoptions"),
-        lambda numpy, options: numpy.set_printoptions(**options),
-        "use `with np.printoptions(...)`",
-        "numpy",
-        ("numpy.set_printoptions",),
-        has_plain_words=True,
-    ),
+    _of_numpy("geterr", "seterr", "errstate"),
+    _of_numpy("get_printoptions", "set_printoptions", "printoptions"),
     # Libraries keep files open, and the collector closes others when it pleases.
     State("open file descriptors", _first_free_descriptor, ordinary=True),
 )

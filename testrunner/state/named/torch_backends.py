@@ -4,7 +4,7 @@ from operator import methodcaller
 from typing import Any
 
 from testrunner.registration import DEFAULT_ADVICE, State
-from testrunner.state.named.torch_switches import getter_and_setter, native_switch
+from testrunner.state.named.switches import getter_and_setter, native_switch
 
 # Parents come before their children, which report the parent's value while they are "none".
 _PRECISION_FIELDS = (
@@ -16,7 +16,7 @@ _OLD_PRECISION = {"matmul": "float32_matmul_precision", "cudnn.allow_tf32": "cud
 
 def _backend(flag: str, native: str, advice: str = DEFAULT_ADVICE) -> State:
     name = f"torch.backends.{flag}"
-    return native_switch(name, f"_get_{native}", f"_set_{native}", advice, name)
+    return native_switch(name, f"_get_{native}", f"_set_{native}", name, advice=advice)
 
 
 def _reduction(dtype: str) -> State:
@@ -36,8 +36,8 @@ def _attention_kernel(kernel: str) -> State:
         f"torch.backends.cuda.{kernel}_sdp_enabled()",
         f"_get_{kernel}_sdp_enabled",
         f"_set_sdp_use_{kernel}",
-        "use `with torch.nn.attention.sdpa_kernel(...)`",
         f"torch.backends.cuda.enable_{kernel}_sdp",
+        advice="use `with torch.nn.attention.sdpa_kernel(...)`",
     )
 
 
@@ -117,7 +117,6 @@ STATES = (
         "torch.backends.quantized.engine",
         "_get_qengine",
         "_set_qengine",
-        DEFAULT_ADVICE,
         "torch.backends.quantized.engine",
     ),
     *map(_preferred_library, ("linalg", "blas")),

@@ -8,9 +8,9 @@ from functools import cache
 from operator import attrgetter, methodcaller
 from typing import Any
 
-from testrunner.registration import DEFAULT_ADVICE, State
+from testrunner.registration import State
+from testrunner.state.named.switches import getter_and_setter, native_switch
 from testrunner.state.named.torch_compiler import FIRST_COMPILE
-from testrunner.state.named.torch_switches import getter_and_setter, native_switch
 
 _SMALLEST_NORMAL = sys.float_info.min
 
@@ -131,7 +131,7 @@ STATES = (
         "torch function state",
         "_get_torch_function_state",
         "_set_torch_function_state",
-        "use the guard in `with`",
+        advice="use the guard in `with`",
         poisonous=True,
     ),
     State(
@@ -155,26 +155,26 @@ STATES = (
         "torch.get_default_dtype()",
         "get_default_dtype",
         "_set_default_dtype",
-        "pass dtype=, or first call self.addCleanup(torch.set_default_dtype, "
-        "torch.get_default_dtype())",
         "torch.set_default_dtype",
         "torch.set_default_tensor_type",
+        advice="pass dtype=, or first call self.addCleanup(torch.set_default_dtype, "
+        "torch.get_default_dtype())",
     ),
     native_switch(
         "torch.is_grad_enabled()",
         "is_grad_enabled",
         "_set_grad_enabled",
-        "use `with torch.no_grad()`, or `with torch.set_grad_enabled(...)`",
         "torch.set_grad_enabled",
         "torch.autograd.set_grad_enabled",
         "torch._C._set_grad_enabled",
+        advice="use `with torch.no_grad()`, or `with torch.set_grad_enabled(...)`",
     ),
     native_switch(
         "forward-mode grad enabled",
         "_is_fwd_grad_enabled",
         "_set_fwd_grad_enabled",
-        "use `with forward_ad._set_fwd_grad_enabled(...)`",
         "torch._C._set_fwd_grad_enabled",
+        advice="use `with forward_ad._set_fwd_grad_enabled(...)`",
     ),
     State(
         "torch.autograd.forward_ad dual level",
@@ -199,8 +199,8 @@ STATES = (
         "autograd multithreading",
         "_is_multithreading_enabled",
         "_set_multithreading_enabled",
-        "use `with torch.autograd.set_multithreading_enabled(...)`",
         "torch.autograd.set_multithreading_enabled",
+        advice="use `with torch.autograd.set_multithreading_enabled(...)`",
     ),
     State(
         "saved tensor hooks",
@@ -226,15 +226,10 @@ STATES = (
         "torch.utils.deterministic.fill_uninitialized_memory",
         "_get_deterministic_fill_uninitialized_memory",
         "_set_deterministic_fill_uninitialized_memory",
-        DEFAULT_ADVICE,
         "torch.utils.deterministic.fill_uninitialized_memory",
     ),
     native_switch(
-        "torch.get_num_threads()",
-        "get_num_threads",
-        "set_num_threads",
-        DEFAULT_ADVICE,
-        "torch.set_num_threads",
+        "torch.get_num_threads()", "get_num_threads", "set_num_threads", "torch.set_num_threads"
     ),
     State(
         "torch.get_num_interop_threads()",
@@ -257,8 +252,8 @@ STATES = (
         "torch.is_autocast_cache_enabled()",
         "is_autocast_cache_enabled",
         "set_autocast_cache_enabled",
-        "use `with torch.autocast(device, cache_enabled=...)`",
         "torch.set_autocast_cache_enabled",
+        advice="use `with torch.autocast(device, cache_enabled=...)`",
     ),
     State(
         "autocast nesting depth",
@@ -281,7 +276,6 @@ STATES = (
         "torch.is_warn_always_enabled()",
         "_get_warnAlways",
         "_set_warnAlways",
-        DEFAULT_ADVICE,
         "torch.set_warn_always",
     ),
     State(
@@ -297,8 +291,8 @@ STATES = (
         "torch.sparse.check_sparse_tensor_invariants",
         "_check_sparse_tensor_invariants",
         "_set_check_sparse_tensor_invariants",
-        "use `with torch.sparse.check_sparse_tensor_invariants()`",
         "torch.sparse.check_sparse_tensor_invariants.*able",
+        advice="use `with torch.sparse.check_sparse_tensor_invariants()`",
     ),
     *(
         getter_and_setter(
@@ -323,8 +317,8 @@ STATES = (
         "graph executor optimisation",
         "_get_graph_executor_optimize",
         "_set_graph_executor_optimize",
-        "use `with torch.jit.optimized_execution(...)`",
         "torch._C._set_graph_executor_optimize",
+        advice="use `with torch.jit.optimized_execution(...)`",
     ),
     State(
         "torch.distributed default process group",

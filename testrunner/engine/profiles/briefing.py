@@ -1,24 +1,22 @@
-"""What every worker of a run is told of PyTorch's options and lists."""
+"""What every worker of a run is told of slow and disabled tests, and of PyTorch's options."""
 
 import json
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.pytorch import environment, published
 from testrunner.pytorch.filters import Filters
-from testrunner.pytorch.options import UpstreamOptions
 from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
 from testrunner.settings.model import Settings
+from testrunner.support.notices import Notices
 
 # For PyTorch's `run_tests`. The second keeps it from writing an XML report of its own in CI.
 _MAIN_ARGS = ("--use-pytest", "--save-xml=")
 _REPEATS, _FEWER_REPEATS = 50, 15
-
-Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -43,15 +41,9 @@ def for_any_suite(settings: Settings, scratch: Path, reruns_disabled: bool) -> B
 
 
 def for_checkout(
-    options: UpstreamOptions,
-    root: Path,
-    settings: Settings,
-    known: CheckoutLists,
-    scratch: Path,
-    notify: Notify,
-    reruns_disabled: bool,
-    may_download: bool,
+    request: Request, settings: Settings, known: CheckoutLists, scratch: Path, notify: Notices
 ) -> Briefing:
+    options, root = request.upstream, request.project.root
     filters = Filters(
         classifications=options.hw_classification,
         multigpu=options.multigpu_filter == "multigpu" if options.multigpu_filter else None,
@@ -72,7 +64,7 @@ def for_checkout(
 
     def usual(names: Names, url: Names, is_applied: bool) -> str | None:
         copy = root / names[0]
-        if is_applied and url and may_download:
+        if is_applied and url and not request.dry_run:
             published.refresh(copy, url[0], notify)
         return next((str(root / name) for name in names if (root / name).is_file()), None)
 
@@ -87,7 +79,7 @@ def for_checkout(
         if skips_slow:
             _hand_over(briefing, "SLOW_TESTS_FILE", dict.fromkeys(keys, 0), scratch)
 
-    reruns = reruns_disabled or environment.is_on("PYTORCH_TEST_RERUN_DISABLED_TESTS")
+    reruns = request.rerun_disabled_tests or environment.is_on("PYTORCH_TEST_RERUN_DISABLED_TESTS")
     disabled = options.import_disabled_tests or settings.disabled_tests
     disabled = disabled or os.environ.get("DISABLED_TESTS_FILE")
     if not disabled and (environment.is_ci() or reruns or options.import_disabled_tests == ""):

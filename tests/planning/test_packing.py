@@ -11,6 +11,8 @@ from testrunner.planning.durations import Durations
 from testrunner.planning.packing import Capacity, Workload, pack, shards_for
 from testrunner.selection import Job
 
+pytestmark = pytest.mark.quick
+
 
 def suite(generator, files):
     workloads = []

@@ -10,6 +10,8 @@ from testrunner.diagnosis.trials import Mode, Stopped, Trace, Trial
 from testrunner.diagnosis.verdict import Case
 from testrunner.model import Verdict
 
+pytestmark = pytest.mark.quick
+
 VICTIM = "f.py::victim"
 
 

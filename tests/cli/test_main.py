@@ -1,0 +1,51 @@
+"""`testrunner.main`, called by a program that goes on afterwards."""
+
+import sys
+import textwrap
+
+from harness import CHECKOUT, FAILING, PASSING
+
+
+def program(project, source):
+    code = f"import sys; sys.path.insert(0, {str(CHECKOUT)!r})\nimport testrunner\n"
+    return project.execute([sys.executable, "-c", code + textwrap.dedent(source)]).expect(0)
+
+
+def test_it_returns_the_exit_code_of_each_call(project):
+    source = """
+        from pathlib import Path
+        calls = ([Path("test_a.py")], ["--no-retry"], ["-k", "none"], ["--shard"], ["--help"])
+        print([testrunner.main(arguments) for arguments in calls])
+    """
+    run = program(project.write(test_a=PASSING, test_b=FAILING), source)
+    assert run.lines[-1] == "[0, 1, 5, 2, 0]"
+    assert f"To rerun: {sys.executable} -m testrunner test_b.py::test_it" in run.lines
+
+
+def test_it_leaves_its_callers_children_variables_and_handlers_alone(project):
+    project.write(test_a=PASSING).run(OMP_NUM_THREADS="3").expect(0)
+    source = f"""
+        import os, signal, subprocess
+        ended, waiting = (subprocess.Popen(["sh", "-c", c]) for c in ("exit 7", "exec sleep 60"))
+        before = dict(os.environ), signal.getsignal(signal.SIGINT)
+        code = testrunner.main(["repro", {str(project.report)!r}])
+        is_same = before == (dict(os.environ), signal.getsignal(signal.SIGINT))
+        print(code, is_same, ended.wait(), waiting.poll())
+        waiting.kill()
+    """
+    assert program(project, source).lines[-1] == "0 True 7 None"
+
+
+def test_it_works_in_a_thread_and_prints_to_a_redirected_stream(project):
+    source = """
+        import concurrent.futures, contextlib, io
+        with contextlib.redirect_stdout(io.StringIO()) as text:
+            code = concurrent.futures.ThreadPoolExecutor().submit(testrunner.main, []).result()
+        print(code, text.getvalue().splitlines()[-1])
+    """
+    assert program(project.write(test_a=PASSING), source).lines[0].startswith("0 PASSED: 1 passed")
+
+
+def test_a_string_is_refused(project):
+    source = "try: testrunner.main('-v')\nexcept TypeError as error: print(error)"
+    assert program(project, source).lines == ["main takes a list of arguments, not the string '-v'"]

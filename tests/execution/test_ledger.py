@@ -1,0 +1,122 @@
+"""Whatever a worker says, and however it ends, each test gets one outcome."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from testrunner import events, protocol
+from testrunner.execution.ledger import Ledger
+from testrunner.execution.limits import Phase
+from testrunner.execution.queue import Work
+from testrunner.execution.rules import LeakPolicy, Rules
+from testrunner.model import Ending, Leak, Outcome, Result, Unit
+
+pytestmark = pytest.mark.quick
+
+A, B = "f::a", "f::b"
+COLLECTED = (protocol.Collected((A, B)), events.UnitSelected(0, {}, ()))
+LEAK = Leak("os.environ['X']", "(unset)", "'1'", True, "os.environ", "undo it", A)
+
+
+def ran(test, outcome=Outcome.PASSED, *between):
+    return protocol.Started(test, 0), *between, protocol.Finished(Result(test, outcome))
+
+
+def settled(*messages, exit_code=0, phase=Phase.EXIT, is_stopping=False, work=None, rules=None):
+    seen = []
+    ledger = Ledger(7, work or Work(Unit("f")), seen.append, False, rules or Rules())
+    for message in messages:
+        ledger.take(message)
+    worker = SimpleNamespace(
+        process=SimpleNamespace(exit_code=exit_code, forked=True),
+        usage=SimpleNamespace(peak=0),
+        ending=Ending(exit_code, None, phase is Phase.EXIT),
+        phase=phase,
+        output=str,
+        **dict.fromkeys(
+            ("age", "seconds_in_phase", "import_seconds", "timed_out", "interrupted"), 0
+        ),
+    )
+    rest = [work.unit.tests for work in ledger.close(worker, is_stopping)]
+    results = [event.result for event in seen if isinstance(event, events.TestFinished)]
+    assert {event.unit for event in seen} == {7}
+    outcomes = [(result.id, result.outcome.value) for result in results]
+    return SimpleNamespace(outcomes=outcomes, results=results, rest=rest, end=seen[-1])
+
+
+def test_a_clean_worker_leaves_nothing_open():
+    found = settled(*COLLECTED, *ran(A), *ran(B, Outcome.FAILED), protocol.Ended(1))
+    assert found.outcomes == [(A, "passed"), (B, "failed")]
+    assert (found.rest, found.end.error, found.end.complete) == ([], None, True)
+
+
+def test_a_crash_is_charged_to_the_running_test_and_the_rest_is_handed_on():
+    found = settled(*COLLECTED, protocol.Started(A, 0), exit_code=-11, phase=Phase.TEST)
+    assert (found.outcomes, found.rest, found.end.error) == ([(A, "crashed")], [(B,)], None)
+    assert found.results[0].ending.signal == "SIGSEGV"
+
+
+def test_nothing_is_handed_on_once_the_run_is_stopping():
+    found = settled(*COLLECTED, *ran(A), protocol.Ended(2), is_stopping=True)
+    assert (found.outcomes, found.rest) == ([(A, "passed"), (B, "not-run")], [])
+    assert not found.end.complete
+
+
+def test_a_worker_that_got_nowhere_is_not_started_again():
+    found = settled(*COLLECTED, exit_code=-11, phase=Phase.BETWEEN)
+    assert (found.outcomes, found.rest) == ([(A, "not-run"), (B, "not-run")], [])
+    assert found.end.error == "its worker was killed by SIGSEGV outside any test"
+
+
+@pytest.mark.parametrize(
+    ("ending", "exit_code", "error"),
+    [
+        (protocol.Ended(0), -6, "its worker was killed by SIGABRT at exit"),
+        (protocol.Ended(1), 0, "it ended with exit code 1"),
+        (protocol.Ended(3), 0, "it ended with exit code 3"),
+        (protocol.Problem("a hook failed"), 0, "a hook failed"),
+    ],
+)
+def test_passing_tests_do_not_hide_a_bad_ending(ending, exit_code, error):
+    found = settled(*COLLECTED, *ran(A), *ran(B), ending, exit_code=exit_code)
+    assert found.end.error.startswith(error)
+
+
+def test_tests_that_pytest_never_reached_fail_the_unit():
+    found = settled(*COLLECTED, *ran(A), protocol.Ended(0))
+    assert found.outcomes == [(A, "passed"), (B, "not-run")]
+    assert found.end.error == "pytest ended with code 0 before 1 test"
+
+
+def test_a_test_that_is_owed_cannot_vanish():
+    owed = Work(Unit("f", tests=(A, B)), is_owed=True)
+    found = settled(protocol.Collected((A,)), COLLECTED[1], *ran(A), protocol.Ended(0), work=owed)
+    assert found.outcomes == [(A, "passed"), (B, "not-run")]
+    assert found.end.error.startswith("1 test vanished")
+
+
+def test_deferred_tests_go_to_another_worker():
+    deferred = protocol.Collected((B,), deferred=(True, 1))
+    found = settled(protocol.Collected((A,)), deferred, COLLECTED[1], *ran(A), protocol.Ended(0))
+    assert (found.outcomes, found.rest, found.end.follow_ups) == ([(A, "passed")], [(B,)], 1)
+
+
+@pytest.mark.parametrize(
+    ("policy", "outcome"),
+    [
+        (LeakPolicy(), "passed"),
+        (LeakPolicy(fails=True), "failed"),
+        (LeakPolicy(fails=True, allowed=["os.environ"]), "passed"),
+        (LeakPolicy(fails=True, baseline={A: [LEAK.state]}), "passed"),
+    ],
+)
+def test_a_leak_fails_only_its_own_test_and_only_by_the_policy(policy, outcome):
+    leaking = ran(A, Outcome.PASSED, protocol.Leaked((LEAK,), (), by_test=True))
+    found = settled(*COLLECTED, *leaking, *ran(B), protocol.Ended(0), rules=Rules(policy))
+    assert found.outcomes == [(A, outcome), (B, "passed")]
+
+
+def test_expected_failures_explain_pytests_exit_code():
+    messages = (*COLLECTED, *ran(A, Outcome.FAILED), *ran(B), protocol.Ended(1))
+    found = settled(*messages, rules=Rules(expected_failures={A, B}))
+    assert (found.outcomes, found.end.error) == ([(A, "xfailed"), (B, "xpassed")], None)
