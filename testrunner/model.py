@@ -98,6 +98,7 @@ class Part:
 
 WHOLE = Part()
 ALL_DEVICES = 1024
+MOST_SHARDS = 10_000
 
 
 @dataclass(frozen=True)

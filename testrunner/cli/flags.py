@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from testrunner.metadata import parse_device, parse_isolation
-from testrunner.planning.plan import MOST_SHARDS
+from testrunner.model import MOST_SHARDS
 from testrunner.selection import PERIODIC, parse_kind, parse_tier
 from testrunner.support.quantities import (
     parse_count,

@@ -11,8 +11,7 @@ from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.history.database import History
 from testrunner.history.record import RunRecord
-from testrunner.model import ExitCode, Status
-from testrunner.planning.plan import MOST_SHARDS
+from testrunner.model import MOST_SHARDS, ExitCode, Status
 from testrunner.reporting import coverage, directory
 from testrunner.reporting.console import Console
 from testrunner.reporting.merging import Merger, Shard

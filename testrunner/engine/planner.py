@@ -12,11 +12,11 @@ from testrunner.engine.profiles.base import Discovered, Profile
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.metadata import Isolation
-from testrunner.model import ALL_DEVICES, Unit
+from testrunner.model import ALL_DEVICES, MOST_SHARDS, Unit
 from testrunner.planning.durations import Durations
 from testrunner.planning.estimates import Estimator, guess
 from testrunner.planning.packing import Capacity, Workload, pack, shards_for
-from testrunner.planning.plan import MOST_SHARDS, Plan
+from testrunner.planning.plan import Plan
 from testrunner.reporting.command_lines import from_cwd
 from testrunner.selection import Job
 from testrunner.settings.model import Settings

@@ -14,7 +14,6 @@ from testrunner.support.codec import MISMATCHES, from_data, to_json
 from testrunner.support.files import read_object
 
 SCHEMA = 1
-MOST_SHARDS = 10_000
 
 # All that a plan file can say about a unit.
 _UNIT_FIELDS = ("file", "estimate", "serial", "select", "part")
