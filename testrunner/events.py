@@ -31,6 +31,7 @@ class Recipe:
     root: str | None = None  # As given, from the same directory.
     profile: str | None = None
     fork: bool = True
+    lead: bool = True
     reset: bool = True
     isolation: Isolation = Isolation.FILE
     test_timeout: float = 0.0
@@ -42,6 +43,8 @@ class Recipe:
     pytest_args: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
     machine: dict[str, str] = field(default_factory=dict)  # Only ever compared.
+    plugin_seeds: dict[str, int] = field(default_factory=dict)
+    dist: str | None = None
 
 
 @dataclass(frozen=True)
@@ -215,6 +218,22 @@ class CoverageMeasured:
 
 
 @dataclass(frozen=True)
+class PluginOutput:
+    """What pytest and its plugins print once for the run."""
+
+    text: str
+    is_header: bool = False
+
+
+@dataclass(frozen=True)
+class GateFailed:
+    """A check of the run as a whole fails it."""
+
+    gate: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class RunStopping:
     reason: str
 
@@ -244,6 +263,8 @@ Event = (
     | Sampled
     | LastPassed
     | CoverageMeasured
+    | PluginOutput
+    | GateFailed
     | RunStopping
     | RunFinished
 )

@@ -1,5 +1,6 @@
 """The frozen values that planning, execution, workers and reports share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 from hashlib import sha256
@@ -99,6 +100,7 @@ class Part:
 WHOLE = Part()
 ALL_DEVICES = 1024
 MOST_SHARDS = 10_000
+DIST_MODES = ("each", "load", "loadfile", "loadgroup", "loadscope", "no", "worksteal")
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,7 @@ class Unit:
     avoided: tuple[str, ...] = ()  # Tests that must not run.
     launch: Launch = PLAIN
     devices: int = 1  # To lease, as far as the job has them.
+    slot: int | None = None  # If it must run in that one of the pool's.
 
     @property
     def key(self) -> tuple[str, str]:
@@ -166,6 +169,16 @@ class Unit:
         """Of its file's tests."""
         variant = self.launch.variant
         return self.part.takes(test_id) and (not variant or test_id.endswith(f"[{variant}]"))
+
+
+def whole_files(units: Iterable[Unit]) -> list[Unit]:
+    """One for each pass over a file, with the tests of all its pieces."""
+    whole: dict[tuple[str, str], Unit] = {}
+    for unit in units:
+        earlier = whole[unit.key].tests if unit.key in whole else ()
+        tests = None if earlier is None or unit.tests is None else (*earlier, *unit.tests)
+        whole[unit.key] = replace(unit, part=WHOLE, tests=tests)
+    return list(whole.values())
 
 
 @dataclass(frozen=True)
@@ -192,6 +205,7 @@ class Leak:
 
 # The fingerprints of a test that has called `pytest.exit`, failed only for its leak, or hung.
 HALTED, LEAKED, TIMED_OUT = "pytest.exit", "leak", "timeout"
+DEBUGGED = "debugger"  # And of one that has stopped at a breakpoint, as any retry would.
 # Kinds of leak.
 THREADS, CHILD_PROCESSES = "threads", "child processes"
 
@@ -236,6 +250,7 @@ class Result:
     # A wider fixture or scope whose failing tear-down pytest charges to this test,
     torn_down: str = ""
     own_outcome: Outcome | None = None  # and how the test ended apart from that.
+    seeds: str = ""  # Those that plugins have drawn for its process alone.
     # Of a further attempt, the two ways in which it can be unlike the first:
     changed_file: str = ""  # It read this, which has changed since the run began.
     is_renamed: bool = False  # pytest gave it another id this time.

@@ -30,7 +30,9 @@ class Task(str, Enum):
     RUN = "run"
     COLLECT = "collect"
     REFERENCE = "reference"  # Run the tests, with nothing of the runner's but the selection.
-    SURVEY = "survey"  # Find the test files, importing none.
+    LEAD = "lead"  # Find the test files, importing none; then hear of all tests, and end the run.
+    REPLAY = "replay"  # End a session that has only the reports of another worker.
+    INQUIRE = "inquire"  # Have pytest answer an option such as `--fixtures`.
 
     @property
     def runs_tests(self) -> bool:
@@ -65,6 +67,16 @@ class Workplace:
         digest = sha256(ascii((file, variant)).encode()).hexdigest()[:32]
         return os.path.join(os.path.dirname(self.path), f"ids-{digest}.json")
 
+    def group(self, name: str) -> str:
+        """Shared by the run's workers: the slot that an `xdist_group` runs in."""
+        digest = sha256(ascii(name).encode()).hexdigest()[:32]
+        return os.path.join(os.path.dirname(self.path), f"group-{digest}.json")
+
+    @property
+    def terminal(self) -> str:
+        """Names the terminal while the worker may use it. Empty if there is none."""
+        return os.path.join(self.path, "terminal")
+
     @property
     def generators(self) -> str:
         return os.path.join(self.path, "generators.json")
@@ -84,11 +96,67 @@ class Search:
     needs_all: bool  # or when this says that names will be looked up in the whole suite.
     prefers_testpaths: bool  # To the defaults, if pytest's ini file has any.
     surroundings: str = ""  # Where a bare pytest would look, if that is more than the defaults.
+    typed: tuple[str, ...] = ()  # The targets with their tests' ids.
+    own_options: tuple[str, ...] = ()  # The runner's, which a conftest may define as well,
+    given: tuple[tuple[str, ...], ...] = ()  # and the words of each that it then gets too.
 
     @property
     def arguments(self) -> tuple[str, ...]:
         """These go on pytest's command line, where they decide its ini file and rootdir."""
         return self.targets or self.defaults
+
+
+@dataclass(frozen=True)
+class Desk:
+    """The directory through which the lead session hears from the controller and the workers."""
+
+    path: str
+
+    @property
+    def orders(self) -> str:
+        return os.path.join(self.path, "orders.jsonl")
+
+    @property
+    def inputs(self) -> str:
+        """For each slot, xdist's `workerinput`."""
+        return os.path.join(self.path, "inputs")
+
+    def relay(self, log: str) -> str:
+        """Where the worker with this log leaves pytest's reports."""
+        return os.path.join(self.path, f"{os.path.basename(log)}.reports")
+
+
+@dataclass(frozen=True)
+class Leading:
+    """What the lead session starts from."""
+
+    desk: Desk
+    slots: int
+    are_slots_stated: bool  # Or a `-n` in pytest's ini file decides.
+    dist: str | None
+    uid: str
+    is_reporting: bool  # Tests are going to run, and plugins to write their reports.
+    seeds: dict[str, int] = field(default_factory=dict)  # In the place of those that it hands out.
+    is_replacement: bool = False  # For one that was lost in the middle of a run.
+
+
+@dataclass(frozen=True)
+class Led:
+    """What a worker has to know of the lead session."""
+
+    desk: Desk
+    basetemp: str
+    wants_passes: bool  # Or nothing there would look at the reports of a test that just passes.
+    # The hooks that show a seed in pytest's header, and what they show.
+    seed_headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Conftests:
+    """Those with a say in the tests of every directory."""
+
+    initial: tuple[str, ...] = ()  # pytest loads these before it reads its arguments,
+    later: tuple[str, ...] = ()  # and these while it collects.
 
 
 @dataclass(frozen=True)
@@ -140,8 +208,16 @@ class Assignment:
     timeout: float | None = None
     log: str = ""
     workplace: Workplace = Workplace("")
-    conftest_directories: tuple[str, ...] = ()  # Their conftest files add options.
+    conftests: Conftests = Conftests()
+    named: tuple[str, ...] | None = None  # The files that the user has named. None is all.
     search: Search | None = None
+    leading: Leading | None = None
+    led: Led | None = None
+    relay: str = ""  # Where a run leaves its reports for the lead session, or a replay finds them.
+    slot: int = 0
+    dist: str = "load"
+    has_terminal: bool = False  # Or it has to borrow the controller's.
+    defer_groups: bool = False  # To the slots that they run in.
     reset: bool = True
     kept_state: tuple[str, ...] = ()
     listed_state: tuple[str, ...] = ()  # The setting `restore_state`.
@@ -161,10 +237,17 @@ class Assignment:
 
 
 @dataclass(frozen=True)
+class Needs:
+    is_serial: bool
+    devices: int
+    slot: int | None
+
+
+@dataclass(frozen=True)
 class Collected:
     tests: tuple[str, ...]
-    # If given, this worker leaves them to one that is alone or not, with so many devices.
-    deferred: tuple[bool, int] | None = None
+    deferred: Needs | None = None  # If given, this worker leaves them to one that has that.
+    are_ordered: bool = False  # Marks say which of them go first.
 
 
 @dataclass(frozen=True)
@@ -246,6 +329,17 @@ class FileSkipped:
 class Debugging:
     """Someone is at a debugger's prompt, so timeouts are off."""
 
+    is_at_prompt: bool
+
+
+@dataclass(frozen=True)
+class Said:
+    """What one hook of a plugin has made of a session's end."""
+
+    objection: str = ""  # How it fails the session.
+    text: str = ""  # What it has printed, if it is the project's.
+    is_gathered: bool = False  # Its plugin takes what workers send by xdist's way.
+
 
 @dataclass(frozen=True)
 class Ended:
@@ -256,6 +350,7 @@ class Ended:
     peak_memory: int = 0
     has_end_hooks: bool = False  # A plugin or a conftest may have a say in the exit code,
     is_overruled: bool = False  # and one has set it.
+    said: dict[str, Said] = field(default_factory=dict)  # By hook. The exit code is without them.
 
 
 @dataclass(frozen=True)
@@ -276,15 +371,29 @@ class Configured:
     confcutdir: str | None
 
 
+class Arranger(str, Enum):
+    """What chooses or orders tests, and has to see the whole suite for it."""
+
+    FIRST = "--ff or --nf"
+    STEPWISE = "--sw"
+    SPLIT = "pytest-split"
+    ORDER = "pytest-order"
+
+
 @dataclass(frozen=True)
 class Surveyed:
     paths: tuple[str, ...] = ()  # The arguments that pytest takes for paths or ids.
     files: tuple[str, ...] = ()  # Includes each directory that could not be collected.
     skipped: dict[str, str] = field(default_factory=dict)  # By their conftests, with the reason.
-    option_directories: tuple[str, ...] = ()
+    conftests: Conftests = Conftests()
     max_failures: int = 0
     junit_xml: str | None = None
     last_failed: bool = False
+    none_unless_failed: bool = False  # `--lfnf none`
+    clears_cache: bool = False
+    arrangers: tuple[Arranger, ...] = ()
+    clashes: tuple[str, ...] = ()  # The runner's options that the suite defines as well.
+    forwarded: tuple[str, ...] = ()  # The words of those that it has been given.
     choices: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Of options with few values.
 
 
@@ -294,6 +403,54 @@ class Outside:
 
     files: tuple[str, ...]
 
+
+@dataclass(frozen=True)
+class Seated:
+    """The lead session has prepared a node for each slot."""
+
+    led: Led
+    slots: int
+    dist: str
+    header: str
+    pinned: tuple[str, ...]  # Arguments that give another session the seeds of this one.
+    seeds: dict[str, int]  # Those that only `workerinput` carries.
+    are_slots_asked_for: bool  # In pytest's ini file.
+    # By pytest-cov, which misses what is imported before it starts. None if it is off.
+    measured: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class Listening:
+    """The lead session waits for orders, which may take as long as the run; or it has one."""
+
+    is_idle: bool
+
+
+@dataclass(frozen=True)
+class Concluding:
+    log_offset: int  # From here on, the lead session prints its summary.
+
+
+@dataclass(frozen=True)
+class Replay:
+    """An order: a worker has ended."""
+
+    relay: str
+    failures: tuple[Result, ...]  # Also the expected ones. These beat the worker's own reports.
+    has_error: bool
+
+
+@dataclass(frozen=True)
+class Conclude:
+    """The last order."""
+
+    is_reported: bool = False
+    has_failed: bool = False
+    is_whole: bool = False  # All has run that plain pytest would run with the same arguments.
+    excused: dict[str, str] = field(default_factory=dict)  # The verdicts, by test.
+
+
+Order = Replay | Conclude
 
 # A worker does not know the number of its unit, so its events have 0.
 Message = (
@@ -318,6 +475,9 @@ Message = (
     | Configured
     | Surveyed
     | Outside
+    | Seated
+    | Listening
+    | Concluding
 )
 
 

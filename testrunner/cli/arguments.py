@@ -20,20 +20,20 @@ _PYTEST_WITH_VALUE = (
 )  # fmt: skip
 _PYTEST_WITHOUT_VALUE = (
     "-l", "-q", "-s", "-v", "--disable-warnings", "--doctest-modules", "--full-trace", "--pdb",
+    "--cache-clear", "--ff", "--nf", "--sw",
     "--runxfail", "--showlocals", "--strict-markers", "--trace",
 )  # fmt: skip
 _ABOUT_OTHER_FILES = ("repro", "times")  # Their operands are no tests.
 _COLLECT_ONLY = ("--co", "--collect-only", "--collectonly")
 
+_INQUIRIES = (
+    "--cache-show", "--fixtures", "--fixtures-per-test", "--funcargs", "--markers", "--setup-only",
+    "--setup-plan", "--setuponly", "--setupplan",
+)  # fmt: skip
+_ONLY_OURS = "--runner-"  # Before an option's name, where a conftest means something else by it.
+
 _REFUSED = {
-    "runs no tests; give it to pytest itself": (
-        "--cache-show", "--fixtures", "--fixtures-per-test", "--markers", "--setup-only",
-        "--setup-plan",
-    ),
-    "needs the whole suite in one pytest process; -x and --lf work here": (
-        "--cache-clear", "--failed-first", "--ff", "--looponfail", "--new-first", "--nf",
-        "--stepwise", "--stepwise-skip", "--sw", "--sw-skip",
-    ),
+    "is not supported; --until-failure and --lf do parts of its job": ("--looponfail",),
     "would run tests where the runner cannot see them": ("--run-parallel", "--subprocess"),
 }  # fmt: skip
 # Also taken from after `--`, since they would go wrong once per worker.
@@ -56,6 +56,8 @@ class Arguments:
     # Indexes into `pytest_args` of words that may be a plugin's value or a path.
     unsure: list[int] = field(default_factory=list)
     after_x: list[str] = field(default_factory=list)  # Names to exclude, or paths to run.
+    inquiry: list[str] = field(default_factory=list)
+    given: list[tuple[str, ...]] = field(default_factory=list)  # Ours, which a conftest may share.
     operands: list[str] = field(default_factory=list)
 
 
@@ -113,6 +115,17 @@ class _Splitter:
                 reasons := [r for r in _REFUSED if name in _REFUSED[r]]
             ):
                 raise UsageError(f"{name} {reasons[0]}")
+            elif name in _INQUIRIES and self._arguments.command == "run":
+                self._arguments.inquiry += [
+                    word,
+                    *(_values(words) if word == "--cache-show" else ()),
+                ]
+            elif name in _INQUIRIES:
+                raise UsageError(f"{name} does not go with {self._arguments.command}")
+            elif name.startswith(_ONLY_OURS) and self._is_ours(
+                bare := name.replace(_ONLY_OURS, "--")
+            ):
+                self._take_own(bare + word.removeprefix(name), bare, words)
             elif re.fullmatch(r"-[xvqsl][a-zA-Z].*", word):
                 # In a cluster such as -xvs, x is always pytest's.
                 halves = (f"-{word[2:]}", name)
@@ -120,7 +133,11 @@ class _Splitter:
             elif word == "-x":
                 self._take_x(words)
             elif self._is_ours(name):
+                start = len(self._own)
                 self._take_own(word, name, words)
+                if name.startswith("--") and name not in (*_ALWAYS_OURS, "--quiet", "--verbose"):
+                    attached = filter(None, [self._own[start].partition("=")[2]])
+                    self._arguments.given.append((name, *attached, *self._own[start + 1 :]))
             elif word not in _COLLECT_ONLY:
                 self._take_pytest(word, name, words)
         return self._own

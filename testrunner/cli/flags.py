@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from testrunner.metadata import parse_device, parse_isolation
-from testrunner.model import MOST_SHARDS
+from testrunner.model import DIST_MODES, MOST_SHARDS
 from testrunner.selection import PERIODIC, parse_kind, parse_tier
 from testrunner.support.quantities import (
     parse_count,
@@ -98,6 +98,15 @@ def workers(add: Add) -> None:
     )
     add("--memory-limit", type=parse_size, metavar="SIZE", help="for all workers: 16G")
     add("--no-fork", action="store_false", help="start every worker cold")
+    add("--no-lead", action="store_false", help="each file is a pytest run of its own")
+    add(
+        "--plugin-seed",
+        dest="plugin_seeds",
+        type=_parse_plugin_seed,
+        action="append",
+        metavar="NAME=N",
+        help="in the place of one that a plugin hands the workers",
+    )
     add("--test-timeout", type=parse_seconds, help="for each test; 0 for none")
     add("--seed", type=parse_seed, help="for hashing and random numbers (default 0)")
 
@@ -126,7 +135,7 @@ def choosing(add: Add) -> None:
     add("--until-failure", help="run again and again until a test fails")
     add("--repeat", type=parse_count, help="the same, but at most N times")
     add("--rerun-disabled-tests", help="repeat those, and find the victims")
-    add("--dist", choices=("loadfile",), help="pytest-xdist's name for what the runner always does")
+    add("--dist", choices=DIST_MODES, metavar="MODE", help="as in pytest-xdist")
 
 
 def reports(add: Add) -> None:
@@ -199,6 +208,12 @@ def parse_shards(text: str) -> int:
     if (number := parse_count(text)) > MOST_SHARDS:
         raise ValueError(f"the limit is {MOST_SHARDS} shards")
     return number
+
+
+def _parse_plugin_seed(text: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(.+)=(-?\d{1,40})", text)):
+        raise ValueError(f"{text!r} is not NAME=NUMBER")
+    return match[1], int(match[2])
 
 
 def _parse_jobs(text: str) -> int:

@@ -31,6 +31,8 @@ def as_given(arguments: Arguments) -> Request:
     derived = {
         "program": arguments.program,
         "own_options": arguments.own_options,
+        "given": tuple(arguments.given),
+        "inquiry": tuple(arguments.inquiry),
         "notes": (f"no effect on {arguments.command}: {idle}",) * bool(idle),
         "settings": settings,
         "upstream": UpstreamOptions(frozenset(switches), **_given(UpstreamOptions, flags)),

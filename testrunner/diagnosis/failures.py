@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.diagnosis.trials import Order
-from testrunner.model import HALTED, WHOLE, Leak, Result, Unit
+from testrunner.model import DEBUGGED, HALTED, WHOLE, Leak, Result, Unit, whole_files
 
 _HINT_LIMIT = 4000
 
@@ -39,7 +39,7 @@ class _Active:
 
 
 def _can_be_retried(result: Result) -> bool:
-    return result.outcome.is_failure and result.fingerprint != HALTED
+    return result.outcome.is_failure and result.fingerprint not in (HALTED, DEBUGGED)
 
 
 class FailureLog:
@@ -47,7 +47,7 @@ class FailureLog:
         self, units: Sequence[Unit], is_wanted: Callable[[Result], bool] = _can_be_retried
     ) -> None:
         self.failures: list[Failure] = []
-        self._units = {unit.key: unit for unit in units}
+        self._units = {unit.key: unit for unit in whole_files(units)}
         self._is_wanted = is_wanted
         self._active: dict[int, _Active] = {}
 
@@ -73,7 +73,6 @@ class FailureLog:
         started = active.started
         unit = replace(
             self._units[started.file, started.variant],
-            part=WHOLE,
             serial=started.serial or result.is_out_of_memory,
             devices=max(1, len(started.devices)),
         )

@@ -52,6 +52,7 @@ class Prober:
     renamed: set[str] = field(default_factory=set)
     _own_failures: set[str] = field(default_factory=set)  # A tear-down's error is not theirs.
     _too_big: set[str] = field(default_factory=set)  # Those that ran out of memory.
+    _seeds: dict[str, str] = field(default_factory=dict)
     _may_end_badly: bool = False
     _endings: dict[bool, str] = field(default_factory=dict)
     _together: dict[tuple[Mode, Order], dict[str, bool]] = field(default_factory=dict)
@@ -71,6 +72,7 @@ class Prober:
 
     def expect(self, failure: Result) -> None:
         self.waiting.add(failure.id)
+        self._seeds[failure.id] = failure.seeds
         if failure.is_out_of_memory:
             self._too_big.add(failure.id)
         if not failure.torn_down:
@@ -248,6 +250,8 @@ class Prober:
             self.unlike[result.id] = (
                 f"it read {result.changed_file}, which has changed since the run began"
             )
+        elif passed and result.seeds != self._seeds.get(result.id, result.seeds):
+            self.unlike[result.id] = f"a plugin drew other seeds for that process: {result.seeds}"
         elif passed and result.is_renamed:
             self.unlike[result.id] = "its id, and so its parameters, change with each collection"
 

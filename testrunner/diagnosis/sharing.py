@@ -12,6 +12,7 @@ _OUTSIDE_THE_PROCESS = re.compile(
     r"\bopen\(|\.(?:write|touch|save|to_|dump\(|mkdir|makedirs|unlink|bind|connect)"
     r"|shutil|sqlite|socket|subprocess|multiprocessing|distributed|filelock|shared_memory|http"
     r"|os\.(?:system|remove|rename|replace|popen|open|symlink)|cuda|xpu|\bmps|sleep\("
+    r"|xdist_group"
 )
 _MOST_FILES = 50
 

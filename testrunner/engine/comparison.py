@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from testrunner import events
 from testrunner.diagnosis.differences import Explainer, with_cure
@@ -12,10 +11,11 @@ from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.prober import deadline_in
 from testrunner.diagnosis.retry import prober_for
 from testrunner.engine.engine import Engine
+from testrunner.engine.ordering import as_pytest_arranges
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
-from testrunner.execution.unit_batch import Policy, UnitBatch, whole_files
-from testrunner.model import ALL_DEVICES, ExitCode, Outcome, Result, Unit
+from testrunner.execution.unit_batch import Policy, UnitBatch
+from testrunner.model import ALL_DEVICES, ExitCode, Outcome, Result, Unit, whole_files
 from testrunner.planning.packing import longest_first
 from testrunner.protocol import Task
 from testrunner.reporting.comparison import ABSENT, ERROR, WHOLE_RUN, Comparison, Difference
@@ -42,6 +42,8 @@ class _Side:
                 self.errors[result.id] = "could not be collected"
             case events.TestJudged():
                 self.judged[event.id] = event
+            case events.GateFailed(gate, reason):
+                self.errors[gate] = reason.partition("\n")[0]
             case events.UnitFinished(file=file, error=error) if error:
                 self.errors[file] = error.partition("\n")[0].removesuffix(":")
 
@@ -53,6 +55,7 @@ def compare(engine: Engine) -> Comparison:
     say("Running under plain pytest")
     theirs, ours = _under_pytest(engine), _Side()
     units = sorted(longest_first(engine.units), key=lambda unit: unit.serial)
+    units = as_pytest_arranges(engine, units)
     log = FailureLog(units, lambda r: theirs.outcome(r.id) not in (r.outcome.value, ABSENT))
     say("Running under the runner")
     engine.began = time.monotonic()
@@ -71,10 +74,12 @@ def compare(engine: Engine) -> Comparison:
 
 def _under_pytest(engine: Engine) -> _Side:
     """One cold process for all files, or else for each."""
-    setup = replace(engine.setup.assigning(task=Task.REFERENCE), is_cold=True, cold_variables=())
+    setup = replace(
+        engine.setup.assigning(task=Task.REFERENCE, led=None), is_cold=True, cold_variables=()
+    )
     units = [replace(unit, devices=ALL_DEVICES) for unit in whole_files(engine.units)]
     if engine.profile.is_one_session:
-        setup = setup.with_arguments(*_targets(engine)).assigning(is_bare=True)
+        setup = setup.with_arguments(*engine.pytests_targets()).assigning(is_bare=True)
         units = [Unit(_PYTEST, serial=True, devices=ALL_DEVICES)] * bool(units)
     side = _Side()
     batch = UnitBatch(engine.pool, setup, units, Policy(1), side)
@@ -87,22 +92,13 @@ def _under_pytest(engine: Engine) -> _Side:
     return side
 
 
-def _targets(engine: Engine) -> list[str]:
-    """None where the user has chosen nothing, so that pytest shows what the runner overlooks."""
-    project, found = engine.project, engine.discovered
-    is_chosen = found.is_narrowed or project.root_is_stated or engine.settings.exclude
-    if not is_chosen and project.home == Path.cwd():
-        return []
-    pairs = ((file, inner) for file, select in found.picks.items() for inner in select or [""])
-    return [f"{file}::{inner}" if inner else str(file) for file, inner in pairs]
-
-
 def _of_tests(engine: Engine, theirs: _Side, ours: _Side, log: FailureLog) -> Iterator[Difference]:
     shared = [test for test in theirs.results if test in ours.results]
     explainer, budget = Explainer(shared), engine.settings.retry_budget
     deadline, causes = deadline_in(engine.pool, _BUDGET if budget is None else budget), {}
     if log.failures:
         say("Looking for the causes of the differences")
+        engine.renew_lead(is_same=True)
     for failure in log.failures:
         test = failure.result.id
         if Outcome.NOT_RUN in (failure.result.outcome, theirs.results[test].outcome):

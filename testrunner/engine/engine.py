@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from testrunner.discovery.preloads import PreloadFinder
 from testrunner.engine.hardware import Hardware
+from testrunner.engine.leadership import Leadership, on_each_slot
 from testrunner.engine.planner import make_plan
 from testrunner.engine.profiles import profile_of
 from testrunner.engine.profiles.base import Profile
@@ -18,13 +20,13 @@ from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import job_variables, thread_variables
 from testrunner.execution.interrupts import counting_interrupts
 from testrunner.execution.launcher import Launcher
+from testrunner.execution.lead import Lead
 from testrunner.execution.limits import Limits
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.pool import Pool
-from testrunner.execution.survey import Survey
-from testrunner.execution.unit_batch import Collection, whole_files
+from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import WHOLE, Unit
+from testrunner.model import WHOLE, Unit, whole_files
 from testrunner.protocol import Assignment, Configured, Layer, Measuring, Search, Task
 from testrunner.reporting.coverage import require_coverage
 from testrunner.reporting.directory import COVERAGE_DATA
@@ -60,28 +62,41 @@ class Engine:
         self.setup = WorkerSetup(profile.scratch, profile.scratch, self._template())
         launcher.most_servers += self.setup.template.leasable
         launcher.measuring = self.setup.template.measuring
+        self.leadership = Leadership(profile, hardware, self.pool)
+        cleanup.callback(self.leadership.close)
 
         self.discovered = found = profile.discover(self._survey)
-        self.plan = make_plan(profile, hardware.job, found)
+        seated = self.leadership.seated
+        self.pool.slots = seated.slots if seated else self.pool.slots
+        self.are_slots_asked_for = settings.jobs is not None or bool(
+            seated and seated.are_slots_asked_for
+        )
+        dist = seated.dist if seated else request.dist
+        self.plan = make_plan(profile, hardware.job, found, dist in ("loadfile", "loadscope"))
         self.shard = (request.shard or 1, len(self.plan.shards))
         everything = [unit for shard in self.plan.shards for unit in shard]
         own = self.plan.shards[request.shard - 1] if request.shard else everything
         self.units = profile.launched(everything, own)
+        if dist == "each":
+            self.units = tuple(on_each_slot(self.units, self.pool.slots))
         self._sharers = request.threads_as_on[1] if request.threads_as_on else self.jobs
 
         self._preloads = self._preload_finder(found.suite.rootdir)
         setup = self.setup.with_arguments(*found.pytest_args, *self._location(found.configured))
         launcher.pytest_args = setup.template.pytest_args
-        self.setup = replace(
+        named = (Path(os.path.abspath(t.partition("::")[0])) for t in found.typed or ())
+        self._unled = replace(
             setup.assigning(
                 rootdir=str(found.suite.rootdir),
-                conftest_directories=found.surveyed.option_directories,
+                conftests=found.surveyed.conftests,
+                named=None if found.typed is None else tuple(map(str, named)),
             ),
             layers_of=self._layers,
             variables_of=lambda u: self._variables(self._sharers, u.serial and request.runs_tests),
             cold_variables=profile.cold_variables,
             files=tuple(map(found.suite.file_id, found.picks)) * profile.is_one_session,
         )
+        self.setup = self.leadership.apply_to(self._unled)
 
     @property
     def jobs(self) -> int:
@@ -97,14 +112,31 @@ class Engine:
         self.pool.raise_if_cut_off(batch)
         return found
 
+    def has_any(self, units: Sequence[Unit]) -> bool:
+        """A test, or an error that a run would report."""
+        found = self.collect(units, until_one_test=True)
+        return bool(found.tests) or any(ending.error for ending in found.endings.values())
+
+    def renew_lead(self, is_same: bool) -> None:
+        self.leadership.renew(is_same)
+        self.setup = self.leadership.apply_to(self._unled)
+
+    def pytests_targets(self) -> list[str]:
+        """None where the user has chosen nothing, so that pytest shows what we overlook."""
+        project, found = self.project, self.discovered
+        is_chosen = found.is_narrowed or project.root_is_stated or self.settings.exclude
+        if self.profile.is_one_session and not is_chosen and project.home == Path.cwd():
+            return []
+        pairs = ((file, inner) for file, select in found.picks.items() for inner in select or [""])
+        return [f"{file}::{inner}" if inner else str(file) for file, inner in pairs]
+
     def is_empty_an_error(self) -> bool:
         """Whether having no tests means exit code 5. Another shard may have the job's tests."""
         if not self.profile.needs_tests:
             return False
         own = {unit.file for unit in self.units if unit.part == WHOLE}
         others = [unit for shard in self.plan.shards for unit in shard if unit.file not in own]
-        found = self.collect(others, until_one_test=True)
-        return not found.tests and not any(ending.error for ending in found.endings.values())
+        return not self.has_any(others)
 
     def _template(self) -> Assignment:
         request, settings, profile = self.request, self.settings, self.profile
@@ -142,7 +174,7 @@ class Engine:
         source = (os.path.abspath(s) if os.path.isdir(s) and s != "torch" else s for s in stated)
         return Measuring(str(parts / COVERAGE_DATA), tuple(source))
 
-    def _survey(self, search: Search) -> Survey:
+    def _survey(self, search: Search) -> Lead:
         """On the server that the files are likely to use, so its imports are paid for once."""
         request, template = self.request, self.setup.template
         names_one_file = len(request.targets) == 1 and ".py" in request.targets[0]
@@ -152,9 +184,8 @@ class Engine:
         args = (*search.arguments, *template.pytest_args, *request.pytest_args)
         self.pool.launcher.pytest_args = args
         setup = replace(self.setup, layers_of=lambda _: layers, variables_of=lambda _: variables)
-        self.pool.run(survey := Survey(setup.assigning(pytest_args=args), search))
-        self.pool.raise_if_cut_off(survey)
-        return survey
+        shown = ("-v",) * request.verbose + ("-q",) * min(request.quiet, 1)
+        return self.leadership.start(setup.assigning(pytest_args=(*args, *shown)), search)
 
     def _location(self, configured: Configured) -> tuple[str, ...]:
         """These give every worker the same rootdir and ini file."""
@@ -168,6 +199,12 @@ class Engine:
         rules = self.setup.template
         path = Path(os.path.normpath(os.path.join(rules.rootdir, unit.file)))
         layers = () if unit.launch.path else self._preloads.layers(path, bool(rules.backend_module))
+        seated = self.leadership.seated
+        if seated and seated.measured is not None:
+            measured = {
+                name.partition(".")[0] for name in (*seated.measured, *self.settings.preload)
+            }
+            return tuple(takewhile(lambda x: x.module.partition(".")[0] not in measured, layers))
         if rules.measuring and any(s.partition(".")[0] == "torch" for s in rules.measuring.source):
             # What is preloaded on a guess must not count as covered.
             certain = (layer for layer in layers if layer.module != "torch._dynamo")

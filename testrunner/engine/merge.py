@@ -53,10 +53,11 @@ def _merge(
         merger = Merger(shards, emit)
     except KeyError as error:
         raise UsageError(f"an {directory.EVENTS} speaks of {error}, which never began") from None
-    _join_coverage(shards, report_dir, emit)
+    if shortfall := _join_coverage(shards, report_dir, emit):
+        emit(events.GateFailed(coverage.GATE, shortfall))
     is_empty = all(end.exit_code is ExitCode.NOTHING_SELECTED for end in merger.endings)
     exit_code = ExitCode.NOTHING_SELECTED if is_empty else ExitCode.PASSED
-    exit_code = ExitCode.FAILED if merger.problems else exit_code
+    exit_code = ExitCode.FAILED if merger.problems or shortfall else exit_code
     try:
         if history:
             timed = {file for shard in shards for file in shard.started.estimates}
@@ -68,17 +69,17 @@ def _merge(
     return exit_code
 
 
-def _join_coverage(shards: list[Shard], report_dir: Path, emit: events.Consumer) -> None:
+def _join_coverage(shards: list[Shard], report_dir: Path, emit: events.Consumer) -> str | None:
     parts = [Path(shard.name, directory.COVERAGE, directory.COVERAGE_DATA) for shard in shards]
     if missing := [str(s) for s, part in zip(shards, parts, strict=True) if not part.is_file()]:
         if len(missing) < len(shards):
             emit(events.Notice(f"there is no total coverage, since {missing[0]} measured none"))
-        return
+        return None
     first = shards[0].started
     here = os.path.abspath(os.path.relpath(first.rootdir, first.cwd))
     here = first.rootdir if os.path.isdir(first.rootdir) else here
     places = dict.fromkeys([here, *(shard.started.rootdir for shard in shards)])
-    coverage.conclude(parts, report_dir, emit, is_whole=True, same_places=list(places))
+    return coverage.conclude(parts, report_dir, emit, is_whole=True, same_places=list(places))
 
 
 def _joint_start(shards: list[Shard], report_dir: Path) -> events.RunStarted:

@@ -29,7 +29,7 @@ _ASKS_FOR_SEVERAL = re.compile(
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 
 
-def make_plan(profile: Profile, job: Job, found: Discovered) -> Plan:
+def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) -> Plan:
     request, settings = profile.request, profile.settings
     is_packed = request.plan is None and request.reads_durations
     durations = profile.durations(job) if is_packed else Durations()
@@ -43,7 +43,10 @@ def make_plan(profile: Profile, job: Job, found: Discovered) -> Plan:
             made_for = f"{stored.job.name} with seed {stored.seed}"
             raise UsageError(f"{path} was made for another job: {made_for}")
         return plan
-    everything = [w if request.splits_files else Workload(w.unit) for w in workloads.values()]
+    everything = [
+        w if request.splits_files and not keeps_files else Workload(w.unit)
+        for w in workloads.values()
+    ]
     capacity = Capacity(settings.jobs or settings.planned_jobs, settings.unit_startup)
     count = request.shards
     if request.target_time:

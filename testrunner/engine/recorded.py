@@ -14,6 +14,7 @@ from testrunner.engine.reruns import RECORDED_SETTINGS
 from testrunner.errors import UsageError, blaming
 from testrunner.events import Recipe
 from testrunner.metadata import parse_device
+from testrunner.model import DIST_MODES
 from testrunner.planning.plan import read_plan
 from testrunner.pytorch.checkout import is_entry
 from testrunner.reporting.directory import EVENTS
@@ -81,6 +82,8 @@ def as_recorded(
             config=request.config or config,
             targets=targets,
             pytest_args=(*request.pytest_args, *trusted, *location),
+            plugin_seeds=request.plugin_seeds or tuple(recipe.plugin_seeds.items()),
+            dist=recipe.dist if recipe.dist in DIST_MODES else None,
             threads_as_on=(recipe.cores, recipe.jobs),
         )
 

@@ -31,20 +31,24 @@ def reproduce(request: Request, recorded: RecordedRun, until: str | None) -> Exi
     if not wanted:
         print("That shard had nothing to run.")
         return ExitCode.PASSED
-    request = replace(request.defaulting(jobs=started.recipe.jobs), reads_durations=False)
+    request = replace(
+        request.defaulting(jobs=started.recipe.jobs), reads_durations=False, is_reported=True
+    )
     everything = [unit.file for shard in plan.shards for unit in shard]
     with (
         as_recorded(request, recorded, [unit.file for unit in wanted], everything) as request,
         open_engine(request, holds_notes=True) as engine,
     ):
-        here = describe_machine(engine.project.home, engine.hardware.name)
-        lines = [f"  {line}" for line in differences(started.recipe.machine, here)]
+        machine = describe_machine(engine.project.home, engine.hardware.name)
+        lines = [f"  {line}" for line in differences(started.recipe.machine, machine)]
         print("\n".join(["This differs from the recorded run:", *lines]) if lines else _SAME)
         local = {unit.key: unit for unit in engine.units}
         if strangers := [unit.file for unit in wanted if unit.key not in local]:
             raise UsageError(f"{strangers[0]} has another id here than in that run; give --root")
         units = [
-            replace(u, as_main=local[u.key].as_main, launch=local[u.key].launch) for u in wanted
+            replace(u, as_main=here.as_main, launch=here.launch, slot=here.slot)
+            for u in wanted
+            for here in [local[u.key]]
         ]
         if (isolation := engine.settings.isolation) != started.recipe.isolation:
             units = [replace(unit, isolation=isolation) for unit in units]

@@ -22,10 +22,12 @@ _INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
 class Request:
     program: tuple[str, ...]  # How the user starts the runner.
     own_options: tuple[str, ...] = ()  # For suggesting one, where pytest rejects an option.
+    given: tuple[tuple[str, ...], ...] = ()  # The words of those that a conftest may want too.
     notes: tuple[str, ...] = ()  # To tell the user.
 
     # What the command needs of the engine.
     runs_tests: bool = True
+    is_reported: bool = False  # By pytest's plugins too.
     detects_devices: bool = True
     reads_durations: bool = True
     splits_files: bool = False
@@ -55,6 +57,9 @@ class Request:
     max_failures: int | None = None
     is_repeated: bool = False  # Until it fails, so no failure is excused.
     dry_run: bool = False
+    inquiry: tuple[str, ...] = ()  # Options such as `--fixtures`, in the place of a run.
+    dist: str | None = None
+    plugin_seeds: tuple[tuple[str, int], ...] = ()
     rerun_disabled_tests: bool = False
     threads_as_on: tuple[int, int] | None = None  # The cores and workers of a recorded run.
 

@@ -9,13 +9,22 @@ from testrunner.events import Recipe
 from testrunner.metadata import Isolation
 from testrunner.model import Diagnosis, Verdict, without_parameters
 from testrunner.reporting.command_lines import as_target, command_line, from_cwd
-from testrunner.reporting.option_values import Harmless, as_typed
+from testrunner.reporting.option_values import Harmless, as_typed, options_in
 from testrunner.reporting.trust import portable_variables
 from testrunner.settings import files
 from testrunner.support.machine import describe_machine
 from testrunner.support.resources import usable_cores
 
-RECORDED_SETTINGS = ("fork", "reset", "isolation", "test_timeout", "on_leak", "keep_going", "retry")
+RECORDED_SETTINGS = (
+    "fork",
+    "lead",
+    "reset",
+    "isolation",
+    "test_timeout",
+    "on_leak",
+    "keep_going",
+    "retry",
+)
 
 
 class Reruns:
@@ -23,8 +32,16 @@ class Reruns:
         self._engine = engine
         self._request = engine.request
         settings, found = engine.settings, engine.discovered
-        harmless = Harmless(settings.record_options, found.surveyed.choices)
-        self._pytest_args = harmless.recorded(found.pytest_args)
+        seated = engine.leadership.seated
+        self._seeds = seated.seeds if seated else {}
+        self._dist = "each" if engine.setup.template.dist == "each" else engine.request.dist
+        pinned = {word.partition("=")[0]: word for word in (seated.pinned if seated else ())}
+        # As typed, a seed may be a word such as `last`.
+        others = (words for name, words in options_in(found.pytest_args) if name not in pinned)
+        self._typed = (*(word for words in others for word in words), *pinned.values())
+        known = (*pinned, *(name for name, _ in options_in(found.surveyed.forwarded)))
+        harmless = Harmless((*settings.record_options, *known), found.surveyed.choices)
+        self._pytest_args = harmless.recorded(self._typed)
         environment = engine.pool.launcher.interpreter.environment
         self._variables = portable_variables(environment, settings.record_env)
         # The shell that a command is pasted into will lack these.
@@ -38,17 +55,24 @@ class Reruns:
         words = [*self._env, *request.program, *request.job_arguments()]
         if request.project.is_elsewhere:
             words += ["--root", os.path.relpath(request.project.root)]
-        words += [f"--no-{name}" for name in ("fork", "reset") if stated.get(name) is False]
+        words += [f"--no-{name}" for name in ("fork", "lead", "reset") if stated.get(name) is False]
         for name in ("isolation", "on_leak", "leak_baseline", "expected_failures"):
             if value := stated.get(name):
                 words += [f"--{name.replace('_', '-')}", str(value)]
         if "test_timeout" in stated:
             words += ["--test-timeout", f"{stated['test_timeout']:g}"]
+        words += [f"--plugin-seed={name}={seed}" for name, seed in self._seeds.items()]
+        words += ["--dist=each", f"-j{self._engine.pool.slots}"] * (self._dist == "each")
+        # What the suite was not given then, it must not be given now.
+        apart = set(self._engine.discovered.surveyed.clashes).difference(
+            dict(options_in(self._typed))
+        )
+        words = [f"--runner-{w[2:]}" if w.partition("=")[0] in apart else w for w in words]
         return [*words, "--", *self._pytest_args] if self._pytest_args else words
 
     def as_shown(self, text: str) -> str:
         """Gives a command back the values that its user has typed, unless the log may be public."""
-        recorded, typed = self._pytest_args, as_typed(self._engine.discovered.pytest_args)
+        recorded, typed = self._pytest_args, as_typed(self._typed)
         is_private = recorded != typed and not os.environ.get("CI")
         return text.replace(shlex.join(recorded), shlex.join(typed)) if is_private else text
 
@@ -92,6 +116,8 @@ class Reruns:
             cores=cores,
             pytest_args=(*([] if keyword is None else ["-k", keyword]), *self._pytest_args),
             variables=self._variables,
+            plugin_seeds=self._seeds,
+            dist=self._dist,
             machine=describe_machine(project.home, engine.hardware.name),
             **{name: getattr(engine.settings, name) for name in RECORDED_SETTINGS},
         )

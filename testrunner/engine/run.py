@@ -15,6 +15,7 @@ from testrunner.engine.engine import Engine
 from testrunner.engine.reruns import Reruns
 from testrunner.errors import UsageError
 from testrunner.execution.monitor import Monitor
+from testrunner.execution.queue import Session
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.history.record import RunRecord
 from testrunner.model import ExitCode, Status, Unit
@@ -38,6 +39,7 @@ class Run:
         self.reruns = Reruns(engine)
         self.is_partial = len(units) < len(engine.units) or any(unit.tests for unit in units)
         self.exit_code = ExitCode.FAILED
+        self.sessions: Sequence[Session] = ()
         self._has_console = has_console
         self._record = RunRecord()
         self._rejection: str | None = None
@@ -56,6 +58,8 @@ class Run:
             console = [self._console(cleanup)] if self._has_console else []
             self._emit = events.broadcast(*files, *console, self._record, *consumers)
             self.emit(self._started())
+            if (seated := engine.leadership.seated) and seated.header:
+                self.emit(events.PluginOutput(seated.header, is_header=True))
             notify.sink = lambda text: self.emit(events.Notice(text))
             cleanup.callback(setattr, notify, "sink", None)
             for text in notify.said:
@@ -78,11 +82,16 @@ class Run:
     ) -> None:
         batch = UnitBatch(self.engine.pool, self.setup, self.units, policy, emit or self.emit)
         batch.run()
-        self._rejection = batch.rejection
+        self._rejection, self.sessions = batch.rejection, batch.sessions
         try:
             self.exit_code = self._exit_code(batch, may_fail)
         except KeyboardInterrupt:
             self.exit_code = ExitCode.INTERRUPTED
+
+    def fail(self, gate: str, reason: str) -> None:
+        self.emit(events.GateFailed(gate, reason))
+        if self.exit_code in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):
+            self.exit_code = ExitCode.FAILED
 
     def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
         with self.engine.notify.instead_of_errors():
@@ -123,6 +132,7 @@ class Run:
             else:
                 output = TerminalOutput()
         cleanup.callback(output.stop_progress)  # An error must not leave the cursor hidden.
+        engine.pool.terminal.on_loan = output.hold
         verbosity = request.verbose * (not engine.profile.pipes_logs) - request.quiet
         shows_leaks = engine.settings.on_leak != "ignore" and verbosity >= 0
         return Console(output, verbosity, request.slowest, shows_leaks, self.reruns.as_shown)

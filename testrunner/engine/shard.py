@@ -8,40 +8,19 @@ from pathlib import Path
 from testrunner import events
 from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
+from testrunner.engine.conclusion import Conclusion
 from testrunner.engine.engine import Engine
 from testrunner.engine.profiles.base import Profile
 from testrunner.engine.run import Run
 from testrunner.execution.rules import LeakPolicy, Rules
 from testrunner.execution.unit_batch import Policy
 from testrunner.history.last_run import LastRun
-from testrunner.model import WHOLE, ExitCode, Unit, Verdict
-from testrunner.planning.packing import longest_first
+from testrunner.model import ExitCode, Verdict
 from testrunner.reporting import coverage
 from testrunner.reporting.leaks import BaselineUpdate
 from testrunner.reporting.pass_rates import ExpectedFailuresUpdate
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.baseline import Baseline
-
-
-def ordered_units(engine: Engine) -> list[Unit]:
-    """As they will start. What ran here before may reorder them, no more."""
-    units, job = list(engine.units), engine.plan.job.name
-    if engine.request.last_failed or engine.discovered.surveyed.last_failed:
-        failures = LastRun(engine.project.state).before
-        if failed := [unit for unit in units if unit.file in failures]:
-            again = ((u, tuple(filter(u.takes, failures[u.file]))) for u in failed)
-            units = [
-                replace(u, tests=ids or None) for u, ids in again if ids or not failures[u.file]
-            ]
-        else:
-            engine.notify("none of these tests failed last time, so all run")
-    times = {}
-    with engine.notify.instead_of_errors():
-        times = engine.profile.history.smoothed(job).get(job, {})
-    for index, unit in enumerate(units):
-        if unit.file in times and unit.part == WHOLE:
-            units[index] = replace(unit, estimate=sum(times[unit.file].values()))
-    return sorted(longest_first(units), key=lambda unit: (unit.serial, -unit.launch.priority))
 
 
 def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
@@ -54,8 +33,12 @@ def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
     rules, updaters = read_known(engine.profile)
     for_ci = engine.profile.consumers(units)
     run.setup = run.setup.with_arguments(*_verbosity(engine))
+    run.setup = run.setup.assigning(has_terminal=request.is_interactive)
     engine.pool.warm(run.setup, units)  # Before anything else, since all waits for the servers.
-    log = FailureLog(units)
+    log, lead, led = FailureLog(units), engine.leadership.lead, run.setup.template.led
+    run.setup = replace(run.setup, relays=bool(led))
+    conclusion = Conclusion(run, lead, led.desk) if lead and led else None
+    observers = (*observers, *filter(None, [conclusion]))
     with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
         limit = request.max_failures
         limit = engine.discovered.surveyed.max_failures if limit is None else limit
@@ -65,6 +48,8 @@ def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
             excuse = partial(retrier.judge, log.failures)
             policy = replace(policy, excuse=excuse, helps_imports=settings.on_brittle != "fail")
         run.execute(policy)
+        if conclusion:
+            conclusion.conclude()
         _conclude_coverage(run)
         run.add_to_history(run.exit_code is ExitCode.PASSED, _timed_files(run))
     return run.exit_code
@@ -125,7 +110,8 @@ def _conclude_coverage(run: Run) -> None:
     if measuring := run.setup.template.measuring:
         profile, parts = run.engine.profile, Path(measuring.data_file).parent
         is_whole = run.engine.shard[1] == 1 and not profile.sums_coverage
-        coverage.conclude([parts], run.directory, run.emit, is_whole=is_whole)
+        if shortfall := coverage.conclude([parts], run.directory, run.emit, is_whole=is_whole):
+            run.fail(coverage.GATE, shortfall)
         shutil.rmtree(parts)
         parts.mkdir()
         profile.publish_coverage(run.directory)

@@ -6,19 +6,25 @@ from testrunner import events
 from testrunner.diagnosis.orders import ALONE, USUAL, OrderLog, other_orders
 from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
 from testrunner.engine.engine import Engine
+from testrunner.engine.ordering import as_pytest_arranges
 from testrunner.engine.run import Run
 from testrunner.execution.unit_batch import Policy, UnitBatch
-from testrunner.model import Diagnosis, ExitCode, Verdict
+from testrunner.model import Diagnosis, ExitCode, Unit, Verdict, whole_files
 from testrunner.planning.packing import longest_first
 
 
 def shuffle(engine: Engine, orders: int) -> ExitCode:
-    run = Run(engine, longest_first(engine.units))
+    run = Run(engine, _selected(engine))
     log = OrderLog(run.units)
     with run.reporting():
         policy = Policy(engine.jobs, excuse=lambda: _go_on(run, log, orders))
         run.execute(policy, events.broadcast(run.emit, log))
     return run.exit_code
+
+
+def _selected(engine: Engine) -> list[Unit]:
+    units = as_pytest_arranges(engine, engine.units)
+    return longest_first(whole_files(units) if any(unit.tests for unit in units) else units)
 
 
 def _go_on(run: Run, log: OrderLog, orders: int) -> int:

@@ -14,6 +14,8 @@ Spawn = Callable[[WorkerSetup, Work], Worker]
 class Batch(ABC):
     """The pool calls these from its loop, so none of them may wait for anything."""
 
+    needs_slots = True
+
     def __init__(self, setup: WorkerSetup, queue: WorkQueue) -> None:
         self.setup = setup
         self.queue = queue

@@ -13,9 +13,12 @@ class Interrupts:
         self.count = 0
         self.reason = ""
         self.debugger_has_terminal = False
+        self.for_debugger = 0
 
     def _receive(self, number: int, frame: object) -> None:
-        if number != signal.SIGINT or not self.debugger_has_terminal:
+        if number == signal.SIGINT and self.debugger_has_terminal:
+            self.for_debugger += 1
+        else:
             self.count += 1
             self.reason = f"got {signal.Signals(number).name}"
 

@@ -1,7 +1,7 @@
 """Accounts for one unit's tests, so that each gets exactly one outcome whatever its worker does."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from testrunner import events, protocol
@@ -39,7 +39,7 @@ class Ledger:
         self._unconfirmed = Counter(work.unit.tests if work.is_owed and not work.check else ())
         self._is_owed = work.is_owed
         self._pending: Counter[str] = Counter()
-        self._deferred: dict[tuple[bool, int], list[str]] = {}
+        self._deferred: dict[protocol.Needs, list[str]] = {}
         self._problems: dict[str, None] = {}
         self._skipped: str | None = None
         self._has_selected = False
@@ -52,6 +52,7 @@ class Ledger:
         self._wider_leaks: list[Leak] = []
         self._earlier_leaks: list[Leak] = []
         self._expected_failures = 0
+        self._objections = _objections(work.replays.said) if work.replays else {}
 
     def expect_early_end(self) -> None:
         """The worker has been asked to leave its further tests to another."""
@@ -63,6 +64,11 @@ class Ledger:
         self._unconfirmed.clear()
         self._expected_failures += 1
         return self.import_error
+
+    def hand_over_objections(self) -> bool:
+        """Returns whether any hook has objected to the session's end."""
+        objections, self._objections = self._objections, {}
+        return bool(objections)
 
     @property
     def has_error(self) -> bool:
@@ -110,7 +116,11 @@ class Ledger:
             case protocol.FileSkipped(reason):
                 self._skipped = reason
             case protocol.Ended():
-                self.ended = message
+                self.ended, objections = message, _objections(message.said)
+                if self.work.replays:
+                    # What the reports alone bring about is left to the lead session.
+                    objections = {h: o for h, o in self._objections.items() if h not in objections}
+                self._objections = objections
 
     def close(
         self, worker: Worker, is_stopping: bool, memory_death: str = "", more: Sequence[Work] = ()
@@ -123,8 +133,11 @@ class Ledger:
             self._emit(events.Notice(f"{self.unit.file}: {memory_death}; it is tried again alone"))
             follow_ups.append(Work(replace(self.unit, serial=True), self._is_owed))
             self._unconfirmed.clear()
-        elif not was_charged and not worker.interrupted:
+        elif not (was_charged or worker.interrupted or self.work.replays):
             self._judge_ending(worker, is_stopping, memory_death)
+        for hook, objection in self._objections.items():
+            output = "" if self.work.replays else worker.output()
+            self._problems[f"{hook} {objection}\n\n{output}".strip()] = None
         if (
             self.unit.select
             and self._skipped
@@ -156,9 +169,12 @@ class Ledger:
             rest = ()
             if self._restart and self._restart.reason:
                 self._emit(events.Notice(f"{self._restart.reason}, so a new worker goes on"))
-        for (is_serial, devices), tests in self._deferred.items():
-            needs = replace(self.unit, serial=is_serial or self.unit.serial, devices=devices)
-            follow_ups.append(Work(replace(needs, tests=tuple(tests)), is_owed=True))
+        for needs, tests in self._deferred.items():
+            unit = replace(
+                self.unit, tests=tuple(tests), serial=needs.is_serial or self.unit.serial
+            )
+            slot = self.unit.slot if needs.slot is None else needs.slot
+            follow_ups.append(Work(replace(unit, devices=needs.devices, slot=slot), is_owed=True))
         is_cut = is_stopping or self.halted
         reason = "the run stopped" if is_cut else "its worker could not get to it"
         for test_id in (*rest, *self._unconfirmed.elements()):
@@ -214,7 +230,7 @@ class Ledger:
         has_run = self._has_progressed and not self._pending
         return self.unit.launch.must_fail and has_run and not self._expected_failures
 
-    def _collected(self, tests: tuple[str, ...], deferred: tuple[bool, int] | None) -> None:
+    def _collected(self, tests: tuple[str, ...], deferred: protocol.Needs | None) -> None:
         self.import_error = ""  # Only a part of the file is broken, and the rest runs here.
         if deferred:
             self._deferred.setdefault(deferred, []).extend(tests)
@@ -318,8 +334,14 @@ class Ledger:
             problem = "pytest ended without collecting it"
         elif self._unconfirmed and not self._has_selected:
             problem = "it started no tests when it was run again"
+        if problem and worker.assignment.led and code and not self._has_selected:
+            problem += "; if a conftest cannot start beside the lead session, give --no-lead"
         if problem:
             self._problems[f"{problem}\n\n{worker.output()}".strip()] = None
+
+
+def _objections(said: Mapping[str, protocol.Said]) -> dict[str, str]:
+    return {hook: each.objection for hook, each in said.items() if each.objection}
 
 
 def usage_error(worker: Worker) -> str | None:

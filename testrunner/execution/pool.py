@@ -4,6 +4,7 @@ Whoever waits for some work turns this loop, and so keeps all other work going a
 verdict waits for its probes, the run's own workers are still timed, measured and heard.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from testrunner.execution.leases import Lease, Leases
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.queue import Work
 from testrunner.execution.supervision import Worker
+from testrunner.execution.terminal import Terminal
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit
 
@@ -34,10 +36,15 @@ class Pool:
     def __post_init__(self) -> None:
         self._batches: list[Batch] = []
         self._running: dict[Worker, Batch] = {}
+        self.terminal = Terminal(self.interrupts)
 
     @property
     def free_slots(self) -> int:
-        return self.slots - len(self._running)
+        return self.slots - len(self._working)
+
+    @property
+    def _working(self) -> list[Worker]:
+        return [worker for worker, batch in self._running.items() if batch.needs_slots]
 
     def warm(self, setup: WorkerSetup, units: Iterable[Unit]) -> None:
         """Start the fork servers ahead of need."""
@@ -66,7 +73,7 @@ class Pool:
         def has_room() -> bool:
             if lease := self._admit(setup, unit):
                 lease.release()
-            return bool(lease) or not self._running
+            return bool(lease) or not self._working
 
         self._turn_until(has_room)
 
@@ -86,19 +93,22 @@ class Pool:
                 return
             self.launcher.wait()
             now = self.launcher.now()
-            last_busy = now if self._running else last_busy
+            last_busy = now if self._working or self._is_only_lead() else last_busy
             if now - last_busy > _WAITING_NOTICE:
                 self.launcher.notify("waiting for a device that another runner has leased")
-            self.monitor.sample(self._running, now)
+            self.monitor.sample(self._working, now)
             ended = [worker for worker in list(self._running) if self._has_ended(worker)]
-            self.interrupts.debugger_has_terminal = any(w.debugged for w in self._running)
+            self.terminal.tend(self._working)
+
+    def _is_only_lead(self) -> bool:
+        return not any(batch.needs_slots for batch in self._batches)
 
     def _start_one_of(self, batch: Batch) -> bool:
         lease, refused = None, set[int]()
 
         def accepts(work: Work) -> bool:
             nonlocal lease
-            lease = self._admit(batch.setup, work.unit, refused)
+            lease = self._admit(batch.setup, work.unit, refused) if batch.needs_slots else Lease()
             return lease is not None
 
         if (work := batch.queue.take(accepts)) and lease:
@@ -110,10 +120,11 @@ class Pool:
         self, setup: WorkerSetup, unit: Unit, refused: set[int] | None = None
     ) -> Lease | None:
         """`refused` remembers for how many devices there is no lease, as asking is slow."""
-        is_alone = (unit.serial and setup.runs_tests) or any(w.is_alone for w in self._running)
-        if self._running and (is_alone or not self.free_slots):
+        working = self._working
+        is_alone = (unit.serial and setup.runs_tests) or any(w.is_alone for w in working)
+        if working and (is_alone or not self.free_slots or unit.slot in self._taken_slots()):
             return None
-        if unit.devices in (refused or ()) or not self.monitor.has_room(unit.file, self._running):
+        if unit.devices in (refused or ()) or not self.monitor.has_room(unit.file, working):
             return None
         lease = self._leases.take(unit.devices) if self._leases and setup.runs_tests else Lease()
         if lease is None and refused is not None:
@@ -121,7 +132,12 @@ class Pool:
         return lease
 
     def _spawn(self, lease: Lease, setup: WorkerSetup, work: Work) -> Worker:
-        return Worker(self.launcher, *setup.for_worker(work, lease), lease)
+        taken, slot = self._taken_slots(), work.unit.slot
+        slot = next(n for n in itertools.count() if n not in taken) if slot is None else slot
+        return Worker(self.launcher, *setup.for_worker(work, lease, slot), lease)
+
+    def _taken_slots(self) -> set[int]:
+        return {worker.assignment.slot for worker in self._working}
 
     def _has_ended(self, worker: Worker) -> bool:
         batch = self._running[worker]

@@ -1,7 +1,7 @@
 """Probes in the pool: trial runs of ordered lists of tests, outside any run's accounts."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from testrunner import events, protocol
 from testrunner.execution.batch import Batch
@@ -21,6 +21,7 @@ class ProbeReport:
     checkpoints: list[Result] = field(default_factory=list)
     checksums: dict[str, int] = field(default_factory=dict)
     has_end_hooks: bool = False
+    said: dict[str, protocol.Said] | None = None
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.TestFinished):
@@ -45,7 +46,7 @@ def run_probes(
 
 class _Probes(Batch):
     def __init__(self, setup: WorkerSetup, probes: Sequence[Work]) -> None:
-        super().__init__(setup, LocalQueue(probes))
+        super().__init__(replace(setup, relays=False), LocalQueue(probes))
         self.reports = {work: ProbeReport() for work in probes}
         self._ledgers = {w: Ledger(0, w, self.reports[w].take, False, Rules()) for w in probes}
 
@@ -59,6 +60,7 @@ class _Probes(Batch):
                     self.reports[work].checksums = state
                 case protocol.Ended():
                     self.reports[work].has_end_hooks = message.has_end_hooks
+                    self.reports[work].said = message.said
             self._ledgers[work].take(message)
 
     def settle(self, worker: Worker) -> list[Work]:

@@ -1,15 +1,24 @@
 """Hands out work, and takes back what was not finished."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Protocol
 
 from testrunner.model import Unit
-from testrunner.protocol import Probe, Unseen
+from testrunner.protocol import Probe, Said, Unseen
 
 _LOOK_AHEAD = 8  # Work that may pass some which waits for memory or devices.
+
+
+@dataclass(frozen=True)
+class Session:
+    """How a worker's has ended, where plugins have hooks for that."""
+
+    unit: Unit
+    relay: str
+    said: Mapping[str, Said]
+    has_passed: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +33,7 @@ class Work:
     check: Unseen | None = None
     known: frozenset[str] = frozenset()  # Tests and tear-downs that have failed already.
     probe: Probe | None = None
+    replays: Session | None = None  # It runs no test, and only ends that session again.
 
 
 class WorkQueue(Protocol):
@@ -55,7 +65,7 @@ class LocalQueue:
 
     def take(self, accepts: Callable[[Work], bool]) -> Work | None:
         line = self._shared or self._serial
-        if work := next(filter(accepts, islice(line, _LOOK_AHEAD)), None):
+        if work := next(filter(accepts, _near_the_front(line)), None):
             line.remove(work)
             self._taken.add(work)
         return work
@@ -74,3 +84,12 @@ class LocalQueue:
 
     def _line_of(self, work: Work) -> deque[Work]:
         return self._serial if work.unit.serial else self._shared
+
+
+def _near_the_front(line: Iterable[Work]) -> Iterator[Work]:
+    """Work that waits for one slot does not count, or it could keep the others idle."""
+    passed = 0
+    for work in line:
+        yield work
+        if (passed := passed + (work.unit.slot is None)) == _LOOK_AHEAD:
+            return

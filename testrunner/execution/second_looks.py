@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from testrunner.execution.ledger import Ledger
-from testrunner.execution.queue import Work
-from testrunner.model import WHOLE, Outcome, Result, Unit
+from testrunner.execution.queue import Session, Work
+from testrunner.execution.supervision import Worker
+from testrunner.model import Outcome, Result, Unit, whole_files
 
 # After so many files that no import has helped, the rest are taken to be broken too.
 _MOST_IN_VAIN = 3
@@ -15,18 +16,31 @@ _MOST_IN_VAIN = 3
 class SecondLooks:
     def __init__(self, units: Sequence[Unit], files: Sequence[str], helps_imports: bool) -> None:
         """`files` are all that plain pytest would import, in its order."""
-        self._planned = {unit.key: unit for unit in units}
+        self._planned = {unit.key: unit for unit in whole_files(units)}
+        self.sessions: list[Session] = []
         self._files = tuple(files)
         self._imports_left = _MOST_IN_VAIN if helps_imports else 0
         self._checked: set[tuple[str, str]] = set()
         self._failures: dict[tuple[str, str], list[Result]] = defaultdict(list)
 
-    def after(self, ledger: Ledger) -> list[Work]:
+    def after(self, ledger: Ledger, worker: Worker) -> list[Work]:
         """Call before the ledger is closed."""
+        return [*self._at_its_end(ledger, worker.assignment.relay), *self._at_its_tests(ledger)]
+
+    def _at_its_end(self, ledger: Ledger, relay: str) -> list[Work]:
+        """A hook that objects to a file's reports alone has its say when all reports are in."""
+        if not (relay and ledger.ended and ledger.ended.said) or ledger.work.replays:
+            return []
+        said = {hook: s for hook, s in ledger.ended.said.items() if s.objection or s.text}
+        session = Session(ledger.unit, relay, said, has_passed=ledger.ended.exit_code == 0)
+        self.sessions.append(session)
+        return [Work(ledger.unit, replays=session)] if ledger.hand_over_objections() else []
+
+    def _at_its_tests(self, ledger: Ledger) -> list[Work]:
         unit, work = ledger.unit, ledger.work
         if ledger.unseen and unit.key not in self._checked:
             self._checked.add(unit.key)
-            whole = replace(self._planned[unit.key], part=WHOLE, serial=True, imports=self._files)
+            whole = replace(self._planned[unit.key], serial=True, imports=self._files)
             return [Work(whole, is_owed=True, check=ledger.unseen)]
         if not ledger.import_error or unit.file not in self._files[1:] or work.check:
             return []

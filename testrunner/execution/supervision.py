@@ -18,6 +18,7 @@ from testrunner.execution.usage import Usage
 from testrunner.model import Ending
 from testrunner.protocol import DUMP_SIGNAL, Assignment, Message
 from testrunner.support.codec import from_line, to_json
+from testrunner.support.files import replacing
 from testrunner.support.log_text import worker_output
 
 _SIGKILL = 9
@@ -39,7 +40,8 @@ class Worker:
         self.phase = Phase.IMPORT
         self.timed_out = False
         self.interrupted = False
-        self.debugged = False
+        self.debugged = self.is_at_prompt = False
+        self._is_idle = False
         self.is_done = False
         self._born: float | None = None
         self._reminders = 0
@@ -77,12 +79,27 @@ class Worker:
         probe = self.assignment.probe
         if probe and self.phase is Phase.TEST and self._test == probe.victim:
             return probe.timeout
-        return None if self.debugged else self._launcher.limits.of(self.phase)
+        return None if self.debugged or self._is_idle else self._launcher.limits.of(self.phase)
 
     @property
     def was_killed_by_others(self) -> bool:
         is_ours = self.timed_out or self.interrupted or self.process.lost_its_server
         return self.process.exit_code == -_SIGKILL and not is_ours
+
+    @property
+    def wants_terminal(self) -> bool:
+        return self.is_at_prompt and not self.assignment.has_terminal
+
+    def lend(self, terminal: str | None) -> None:
+        """None takes it back."""
+        if terminal is None:
+            Path(self._workplace.terminal).unlink(missing_ok=True)
+        else:
+            with replacing(Path(self._workplace.terminal)) as file:
+                file.write(terminal)
+
+    def signal(self, number: int) -> None:
+        self._launcher.signal(self.process, number)
 
     def measure(self, now: float) -> None:
         if self.process.pid and self.process.exit_code is None and not self.timed_out:
@@ -179,8 +196,11 @@ class Worker:
             case protocol.Ended(peak_memory=peak):
                 self.usage.peak = max(self.usage.peak, peak)
                 self._enter(Phase.EXIT)
-            case protocol.Debugging():
-                self.debugged = True
+            case protocol.Debugging(is_at_prompt):
+                self.debugged, self.is_at_prompt = True, is_at_prompt
+            case protocol.Listening(is_idle):
+                self._is_idle = is_idle
+                self._enter(Phase.BETWEEN)
             case protocol.Stale():
                 self._stale = message
 

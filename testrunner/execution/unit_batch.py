@@ -8,12 +8,12 @@ from testrunner import events
 from testrunner.execution.batch import Batch, Spawn
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
-from testrunner.execution.queue import LocalQueue, Work
+from testrunner.execution.queue import LocalQueue, Session, Work
 from testrunner.execution.rules import Rules
 from testrunner.execution.second_looks import SecondLooks
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import WHOLE, Unit
+from testrunner.model import Unit, whole_files
 from testrunner.protocol import Message, Task
 from testrunner.support.wording import counted
 
@@ -57,6 +57,10 @@ class UnitBatch(Batch):
         pool.warm(setup, units)
 
     @property
+    def sessions(self) -> Sequence[Session]:
+        return self._second_looks.sessions
+
+    @property
     def has_failed(self) -> bool:
         return bool(self._failures) or self.is_stopping
 
@@ -83,11 +87,13 @@ class UnitBatch(Batch):
     def start(self, work: Work, spawn: Spawn) -> Worker:
         work = self._second_looks.ready(work)
         unit, limit = work.unit, 0 if work.check else self._policy.max_failures
+        is_first_hand = self.setup.template.task is Task.RUN and not (work.check or work.replays)
         setup = (self.setup.without_reset() if work.check else self.setup).assigning(
             defer_serial=self._policy.jobs > 1 and not unit.serial and self.setup.runs_tests,
+            defer_groups=self._pool.slots > 1 and is_first_hand and unit.slot is None,
             max_failures=limit and limit - self._failures,
         )
-        worker = spawn(setup, work)
+        worker = spawn(replace(setup, relays=setup.relays and is_first_hand), work)
         ledger = self._ledgers[worker] = self._ledger(work)
         self._emit(
             events.UnitStarted(
@@ -98,7 +104,7 @@ class UnitBatch(Batch):
                 log=worker.process.log,
                 isolation=unit.isolation,
                 part=unit.part,
-                is_follow_up=work.is_owed or bool(work.import_error),
+                is_follow_up=work.is_owed or bool(work.import_error or work.replays),
                 has_imports=bool(unit.imports),
                 variant=unit.launch.variant,
                 devices=worker.lease.ids,
@@ -132,7 +138,7 @@ class UnitBatch(Batch):
             self._is_halted = True
             self.stop(f"pytest.exit was called: {ledger.halted.reason}")
         before = len(ledger.failed)
-        more = [] if self.is_stopping else self._second_looks.after(ledger)
+        more = [] if self.is_stopping else self._second_looks.after(ledger, worker)
         rest = ledger.close(worker, self.is_stopping, self._pool.monitor.memory_death(worker), more)
         self._second_looks.note(ledger)
         self._failures += len(ledger.failed) - before + ledger.has_error
@@ -185,7 +191,10 @@ class UnitBatch(Batch):
         return Ledger(next(self._numbers), work, self._emit, collect_only, self._policy.rules)
 
     def _abandon(self, rest: list[Work]) -> None:
-        unnamed, found = [work.unit for work in rest if not work.is_owed], Collection()
+        unnamed, found = (
+            [work.unit for work in rest if not (work.is_owed or work.replays)],
+            Collection(),
+        )
         if (
             unnamed
             and self.setup.runs_tests
@@ -195,12 +204,10 @@ class UnitBatch(Batch):
             deadline = now() + _NAMING_SECONDS
             found.fill(self._pool, self.setup, whole_files(unnamed), lambda: now() > deadline)
         for work in rest:
-            names = () if work.is_owed else found.tests.get(work.unit.file, ())
-            self._ledger(work).abandon(list(filter(work.unit.takes, names)))
-
-
-def whole_files(units: Iterable[Unit]) -> list[Unit]:
-    return list({unit.key: replace(unit, part=WHOLE) for unit in units}.values())
+            names = () if work.is_owed or work.replays else found.tests.get(work.unit.file, ())
+            self._ledger(work).abandon(
+                list(filter(work.unit.takes, work.unit.tests or names)) if names else ()
+            )
 
 
 class Collection:

@@ -12,7 +12,7 @@ from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.leases import Lease
 from testrunner.execution.queue import Work
 from testrunner.model import Unit
-from testrunner.protocol import Assignment, Layer, Workplace
+from testrunner.protocol import Assignment, Layer, Task, Workplace
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class WorkerSetup:
     layers_of: Callable[[Unit], tuple[Layer, ...]] = lambda unit: ()
     variables_of: Callable[[Unit], Variables] = lambda unit: ()
     is_cold: bool = False
+    relays: bool = False  # Reports, to the lead session.
     cold_variables: Variables = ()  # For the cold trial of a failure, to make it say more.
     files: tuple[str, ...] = ()  # Those that plain pytest would import into one process.
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
@@ -45,7 +46,7 @@ class WorkerSetup:
         more = self.cold_variables if self.is_cold else ()
         return (*self.variables_of(unit), *unit.launch.variables, *more)
 
-    def for_worker(self, work: Work, lease: Lease) -> tuple[Process, Assignment]:
+    def for_worker(self, work: Work, lease: Lease, slot: int) -> tuple[Process, Assignment]:
         unit, number = work.unit, next(self._numbers)
         name = re.sub(r"[^\w-]+", ".", unit.file.removesuffix(".py"), flags=re.ASCII).strip(".")
         process = Process(
@@ -56,9 +57,15 @@ class WorkerSetup:
             must_be_cold=self.is_cold or bool(unit.launch.wrapper),
             wrapper=unit.launch.wrapper,
         )
+        template = self.template
+        if work.replays:
+            template = replace(template, task=Task.REPLAY, relay=work.replays.relay)
+        elif self.relays and template.led:
+            template = replace(template, relay=template.led.desk.relay(process.log))
         return process, replace(
-            self.template,
+            template,
             unit=unit,
+            slot=slot,
             # The same for a file wherever and whenever it runs, and different between files.
             seed=zlib.crc32(f"{self.template.seed}:{unit.file}".encode(errors="replace")),
             log=process.log,

@@ -22,6 +22,10 @@ class LastRun:
         self._broken = {file for file, ids in self.before.items() if not ids}
         self._seen: set[str] = set()
 
+    def forget(self) -> None:
+        self._cache.remove()
+        self.before = {}
+
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.TestFinished(_, file, result) if result.outcome.is_failure:

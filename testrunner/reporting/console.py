@@ -46,7 +46,8 @@ class Console:
         self._left_out: Counter[LeftOut] = Counter()
         self._rates = PassRates()
         self._warnings = 0
-        self._coverage = ""
+        self._coverage = self._summary = ""
+        self._gates: list[str] = []
         self._leaks = LeakSummary(shows_all=verbosity > 0) if shows_leaks else None
 
     def __call__(self, event: events.Event) -> None:
@@ -85,6 +86,13 @@ class Console:
             case events.CoverageMeasured(percent):
                 pages = from_cwd(os.path.join(self._run.report_dir, COVERAGE), os.getcwd())
                 self._coverage = f"Coverage: {percent:g}% ({pages})"
+            case events.PluginOutput(text, is_header=True):
+                self._output.line(text)
+            case events.PluginOutput(text):
+                self._summary = text
+            case events.GateFailed(gate, reason):
+                self._gates.append(gate)
+                self._failures.add_error(gate, reason, "")
             case events.RunStopping(reason):
                 self._output.line(reason, label="stopping: ", colour="yellow")
             case events.RunFinished():
@@ -160,6 +168,8 @@ class Console:
         return self._as_shown(rerun_line(self._run, test_id))
 
     def _closing_details(self) -> None:
+        if self._summary:
+            self._output.line(f"\n{self._summary}")
         if self._slowest:
             self._output.line(label="\nSlowest tests")
             for seconds, test_id in sorted(self._slowest, reverse=True):
@@ -184,6 +194,7 @@ class Console:
         if self._coverage:
             self._output.line(self._coverage)
         warnings = f" ({counted(self._warnings, 'warning')} in its logs)" if self._warnings else ""
+        warnings *= not self._summary  # That has them.
         self._output.line(f"Report: {from_cwd(self._run.report_dir, os.getcwd())}{warnings}")
         broken = sum(file.has_error for name, file in files.items() if name != events.MERGE)
         failures = self._failures
@@ -191,7 +202,8 @@ class Console:
         if verdicts := _listed(failures.verdicts(excused=False)):
             outcomes += f" ({verdicts})"
         errors = broken and f"errors in {counted(broken, 'file')}"
-        parts = (outcomes, _listed(failures.verdicts(excused=True)), errors)
+        gates = self._gates and f"not accepted by {' and '.join(self._gates)}"
+        parts = (outcomes, _listed(failures.verdicts(excused=True)), errors, gates)
         word, colour = end.status.value.upper(), "green" if end.status is Status.PASSED else "red"
         if end.exit_code is ExitCode.NOTHING_SELECTED:
             word, colour = "NOTHING SELECTED", "yellow"

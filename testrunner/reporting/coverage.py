@@ -11,6 +11,8 @@ from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.reporting.directory import COVERAGE, COVERAGE_DATA
 
+GATE = "coverage"
+
 
 def require_coverage() -> None:
     if not find_spec("coverage"):
@@ -24,31 +26,36 @@ def conclude(
     *,
     is_whole: bool,
     same_places: Sequence[str] = (),
-) -> None:
-    """Only the whole of a job gets a total and pages. `same_places` begins with the one here."""
+) -> str | None:
+    """Only the whole of a job gets a total and pages. `same_places` begins with the one here.
+
+    Returns how the total falls short of the configuration's `fail_under`.
+    """
     require_coverage()
-    library, directory = import_module("coverage"), report_dir / COVERAGE
+    library, directory, least = import_module("coverage"), report_dir / COVERAGE, 0.0
     directory.mkdir(exist_ok=True)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            total = _combine(library, parts, directory, same_places, is_whole)
+            coverage = library.Coverage(data_file=str(directory / COVERAGE_DATA), messages=False)
+            least = coverage.get_option("report:fail_under") * is_whole
+            _combine(coverage, parts, same_places)
+            if not is_whole:
+                return None
+            coverage.xml_report(outfile=str(directory / "coverage.xml"), ignore_errors=True)
+            total = coverage.html_report(directory=str(directory / "html"), ignore_errors=True)
     except library.CoverageException as error:
         emit(events.Notice(f"coverage: {error}"))
-    else:
-        if total is not None:
-            emit(events.CoverageMeasured(round(total, 2)))
+        return f"there is no total, and fail_under is {least:g}" if least else None
+    emit(events.CoverageMeasured(round(total, 2)))
+    is_short = import_module("coverage.results").should_fail_under
+    if is_short(total, least, coverage.get_option("report:precision")):
+        return f"the total of {total:.2f}% is less than fail_under, which is {least:g}"
+    return None
 
 
-def _combine(
-    library: Any, parts: Sequence[Path], directory: Path, places: Sequence[str], is_whole: bool
-) -> float | None:
-    coverage = library.Coverage(data_file=str(directory / COVERAGE_DATA), messages=False)
+def _combine(coverage: Any, parts: Sequence[Path], places: Sequence[str]) -> None:
     if len(places) > 1:
         coverage.set_option("paths", {**coverage.get_option("paths"), "shards": list(places)})
     coverage.combine(list(map(str, parts)), keep=True)
     coverage.save()
-    if not is_whole:
-        return None
-    coverage.xml_report(outfile=str(directory / "coverage.xml"), ignore_errors=True)
-    return float(coverage.html_report(directory=str(directory / "html"), ignore_errors=True))

@@ -55,6 +55,8 @@ class JUnitFile:
                 self._add_other(file, "error", error)
             case events.UnitFinished(file=file, skipped=str(reason)):
                 self._add_other(file, "skipped", reason)
+            case events.GateFailed(gate, reason):
+                self._add_other(gate, "error", reason)
             case events.RunFinished(status):
                 # A reader of this file alone must not take such a run for a pass.
                 if (

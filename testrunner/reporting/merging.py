@@ -20,6 +20,7 @@ _OF_ONE_SHARD = (
     events.RetryStarted,
     events.CoverageMeasured,
     events.LastPassed,
+    events.PluginOutput,
 )
 
 

@@ -10,9 +10,23 @@ from testrunner.support.markup import as_log_text
 class Output:
     def __init__(self) -> None:
         self.progress = Progress()
+        self._held: list[tuple[str, str, str]] | None = None
 
     def line(self, text: str = "", *, label: str = "", colour: str = "") -> None:
         """Print `label`, in `colour` if there is a terminal, and then `text`."""
+        if self._held is None:
+            self._print(text, label, colour)
+        else:
+            self._held.append((text, label, colour))
+
+    def hold(self, is_held: bool) -> None:
+        """While a debugger has the terminal."""
+        held, self._held = self._held or [], [] if is_held else None
+        for line in held:
+            self._print(*line)
+        (self.stop_progress if is_held else self.start_progress)()
+
+    def _print(self, text: str, label: str, colour: str) -> None:
         try:
             print(as_log_text(label + text), flush=True)
         except OSError:

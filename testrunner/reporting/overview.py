@@ -136,6 +136,9 @@ class Overview:
                 self.notices.append(text)
             case events.CoverageMeasured(percent):
                 self.coverage = percent
+            case events.GateFailed(gate, reason):
+                message = reason.partition("\n")[0]
+                self.failures[gate] = Failure(gate, "error", message, reason, "")
             case events.RunFinished():
                 self.ending = event
 

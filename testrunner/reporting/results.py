@@ -62,6 +62,8 @@ class ResultsFile:
                 self._last_passed[test_id] = {"commit": commit, "date": date}
             case events.CoverageMeasured(percent):
                 self._header["coverage"] = percent
+            case events.GateFailed():
+                self._header.setdefault("gates", []).append(vars(event))
             case events.UnitFinished():
                 start = self._started.pop(event.unit, None)
                 how = {

@@ -23,7 +23,7 @@ class TerminalOutput(Output):
             console=self._console, get_renderable=self._render, transient=True, refresh_per_second=5
         )
 
-    def line(self, text: str = "", *, label: str = "", colour: str = "") -> None:
+    def _print(self, text: str, label: str, colour: str) -> None:
         # Not wrapped, so that a command can be copied whole.
         line = Text.assemble((label, f"bold {colour}"), text)
         try:

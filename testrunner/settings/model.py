@@ -37,6 +37,7 @@ class Settings:
     ci: Ci = _setting(read_ci, Ci())  # noqa: RUF009
     keep_going: bool = _setting(values.boolean, True)
     fork: bool = _setting(values.boolean, True)
+    lead: bool = _setting(values.boolean, True)
     seed: int = _setting(values.seed, 0)
     test_timeout: float = _setting(values.seconds, 900.0)
     import_timeout: float | None = _setting(values.seconds, None)

@@ -15,13 +15,13 @@ def size_of(path: str) -> int:
         return 0
 
 
-def tail(path: str, start: int = 0) -> str:
-    skipped = max(0, size_of(path) - start - _LIMIT)
+def tail(path: str, start: int = 0, limit: int = _LIMIT) -> str:
+    skipped = max(0, size_of(path) - start - limit)
     try:
         # Not `open`, which a test may have patched.
         with FileIO(path) as file:
             file.seek(start + skipped)
-            text = file.read(_LIMIT).decode(errors="replace").strip()
+            text = file.read(limit).decode(errors="replace").strip()
     except OSError:
         return ""
     return f"[{skipped} bytes left out]\n{text}" if skipped else text

@@ -11,14 +11,14 @@ from os import open as open_descriptor
 from testrunner.protocol import Message
 from testrunner.support.codec import to_line
 
-_FLAGS = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 class Channel:
     def __init__(self, path: str) -> None:
         self._path = path
         self._owner = getpid()
-        self._descriptor = open_descriptor(path, _FLAGS)
+        self._descriptor = open_descriptor(path, _FLAGS, 0o600)
         self._identity = _file_identity(self._descriptor)
 
     @property
@@ -31,11 +31,13 @@ class Channel:
         self._owner = getpid()
 
     def send(self, message: Message) -> None:
+        self.write(to_line(message))
+
+    def write(self, data: bytes) -> None:
         if not self.is_ours:
             return
         if _file_identity(self._descriptor) != self._identity:
-            self._descriptor = open_descriptor(self._path, _FLAGS)
-        data = to_line(message)
+            self._descriptor = open_descriptor(self._path, _FLAGS, 0o600)
         while data:
             data = data[write(self._descriptor, data) :]
 

@@ -5,6 +5,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
+from typing import Any
 
 import pytest
 
@@ -50,24 +51,31 @@ def number_namesakes(items: Iterable[pytest.Item], unit: Unit, taken: Counter[st
             vars(item)[_ID] = f"{name}[#{taken[name]}]" if taken[name] > 1 else name
 
 
+def first_written(record: str, ours: Any) -> Any:
+    """What some worker has put into the record. If none has, that is `ours` from now on."""
+    if not os.path.exists(record):
+        with open(draft := f"{record}.{os.getpid()}", "w") as file:
+            json.dump(ours, file)
+        try:
+            os.link(draft, record)
+            return ours
+        except FileExistsError:
+            pass
+        finally:
+            os.unlink(draft)
+    with open(record) as file:
+        return json.load(file)
+
+
 def agree_with_first(items: Sequence[pytest.Item], record: str) -> bool:
     """Name a file's tests as the worker did that wrote the record, or else write it.
 
     Where only parameters differ, the tests are paired in order. Returns whether that left none.
     """
     ours = [vars(item)[_ID] for item in items]
-    if not os.path.exists(record):
-        with open(draft := f"{record}.{os.getpid()}", "w") as file:
-            json.dump(ours, file)
-        try:
-            os.link(draft, record)
-            return True
-        except FileExistsError:
-            pass
-        finally:
-            os.unlink(draft)
-    with open(record) as file:
-        theirs: list[str] = json.load(file)
+    theirs: list[str] = first_written(record, ours)
+    if theirs is ours:
+        return True
     common = set(theirs).intersection(ours)
     missing: dict[str, list[str]] = defaultdict(list)
     strangers: dict[str, list[pytest.Item]] = defaultdict(list)

@@ -26,7 +26,7 @@ import pytest
 
 from testrunner.protocol import DUMP_SIGNAL
 from testrunner.state.threads import other_threads
-from testrunner.worker import fork_safety
+from testrunner.worker import fork_safety, warning_records
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.lifetime import die_with_parent
 
@@ -39,7 +39,7 @@ _decode = JSONDecoder().decode
 @dataclass(frozen=True)
 class Answer:
     reports: list[dict[str, Any]]
-    warnings: list[tuple[str, str, str, int]]
+    warnings: list[Sequence[Any]]
     stop: str | None = None  # The test or a plugin asked for the session to end.
     exit_code: int | None = None  # What it gave `pytest.exit`.
     is_spent: bool = False  # The child will run no further test.
@@ -127,7 +127,7 @@ class _Runner:
 
     def __post_init__(self) -> None:
         self._reports: list[dict[str, Any]] = []
-        self._warnings: list[tuple[str, str, str, int]] = []
+        self._warnings: list[Sequence[Any]] = []
 
     def run(self, items: Sequence[pytest.Item], prepare: Callable[[], None]) -> NoReturn:
         exit_code = 1
@@ -202,8 +202,7 @@ class _Runner:
             self._reports.append(serialise(config=config, report=report))
 
         def keep_warning(warning_message: Any, **_: object) -> None:
-            w = warning_message
-            self._warnings.append((str(w.message), w.category.__name__, w.filename, w.lineno))
+            self._warnings.append(warning_records.as_data(warning_message))
 
         for ignored in (config.hook.pytest_runtest_logstart, config.hook.pytest_runtest_logfinish):
             internals.divert(ignored, lambda **_: [])
@@ -232,11 +231,8 @@ def replay(answer: Answer, item: pytest.Item) -> None:
     for report in reports_of(answer, item):
         hook.pytest_runtest_logreport(report=report)
     hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-    for text, name, file, line in answer.warnings:
-        category: Any = type(name, (Warning,), {})
-        message = warnings.WarningMessage(category(text), category, file, line)
-        details = {"when": "runtest", "nodeid": item.nodeid, "location": None}
-        hook.pytest_warning_recorded.call_historic(kwargs={"warning_message": message, **details})
+    for data in answer.warnings:
+        warning_records.announce(hook, data, "runtest", item.nodeid)
 
 
 def forward_stack_dumps(child: Callable[[], Child | None], log: int) -> None:

@@ -13,7 +13,7 @@ from testrunner.metadata import Isolation
 from testrunner.model import Ending
 from testrunner.protocol import Assignment
 from testrunner.support.log_text import worker_output
-from testrunner.worker import fork_safety, huge_pages, measuring, teardowns
+from testrunner.worker import adapters, fork_safety, huge_pages, measuring, teardowns
 from testrunner.worker.channel import Channel
 from testrunner.worker.isolated_child import INTERRUPT, Answer, Child, forward_stack_dumps, replay
 from testrunner.worker.plugins import has_end_hooks
@@ -46,6 +46,8 @@ class IsolationPlugin:
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if all(self._isolation_of(item) is Isolation.FILE for item in session.items):
             return None
+        if refusal := adapters.refusal_of_isolation(session.config):
+            raise pytest.UsageError(refusal)
         session.config.pluginmanager.register(self._wide)
         self._streams.relay = self._assignment.workplace.generators
         groups = list(self._groups(session.items))
@@ -124,6 +126,7 @@ class IsolationPlugin:
         def prepare() -> None:
             self._channel.adopt()
             measuring.save_at_exit()
+            adapters.in_isolated_child(session.config)
             waiting = teardowns.pending(session, self._state.wide_fixtures)
             finalisers.append(disown(session, self._state))
             self._state.is_child = True

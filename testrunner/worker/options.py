@@ -1,13 +1,16 @@
 """Adjusts pytest for being one of many processes, any of which may crash."""
 
 import os
+import sys
 from collections.abc import Generator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from testrunner.protocol import Assignment
+from testrunner.protocol import Assignment, Task
+from testrunner.worker import adapters
 from testrunner.worker import pytest_internals as internals
 
 Wrapper = Generator[None, Any, None]
@@ -19,18 +22,26 @@ _MARKERS = (
 )
 
 # These are the controller's, also where an ini file sets them.
-_NEUTRAL_OPTIONS = {
+_THE_CONTROLLERS: dict[str, Any] = {
     "maxfail": 0,
     "xmlpath": None,
     "lf": False,
-    "cacheclear": False,
-    "stepwise": False,
-    "stepwise_skip": False,
     "continue_on_collection_errors": True,
     "numprocesses": None,
     "dist": "no",
     "distload": False,
+    "tx": [],
 }
+# These need the whole suite in one session.
+_ARRANGING = {
+    "failedfirst": False,
+    "newfirst": False,
+    "stepwise": False,
+    "stepwise_skip": False,
+    "stepwise_reset": False,
+    "splits": None,
+}
+_THE_LEADS = {"max_warnings": sys.maxsize, "log_file_mode": "a"}
 
 
 class _WholePath(str):
@@ -51,12 +62,9 @@ class OptionsPlugin:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
         options = early_config.known_args_namespace
-        options.file_or_dir = [*self._assignment.conftest_directories, *options.file_or_dir]
-        if getattr(options, "cov_source", None) and not options.no_cov:
-            raise pytest.UsageError(
-                "with --cov, each worker would overwrite the others' data; "
-                "pass --no-cov, and --coverage to measure"
-            )
+        initial = map(os.path.dirname, self._assignment.conftests.initial)
+        options.file_or_dir = [*initial, *options.file_or_dir]
+        adapters.prepare_coverage(options, self._assignment)
         # Captured output must be where the controller can read it after a crash.
         if getattr(options, "capture", None) == "sys":
             options.capture = "tee-sys"
@@ -77,23 +85,44 @@ class OptionsPlugin:
             # Or a path in the ini file's `addopts` would be run by every worker.
             config.args = list(self._paths)
         config.args = [_WholePath(a) if "[" in a and os.path.exists(a) else a for a in config.args]
-        for name, value in _NEUTRAL_OPTIONS.items():
-            if hasattr(config.option, name):
-                setattr(config.option, name, value)
-        if keyword := self._assignment.unit.launch.keyword:
+        _set_options(config, _THE_CONTROLLERS)
+        if keyword := rules.unit.launch.keyword:
             given = config.option.keyword.strip()
             config.option.keyword = f"({given}) and ({keyword})" if given else keyword
-        if shared := getattr(config.option, "basetemp", None):
-            # pytest empties this directory when it starts.
+        if rules.task is not Task.LEAD:
+            self._leave_alone_what_is_shared(config)
+        adapters.adjust_options(config, rules)
+        yield
+
+    def _leave_alone_what_is_shared(self, config: pytest.Config) -> None:
+        rules, own = self._assignment, os.path.basename(self._assignment.workplace.path)
+        _set_options(config, {"cacheclear": False, **(_THE_LEADS if rules.led else {})})
+        # pytest empties this directory when it starts. Under xdist, its parent is the run's.
+        if shared := (rules.led and rules.led.basetemp) or getattr(config.option, "basetemp", None):
             os.makedirs(shared, exist_ok=True)
-            config.option.basetemp = os.path.join(
-                shared, os.path.basename(self._assignment.workplace.path)
-            )
-        # Each rewrites a file that lists the whole suite, and workers would race to do it.
-        config.pluginmanager.set_blocked("lfplugin")
-        config.pluginmanager.set_blocked("nfplugin")
+            config.option.basetemp = os.path.join(shared, f"popen-gw{rules.slot}-{own}")
+        if not rules.is_bare:
+            _set_options(config, _ARRANGING)
+            # Each rewrites a file that lists the whole suite, and workers would race to do it.
+            config.pluginmanager.set_blocked("lfplugin")
+            config.pluginmanager.set_blocked("nfplugin")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> Wrapper:
+        """Under pytest, these see the tests of other directories too."""
+        config, own, path = session.config, sys.modules.get("conftest"), list(sys.path)
+        for file in self._assignment.conftests.later:
+            internals.load_conftest(config, Path(file))
+        # What this file imports by a bare name is still its own directory's.
+        sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
+        sys.modules.update({"conftest": own} if own else {})
         yield
 
     def pytest_configure(self, config: pytest.Config) -> None:
         for marker in _MARKERS:
             config.addinivalue_line("markers", marker)
+
+
+def _set_options(config: pytest.Config, values: dict[str, Any]) -> None:
+    """Those that this pytest and its plugins have."""
+    vars(config.option).update({name: v for name, v in values.items() if name in config.option})

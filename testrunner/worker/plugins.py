@@ -1,6 +1,9 @@
 """Which of pytest's hooks the suite or its plugins have code in."""
 
+import os
 from collections.abc import Iterable
+from inspect import isgeneratorfunction, unwrap
+from typing import Any
 
 import pytest
 
@@ -23,6 +26,35 @@ def has_foreign_hooks(config: pytest.Config, names: Iterable[str]) -> bool:
     callers = (getattr(config.pluginmanager.hook, name) for name in names)
     functions = (hook.function for caller in callers for hook in caller.get_hookimpls())
     return not all(str(function.__module__).startswith(_QUIET) for function in functions)
+
+
+def hooks_of_others(config: pytest.Config, name: str) -> dict[str, Any]:
+    """Neither pytest's nor the runner's, in the order of calling. A key holds in any process."""
+    found = {}
+    for hook in reversed(getattr(config.pluginmanager.hook, name).get_hookimpls()):
+        if not str(hook.function.__module__).startswith(("_pytest.", "testrunner.")):
+            function = unwrap(hook.function)
+            place = (
+                os.path.relpath(file, config.rootpath) if (file := own_file(config, hook)) else ""
+            )
+            found[
+                f"{getattr(function, '__qualname__', name)} of {place or function.__module__}"
+            ] = hook
+    return found
+
+
+def own_file(config: pytest.Config, hook: Any) -> str:
+    """Empty unless the hook is the project's."""
+    file: str = getattr(getattr(unwrap(hook.function), "__code__", None), "co_filename", "")
+    is_inside = file.startswith(str(config.rootpath)) or os.path.basename(file) == "conftest.py"
+    return file if is_inside and "site-packages" not in file else ""
+
+
+def call_alone(hook: Any, **arguments: object) -> Any:
+    """One plugin's part of a hook. A wrapper needs the others, and so is left out."""
+    if not isgeneratorfunction(hook.function):
+        return hook.function(*(arguments[name] for name in hook.argnames))
+    return None
 
 
 def has_end_hooks(config: pytest.Config, conventions: Conventions) -> bool:

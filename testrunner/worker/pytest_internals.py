@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from inspect import signature
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import _pytest.capture
@@ -19,6 +21,7 @@ active_nodes = attrgetter("_setupstate.stack")  # Each with its finalizers first
 argument_parser = attrgetter("_parser.optparser")
 conftests = attrgetter("pluginmanager._conftest_plugins")
 option_parser = attrgetter("_parser")
+temporary_paths = attrgetter("_tmp_path_factory")
 # of a test and of a fixture's definition.
 fixture_definitions = attrgetter("_fixtureinfo.name2fixturedefs")
 own_fixtures = attrgetter("_fixtureinfo.argnames")
@@ -80,6 +83,20 @@ def count_options(parser: Any) -> int:
     return sum(len(group.options) for group in (*parser._groups, parser._anonymous))
 
 
+def option_names(parser: Any) -> set[str]:
+    groups = (*parser._groups, parser._anonymous)
+    return {name for group in groups for option in group.options for name in option.names()}
+
+
+def load_conftest(config: Any, file: Path) -> None:
+    """With those above it, as pytest does when it comes to that directory."""
+    manager, more = config.pluginmanager, {}
+    load = getattr(manager, "_loadconftestmodules", None) or manager._getconftestmodules
+    if "consider_namespace_packages" in signature(load).parameters:
+        more["consider_namespace_packages"] = config.getini("consider_namespace_packages")
+    load(file, config.getoption("importmode"), config.rootpath, **more)
+
+
 def silence(hook: Any, plugin: object) -> None:
     hook._remove_plugin(plugin)
 
@@ -89,6 +106,11 @@ def divert(hook: Any, receive: Callable[..., object]) -> None:
     for implementation in hook.get_hookimpls():
         silence(hook, implementation.plugin)
     hook._hookexec = lambda name, implementations, arguments, first: receive(**arguments)
+
+
+def diverting(hook: Any, receive: Callable[..., object]) -> AbstractContextManager[None]:
+    """As `divert`, for a while."""
+    return patched(hook, "_hookexec", lambda _: lambda *call: receive(**call[2]))
 
 
 def raise_stray_errors(config: pytest.Config) -> None:

@@ -1,7 +1,7 @@
 """Tells the controller when each test starts and how it ends."""
 
 import faulthandler
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from os import F_OK, _exit, access, getpid
@@ -10,10 +10,10 @@ from time import perf_counter
 import pytest
 
 from testrunner.model import Ending, Outcome
-from testrunner.protocol import DUMP_SIGNAL, Assignment, Debugging, Finished, Restart, Started
+from testrunner.protocol import DUMP_SIGNAL, Assignment, Finished, Restart, Started
 from testrunner.support.log_text import size_of
 from testrunner.support.wording import clipped
-from testrunner.worker import backend, measuring, results
+from testrunner.worker import backend, measuring, results, seeds
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.identity import id_of, is_renamed
@@ -39,6 +39,8 @@ class RecorderPlugin:
         self._start: float | None = None
         self._crash: tuple[Ending, str] | None = None
         self.log_offset = 0
+        self.after_test: list[Callable[[pytest.Item], None]] = []
+        self._seeds = ""
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
@@ -49,6 +51,11 @@ class RecorderPlugin:
         self._begin(item)
         outcome = yield
         self._end(item, is_whole=outcome.excinfo is None)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        if led := self._assignment.led:
+            self._seeds = seeds.unlike_the_leads(session.config, led.seed_headers)
 
     @contextmanager
     def recording(self, item: pytest.Item) -> Iterator[None]:
@@ -81,6 +88,8 @@ class RecorderPlugin:
             detail = "\n\n".join(filter(None, (message, output, result.detail)))
             result = replace(result, outcome=Outcome.CRASHED, message=message, detail=detail)
             result = replace(result, ending=ending, fingerprint="", is_in_fixture=False)
+        for listener in self.after_test:
+            listener(item)
         # A test that ended the session has no result yet: the controller charges that to it.
         if is_whole or result.outcome.is_failure:
             self._channel.send(Finished(result))
@@ -126,6 +135,9 @@ class RecorderPlugin:
         report = outcome.get_result()
         if call.excinfo and report.failed:
             report.fingerprint, report.place = results.fingerprint(call.excinfo.value, self._is_own)
+        if self._seeds and (report.failed or self._assignment.probe):
+            report.seeds = self._seeds
+            report.sections.append(("Seeds of this process", self._seeds))
         if is_renamed(item):
             report.is_renamed = True
 
@@ -141,9 +153,4 @@ class RecorderPlugin:
         return file.startswith(self._assignment.rootdir) and "site-packages" not in file
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        # Plugins that retry report the attempts they discard under outcomes of their own.
-        if report.passed or report.failed or report.skipped:
-            self._reports.append(report)
-
-    def pytest_enter_pdb(self) -> None:
-        self._channel.send(Debugging())
+        self._reports = results.with_report(self._reports, report)

@@ -18,7 +18,22 @@ _SECTION_LIMIT = 50_000  # The worker's log has the whole text.
 _Report = pytest.TestReport | pytest.CollectReport
 
 
+def with_report(
+    reports: list[pytest.TestReport], report: pytest.TestReport
+) -> list[pytest.TestReport]:
+    """A plugin that discards an attempt logs it with an outcome of its own, after its subtests."""
+    if not _counts(report):
+        reports = [earlier for earlier in reports if not _is_subtest(earlier)]
+    reports.append(report)
+    return reports
+
+
+def _counts(report: pytest.TestReport) -> bool:
+    return report.passed or report.failed or report.skipped
+
+
 def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) -> Result:
+    reports = list(filter(_counts, reports))
     properties = tuple(
         (str(n), str(v)) for n, v in (reports[-1].user_properties if reports else ())
     )
@@ -40,9 +55,8 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
         result = Result(test_id, outcome, seconds, message[:_MESSAGE_LIMIT], "", properties)
     if any(hasattr(report, "is_renamed") for report in reports):
         result = replace(result, is_renamed=True)
-    return (
-        replace(result, changed_file=file) if (file := _first(reports, "changed_file")) else result
-    )
+    file, seeds = _first(reports, "changed_file"), _first(reports, "seeds")
+    return replace(result, changed_file=file, seeds=seeds) if file or seeds else result
 
 
 def _first(reports: Sequence[pytest.TestReport], attribute: str) -> str:

@@ -14,12 +14,13 @@ from testrunner.errors import MetadataError
 from testrunner.events import UnitLeft, UnitSelected
 from testrunner.metadata import Isolation
 from testrunner.model import ALL_DEVICES, WHOLE, Choice, Grounds, without_parameters
-from testrunner.protocol import Assignment, Collected, Problem, Rejected
+from testrunner.protocol import Assignment, Collected, Needs, Problem, Rejected
 from testrunner.selection import Decision, LeftOut, Traits, decide
 from testrunner.support.wording import counted, suggestion
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.grounds import GroundsPlugin
+from testrunner.worker.groups import slots_of
 from testrunner.worker.identity import agree_with_first, id_of, number_namesakes, repetition
 from testrunner.worker.options import Wrapper
 from testrunner.worker.traits import TraitReader
@@ -50,7 +51,7 @@ class SelectorPlugin:
         self._everything: list[pytest.Item] = []
         self._left_out: Counter[LeftOut] = Counter()
         self._choices: Counter[tuple[str, Decision]] = Counter()
-        self._deferred: dict[tuple[bool, int], list[pytest.Item]] = {}
+        self._deferred: dict[Needs, list[pytest.Item]] = {}
         self._devices: dict[pytest.Item, int] = {}  # For those that need more than one.
         self._elsewhere: list[str] = []
         self._whole = True
@@ -104,9 +105,11 @@ class SelectorPlugin:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Wrapper:
-        """Some plugins take any file that is named to pytest, as every unit's file is."""
+        """pytest and some plugins take more from a file that is named, as every unit's file is."""
         session, named = parent.session, getattr(parent.session, internals.NAMED_PATHS)
-        if file_path.suffix == ".py" or file_path not in named or self._is_taken_as_named:
+        by_user = self._assignment.named
+        is_meant = file_path.suffix == ".py" if by_user is None else str(file_path) in by_user
+        if is_meant or file_path not in named or self._is_taken_as_named:
             yield
             return
         with internals.patched(session, internals.NAMED_PATHS, lambda _: frozenset()):
@@ -125,6 +128,9 @@ class SelectorPlugin:
     ) -> Wrapper:
         if self._settle and items:
             self._settle()
+        if any(path.name == "__init__.py" for path in self._paths):
+            # pytest 7 takes that name for the package's first file.
+            items[:] = [item for item in items if item.path in self._paths]
         self._name(items)
         if self._unit.select:
             others = [item for item in items if self._is_only_imported(item)]
@@ -164,8 +170,10 @@ class SelectorPlugin:
         session.testscollected = len(session.items)
         for deferred, items in ((None, session.items), *self._deferred.items()):
             for start in range(0, len(items), _BATCH):
-                ids = tuple(id_of(item, self._unit) for item in items[start : start + _BATCH])
-                self._channel.send(Collected(ids, deferred))
+                batch = items[start : start + _BATCH]
+                ids = tuple(id_of(item, self._unit) for item in batch)
+                are_ordered = not self._paths and any(i.get_closest_marker("order") for i in batch)
+                self._channel.send(Collected(ids, deferred, are_ordered))
         for start in range(0, len(self._elsewhere), _BATCH):
             self._channel.send(UnitLeft(0, tuple(self._elsewhere[start : start + _BATCH])))
         choices = tuple(
@@ -194,7 +202,7 @@ class SelectorPlugin:
             items = self._in_part(items)
         if self._unit.tests is not None:
             items = self._exactly(items, self._unit.tests)
-        if self._assignment.defer_serial or self._devices:
+        if self._assignment.defer_serial or self._assignment.defer_groups or self._devices:
             items = self._fit_for_this_worker(items)
         return self._everything if items == self._everything else items
 
@@ -204,10 +212,12 @@ class SelectorPlugin:
         # pytest keeps the file's order.
         if serial and not rules.conventions.divides_files:
             serial = set(items)
+        slots = slots_of(items, rules) if rules.defer_groups else {}
         for item in items:
-            is_serial, devices = item in serial, self._devices.get(item, 1)
-            if (is_serial and rules.defer_serial) or 0 < rules.leased < devices:
-                self._deferred.setdefault((is_serial, devices), []).append(item)
+            needs = Needs(item in serial, self._devices.get(item, 1), slots.get(item))
+            is_unfit = (needs.is_serial and rules.defer_serial) or 0 < rules.leased < needs.devices
+            if is_unfit or needs.slot not in (None, rules.slot):
+                self._deferred.setdefault(needs, []).append(item)
             else:
                 chosen.append(item)
         return chosen

@@ -17,22 +17,28 @@ from testrunner.protocol import DUMP_SIGNAL, Assignment, Task, Workplace
 from testrunner.support.codec import from_json
 from testrunner.worker import backend, measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
+from testrunner.worker.debugger import DebuggerPlugin
+from testrunner.worker.gates import GatesPlugin
 from testrunner.worker.isolation import IsolationPlugin
+from testrunner.worker.lead.replay import ReplayPlugin
+from testrunner.worker.lead.session import LeadPlugin
+from testrunner.worker.lead.survey import SurveyPlugin
 from testrunner.worker.lifetime import QuickExit, die_with_parent
 from testrunner.worker.options import OptionsPlugin
 from testrunner.worker.preload import Preloaded
 from testrunner.worker.probing import ProbePlugin
 from testrunner.worker.problems import ProblemsPlugin
 from testrunner.worker.recorder import RecorderPlugin
+from testrunner.worker.relay import RelayPlugin
 from testrunner.worker.selector import SelectorPlugin
 from testrunner.worker.sharing import SharingPlugin
 from testrunner.worker.state_plugin import StatePlugin
 from testrunner.worker.streams import StreamsPlugin
-from testrunner.worker.survey import SurveyPlugin
 from testrunner.worker.teardowns import TearDownPlugin
 from testrunner.worker.uncaptured import UncapturedPlugin
 from testrunner.worker.warm_pytest import WarmPytest
 from testrunner.worker.wide_scopes import WideScopes
+from testrunner.worker.xdist import WorkerPlugin
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
         return
     measuring.begin(assignment.measuring, assignment.task is Task.RUN and not assignment.probe)
     streams = None
-    if assignment.task is not Task.REFERENCE:
+    if assignment.task not in (Task.REFERENCE, Task.LEAD):
         streams = StreamsPlugin(
             assignment, channel, inherited.preloaded.modules if inherited else {}
         )
@@ -81,17 +87,25 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     paths = [] if assignment.is_bare else list(map(os.path.normpath, imports)) or [path]
     problems = ProblemsPlugin(assignment, channel)
     plugins: list[object] = [problems, OptionsPlugin(assignment, paths)]
-    args = list(assignment.pytest_args)
+    gates = GatesPlugin(assignment)
+    plugins += [gates] if assignment.led or assignment.leading else []
+    plugins += [WorkerPlugin(assignment, assignment.led, channel)] if assignment.led else []
     if assignment.search:
-        plugins.insert(0, SurveyPlugin(assignment.search, channel))
+        lead = assignment.leading and LeadPlugin(assignment, assignment.leading, channel)
+        survey = SurveyPlugin(assignment.search, channel, goes_on=bool(lead))
+        plugins = [survey, *plugins, *filter(None, [lead])]
+    elif assignment.task is Task.REPLAY:
+        plugins.append(ReplayPlugin(assignment.relay))
     else:
         settle = inherited.preloaded.settle if inherited else None
         selector = SelectorPlugin(assignment, channel, list(map(Path, paths)), settle)
         recorder = RecorderPlugin(assignment, channel, log)
         plugins += filter(None, [selector, streams, recorder, UncapturedPlugin(assignment.log)])
+        plugins.append(DebuggerPlugin(assignment, channel))
         if assignment.task is Task.RUN and streams:
             plugins += _for_running(assignment, channel, selector, streams, recorder)
-    if not assignment.task.runs_tests:
+    args = list(assignment.pytest_args)
+    if assignment.task is Task.COLLECT or (assignment.search and not assignment.leading):
         args += ["--collect-only", "-qq"]
 
     real_main = pytest.main
@@ -111,7 +125,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
         exit_code = run_pytest(sys.argv[1:])
     if is_follower or not channel.is_ours:
         sys.exit(exit_code)
-    channel.send(problems.ending(int(exit_code)))
+    channel.send(replace(problems.ending(int(exit_code)), said=gates.said))
     if inherited:
         inherited.quick_exit.leave_early()
 
@@ -152,5 +166,8 @@ def _for_running(
     yield IsolationPlugin(
         assignment, channel, recorder, state, streams, wide, sharing, isolation_of
     )
+    if assignment.led and assignment.relay:
+        yield (relay := RelayPlugin(assignment, assignment.led, isolation_of))
+        recorder.after_test.append(relay.test_ended)
     if assignment.probe:
         yield ProbePlugin(assignment, assignment.probe, channel, state, isolation_of)

@@ -15,7 +15,7 @@ def execute(arguments: Arguments) -> ExitCode:
     request = replace(request_from(arguments).stating(keep_going=True), max_failures=0)
     if request.is_interactive:
         raise UsageError("compare runs the tests twice, so it takes neither -s nor a debugger")
-    with open_engine(request) as engine:
+    with open_engine(replace(request, is_reported=True)) as engine:
         comparison = compare(engine)
     if arguments.flags.json:
         print(json.dumps(comparison.document(), indent=2))

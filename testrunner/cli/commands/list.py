@@ -5,6 +5,7 @@ from dataclasses import replace
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.engine import open_engine
+from testrunner.engine.ordering import as_pytest_arranges
 from testrunner.execution.unit_batch import Collection
 from testrunner.model import ExitCode
 from testrunner.reporting.plans import print_errors
@@ -15,9 +16,10 @@ from testrunner.support.wording import counted
 def execute(arguments: Arguments) -> ExitCode:
     request = replace(request_from(arguments), runs_tests=False, splits_files=True)
     with open_engine(request) as engine:
-        found = engine.collect(engine.units, explain=arguments.flags.why)
+        units = as_pytest_arranges(engine, engine.units)
+        found = engine.collect(units, explain=arguments.flags.why)
         for file in sorted(found.endings):
-            parts = [unit.part for unit in engine.units if unit.file == file]
+            parts = [unit.part for unit in units if unit.file == file]
             tests = (t for t in found.tests.get(file, ()) if any(part.takes(t) for part in parts))
             for line in _reasons(found, file) if arguments.flags.why else tests:
                 print(line)

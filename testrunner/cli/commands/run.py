@@ -7,15 +7,20 @@ from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.disabled import rerun_disabled
 from testrunner.engine.engine import open_engine
+from testrunner.engine.inquiry import inquire
+from testrunner.engine.ordering import ordered_units
 from testrunner.engine.run import Run
-from testrunner.engine.shard import ordered_units, run_shard
+from testrunner.engine.shard import run_shard
 from testrunner.model import ExitCode
 
 
 def execute(arguments: Arguments) -> ExitCode:
     request = request_from(arguments)
-    request = replace(request, splits_files=True, runs_tests=not request.dry_run)
-    with open_engine(request, holds_notes=request.runs_tests) as engine:
+    runs = not (request.dry_run or request.inquiry)
+    request = replace(request, splits_files=True, runs_tests=runs, is_reported=runs)
+    with open_engine(request, holds_notes=runs) as engine:
+        if request.inquiry:
+            return inquire(engine)
         units, plan = ordered_units(engine), engine.plan
         if request.dry_run:
             seconds = plan.capacity.wall_time(plan.shards[engine.shard[0] - 1])
@@ -31,6 +36,7 @@ def execute(arguments: Arguments) -> ExitCode:
             exit_code = run_shard(Run(engine, units))
             if exit_code is not ExitCode.PASSED or number == most or not units:
                 break
+            engine.renew_lead(is_same=False)
         if exit_code is ExitCode.FAILED:
             print(f"It failed in round {number}.")
         return exit_code

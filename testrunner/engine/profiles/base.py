@@ -13,7 +13,7 @@ from testrunner.engine.profiles.briefing import Briefing
 from testrunner.engine.request import Request
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import Interpreter, interpreter
-from testrunner.execution.survey import Survey
+from testrunner.execution.lead import Lead
 from testrunner.history.database import History
 from testrunner.model import Unit
 from testrunner.planning.durations import Durations
@@ -33,6 +33,7 @@ class Discovered:
     pytest_args: tuple[str, ...]  # The user's, without paths.
     configured: Configured
     surveyed: Surveyed = field(default_factory=Surveyed)
+    typed: tuple[str, ...] | None = None  # The paths that the user has named, if pytest is asked.
 
 
 class Profile(ABC):
@@ -63,7 +64,7 @@ class Profile(ABC):
         return False
 
     @abstractmethod
-    def discover(self, survey: Callable[[Search], Survey]) -> Discovered: ...
+    def discover(self, survey: Callable[[Search], Lead]) -> Discovered: ...
 
     @cached_property
     def python(self) -> Interpreter:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from testrunner.discovery.suite import Suite, pick, require_target
+from testrunner.discovery.suite import Suite, Target, pick, require_target
 from testrunner.engine.profiles.base import Discovered, Profile
 from testrunner.engine.profiles.briefing import for_any_suite
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
-from testrunner.execution.survey import Survey
+from testrunner.execution.lead import Lead
 from testrunner.protocol import Configured, Search, Surveyed
 from testrunner.settings.project import Project
 from testrunner.support.notices import Notices
@@ -27,7 +27,7 @@ class PlainProfile(Profile):
         if self.project.file.directory or self.project.home == self.cwd:
             self.fallback_path = str(self.project.home)
 
-    def discover(self, survey: Callable[[Search], Survey]) -> Discovered:
+    def discover(self, survey: Callable[[Search], Lead]) -> Discovered:
         request, project = self.request, self.project
         targets = [require_target(text, project.root) for text in request.targets]
         is_guessed = not (project.root_is_stated or request.include)
@@ -38,6 +38,9 @@ class PlainProfile(Profile):
             needs_all=bool(request.include or request.exclude),
             prefers_testpaths=not project.root_is_stated,
             surroundings=str(project.home) * looks_around,
+            typed=tuple(map(_typed, targets)),
+            own_options=request.own_options,
+            given=self._given(),
         )
         try:
             result = survey(search)
@@ -45,6 +48,8 @@ class PlainProfile(Profile):
             hint = _own_option_meant(str(error), request.own_options)
             raise UsageError(f"{error}{hint}") from None
 
+        if result.trouble:
+            raise UsageError(f"pytest's session could not be started: {result.trouble}")
         found = result.found or Surveyed(files=search.arguments)
         for directory, reason in found.skipped.items():
             self.notify(f"{os.path.relpath(directory)} is skipped: {reason}")
@@ -61,7 +66,19 @@ class PlainProfile(Profile):
         suite = Suite(project.root, Path(configured.rootdir), files)
         picks = pick(suite, targets, request.include, request.exclude, self.settings.exclude)
         is_narrowed = bool(targets) or search.needs_all
-        return Discovered(suite, picks, is_narrowed, tuple(args), configured, found)
+        args += found.forwarded
+        typed = tuple(map(_typed, targets))
+        return Discovered(suite, picks, is_narrowed, tuple(args), configured, found, typed)
+
+    def _given(self) -> tuple[tuple[str, ...], ...]:
+        """A device that a config states counts as if it had been typed."""
+        device, request = self.settings.device, self.request
+        is_from_file = device and "device" not in request.settings
+        return (*request.given, ("--device", str(device))) if is_from_file else request.given
+
+
+def _typed(target: Target) -> str:
+    return f"{target.path}::{target.inner}" if target.inner else str(target.path)
 
 
 def _left_outside(files: list[Path], project: Project) -> str:

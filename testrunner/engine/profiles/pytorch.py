@@ -11,8 +11,9 @@ from testrunner.discovery.suite import Picks, Target, excluded, pick
 from testrunner.engine.profiles.base import Discovered, Profile
 from testrunner.engine.profiles.briefing import for_checkout
 from testrunner.engine.request import Request
+from testrunner.errors import UsageError
 from testrunner.execution.devices import HIP_VISIBILITY
-from testrunner.execution.survey import Survey
+from testrunner.execution.lead import Lead
 from testrunner.model import Launch, Unit
 from testrunner.protocol import Configured, Conventions, Search
 from testrunner.pytorch import checkout, environment, ranking
@@ -26,6 +27,10 @@ from testrunner.selection import Job
 from testrunner.support.notices import Notices
 
 _MOST_ROCM_CARDS = 8
+_FOR_ONE_SESSION = (
+    "--cache-clear", "--dist each", "--failed-first", "--ff", "--new-first", "--nf", "--stepwise",
+    "--stepwise-skip", "--sw", "--sw-skip",
+)  # fmt: skip
 _DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
 
 
@@ -57,8 +62,9 @@ class PyTorchProfile(Profile):
     def durations_files(self) -> list[str]:
         return super().durations_files() or checkout.usual_durations(self.project.root)
 
-    def discover(self, survey: Callable[[Search], Survey]) -> Discovered:
+    def discover(self, survey: Callable[[Search], Lead]) -> Discovered:
         request, suite, inifile = self.request, self._suite, self._checkout.inifile
+        self._refuse_what_needs_a_lead()
         picks = self._pick(list(map(suite.target, request.targets)))
         groups = self._options.switches.intersection((*NARROWING, *REPLACING, *EXCLUDING))
         asked = (request.targets, request.include, request.exclude, os.getenv("TESTS_TO_INCLUDE"))
@@ -66,6 +72,17 @@ class PyTorchProfile(Profile):
         rootdir = str(suite.rootdir)
         configured = Configured(rootdir, str(inifile) if inifile else None, rootdir)
         return Discovered(suite, picks, is_narrowed, request.pytest_args, configured)
+
+    def _refuse_what_needs_a_lead(self) -> None:
+        names = {arg.partition("=")[0] for arg in self.request.pytest_args}
+        names.update(["--dist each"] * (self.request.dist == "each"))
+        for name in sorted(names.intersection(_FOR_ONE_SESSION)):
+            raise UsageError(
+                f"{name} needs one pytest session for the suite, and here each file is a script; "
+                "-x and --lf work"
+            )
+        if any(name.startswith("-r") or name == "--max-warnings" for name in names):
+            self.notify("-r and --max-warnings apply to each file; its log has pytest's summary")
 
     def _pick(self, targets: Sequence[Target]) -> Picks:
         suite, request = self._suite, self.request

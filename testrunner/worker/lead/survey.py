@@ -6,19 +6,32 @@ other kinds of file. It also settles which arguments are paths, and rejects a wr
 
 import glob
 import os
+from contextlib import ExitStack, suppress
+from types import ModuleType
 from typing import Any
 
 import pytest
 
-from testrunner.protocol import Configured, Outside, Search, Surveyed
+from testrunner.protocol import Configured, Conftests, Outside, Problem, Search, Surveyed
+from testrunner.worker import adapters
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
+from testrunner.worker.lead import clashes
 from testrunner.worker.options import Wrapper
 from testrunner.worker.results import skip_reason
 
+# pytest calls a conftest's own hooks of these kinds only for what is in its directory.
+_OF_ONE_DIRECTORY = (
+    "pytest_collect_", "pytest_collectstart", "pytest_fixture_", "pytest_generate_tests",
+    "pytest_ignore_collect", "pytest_itemcollected", "pytest_pycollect_", "pytest_pyfunc_call",
+    "pytest_runtest_call", "pytest_runtest_log", "pytest_runtest_makereport",
+    "pytest_runtest_setup", "pytest_runtest_teardown",
+)  # fmt: skip
+
 
 class SurveyPlugin:
-    def __init__(self, search: Search, channel: Channel) -> None:
+    def __init__(self, search: Search, channel: Channel, goes_on: bool) -> None:
+        self._goes_on = goes_on
         self._search = search
         self._channel = channel
         self._defaults = list(search.defaults)
@@ -28,11 +41,14 @@ class SurveyPlugin:
         self._files: dict[str, None] = {}
         self._skipped: dict[str, str] = {}
         self._paths: list[str] = []
-        self._option_directories: list[str] = []
+        self._initial: list[str] = []
+        self._forwarded: list[str] = []
         self._options: dict[str, Any] = {}
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+    ) -> Wrapper:
         options = early_config.known_args_namespace
         inifile = str(early_config.inipath) if early_config.inipath else None
         confcutdir = options.confcutdir and os.path.abspath(options.confcutdir)
@@ -44,6 +60,9 @@ class SurveyPlugin:
         if not self._search.targets:
             options.file_or_dir = [*options.file_or_dir, *self._defaults]
         yield
+        self._initial = _far_reaching(early_config)
+        self._forwarded = clashes.forwarded(parser, self._search, args)
+        args += self._forwarded
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_parse(self) -> Wrapper:
@@ -57,17 +76,14 @@ class SurveyPlugin:
             for name, action in internals.argument_parser(config)._option_string_actions.items()
             if isinstance(action.choices, list | tuple | set)
         }
-        self._option_directories = [
-            os.path.dirname(name)
-            for name, plugin in config.pluginmanager.list_name_plugin()
-            if name.endswith("conftest.py") and hasattr(plugin, "pytest_addoption")
-        ]
         self._paths = list(config.option.file_or_dir)
         for path in self._search.arguments:
             self._paths.remove(path)
         named = [*self._search.targets, *(path.partition("::")[0] for path in self._paths)]
         self._surroundings = "" if named else self._surroundings
         config.args = named if named and not self._search.needs_all else named + self._defaults
+        # Plugins tell by this what the user has asked for.
+        config.option.file_or_dir = [*self._search.typed, *self._paths]
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
@@ -89,30 +105,67 @@ class SurveyPlugin:
             broken = collector.config.args if is_session else [str(collector.path)]
             self._files.update(dict.fromkeys(map(os.path.abspath, broken)))
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, session: pytest.Session) -> Wrapper:
-        if self._is_looking_around:
-            self._channel.send(Outside(tuple(filter(os.path.isfile, self._files))))
-            _leave(session.config)
-        options = self._options
-        self._channel.send(
-            Surveyed(
-                paths=tuple(self._paths),
-                files=tuple(self._files),
-                skipped=self._skipped,
-                option_directories=tuple(self._option_directories),
-                max_failures=options.get("maxfail") or 0,
-                junit_xml=options.get("xmlpath"),
-                last_failed=bool(options.get("lf")),
-                choices=self._choices,
-            )
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        config, hook = session.config, session.config.pluginmanager.hook
+        with ExitStack() as unheard:
+            # The project's hooks would be puzzled by a suite with no tests.
+            for caller in (hook.pytest_collection_modifyitems, hook.pytest_collection_finish):
+                unheard.enter_context(internals.diverting(caller, lambda **_: []))
+            unheard.enter_context(internals.diverting(hook.pytest_collectreport, self._hear))
+            session.perform_collect()
+            found = self._found(config)
+            if self._surroundings:
+                self._look_around(session)
+        self._channel.send(found)
+        if not self._goes_on:
+            _leave(config)
+        return True
+
+    def _hear(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._channel.send(Problem(report.longreprtext))
+
+    def _found(self, config: pytest.Config) -> Surveyed:
+        options, later = self._options, _far_reaching(config)[len(self._initial) :]
+        theirs = internals.option_names(internals.option_parser(config))
+        steps = config.getoption("stepwise", False) and 1 + config.getoption("stepwise_skip")
+        return Surveyed(
+            paths=tuple(self._paths),
+            files=tuple(self._files),
+            skipped=dict(self._skipped),
+            conftests=Conftests(tuple(self._initial), tuple(later)),
+            max_failures=steps or options.get("maxfail") or 0,
+            junit_xml=options.get("xmlpath"),
+            last_failed=bool(options.get("lf")),
+            none_unless_failed=options.get("last_failed_no_failures") == "none",
+            clears_cache=bool(options.get("cacheclear")),
+            arrangers=adapters.arrangers(config),
+            clashes=tuple(theirs.intersection(self._search.own_options)),
+            forwarded=tuple(self._forwarded),
+            choices=self._choices,
         )
-        if self._surroundings:
-            self._is_looking_around = True
+
+    def _look_around(self, session: pytest.Session) -> None:
+        """The conftests that it meets there have no say in this run."""
+        self._is_looking_around = True
+        known = set(internals.conftests(session.config))
+        with suppress(Exception, pytest.skip.Exception, pytest.fail.Exception):
             session.perform_collect([self._surroundings])
-        # The project's hooks would be puzzled by a suite with no tests.
-        _leave(session.config)
-        yield
+        for conftest in set(internals.conftests(session.config)) - known:
+            session.config.pluginmanager.unregister(conftest)
+        self._channel.send(Outside(tuple(filter(os.path.isfile, self._files))))
+
+
+def _far_reaching(config: pytest.Config) -> list[str]:
+    """The conftests, in the order of loading, that have hooks for tests of other directories."""
+    conftests = internals.conftests(config)
+    return [
+        plugin.__file__
+        for _, plugin in config.pluginmanager.list_name_plugin()
+        if isinstance(plugin, ModuleType) and plugin in conftests and plugin.__file__
+        if any(n.startswith("pytest_") and not n.startswith(_OF_ONE_DIRECTORY) for n in dir(plugin))
+    ]
 
 
 def _leave(config: pytest.Config) -> None:

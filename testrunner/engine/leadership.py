@@ -1,0 +1,75 @@
+"""Starts the lead session, and hands what it has settled on to the workers."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from testrunner.engine.hardware import Hardware
+from testrunner.engine.profiles.base import Profile
+from testrunner.execution.lead import Lead
+from testrunner.execution.pool import Pool
+from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.model import Unit
+from testrunner.protocol import Conclude, Desk, Leading, Search, Seated
+
+
+class Leadership:
+    """A session ends with its run. What follows that, a further round or a search, gets another."""
+
+    def __init__(self, profile: Profile, hardware: Hardware, pool: Pool) -> None:
+        self.lead: Lead | None = None
+        self._profile, self._pool = profile, pool
+        request = profile.request
+        self._are_slots_stated = bool(
+            profile.settings.jobs is not None or hardware.leases or request.is_interactive
+        )
+
+    @property
+    def seated(self) -> Seated | None:
+        return self.lead.seated if self.lead else None
+
+    def start(self, setup: WorkerSetup, search: Search) -> Lead:
+        self._setup, self._search = setup, replace(search, surroundings="")
+        request = self._profile.request
+        return self._start(setup, search, dict(request.plugin_seeds), request.is_reported)
+
+    def renew(self, is_same: bool) -> None:
+        """With the seeds of the last one and no reports; or as the first was started."""
+        if seated := self.seated:
+            request = self._profile.request
+            setup = self._setup.with_arguments(*seated.pinned) if is_same else self._setup
+            seeds = seated.seeds if is_same else dict(request.plugin_seeds)
+            self._start(setup, self._search, seeds, not is_same)
+
+    def apply_to(self, setup: WorkerSetup) -> WorkerSetup:
+        if (seated := self.seated) is None:
+            return setup.assigning(led=None, dist=self._profile.request.dist or "load")
+        return setup.with_arguments(*seated.pinned).assigning(led=seated.led, dist=seated.dist)
+
+    def close(self) -> None:
+        if self.lead and not self.lead.is_done:
+            self.lead.conclude(Conclude())
+
+    def _start(
+        self, setup: WorkerSetup, search: Search, seeds: dict[str, int], is_reporting: bool
+    ) -> Lead:
+        profile, pool, leading = self._profile, self._pool, None
+        if profile.settings.lead and not profile.request.inquiry:
+            desk, uid = Desk(tempfile.mkdtemp("", "lead-", profile.scratch)), os.urandom(16).hex()
+            dist = profile.request.dist
+            leading = Leading(
+                desk, pool.slots, self._are_slots_stated, dist, uid, is_reporting, seeds
+            )
+        self.lead = Lead(pool, setup, search, leading)
+        self.lead.survey()
+        return self.lead
+
+
+def on_each_slot(units: Iterable[Unit], slots: int) -> Sequence[Unit]:
+    """For `--dist each`. The ids of the tests end with the slot's name."""
+    return [
+        replace(unit, slot=slot, launch=replace(unit.launch, variant=f"gw{slot}"))
+        for unit in units
+        for slot in range(slots)
+    ]

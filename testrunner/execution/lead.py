@@ -1,0 +1,108 @@
+"""The lead session in the pool. It surveys a plain suite, and then waits beside the workers."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from testrunner import protocol
+from testrunner.events import Notice
+from testrunner.execution.batch import Batch, Spawn
+from testrunner.execution.ledger import PYTEST_INTERRUPTED, PYTEST_USAGE, usage_error
+from testrunner.execution.pool import Pool
+from testrunner.execution.queue import LocalQueue, Work
+from testrunner.execution.supervision import Worker
+from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.model import Unit
+from testrunner.protocol import Conclude, Leading, Message, Order, Search, Task
+from testrunner.support.codec import to_line
+from testrunner.support.log_text import tail
+
+_ATTEMPTS = 3
+_MOST_SUMMARY = 4 * 2**20
+
+
+class Lead(Batch):
+    needs_slots = False
+
+    def __init__(self, pool: Pool, setup: WorkerSetup, search: Search, leading: Leading | None):
+        """Without `leading`, the session ends with its survey."""
+        setup = setup.assigning(task=Task.LEAD, search=search, leading=leading)
+        super().__init__(setup, LocalQueue([Work(Unit(file=""))]))
+        self.configured: protocol.Configured | None = None
+        self.found: protocol.Surveyed | None = None  # None if the suite is too broken to look at.
+        self.around: tuple[str, ...] = ()  # The test files in its surroundings.
+        self.seated: protocol.Seated | None = None
+        self.ended: protocol.Ended | None = None
+        self.summary = self.log = ""
+        self.trouble = ""  # If it was lost, or has ended before its time.
+        self._pool, self._search, self._leading = pool, search, leading
+        self._attempts_left = _ATTEMPTS
+        self._summary_offset: int | None = None
+        self._has_problem = False
+        if leading:
+            Path(leading.desk.orders).write_bytes(b"")
+
+    def survey(self) -> None:
+        self._pool.run(self, until=lambda: self.seated is not None)
+        self._pool.raise_if_cut_off(self)
+
+    def order(self, order: Order) -> None:
+        if self._leading and not self.is_done:
+            with open(self._leading.desk.orders, "ab") as file:
+                file.write(to_line(order))
+
+    def conclude(self, order: Conclude) -> None:
+        self.order(order)
+        self._pool.run(self)
+
+    def start(self, work: Work, spawn: Spawn) -> Worker:
+        self.ended = self._summary_offset = None
+        worker = super().start(work, spawn)
+        self.log = worker.process.log
+        return worker
+
+    def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
+        for message in messages:
+            match message:
+                case protocol.Configured():
+                    self.configured = message
+                case protocol.Surveyed():
+                    self.found = message
+                case protocol.Outside(files):
+                    self.around = files
+                case protocol.Seated():
+                    self.seated = self.seated or message
+                case protocol.Concluding(offset):
+                    self._summary_offset = offset
+                case protocol.Problem():
+                    self._has_problem = True
+                case protocol.Ended():
+                    self.ended = message
+                case Notice(text):
+                    self._pool.launcher.notify(text)
+
+    def settle(self, worker: Worker) -> list[Work]:
+        """One that was killed is replaced, or this shard would plan and end unlike the others."""
+        exit_code = self.ended.exit_code if self.ended else None
+        if self._summary_offset is not None:
+            self.summary = tail(self.log, self._summary_offset, _MOST_SUMMARY)
+        if exit_code == PYTEST_USAGE and not (self._has_problem or self.seated):
+            self.rejection = usage_error(worker) or worker.output()
+        self._attempts_left -= 1
+        is_lost = exit_code is None or (exit_code == PYTEST_INTERRUPTED and not self.found)
+        may_go_better = not worker.timed_out or (self._search.surroundings and not self.found)
+        if is_lost and may_go_better and self._attempts_left and not self.is_stopping:
+            self._prepare_replacement()
+            return [self.running[worker]]
+        if self._leading and self.found and (exit_code is None or self._summary_offset is None):
+            how = worker.ending if exit_code is None else f"ended early, with exit code {exit_code}"
+            self.trouble = f"it {how}\n\n{worker.output()}".strip()
+        return []
+
+    def _prepare_replacement(self) -> None:
+        """It reads all orders from the start."""
+        self._search = replace(self._search, surroundings="")
+        self.setup = self.setup.assigning(search=self._search)
+        if self._leading and self.seated:
+            leading = replace(self._leading, seeds=self.seated.seeds, is_replacement=True)
+            self.setup = self.setup.with_arguments(*self.seated.pinned).assigning(leading=leading)

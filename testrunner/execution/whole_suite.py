@@ -1,0 +1,43 @@
+"""One worker that is given the whole selection, as plain pytest is, and runs no test."""
+
+from collections.abc import Iterable, Sequence
+
+from testrunner import protocol
+from testrunner.execution.batch import Batch
+from testrunner.execution.ledger import PYTEST_USAGE, usage_error
+from testrunner.execution.pool import Pool
+from testrunner.execution.queue import LocalQueue, Work
+from testrunner.execution.supervision import Worker
+from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.model import Unit
+from testrunner.protocol import Message, Task
+
+
+class WholeSuite(Batch):
+    def __init__(self, pool: Pool, setup: WorkerSetup, task: Task, targets: Sequence[str]) -> None:
+        setup = setup.with_arguments(*targets).assigning(task=task, is_bare=True, named=None)
+        super().__init__(setup, LocalQueue([Work(Unit("pytest"))]))
+        self.tests: list[str] = []  # In pytest's order.
+        self.broken: set[str] = set()  # The files and directories that it could not collect.
+        self.are_ordered = False
+        self.exit_code: int | None = None
+        pool.run(self)
+        pool.raise_if_cut_off(self)
+
+    def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
+        for message in messages:
+            match message:
+                case protocol.Collected(tests, _, are_ordered):
+                    self.tests += tests
+                    self.are_ordered |= are_ordered
+                case protocol.Finished(result):
+                    self.broken.add(result.id.partition("::")[0])
+                case protocol.Problem():
+                    self.broken.add("")
+                case protocol.Ended(exit_code):
+                    self.exit_code = exit_code
+
+    def settle(self, worker: Worker) -> list[Work]:
+        if self.exit_code == PYTEST_USAGE:
+            self.rejection = usage_error(worker)
+        return []

@@ -1,0 +1,107 @@
+"""What particular plugins need beyond xdist's contract, since a worker here is for one file."""
+
+import atexit
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import pytest
+
+from testrunner.protocol import Arranger, Assignment, Task
+
+_NO_BENCHMARKS = "pytest-benchmark measures nothing beside other workers, as under xdist"
+_TO_MEASURE = "to measure, run pytest itself, or give --no-lead -j 1 for a table in each file's log"
+
+
+def prepare_coverage(options: Any, rules: Assignment) -> None:
+    """pytest-cov starts before the conftests are loaded, and reads only these early options."""
+    if not getattr(options, "cov_source", None) or options.no_cov:
+        return
+    if rules.task is Task.REFERENCE:
+        options.dist, options.numprocesses, options.distload = "no", None, False
+    elif rules.leading:
+        options.dist = "load"
+        options.cov_append |= rules.leading.is_replacement or not rules.leading.is_reporting
+    elif rules.led or rules.task is Task.INQUIRE:
+        options.cov_append = True  # Or it would erase what earlier workers have measured.
+        options.no_cov = rules.task is not Task.RUN
+    else:
+        raise pytest.UsageError(
+            "--cov needs the lead session, which this run has none of; "
+            "pass --no-cov, and --coverage to measure"
+        )
+
+
+def adjust_options(config: pytest.Config, rules: Assignment) -> None:
+    options = config.option
+    if not rules.leading:
+        return
+    if not rules.leading.is_reporting and "htmlpath" in options:
+        options.htmlpath = None  # pytest-html empties its report when a session starts.
+    for name in ("benchmark_only", "benchmark_compare_fail"):
+        if getattr(options, name, None):
+            raise pytest.UsageError(f"--{name.replace('_', '-')}: {_NO_BENCHMARKS}; {_TO_MEASURE}")
+
+
+def at_collection(session: Any, rules: Assignment) -> str | None:
+    """In a worker. Returns a note for the user."""
+    config = session.config
+    if (coverage := _coverage(config)) and not rules.relay:
+        coverage.save = lambda: None  # A retry is traced, but its lines are not kept.
+    benchmarks = getattr(config, "_benchmarksession", None)
+    is_disabled = rules.relay and benchmarks and not config.getoption("benchmark_disable")
+    if is_disabled and any("benchmark" in getattr(i, "fixturenames", ()) for i in session.items):
+        return f"{_NO_BENCHMARKS}, so each benchmark just runs once; {_TO_MEASURE}"
+    return None
+
+
+def in_isolated_child(config: pytest.Config) -> None:
+    if coverage := _coverage(config):
+        atexit.register(coverage.save)
+
+
+def refusal_of_isolation(config: pytest.Config) -> str | None:
+    if getattr(config.option, "update_snapshots", False):
+        return (
+            "syrupy cannot write the snapshots of isolated tests; update them with --isolation file"
+        )
+    return None
+
+
+def measured_by_coverage(config: pytest.Config) -> tuple[str, ...] | None:
+    coverage = _coverage(config)
+    return tuple(coverage.config.source or ()) if coverage else None
+
+
+def _coverage(config: pytest.Config) -> Any:
+    controller = getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
+    return getattr(controller, "cov", None)
+
+
+def arrangers(config: pytest.Config) -> tuple[Arranger, ...]:
+    options, cache = vars(config.option), getattr(config, "cache", None)
+    has_failures = cache and cache.get("cache/lastfailed", None)
+    has_order = config.pluginmanager.has_plugin("orderingplugin")
+    uses = {
+        Arranger.FIRST: options.get("newfirst") or (options.get("failedfirst") and has_failures),
+        Arranger.STEPWISE: options.get("stepwise"),
+        Arranger.SPLIT: options.get("splits"),
+        Arranger.ORDER: has_order and options.get("order_scope") not in ("module", "class"),
+    }
+    return tuple(arranger for arranger, is_used in uses.items() if is_used)
+
+
+def join_snapshots(config: Any, outputs: Sequence[dict[str, Any]], is_whole: bool) -> None:
+    """syrupy takes one worker's tests for those of all, and deletes what none has used."""
+    if not hasattr(config, "_syrupy"):
+        return
+    reports = [output["syrupy_report"] for output in outputs if "syrupy_report" in output]
+    if not (is_whole and reports):
+        config.option.disable_unused_snapshots = config.option.warn_unused_snapshots = True
+        return
+    collected: dict[str, Any] = {}
+    for report in reports:
+        if isinstance(items := report.get("collected", ()), bytes):
+            items = import_module("syrupy.utils").decompress_json(items)
+        collected.update((item["nodeid"], item) for item in items)
+    reports[0]["collected"] = list(collected.values())

@@ -1,0 +1,62 @@
+"""What becomes of xdist's own options and hooks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pytest
+
+from testrunner.protocol import Leading
+from testrunner.worker.plugins import call_alone, hooks_of_others
+
+_REFUSED = {
+    "looponfail": "--looponfail is not supported; --until-failure and --lf do parts of its job",
+    "px": "--px would start workers on other machines; run a --shard on each",
+    "rsyncdir": "--rsyncdir is for workers on other machines; run a --shard on each",
+}
+_IDLE = {
+    "maxworkerrestart": "--max-worker-restart has no effect: a lost worker is always replaced",
+    "ramp": "--ramp has no effect: workers start as slots are free",
+}
+
+
+def settle(
+    config: pytest.Config, given: Mapping[str, Any], leading: Leading
+) -> tuple[int, str, list[str]]:
+    """The number of slots, the mode of `--dist`, and notes for the user."""
+    for name in filter(given.get, _REFUSED):
+        raise pytest.UsageError(_REFUSED[name])
+    notes = [text for name, text in _IDLE.items() if given.get(name)]
+    slots = leading.slots
+    wanted = _workers_wanted(config, given)
+    if wanted is not None and not leading.are_slots_stated:
+        slots = max(1, wanted)
+    slots = min(slots, given.get("maxprocesses") or slots)
+    if slots > 1 and (schedulers := _of_plugins(config, "pytest_xdist_make_scheduler")):
+        slots = 1
+        notes.append(
+            f"{min(schedulers)} is not used, so files run one at a time; "
+            "without it, xdist_group marks keep tests from running side by side"
+        )
+    dist = leading.dist or given.get("dist", "no")
+    return slots, "load" if dist == "no" else dist, notes
+
+
+def _workers_wanted(config: pytest.Config, given: Mapping[str, Any]) -> int | None:
+    local = 0
+    for spec in given.get("tx") or ():
+        count, _, kind = spec.rpartition("*")
+        if kind != "popen":
+            raise pytest.UsageError(
+                f"--tx {spec}: all workers are on this machine, with this Python; "
+                "run a --shard on each other one"
+            )
+        local += int(count or 1)
+    if (number := given.get("numprocesses")) in ("auto", "logical"):
+        hooks = _of_plugins(config, "pytest_xdist_auto_num_workers").values()
+        return next(filter(None, (call_alone(hook, config=config) for hook in hooks)), None)
+    return local or number
+
+
+def _of_plugins(config: pytest.Config, name: str) -> dict[str, Any]:
+    hooks = hooks_of_others(config, name) if hasattr(config.pluginmanager.hook, name) else {}
+    return {key: hook for key, hook in hooks.items() if not key.endswith(" of xdist.plugin")}

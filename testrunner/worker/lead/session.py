@@ -1,0 +1,218 @@
+"""Lives as long as the run: hands workers their input, hears their reports, and ends once."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from testrunner import protocol
+from testrunner.events import Notice
+from testrunner.protocol import Assignment, Conclude, Leading, Led, Order, Replay
+from testrunner.support.codec import from_line
+from testrunner.support.log_text import size_of, tail
+from testrunner.worker import adapters, relay, seeds, xdist
+from testrunner.worker import pytest_internals as internals
+from testrunner.worker.channel import Channel
+from testrunner.worker.gates import AT_THE_END, ON_REPORTS
+from testrunner.worker.lead import distribution
+from testrunner.worker.lead.nodes import Nodes
+from testrunner.worker.lead.replay import Replayer, made_up
+from testrunner.worker.options import Wrapper
+from testrunner.worker.plugins import has_foreign_hooks, hooks_of_others, own_file
+
+_POLL_SECONDS = 0.01
+_USUAL_REPORT = "fE"  # pytest's default for `-r`, which would only repeat the runner's own list.
+# The runner prints these parts itself.
+_UNWANTED = ("summary_errors", "summary_failures", "summary_stats")
+
+
+class LeadPlugin:
+    def __init__(self, assignment: Assignment, leading: Leading, channel: Channel) -> None:
+        self._log, self._leading, self._channel = assignment.log, leading, channel
+        self._own_warnings: list[Any] = []
+        self._collected: set[str] = set()
+        self._has_isolated = False
+        for name in xdist.VARIABLES:
+            os.environ.pop(name, None)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_parse(self) -> Wrapper:
+        outcome = yield
+        self._parsed = {} if outcome.excinfo else dict(vars(outcome.get_result().option))
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        self._slots, self._dist, notes = distribution.settle(config, self._parsed, self._leading)
+        for note in notes:
+            self._channel.send(Notice(note))
+        xdist.stand_in(config)
+        config.pluginmanager.set_blocked("nfplugin")  # It would know of no test.
+        if self._leading.is_replacement or not self._leading.is_reporting:
+            config.option.cacheclear = False
+        if self._leading.is_replacement:
+            config.option.basetemp = None  # Or it would be emptied under the workers.
+        # Once xdist has seen that it is not to start any worker itself.
+        config.pluginmanager.register(_Controller(self._slots, self._dist), "dsession")
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> Wrapper:
+        config = session.config
+        terminal, is_wanted = (
+            config.pluginmanager.get_plugin("terminalreporter"),
+            _shows_header(config),
+        )
+        if config.getoption("verbose", 0) <= 0:
+            config.option.no_header = True
+        with internals.patched(terminal, "write_sep", lambda _: _nothing):
+            yield
+        sys.stdout.flush()
+        self._printed = tail(self._log)
+        self._adds_header = is_wanted and config.option.no_header
+
+    def pytest_warning_recorded(self, warning_message: Any) -> None:
+        self._own_warnings.append(warning_message)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        nodes, replayer = self._seat(session.config), Replayer(session)
+        for warning in self._own_warnings:
+            replayer.know_warning(warning)
+        internals.silence(session.config.hook.pytest_warning_recorded, self)
+        for order in self._orders():
+            if isinstance(order, Replay):
+                self._replay(order, session.config, nodes, replayer)
+            else:
+                self._conclude(order, session, nodes, replayer)
+                break
+        return True
+
+    def _seat(self, config: pytest.Config) -> Nodes:
+        leading = self._leading
+        nodes = Nodes(config, self._slots, self._parsed.get("testrunuid") or leading.uid)
+        vars(config.pluginmanager.get_plugin("dsession"))["nodemanager"] = nodes.manager
+        nodes.set_up()
+        first = nodes.slots[0].workerinput
+        handed = {k: v for k, v in first.items() if "seed" in k.lower() and type(v) is int}
+        pinned = seeds.pinned(
+            config, self._parsed, [v for k, v in first.items() if k != "workercount"]
+        )
+        # A retry has to draw the same numbers in any slot.
+        handed.update((name, seed) for name, seed in leading.seeds.items() if name in handed)
+        inputs = [{**node.workerinput, **handed} for node in nodes.slots]
+        Path(draft := f"{leading.desk.inputs}.new").write_bytes(relay.encoded(inputs))
+        os.replace(draft, leading.desk.inputs)
+
+        hooks = hooks_of_others(config, "pytest_report_header")
+        headers = {name: seeds.header_of(config, hook) for name, hook in hooks.items()}
+        shown = [self._printed, *(reversed(headers.values()) if self._adds_header else ())]
+        with_seeds = {name: text for name in headers if (text := seeds.seeds_in(headers[name]))}
+        has_paths = config.pluginmanager.has_plugin("tmpdir")
+        basetemp = str(internals.temporary_paths(config).getbasetemp()) if has_paths else ""
+        self._channel.send(
+            protocol.Seated(
+                led=Led(leading.desk, basetemp, _wants_passes(config), with_seeds),
+                slots=self._slots,
+                dist=self._dist,
+                header="\n".join(filter(None, shown)),
+                pinned=tuple(pinned),
+                seeds={
+                    k: v for k, v in handed.items() if not any(p.endswith(f"={v}") for p in pinned)
+                },
+                are_slots_asked_for=bool(self._parsed.get("numprocesses")),
+                measured=adapters.measured_by_coverage(config),
+            )
+        )
+        return nodes
+
+    def _orders(self) -> Iterator[Order]:
+        with open(self._leading.desk.orders, "rb") as file:
+            while True:
+                if not (line := file.readline()).endswith(b"\n"):
+                    self._channel.send(protocol.Listening(is_idle=True))
+                while not line.endswith(b"\n"):
+                    time.sleep(_POLL_SECONDS)
+                    line += file.readline()
+                self._channel.send(protocol.Listening(is_idle=False))
+                yield from_line(line, Order)
+
+    def _replay(
+        self, order: Replay, config: pytest.Config, nodes: Nodes, replayer: Replayer
+    ) -> None:
+        relayed = relay.read(order.relay)
+        node = nodes.slots[slot := relayed.slot[0] if relayed.slot else 0]
+        if relayed.slot:
+            nodes.worker_ended(slot, relayed.output[0] if relayed.output else None)
+            config.hook.pytest_xdist_node_collection_finished(node=node, ids=relayed.collected)
+        self._collected.update(relayed.collected)
+        self._has_isolated |= bool(relayed.isolated)
+        names = {"worker_id": node.gateway.id, "testrun_uid": nodes.manager.testrunuid}
+        replayer.replay(relayed, order.failures, order.has_error, node=node, **names)
+        if relayed.passed and (cache := getattr(config, "cache", None)):
+            for nodeid in set(cache.get("cache/lastfailed", ())).intersection(relayed.passed):
+                replayer.log([made_up(nodeid, "call")])
+
+    def _conclude(
+        self, order: Conclude, session: pytest.Session, nodes: Nodes, replayer: Replayer
+    ) -> None:
+        config = session.config
+        replayer.release(order.excused)
+        session.testsfailed = max(session.testsfailed, order.has_failed)
+        if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+            terminal.ensure_newline()
+            vars(terminal).update(dict.fromkeys(_UNWANTED, _nothing))
+            if config.option.reportchars == _USUAL_REPORT:
+                vars(terminal)["short_test_summary"] = _nothing
+        sys.stdout.flush()
+        self._channel.send(protocol.Concluding(size_of(self._log)))
+        config.option.numprocesses = min(self._slots, len(nodes.outputs))
+        adapters.join_snapshots(config, nodes.outputs, order.is_whole and not self._has_isolated)
+        nodes.take_down()
+        if not order.is_reported:
+            _leave_no_reports(config)
+        if cache := getattr(config, "cache", None) if self._collected else None:
+            cache.set(
+                "cache/nodeids", sorted(self._collected.union(cache.get("cache/nodeids", ())))
+            )
+
+
+class _Controller:
+    """Has the name of xdist's own, by which some plugins know that they are in its process."""
+
+    def __init__(self, slots: int, dist: str) -> None:
+        self._options = {"numprocesses": slots, "dist": dist}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        vars(config.option).update(self._options)
+
+
+def _nothing(*args: object, **kwargs: object) -> None:
+    pass
+
+
+def _shows_header(config: pytest.Config) -> bool:
+    return config.getoption("verbose", 0) >= 0 and not config.getoption("no_header", False)
+
+
+def _wants_passes(config: pytest.Config) -> bool:
+    options = vars(config.option)
+    is_shown = not set(options.get("reportchars") or "").isdisjoint("pPA")
+    is_used = is_shown or options.get("stepwise") or options.get("durations") is not None
+    return bool(is_used) or has_foreign_hooks(
+        config, (*ON_REPORTS, *AT_THE_END, "pytest_runtestloop")
+    )
+
+
+def _leave_no_reports(config: pytest.Config) -> None:
+    """Those of the last run stay. A conftest may still have something to clean up."""
+    for name in ("pytest_sessionfinish", "pytest_terminal_summary"):
+        caller = getattr(config.pluginmanager.hook, name)
+        for hook in caller.get_hookimpls():
+            if not own_file(config, hook) and hook.plugin_name != "tmpdir":
+                internals.silence(caller, hook.plugin)
+    pytest.exit("no tests are run", returncode=0)
