@@ -75,6 +75,12 @@ def forget_output(item: Any) -> None:
     item._report_sections, item.user_properties, item.stash = [], [], pytest.Stash()
 
 
+def forget_failed_subtests(config: pytest.Config) -> None:
+    """From version 9 on, pytest counts them, and fails their test by that count."""
+    if key := getattr(sys.modules.get("_pytest.subtests"), "failed_subtests_key", None):
+        config.stash.get(key, {}).clear()
+
+
 def parameter_scopes(item: Any) -> dict[str, Any]:
     return getattr(getattr(item, "callspec", None), "_arg2scope", {})
 
@@ -95,6 +101,10 @@ def load_conftest(config: Any, file: Path) -> None:
     if "consider_namespace_packages" in signature(load).parameters:
         more["consider_namespace_packages"] = config.getini("consider_namespace_packages")
     load(file, config.getoption("importmode"), config.rootpath, **more)
+
+
+def hide_progress(terminal: Any) -> None:
+    terminal._show_progress_info = False
 
 
 def silence(hook: Any, plugin: object) -> None:

@@ -54,6 +54,7 @@ class RecorderPlugin:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._config = session.config
         if led := self._assignment.led:
             self._seeds = seeds.unlike_the_leads(session.config, led.seed_headers)
 
@@ -154,3 +155,5 @@ class RecorderPlugin:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports = results.with_report(self._reports, report)
+        if not results.counts(report):
+            internals.forget_failed_subtests(self._config)

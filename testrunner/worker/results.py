@@ -22,18 +22,18 @@ def with_report(
     reports: list[pytest.TestReport], report: pytest.TestReport
 ) -> list[pytest.TestReport]:
     """A plugin that discards an attempt logs it with an outcome of its own, after its subtests."""
-    if not _counts(report):
+    if not counts(report):
         reports = [earlier for earlier in reports if not _is_subtest(earlier)]
     reports.append(report)
     return reports
 
 
-def _counts(report: pytest.TestReport) -> bool:
+def counts(report: pytest.TestReport) -> bool:
     return report.passed or report.failed or report.skipped
 
 
 def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) -> Result:
-    reports = list(filter(_counts, reports))
+    reports = list(filter(counts, reports))
     properties = tuple(
         (str(n), str(v)) for n, v in (reports[-1].user_properties if reports else ())
     )

@@ -19,6 +19,11 @@ NEEDED = {
     "session._setupstate.addfinalizer": True,
     "session._initialpaths": True,
     "config._parser.optparser": True,
+    "config._tmp_path_factory": True,
+    "config.pluginmanager._getconftestmodules": True,
+    "config.pluginmanager._loadconftestmodules": VERSION >= (8, 0),
+    "terminal._show_progress_info": True,
+    "_pytest.subtests.failed_subtests_key": VERSION >= (9, 0),
     "config._parser._groups": True,
     "config._parser._anonymous": True,
     "config._parser._getparser": VERSION < (9, 0),
@@ -53,6 +58,7 @@ def test_pytest_has(request, path):
         "config": request.config,
         "item": request.node,
         "fixture": request._get_active_fixturedef("monkeypatch"),
+        "terminal": request.config.pluginmanager.get_plugin("terminalreporter"),
         "_pytest": _pytest,
     }
     first, *names = path.split(".")

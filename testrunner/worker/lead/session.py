@@ -164,6 +164,7 @@ class LeadPlugin:
         session.testsfailed = max(session.testsfailed, order.has_failed)
         if terminal := config.pluginmanager.get_plugin("terminalreporter"):
             terminal.ensure_newline()
+            internals.hide_progress(terminal)
             vars(terminal).update(dict.fromkeys(_UNWANTED, _nothing))
             if config.option.reportchars == _USUAL_REPORT:
                 vars(terminal)["short_test_summary"] = _nothing
