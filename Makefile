@@ -3,13 +3,13 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile the runner again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-quick test-all test-generated test-oldest-pytest lint
+.PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
 
 test: .venv/ready
-	$(BIN)/python -m pytest -n auto -m "not thorough"
+	$(BIN)/python -m pytest -n auto -m "not thorough" --ignore tests/plugins
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick
@@ -21,9 +21,13 @@ SUITES ?= 2000
 test-generated: .venv/ready
 	$(BIN)/python tests/generated.py $(SUITES) --together 6
 
-ON_PYTEST_INTERNALS := pytest_internals awkward_names forking isolation pytorch_checkout
+ON_PYTEST_INTERNALS := pytest_internals awkward_names forking isolation pytorch_checkout \
+    lead habits
 test-oldest-pytest: .venv/oldest/ready
 	.venv/oldest/bin/python -m pytest -n auto -k "not cold" $(ON_PYTEST_INTERNALS:%=tests/*/test_%.py)
+
+test-plugins: .venv/plugins/ready
+	PYTHON_WITH_PLUGINS=$(CURDIR)/.venv/plugins/bin/python $(BIN)/python -m pytest -n auto tests/plugins
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -36,10 +40,13 @@ lint: .venv/ready
 	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable ".[dev]"
 	touch $@
 
-# Has only pytest of its own, and takes all else from .venv.
-.venv/oldest/ready: .venv/ready
-	$(PYTHON) -m venv .venv/oldest
-	.venv/oldest/bin/python -m pip install --quiet pytest==7.3.2 pytest-xdist==3.3.1
+# These have only pytest and plugins of their own, and take all else from .venv.
+.venv/oldest/ready: PACKAGES := pytest==7.3.2 pytest-xdist==3.3.1
+.venv/plugins/ready: PACKAGES := django hypothesis syrupy $(addprefix pytest-, \
+    asyncio benchmark cov django html mock order randomly rerunfailures split timeout xdist)
+.venv/%/ready: .venv/ready
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(PACKAGES)
 	$(BIN)/python -c "import site; print(*site.getsitepackages())" \
-	    > "$$(.venv/oldest/bin/python -c 'import site; print(*site.getsitepackages())')/rest.pth"
+	    > "$$($(@D)/bin/python -c 'import site; print(*site.getsitepackages())')/rest.pth"
 	touch $@

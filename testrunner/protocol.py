@@ -147,8 +147,8 @@ class Led:
     desk: Desk
     basetemp: str
     wants_passes: bool  # Or nothing there would look at the reports of a test that just passes.
-    # The hooks that show a seed in pytest's header, and what they show.
-    seed_headers: dict[str, str] = field(default_factory=dict)
+    seed_headers: dict[str, str]  # What hooks say of seeds in pytest's header, by hook.
+    variables: Changes  # What its start has set, which xdist's workers would inherit.
 
 
 @dataclass(frozen=True)

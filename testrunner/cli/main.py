@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 
-from testrunner.cli import options
+from testrunner.cli import clashes, options
 from testrunner.cli.arguments import Arguments, parse
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
@@ -22,14 +22,15 @@ def main(argv: Sequence[str] | None = None, program: tuple[str, ...] = ()) -> in
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    argv = sys.argv[1:] if argv is None else argv
     try:
-        arguments = _understand(sys.argv[1:] if argv is None else argv, program or _program())
+        arguments = _understand(argv, program or _program())
         command = importlib.import_module(f"testrunner.cli.commands.{arguments.command}")
         exit_code = int(command.execute(arguments))
         sys.stdout.flush()
         return exit_code
     except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}{clashes.hint(argv, str(error))}", file=sys.stderr)
         return ExitCode.USAGE
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

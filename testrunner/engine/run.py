@@ -148,7 +148,7 @@ class Run:
             shard=engine.shard,
             digest=engine.plan.digest,
             estimates={file: round(seconds, 3) for file, seconds in estimates.items()},
-            workers=engine.jobs,
+            workers=max(1, min(engine.jobs, len(self.units))),
             seed=engine.settings.seed,
             rootdir=self.setup.template.rootdir,
             cwd=cwd,

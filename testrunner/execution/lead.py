@@ -33,12 +33,12 @@ class Lead(Batch):
         self.around: tuple[str, ...] = ()  # The test files in its surroundings.
         self.seated: protocol.Seated | None = None
         self.ended: protocol.Ended | None = None
-        self.summary = self.log = ""
+        self.summary = self.log = self._obstacle = ""
         self.trouble = ""  # If it was lost, or has ended before its time.
         self._pool, self._search, self._leading = pool, search, leading
         self._attempts_left = _ATTEMPTS
         self._summary_offset: int | None = None
-        self._has_problem = False
+        self._has_problem = self._has_begun = False
         if leading:
             Path(leading.desk.orders).write_bytes(b"")
 
@@ -74,6 +74,10 @@ class Lead(Batch):
                     self.seated = self.seated or message
                 case protocol.Concluding(offset):
                     self._summary_offset = offset
+                case protocol.Listening():
+                    self._has_begun = True
+                case protocol.Rejected(text):
+                    self.rejection = text
                 case protocol.Problem():
                     self._has_problem = True
                 case protocol.Ended():
@@ -86,17 +90,29 @@ class Lead(Batch):
         exit_code = self.ended.exit_code if self.ended else None
         if self._summary_offset is not None:
             self.summary = tail(self.log, self._summary_offset, _MOST_SUMMARY)
-        if exit_code == PYTEST_USAGE and not (self._has_problem or self.seated):
-            self.rejection = usage_error(worker) or worker.output()
+        if self.rejection or self.is_stopping:
+            return []
         self._attempts_left -= 1
-        is_lost = exit_code is None or (exit_code == PYTEST_INTERRUPTED and not self.found)
+        is_lost = exit_code is None or (exit_code == PYTEST_INTERRUPTED and not self._has_begun)
         may_go_better = not worker.timed_out or (self._search.surroundings and not self.found)
-        if is_lost and may_go_better and self._attempts_left and not self.is_stopping:
+        if is_lost and may_go_better and self._attempts_left > 0:
             self._prepare_replacement()
             return [self.running[worker]]
-        if self._leading and self.found and (exit_code is None or self._summary_offset is None):
+        if self._leading and self._has_begun and not self.seated:
+            self._obstacle = usage_error(worker) or _last_words(worker)
+            self._leading = self.found = None
+            self.setup = self.setup.assigning(leading=None)
+            return [self.running[worker]]
+        if exit_code == PYTEST_USAGE and not (self._has_problem or self.seated):
+            self.rejection = usage_error(worker) or worker.output()
+        elif self.seated and (exit_code is None or self._summary_offset is None):
             how = worker.ending if exit_code is None else f"ended early, with exit code {exit_code}"
             self.trouble = f"it {how}\n\n{worker.output()}".strip()
+        elif self._obstacle and self.found:
+            self._pool.launcher.notify(
+                f"the suite does not start as under xdist ({self._obstacle}), so each file is a "
+                "pytest run of its own, and plugins see only that; --no-lead ends this note"
+            )
         return []
 
     def _prepare_replacement(self) -> None:
@@ -106,3 +122,8 @@ class Lead(Batch):
         if self._leading and self.seated:
             leading = replace(self._leading, seeds=self.seated.seeds, is_replacement=True)
             self.setup = self.setup.with_arguments(*self.seated.pinned).assigning(leading=leading)
+
+
+def _last_words(worker: Worker) -> str:
+    lines = (line for line in reversed(worker.output().splitlines()) if line[:1] not in "=!")
+    return next(lines, str(worker.ending)).removeprefix("INTERNALERROR> ")

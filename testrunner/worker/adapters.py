@@ -33,14 +33,14 @@ def prepare_coverage(options: Any, rules: Assignment) -> None:
 
 
 def adjust_options(config: pytest.Config, rules: Assignment) -> None:
-    options = config.option
-    if not rules.leading:
-        return
-    if not rules.leading.is_reporting and "htmlpath" in options:
-        options.htmlpath = None  # pytest-html empties its report when a session starts.
-    for name in ("benchmark_only", "benchmark_compare_fail"):
-        if getattr(options, name, None):
-            raise pytest.UsageError(f"--{name.replace('_', '-')}: {_NO_BENCHMARKS}; {_TO_MEASURE}")
+    if rules.leading and not rules.leading.is_reporting and "htmlpath" in config.option:
+        config.option.htmlpath = None  # pytest-html empties its report when a session starts.
+
+
+def refusal_to_lead(config: pytest.Config) -> str | None:
+    for name in filter(vars(config.option).get, ("benchmark_only", "benchmark_compare_fail")):
+        return f"--{name.replace('_', '-')}: {_NO_BENCHMARKS}; {_TO_MEASURE}"
+    return None
 
 
 def at_collection(session: Any, rules: Assignment) -> str | None:

@@ -40,6 +40,7 @@ _ARRANGING = {
     "stepwise_skip": False,
     "stepwise_reset": False,
     "splits": None,
+    "group": None,
 }
 _THE_LEADS = {"max_warnings": sys.maxsize, "log_file_mode": "a"}
 

@@ -9,6 +9,7 @@ import pytest
 
 from testrunner.events import Notice
 from testrunner.protocol import Assignment, Led
+from testrunner.support.environment import apply
 from testrunner.worker import adapters
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
@@ -22,7 +23,7 @@ VARIABLES = {
 
 class WorkerPlugin:
     def __init__(self, assignment: Assignment, led: Led, channel: Channel) -> None:
-        self._assignment, self._channel = assignment, channel
+        self._assignment, self._channel, self._variables = assignment, channel, led.variables
         with open(led.desk.inputs, "rb") as file:
             self._input = marshal.load(file)[assignment.slot]
         os.environ.update({name: str(self._input[key]) for name, key in VARIABLES.items()})
@@ -31,6 +32,7 @@ class WorkerPlugin:
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
         vars(config).update(workerinput=self._input, workeroutput={})
         config.option.loadgroup = self._assignment.dist == "loadgroup"
+        apply(self._variables)
         stand_in(config)
         yield
 
@@ -73,6 +75,19 @@ class _Hooks:
 
     @pytest.hookspec
     def pytest_testnodedown(self, node: Any, error: Any) -> None: ...
+
+    # Never called. pytest would reject a plugin that has them.
+    @pytest.hookspec
+    def pytest_handlecrashitem(self, crashitem: Any, report: Any, sched: Any) -> None: ...
+
+    @pytest.hookspec
+    def pytest_xdist_newgateway(self, gateway: Any) -> None: ...
+
+    @pytest.hookspec
+    def pytest_xdist_make_scheduler(self, config: Any, log: Any) -> None: ...
+
+    @pytest.hookspec
+    def pytest_xdist_auto_num_workers(self, config: Any) -> None: ...
 
 
 class _StandIn:

@@ -112,3 +112,16 @@ def test_a_checkout_sums_torchs_coverage_where_its_ci_reads_it(tree):
     ]
     tree.run("-c").expect(0)
     assert (tree.path / "test/htmlcov/index.html").exists()
+
+
+@pytest.mark.parametrize(("least", "code"), [(70, 0), (80, 1)])
+def test_fail_under_holds_for_the_whole_job(project, least, code):
+    files = {".coveragerc": f"[run]\nsource = library\n[report]\nfail_under = {least}"}
+    files |= {
+        f"test_{n}.py": f"import library\ndef test(): library.{n}()" for n in ("first", "second")
+    }
+    run = project.write(files, library=LIBRARY).run("--coverage").expect(code)
+    assert ("75.00% is less than fail_under" in run.stdout) == bool(code)
+    for index in "12":
+        project.run("--coverage", "--shard", index, "2", "--report-dir", index).expect(0)
+    project.run("merge", "1", "2").expect(code)

@@ -7,6 +7,7 @@ import select
 import subprocess
 from contextlib import contextmanager, suppress
 
+import pytest
 from harness import wait_until
 
 
@@ -80,3 +81,31 @@ def test_pdb_outlasts_the_timeout_and_ctrl_c(project):
 def test_s_passes_input_and_output_through(project):
     project.write(test_a="def test(): print('hello', input())")
     assert "hello world" in project.run("-s", "test_a.py::test", stdin="world\n").expect(0).stdout
+
+
+@pytest.mark.parametrize("more", [(), ("--isolation", "test"), ("--capture=sys",)], ids=" ".join)
+def test_workers_take_turns_at_a_breakpoint(project, more):
+    source = "def test():\n    secret = NUMBER\n    breakpoint()\n    print('cap' + 'tured')"
+    project.write(test_a=source.replace("NUMBER", "11"), test_b=source.replace("NUMBER", "22"))
+    with terminal(project, "-j2", "--test-timeout", "2", *more) as screen:
+        for turn in (1, 2):
+            screen.expect(r"(?s)" + r"Debugging test_.\.py::test.*\(Pdb\).*" * turn)
+            screen.type("import time; time.sleep(1.5); print(secret * 1000)\n")
+            screen.expect(r"(?s)" + r"\d\d000.*\(Pdb\).*" * turn)
+            screen.type("\x03")
+            screen.expect(r"(?s)" + r"KeyboardInterrupt.*\(Pdb\).*" * turn)
+            screen.type("continue\n")
+        screen.expect("PASSED: .*2 passed")
+        assert screen.shows("11000") and screen.shows("22000") and not screen.shows(r"captured\r")
+        assert screen.process.wait(30) == 0
+
+
+def test_quitting_the_debugger_stops_the_run(project):
+    project.retries = True
+    with terminal(
+        project.write(test_a="def test(): breakpoint()\ndef test_next(): pass")
+    ) as screen:
+        screen.expect(r"\(Pdb\)")
+        screen.type("quit\n")
+        screen.expect("1 not run")
+        assert screen.process.wait(30) == 1

@@ -48,8 +48,6 @@ class PlainProfile(Profile):
             hint = _own_option_meant(str(error), request.own_options)
             raise UsageError(f"{error}{hint}") from None
 
-        if result.trouble:
-            raise UsageError(f"pytest's session could not be started: {result.trouble}")
         found = result.found or Surveyed(files=search.arguments)
         for directory, reason in found.skipped.items():
             self.notify(f"{os.path.relpath(directory)} is skipped: {reason}")

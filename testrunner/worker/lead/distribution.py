@@ -1,5 +1,6 @@
 """What becomes of xdist's own options and hooks."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import pytest
 from testrunner.protocol import Leading
 from testrunner.worker.plugins import call_alone, hooks_of_others
 
+_LOCAL = re.compile(r"(?:\d+\*)?popen")
 _REFUSED = {
     "looponfail": "--looponfail is not supported; --until-failure and --lf do parts of its job",
     "px": "--px would start workers on other machines; run a --shard on each",
@@ -19,12 +21,16 @@ _IDLE = {
 }
 
 
+def refusal(given: Mapping[str, Any]) -> str | None:
+    for spec in (spec for spec in given.get("tx") or () if not _LOCAL.fullmatch(spec)):
+        return f"--tx {spec}: workers have this machine and Python; start a run for each other one"
+    return next((text for name, text in _REFUSED.items() if given.get(name)), None)
+
+
 def settle(
     config: pytest.Config, given: Mapping[str, Any], leading: Leading
 ) -> tuple[int, str, list[str]]:
     """The number of slots, the mode of `--dist`, and notes for the user."""
-    for name in filter(given.get, _REFUSED):
-        raise pytest.UsageError(_REFUSED[name])
     notes = [text for name, text in _IDLE.items() if given.get(name)]
     slots = leading.slots
     wanted = _workers_wanted(config, given)
@@ -42,15 +48,7 @@ def settle(
 
 
 def _workers_wanted(config: pytest.Config, given: Mapping[str, Any]) -> int | None:
-    local = 0
-    for spec in given.get("tx") or ():
-        count, _, kind = spec.rpartition("*")
-        if kind != "popen":
-            raise pytest.UsageError(
-                f"--tx {spec}: all workers are on this machine, with this Python; "
-                "run a --shard on each other one"
-            )
-        local += int(count or 1)
+    local = sum(int(spec.rpartition("*")[0] or 1) for spec in given.get("tx") or ())
     if (number := given.get("numprocesses")) in ("auto", "logical"):
         hooks = _of_plugins(config, "pytest_xdist_auto_num_workers").values()
         return next(filter(None, (call_alone(hook, config=config) for hook in hooks)), None)

@@ -13,6 +13,7 @@ from testrunner import protocol
 from testrunner.events import Notice
 from testrunner.protocol import Assignment, Conclude, Leading, Led, Order, Replay
 from testrunner.support.codec import from_line
+from testrunner.support.environment import difference
 from testrunner.support.log_text import size_of, tail
 from testrunner.worker import adapters, relay, seeds, xdist
 from testrunner.worker import pytest_internals as internals
@@ -46,6 +47,11 @@ class LeadPlugin:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        if refusal := distribution.refusal(self._parsed) or adapters.refusal_to_lead(config):
+            self._channel.send(protocol.Rejected(refusal))
+            raise pytest.UsageError(refusal)
+        self._channel.send(protocol.Listening(is_idle=False))
+        self._environment = dict(os.environ)
         self._slots, self._dist, notes = distribution.settle(config, self._parsed, self._leading)
         for note in notes:
             self._channel.send(Notice(note))
@@ -72,6 +78,7 @@ class LeadPlugin:
             yield
         sys.stdout.flush()
         self._printed = tail(self._log)
+        self._variables = difference(self._environment, dict(os.environ))
         self._adds_header = is_wanted and config.option.no_header
 
     def pytest_warning_recorded(self, warning_message: Any) -> None:
@@ -95,7 +102,9 @@ class LeadPlugin:
         leading = self._leading
         nodes = Nodes(config, self._slots, self._parsed.get("testrunuid") or leading.uid)
         vars(config.pluginmanager.get_plugin("dsession"))["nodemanager"] = nodes.manager
+        environment = dict(os.environ)
         nodes.set_up()
+        variables = {**self._variables, **difference(environment, dict(os.environ))}
         first = nodes.slots[0].workerinput
         handed = {k: v for k, v in first.items() if "seed" in k.lower() and type(v) is int}
         pinned = seeds.pinned(
@@ -115,7 +124,7 @@ class LeadPlugin:
         basetemp = str(internals.temporary_paths(config).getbasetemp()) if has_paths else ""
         self._channel.send(
             protocol.Seated(
-                led=Led(leading.desk, basetemp, _wants_passes(config), with_seeds),
+                led=Led(leading.desk, basetemp, _wants_passes(config), with_seeds, variables),
                 slots=self._slots,
                 dist=self._dist,
                 header="\n".join(filter(None, shown)),
