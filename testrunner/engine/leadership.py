@@ -48,7 +48,8 @@ class Leadership:
         return setup.with_arguments(*seated.pinned).assigning(led=seated.led, dist=seated.dist)
 
     def close(self) -> None:
-        if self.lead and not self.lead.is_done:
+        # After an error in the middle of a run, turning the loop would go on with that.
+        if self.lead and not self.lead.is_done and self._pool.is_idle:
             self.lead.conclude(Conclude())
 
     def _start(

@@ -43,6 +43,11 @@ class Pool:
         return self.slots - len(self._working)
 
     @property
+    def is_idle(self) -> bool:
+        """But for the lead session."""
+        return all(batch.is_done for batch in self._batches if batch.needs_slots)
+
+    @property
     def _working(self) -> list[Worker]:
         return [worker for worker, batch in self._running.items() if batch.needs_slots]
 
@@ -93,15 +98,12 @@ class Pool:
                 return
             self.launcher.wait()
             now = self.launcher.now()
-            last_busy = now if self._working or self._is_only_lead() else last_busy
+            last_busy = now if self._working or self.is_idle else last_busy
             if now - last_busy > _WAITING_NOTICE:
                 self.launcher.notify("waiting for a device that another runner has leased")
             self.monitor.sample(self._working, now)
             ended = [worker for worker in list(self._running) if self._has_ended(worker)]
             self.terminal.tend(self._working)
-
-    def _is_only_lead(self) -> bool:
-        return not any(batch.needs_slots for batch in self._batches)
 
     def _start_one_of(self, batch: Batch) -> bool:
         lease, refused = None, set[int]()

@@ -58,9 +58,8 @@ class LeadPlugin:
         xdist.stand_in(config)
         config.pluginmanager.set_blocked("nfplugin")  # It would know of no test.
         if self._leading.is_replacement or not self._leading.is_reporting:
-            config.option.cacheclear = False
-        if self._leading.is_replacement:
-            config.option.basetemp = None  # Or it would be emptied under the workers.
+            # Only the start of a run may empty these.
+            config.option.cacheclear, config.option.basetemp = False, None
         # Once xdist has seen that it is not to start any worker itself.
         config.pluginmanager.register(_Controller(self._slots, self._dist), "dsession")
         yield
