@@ -330,6 +330,7 @@ class Debugging:
     """Someone is at a debugger's prompt, so timeouts are off."""
 
     is_at_prompt: bool
+    pid: int = 0  # The worker's, or its isolated child's.
 
 
 @dataclass(frozen=True)
@@ -350,6 +351,7 @@ class Ended:
     peak_memory: int = 0
     has_end_hooks: bool = False  # A plugin or a conftest may have a say in the exit code,
     is_overruled: bool = False  # and one has set it.
+    has_started: bool = True  # Its session, as far as the collection.
     said: dict[str, Said] = field(default_factory=dict)  # By hook. The exit code is without them.
 
 

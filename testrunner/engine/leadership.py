@@ -49,7 +49,7 @@ class Leadership:
 
     def close(self) -> None:
         # After an error in the middle of a run, turning the loop would go on with that.
-        if self.lead and not self.lead.is_done and self._pool.is_idle:
+        if self.lead and self.lead.running and self._pool.is_idle:
             self.lead.conclude(Conclude())
 
     def _start(

@@ -93,7 +93,7 @@ class Lead(Batch):
         if self.rejection or self.is_stopping:
             return []
         self._attempts_left -= 1
-        is_lost = exit_code is None or (exit_code == PYTEST_INTERRUPTED and not self._has_begun)
+        is_lost = exit_code is None or (exit_code == PYTEST_INTERRUPTED and not self.found)
         may_go_better = not worker.timed_out or (self._search.surroundings and not self.found)
         if is_lost and may_go_better and self._attempts_left > 0:
             self._prepare_replacement()

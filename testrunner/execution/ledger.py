@@ -334,8 +334,6 @@ class Ledger:
             problem = "pytest ended without collecting it"
         elif self._unconfirmed and not self._has_selected:
             problem = "it started no tests when it was run again"
-        if problem and worker.assignment.led and code and not self._has_selected:
-            problem += "; if a conftest cannot start beside the lead session, give --no-lead"
         if problem:
             self._problems[f"{problem}\n\n{worker.output()}".strip()] = None
 

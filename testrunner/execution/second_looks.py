@@ -29,7 +29,7 @@ class SecondLooks:
 
     def _at_its_end(self, ledger: Ledger, relay: str) -> list[Work]:
         """A hook that objects to a file's reports alone has its say when all reports are in."""
-        if not (relay and ledger.ended and ledger.ended.said) or ledger.work.replays:
+        if not (relay and ledger.ended) or ledger.work.replays:
             return []
         said = {hook: s for hook, s in ledger.ended.said.items() if s.objection or s.text}
         session = Session(ledger.unit, relay, said, has_passed=ledger.ended.exit_code == 0)

@@ -42,6 +42,7 @@ class Worker:
         self.interrupted = False
         self.debugged = self.is_at_prompt = False
         self._is_idle = False
+        self._debugger = 0
         self.is_done = False
         self._born: float | None = None
         self._reminders = 0
@@ -98,8 +99,8 @@ class Worker:
             with replacing(Path(self._workplace.terminal)) as file:
                 file.write(terminal)
 
-    def signal(self, number: int) -> None:
-        self._launcher.signal(self.process, number)
+    def interrupt_debugger(self) -> None:
+        self._launcher.signal(replace(self.process, pid=self._debugger), signal.SIGINT)
 
     def measure(self, now: float) -> None:
         if self.process.pid and self.process.exit_code is None and not self.timed_out:
@@ -196,8 +197,8 @@ class Worker:
             case protocol.Ended(peak_memory=peak):
                 self.usage.peak = max(self.usage.peak, peak)
                 self._enter(Phase.EXIT)
-            case protocol.Debugging(is_at_prompt):
-                self.debugged, self.is_at_prompt = True, is_at_prompt
+            case protocol.Debugging(is_at_prompt, pid):
+                self.debugged, self.is_at_prompt, self._debugger = True, is_at_prompt, pid
             case protocol.Listening(is_idle):
                 self._is_idle = is_idle
                 self._enter(Phase.BETWEEN)

@@ -1,7 +1,6 @@
 """Lends the terminal to one worker at a time, for a debugger's prompt."""
 
 import os
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -27,7 +26,7 @@ class Terminal:
             self.on_loan(True)
             self._holder.lend(_name())
         if self._holder and self._interrupts.for_debugger:
-            self._holder.signal(signal.SIGINT)
+            self._holder.interrupt_debugger()
         self._interrupts.for_debugger = 0
         self._interrupts.debugger_has_terminal = any(worker.is_at_prompt for worker in workers)
 

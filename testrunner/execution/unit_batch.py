@@ -19,6 +19,10 @@ from testrunner.support.wording import counted
 
 # After an early stop, time spent on naming the tests of the files that were not reached.
 _NAMING_SECONDS = 3.0
+_BESIDE_THE_LEAD = (
+    "a worker could not start its session, though the lead session could; if only one at a time "
+    "can, as with a fixed port, give --no-lead -j 1"
+)
 
 
 @dataclass(frozen=True)
@@ -137,6 +141,8 @@ class UnitBatch(Batch):
         if ledger.halted and ledger.halted.is_failure and self.setup.runs_tests:
             self._is_halted = True
             self.stop(f"pytest.exit was called: {ledger.halted.reason}")
+        if worker.assignment.led and ledger.ended and not ledger.ended.has_started:
+            self._pool.launcher.notify(_BESIDE_THE_LEAD)
         before = len(ledger.failed)
         more = [] if self.is_stopping else self._second_looks.after(ledger, worker)
         rest = ledger.close(worker, self.is_stopping, self._pool.monitor.memory_death(worker), more)

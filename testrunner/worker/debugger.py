@@ -30,7 +30,7 @@ class DebuggerPlugin:
     def pytest_enter_pdb(self, config: pytest.Config, pdb: Any) -> None:
         self._has_stopped = True
         if self._assignment.has_terminal:
-            self._channel.send(Debugging(is_at_prompt=True))
+            self._channel.send(Debugging(True, os.getpid()))
             return
         if self._assignment.probe or not self._channel.is_ours or not self._borrow():
             if capture := config.pluginmanager.get_plugin("capturemanager"):
@@ -58,7 +58,7 @@ class DebuggerPlugin:
 
     def _borrow(self) -> bool:
         if not self._saved:
-            self._channel.send(Debugging(is_at_prompt=True))
+            self._channel.send(Debugging(True, os.getpid()))
             while not access(self._grant, F_OK):
                 Event().wait(0.01)
             self._saved = [dup(descriptor) for descriptor in range(3)]

@@ -25,12 +25,18 @@ class ProblemsPlugin:
         self._warnings = 0
         self._session: pytest.Session | None = None
         self._status: int | None = None
-        self._has_end_hooks = False
+        self._has_end_hooks = self._has_started = False
 
     def ending(self, exit_code: int) -> Ended:
         is_overruled = bool(self._session and self._session.exitstatus is not self._status)
         self._session = None
-        return Ended(exit_code, self._warnings, peak_memory(), self._has_end_hooks, is_overruled)
+        facts = (self._has_end_hooks, is_overruled, self._has_started)
+        return Ended(exit_code, self._warnings, peak_memory(), *facts)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection(self) -> Wrapper:
+        self._has_started = True
+        yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:

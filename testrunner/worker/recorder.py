@@ -138,7 +138,6 @@ class RecorderPlugin:
             report.fingerprint, report.place = results.fingerprint(call.excinfo.value, self._is_own)
         if self._seeds and (report.failed or self._assignment.probe):
             report.seeds = self._seeds
-            report.sections.append(("Seeds of this process", self._seeds))
         if is_renamed(item):
             report.is_renamed = True
 

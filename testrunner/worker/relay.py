@@ -6,7 +6,7 @@ plugins may send under xdist, bytes and tuples among them, and no code.
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from marshal import dumps, loads
@@ -90,7 +90,7 @@ class RelayPlugin:
         record = warnings._showwarnmsg_impl  # type: ignore[attr-defined]
 
         def note_importer(warning: warnings.WarningMessage) -> None:
-            self._importers[id(warning)] = next(_files_being_imported(), self._unit.file)
+            self._importers[id(warning)] = _importer(warning, self._unit.file)
             record(warning)
 
         vars(warnings)["_showwarnmsg_impl"] = note_importer  # Until pytest stops recording.
@@ -140,9 +140,13 @@ def _has_just_passed(report: pytest.TestReport) -> bool:
     return report.passed and not report.user_properties and _USUAL.issuperset(vars(report))
 
 
-def _files_being_imported() -> Iterator[str]:
+def _importer(warning: warnings.WarningMessage, test_file: str) -> str:
+    """The file whose import gives it. Empty if Python's filters show it only once."""
+    key, files = (str(warning.message), warning.category, warning.lineno), []
     frame: Any = sys._getframe()
     while frame and not frame.f_globals.get("__name__", "").startswith("_pytest."):
-        if frame.f_code.co_name == "<module>":
-            yield frame.f_code.co_filename
+        if key in frame.f_globals.get("__warningregistry__", ()):
+            return ""
+        files += [frame.f_code.co_filename] * (frame.f_code.co_name == "<module>")
         frame = frame.f_back
+    return files[0] if files else test_file

@@ -41,6 +41,8 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
         parts = [
             _heading(report) + clipped(report.longreprtext, _SECTION_LIMIT) for report in failures
         ]
+        if own_seeds := _first(reports, "seeds"):
+            parts.append(f"--- Drawn for this process alone ---\n{own_seeds}")
         detail = "\n\n".join([*parts, *_sections(reports[-1])])
         result = Result(test_id, Outcome.FAILED, seconds, _message(failures[0]), detail, properties)
         mark, place = (getattr(failures[0], name, "") for name in ("fingerprint", "place"))

@@ -54,7 +54,7 @@ def stand_in(config: pytest.Config) -> None:
         or not manager.hook.pytest_configure_node.spec
     ):
         manager.add_hookspecs(_Hooks)
-    if not manager.has_plugin("xdist") and not manager.has_plugin("xdist.plugin"):
+    if not manager.has_plugin("xdist"):
         for name, value in (("numprocesses", None), ("dist", "no"), ("tx", [])):
             vars(config.option).setdefault(name, value)
         manager.register(_StandIn(manager))

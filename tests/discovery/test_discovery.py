@@ -93,7 +93,8 @@ def test_narrowing(project, args, expected):
         ("--shard 3 2", "the index must be from 1 to 2"),
         ("--config trunk --every daily", "use --config periodic"),
         ("--root nowhere", "no such directory"),
-        ("--setup-only", "give it to pytest itself"),
+        ("list --setup-only", "--setup-only does not go with list"),
+        ("--looponfail", "--until-failure"),
     ],
 )
 def test_wrong_arguments(project, args, message):

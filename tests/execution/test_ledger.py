@@ -96,7 +96,7 @@ def test_a_test_that_is_owed_cannot_vanish():
 
 
 def test_deferred_tests_go_to_another_worker():
-    deferred = protocol.Collected((B,), deferred=(True, 1))
+    deferred = protocol.Collected((B,), deferred=protocol.Needs(True, 1, None))
     found = settled(protocol.Collected((A,)), deferred, COLLECTED[1], *ran(A), protocol.Ended(0))
     assert (found.outcomes, found.rest, found.end.follow_ups) == ([(A, "passed")], [(B,)], 1)
 

@@ -139,7 +139,7 @@ def test_per_process_options_in_the_ini_file_are_the_controllers(project):
     source = """
         import os
         def test(tmp_path):
-            assert "PYTEST_XDIST_WORKER" not in os.environ
+            assert os.environ["PYTEST_XDIST_WORKER_COUNT"] == "1"
             (tmp_path / __name__).touch()
     """
     project.write({"pytest.ini": ini}, test_a=source, test_b=source).run("-j", "1").expect(0)

@@ -88,7 +88,8 @@ def test_reusing_a_report_directory_replaces_only_our_files(project):
     project.write(test_a=FAILING, test_b=PASSING).run().expect(1)
     (project.report / "logs" / "mine.log").touch()
     assert list(project.run("test_b.py").by_id) == ["test_b.py::test_it"]
-    assert len(list((project.report / "logs").iterdir())) == 2
+    names = {log.name.split("-", 1)[-1] for log in (project.report / "logs").iterdir()}
+    assert names == {"mine.log", "test_b.log", "lead-session.log"}
 
 
 def test_an_unusable_report_directory(project):

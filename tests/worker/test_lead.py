@@ -154,11 +154,12 @@ def test_the_header_and_the_summary_come_once(project):
 
 @pytest.mark.skipif(pytest.version_tuple < (9, 1), reason="it has no --max-warnings")
 def test_max_warnings_counts_as_pytest_does(project):
-    library = "import warnings\nwarnings.warn('once')\ndef old(): warnings.warn('each')"
+    library = "import warnings\nwarnings.warn('once')\ndef old():\n    warnings.warn('once there')"
+    library += "\n    warnings.warn('each time', DeprecationWarning)"
     source = "import library\nlibrary.old()\ndef test(): library.old()"
     project.write(library=library, test_a=source, test_b=source)
     project.write(conftest="import warnings\nwarnings.warn('conftest')")
-    for limit, code in ((6, 0), (5, 1)):
+    for limit, code in ((9, 0), (8, 1)):
         option = f"--max-warnings={limit}"
         assert bool(project.execute([project.command()[0], "-m", "pytest", option]).code) == code
         project.run(option).expect(code)
@@ -205,10 +206,7 @@ def test_a_starved_gate_hides_no_other(project):
     (failed,) = project.run().expect(1).results["gates"]
     assert failed["gate"] == "pytest_sessionfinish of tests/conftest.py"
     assert "has set the exit code to 1" in (project.report / "junit.xml").read_text()
-    assert (
-        "has set the exit code to 1"
-        in project.run("report", project.report, "--markdown", "-").text
-    )
+    assert "has set the exit code to 1" in project.run("report", project.report).text
 
 
 def test_a_summary_that_needs_the_tests_own_process_is_shown_for_each_file(project):
@@ -388,7 +386,7 @@ def test_the_ini_file_gives_the_workers_and_the_mode(project, dist):
 
 @pytest.mark.parametrize("option", ["--tx=ssh=host", "--tx=popen//python=python2", "-f"])
 def test_what_cannot_work_is_refused_by_name(project, option):
-    run = project.write(TWO).run("-p", "xdist.plugin", option).expect(2)
+    run = project.write(TWO).run("-p", "xdist.plugin", "-p", "xdist.looponfail", option).expect(2)
     assert re.match("error: --(tx|looponfail)", run.stderr)
 
 

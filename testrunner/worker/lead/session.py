@@ -71,7 +71,7 @@ class LeadPlugin:
             config.pluginmanager.get_plugin("terminalreporter"),
             _shows_header(config),
         )
-        if config.getoption("verbose", 0) <= 0:
+        if config.getoption("verbose", 0) < 2:
             config.option.no_header = True
         with internals.patched(terminal, "write_sep", lambda _: _nothing):
             yield
@@ -168,6 +168,8 @@ class LeadPlugin:
         self, order: Conclude, session: pytest.Session, nodes: Nodes, replayer: Replayer
     ) -> None:
         config = session.config
+        # Runs that end together get in each other's way as they remove old temporary directories.
+        config.addinivalue_line("filterwarnings", r"ignore:\(rm_rf\) error removing")
         replayer.release(order.excused)
         session.testsfailed = max(session.testsfailed, order.has_failed)
         if terminal := config.pluginmanager.get_plugin("terminalreporter"):

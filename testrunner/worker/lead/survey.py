@@ -105,22 +105,25 @@ class SurveyPlugin:
             broken = collector.config.args if is_session else [str(collector.path)]
             self._files.update(dict.fromkeys(map(os.path.abspath, broken)))
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self, session: pytest.Session) -> bool:
-        config, hook = session.config, session.config.pluginmanager.hook
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_collection(self, session: pytest.Session) -> Wrapper:
+        hook = session.config.pluginmanager.hook
         with ExitStack() as unheard:
             # The project's hooks would be puzzled by a suite with no tests.
             for caller in (hook.pytest_collection_modifyitems, hook.pytest_collection_finish):
                 unheard.enter_context(internals.diverting(caller, lambda **_: []))
             unheard.enter_context(internals.diverting(hook.pytest_collectreport, self._hear))
-            session.perform_collect()
-            found = self._found(config)
-            if self._surroundings:
-                self._look_around(session)
-        self._channel.send(found)
+            outcome = yield
+            if not outcome.excinfo:
+                found = self._found(session.config)
+                if self._surroundings:
+                    self._look_around(session)
+                self._channel.send(found)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
         if not self._goes_on:
-            _leave(config)
-        return True
+            _leave(session.config)
 
     def _hear(self, report: pytest.CollectReport) -> None:
         if report.failed:
