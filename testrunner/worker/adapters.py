@@ -1,7 +1,7 @@
 """What particular plugins need beyond xdist's contract, since a worker here is for one file."""
 
 import atexit
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -43,16 +43,23 @@ def refusal_to_lead(config: pytest.Config) -> str | None:
     return None
 
 
-def at_collection(session: Any, rules: Assignment) -> str | None:
-    """In a worker. Returns a note for the user."""
+def at_collection(session: Any, rules: Assignment) -> Iterator[str]:
+    """In a worker. Yields notes for the user."""
     config = session.config
-    if (coverage := _coverage(config)) and not rules.relay:
-        coverage.save = lambda: None  # A retry is traced, but its lines are not kept.
-    benchmarks = getattr(config, "_benchmarksession", None)
-    is_disabled = rules.relay and benchmarks and not config.getoption("benchmark_disable")
-    if is_disabled and any("benchmark" in getattr(i, "fixturenames", ()) for i in session.items):
-        return f"{_NO_BENCHMARKS}, so each benchmark just runs once; {_TO_MEASURE}"
-    return None
+    if not rules.relay:
+        if coverage := _coverage(config):
+            coverage.save = lambda: None  # A retry is traced, but its lines are not kept.
+        return
+
+    def is_used(fixture: str) -> bool:
+        return any(fixture in getattr(item, "fixturenames", ()) for item in session.items)
+
+    has_benchmarks = hasattr(config, "_benchmarksession") and is_used("benchmark")
+    if has_benchmarks and not config.getoption("benchmark_disable"):
+        yield f"{_NO_BENCHMARKS}, so each benchmark just runs once; {_TO_MEASURE}"
+    snapshots = getattr(config, "_syrupy", None)
+    if snapshots and not hasattr(snapshots, "add_worker_report") and is_used("snapshot"):
+        yield "this syrupy finds no unused snapshots under xdist; upgrade it, or give --no-lead"
 
 
 def in_isolated_child(config: pytest.Config) -> None:

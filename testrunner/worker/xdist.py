@@ -37,7 +37,7 @@ class WorkerPlugin:
         yield
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if note := adapters.at_collection(session, self._assignment):
+        for note in adapters.at_collection(session, self._assignment):
             self._channel.send(Notice(note))
 
     @pytest.hookimpl(tryfirst=True)

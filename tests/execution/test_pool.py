@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -178,3 +179,18 @@ def test_any_suite_has_one_outcome_a_test_and_no_failure_lost(world, seed):
     assert made.most_at_once() <= made.pool.slots
     alone = (x for x in made.lives if x.assignment.unit.serial and x.assignment.task.runs_tests)
     assert not any(map(made.beside, alone))
+
+
+def test_workers_beside_each_other_have_different_slots(world):
+    made = world({f"{n}.py": {"test": Act(seconds=1 + n % 3)} for n in range(9)}, slots=3)
+    made.run()
+    assert {life.assignment.slot for life in made.lives} == {0, 1, 2}
+    for life in made.lives:
+        assert life.assignment.slot not in [other.assignment.slot for other in made.beside(life)]
+
+
+def test_work_that_waits_for_one_slot_keeps_no_other_idle(world):
+    made = world({f"{n}.py": {f"test_{n}": PASSES} for n in range(21)})
+    made.units = [replace(unit, slot=1) for unit in made.units[:20]] + made.units[20:]
+    made.run()
+    assert [life.assignment.slot for life in made.lives] == [1, 0] + [1] * 19
