@@ -339,7 +339,8 @@ class Said:
 
     objection: str = ""  # How it fails the session.
     text: str = ""  # What it has printed, if it is the project's.
-    is_gathered: bool = False  # Its plugin takes what workers send by xdist's way.
+    takes_outputs: bool = False  # Its plugin gets what workers send by xdist's way.
+    has_gathered: bool = False  # A guess: what it reads has changed since the session began.
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class Conclusion:
 
         That shows when a worker's session ends otherwise if it is given nothing but its reports.
         """
-        if said.is_gathered:
+        if said.takes_outputs:
             return False
         sessions = [(session, session.said.get(hook, Said())) for session in self._run.sessions]
         if said.objection:
@@ -93,7 +93,8 @@ class Conclusion:
             session, own = next(others, (None, said))
             again = self._replayed(session, hook)
             is_per_file = again is not None and _gist(again) != _gist(own)
-        if is_per_file:
+        has_gathered = any(own.has_gathered for _, own in sessions) and not said.has_gathered
+        if is_per_file or (has_gathered and len(sessions) > 1):
             self._run.engine.notify(
                 f"{hook} uses what it gathers while tests run, so it has seen one file at a time; "
                 "it sees the whole run if it gathers from reports, or by pytest_testnodedown"

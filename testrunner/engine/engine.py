@@ -27,7 +27,7 @@ from testrunner.execution.pool import Pool
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import WHOLE, Unit, whole_files
-from testrunner.protocol import Assignment, Configured, Layer, Measuring, Search, Task
+from testrunner.protocol import Assignment, Configured, Conftests, Layer, Measuring, Search, Task
 from testrunner.reporting.coverage import require_coverage
 from testrunner.reporting.directory import COVERAGE_DATA
 from testrunner.support.notices import Notices
@@ -81,7 +81,7 @@ class Engine:
             self.units = tuple(on_each_slot(self.units, self.pool.slots))
         self._sharers = request.threads_as_on[1] if request.threads_as_on else self.jobs
 
-        self._preloads = self._preload_finder(found.suite.rootdir)
+        self._preloads = self._preload_finder(found.suite.rootdir, found.surveyed.conftests)
         setup = self.setup.with_arguments(*found.pytest_args, *self._location(found.configured))
         launcher.pytest_args = setup.template.pytest_args
         named = (Path(os.path.abspath(t.partition("::")[0])) for t in found.typed or ())
@@ -178,7 +178,7 @@ class Engine:
         """On the server that the files are likely to use, so its imports are paid for once."""
         request, template = self.request, self.setup.template
         names_one_file = len(request.targets) == 1 and ".py" in request.targets[0]
-        preloads = self._preload_finder(self.project.home)
+        preloads = self._preload_finder(self.project.home, Conftests())
         layers = preloads.layers(self.project.default_paths[0], bool(template.backend_module))
         variables = self._variables(1 if names_one_file else self.pool.slots)
         args = (*search.arguments, *template.pytest_args, *request.pytest_args)
@@ -223,8 +223,10 @@ class Engine:
             *({} if is_alone else self.profile.sharing_variables(on_card)).items(),
         )
 
-    def _preload_finder(self, top: Path) -> PreloadFinder:
+    def _preload_finder(self, top: Path, conftests: Conftests) -> PreloadFinder:
         places = (root := self.project.root, *root.parents)
         outside_package = next(p for p in places if not (p / "__init__.py").is_file())
         search_path = dict.fromkeys([root, outside_package, top, top / "src"])
-        return PreloadFinder(self.settings.preload, top, list(search_path))
+        return PreloadFinder(
+            self.settings.preload, top, list(search_path), (*conftests.initial, *conftests.later)
+        )

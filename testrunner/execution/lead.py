@@ -93,18 +93,21 @@ class Lead(Batch):
         if self.rejection or self.is_stopping:
             return []
         self._attempts_left -= 1
+        has_died = exit_code is None and not worker.timed_out
         is_lost = exit_code is None or (exit_code == PYTEST_INTERRUPTED and not self.found)
         may_go_better = not worker.timed_out or (self._search.surroundings and not self.found)
         if is_lost and may_go_better and self._attempts_left > 0:
             self._prepare_replacement()
             return [self.running[worker]]
-        if self._leading and self._has_begun and not self.seated:
+        if self._leading and not self.seated and (self._has_begun or has_died):
             self._obstacle = usage_error(worker) or _last_words(worker)
             self._leading = self.found = None
             self.setup = self.setup.assigning(leading=None)
             return [self.running[worker]]
         if exit_code == PYTEST_USAGE and not (self._has_problem or self.seated):
             self.rejection = usage_error(worker) or worker.output()
+            if self._obstacle not in self.rejection:
+                self.rejection += f"\nThe lead session did not start: {self._obstacle}"
         elif self.seated and (exit_code is None or self._summary_offset is None):
             how = worker.ending if exit_code is None else f"ended early, with exit code {exit_code}"
             self.trouble = f"it {how}\n\n{worker.output()}".strip()

@@ -8,6 +8,7 @@ from testrunner.execution.ledger import Ledger
 from testrunner.execution.queue import Session, Work
 from testrunner.execution.supervision import Worker
 from testrunner.model import Outcome, Result, Unit, whole_files
+from testrunner.protocol import Said
 
 # After so many files that no import has helped, the rest are taken to be broken too.
 _MOST_IN_VAIN = 3
@@ -31,7 +32,7 @@ class SecondLooks:
         """A hook that objects to a file's reports alone has its say when all reports are in."""
         if not (relay and ledger.ended) or ledger.work.replays:
             return []
-        said = {hook: s for hook, s in ledger.ended.said.items() if s.objection or s.text}
+        said = {hook: s for hook, s in ledger.ended.said.items() if s != Said()}
         session = Session(ledger.unit, relay, said, has_passed=ledger.ended.exit_code == 0)
         self.sessions.append(session)
         return [Work(ledger.unit, replays=session)] if ledger.hand_over_objections() else []

@@ -13,10 +13,10 @@ _NO_BENCHMARKS = "pytest-benchmark measures nothing beside other workers, as und
 _TO_MEASURE = "to measure, run pytest itself, or give --no-lead -j 1 for a table in each file's log"
 
 
-def prepare_coverage(options: Any, rules: Assignment) -> None:
-    """pytest-cov starts before the conftests are loaded, and reads only these early options."""
+def prepare_coverage(options: Any, rules: Assignment) -> str | None:
+    """pytest-cov starts before the conftests, by these early options. Returns why it cannot."""
     if not getattr(options, "cov_source", None) or options.no_cov:
-        return
+        return None
     if rules.task is Task.REFERENCE:
         options.dist, options.numprocesses, options.distload = "no", None, False
     elif rules.leading:
@@ -26,10 +26,9 @@ def prepare_coverage(options: Any, rules: Assignment) -> None:
         options.cov_append = True  # Or it would erase what earlier workers have measured.
         options.no_cov = rules.task is not Task.RUN
     else:
-        raise pytest.UsageError(
-            "--cov needs the lead session, which this run has none of; "
-            "pass --no-cov, and --coverage to measure"
-        )
+        options.no_cov = True
+        return "--cov needs a lead session, and this run has none; --no-cov --coverage measures"
+    return None
 
 
 def adjust_options(config: pytest.Config, rules: Assignment) -> None:

@@ -42,7 +42,7 @@ _ARRANGING = {
     "splits": None,
     "group": None,
 }
-_THE_LEADS = {"max_warnings": sys.maxsize, "log_file_mode": "a"}
+_THE_LEADS = {"max_warnings": sys.maxsize, "log_file_mode": "a", "no_header": True}
 
 
 class _WholePath(str):
@@ -63,9 +63,8 @@ class OptionsPlugin:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
         options = early_config.known_args_namespace
-        initial = map(os.path.dirname, self._assignment.conftests.initial)
-        options.file_or_dir = [*initial, *options.file_or_dir]
-        adapters.prepare_coverage(options, self._assignment)
+        options.file_or_dir = [*self._assignment.conftests.initial, *options.file_or_dir]
+        self._refusal = adapters.prepare_coverage(options, self._assignment)
         # Captured output must be where the controller can read it after a crash.
         if getattr(options, "capture", None) == "sys":
             options.capture = "tee-sys"
@@ -81,6 +80,8 @@ class OptionsPlugin:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        if self._refusal:  # Only now, since a broken conftest is the more important news.
+            raise pytest.UsageError(self._refusal)
         rules = self._assignment
         if not (rules.search or rules.unit.as_main or rules.is_bare):
             # Or a path in the ini file's `addopts` would be run by every worker.

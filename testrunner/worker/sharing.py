@@ -78,13 +78,13 @@ class SharingPlugin:
 
     def _watch(self, roots: list[Any]) -> None:
         self._roots = roots
-        self._before, self._is_opaque = _outline(roots, self._state.tracker.owners)
+        self._before, self._is_opaque = outline(roots, self._state.tracker.owners)
 
     def _after_test(self, scope: Scope, session: pytest.Session) -> None:
         if self._check is None:
             return
         is_split = self._check is Check.TESTS
-        now = _outline(self._roots, self._state.tracker.owners)[0]
+        now = outline(self._roots, self._state.tracker.owners)[0]
         has_changed = self._is_opaque or now != self._before
         has_changed |= scope.has_left_objects and (is_split or self._counts_any_leak)
         has_changed |= bool(scope.leaks) and self._counts_any_leak
@@ -95,7 +95,7 @@ class SharingPlugin:
             self._check, self._roots = None, []
 
 
-def _outline(roots: Iterable[Any], owners: Owners) -> tuple[list[Any], bool]:
+def outline(roots: Iterable[Any], owners: Owners) -> tuple[list[Any], bool]:
     """What can be reached from these, and whether some of it keeps its state out of sight."""
     parts: list[Any] = []
     seen: set[int] = set()

@@ -13,9 +13,7 @@ pytestmark = pytest.mark.quick
 @pytest.mark.parametrize("seed", range(30))
 def test_pieces_run_exactly_the_order_as_far_as_the_units_have_it(seed):
     draw = random.Random(seed)
-    order = [
-        f"{file}.py::Test{n % 3}::test_{n}" for file in "abcd" for n in range(draw.randrange(8))
-    ]
+    order = [f"{file}.py::Test{n % 3}::test_{n}" for file in "abcd" for n in range(7)]
     order = draw.sample(order, draw.randrange(len(order) + 1))
     everything = [part for file in "abc" for part in Unit(f"{file}.py").sliced(draw.randint(1, 3))]
     units = draw.sample(everything, draw.randrange(len(everything) + 1))

@@ -124,6 +124,15 @@ def test_cov_keeps_neither_a_retrys_lines_nor_loses_them_to_a_listing(suite):
     assert list(suite.project.path.glob(".coverage*")) == [data]
 
 
+def test_cov_does_not_hide_why_there_is_no_lead_session(suite):
+    suite.using("pytest_cov", {**COVERED, "conftest.py": "import missing"})
+    assert "No module named 'missing'" in suite.run().expect(1).stdout
+    suite.project.write(
+        {"conftest.py": "", ".coveragerc": "[run]\ndynamic_context = test_function"}
+    )
+    assert "--cov-context" in suite.run().expect(2).stderr
+
+
 def test_django_gives_each_slot_a_database(suite):
     test = """
         import os, time, pytest

@@ -197,6 +197,27 @@ def test_a_gate_ends_as_under_pytest(project, gathers, check, code, wrapper):
     assert is_named == bool(code or gathers == FROM_TESTS)
 
 
+@pytest.mark.parametrize(
+    ("gathers", "count"),
+    [
+        (FROM_TESTS, "len(seen)"),
+        ("", "len(session.items)"),
+        (
+            "def pytest_runtest_call(item): item.config.last = 1",
+            "hasattr(session.config, 'last') and session.config.last",
+        ),
+        (
+            "KEY = pytest.StashKey()\ndef pytest_runtest_call(item): item.config.stash[KEY] = 1",
+            "session.config.stash.get(KEY, 0)",
+        ),
+    ],
+    ids=["a global", "the items", "the config", "the stash"],
+)
+def test_a_limit_that_holds_only_for_each_file_is_named(project, gathers, count):
+    run = project.write(TWO, conftest=gate(f"({count}) <= 2", gathers)).run().expect(0)
+    assert "pytest_sessionfinish of conftest.py uses what it gathers" in run.stdout
+
+
 def test_a_starved_gate_hides_no_other(project):
     files = {
         "conftest.py": gate("seen", FROM_TESTS),
@@ -275,6 +296,17 @@ def test_every_conftest_has_its_say_in_collection(project, place):
     project.write({**files, "tests/unit/test_a.py": test})
     assert project.run("--strict-markers").expect(0).outcomes == {"test": "skipped"}
     assert project.run("tests/unit").expect(1).outcomes == {"test": "failed"}
+
+
+def test_no_conftest_is_loaded_that_pytest_would_not_load(project):
+    files = {"conftest.py": "def pytest_configure(): pass", "tests/conftest.py": "raise OSError"}
+    project.write({**files, "lib/test_a.py": PASSING}).run("--root=.", "lib").expect(0)
+
+
+@pytest.mark.parametrize("plugin", ["cacheprovider", "terminal", "tmpdir", "warnings"])
+def test_pytests_own_plugins_can_be_turned_off(project, plugin):
+    project.write(TWO, conftest=REPORTER).run("-p", f"no:{plugin}").expect(0)
+    assert len(json.loads(project.read("reports.log"))[0]) == 3
 
 
 def test_doctest_modules_takes_no_more_than_under_pytest(project):
@@ -407,6 +439,7 @@ OPTIONS = """
         parser.addoption("--device", default="unset", choices=("unset", "cpu", "all"))
         parser.addoption("--seed", type=int)
         parser.addoption("--config", action="store_true")
+        parser.addoption("--dry-run", action="store_true")
 """
 SHOWS = "def test(pytestconfig): assert 0, 'saw {0.device} {0.seed}'.format(pytestconfig.option)"
 
@@ -425,7 +458,7 @@ def test_a_conftest_gets_the_options_that_it_shares(project, words, seen):
     assert f"saw {seen}" in run.stdout and f"saw {seen}" in rerun(project, run).stdout
 
 
-@pytest.mark.parametrize("words", ["--config pull", "--seed=-x", "--device all"])
+@pytest.mark.parametrize("words", ["--config pull", "--seed=-x", "--device all", "--dry-run"])
 def test_meanings_that_cannot_agree_are_told_apart(project, words):
     run = project.write(conftest=OPTIONS, test_a=FAILING).run(*words.split()).expect(2)
     assert "after --" in run.stderr and not os.path.exists(project.report / "results.json")

@@ -8,23 +8,34 @@ import pytest
 from testrunner.protocol import Search
 from testrunner.worker import pytest_internals as internals
 
+# If both sides acted on one of these, tests would be lost or run too often.
+_DECIDING = (
+    "--dry-run", "--exclude", "--include", "--plan", "--repeat", "--shard", "--until-failure",
+)  # fmt: skip
 
-def forwarded(parser: pytest.Parser, search: Search, args: Sequence[str]) -> list[str]:
-    """Not those that the user has told apart, by giving pytest a value of its own."""
+
+def forwarded(parser: pytest.Parser, search: Search, args: Sequence[str]) -> tuple[list[str], str]:
+    """The words to add, or else a refusal. A user who gives pytest a value has told them apart."""
     theirs = internals.option_names(parser).difference(arg.partition("=")[0] for arg in args)
     found: list[str] = []
     for name, *values in (words for words in search.given if words[0] in theirs):
         words = [f"{name}={values[0]}"] if len(values) == 1 else [name, *values]
-        try:
-            reason = "it takes fewer values" if parser.parse_known_args(words).file_or_dir else ""
-        except pytest.UsageError as error:
-            reason = str(error).rpartition(f"{name}: ")[2].strip().partition("\n")[0]
-        if reason:
+        if reason := _disagreement(parser, name, words):
             ours = shlex.join([f"--runner-{name[2:]}", *values])
-            raise pytest.UsageError(
-                f"{name} is an option of the runner, and of the suite too, which rejects "
-                f"{shlex.join([name, *values])} ({reason}); write {ours} for the runner alone, and "
-                f"give the suite's {name} after --"
+            return [], (
+                f"{name} is an option of the runner and of the suite too, and {reason}; "
+                f"write {ours} for the runner alone, or give the suite's {name} after --"
             )
         found += words
-    return found
+    return found, ""
+
+
+def _disagreement(parser: pytest.Parser, name: str, words: list[str]) -> str:
+    if name in _DECIDING:
+        return "only one of them can decide what runs"
+    try:
+        is_too_much = parser.parse_known_args(words).file_or_dir
+    except pytest.UsageError as error:
+        reason = str(error).rpartition(f"{name}: ")[2].strip().partition("\n")[0]
+        return f"the suite rejects {shlex.join(words)} ({reason})"
+    return "the suite's takes fewer values" if is_too_much else ""

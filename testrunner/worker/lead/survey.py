@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Configured, Conftests, Outside, Problem, Search, Surveyed
+from testrunner.protocol import Configured, Conftests, Outside, Problem, Rejected, Search, Surveyed
 from testrunner.worker import adapters
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
@@ -59,10 +59,17 @@ class SurveyPlugin:
             self._surroundings = "" if testpaths else self._surroundings
         if not self._search.targets:
             options.file_or_dir = [*options.file_or_dir, *self._defaults]
-        yield
-        self._initial = _far_reaching(early_config)
-        self._forwarded = clashes.forwarded(parser, self._search, args)
-        args += self._forwarded
+        outcome = yield
+        if not outcome.excinfo:
+            self._initial = _far_reaching(early_config)
+            self._forwarded, self._refusal = clashes.forwarded(parser, self._search, args)
+            args += self._forwarded
+            if self._refusal:
+                self._channel.send(Rejected(self._refusal))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_cmdline_main(self) -> int | None:
+        return pytest.ExitCode.USAGE_ERROR if self._refusal else None
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_parse(self) -> Wrapper:
