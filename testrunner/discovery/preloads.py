@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 
 from testrunner.protocol import Layer
@@ -17,6 +18,8 @@ _IMPORTS_COMMON_UTILS = re.compile(
     r"torch\.testing\._internal\.(?:common_(?!dtype)|jit_utils|inductor_utils|distributed)"
     r"|torch\._(?:dynamo|inductor)\.test_case"
 )
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
+_MOST_DIRECTORIES = 200
 
 
 class PreloadFinder:
@@ -81,6 +84,18 @@ class PreloadFinder:
             if not is_within(name, "torch") and not is_within(name, "numpy"):
                 modules.update(files_of(name, os.path.dirname(file), self._search_path))
         return heavy, modules
+
+
+def likely_files(paths: Sequence[str], most: int) -> list[Path]:
+    """A quick guess at some test files, for choosing a server before pytest has been asked."""
+    found = [Path(path) for path in paths if os.path.isfile(path)]
+    walk = chain.from_iterable(map(os.walk, paths))
+    for directory, below, names in islice(walk, _MOST_DIRECTORIES):
+        below[:] = sorted(name for name in below if name[0] not in "._" and name != "venv")
+        found += [Path(directory, name) for name in sorted(names) if _TEST_FILE.fullmatch(name)]
+        if len(found) >= most:
+            break
+    return found[:most]
 
 
 def files_of(name: str, beside: str, search_path: Sequence[str]) -> tuple[str, ...]:

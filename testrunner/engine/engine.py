@@ -5,11 +5,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from testrunner.discovery.preloads import PreloadFinder
+from testrunner.discovery.preloads import PreloadFinder, likely_files
 from testrunner.engine.hardware import Hardware
 from testrunner.engine.leadership import Leadership, on_each_slot
 from testrunner.engine.planner import make_plan
@@ -177,10 +178,13 @@ class Engine:
     def _survey(self, search: Search) -> Lead:
         """On the server that the files are likely to use, so its imports are paid for once."""
         request, template = self.request, self.setup.template
-        names_one_file = len(request.targets) == 1 and ".py" in request.targets[0]
+        likely = likely_files(search.arguments, self.pool.slots)
+        sample = likely[0] if likely and request.runs_tests else self.project.default_paths[0]
         preloads = self._preload_finder(self.project.home, Conftests())
-        layers = preloads.layers(self.project.default_paths[0], bool(template.backend_module))
-        variables = self._variables(1 if names_one_file else self.pool.slots)
+        layers = preloads.layers(sample, bool(template.backend_module))
+        if find_spec("pytest_cov"):  # It counts what conftests import only in the lead session.
+            layers = tuple(takewhile(lambda x: x.module not in self.settings.preload, layers))
+        variables = self._variables(len(likely) or self.pool.slots)
         args = (*search.arguments, *template.pytest_args, *request.pytest_args)
         self.pool.launcher.pytest_args = args
         setup = replace(self.setup, layers_of=lambda _: layers, variables_of=lambda _: variables)
