@@ -22,6 +22,7 @@ class Failure:
     leaks: Sequence[Leak] = ()  # Of its worker.
     was_split: bool = False
     had_imports: bool = False  # The other files were imported with its own.
+    collected: Sequence[str] = ()  # By its worker, unless that took over from another.
     passes_after: Order | None = None
 
     @property
@@ -33,6 +34,7 @@ class Failure:
 class _Active:
     started: events.UnitStarted
     order: list[str] = field(default_factory=list)
+    collected: list[str] = field(default_factory=list)
     leaks: list[Leak] = field(default_factory=list)
     seconds: float = 0.0
     beside: set[str] = field(default_factory=set)
@@ -57,6 +59,8 @@ class FailureLog:
                 for other in self._active.values():
                     other.beside.add(file)
                 self._active[number] = _Active(event)
+            case events.UnitCollected(number, tests):
+                self._active[number].collected += tests
             case events.TestStarted(number):
                 others = (other.started.file for n, other in self._active.items() if n != number)
                 self._active[number].beside = set(others)
@@ -86,5 +90,6 @@ class FailureLog:
             beside=tuple(sorted(active.beside)),
             leaks=active.leaks,
             was_split=started.part != WHOLE,
+            collected=active.collected if unit.tests is None else (),
             had_imports=started.has_imports,
         )

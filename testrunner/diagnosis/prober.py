@@ -47,6 +47,7 @@ class Prober:
     files: Sequence[str] = ()  # Those that a probe may import, in order; empty for the unit's own.
     imports_all: bool = False  # Of those, in every probe.
     tests: Sequence[str] = ()  # For the classes that a probe may set up.
+    own_tests: Order | None = None  # All of the unit's, in its order, if they are known.
     waiting: set[str] = field(default_factory=set)  # Victims that are yet to be judged.
     unlike: dict[str, str] = field(default_factory=dict)  # How a pass differed from the failure.
     renamed: set[str] = field(default_factory=set)
@@ -140,11 +141,11 @@ class Prober:
 
     def _as_under_pytest(self) -> Order:
         if self._everything is None:
-            found = Collection()
             unit = replace(self.unit, imports=tuple(self.files) * self.imports_all)
-            found.fill(self.pool, self.setup, [unit])
-            tests = tuple(found.tests.get(unit.file, ()))
-            self.tests = (*self.tests, *tests)
+            if (tests := self.own_tests) is None:
+                (found := Collection()).fill(self.pool, self.setup, [unit])
+                tests = tuple(found.tests.get(unit.file, ()))
+                self.tests = (*self.tests, *tests)
             self._everything = (*(file for file in self.files if file != unit.file), *tests)
             self.share(Mode.NO_RESET, tests)
             for mode in (Mode.NO_RESET, Mode.REFERENCE):

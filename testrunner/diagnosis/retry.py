@@ -111,6 +111,7 @@ class Retrier:
             order=failure.before,
             reset=self._setup.template.reset,
             failure=fingerprint(result),
+            is_replayed=True,
             hint=result.detail,
             whole=partial(self._whole, failure, prober),
             tries_cold=self._pool.launcher.forks,
@@ -249,6 +250,8 @@ def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Co
         unit = replace(unit, tests=None)  # They are those of the part that `repro` was given.
     prober = Prober(pool, setup, unit, emit, files=setup.files, tests=failure.order)
     prober.imports_all = failure.had_imports
+    if not failure.was_split and failure.order == failure.collected:
+        prober.own_tests = tuple(failure.order)
     prober.share(Mode.AS_RUN, tuple(failure.order))
     return prober
 

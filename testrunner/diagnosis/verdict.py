@@ -54,6 +54,7 @@ class Case:
     order: Order
     reset: bool
     failure: str | None = None  # The fingerprint, if it has been seen to fail.
+    is_replayed: bool = False  # It was seen after this order and under these conditions.
     hint: str = ""
     # What precedes the test under pytest: the other files, and the rest of its own.
     whole: Callable[[], Order | None] = lambda: None
@@ -115,10 +116,12 @@ class Judge:
     def _verdict(self) -> Verdict | None:
         was_seen = self.failure is not None
         self._fill(self.alone, 1)
+        if self._case.is_replayed and self.alone.count(self.fails_the_same):
+            return self._fails_alone(needs_replay=False)
         self._fill(self.replay, 1)
         if self.alone.count(fails):
             self._adopt_failure()
-            return self._fails_alone()
+            return self._fails_alone(needs_replay=self.replay is not self.alone)
         if self.alone.count(passes):
             return self._passes_alone(was_seen)
         self.note = f"it does not run alone: {self.alone.trials[0].message}"
@@ -142,17 +145,23 @@ class Judge:
         self.note = "the replay did not end in the same failure, nor in a pass"
         return Verdict.INCONCLUSIVE
 
-    def _fails_alone(self) -> Verdict:
+    def _fails_alone(self, needs_replay: bool) -> Verdict:
         alone, replay = self.alone, self.replay
-        wanted = alone.affordable(5, 4, 2) if replay is alone else alone.affordable(3, 2, 1)
+        wanted = alone.affordable(3, 2, 1) if needs_replay else alone.affordable(5, 4, 2)
+        if alone.seconds >= _QUICK and wanted > 2:
+            # That is mostly its import, which forks pay for once. They count if all agree.
+            forks = self._lab.sweep((), [0] * (wanted - 1), (), alone.mode) or []
+            alone.trials += forks if all(map(self.fails_the_same, forks)) else []
         self._fill(alone, wanted, until=passes)
-        if not alone.count(passes):
+        if needs_replay and not alone.count(passes):
             self._fill(replay, replay.affordable(2, 1, 1), until=passes)
         if alone.count(passes) or replay.count(passes):
             return Verdict.BRITTLE if self._differs(replay, passes) else Verdict.FLAKY
         if self._passes_as_reference(1) and self._reference:
             return self._helped(self._reference)
-        if alone.count(self.fails_the_same) and replay.count(self.fails_the_same):
+        if alone.count(self.fails_the_same) and (
+            replay.count(self.fails_the_same) or not needs_replay
+        ):
             return Verdict.CONSISTENT
         self.note = "it never passed, but it does not fail in the same way each time"
         return Verdict.INCONCLUSIVE

@@ -200,3 +200,18 @@ def test_shuffle_finds_what_the_usual_order_hides(project):
     assert "assert 'A' not in" in run.stdout
     project.run("shuffle", "-k", "not broken", "test_a.py").expect(1)
     assert not project.run("shuffle", "-k", "victim or other or test_it").expect(0).verdicts
+
+
+def test_a_broken_test_costs_one_more_run_of_its_file_and_few_imports(project):
+    source = """
+        import time
+        def note(word):
+            with open(__file__ + ".log", "a") as log: print(word, file=log)
+        note("import"); time.sleep(2)
+        def test_sound(): note("ran")
+        def test_broken(): assert 1 + 1 == 3
+    """
+    project.retries = True
+    assert project.write(test_a=source).run().expect(1).verdicts == {"test_broken": "consistent"}
+    noted = project.read("test_a.py.log").split()
+    assert (noted.count("ran"), noted.count("import")) == (2, 4)

@@ -163,3 +163,12 @@ def test_only_a_pass_as_under_pytest_makes_it_the_runners_doing(alone, replay, a
     case = Case(VICTIM, order, True, "boom", whole=lambda: order, may_be_own=verdicts)
     found = diagnose(Scripted(alone, replay, as_under_pytest), case)
     assert found.is_own_doing == (as_under_pytest == "pass")
+
+
+@pytest.mark.parametrize("seconds", [0.1, 3.0], ids=["quick", "slow to import"])
+def test_a_test_that_fails_alone_as_it_did_needs_no_replay(seconds):
+    model = Model(0, 50)
+    model.forks, model.trial = True, lambda order: Trial(failure="boom", seconds=seconds)
+    found = model.diagnose(is_replayed=True)
+    assert (found.verdict, model.steps) == (Verdict.CONSISTENT, 0)
+    assert model.fresh == (5 if seconds < 2 else 1)
