@@ -9,7 +9,7 @@ example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
 
 test: .venv/ready
-	$(BIN)/python -m pytest -n auto -m "not thorough" --ignore tests/plugins
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick

@@ -85,8 +85,10 @@ class Conclusion:
             return False
         sessions = [(session, session.said.get(hook, Said())) for session in self._run.sessions]
         if said.objection:
-            content = (s for s, own in sessions if s.has_passed and not own.objection)
-            again = self._replayed(next(content, None), hook)
+            # What a worker has objected to as well is real, and may lie on the disk.
+            content = [s for s, _ in sessions if s.has_passed]
+            is_shared = any(own.objection for _, own in sessions)
+            again = self._replayed(content[-1] if content and not is_shared else None, hook)
             is_per_file = bool(again and again.objection)
         else:
             others = (p for p in sessions if p[1].text and _gist(p[1]) != _gist(said))

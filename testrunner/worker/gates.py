@@ -5,33 +5,26 @@ fails the run is for the controller to say, and the session's exit code is left 
 """
 
 import os
-import re
 import sys
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, wraps
-from inspect import isgeneratorfunction, unwrap
-from linecache import getlines
-from types import CodeType
+from inspect import isgeneratorfunction
 from typing import Any
 
 import pytest
 
 from testrunner.protocol import Assignment, Said, Task
-from testrunner.state.owners import Owners
 from testrunner.support.log_text import size_of, tail
+from testrunner.worker.gathering import read_by
 from testrunner.worker.options import Wrapper
 from testrunner.worker.plugins import hooks_of_others, own_file
-from testrunner.worker.sharing import outline
 
 AT_THE_END = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
 ON_REPORTS = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
 _GOOD = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-_KNOWS_XDIST = re.compile("workerinput|workeroutput|xdist", re.IGNORECASE)
-# What pytest itself keeps under these names is right in the lead session, or stands for no data.
-_NOT_GATHERED = ("exitstatus", "hook", "items", "option", "testscollected", "testsfailed")
 _REMOVALS = ("os.remove", "os.rmdir", "shutil.rmtree")
 
 
@@ -40,6 +33,7 @@ class GatesPlugin:
         self.said: dict[str, Said] = {}
         self._task, self._log = assignment.task, assignment.log
         self._removed: object = None
+        self._is_ending = False
         self._read: dict[str, list[Any]] = {}
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
@@ -56,10 +50,11 @@ class GatesPlugin:
 
     def _remember(self, session: pytest.Session) -> None:
         hooks = (pair for n in AT_THE_END for pair in hooks_of_others(session.config, n).items())
-        self._read = {key: _read_by(session, h) for key, h in hooks if own_file(session.config, h)}
+        self._read = {key: read_by(session, h) for key, h in hooks if own_file(session.config, h)}
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
+        self._is_ending = True
         if self._guard(session, AT_THE_END) and self._task is Task.LEAD:
             sys.addaudithook(self._note_removal)
         yield
@@ -70,7 +65,7 @@ class GatesPlugin:
             is_read = name == "pytest_terminal_summary" and bool(own_file(session.config, hook))
             self.said[key] = Said(
                 takes_outputs=hasattr(hook.plugin, "pytest_testnodedown"),
-                has_gathered=key in self._read and self._read[key] != _read_by(session, hook),
+                has_gathered=key in self._read and self._read[key] != read_by(session, hook),
             )
             hook.function = _guarded(hook.function, partial(self._watching, session, key, is_read))
         return bool(hooks)
@@ -95,7 +90,8 @@ class GatesPlugin:
 
     def _as_objection(self, error: BaseException) -> str:
         if isinstance(error, pytest.exit.Exception):
-            return f"has called pytest.exit: {error.msg}" if error.returncode else ""
+            is_failure = error.returncode or (error.returncode is None and not self._is_ending)
+            return f"has called pytest.exit: {error.msg}" if is_failure else ""
         if isinstance(error, SystemExit):
             return f"has called sys.exit({error.code!r})" if error.code else ""
         if isinstance(error, FileNotFoundError) and str(error.filename) == self._removed:
@@ -111,25 +107,6 @@ class GatesPlugin:
     def _printed(self) -> int:
         sys.stdout.flush()
         return size_of(self._log)
-
-
-def _read_by(session: pytest.Session, hook: Any) -> list[Any]:
-    """An outline of what its code names. Empty if that knows of xdist."""
-    config, function = session.config, unwrap(hook.function)
-    source = "".join(getlines(function.__code__.co_filename)[slice(*_lines_of(function.__code__))])
-    if _KNOWS_XDIST.search(source):
-        return []
-    names = function.__code__.co_names
-    keys = (v for v in map(function.__globals__.get, names) if isinstance(v, pytest.StashKey))
-    kept = [vars(owner).get(name) for owner in (config, session) for name in names]
-    roots = [function, *(config.stash.get(key, None) for key in keys)]
-    roots += [v for v, name in zip(kept, names * 2, strict=True) if name not in _NOT_GATHERED]
-    size = len(getattr(session, "items", ())) if "session.items" in source else 0
-    return [size, *outline(roots, Owners(str(config.rootpath), set()))[0]]
-
-
-def _lines_of(code: CodeType) -> tuple[int, int]:
-    return code.co_firstlineno - 1, max(line or 0 for *_, line in code.co_lines())
 
 
 def _guarded(function: Any, watching: Callable[[], Any]) -> Any:

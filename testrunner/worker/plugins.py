@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from inspect import isgeneratorfunction, unwrap
+from inspect import unwrap
 from typing import Any
 
 import pytest
@@ -50,11 +50,12 @@ def own_file(config: pytest.Config, hook: Any) -> str:
     return file if is_inside and "site-packages" not in file else ""
 
 
-def call_alone(hook: Any, **arguments: object) -> Any:
-    """One plugin's part of a hook. A wrapper needs the others, and so is left out."""
-    if not isgeneratorfunction(hook.function):
-        return hook.function(*(arguments[name] for name in hook.argnames))
-    return None
+def call_alone(config: pytest.Config, name: str, hook: Any, **arguments: object) -> Any:
+    """One plugin's part of a hook."""
+    everyone = getattr(config.pluginmanager.hook, name).get_hookimpls()
+    others = [other.plugin for other in everyone if other.plugin is not hook.plugin]
+    result = config.pluginmanager.subset_hook_caller(name, others)(config=config, **arguments)
+    return next(iter(result), None) if isinstance(result, list) else result
 
 
 def has_end_hooks(config: pytest.Config, conventions: Conventions) -> bool:

@@ -1,7 +1,7 @@
 """The seeds that plugins choose, and how another session gets the same."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pytest
@@ -12,28 +12,29 @@ from testrunner.worker.plugins import call_alone, hooks_of_others
 _SEED_LIKE = re.compile(r"(?=.*\d)[\w:.-]{1,40}")
 
 
-def pinned(config: pytest.Config, parsed: Mapping[str, Any], handed: Iterable[Any]) -> list[str]:
-    """Arguments for the options that hold a seed: by their name, or since one was drawn for them.
+def chosen(
+    config: pytest.Config, parsed: Mapping[str, Any], handed: Mapping[str, Any]
+) -> tuple[list[str], dict[str, int]]:
+    """As arguments, and as entries of `handed`, which is what plugins give a worker.
 
-    `parsed` are the options from before any plugin was configured, and `handed` the values that
-    plugins give the workers.
+    An option holds a seed by its name, or if it has become a number that is handed on. `parsed`
+    are the options from before any plugin was configured.
     """
-    numbers, words = [value for value in handed if type(value) is int], {}
+    numbers = {k: v for k, v in handed.items() if type(v) is int and k != "workercount"}
+    words = {}
     for name, action in internals.argument_parser(config)._option_string_actions.items():
         value = getattr(config.option, action.dest, None)
         takes_one = name.startswith("--") and action.nargs in (None, "?")
         if takes_one and type(value) in (int, str) and _SEED_LIKE.fullmatch(str(value)):
-            is_drawn = value != parsed.get(action.dest)
-            if "seed" in name.lower() or (
-                is_drawn and value in numbers and name != "--numprocesses"
-            ):
+            is_drawn = value != parsed.get(action.dest) and value in numbers.values()
+            if "seed" in name.lower() or (is_drawn and action.dest != "numprocesses"):
                 words[action.dest] = f"{name}={value}"
-    return list(words.values())
+    return list(words.values()), {k: v for k, v in numbers.items() if "seed" in k.lower()}
 
 
 def header_of(config: pytest.Config, hook: Any) -> str:
     start = config.invocation_params.dir
-    lines = call_alone(hook, config=config, start_path=start, startdir=start) or ""
+    lines = call_alone(config, "pytest_report_header", hook, start_path=start, startdir=start) or ""
     return lines if isinstance(lines, str) else "\n".join(lines)
 
 

@@ -28,6 +28,7 @@ def main() -> None:
     server = _Server(socket.socket(fileno=int(sys.argv[1])), quick_exit.clean_up_server)
     warmup = from_json(protocol.Warmup, server.next_line())
     gc.disable()
+    gc.freeze()  # Or the end of pytest's rehearsal would go through all that is imported.
     try:
         measuring.start(warmup.measuring)
         inheritance = Inheritance(

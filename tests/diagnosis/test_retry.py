@@ -152,7 +152,7 @@ def test_failures_share_replays_and_a_mass_failure_is_sampled(project):
     )
     verdicts = list(project.run().expect(1).verdicts.values())
     assert (verdicts.count("consistent"), verdicts.count("inconclusive")) == (10, 30)
-    assert len(project.read("replays")) == 4, "the run, two replays, and one without reset"
+    assert len(project.read("replays")) == 2, "the run, and one as under pytest"
 
 
 def test_a_spent_budget_is_inconclusive_and_its_command_goes_on(project):

@@ -50,8 +50,9 @@ def settle(
 def _workers_wanted(config: pytest.Config, given: Mapping[str, Any]) -> int | None:
     local = sum(int(spec.rpartition("*")[0] or 1) for spec in given.get("tx") or ())
     if (number := given.get("numprocesses")) in ("auto", "logical"):
-        hooks = _of_plugins(config, "pytest_xdist_auto_num_workers").values()
-        return next(filter(None, (call_alone(hook, config=config) for hook in hooks)), None)
+        name = "pytest_xdist_auto_num_workers"
+        counts = (call_alone(config, name, hook) for hook in _of_plugins(config, name).values())
+        return next(filter(None, counts), None)
     return local or number
 
 

@@ -83,7 +83,13 @@ class Nodes:
     @staticmethod
     def _down(hook: Any, node: Node, output: dict[str, Any] | None) -> bool:
         node.output, node.is_output_read = output, False
-        call_alone(hook, node=node, error=_LOST if output is None else None)
+        call_alone(
+            node.config,
+            "pytest_testnodedown",
+            hook,
+            node=node,
+            error=_LOST if output is None else None,
+        )
         return node.is_output_read
 
 

@@ -14,16 +14,17 @@ from testrunner.events import Notice
 from testrunner.protocol import Assignment, Conclude, Leading, Led, Order, Replay
 from testrunner.support.codec import from_line
 from testrunner.support.environment import difference
-from testrunner.support.log_text import size_of, tail
+from testrunner.support.log_text import size_of
 from testrunner.worker import adapters, relay, seeds, xdist
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.gates import AT_THE_END, ON_REPORTS
 from testrunner.worker.lead import distribution
+from testrunner.worker.lead.header import HeaderPlugin
 from testrunner.worker.lead.nodes import Nodes
 from testrunner.worker.lead.replay import Replayer, made_up
 from testrunner.worker.options import Wrapper
-from testrunner.worker.plugins import has_foreign_hooks, hooks_of_others, own_file
+from testrunner.worker.plugins import has_foreign_hooks, own_file
 
 _POLL_SECONDS = 0.01
 _USUAL_REPORT = "fE"  # pytest's default for `-r`, which would only repeat the runner's own list.
@@ -34,6 +35,7 @@ _UNWANTED = ("summary_errors", "summary_failures", "summary_stats")
 class LeadPlugin:
     def __init__(self, assignment: Assignment, leading: Leading, channel: Channel) -> None:
         self._log, self._leading, self._channel = assignment.log, leading, channel
+        self._header = HeaderPlugin(assignment.log)
         self._own_warnings: list[Any] = []
         self._collected: set[str] = set()
         self._has_isolated = False
@@ -60,25 +62,15 @@ class LeadPlugin:
         if self._leading.is_replacement or not self._leading.is_reporting:
             # Only the start of a run may empty these.
             config.option.cacheclear, config.option.basetemp = False, None
+        config.pluginmanager.register(self._header)
         # Once xdist has seen that it is not to start any worker itself.
         config.pluginmanager.register(_Controller(self._slots, self._dist), "dsession")
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionstart(self, session: pytest.Session) -> Wrapper:
-        config = session.config
-        terminal, is_wanted = (
-            config.pluginmanager.get_plugin("terminalreporter"),
-            _shows_header(config),
-        )
-        if config.getoption("verbose", 0) < 2:
-            config.option.no_header = True
-        with internals.patched(terminal, "write_sep", lambda _: _nothing):
-            yield
-        sys.stdout.flush()
-        self._printed = tail(self._log)
+    def pytest_sessionstart(self) -> Wrapper:
+        yield
         self._variables = difference(self._environment, dict(os.environ))
-        self._adds_header = is_wanted and config.option.no_header
 
     def pytest_warning_recorded(self, warning_message: Any) -> None:
         self._own_warnings.append(warning_message)
@@ -104,21 +96,15 @@ class LeadPlugin:
         environment = dict(os.environ)
         nodes.set_up()
         variables = {**self._variables, **difference(environment, dict(os.environ))}
-        first = nodes.slots[0].workerinput
-        handed = {k: v for k, v in first.items() if "seed" in k.lower() and type(v) is int}
-        pinned = seeds.pinned(
-            config, self._parsed, [v for k, v in first.items() if k != "workercount"]
-        )
-        # A retry has to draw the same numbers in any slot.
+        pinned, handed = seeds.chosen(config, self._parsed, nodes.slots[0].workerinput)
         handed.update((name, seed) for name, seed in leading.seeds.items() if name in handed)
+        # A retry has to draw the same numbers in any slot.
         inputs = [{**node.workerinput, **handed} for node in nodes.slots]
         Path(draft := f"{leading.desk.inputs}.new").write_bytes(relay.encoded(inputs))
         os.replace(draft, leading.desk.inputs)
 
-        hooks = hooks_of_others(config, "pytest_report_header")
-        headers = {name: seeds.header_of(config, hook) for name, hook in hooks.items()}
-        shown = [self._printed, *(reversed(headers.values()) if self._adds_header else ())]
-        with_seeds = {name: text for name in headers if (text := seeds.seeds_in(headers[name]))}
+        header, with_seeds = self._header.read(config)
+        as_options = {word.partition("=")[2] for word in pinned}
         has_paths = config.pluginmanager.has_plugin("tmpdir")
         basetemp = str(internals.temporary_paths(config).getbasetemp()) if has_paths else ""
         self._channel.send(
@@ -126,11 +112,9 @@ class LeadPlugin:
                 led=Led(leading.desk, basetemp, _wants_passes(config), with_seeds, variables),
                 slots=self._slots,
                 dist=self._dist,
-                header="\n".join(filter(None, shown)),
+                header=header,
                 pinned=tuple(pinned),
-                seeds={
-                    k: v for k, v in handed.items() if not any(p.endswith(f"={v}") for p in pinned)
-                },
+                seeds={name: seed for name, seed in handed.items() if str(seed) not in as_options},
                 are_slots_asked_for=bool(self._parsed.get("numprocesses")),
                 measured=adapters.measured_by_coverage(config),
             )
@@ -171,7 +155,8 @@ class LeadPlugin:
         # Runs that end together get in each other's way as they remove old temporary directories.
         config.addinivalue_line("filterwarnings", r"ignore:\(rm_rf\) error removing")
         replayer.release(order.excused)
-        session.testsfailed = max(session.testsfailed, order.has_failed)
+        has_failed = order.has_failed or bool(session.shouldfail or session.shouldstop)
+        session.testsfailed = max(session.testsfailed, has_failed)
         if terminal := config.pluginmanager.get_plugin("terminalreporter"):
             terminal.ensure_newline()
             internals.hide_progress(terminal)
@@ -185,10 +170,9 @@ class LeadPlugin:
         nodes.take_down()
         if not order.is_reported:
             _leave_no_reports(config)
-        if cache := getattr(config, "cache", None) if self._collected else None:
-            cache.set(
-                "cache/nodeids", sorted(self._collected.union(cache.get("cache/nodeids", ())))
-            )
+        if self._collected and (cache := getattr(config, "cache", None)):
+            known = self._collected.union(cache.get("cache/nodeids", ()))
+            cache.set("cache/nodeids", sorted(known))  # For `--nf`.
 
 
 class _Controller:
@@ -206,17 +190,12 @@ def _nothing(*args: object, **kwargs: object) -> None:
     pass
 
 
-def _shows_header(config: pytest.Config) -> bool:
-    return config.getoption("verbose", 0) >= 0 and not config.getoption("no_header", False)
-
-
 def _wants_passes(config: pytest.Config) -> bool:
     options = vars(config.option)
     is_shown = not set(options.get("reportchars") or "").isdisjoint("pPA")
     is_used = is_shown or options.get("stepwise") or options.get("durations") is not None
-    return bool(is_used) or has_foreign_hooks(
-        config, (*ON_REPORTS, *AT_THE_END, "pytest_runtestloop")
-    )
+    hooks = (*ON_REPORTS, *AT_THE_END, "pytest_runtestloop")
+    return bool(is_used) or has_foreign_hooks(config, hooks)
 
 
 def _leave_no_reports(config: pytest.Config) -> None:

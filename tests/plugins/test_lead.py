@@ -218,6 +218,35 @@ def test_a_limit_that_holds_only_for_each_file_is_named(project, gathers, count)
     assert "pytest_sessionfinish of conftest.py uses what it gathers" in run.stdout
 
 
+def test_a_gate_on_what_the_last_file_leaves_on_disk_holds(project):
+    project.write(conftest=gate("not __import__('os').path.exists('stray')"), test_a=PASSING)
+    run = project.write(test_b="def test_b(): open('stray', 'w')").run("-j1").expect(1)
+    assert run.files[0] == "test_a.py" and run.results["gates"]
+
+
+@pytest.mark.parametrize("stops", ["pytest.exit('too many')", "seen[0].shouldfail = 'too many'"])
+def test_a_report_hook_can_fail_the_whole_run(project, stops):
+    conftest = f"""
+        import pytest
+        seen = []
+        def pytest_sessionstart(session): seen.append(session)
+        def pytest_runtest_logstart(nodeid):
+            seen.append(nodeid)
+            if len(seen) > 3: {stops}
+    """
+    assert "too many" in project.write(TWO, conftest=conftest).run().expect(1).stdout
+
+
+def test_a_conftest_says_what_auto_is(project):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(optionalhook=True)
+        def pytest_xdist_auto_num_workers(): return 1
+    """
+    project.write(TWO, conftest=conftest)
+    assert "1 worker," in project.run(PYTEST_ADDOPTS="-p xdist.plugin -n auto").lines[0]
+
+
 def test_a_starved_gate_hides_no_other(project):
     files = {
         "conftest.py": gate("seen", FROM_TESTS),
