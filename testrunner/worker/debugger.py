@@ -27,12 +27,19 @@ class DebuggerPlugin:
         self._saved: list[int] = []
         self._has_stopped = False
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        if self._assignment.probe:
+            vars(config.option).update(usepdb=False, trace=False)
+
     def pytest_enter_pdb(self, config: pytest.Config, pdb: Any) -> None:
         self._has_stopped = True
         if self._assignment.has_terminal:
             self._channel.send(Debugging(True, os.getpid()))
             return
         if self._assignment.probe or not self._channel.is_ours or not self._borrow():
+            if config.option.usepdb:  # From an ini file. The test is over, so it cannot fail.
+                pytest.exit(_NO_TERMINAL, returncode=1)
             if capture := config.pluginmanager.get_plugin("capturemanager"):
                 capture.resume()
             pytest.fail(_NO_TERMINAL, pytrace=False)

@@ -96,3 +96,10 @@ def test_a_pytorch_checkout_refuses_them(tree, option):
         "-x and --lf work"
         in tree.write({"test/test_a.py": source("a")}).run(option).expect(2).stderr
     )
+
+
+def test_without_a_terminal_pdb_in_the_ini_file_stops_the_run(project):
+    project.write({"pytest.ini": "[pytest]\naddopts = --pdb"}, test_a=source("ab", "a"))
+    run = project.run().expect(1)
+    assert run.outcomes == {"test_a": "failed", "test_b": "not-run"}
+    assert "there is no terminal" in run.stdout and "Traceback" not in run.stdout
