@@ -17,6 +17,8 @@ from testrunner.support.environment import Changes
 # Inherited by all that a worker starts, which tells whose a stray process is.
 WORKER_VARIABLE = "TESTRUNNER_WORKER"
 
+HOSTS = "hosts"
+
 # Precedes the answer to a query, among whatever else the process prints.
 ANSWER = "testrunner answers: "
 
@@ -37,6 +39,13 @@ class Task(str, Enum):
     @property
     def runs_tests(self) -> bool:
         return self in (Task.RUN, Task.REFERENCE)
+
+
+class Depth(str, Enum):
+    """How far a host has come."""
+
+    START = "the session's start"
+    FILE = "the collected file"
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,11 @@ class Workplace:
     def last_build(self) -> str:
         """Shared by the run's workers: names the unit whose steps ran last."""
         return os.path.join(os.path.dirname(self.path), "last-build")
+
+    @property
+    def hosts(self) -> str:
+        """Shared by the run's workers: the socket at which the controller waits for hosts."""
+        return os.path.join(os.path.dirname(self.path), HOSTS)
 
     def first_collection(self, file: str, variant: str) -> str:
         """Shared by the run's workers: the ids that the first to collect this file found."""
@@ -141,6 +155,15 @@ class Leading:
 
 
 @dataclass(frozen=True)
+class Invoked:
+    """The paths that the lead session was started on. Every worker's starts on them too."""
+
+    anchors: tuple[str, ...]  # Their conftests are loaded first.
+    args: tuple[str, ...]
+    typed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Led:
     """What a worker has to know of the lead session."""
 
@@ -149,6 +172,7 @@ class Led:
     wants_passes: bool  # Or nothing there would look at the reports of a test that just passes.
     seed_headers: dict[str, str]  # What hooks say of seeds in pytest's header, by hook.
     variables: Changes  # What its start has set, which xdist's workers would inherit.
+    invoked: Invoked
 
 
 @dataclass(frozen=True)
@@ -234,6 +258,12 @@ class Assignment:
     backend_module: str = ""  # To import before any test: a name, or the path of a file.
     leased: int = 0  # Tests that need more devices are left to another worker. 0 is no limit.
     leasable: int = 0
+    run_seed: int = 0  # For the session's start, which is the same for every file.
+    parks: tuple[Depth, ...] = ()  # Where it may leave a host.
+
+    @property
+    def invoked(self) -> Invoked | None:
+        return self.led.invoked if self.led and not self.is_bare else None
 
 
 @dataclass(frozen=True)
@@ -366,6 +396,14 @@ class Stale:
 
 
 @dataclass(frozen=True)
+class Unshared:
+    """A worker has left no host."""
+
+    depth: Depth
+    reason: str
+
+
+@dataclass(frozen=True)
 class Configured:
     """The settings that pytest arrived at, from its ini file and the arguments."""
 
@@ -475,6 +513,7 @@ Message = (
     | Debugging
     | Ended
     | Stale
+    | Unshared
     | Configured
     | Surveyed
     | Outside
@@ -529,4 +568,22 @@ class Refused:
     reason: str
 
 
-Reply = Ready | Forked | Exited | Refused
+@dataclass(frozen=True)
+class Parked:
+    """A host's first words."""
+
+    workplace: str  # Of the worker that it is a copy of.
+    depth: Depth
+    slot: int | None  # If it knows which slot it is in, and so serves no other.
+    has_imported: bool  # More than conftests and Python's own modules.
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A host is out of date."""
+
+    workplace: str
+    reason: str
+
+
+Reply = Ready | Forked | Exited | Refused | Parked | Declined

@@ -95,6 +95,9 @@ class World:
     def warm(self, variables, layers, workers):
         pass
 
+    def release(self, file):
+        pass
+
     def start(self, process):
         with open(protocol.Workplace(process.workplace).assignment, "rb") as file:
             life = Life(from_json(protocol.Assignment, file.read()), self._time)

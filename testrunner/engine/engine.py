@@ -57,6 +57,7 @@ class Engine:
         limits = Limits(settings.test_timeout, settings.import_timeout, settings.kill_grace)
         interrupts = cleanup.enter_context(counting_interrupts())
         launcher = Launcher(python, profile.scratch, settings.fork, limits, self.notify)
+        launcher.is_verbose = request.verbose > 0
         cleanup.callback(launcher.close)
         monitor = Monitor(settings.memory_limit)
         self.pool = Pool(launcher, hardware.workers, interrupts, monitor, hardware.leases)
@@ -97,7 +98,7 @@ class Engine:
             cold_variables=profile.cold_variables,
             files=tuple(map(found.suite.file_id, found.picks)) * profile.is_one_session,
         )
-        self.setup = self.leadership.apply_to(self._unled)
+        self.setup = self.leadership.apply_to(self._unled, found.configured)
 
     @property
     def jobs(self) -> int:
@@ -120,7 +121,7 @@ class Engine:
 
     def renew_lead(self, is_same: bool) -> None:
         self.leadership.renew(is_same)
-        self.setup = self.leadership.apply_to(self._unled)
+        self.setup = self.leadership.apply_to(self._unled, self.discovered.configured)
 
     def pytests_targets(self) -> list[str]:
         """None where the user has chosen nothing, so that pytest shows what we overlook."""
@@ -188,8 +189,7 @@ class Engine:
         args = (*search.arguments, *template.pytest_args, *request.pytest_args)
         self.pool.launcher.pytest_args = args
         setup = replace(self.setup, layers_of=lambda _: layers, variables_of=lambda _: variables)
-        shown = ("-v",) * request.verbose + ("-q",) * min(request.quiet, 1)
-        return self.leadership.start(setup.assigning(pytest_args=(*args, *shown)), search)
+        return self.leadership.start(setup.assigning(pytest_args=args), search)
 
     def _location(self, configured: Configured) -> tuple[str, ...]:
         """These give every worker the same rootdir and ini file."""

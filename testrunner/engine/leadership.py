@@ -11,7 +11,7 @@ from testrunner.execution.lead import Lead
 from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit
-from testrunner.protocol import Conclude, Desk, Leading, Search, Seated
+from testrunner.protocol import Conclude, Configured, Desk, Leading, Search, Seated
 
 
 class Leadership:
@@ -21,6 +21,7 @@ class Leadership:
         self.lead: Lead | None = None
         self._profile, self._pool = profile, pool
         request = profile.request
+        self._shown = ("-v",) * request.verbose + ("-q",) * min(request.quiet, 1)
         self._are_slots_stated = bool(
             profile.settings.jobs is not None or hardware.leases or request.is_interactive
         )
@@ -30,6 +31,7 @@ class Leadership:
         return self.lead.seated if self.lead else None
 
     def start(self, setup: WorkerSetup, search: Search) -> Lead:
+        setup = setup.with_arguments(*self._shown)
         self._setup, self._search = setup, replace(search, surroundings="")
         request = self._profile.request
         return self._start(setup, search, dict(request.plugin_seeds), request.is_reported)
@@ -42,10 +44,14 @@ class Leadership:
             seeds = seated.seeds if is_same else dict(request.plugin_seeds)
             self._start(setup, self._search, seeds, not is_same)
 
-    def apply_to(self, setup: WorkerSetup) -> WorkerSetup:
+    def apply_to(self, setup: WorkerSetup, configured: Configured) -> WorkerSetup:
+        is_placed_alike = self.lead and self.lead.configured == configured
         if (seated := self.seated) is None:
             return setup.assigning(led=None, dist=self._profile.request.dist or "load")
-        return setup.with_arguments(*seated.pinned).assigning(led=seated.led, dist=seated.dist)
+        setup = setup.with_arguments(*self._shown, *seated.pinned)
+        arguments = setup.template.pytest_args if is_placed_alike else None
+        setup = replace(setup, lead=seated.led.desk.path, leads_arguments=arguments)
+        return setup.assigning(led=seated.led, dist=seated.dist)
 
     def close(self) -> None:
         # After an error in the middle of a run, turning the loop would go on with that.
@@ -62,6 +68,8 @@ class Leadership:
             leading = Leading(
                 desk, pool.slots, self._are_slots_stated, dist, uid, is_reporting, seeds
             )
+            setup = replace(setup, lead=desk.path)
+        pool.launcher.release(None)
         self.lead = Lead(pool, setup, search, leading)
         self.lead.survey()
         return self.lead

@@ -76,9 +76,10 @@ def read_known(profile: Profile) -> tuple[Rules, list[events.Consumer]]:
 def _verbosity(engine: Engine) -> list[str]:
     """It also sets how much of a failed comparison pytest shows. The header is slow to make."""
     if not engine.request.is_interactive:
+        if engine.setup.template.led:  # Then workers have the lead session's arguments.
+            return []
         louder = ["-v"] * engine.request.verbose
-        no_header = ["--no-header"] * (not louder and not engine.setup.template.led)
-        return louder + no_header + ["-vv"] * engine.profile.pipes_logs
+        return (louder or ["--no-header"]) + ["-vv"] * engine.profile.pipes_logs
     engine.pool.launcher.use_foreground()
     if len(engine.units) > 1:
         engine.notify(

@@ -1,15 +1,17 @@
-"""The controller's end of one fork server."""
+"""The controller's end of one fork server, or of one host."""
 
 import signal
 import socket
 import subprocess
 import time
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from testrunner import protocol
 from testrunner.execution.interpreter import Interpreter
-from testrunner.protocol import Exited, Forked, ForkRequest, Layer, Ready, Refused, Reply, Warmup
+from testrunner.protocol import Depth, ForkRequest, Layer, Parked, Reply, Warmup
 from testrunner.support.codec import from_line, to_line
 
 Variables = tuple[tuple[str, str], ...]
@@ -25,25 +27,40 @@ class Process:
     layers: tuple[Layer, ...]
     must_be_cold: bool = False
     wrapper: tuple[str, ...] = ()
+    file: str = ""
+    slot: int = 0
+    session: Hashable = None  # Equal for two that start their sessions alike,
+    collection: Hashable = None  # and that collect alike.
+    takes: tuple[Depth, ...] = ()  # The hosts that may fork it, the deepest first.
     pid: int | None = None
     exit_code: int | None = None
     forked: bool = False
+    is_warm: bool = False  # It has modules that another process imported, besides pytest's.
+    has_parked: bool = False  # Its collected file.
     lost_its_server: bool = False
 
 
 class ForkServer:
     def __init__(
-        self, interpreter: Interpreter, variables: Variables, warmup: Warmup, log: Path
+        self, connection: socket.socket, popen: "subprocess.Popen[bytes] | None" = None
     ) -> None:
-        self.connection, theirs = socket.socketpair()
+        self.connection, self.popen = connection, popen
         self.started = time.monotonic()
         self.is_ready = False
         self.expected = 0
         self.failure: str | None = None
+        self.parked: Parked | None = None
         self._received = b""
         self._processes: dict[str, Process] = {}
+        self._declined: list[tuple[Process, str]] = []
+
+    @classmethod
+    def start(
+        cls, interpreter: Interpreter, variables: Variables, warmup: Warmup, log: Path
+    ) -> "ForkServer":
+        ours, theirs = socket.socketpair()
         with theirs, open(log, "ab") as output:
-            self.popen = subprocess.Popen(
+            popen = subprocess.Popen(
                 interpreter.command("server", str(theirs.fileno())),
                 cwd=interpreter.cwd,
                 env={**interpreter.environment, **dict(variables)},
@@ -53,7 +70,9 @@ class ForkServer:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self._send(warmup)
+        server = cls(ours, popen)
+        server._send(warmup)
+        return server
 
     @property
     def is_idle(self) -> bool:
@@ -64,6 +83,10 @@ class ForkServer:
         self._processes[process.workplace] = process
         self._send(ForkRequest(process.workplace, process.log, self.expected))
 
+    def take_declined(self) -> list[tuple[Process, str]]:
+        declined, self._declined = self._declined, []
+        return declined
+
     def receive(self) -> None:
         try:
             data = self.connection.recv(65536)
@@ -73,25 +96,29 @@ class ForkServer:
             self.failure = self.failure or "it died"
         *lines, self._received = (self._received + data).split(b"\n")
         for line in lines:
-            match from_line(line, Reply):
-                case Ready():
+            match reply := from_line(line, Reply):
+                case protocol.Ready():
                     self.is_ready = True
-                case Forked(workplace, pid):
+                case protocol.Forked(workplace, pid):
                     self._processes[workplace].pid = pid
                     self._processes[workplace].forked = True
-                case Exited(workplace, exit_code):
+                case protocol.Exited(workplace, exit_code):
                     self._processes.pop(workplace).exit_code = exit_code
-                case Refused(reason):
+                case protocol.Refused(reason):
                     self.failure = reason
+                case Parked():
+                    self.parked = reply
+                case protocol.Declined(workplace, reason):
+                    self._declined.append((self._processes.pop(workplace), reason))
 
     def close(self) -> list[Process]:
         """End the server and its workers. Returns the processes that it had not started."""
         self.connection.close()
-        if self.is_ready:
+        if self.popen:
             with suppress(subprocess.TimeoutExpired):
-                self.popen.wait(1)
-        self.popen.kill()
-        self.popen.wait()
+                self.popen.wait(1 if self.is_ready else 0)
+            self.popen.kill()
+            self.popen.wait()
         for process in self._processes.values():
             if process.pid is not None:
                 process.exit_code, process.lost_its_server = -signal.SIGKILL, True

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from testrunner.execution.descendants import Descendants, kill
 from testrunner.execution.fork_client import ForkServer, Process, Variables
+from testrunner.execution.hosts import Hosts
 from testrunner.execution.interpreter import Interpreter
 from testrunner.execution.limits import Limits, Phase
 from testrunner.execution.tether import Tether
@@ -48,6 +49,8 @@ class Launcher:
         self._unsafe: set[_Key] = set()
         self._sightings: Counter[tuple[Layer, ...]] = Counter()
         self._cold: list[tuple[subprocess.Popen[bytes], Process, Tether]] = []
+        self.is_verbose = False
+        self._hosts = Hosts(scratch, self._selector, self.explain) if self.forks else None
         if fork and not self.forks:
             self.why_not_fork = "forking is only safe on Linux"
             self._complain(f"workers start cold: {self.why_not_fork}")
@@ -55,6 +58,16 @@ class Launcher:
     def use_foreground(self) -> None:
         """From now on workers share this terminal, which only a child of ours can."""
         self._foreground, self.forks = True, False
+
+    def explain(self, text: str) -> None:
+        """What makes a run slower than it could be."""
+        if self.is_verbose:
+            self.notify(text)
+
+    def release(self, file: str | None) -> None:
+        """No more forks are needed of this collected file; or with None, of any host."""
+        if self._hosts:
+            self._hosts.release(file)
 
     def warm(self, variables: Variables, layers: tuple[Layer, ...], workers: int) -> None:
         """Start a server ahead of need, for so many workers."""
@@ -69,10 +82,13 @@ class Launcher:
         while process.layers and (process.variables, process.layers) in self._unsafe:
             process.layers = _lighter(process.layers)
         cold |= process.must_be_cold
-        if self.forks and not cold and (process.variables, process.layers) not in self._unsafe:
-            self._server((process.variables, process.layers)).fork(process)
-        else:
+        key, process.is_warm = (process.variables, process.layers), False
+        expected = self._servers[key].expected if key in self._servers else 0
+        if not self._hosts or not self.forks or cold or key in self._unsafe:
             self._start_cold(process)
+        elif not self._hosts.fork(process, expected):
+            process.is_warm = bool(process.layers)
+            self._server(key).fork(process)
 
     def layers_after(self, stale: Stale, layers: tuple[Layer, ...], file: str) -> tuple[Layer, ...]:
         """What to preload instead, for a worker that found `layers` wrong for its file."""
@@ -90,7 +106,7 @@ class Launcher:
 
     def wait(self) -> None:
         """Sleep until a server has news, or for one tick, and bring each Process up to date."""
-        if self._servers:
+        if self._hosts:
             for ready, _ in self._selector.select(_TICK):
                 ready.data.receive()
         else:
@@ -101,13 +117,15 @@ class Launcher:
                 server.failure = f"its imports took over {limit:g} s"
             if server.failure and self._servers.get(key) is server:
                 self._replace(key, server)
+        for process in self._hosts.tend() if self._hosts else ():
+            self.start(process)
         for popen, process, tether in self._cold:
             process.exit_code = popen.poll()
             if process.exit_code is not None:
                 tether.release()
         self._cold = [cold for cold in self._cold if cold[1].exit_code is None]
         ours = [*(server.popen for server in self._servers.values()), *(c[0] for c in self._cold)]
-        self._descendants.tend({popen.pid for popen in ours})
+        self._descendants.tend({popen.pid for popen in ours if popen})
 
     def signal(self, process: Process, number: int) -> None:
         if process.pid and process.exit_code is None:
@@ -122,6 +140,8 @@ class Launcher:
         kill(self._descendants.of_worker(process))
 
     def close(self) -> None:
+        if self._hosts:
+            self._hosts.close()
         for server in self._servers.values():
             server.connection.close()
         for server in self._servers.values():
@@ -140,7 +160,9 @@ class Launcher:
             if len(self._servers) >= self.most_servers and idle:
                 self._retire(idle[0])
             warmup = Warmup(key[1], self.pytest_args, self.measuring)
-            server = ForkServer(self.interpreter, key[0], warmup, self._scratch / "servers.log")
+            server = ForkServer.start(
+                self.interpreter, key[0], warmup, self._scratch / "servers.log"
+            )
             self._selector.register(server.connection, selectors.EVENT_READ, server)
         self._servers[key] = server  # Most recently used last.
         return server

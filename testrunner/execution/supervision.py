@@ -204,6 +204,10 @@ class Worker:
                 self._enter(Phase.BETWEEN)
             case protocol.Stale():
                 self._stale = message
+            case protocol.Unshared(depth, reason):
+                whose = f" {self.file}" * (depth is protocol.Depth.FILE)
+                whose = whose or " in the lead session" * bool(self.assignment.leading)
+                self._launcher.explain(f"{depth.value}{whose} is not shared, since {reason}")
 
     def _enter(self, phase: Phase) -> None:
         self.phase, self._since = phase, self._launcher.now()

@@ -12,7 +12,7 @@ from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.leases import Lease
 from testrunner.execution.queue import Work
 from testrunner.model import Unit
-from testrunner.protocol import Assignment, Layer, Task, Workplace
+from testrunner.protocol import Assignment, Depth, Layer, Task, Workplace
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,9 @@ class WorkerSetup:
     relays: bool = False  # Reports, to the lead session.
     cold_variables: Variables = ()  # For the cold trial of a failure, to make it say more.
     files: tuple[str, ...] = ()  # Those that plain pytest would import into one process.
+    lead: str = ""  # Tells the lead session from those of other rounds,
+    leads_arguments: tuple[str, ...] | None = None  # and with these, a session starts as it did.
+    reuses_files: bool = True  # Forks of a collected file may do work on it that follows.
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     @property
@@ -49,6 +52,9 @@ class WorkerSetup:
     def for_worker(self, work: Work, lease: Lease, slot: int) -> tuple[Process, Assignment]:
         unit, number = work.unit, next(self._numbers)
         name = re.sub(r"[^\w-]+", ".", unit.file.removesuffix(".py"), flags=re.ASCII).strip(".")
+        template, depths = self.template, self._depths(work)
+        is_as_lead = template.leading or template.pytest_args == self.leads_arguments
+        is_sequel = self.reuses_files and (work.is_owed or work.probe)
         process = Process(
             workplace=str(self.scratch / f"worker-{number}"),
             log=str(self.logs / f"{number:04}-{name[-120:]}.log"),
@@ -56,8 +62,16 @@ class WorkerSetup:
             layers=self.layers_of(unit),
             must_be_cold=self.is_cold or bool(unit.launch.wrapper),
             wrapper=unit.launch.wrapper,
+            file=unit.file,
+            slot=slot,
+            session=(
+                self.lead,
+                template.task is Task.COLLECT,
+                None if is_as_lead else template.pytest_args,
+            ),
+            collection=(unit.file, unit.select, unit.imports, unit.takes_imports, unit.launch),
+            takes=tuple(depth for depth in reversed(depths) if is_sequel or depth is Depth.START),
         )
-        template = self.template
         if work.replays:
             template = replace(template, task=Task.REPLAY, relay=work.replays.relay)
         elif self.relays and template.led:
@@ -68,8 +82,19 @@ class WorkerSetup:
             slot=slot,
             # The same for a file wherever and whenever it runs, and different between files.
             seed=zlib.crc32(f"{self.template.seed}:{unit.file}".encode(errors="replace")),
+            run_seed=template.seed,
+            parks=depths,
             log=process.log,
             workplace=Workplace(process.workplace),
             probe=work.probe,
             leased=0 if work.probe or not self.template.isolates else len(lease.ids),
         )
+
+    def _depths(self, work: Work) -> tuple[Depth, ...]:
+        """At which its process is like those of other work."""
+        rules, launch = self.template, work.unit.launch
+        is_special = work.replays or launch.steps or launch.path or rules.is_bare or rules.measuring
+        if is_special or rules.task not in (Task.LEAD, Task.COLLECT, Task.RUN):
+            return ()
+        depths = (Depth.START,) * bool(rules.led or rules.leading)
+        return depths + (Depth.FILE,) * (rules.task is Task.RUN and self.reuses_files)

@@ -1,6 +1,7 @@
 """What particular plugins need beyond xdist's contract, since a worker here is for one file."""
 
 import atexit
+import sys
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any
@@ -32,6 +33,9 @@ def prepare_coverage(options: Any, rules: Assignment) -> str | None:
 
 
 def adjust_options(config: pytest.Config, rules: Assignment) -> None:
+    if reruns := sys.modules.get("pytest_rerunfailures"):
+        # Or it would hold a socket and a thread, for crashes that only xdist tells it of.
+        vars(reruns)["HAS_PYTEST_HANDLECRASHITEM"] = False
     if rules.leading and not rules.leading.is_reporting and "htmlpath" in config.option:
         config.option.htmlpath = None  # pytest-html empties its report when a session starts.
 
@@ -40,6 +44,14 @@ def refusal_to_lead(config: pytest.Config) -> str | None:
     for name in filter(vars(config.option).get, ("benchmark_only", "benchmark_compare_fail")):
         return f"--{name.replace('_', '-')}: {_NO_BENCHMARKS}; {_TO_MEASURE}"
     return None
+
+
+def obstacle_to_hosting(config: pytest.Config) -> str | None:
+    options = vars(config.option)
+    if _coverage(config):
+        return "pytest-cov measures each process from its start"
+    set_up = ("usepdb", "trace", "lf", "failedfirst", "newfirst", "stepwise", "splits")
+    return next((f"its option {name} is set" for name in set_up if options.get(name)), None)
 
 
 def at_collection(session: Any, rules: Assignment) -> Iterator[str]:

@@ -5,21 +5,30 @@ open, and it can be reopened after a test has closed every descriptor.
 """
 
 import os
-from os import fstat, getpid, write
+from os import close, getpid, write
 from os import open as open_descriptor
 
 from testrunner.protocol import Message
 from testrunner.support.codec import to_line
+from testrunner.worker.descriptors import identity_of
 
 _FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
 class Channel:
     def __init__(self, path: str) -> None:
+        self._open(path)
+
+    def move_to(self, path: str) -> None:
+        """In a host's fork, which is another worker."""
+        close(self._descriptor)
+        self._open(path)
+
+    def _open(self, path: str) -> None:
         self._path = path
         self._owner = getpid()
         self._descriptor = open_descriptor(path, _FLAGS, 0o600)
-        self._identity = _file_identity(self._descriptor)
+        self._identity = identity_of(self._descriptor)
 
     @property
     def is_ours(self) -> bool:
@@ -36,15 +45,7 @@ class Channel:
     def write(self, data: bytes) -> None:
         if not self.is_ours:
             return
-        if _file_identity(self._descriptor) != self._identity:
+        if identity_of(self._descriptor) != self._identity:
             self._descriptor = open_descriptor(self._path, _FLAGS, 0o600)
         while data:
             data = data[write(self._descriptor, data) :]
-
-
-def _file_identity(descriptor: int) -> tuple[int, int] | None:
-    try:
-        status = fstat(descriptor)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino

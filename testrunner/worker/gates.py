@@ -16,7 +16,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Assignment, Said, Task
+from testrunner.protocol import Assignment, Depth, Said, Task
 from testrunner.support.log_text import size_of, tail
 from testrunner.worker.gathering import read_by
 from testrunner.worker.options import Wrapper
@@ -40,6 +40,9 @@ class GatesPlugin:
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
         self._remember(session)
         yield
+
+    def catch_up(self, session: pytest.Session, depth: Depth) -> None:
+        self._remember(session)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:

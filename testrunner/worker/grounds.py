@@ -21,13 +21,6 @@ class GroundsPlugin:
         self._values = {_SLOW_LIST: _digest(assignment.slow_tests) * bool(assignment.slow_tests)}
         self._by_pytest = 0
 
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        """From the command line, `PYTEST_ADDOPTS` and the ini file alike."""
-        given = session.config.known_args_namespace
-        for name, dest in _PYTESTS.items():
-            value = getattr(given, dest, None) or ""
-            self._values[f"{name} options"] = value if isinstance(value, str) else " ".join(value)
-
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
         caller: Any = sys._getframe(1)
         while caller.f_globals.get("__name__", "").startswith("pluggy"):
@@ -37,6 +30,10 @@ class GroundsPlugin:
 
     def grounds(self, config: pytest.Config, deselected: int, slow: int, devices: int) -> Grounds:
         values = {**self._values, _PLUGINS: _other_options(config)}
+        for name, dest in _PYTESTS.items():
+            # From the command line, `PYTEST_ADDOPTS` and the ini file alike.
+            value = getattr(config.known_args_namespace, dest, None) or ""
+            values[f"{name} options"] = value if isinstance(value, str) else " ".join(value)
         used = [f"{name} options" for name in _PYTESTS] if self._by_pytest else []
         used += [_PLUGINS] * (deselected > self._by_pytest) + [_SLOW_LIST] * bool(slow)
         return Grounds({name: value for name, value in values.items() if value}, (*used,), devices)

@@ -9,16 +9,13 @@ import faulthandler
 import gc
 import math
 import os
-import random
 import signal
-import sys
 import traceback
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from json import JSONDecoder, JSONEncoder
-from os import _exit, close, fork, kill, listdir, pipe, read, waitpid, write
+from os import _exit, close, kill, listdir, pipe, read, waitpid, write
 from select import POLLIN, poll
 from typing import Any, NoReturn
 
@@ -28,6 +25,7 @@ from testrunner.protocol import DUMP_SIGNAL
 from testrunner.state.threads import other_threads
 from testrunner.worker import fork_safety, warning_records
 from testrunner.worker import pytest_internals as internals
+from testrunner.worker.forking import flush, fork
 from testrunner.worker.lifetime import die_with_parent
 
 _CHECK_MILLISECONDS = 20  # Something that the test started may keep the pipe open.
@@ -60,16 +58,11 @@ class Child:
         self.timed_out = False
         self._answers, answering = pipe()
         listening, self._orders = pipe()
-        generator = random.getstate()
-        _flush()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            self._pid = fork()
+        self._pid = fork()
         if self._pid == 0:
             gc.freeze()
             close(self._answers)
             close(self._orders)
-            random.setstate(generator)  # Python reseeds it in every child.
             _Runner(answering, listening, is_spent, finalise).run(items, prepare)
         close(answering)
         close(listening)
@@ -144,7 +137,7 @@ class _Runner:
         except BaseException:
             traceback.print_exc()
         finally:
-            _flush()
+            flush()
             _exit(exit_code)
 
     def _run_items(self, items: Sequence[pytest.Item]) -> None:
@@ -189,7 +182,7 @@ class _Runner:
         if other_threads():
             return False
         atexit._run_exitfuncs()
-        _flush()
+        flush()
         for descriptor in map(int, listdir("/proc/self/fd")):
             if descriptor > 2 and descriptor != self._answering:
                 with suppress(OSError):
@@ -210,7 +203,7 @@ class _Runner:
         internals.divert(config.hook.pytest_warning_recorded, keep_warning)
 
     def _answer(self, **details: Any) -> None:
-        _flush()
+        flush()
         data = f"{_encode(vars(Answer(self._reports, self._warnings, **details)))}\n".encode()
         self._reports, self._warnings = [], []
         while data:
@@ -246,9 +239,3 @@ def forward_stack_dumps(child: Callable[[], Child | None], log: int) -> None:
         faulthandler.unregister(DUMP_SIGNAL)
         signal.signal(DUMP_SIGNAL, forward)
         faulthandler.register(DUMP_SIGNAL, log, chain=True)
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with suppress(Exception):
-            stream.flush()  # type: ignore[union-attr]

@@ -9,6 +9,8 @@ import weakref
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from testrunner.state.owners import file_of
+
 if sys.platform != "win32":
     from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 
@@ -53,6 +55,12 @@ class QuickExit:
         self._finalizers = list(weakref.finalize._registry)  # type: ignore[attr-defined]
         for finalizer in self._finalizers:
             finalizer.atexit = False
+
+    def note_libraries(self) -> None:
+        """Call in a host. The project's modules are still finalised by each worker."""
+        files = ((name, m, file_of(m) or "") for name, m in sys.modules.items())
+        self._inherited.update((name, m) for name, m, file in files if "-packages" in file)
+        self._inherited.pop("__main__", None)
 
     def arm(self) -> None:
         """Call in the worker, straight after the fork."""

@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Generator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from testrunner.protocol import Assignment, Task
+from testrunner.protocol import Assignment, Depth, Task
 from testrunner.worker import adapters
 from testrunner.worker import pytest_internals as internals
 
@@ -63,7 +64,10 @@ class OptionsPlugin:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
         options = early_config.known_args_namespace
-        options.file_or_dir = [*self._assignment.conftests.initial, *options.file_or_dir]
+        if invoked := self._assignment.invoked:
+            options.file_or_dir = list(invoked.anchors)
+        else:
+            options.file_or_dir = [*self._assignment.conftests.initial, *options.file_or_dir]
         self._refusal = adapters.prepare_coverage(options, self._assignment)
         # Captured output must be where the controller can read it after a crash.
         if getattr(options, "capture", None) == "sys":
@@ -83,10 +87,9 @@ class OptionsPlugin:
         if self._refusal:  # Only now, since a broken conftest is the more important news.
             raise pytest.UsageError(self._refusal)
         rules = self._assignment
-        if not (rules.search or rules.unit.as_main or rules.is_bare):
-            # Or a path in the ini file's `addopts` would be run by every worker.
-            config.args = list(self._paths)
-        config.args = [_WholePath(a) if "[" in a and os.path.exists(a) else a for a in config.args]
+        if rules.invoked:
+            config.args = list(rules.invoked.args)
+            config.option.file_or_dir = list(rules.invoked.typed)
         _set_options(config, _THE_CONTROLLERS)
         if keyword := rules.unit.launch.keyword:
             given = config.option.keyword.strip()
@@ -96,11 +99,17 @@ class OptionsPlugin:
         adapters.adjust_options(config, rules)
         yield
 
+    def catch_up(self, session: pytest.Session, depth: Depth) -> None:
+        _set_options(session.config, _THE_CONTROLLERS)
+        self._leave_alone_what_is_shared(session.config)
+        internals.move_temporary_paths(session.config)
+
     def _leave_alone_what_is_shared(self, config: pytest.Config) -> None:
         rules, own = self._assignment, os.path.basename(self._assignment.workplace.path)
         _set_options(config, {"cacheclear": False, **(_THE_LEADS if rules.led else {})})
         # pytest empties this directory when it starts. Under xdist, its parent is the run's.
-        if shared := (rules.led and rules.led.basetemp) or getattr(config.option, "basetemp", None):
+        stated = getattr(config.known_args_namespace, "basetemp", None)
+        if shared := (rules.led and rules.led.basetemp) or stated:
             os.makedirs(shared, exist_ok=True)
             config.option.basetemp = os.path.join(shared, f"popen-gw{rules.slot}-{own}")
         if not rules.is_bare:
@@ -111,14 +120,25 @@ class OptionsPlugin:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
+        config, rules = session.config, self._assignment
+        if not (rules.search or rules.unit.as_main or rules.is_bare):
+            config.args = list(self._paths)
+        config.args = [_WholePath(a) if "[" in a and os.path.exists(a) else a for a in config.args]
+        if rules.conftests.later:
+            self._load_later_conftests(config)
+        yield
+
+    def _load_later_conftests(self, config: pytest.Config) -> None:
         """Under pytest, these see the tests of other directories too."""
-        config, own, path = session.config, sys.modules.get("conftest"), list(sys.path)
+        for file in self._paths:
+            with suppress(Exception, pytest.skip.Exception):  # The collection meets it again.
+                internals.load_conftest(config, Path(file))
+        own, path = sys.modules.get("conftest"), list(sys.path)
         for file in self._assignment.conftests.later:
             internals.load_conftest(config, Path(file))
         # What this file imports by a bare name is still its own directory's.
         sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
         sys.modules.update({"conftest": own} if own else {})
-        yield
 
     def pytest_configure(self, config: pytest.Config) -> None:
         for marker in _MARKERS:

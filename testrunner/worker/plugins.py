@@ -58,6 +58,14 @@ def call_alone(config: pytest.Config, name: str, hook: Any, **arguments: object)
     return next(iter(result), None) if isinstance(result, list) else result
 
 
+def ending_of_the_project(config: pytest.Config, conventions: Conventions) -> str | None:
+    """One of its hooks that may take down what its session's start has set up."""
+    names = ("pytest_sessionfinish", "pytest_unconfigure", "pytest_cmdline_main")
+    hooks = (pair for name in names for pair in hooks_of_others(config, name).items())
+    own = (key for key, hook in hooks if own_file(config, hook))
+    return None if conventions.runs_scripts else next(own, None)
+
+
 def has_end_hooks(config: pytest.Config, conventions: Conventions) -> bool:
     others = () if conventions.only_reports_at_the_end else _AFTER_THE_TESTS
     return has_foreign_hooks(config, ("pytest_sessionfinish", *others))

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from testrunner.model import Outcome, Result
-from testrunner.protocol import Assignment, Ended, FileSkipped, Finished, Halted, Problem
+from testrunner.protocol import Assignment, Depth, Ended, FileSkipped, Finished, Halted, Problem
 from testrunner.worker.channel import Channel
 from testrunner.worker.lifetime import peak_memory
 from testrunner.worker.options import Wrapper
@@ -32,6 +32,9 @@ class ProblemsPlugin:
         self._session = None
         facts = (self._has_end_hooks, is_overruled, self._has_started)
         return Ended(exit_code, self._warnings, peak_memory(), *facts)
+
+    def catch_up(self, session: pytest.Session, depth: Depth) -> None:
+        self._has_started = True
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self) -> Wrapper:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from inspect import signature
 from operator import attrgetter
 from pathlib import Path
@@ -121,6 +121,47 @@ def divert(hook: Any, receive: Callable[..., object]) -> None:
 def diverting(hook: Any, receive: Callable[..., object]) -> AbstractContextManager[None]:
     """As `divert`, for a while."""
     return patched(hook, "_hookexec", lambda _: lambda *call: receive(**call[2]))
+
+
+def before_next_call(hook: Any, action: Callable[[], object]) -> None:
+    """Outside any wrapper. Plugins that the action registers have their part in that call."""
+    real = hook._hookexec
+
+    def call(name: str, outdated: object, *rest: Any) -> Any:
+        hook._hookexec = real
+        action()
+        return real(name, hook.get_hookimpls(), *rest)
+
+    hook._hookexec = call
+
+
+def exchange_plugins(config: Any, old: list[object], new: list[object], place: object) -> None:
+    """Hooks are then called as if the new ones had been registered just before `place`."""
+    manager = config.pluginmanager
+    for plugin in (p for p in old if p not in new and manager.is_registered(p)):
+        manager.unregister(plugin)
+    for plugin in (p for p in new if p not in old):
+        manager.register(plugin)
+    rank = {id(plugin): (n, len(new)) for n, (_, plugin) in enumerate(manager.list_name_plugin())}
+    rank.update((id(plugin), (rank[id(place)][0], n)) for n, plugin in enumerate(new))
+    for hook in vars(manager.hook).values():
+        implementations = hook.get_hookimpls()
+        if any(each.plugin in new for each in implementations):
+            for each in implementations:
+                with suppress(ValueError):  # Some versions remove all of a plugin's at once.
+                    silence(hook, each.plugin)
+            for each in sorted(implementations, key=lambda each: rank[id(each.plugin)]):
+                hook._add_hookimpl(each)
+
+
+def has_made_temporary_paths(config: pytest.Config) -> bool:
+    return config.pluginmanager.has_plugin("tmpdir") and bool(temporary_paths(config)._basetemp)
+
+
+def move_temporary_paths(config: pytest.Config) -> None:
+    """To where the option `basetemp` now says."""
+    if config.pluginmanager.has_plugin("tmpdir") and config.option.basetemp:
+        temporary_paths(config)._given_basetemp = Path(config.option.basetemp).absolute()
 
 
 def raise_stray_errors(config: pytest.Config) -> None:

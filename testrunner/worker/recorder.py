@@ -10,7 +10,7 @@ from time import perf_counter
 import pytest
 
 from testrunner.model import Ending, Outcome
-from testrunner.protocol import DUMP_SIGNAL, Assignment, Finished, Restart, Started
+from testrunner.protocol import DUMP_SIGNAL, Assignment, Depth, Finished, Restart, Started
 from testrunner.support.log_text import size_of
 from testrunner.support.wording import clipped
 from testrunner.worker import backend, measuring, results, seeds
@@ -57,6 +57,9 @@ class RecorderPlugin:
         self._config = session.config
         if led := self._assignment.led:
             self._seeds = seeds.unlike_the_leads(session.config, led.seed_headers)
+
+    def catch_up(self, session: pytest.Session, depth: Depth) -> None:
+        self.pytest_sessionstart(session)
 
     @contextmanager
     def recording(self, item: pytest.Item) -> Iterator[None]:

@@ -16,7 +16,7 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Isolation
-from testrunner.protocol import Assignment, Led
+from testrunner.protocol import Assignment, Depth, Led
 from testrunner.worker import results
 from testrunner.worker.channel import Channel
 from testrunner.worker.identity import id_of
@@ -102,6 +102,10 @@ class RelayPlugin:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._config = config
+
+    def catch_up(self, session: pytest.Session, depth: Depth) -> None:
+        if depth is Depth.FILE:
+            self.pytest_collection_finish(session)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._send("collected", *(item.nodeid for item in session.items))

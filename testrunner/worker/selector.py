@@ -37,7 +37,7 @@ class SelectorPlugin:
     _assignment: Assignment
     _channel: Channel
     _paths: list[Path]
-    _settle: Callable[[], None] | None
+    _settle: Callable[[], object]
 
     def __post_init__(self) -> None:
         self._unit = self._assignment.unit
@@ -57,6 +57,10 @@ class SelectorPlugin:
         self._whole = True
         self._is_taken_as_named = False
         self._isolation: dict[pytest.Item, Isolation] = {}
+
+    def reassign(self, assignment: Assignment) -> None:
+        """In a fork of the collected file."""
+        self._assignment, self._unit = assignment, assignment.unit
 
     def isolation_of(self, item: pytest.Item) -> Isolation:
         if not self._assignment.isolates and not self._unit.launch.isolates:
@@ -126,7 +130,7 @@ class SelectorPlugin:
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Wrapper:
-        if self._settle and items:
+        if items:
             self._settle()
         if any(path.name == "__init__.py" for path in self._paths):
             # pytest 7 takes that name for the package's first file.

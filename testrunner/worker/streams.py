@@ -1,5 +1,6 @@
 """Gives each import, wider fixture and test random numbers of its own, unless the suite seeds."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -31,7 +32,10 @@ class StreamsPlugin:
         self.relay: str | None = None  # A file, by which isolated children hand on what runs on.
         self._assignment = assignment
         self._channel = channel
-        self._number = assignment.seed
+        self._number = assignment.run_seed if assignment.invoked else assignment.seed
+        if assignment.leading:  # Plugins draw their seeds there.
+            self._number = int.from_bytes(os.urandom(4), "big")
+        self._untouched: dict[Generator, Any] = {}  # In the lead session, the states as seeded.
         self._generators: list[Generator] = []
         # Those that the suite has seeded, each with the node under which it runs on, or None.
         self._claims: dict[Generator, Any] = {}
@@ -40,6 +44,18 @@ class StreamsPlugin:
                 self._add(kind, hidden[name])
             else:
                 after_import(name, partial(self._add, kind))
+
+    def has_drawn(self) -> bool:
+        """Numbers that no worker would draw again."""
+        return any(g.state() != s and not g.was_reseeded() for g, s in self._untouched.items())
+
+    def reassign(self, assignment: Assignment) -> None:
+        """In a host's fork."""
+        if self._assignment.leading:
+            self._number, self._untouched = assignment.run_seed, {}
+            for generator in (g for g in self._unclaimed() if not g.was_reseeded()):
+                self._seed(generator)
+        self._assignment = assignment
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
@@ -95,6 +111,8 @@ class StreamsPlugin:
         with suppress(AttributeError):
             self._seed(generator := kind(module))
             self._generators.append(generator)
+            if self._assignment.leading:
+                self._untouched[generator] = generator.state()
             if matches_any(generator.name, self._assignment.kept_state):
                 self._claims[generator] = None
 

@@ -6,6 +6,7 @@ PyTorch's `--capture=sys` is such a mode.
 
 import pytest
 
+from testrunner.protocol import Depth
 from testrunner.support.log_text import size_of, tail
 from testrunner.worker.options import Wrapper
 from testrunner.worker.results import LOG_SECTION
@@ -29,6 +30,9 @@ class UncapturedPlugin:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         if getattr(session.config.option, "capture", None) == "fd":
             session.config.pluginmanager.unregister(self)
+
+    def catch_up(self, session: pytest.Session, depth: Depth) -> None:
+        self.pytest_sessionstart(session)
 
     pytest_runtest_setup = _watching("setup")
     pytest_runtest_call = _watching("call")

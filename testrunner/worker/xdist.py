@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from testrunner.events import Notice
-from testrunner.protocol import Assignment, Led
+from testrunner.protocol import Assignment, Depth, Led
 from testrunner.support.environment import apply
 from testrunner.worker import adapters
 from testrunner.worker.channel import Channel
@@ -30,11 +30,20 @@ class WorkerPlugin:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
-        vars(config).update(workerinput=self._input, workeroutput={})
-        config.option.loadgroup = self._assignment.dist == "loadgroup"
+        self._introduce(config)
         apply(self._variables)
         stand_in(config)
         yield
+
+    def catch_up(self, session: pytest.Session, depth: Depth) -> None:
+        if "workerinput" not in vars(session.config):  # It comes from the lead session's start.
+            apply(self._variables)
+        self._introduce(session.config)
+
+    def _introduce(self, config: pytest.Config) -> None:
+        vars(config).setdefault("workeroutput", {})
+        vars(config)["workerinput"] = self._input
+        config.option.loadgroup = self._assignment.dist == "loadgroup"
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for note in adapters.at_collection(session, self._assignment):

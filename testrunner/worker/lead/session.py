@@ -11,7 +11,7 @@ import pytest
 
 from testrunner import protocol
 from testrunner.events import Notice
-from testrunner.protocol import Assignment, Conclude, Leading, Led, Order, Replay
+from testrunner.protocol import Assignment, Conclude, Invoked, Leading, Led, Order, Replay
 from testrunner.support.codec import from_line
 from testrunner.support.environment import difference
 from testrunner.support.log_text import size_of
@@ -42,6 +42,16 @@ class LeadPlugin:
         for name in xdist.VARIABLES:
             os.environ.pop(name, None)
 
+    def resign(self, config: pytest.Config) -> None:
+        """In a fork of its start, which becomes a worker."""
+        config.pluginmanager.unregister(self._header)
+        config.pluginmanager.unregister(name="dsession")
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
+        self._anchors = tuple(map(str, early_config.known_args_namespace.file_or_dir))
+        yield
+
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_parse(self) -> Wrapper:
         outcome = yield
@@ -54,6 +64,7 @@ class LeadPlugin:
             raise pytest.UsageError(refusal)
         self._channel.send(protocol.Listening(is_idle=False))
         self._environment = dict(os.environ)
+        self._invoked = Invoked(self._anchors, (*config.args,), (*config.option.file_or_dir,))
         self._slots, self._dist, notes = distribution.settle(config, self._parsed, self._leading)
         for note in notes:
             self._channel.send(Notice(note))
@@ -109,7 +120,14 @@ class LeadPlugin:
         basetemp = str(internals.temporary_paths(config).getbasetemp()) if has_paths else ""
         self._channel.send(
             protocol.Seated(
-                led=Led(leading.desk, basetemp, _wants_passes(config), with_seeds, variables),
+                led=Led(
+                    leading.desk,
+                    basetemp,
+                    _wants_passes(config),
+                    with_seeds,
+                    variables,
+                    self._invoked,
+                ),
                 slots=self._slots,
                 dist=self._dist,
                 header=header,

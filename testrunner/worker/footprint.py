@@ -1,0 +1,195 @@
+"""Watches a session's start and collection for what would make a fork unlike a fresh process."""
+
+import argparse
+import atexit
+import os
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial, wraps
+from os import fsdecode, stat
+from os.path import abspath
+from stat import S_ISDIR
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from testrunner.worker import descriptors
+
+PROJECT = "the project"
+
+_NEUTRAL = sys.stdlib_module_names | {"_pytest", "pytest", "xdist", "testrunner", "_distutils_hack"}
+_PRELOADED = ("torch", "numpy")  # Libraries also where they are built in place.
+_WRITING = os.O_WRONLY | os.O_RDWR
+_MOST_PATHS = 200
+# Audit events, by what they mean for a fork.
+_ON_PATHS = {"open": 1, "os.mkdir": 1, "os.truncate": 1, "os.symlink": 2, "os.link": 2}
+_REMOVALS = {"os.remove": 1, "os.rmdir": 1, "os.rename": 2, "shutil.rmtree": 1}
+_OUT_OF_SIGHT = {
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn"), "runs a program"),
+    **dict.fromkeys(("os.fork", "os.forkpty"), "starts a process"),
+    **dict.fromkeys(("socket.bind", "socket.connect"), "uses a socket"),
+    **dict.fromkeys(("tempfile.mkdtemp", "tempfile.mkstemp"), "makes a temporary file"),
+    "sqlite3.connect": "opens a database",
+    "mmap.__new__": "maps memory",
+}
+_EVENTS = frozenset((*_ON_PATHS, *_REMOVALS, *_OUT_OF_SIGHT))
+
+
+class Footprint:
+    def __init__(self, is_lead: bool) -> None:
+        self.obstacle = ""
+        self.asker = ""  # Who has asked whether this is a worker, or which.
+        self.inherited = set(descriptors.opened().values())
+        self._modules = set(sys.modules)
+        self._paths: set[str] = set()
+        self._has_removed = False
+        self._patches = patches = ExitStack()
+
+        # An audit hook cannot be removed, so this one is turned into a call that does nothing.
+        hook: Any = partial(self._audit)
+        sys.addaudithook(hook)
+        patches.callback(hook.__setstate__, (slice, (), None, None))
+
+        draws = partial(self._note, "draws a name or a seed for its own process")
+        ends = partial(self._note, "has something to do at the end", only=PROJECT)
+        patches.enter_context(_read(os, ("getpid", "urandom"), draws))
+        patches.enter_context(_read(atexit, ("register",), ends))
+        patches.enter_context(_called(pytest.Config, "add_cleanup", ends))
+        patches.enter_context(_called(random.Random, "seed", draws, lambda a=None: a is None))
+        for name in ("getrandbits", "randbytes", "random"):
+            patches.enter_context(_called(random.SystemRandom, name, draws))
+        patches.enter_context(_read(pytest.Config, ("workerinput",), self._asks))
+        patches.enter_context(_called(type(os.environ), "__getitem__", self._asks, _is_xdists))
+        if is_lead:
+            manager, is_leads = pytest.PytestPluginManager, "dsession".__eq__
+            patches.enter_context(_called(manager, "get_plugin", self._asks, is_leads))
+            patches.enter_context(_read(argparse.Namespace, ("dist", "numprocesses"), self._asks))
+
+    def close(self) -> None:
+        self._patches.close()
+
+    def has_imported(self) -> bool:
+        names = (name.split(".") for name in set(sys.modules) - self._modules)
+        return any(parts[0] not in _NEUTRAL and parts[-1] != "conftest" for parts in names)
+
+    def on_disk(self) -> dict[str, object]:
+        """How the paths that were written or removed stand now."""
+        return {path: self._signature(path) for path in self._paths}
+
+    def _signature(self, path: str) -> object:
+        try:
+            status = stat(path)
+        except OSError:
+            return None
+        # A directory that was only made may fill up. One that was cleared may not.
+        is_any_content = S_ISDIR(status.st_mode) and not self._has_removed
+        return is_any_content or (status.st_ino, status.st_mtime_ns, status.st_size)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _EVENTS or self.obstacle:
+            return
+        if event == "open" and (not arguments[2] & _WRITING or arguments[2] & os.O_APPEND):
+            return
+        if not (actors := _actors()) or arguments[:1] in ((":memory:",), (os.devnull,)):
+            return
+        if event in _OUT_OF_SIGHT:
+            self.obstacle = f"{actors[-1]} {_OUT_OF_SIGHT[event]}"
+            return
+        self._has_removed |= event in _REMOVALS
+        paths = arguments[: _ON_PATHS.get(event) or _REMOVALS[event]]
+        self._paths.update(abspath(fsdecode(path)) for path in paths if not isinstance(path, int))
+        if len(self._paths) > _MOST_PATHS:
+            self.obstacle = f"{actors[-1]} writes many files"
+
+    def _note(self, deed: str, only: str = "") -> None:
+        """Unless a library that was called does it for its own purposes."""
+        if (actors := _actors()) and actors[0] == (only or actors[-1]):
+            self.obstacle = self.obstacle or f"{actors[0]} {deed}"
+
+    def _asks(self) -> None:
+        if sys._getframe(2).f_globals.get("__name__") != "argparse":  # That reads every option.
+            self.asker = self.asker or "".join(_actors(in_imports=True)[:1])
+
+
+def _actors(in_imports: bool = False) -> list[str]:
+    """The libraries, or the project, whose code is running in this hook, from the inside out.
+
+    What a library does as it is imported is its own affair, as it is in a fork server.
+    """
+    frame: Any = sys._getframe(2)
+    found: list[str] = []
+    while frame:
+        name, file = (str(frame.f_globals.get(key) or "") for key in ("__name__", "__file__"))
+        package = name.partition(".")[0]
+        writes_bytecode = name.startswith(("importlib._bootstrap", "_pytest.assertion"))
+        if package == "pluggy" or (writes_bytecode and not found and not in_imports):
+            break
+        is_library = package in _NEUTRAL or package in _PRELOADED or "-packages" in file
+        if is_library and name != "__main__" and frame.f_code.co_name == "<module>":
+            if not in_imports:
+                return []
+        elif frame.f_code.co_filename.endswith(os.path.join("worker", "bootstrap.py")):
+            break
+        if package not in _NEUTRAL:
+            found.append(package if is_library else PROJECT)
+        frame = frame.f_back
+    return found
+
+
+def _is_xdists(variable: object) -> bool:
+    return str(variable).startswith("PYTEST_XDIST_")
+
+
+@contextmanager
+def _called(
+    kind: type, name: str, note: Callable[[], None], matters: Callable[..., object] | None = None
+) -> Iterator[None]:
+    real, is_own = getattr(kind, name), name in vars(kind)
+
+    @wraps(real)
+    def method(self: object, *args: Any, **kwargs: Any) -> Any:
+        if matters is None or kwargs or matters(*args[:1]) is True:
+            note()
+        return real(self, *args, **kwargs)
+
+    setattr(kind, name, method)
+    yield
+    if vars(kind).get(name) is method:
+        setattr(kind, name, real) if is_own else delattr(kind, name)
+
+
+@contextmanager
+def _read(owner: Any, names: tuple[str, ...], note: Callable[[], None]) -> Iterator[None]:
+    """Attributes of a module, or of a class's instances. Whoever reads one gets the real thing."""
+    is_module = isinstance(owner, ModuleType)
+    usual: Any = type(owner)
+    kind = type(usual.__name__, (usual,), {"__slots__": ()}) if is_module else owner
+    for name in names:
+        setattr(kind, name, _Noticed(name, note))
+    if is_module:
+        owner.__class__ = kind
+    yield
+    for name in names:
+        delattr(kind, name)
+    if type(owner) is kind:
+        owner.__class__ = usual
+
+
+class _Noticed:
+    def __init__(self, name: str, note: Callable[[], None]) -> None:
+        self._name, self._note = name, note
+
+    def __get__(self, owner: object, kind: type) -> Any:
+        self._note()
+        if owner is None or self._name not in vars(owner):
+            raise AttributeError(f"{kind.__name__!r} object has no attribute {self._name!r}")
+        return vars(owner)[self._name]
+
+    def __set__(self, owner: object, value: object) -> None:
+        vars(owner)[self._name] = value
+
+    def __delete__(self, owner: object) -> None:
+        del vars(owner)[self._name]

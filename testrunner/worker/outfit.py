@@ -1,0 +1,123 @@
+"""The runner's pytest plugins for one assignment."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from testrunner.model import WHOLE
+from testrunner.protocol import Assignment, Depth, Task
+from testrunner.worker import pytest_internals as internals
+from testrunner.worker.channel import Channel
+from testrunner.worker.debugger import DebuggerPlugin
+from testrunner.worker.gates import GatesPlugin
+from testrunner.worker.isolation import IsolationPlugin
+from testrunner.worker.lead.replay import ReplayPlugin
+from testrunner.worker.lead.session import LeadPlugin
+from testrunner.worker.lead.survey import SurveyPlugin
+from testrunner.worker.options import OptionsPlugin
+from testrunner.worker.probing import ProbePlugin
+from testrunner.worker.problems import ProblemsPlugin
+from testrunner.worker.recorder import RecorderPlugin
+from testrunner.worker.relay import RelayPlugin
+from testrunner.worker.selector import SelectorPlugin
+from testrunner.worker.sharing import SharingPlugin
+from testrunner.worker.state_plugin import StatePlugin
+from testrunner.worker.streams import StreamsPlugin
+from testrunner.worker.teardowns import TearDownPlugin
+from testrunner.worker.uncaptured import UncapturedPlugin
+from testrunner.worker.wide_scopes import WideScopes
+from testrunner.worker.xdist import WorkerPlugin
+
+
+def path_of(assignment: Assignment) -> str:
+    unit = assignment.unit
+    return unit.launch.path or os.path.normpath(os.path.join(assignment.rootdir, unit.file))
+
+
+class Outfit:
+    def __init__(
+        self,
+        channel: Channel,
+        log: int,
+        streams: StreamsPlugin | None,
+        settle: Callable[[], object],
+    ) -> None:
+        self._channel, self._log, self._streams, self._settle = channel, log, streams, settle
+        self._selector: SelectorPlugin | None = None
+        self._lead: LeadPlugin | None = None
+
+    def make(self, assignment: Assignment) -> None:
+        """`plugins` are then in the order in which they have to be registered."""
+        imports = (os.path.join(assignment.rootdir, file) for file in assignment.unit.imports)
+        paths = list(map(os.path.normpath, imports)) or [path_of(assignment)]
+        self.paths = [] if assignment.is_bare else paths
+        self.problems = ProblemsPlugin(assignment, self._channel)
+        self.gates = GatesPlugin(assignment)
+        self.plugins = list(self._for_any_task(assignment))
+
+    def exchange(
+        self, assignment: Assignment, session: pytest.Session, depth: Depth, place: object
+    ) -> None:
+        """In a host's fork. The plugins of this assignment go before the plugin `place`."""
+        old = self.plugins
+        if self._lead:
+            self._lead.resign(session.config)
+        if self._streams:
+            self._streams.reassign(assignment)
+        if depth is Depth.START:
+            self._selector = None
+        self._lead = None
+        self.make(assignment)
+        internals.exchange_plugins(session.config, old, self.plugins, place)
+        for plugin in self.plugins:
+            if catch_up := getattr(plugin, "catch_up", None):
+                catch_up(session, depth)
+
+    def _for_any_task(self, assignment: Assignment) -> Iterator[object]:
+        channel = self._channel
+        if assignment.search:
+            yield SurveyPlugin(assignment.search, channel, goes_on=bool(assignment.leading))
+        yield from (self.problems, OptionsPlugin(assignment, self.paths))
+        if assignment.led or assignment.leading:
+            yield self.gates
+        if assignment.led:
+            yield WorkerPlugin(assignment, assignment.led, channel)
+        if assignment.leading:
+            self._lead = LeadPlugin(assignment, assignment.leading, channel)
+            yield self._lead
+        elif assignment.task is Task.REPLAY:
+            yield ReplayPlugin(assignment.relay)
+        elif not assignment.search:
+            yield from self._for_tests(assignment)
+
+    def _for_tests(self, assignment: Assignment) -> Iterator[object]:
+        channel, streams, unit = self._channel, self._streams, assignment.unit
+        if selector := self._selector:
+            selector.reassign(assignment)
+        else:
+            selector = SelectorPlugin(
+                assignment, channel, list(map(Path, self.paths)), self._settle
+            )
+        self._selector, isolation_of = selector, selector.isolation_of
+        recorder = RecorderPlugin(assignment, channel, self._log)
+        yield from filter(None, (selector, streams, recorder))
+        yield from (UncapturedPlugin(assignment.log), DebuggerPlugin(assignment, channel))
+        if assignment.task is not Task.RUN or not streams:
+            return
+        yield (state := StatePlugin(assignment, channel))
+        yield (tear_downs := TearDownPlugin(state, channel))
+        sharing = None
+        if assignment.isolates and not (assignment.probe or unit.launch.isolates):
+            is_split = unit.part != WHOLE and not assignment.conventions.divides_files
+            yield (sharing := SharingPlugin(state, channel, is_split))
+        wide = WideScopes(tear_downs)
+        yield IsolationPlugin(
+            assignment, channel, recorder, state, streams, wide, sharing, isolation_of
+        )
+        if assignment.led and assignment.relay:
+            yield (relay := RelayPlugin(assignment, assignment.led, isolation_of))
+            recorder.after_test.append(relay.test_ended)
+        if assignment.probe:
+            yield ProbePlugin(assignment, assignment.probe, channel, state, isolation_of)
