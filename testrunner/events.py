@@ -89,6 +89,9 @@ class UnitStarted:
     at: float = 0.0  # Seconds into its shard's run.
     has_imports: bool = False  # It imports the other files too.
     shard: int = 0  # Only in a merged report.
+    is_joining: bool = False  # It takes tests from a unit that is still running.
+    is_piece: bool = False  # It takes tests piece by piece from another unit, running or not.
+    files: tuple[str, ...] = ()  # If it is several; `file` is then their directory.
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,7 @@ class UnitSelected:
     left_out: dict[LeftOut, int]
     choices: tuple[Choice, ...]
     grounds: Grounds | None = None
+    is_warm: bool = True  # Its worker has modules that another process imported.
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ class Frequency(_Word):
 class Isolation(_Word):
     """What gets a process of its own."""
 
+    NONE = "none"
     FILE = "file"
     CLASS = "class"
     TEST = "test"
@@ -139,18 +140,19 @@ def parse_min_devices(value: object) -> int:
     raise MetadataError(message, "ci_min_devices")
 
 
-def parse_isolation(value: object) -> Isolation:
-    for isolation in Isolation:
+def parse_isolation(value: object, of_class: bool = False) -> Isolation:
+    valid = [each for each in Isolation if not (of_class and each is Isolation.NONE)]
+    for isolation in valid:
         if isinstance(value, str) and squash(value) == isolation:
             return isolation
-    raise MetadataError(unknown("isolation", value, map(str, Isolation)), "ci_isolation")
+    raise MetadataError(unknown("isolation", value, map(str, valid)), "ci_isolation")
 
 
 PARSERS: dict[str, Callable[[object], object]] = {
     "ci_hardware": parse_hardware,
     "ci_frequency": parse_frequency,
     "ci_min_devices": parse_min_devices,
-    "ci_isolation": parse_isolation,
+    "ci_isolation": lambda value: parse_isolation(value, of_class=True),
 }
 
 
@@ -174,7 +176,7 @@ def classify(
     if min_devices is not None:
         attributes["ci_min_devices"] = parse_min_devices(min_devices)
     if isolation is not None:
-        attributes["ci_isolation"] = str(parse_isolation(isolation))
+        attributes["ci_isolation"] = str(parse_isolation(isolation, of_class=True))
 
     def decorate(target: _Decorated) -> _Decorated:
         for name, value in attributes.items():

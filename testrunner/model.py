@@ -100,6 +100,8 @@ class Part:
 WHOLE = Part()
 ALL_DEVICES = 1024
 MOST_SHARDS = 10_000
+STARTUP = "(start-up)"  # In the history, as if it were a class: the time outside the tests.
+LONGEST_UNIT = 600.0  # Seconds, as far as a file can be divided. This bounds a replay.
 DIST_MODES = ("each", "load", "loadfile", "loadgroup", "loadscope", "no", "worksteal")
 
 
@@ -152,11 +154,24 @@ class Unit:
     launch: Launch = PLAIN
     devices: int = 1  # To lease, as far as the job has them.
     slot: int | None = None  # If it must run in that one of the pool's.
+    startup: float | None = None  # Seconds that its worker takes besides the tests, if known.
+    may_divide: bool = False  # Idle workers may take some of its tests.
+    is_piece: bool = False  # Its `tests` are those that one of several workers has taken.
 
     @property
     def key(self) -> tuple[str, str]:
         """Equal for the parts of one pass over a file."""
         return self.file, self.launch.variant
+
+    @property
+    def is_joint(self) -> bool:
+        """It is several files that share their workers, and `file` is their directory."""
+        return self.takes_imports and self.file not in self.imports
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Whose tests it runs."""
+        return self.imports if self.is_joint else (self.file,)
 
     def sliced(self, pieces: int) -> list["Unit"]:
         index, count = self.part.slice
@@ -177,7 +192,8 @@ def whole_files(units: Iterable[Unit]) -> list[Unit]:
     for unit in units:
         earlier = whole[unit.key].tests if unit.key in whole else ()
         tests = None if earlier is None or unit.tests is None else (*earlier, *unit.tests)
-        whole[unit.key] = replace(unit, part=WHOLE, tests=tests)
+        tests = None if unit.is_piece else tests
+        whole[unit.key] = replace(unit, part=WHOLE, tests=tests, is_piece=False)
     return list(whole.values())
 
 
@@ -206,6 +222,7 @@ class Leak:
 # The fingerprints of a test that has called `pytest.exit`, failed only for its leak, or hung.
 HALTED, LEAKED, TIMED_OUT = "pytest.exit", "leak", "timeout"
 DEBUGGED = "debugger"  # And of one that has stopped at a breakpoint, as any retry would.
+DREW = "random numbers of its own"  # A clue of a probe's victim.
 # Kinds of leak.
 THREADS, CHILD_PROCESSES = "threads", "child processes"
 

@@ -10,7 +10,7 @@ from enum import Enum
 from hashlib import sha256
 
 from testrunner.events import Notice, UnitLeft, UnitSelected
-from testrunner.model import Check, Leak, Result, Unit
+from testrunner.model import LONGEST_UNIT, Check, Leak, Result, Unit
 from testrunner.selection import Job
 from testrunner.support.environment import Changes
 
@@ -197,6 +197,15 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class Cursor:
+    """A file whose length counts the pieces of a unit that workers have taken."""
+
+    path: str
+    digest: int | None = None  # Of the pieces, for a worker that joins another.
+    longest: float = LONGEST_UNIT  # After so many seconds, a worker leaves the rest to a new one.
+
+
+@dataclass(frozen=True)
 class Measuring:
     """How to measure coverage."""
 
@@ -260,6 +269,11 @@ class Assignment:
     leasable: int = 0
     run_seed: int = 0  # For the session's start, which is the same for every file.
     parks: tuple[Depth, ...] = ()  # Where it may leave a host.
+    cursor: Cursor | None = None  # If it may share its unit with other workers.
+
+    @property
+    def is_joining(self) -> bool:
+        return bool(self.cursor and self.cursor.digest is not None)
 
     @property
     def invoked(self) -> Invoked | None:
@@ -278,6 +292,33 @@ class Collected:
     tests: tuple[str, ...]
     deferred: Needs | None = None  # If given, this worker leaves them to one that has that.
     are_ordered: bool = False  # Marks say which of them go first.
+
+
+@dataclass(frozen=True)
+class Divisible:
+    """It is going to take the tests that it has announced piece by piece."""
+
+    cursor: Cursor
+
+
+@dataclass(frozen=True)
+class Took:
+    """A piece, by its place among those tests."""
+
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Retired:
+    """It has run long enough, and takes no further piece."""
+
+
+@dataclass(frozen=True)
+class Handed:
+    """This test has left something that later ones of its file would find under pytest."""
+
+    test: str
 
 
 @dataclass(frozen=True)
@@ -384,6 +425,7 @@ class Ended:
     is_overruled: bool = False  # and one has set it.
     has_started: bool = True  # Its session, as far as the collection.
     said: dict[str, Said] = field(default_factory=dict)  # By hook. The exit code is without them.
+    session_fixtures: dict[str, float] = field(default_factory=dict)  # Their set-ups' seconds.
 
 
 @dataclass(frozen=True)
@@ -498,6 +540,10 @@ Message = (
     Collected
     | UnitLeft
     | UnitSelected
+    | Divisible
+    | Took
+    | Retired
+    | Handed
     | Started
     | Finished
     | Leaked

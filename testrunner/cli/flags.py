@@ -160,8 +160,8 @@ def reset(add: Add) -> None:
     add(
         "--isolation",
         type=parse_isolation,
-        metavar="file|class|test",
-        help="what gets a process of its own (default: file)",
+        metavar="none|file|class|test",
+        help="what gets a process of its own (default: file); with none, files share workers",
     )
     add("--no-reset", action="store_false", help="record leaks, but do not undo them")
 

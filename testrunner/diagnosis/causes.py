@@ -17,18 +17,18 @@ def cause_and_cure(
     """`culprits` are the steps that make the difference, if known, and `states` what they leave."""
     file, names = failure.unit.file, " and ".join(culprits)
     through = f" (through {', '.join(states)})" if states else ""
-    if any(step.partition("::")[0] != file for step in culprits):
+    if not failure.unit.is_joint and any(step.partition("::")[0] != file for step in culprits):
         what = f"the import of {names}" if all(map(is_import, culprits)) else names
         cause = f"each file has a process of its own, so {what} does not reach it{through}"
         return cause, f"have {file} import or set up for itself what it needs"
     ran = failure.order[: failure.position]
     is_elsewhere = any(not any(_is_within(test, step) for test in ran) for step in culprits)
     whose = f"what {names} leaves" if culprits else "what the other tests leave"
-    if failure.was_split and (is_elsewhere or not culprits):
+    if failure.was_split and not failure.unit.is_joint and (is_elsewhere or not culprits):
         return f"its file was split, which keeps {whose} from it", _setting("keep_whole", [file])
     if is_elsewhere:
         return f"{names} ran in another worker", _BY_ITSELF + through
-    if failure.unit.isolation is not Isolation.FILE:
+    if failure.unit.isolation in (Isolation.CLASS, Isolation.TEST):
         cause = (
             f"each {failure.unit.isolation} has a process of its own, which keeps {whose} from it"
         )

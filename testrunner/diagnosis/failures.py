@@ -1,13 +1,26 @@
 """What a diagnosis has to know about each failure of a run, gathered from its events."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.diagnosis.trials import Order
-from testrunner.model import DEBUGGED, HALTED, WHOLE, Leak, Result, Unit, whole_files
+from testrunner.model import DEBUGGED, HALTED, WHOLE, Leak, Part, Result, Unit, whole_files
 
 _HINT_LIMIT = 4000
+
+
+@dataclass(eq=False)
+class FileLog:
+    """What all the workers of one file have seen."""
+
+    collected: dict[Part, list[str]] = field(default_factory=dict)
+    # Tests that have left state or touched it, or were the last of a class that has.
+    suspects: set[str] = field(default_factory=set)
+    seconds: float = 0.0
+    workers: int = 0  # That are running.
+    is_divided: bool = False
 
 
 @dataclass
@@ -20,24 +33,30 @@ class Failure:
     seconds: float = 0.0  # Of those.
     beside: tuple[str, ...] = ()
     leaks: Sequence[Leak] = ()  # Of its worker.
-    was_split: bool = False
+    part: Part = WHOLE
     had_imports: bool = False  # The other files were imported with its own.
-    collected: Sequence[str] = ()  # By its worker, unless that took over from another.
+    was_warm: bool = True  # Its worker had modules that another process imported.
+    file: FileLog = field(default_factory=FileLog)
     passes_after: Order | None = None
 
     @property
     def before(self) -> Order:
         return tuple(self.order[: self.position])
 
+    @property
+    def was_split(self) -> bool:
+        return self.part != WHOLE or self.file.is_divided
+
 
 @dataclass
 class _Active:
     started: events.UnitStarted
+    file: FileLog
     order: list[str] = field(default_factory=list)
-    collected: list[str] = field(default_factory=list)
     leaks: list[Leak] = field(default_factory=list)
     seconds: float = 0.0
     beside: set[str] = field(default_factory=set)
+    is_warm: bool = True
 
 
 def _can_be_retried(result: Result) -> bool:
@@ -50,28 +69,65 @@ class FailureLog:
     ) -> None:
         self.failures: list[Failure] = []
         self._units = {unit.key: unit for unit in whole_files(units)}
+        self._pieces = {unit.key for unit in units if unit.is_piece}
         self._is_wanted = is_wanted
         self._active: dict[int, _Active] = {}
+        self._files: dict[tuple[str, str], FileLog] = {}
+        self._parts_left = Counter(unit.key for unit in units)
+
+    def has_ripe(self) -> bool:
+        return any(map(_is_ripe, self.failures))
+
+    def take_ripe(self) -> list[Failure]:
+        """Those whose trials would neither meet their own file, nor wait for all else to end."""
+        ripe = list(filter(_is_ripe, self.failures))
+        self.failures[:] = [failure for failure in self.failures if not _is_ripe(failure)]
+        return ripe
 
     def __call__(self, event: events.Event) -> None:
         match event:
-            case events.UnitStarted(number, file):
+            case events.UnitStarted(number, file, variant=variant):
                 for other in self._active.values():
                     other.beside.add(file)
-                self._active[number] = _Active(event)
+                log = self._files.setdefault(key := (file, variant), FileLog())
+                log.workers += 1
+                log.is_divided |= event.is_piece or key in self._pieces
+                self._parts_left[key] += event.is_joining
+                self._active[number] = _Active(event, log)
             case events.UnitCollected(number, tests):
-                self._active[number].collected += tests
+                active = self._active[number]
+                active.file.collected.setdefault(active.started.part, []).extend(tests)
+            case events.UnitSelected(number) if number in self._active:
+                self._active[number].is_warm = event.is_warm
             case events.TestStarted(number):
                 others = (other.started.file for n, other in self._active.items() if n != number)
                 self._active[number].beside = set(others)
-            case events.TestFinished(number, _, result) if active := self._active.get(number):
-                if self._is_wanted(result):
-                    self.failures.append(self._failure(active, result))
-                active.order.append(result.id)
-                active.leaks += result.leaks
-                active.seconds += result.duration
-            case events.UnitFinished(number) if active := self._active.pop(number, None):
-                active.leaks += event.leaks
+            case events.TestFinished(number, _, result) if number in self._active:
+                self._test_finished(self._active[number], result)
+            case events.UnitFinished(number) if number in self._active:
+                self._unit_finished(self._active.pop(number), event)
+
+    def _test_finished(self, active: _Active, result: Result) -> None:
+        if self._is_wanted(result):
+            self.failures.append(self._failure(active, result))
+        active.order.append(result.id)
+        active.leaks += result.leaks
+        active.seconds += result.duration
+        active.file.seconds += result.duration
+        if result.leaks or result.clues:
+            active.file.suspects.add(result.id)
+
+    def _unit_finished(self, active: _Active, event: events.UnitFinished) -> None:
+        active.leaks += event.leaks
+        active.file.workers -= 1
+        for scope in {leak.scope for leak in event.leaks}:
+            active.file.suspects.update(
+                [t for t in active.order if t.startswith(f"{scope}::")][-1:]
+            )
+        key = (active.started.file, active.started.variant)
+        self._parts_left[key] += event.follow_ups - 1
+        if self._parts_left[key] <= 0:
+            self._files.pop(key, None)
 
     def _failure(self, active: _Active, result: Result) -> Failure:
         started = active.started
@@ -89,7 +145,12 @@ class FailureLog:
             seconds=active.seconds,
             beside=tuple(sorted(active.beside)),
             leaks=active.leaks,
-            was_split=started.part != WHOLE,
-            collected=active.collected if unit.tests is None else (),
+            part=started.part,
             had_imports=started.has_imports,
+            was_warm=active.is_warm,
+            file=active.file,
         )
+
+
+def _is_ripe(failure: Failure) -> bool:
+    return not (failure.file.workers or failure.unit.serial)

@@ -24,7 +24,7 @@ from testrunner.execution.probes import ProbeReport, run_probes
 from testrunner.execution.queue import Work
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import TIMED_OUT, Outcome, Result, Unit
+from testrunner.model import DREW, TIMED_OUT, Outcome, Result, Unit
 from testrunner.protocol import Probe
 from testrunner.support.wording import size
 
@@ -48,6 +48,7 @@ class Prober:
     imports_all: bool = False  # Of those, in every probe.
     tests: Sequence[str] = ()  # For the classes that a probe may set up.
     own_tests: Order | None = None  # All of the unit's, in its order, if they are known.
+    needs_cold: bool = True  # Or a fork is as good for a trial under pytest's conditions.
     waiting: set[str] = field(default_factory=set)  # Victims that are yet to be judged.
     unlike: dict[str, str] = field(default_factory=dict)  # How a pass differed from the failure.
     renamed: set[str] = field(default_factory=set)
@@ -78,6 +79,9 @@ class Prober:
             self._too_big.add(failure.id)
         if not failure.torn_down:
             self._own_failures.add(failure.id)
+
+    def forget_trials(self) -> None:
+        self._together.clear()
 
     def lab(self, victim: str) -> "VictimLab":
         self.waiting.discard(victim)
@@ -213,7 +217,7 @@ class Prober:
         setup = self.setup if mode is Mode.AS_RUN else self.setup.without_reset()
         if mode in (Mode.UNWATCHED, Mode.REFERENCE):
             setup = setup.assigning(watches_objects=False)
-        if mode is Mode.REFERENCE:
+        if mode is Mode.REFERENCE and self.needs_cold:
             setup = replace(setup.assigning(why_not_fork="this is the cold trial"), is_cold=True)
         return setup
 
@@ -242,7 +246,8 @@ class Prober:
         failure = fingerprint(result) if result.outcome.is_failure else None
         passed = result.outcome in _PASSES
         self._compare_conditions(result, passed)
-        return result, Trial(passed, failure, message=result.message, outcome=result.outcome)
+        trial = Trial(passed, failure, message=result.message, outcome=result.outcome)
+        return result, replace(trial, has_drawn=DREW in result.clues)
 
     def _compare_conditions(self, result: Result, passed: bool) -> None:
         if result.is_renamed:
@@ -319,6 +324,9 @@ class VictimLab:
     def _note(
         self, order: Order, mode: Mode, result: Result, trial: Trial, is_fork: bool = False
     ) -> Trial:
+        if trial.passed and mode is Mode.REFERENCE:
+            # What its import has drawn may be the cause, and all its forks have the same.
+            self._prober.setup = replace(self._prober.setup, reuses_files=False)
         if trial.passed and result.duration:
             self._longest_pass = max(self._longest_pass or 0.0, result.duration)
         # One traceback of each failure is enough.

@@ -1,7 +1,7 @@
 """Judges the failures of an ordinary run, within a budget, and says which are excused."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +15,8 @@ from testrunner.diagnosis.trials import Mode, Order, Stopped, described, fingerp
 from testrunner.diagnosis.verdict import Case
 from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import Diagnosis, Outcome, Result, Verdict
+from testrunner.metadata import Isolation
+from testrunner.model import WHOLE, Diagnosis, Outcome, Result, Verdict
 
 FLAKY_CRASH = "flaky crash"
 _NEEDS_REPEATING = "it fails the first time in a process, and passes when it is repeated there"
@@ -23,6 +24,8 @@ _NOT_SEARCHED = "it passes as pytest would run it; `bisect` names what it relies
 _SAMPLE = 10
 _BASE_BUDGET = 300.0
 _REPLAYS = 2  # On either side, where a test is not tried alone.
+_CHEAP_REPLAY = 1.0  # Seconds.
+_MOST_HELPERS = 100
 _MOST_SEARCHES = 3  # For failures of the runner's own making.
 
 
@@ -49,9 +52,12 @@ class Retrier:
         self._judged: Counter[bool] = Counter()  # By whether they were excused.
         self._own_doings = 0
         self._solved: list[tuple[Failure, Diagnosis]] = []
+        self._in_company: list[tuple[Failure, Prober]] = []
 
     def judge(self, failures: list[Failure]) -> int:
         """Takes the failures out of the list, and returns how many of them are excused."""
+        if not self._pool.is_busy:
+            failures += self._disturbed()
         # A test that fails for its leak would pass in a retry, where nothing is made of leaks.
         batch = _varied_first([f for f in failures if not self._has_refused_leak(f.result)])
         failures.clear()
@@ -69,6 +75,7 @@ class Retrier:
             # The budget is for trials, and not for waiting until another file has ended.
             self._pool.wait_for_room(self._setup, failure.unit)
             prober, start = probers[id(failure.order)], self._now()
+            had_company = self._pool.is_busy and not failure.result.torn_down
             prober.width = max(1, self._pool.free_slots) if prober.can_overlap else 1
             self._limit(prober)
             diagnosis = self._as_solved(failure, prober) or self._in_bulk(failure, prober)
@@ -87,7 +94,23 @@ class Retrier:
             self._spent += (seconds := self._now() - start)
             self._judged[is_excused] += is_excused or not diagnosis.shared_with
             self._announce(failure, diagnosis, is_excused, round(seconds, 3))
+            has_never_passed = diagnosis.verdict in (Verdict.CONSISTENT, Verdict.INCONCLUSIVE)
+            if had_company and has_never_passed and not (is_excused or prober.can_overlap):
+                self._in_company.append((failure, prober))
         return self._judged[True] - excused_before
+
+    def _disturbed(self) -> Iterator[Failure]:
+        """Those that never passed while other files ran, and pass now that none does."""
+        doubtful, self._in_company = self._in_company, []
+        for failure, prober in doubtful:
+            prober.waiting.add(failure.result.id)
+            prober.forget_trials()
+        for failure, prober in doubtful:
+            self._limit(prober)
+            with suppress(Stopped):
+                if prober.together((), Mode.AS_RUN).get(failure.result.id):
+                    self._judged[False] -= 1
+                    yield failure
 
     def _has_refused_leak(self, result: Result) -> bool:
         return self._rules.leaks_fail and not all(leak.allowed for leak in result.leaks)
@@ -114,6 +137,7 @@ class Retrier:
             is_replayed=True,
             hint=result.detail,
             whole=partial(self._whole, failure, prober),
+            likely_help=partial(self._likely_help, failure),
             tries_cold=self._pool.launcher.forks,
             may_be_own=self._rules.if_own_doing,
         )
@@ -153,6 +177,18 @@ class Retrier:
             prober.tests = (*prober.tests, *failure.passes_after)
             return failure.passes_after
         return prober.whole_order(failure.result.id)
+
+    def _likely_help(self, failure: Failure, whole: Order) -> Order:
+        """Of what precedes it under pytest, all that the runner is known to have kept from it."""
+        tests = [step for step in whole if not is_import(step)]
+        is_apart = failure.unit.isolation in (Isolation.CLASS, Isolation.TEST) or (
+            failure.was_split and not self._setup.template.conventions.divides_files
+        )
+        if is_apart or failure.file.seconds < _CHEAP_REPLAY or failure.passes_after is not None:
+            return whole
+        kept = {*[test for test in tests if test in failure.file.suspects][-_MOST_HELPERS:]}
+        kept.update(tests[-_MOST_HELPERS:] if failure.was_split else ())
+        return tuple(step for step in whole if is_import(step) or step in kept)
 
     def _as_solved(self, failure: Failure, prober: Prober) -> Diagnosis | None:
         """The diagnosis of a like failure, if it holds. The trials serve all that are waiting."""
@@ -245,13 +281,18 @@ class Retrier:
 
 
 def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Consumer) -> Prober:
-    unit = failure.unit
-    if failure.was_split and setup.template.requires_all:
+    unit, rules = failure.unit, setup.template
+    if failure.was_split and rules.requires_all:
         unit = replace(unit, tests=None)  # They are those of the part that `repro` was given.
-    prober = Prober(pool, setup, unit, emit, files=setup.files, tests=failure.order)
+    files = unit.imports if unit.is_joint else setup.files
+    prober = Prober(pool, setup, unit, emit, files=files, tests=failure.order)
     prober.imports_all = failure.had_imports
-    if not failure.was_split and failure.order == failure.collected:
-        prober.own_tests = tuple(failure.order)
+    prober.needs_cold = failure.was_warm or bool(setup.cold_variables)
+    # Where the suite's own runner cuts files into parts, a part will do for the whole.
+    is_whole = failure.part == WHOLE or rules.conventions.divides_files
+    collected = failure.file.collected.get(failure.part, ())
+    if is_whole and collected and unit.tests is None and not rules.requires_all:
+        prober.own_tests, prober.tests = tuple(collected), (*failure.order, *collected)
     prober.share(Mode.AS_RUN, tuple(failure.order))
     return prober
 

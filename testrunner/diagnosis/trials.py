@@ -49,6 +49,7 @@ class Trial:
     checksums: dict[str, int] = field(default_factory=dict)
     message: str = ""
     outcome: Outcome = Outcome.NOT_RUN
+    has_drawn: bool = False  # Random numbers, which under pytest an earlier test may have seeded.
 
 
 class Lab(Protocol):

@@ -58,6 +58,7 @@ class Case:
     hint: str = ""
     # What precedes the test under pytest: the other files, and the rest of its own.
     whole: Callable[[], Order | None] = lambda: None
+    likely_help: Callable[[Order], Order] = tuple  # The part of that to try first.
     tries_cold: bool = False
     may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
     possible_cleaners: Sequence[str] = ()
@@ -157,7 +158,8 @@ class Judge:
             self._fill(replay, replay.affordable(2, 1, 1), until=passes)
         if alone.count(passes) or replay.count(passes):
             return Verdict.BRITTLE if self._differs(replay, passes) else Verdict.FLAKY
-        if self._passes_as_reference(1) and self._reference:
+        may_be_helped = needs_replay or self._may_be_helped()
+        if may_be_helped and self._passes_as_reference(1) and self._reference:
             return self._helped(self._reference)
         if alone.count(self.fails_the_same) and (
             replay.count(self.fails_the_same) or not needs_replay
@@ -165,6 +167,15 @@ class Judge:
             return Verdict.CONSISTENT
         self.note = "it never passed, but it does not fail in the same way each time"
         return Verdict.INCONCLUSIVE
+
+    def _may_be_helped(self) -> bool:
+        """Its first attempt was a replay. So the rest of its file runs again only for a reason."""
+        whole = self._case.whole() or ()
+        if self.alone.trials[0].has_drawn or (likely := self._case.likely_help(whole)) == whole:
+            return True
+        self._arms.append(arm := Arm(likely, Mode.REFERENCE))
+        self._fill(arm, 1)
+        return not arm.count(self.fails_the_same)
 
     def _helped(self, reference: Arm) -> Verdict:
         """The test has always failed, and now passes. The least that it needs is tried first."""

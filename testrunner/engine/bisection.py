@@ -69,11 +69,12 @@ def _in_file_order(engine: Engine, wanted: str, across_files: bool) -> tuple[Pro
 
 def _recorded(engine: Engine, run: RecordedRun, wanted: str) -> tuple[Prober, Case]:
     recorded, victim = run.find(wanted)
-    units = [u for u in engine.units if u.key == (recorded.started.file, recorded.started.variant)]
+    started = recorded.started
+    units = [u for u in engine.units if u.key == (recorded.file_of(victim), started.variant)]
     if not units:
         raise UsageError(f"test ids do not begin here as they did in {run.directory}; give --root")
-    unit = replace(units[0], serial=recorded.started.serial)
-    unit = replace(unit, devices=max(1, len(recorded.started.devices)))
+    unit = replace(units[0], serial=started.serial, devices=max(1, len(started.devices)))
+    unit = replace(unit, imports=started.files, takes_imports=bool(started.files))
     order = tuple(recorded.order[: recorded.order.index(victim)])
     judged, failure = run.judged.get(victim), run.failures.get(victim)
     if judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT:

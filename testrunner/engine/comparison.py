@@ -16,6 +16,7 @@ from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.model import ALL_DEVICES, ExitCode, Outcome, Result, Unit, whole_files
+from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
 from testrunner.protocol import Task
 from testrunner.reporting.comparison import ABSENT, ERROR, WHOLE_RUN, Comparison, Difference
@@ -55,7 +56,7 @@ def compare(engine: Engine) -> Comparison:
     say("Running under plain pytest")
     theirs, ours = _under_pytest(engine), _Side()
     units = sorted(longest_first(engine.units), key=lambda unit: unit.serial)
-    units = as_pytest_arranges(engine, units)
+    units = joined(as_pytest_arranges(engine, units), engine.setup.files)
     log = FailureLog(units, lambda r: theirs.outcome(r.id) not in (r.outcome.value, ABSENT))
     say("Running under the runner")
     engine.began = time.monotonic()

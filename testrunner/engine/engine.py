@@ -34,6 +34,8 @@ from testrunner.reporting.directory import COVERAGE_DATA
 from testrunner.support.notices import Notices
 from testrunner.support.resources import usable_cores
 
+_WORKERS_FOR_A_FILE = 4
+
 
 @contextmanager
 def open_engine(request: Request, holds_notes: bool = False) -> Iterator["Engine"]:
@@ -67,6 +69,7 @@ class Engine:
         self.leadership = Leadership(profile, hardware, self.pool)
         cleanup.callback(self.leadership.close)
 
+        self._lone_file: Path | None = None
         self.discovered = found = profile.discover(self._survey)
         seated = self.leadership.seated
         self.pool.slots = seated.slots if seated else self.pool.slots
@@ -102,7 +105,17 @@ class Engine:
 
     @property
     def jobs(self) -> int:
-        return max(1, min(self.pool.slots, len(self.units)))
+        return self.workers_for(self.units)
+
+    def workers_for(self, units: Sequence[Unit]) -> int:
+        count = sum(len(unit.files) for unit in units)
+        dividing = sum(unit.may_divide and not unit.serial for unit in units)
+        return self._workers(count, dividing, self.are_slots_asked_for)
+
+    def _workers(self, units: int, dividing: int, is_asked_for: bool) -> int:
+        """They share the cores' threads, so a file that is not divided after all keeps some."""
+        for_each = self.pool.slots if is_asked_for else _WORKERS_FOR_A_FILE
+        return max(1, min(self.pool.slots, units + dividing * (for_each - 1)))
 
     def collect(
         self, units: Sequence[Unit], explain: bool = False, until_one_test: bool = False
@@ -179,13 +192,20 @@ class Engine:
     def _survey(self, search: Search) -> Lead:
         """On the server that the files are likely to use, so its imports are paid for once."""
         request, template = self.request, self.setup.template
-        likely = likely_files(search.arguments, self.pool.slots)
+        likely = likely_files(search.arguments, max(2, self.pool.slots))
         sample = likely[0] if likely and request.runs_tests else self.project.default_paths[0]
         preloads = self._preload_finder(self.project.home, Conftests())
         layers = preloads.layers(sample, bool(template.backend_module))
         if find_spec("pytest_cov"):  # It counts what conftests import only in the lead session.
             layers = tuple(takewhile(lambda x: x.module not in self.settings.preload, layers))
-        variables = self._variables(len(likely) or self.pool.slots)
+        # A server saves nothing on one file, whose own import then needs no cold trial.
+        is_run_once = request.is_reported and not request.is_repeated
+        is_first_to_import = layers and not preloads.layers(sample.parent)
+        if len(likely) == 1 and is_run_once and is_first_to_import and not template.backend_module:
+            self._lone_file, layers = sample, ()
+        dividing = len(likely) * ("::" not in "".join(search.typed))
+        workers = self._workers(len(likely), dividing, self.settings.jobs is not None)
+        variables = self._variables(workers if likely else self.pool.slots)
         args = (*search.arguments, *template.pytest_args, *request.pytest_args)
         self.pool.launcher.pytest_args = args
         setup = replace(self.setup, layers_of=lambda _: layers, variables_of=lambda _: variables)
@@ -202,6 +222,9 @@ class Engine:
     def _layers(self, unit: Unit) -> tuple[Layer, ...]:
         rules = self.setup.template
         path = Path(os.path.normpath(os.path.join(rules.rootdir, unit.file)))
+        is_lone = path == self._lone_file and len(self.units) == 1
+        if is_lone and unit.file not in self.pool.launcher.unshared:
+            return ()
         layers = () if unit.launch.path else self._preloads.layers(path, bool(rules.backend_module))
         seated = self.leadership.seated
         if seated and seated.measured is not None:

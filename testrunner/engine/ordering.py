@@ -7,8 +7,9 @@ from testrunner.engine.engine import Engine
 from testrunner.errors import UsageError
 from testrunner.execution.whole_suite import WholeSuite
 from testrunner.history.last_run import LastRun
-from testrunner.model import WHOLE, Unit
+from testrunner.model import STARTUP, WHOLE, Unit
 from testrunner.planning.arranging import in_turn, pieces
+from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
 from testrunner.protocol import Arranger, Task
 from testrunner.support.wording import counted
@@ -23,14 +24,17 @@ def ordered_units(engine: Engine) -> list[Unit]:
         times = engine.profile.history.smoothed(job).get(job, {})
     for index, unit in enumerate(units):
         if unit.file in times and unit.part == WHOLE:
-            units[index] = replace(unit, estimate=sum(times[unit.file].values()))
+            classes = dict(times[unit.file])
+            startup = classes.pop(STARTUP, None)
+            units[index] = replace(unit, estimate=sum(classes.values()), startup=startup)
     units = sorted(longest_first(units), key=lambda unit: (unit.serial, -unit.launch.priority))
     surveyed, last_run = engine.discovered.surveyed, LastRun(engine.project.state)
     if surveyed.clears_cache:
         last_run.forget()
     units = as_pytest_arranges(engine, units)
     is_asked = engine.request.last_failed or surveyed.last_failed
-    return _last_failed(engine, units, last_run.before) if is_asked else units
+    units = _last_failed(engine, units, last_run.before) if is_asked else units
+    return joined(units, engine.setup.files)
 
 
 def _last_failed(

@@ -35,7 +35,7 @@ def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) 
     durations = profile.durations(job) if is_packed else Durations()
     # A count that was only detected must not decide what a shard holds.
     stated = replace(job, device_count=settings.device_count or ALL_DEVICES)
-    workloads = _workloads(profile, found, Estimator(stated, durations))
+    workloads = _workloads(profile, found, Estimator(stated, durations), not keeps_files)
     if request.plan:
         path, stored = request.plan
         plan = replace(_adapted(request, path, stored, workloads), job=job, seed=settings.seed)
@@ -43,10 +43,7 @@ def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) 
             made_for = f"{stored.job.name} with seed {stored.seed}"
             raise UsageError(f"{path} was made for another job: {made_for}")
         return plan
-    everything = [
-        w if request.splits_files and not keeps_files else Workload(w.unit)
-        for w in workloads.values()
-    ]
+    everything = [w if request.splits_files else Workload(w.unit) for w in workloads.values()]
     capacity = Capacity(settings.jobs or settings.planned_jobs, settings.unit_startup)
     count = request.shards
     if request.target_time:
@@ -57,7 +54,9 @@ def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) 
     return Plan(job, settings.seed, shards, capacity, found.is_narrowed)
 
 
-def _workloads(profile: Profile, found: Discovered, estimator: Estimator) -> dict[str, Workload]:
+def _workloads(
+    profile: Profile, found: Discovered, estimator: Estimator, may_split: bool
+) -> dict[str, Workload]:
     suite, picks, settings = found.suite, found.picks, profile.settings
     outliner = Outliner(profile.project.state / "outlines.json")
     workloads, mistakes, is_any_timed = {}, [], False
@@ -82,10 +81,10 @@ def _workloads(profile: Profile, found: Discovered, estimator: Estimator) -> dic
         unit = profile.planned(unit, source)
         if unit.serial or (has_devices and _counts_devices(source, outline)):
             unit = replace(unit, devices=ALL_DEVICES)
-        can_split = file_id not in suite.entries and (
-            estimate.is_measured and not select and not suite.matches(file, settings.keep_whole)
-        )
-        workloads[file_id] = Workload(unit, estimate.classes if can_split else None)
+        is_kept = file_id in suite.entries or select or suite.matches(file, settings.keep_whole)
+        unit = replace(unit, may_divide=may_split and not is_kept, startup=estimate.startup)
+        is_known = unit.may_divide and estimate.is_measured
+        workloads[file_id] = Workload(unit, estimate.classes if is_known else None)
     if mistakes:
         raise UsageError("\n       ".join(mistakes))
     outliner.save()
@@ -115,6 +114,7 @@ def _adapted(request: Request, path: str, plan: Plan, workloads: Mapping[str, Wo
             as_main=here.as_main,
             isolation=here.isolation,
             devices=here.devices,
+            may_divide=here.may_divide,
         )
 
     return replace(plan, shards=tuple(tuple(map(adapt, shard)) for shard in plan.shards))

@@ -10,11 +10,10 @@ from testrunner.engine.engine import Engine
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.history.database import History, Times
-from testrunner.history.durations import OVERHEAD
 from testrunner.history.junit_times import dotted, read_junit_times
 from testrunner.history.record import RunRecord
 from testrunner.history.trends import Trends, read_trends
-from testrunner.model import Status
+from testrunner.model import STARTUP, Status
 from testrunner.planning import durations
 from testrunner.pytorch import published
 from testrunner.reporting.recorded import open_report
@@ -30,9 +29,11 @@ def export_times(request: Request, path: str) -> dict[str, Times]:
     if not (jobs := history.smoothed(name)):
         subject = f" of {name}" if name else ""
         raise UsageError(f"the history has no run{subject}; run the tests, or use `times import`")
-    for classes in (classes for files in jobs.values() for classes in files.values()):
-        classes.pop(OVERHEAD, None)
-    write_json(path, durations.document(jobs))
+    startups = {
+        job: {file: classes.pop(STARTUP) for file, classes in files.items() if STARTUP in classes}
+        for job, files in jobs.items()
+    }
+    write_json(path, durations.document(jobs, startups))
     return jobs
 
 

@@ -36,13 +36,16 @@ def reproduce(request: Request, recorded: RecordedRun, until: str | None) -> Exi
     )
     everything = [unit.file for shard in plan.shards for unit in shard]
     with (
-        as_recorded(request, recorded, [unit.file for unit in wanted], everything) as request,
+        as_recorded(
+            request, recorded, [f for unit in wanted for f in unit.files], everything
+        ) as request,
         open_engine(request, holds_notes=True) as engine,
     ):
         machine = describe_machine(engine.project.home, engine.hardware.name)
         lines = [f"  {line}" for line in differences(started.recipe.machine, machine)]
         print("\n".join(["This differs from the recorded run:", *lines]) if lines else _SAME)
         local = {unit.key: unit for unit in engine.units}
+        local.update((unit.key, unit) for unit in wanted if unit.is_joint)
         if strangers := [unit.file for unit in wanted if unit.key not in local]:
             raise UsageError(f"{strangers[0]} has another id here than in that run; give --root")
         units = [
@@ -75,11 +78,14 @@ def _until(run: RecordedRun, wanted: str) -> Unit:
 def _all_units(run: RecordedRun, plan: Plan) -> list[Unit]:
     """In the order in which they started. Where no tests were recorded, the plan's rule holds."""
     planned = {(unit.file, unit.part): unit for unit in plan.shards[run.started.shard[0] - 1]}
-    units = [
-        _unit(r, planned.pop((r.started.file, r.started.part), Unit("")), r.collected)
-        for r in run.units.values()
-        if not r.started.is_follow_up
-    ]
+    units = []
+    for first in (unit for unit in run.units.values() if not unit.started.is_follow_up):
+        own = planned.pop((first.started.file, first.started.part), Unit(""))
+        pieces = run.pieces_of(first)
+        units += [
+            replace(_unit(recorded, own, tests), is_piece=len(pieces) > 1)
+            for recorded, tests in pieces
+        ]
     rest = (replace(unit, isolation=run.started.recipe.isolation) for unit in planned.values())
     return units + [unit for unit in rest if unit.file in run.started.estimates]
 
@@ -88,6 +94,8 @@ def _unit(recorded: RecordedUnit, planned: Unit, tests: list[str]) -> Unit:
     started = recorded.started
     return replace(
         planned,
+        imports=started.files,
+        takes_imports=bool(started.files),
         file=started.file,
         tests=tuple(tests) or None,
         part=started.part,

@@ -25,6 +25,7 @@ RECORDED_SETTINGS = (
     "keep_going",
     "retry",
 )
+_NARROW = (Isolation.CLASS, Isolation.TEST)
 
 
 class Reruns:
@@ -97,7 +98,7 @@ class Reruns:
             pytest = [program[0] if len(program) > 1 else "python", "-m", "pytest"]
             return shlex.join([*self._env, *pytest, *targets, *self._pytest_args])
         more = ["--no-reset"] * (not diagnosis.reset and "--no-reset" not in start)
-        if diagnosis.is_own_doing and self._engine.settings.isolation is not Isolation.FILE:
+        if diagnosis.is_own_doing and self._engine.settings.isolation in _NARROW:
             more += ["--isolation", "file"] * (diagnosis.verdict is Verdict.BRITTLE)
         return command_line(start, more + targets)
 

@@ -37,9 +37,11 @@ class Run:
     def __init__(self, engine: Engine, units: Sequence[Unit], has_console: bool = True) -> None:
         self.engine, self.units, self.setup = engine, units, engine.setup
         self.reruns = Reruns(engine)
-        self.is_partial = len(units) < len(engine.units) or any(unit.tests for unit in units)
+        count = sum(len(unit.files) for unit in units)
+        self.is_partial = count < len(engine.units) or any(unit.tests for unit in units)
         self.exit_code = ExitCode.FAILED
         self.sessions: Sequence[Session] = ()
+        self.session_fixtures: dict[str, list[float]] = {}
         self._has_console = has_console
         self._record = RunRecord()
         self._rejection: str | None = None
@@ -67,15 +69,13 @@ class Run:
             cleanup.callback(setattr, engine.pool, "monitor", engine.pool.monitor)
             self._watch_the_machine()
             yield
-            self.emit(
-                events.RunFinished(Status.of(self.exit_code), self.exit_code, self._seconds())
-            )
+            self.emit(events.RunFinished(Status.of(self.exit_code), self.exit_code, self.seconds))
         engine.began = time.monotonic()  # For a further run.
         if self._rejection:
             raise UsageError(self._rejection)
 
     def emit(self, event: events.Event) -> None:
-        self._emit(replace(event, at=self._seconds()) if isinstance(event, _TIMED) else event)
+        self._emit(replace(event, at=self.seconds) if isinstance(event, _TIMED) else event)
 
     def execute(
         self, policy: Policy, emit: events.Consumer | None = None, may_fail: bool = True
@@ -83,6 +83,7 @@ class Run:
         batch = UnitBatch(self.engine.pool, self.setup, self.units, policy, emit or self.emit)
         batch.run()
         self._rejection, self.sessions = batch.rejection, batch.sessions
+        self.session_fixtures = batch.session_fixtures
         try:
             self.exit_code = self._exit_code(batch, may_fail)
         except KeyboardInterrupt:
@@ -107,7 +108,8 @@ class Run:
         is_nothing = may_fail and not batch.selected and self.engine.is_empty_an_error()
         return ExitCode.NOTHING_SELECTED if is_nothing else ExitCode.PASSED
 
-    def _seconds(self) -> float:
+    @property
+    def seconds(self) -> float:
         return round(time.monotonic() - self.engine.began, 3)
 
     def _watch_the_machine(self) -> None:
@@ -148,7 +150,7 @@ class Run:
             shard=engine.shard,
             digest=engine.plan.digest,
             estimates={file: round(seconds, 3) for file, seconds in estimates.items()},
-            workers=max(1, min(engine.jobs, len(self.units))),
+            workers=engine.workers_for(self.units),
             seed=engine.settings.seed,
             rootdir=self.setup.template.rootdir,
             cwd=cwd,

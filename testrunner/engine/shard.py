@@ -10,17 +10,22 @@ from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
 from testrunner.engine.conclusion import Conclusion
 from testrunner.engine.engine import Engine
+from testrunner.engine.matching import files_without_a_match
 from testrunner.engine.profiles.base import Profile
 from testrunner.engine.run import Run
 from testrunner.execution.rules import LeakPolicy, Rules
 from testrunner.execution.unit_batch import Policy
 from testrunner.history.last_run import LastRun
-from testrunner.model import ExitCode, Verdict
+from testrunner.metadata import Isolation
+from testrunner.model import LONGEST_UNIT, ExitCode, Verdict
 from testrunner.reporting import coverage
 from testrunner.reporting.leaks import BaselineUpdate
 from testrunner.reporting.pass_rates import ExpectedFailuresUpdate
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.baseline import Baseline
+from testrunner.support.wording import duration
+
+_WORTH_A_NOTE, _SHARE_WORTH_A_NOTE = 2.0, 0.25  # Seconds, and of the run's.
 
 
 def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
@@ -36,18 +41,26 @@ def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
     run.setup = run.setup.assigning(has_terminal=request.is_interactive)
     engine.pool.warm(run.setup, units)  # Before anything else, since all waits for the servers.
     log, lead, led = FailureLog(units), engine.leadership.lead, run.setup.template.led
-    run.setup = replace(run.setup, relays=bool(led))
+    divides = engine.jobs > 1 or any(unit.estimate > LONGEST_UNIT for unit in units)
+    run.setup = replace(run.setup, relays=bool(led), divides=divides)
     conclusion = Conclusion(run, lead, led.desk) if lead and led else None
     observers = (*observers, *filter(None, [conclusion]))
     with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
         limit = request.max_failures
         limit = engine.discovered.surveyed.max_failures if limit is None else limit
         policy = Policy(engine.jobs, settings.keep_going, limit, rules)
+        policy = replace(policy, unmatched=files_without_a_match(engine, units))
         if settings.retry and not request.is_interactive:
             retrier = Retrier(engine.pool, run.setup, _retrying(run, rules.leaks.fails), run.emit)
-            excuse = partial(retrier.judge, log.failures)
-            policy = replace(policy, excuse=excuse, helps_imports=settings.on_brittle != "fail")
+            policy = replace(
+                policy,
+                excuse=partial(retrier.judge, log.failures),
+                excuse_early=lambda: retrier.judge(log.take_ripe()),
+                has_ripe=log.has_ripe,
+                helps_imports=settings.on_brittle != "fail",
+            )
         run.execute(policy)
+        _advise_on_fixtures(run)
         if conclusion:
             conclusion.conclude()
         _conclude_coverage(run)
@@ -107,6 +120,20 @@ def _retrying(run: Run, leaks_fail: bool) -> Retrying:
     return replace(rules, excused=excused, if_own_doing=unstated)
 
 
+def _advise_on_fixtures(run: Run) -> None:
+    engine, jobs = run.engine, run.engine.jobs
+    if engine.settings.isolation is not Isolation.FILE or not engine.profile.is_one_session:
+        return
+    repeated = {name: sum(each[jobs:]) / jobs for name, each in run.session_fixtures.items()}
+    if sum(repeated.values()) > max(_WORTH_A_NOTE, _SHARE_WORTH_A_NOTE * run.seconds):
+        name = max(repeated, key=repeated.__getitem__)
+        engine.notify(
+            f"the session fixture {name} was set up {len(run.session_fixtures[name])} times; "
+            "--isolation none keeps each worker for many files, as xdist does, and would save "
+            f"about {duration(sum(repeated.values()))}"
+        )
+
+
 def _conclude_coverage(run: Run) -> None:
     if measuring := run.setup.template.measuring:
         profile, parts = run.engine.profile, Path(measuring.data_file).parent
@@ -122,5 +149,5 @@ def _timed_files(run: Run) -> set[str]:
     filters = run.engine.profile.briefing.filters
     if selecting_arguments(run.setup.template.pytest_args) or filters.narrows:
         return set()
-    narrowed = {u.file for u in run.units if u.select or u.tests or u.launch.keyword}
+    narrowed = {u.file for u in run.units if u.select or u.tests or u.imports or u.launch.keyword}
     return {unit.file for unit in run.units} - narrowed

@@ -31,6 +31,10 @@ class Batch(ABC):
     def is_done(self) -> bool:
         return not self.running if self.is_stopping else self.queue.is_done
 
+    def find_more(self) -> bool:
+        """Called when nothing in the queue can start. Returns whether it has added to that."""
+        return False
+
     def start(self, work: Work, spawn: Spawn) -> Worker:
         return spawn(self.setup, work)
 

@@ -36,7 +36,7 @@ class Process:
     exit_code: int | None = None
     forked: bool = False
     is_warm: bool = False  # It has modules that another process imported, besides pytest's.
-    has_parked: bool = False  # Its collected file.
+    parked: tuple[Depth, ...] = ()  # The hosts that it has left.
     lost_its_server: bool = False
 
 

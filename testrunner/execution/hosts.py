@@ -64,6 +64,7 @@ class Hosts:
                 return
             self._strangers.append(server := ForkServer(connection))
             self._selector.register(connection, selectors.EVENT_READ, server)
+            server.receive()
 
     def tend(self) -> list[Process]:
         """Returns the processes that their hosts have not started, and never will."""
@@ -102,7 +103,7 @@ class Hosts:
             key = _key(origin, parked.depth)
             if not any(self._serves(host, parked.depth, key, parked.slot) for host in self._hosts):
                 self._hosts.append(_Host(server, parked, key, origin))
-                origin.has_parked |= parked.depth is Depth.FILE
+                origin.parked += (parked.depth,)
                 return
         self._close(server)
 

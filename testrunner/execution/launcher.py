@@ -50,6 +50,7 @@ class Launcher:
         self._sightings: Counter[tuple[Layer, ...]] = Counter()
         self._cold: list[tuple[subprocess.Popen[bytes], Process, Tether]] = []
         self.is_verbose = False
+        self.unshared: set[str] = set()  # Files that are slow to collect, and have no host.
         self._hosts = Hosts(scratch, self._selector, self.explain) if self.forks else None
         if fork and not self.forks:
             self.why_not_fork = "forking is only safe on Linux"

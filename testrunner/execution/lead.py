@@ -38,7 +38,7 @@ class Lead(Batch):
         self._pool, self._search, self._leading = pool, search, leading
         self._attempts_left = _ATTEMPTS
         self._summary_offset: int | None = None
-        self._has_problem = self._has_begun = False
+        self.has_host = self._has_problem = self._has_begun = False
         if leading:
             Path(leading.desk.orders).write_bytes(b"")
 
@@ -62,6 +62,7 @@ class Lead(Batch):
         return worker
 
     def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
+        self.has_host = bool(worker.process.parked)
         for message in messages:
             match message:
                 case protocol.Configured():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from testrunner import events, protocol
+from testrunner.execution.division import Division
 from testrunner.execution.limits import Phase
 from testrunner.execution.queue import Work
 from testrunner.execution.rules import Rules, with_suspects
@@ -33,10 +34,15 @@ class Ledger:
         self.selected = 0
         self.rejection: str | None = None
         self.running: str | None = None
+        self.division = work.joins
+        self._announced: list[str] = []
+        self._has_retired = self._is_void = False
         self._emit = emit
         self._collect_only = collect_only
         # Counters, since a test may be repeated.
-        self._unconfirmed = Counter(work.unit.tests if work.is_owed and not work.check else ())
+        self._unconfirmed = Counter(
+            work.unit.tests if work.is_owed and not (work.check or work.joins) else ()
+        )
         self._is_owed = work.is_owed
         self._pending: Counter[str] = Counter()
         self._deferred: dict[protocol.Needs, list[str]] = {}
@@ -76,12 +82,22 @@ class Ledger:
 
     @property
     def is_unfinished(self) -> bool:
-        return bool(self._pending) and self._restart is None
+        is_any_left = self._pending or (self.division and self.division.untaken)
+        return bool(is_any_left) and self._restart is None
 
     def take(self, message: protocol.Message) -> None:
         match message:
             case protocol.Collected(tests, deferred):
                 self._collected(tests, deferred)
+            case protocol.Divisible(cursor):
+                self.division = Division(cursor, self._announced, self.unit.takes_imports)
+                self._pending.clear()
+            case protocol.Took(start, stop) if self.division:
+                self._pending.update(self.division.take(self.number, start, stop))
+            case protocol.Handed(test_id) if self.division:
+                self.division.handed_by = self.division.handed_by or test_id
+            case protocol.Retired():
+                self._has_retired = True
             case events.UnitLeft():
                 self._emit(replace(message, unit=self.number))
             case events.UnitSelected():
@@ -122,6 +138,29 @@ class Ledger:
                     objections = {h: o for h, o in self._objections.items() if h not in objections}
                 self._objections = objections
 
+    def leave_division(self, is_stopping: bool) -> list[Work]:
+        """Call when the worker has ended. The last one answers for the tests that are left."""
+        if (division := self.division) is None:
+            return []
+        division.members -= 1
+        if self.work.joins and not division.has_given_to(self.number):
+            # It came late, or could not collect the file beside the others, and has no say.
+            division.is_open, self._is_void, self.halted, self.rejection = False, True, None, None
+            self._problems.clear()
+            self._objections.clear()
+        if division.members:
+            return []
+        if self._has_retired and division.untaken and not (is_stopping or self._pending):
+            return [Work(self.unit, is_owed=True, joins=division)]
+        if division.handed_by and division.is_divided:
+            self.unseen = self.unseen or protocol.Unseen(Check.TESTS, division.handed_by)
+        was_to_blame = not (division.is_divided or self.work.joins)
+        if (rest := division.close()) and not was_to_blame:
+            self._has_progressed = True
+            self.expect_early_end()
+        self._pending.update(rest)
+        return []
+
     def close(
         self, worker: Worker, is_stopping: bool, memory_death: str = "", more: Sequence[Work] = ()
     ) -> list[Work]:
@@ -129,11 +168,11 @@ class Ledger:
         was_charged, follow_ups = self._charge_running_test(worker), list(more)
         self._judge_second_import()
         has_begun = self._pending or self._deferred or self._has_selected or self._problems
-        if memory_death and not (self.unit.serial or has_begun or is_stopping):
+        if memory_death and not (self.unit.serial or has_begun or is_stopping or self.work.joins):
             self._emit(events.Notice(f"{self.unit.file}: {memory_death}; it is tried again alone"))
             follow_ups.append(Work(replace(self.unit, serial=True), self._is_owed))
             self._unconfirmed.clear()
-        elif not (was_charged or worker.interrupted or self.work.replays):
+        elif not (was_charged or worker.interrupted or self.work.replays or self._is_void):
             self._judge_ending(worker, is_stopping, memory_death)
         for hook, objection in self._objections.items():
             output = "" if self.work.replays else worker.output()
@@ -201,7 +240,8 @@ class Ledger:
 
     def abandon(self, tests: Sequence[str]) -> None:
         """The run stopped before this unit's turn. `tests` are those found for it since."""
-        for test_id in (*tests, *self._unconfirmed.elements()):
+        untaken = self.division.close() if self.division else ()
+        for test_id in (*tests, *self._unconfirmed.elements(), *untaken):
             self._record(Result(test_id, Outcome.NOT_RUN, message="the run stopped"))
         self._emit(events.UnitFinished(self.number, self.unit.file, complete=False))
 
@@ -236,6 +276,7 @@ class Ledger:
             self._deferred.setdefault(deferred, []).extend(tests)
         else:
             self._pending.update(tests)
+            self._announced += tests
         if self._is_owed:
             for test_id in tests:
                 _discard(self._unconfirmed, test_id)
@@ -268,7 +309,8 @@ class Ledger:
         self._has_progressed |= _discard(self._pending, result.id)
         if result.outcome.is_failure:
             self.failed.append(replace(result, detail=""))
-        self._emit(events.TestFinished(self.number, self.unit.file, result))
+        file = result.id.partition("::")[0] if self.unit.is_joint else self.unit.file
+        self._emit(events.TestFinished(self.number, file, result))
 
     def _look_for_hidden_failure(self, result: Result, unseen: protocol.Unseen) -> None:
         counts = result.outcome.is_failure and (result.torn_down or unseen.check is Check.TESTS)

@@ -43,6 +43,10 @@ class Pool:
         return self.slots - len(self._working)
 
     @property
+    def is_busy(self) -> bool:
+        return bool(self._working)
+
+    @property
     def is_idle(self) -> bool:
         """But for the lead session."""
         return all(batch.is_done for batch in self._batches if batch.needs_slots)
@@ -75,12 +79,12 @@ class Pool:
     def wait_for_room(self, setup: WorkerSetup, unit: Unit) -> None:
         """Until none of this pool's workers is in the unit's way."""
 
-        def has_room() -> bool:
-            if lease := self._admit(setup, unit):
-                lease.release()
-            return bool(lease) or not self._working
+        self._turn_until(lambda: self.has_room(setup, unit) or not self._working)
 
-        self._turn_until(has_room)
+    def has_room(self, setup: WorkerSetup, unit: Unit) -> bool:
+        if lease := self._admit(setup, unit):
+            lease.release()
+        return bool(lease)
 
     def _turn_until(self, is_enough: Callable[[], bool]) -> None:
         ended, last_busy = list[Worker](), self.launcher.now()
@@ -89,7 +93,7 @@ class Pool:
             for batch in self._batches:
                 if count := self.interrupts.count:
                     batch.cancel(self.interrupts.reason, at_once=count > 1)
-                while batch.may_start and self._start_one_of(batch):
+                while batch.may_start and (self._start_one_of(batch) or batch.find_more()):
                     pass
             # After their successors are under way, since this takes a while.
             for worker in ended:

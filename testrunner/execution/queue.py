@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from testrunner.execution.division import Division
 from testrunner.model import Unit
 from testrunner.protocol import Probe, Said, Unseen
 
@@ -34,6 +35,8 @@ class Work:
     known: frozenset[str] = frozenset()  # Tests and tear-downs that have failed already.
     probe: Probe | None = None
     replays: Session | None = None  # It runs no test, and only ends that session again.
+    joins: Division | None = None  # It takes pieces of another worker's unit,
+    is_extra: bool = False  # and was not left by a worker that has ended.
 
 
 class WorkQueue(Protocol):
@@ -43,6 +46,13 @@ class WorkQueue(Protocol):
 
     def take(self, accepts: Callable[[Work], bool]) -> Work | None:
         """The first that is accepted; serial work only once no other waits."""
+
+    @property
+    def is_dry(self) -> bool:
+        """Nothing waits that could run beside other work."""
+
+    def add(self, work: Work) -> None:
+        """It has come up while other work runs, and goes first."""
 
     def finish(self, work: Work, rest: Sequence[Work]) -> None:
         """`rest` is what it leaves to other workers. That goes first, but for a check."""
@@ -62,6 +72,13 @@ class LocalQueue:
     @property
     def is_done(self) -> bool:
         return not (self._shared or self._serial or self._taken)
+
+    @property
+    def is_dry(self) -> bool:
+        return not self._shared
+
+    def add(self, work: Work) -> None:
+        self._line_of(work).appendleft(work)
 
     def take(self, accepts: Callable[[Work], bool]) -> Work | None:
         line = self._shared or self._serial

@@ -205,6 +205,7 @@ class Worker:
             case protocol.Stale():
                 self._stale = message
             case protocol.Unshared(depth, reason):
+                self._launcher.unshared.update([self.file] * (depth is protocol.Depth.FILE))
                 whose = f" {self.file}" * (depth is protocol.Depth.FILE)
                 whose = whose or " in the lead session" * bool(self.assignment.leading)
                 self._launcher.explain(f"{depth.value}{whose} is not shared, since {reason}")

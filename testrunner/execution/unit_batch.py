@@ -1,12 +1,13 @@
 """Units in the pool: all that happens to them as events, and when to stop early."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.execution.batch import Batch, Spawn
 from testrunner.execution.ledger import Ledger
+from testrunner.execution.limits import Phase
 from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Session, Work
 from testrunner.execution.rules import Rules
@@ -14,7 +15,8 @@ from testrunner.execution.second_looks import SecondLooks
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit, whole_files
-from testrunner.protocol import Message, Task
+from testrunner.protocol import Depth, Finished, Message, Task
+from testrunner.selection import LeftOut
 from testrunner.support.wording import counted
 
 # After an early stop, time spent on naming the tests of the files that were not reached.
@@ -32,6 +34,10 @@ class Policy:
     max_failures: int = 0
     rules: Rules = field(default_factory=Rules)
     excuse: Callable[[], int] = int  # Judges the failures so far, and says how many are excused.
+    # The same for those whose files have ended, while others run; and whether there are any.
+    excuse_early: Callable[[], int] = int
+    has_ripe: Callable[[], bool] = bool
+    unmatched: Mapping[str, int] = field(default_factory=dict)  # Files with only deselected tests.
     helps_imports: bool = False  # A file that cannot be imported alone is tried with the others.
 
 
@@ -45,6 +51,8 @@ class UnitBatch(Batch):
         emit: events.Consumer,
     ) -> None:
         """Units start in the order given, the serial ones last."""
+        idle = [unit for unit in units if unit.file in policy.unmatched]
+        units = [unit for unit in units if unit.file not in policy.unmatched]
         super().__init__(setup, LocalQueue(map(Work, units)))
         self.selected = 0
         self._pool = pool
@@ -55,10 +63,15 @@ class UnitBatch(Batch):
         self._second_looks = SecondLooks(units, setup.files, policy.helps_imports)
         self._failures = 0
         self._files_going_on = 0  # In a new worker, after a failure.
-        self._has_file_failed = self._is_judging = self._is_halted = False
+        self._has_file_failed = self._is_judging = self._is_judging_early = self._is_halted = False
+        self._failed_files: set[str] = set()
+        self.session_fixtures: dict[str, list[float]] = {}  # Their seconds in each worker.
         # Ids that any one variant of their file may have.
         self._unmatched = {u.file: u.select[0] for u in units if u.select and u.launch.variant}
         pool.warm(setup, units)
+        for unit, number in zip(idle, self._numbers, strict=False):
+            emit(events.UnitSelected(number, {LeftOut.DESELECTED: policy.unmatched[unit.file]}, ()))
+            emit(events.UnitFinished(number, unit.file))
 
     @property
     def sessions(self) -> Sequence[Session]:
@@ -76,10 +89,13 @@ class UnitBatch(Batch):
     def run(self, until: Callable[[], bool] = bool) -> None:
         """`until` cuts it short."""
         while True:
-            self._pool.run(self, lambda: self._needs_verdicts() or until())
-            if not self._needs_verdicts():
+            self._pool.run(self, lambda: self._needs_verdicts() or self._may_judge() or until())
+            if self._needs_verdicts():
+                self._stop_unless_excused()
+            elif self._may_judge():
+                self._judge_early()
+            else:
                 break
-            self._stop_unless_excused()
         if not self.is_done:
             self.cancel("it has what it needs", at_once=True)
             self._pool.run(self)
@@ -87,6 +103,29 @@ class UnitBatch(Batch):
             self.rejection = f"no test matches {file}::{inner}"
         self._abandon(self.queue.withdraw())
         self._judge()
+
+    def find_more(self) -> bool:
+        """An idle worker joins a long unit, unless a verdict can use it."""
+        pool = self._pool
+        if (
+            not (pool.free_slots and self.queue.is_dry)
+            or self._is_judging_early
+            or self._may_judge()
+        ):
+            return False
+        for worker, ledger in self._ledgers.items():
+            members = [w for w, other in self._ledgers.items() if other.division is ledger.division]
+            if not ledger.division or any(w.phase is Phase.IMPORT for w in members):
+                continue
+            start_up = 0.0 if Depth.FILE in worker.process.parked else worker.import_seconds
+            longest = max(w.seconds_in_phase for w in members)
+            is_wanted = ledger.division.wants_another(pool.launcher.now(), start_up, longest)
+            if is_wanted and pool.has_room(self.setup, ledger.unit):
+                self.queue.add(
+                    Work(ledger.unit, is_owed=True, joins=ledger.division, is_extra=True)
+                )
+                return True
+        return False
 
     def start(self, work: Work, spawn: Spawn) -> Worker:
         work = self._second_looks.ready(work)
@@ -99,6 +138,8 @@ class UnitBatch(Batch):
         )
         worker = spawn(replace(setup, relays=setup.relays and is_first_hand), work)
         ledger = self._ledgers[worker] = self._ledger(work)
+        if work.joins:
+            work.joins.members += 1
         self._emit(
             events.UnitStarted(
                 unit=ledger.number,
@@ -112,6 +153,9 @@ class UnitBatch(Batch):
                 has_imports=bool(unit.imports),
                 variant=unit.launch.variant,
                 devices=worker.lease.ids,
+                is_joining=work.is_extra,
+                is_piece=bool(work.joins),
+                files=unit.imports * unit.is_joint,
             )
         )
         ledger.explain = lambda result: self._pool.monitor.explained(result, worker)
@@ -119,12 +163,17 @@ class UnitBatch(Batch):
 
     def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
         ledger = self._ledgers[worker]
-        before = len(ledger.failed)
+        before, finished = len(ledger.failed), 0
         for message in messages:
             if isinstance(message, events.Notice):
                 self._pool.launcher.notify(message.text)
+            elif isinstance(message, events.UnitSelected):
+                ledger.take(replace(message, is_warm=worker.process.is_warm))
             else:
                 ledger.take(message)
+                finished += isinstance(message, Finished)
+        if ledger.division:
+            ledger.division.note_progress(finished, self._pool.launcher.now())
         self._failures += len(ledger.failed) - before
         if len(ledger.failed) > before and self._is_at_limit(self._failures):
             # Its place is needed for the verdict. If that excuses it, a new worker goes on.
@@ -144,12 +193,14 @@ class UnitBatch(Batch):
         if worker.assignment.led and ledger.ended and not ledger.ended.has_started:
             self._pool.launcher.notify(_BESIDE_THE_LEAD)
         before = len(ledger.failed)
-        more = [] if self.is_stopping else self._second_looks.after(ledger, worker)
+        more = ledger.leave_division(self.is_stopping)
+        more += [] if self.is_stopping else self._second_looks.after(ledger, worker)
         rest = ledger.close(worker, self.is_stopping, self._pool.monitor.memory_death(worker), more)
         self._second_looks.note(ledger)
         self._failures += len(ledger.failed) - before + ledger.has_error
         self._files_going_on += sum(w.follows_failure for w in rest) - ledger.work.follows_failure
         self._has_file_failed = bool(self._failures) and not self._files_going_on
+        self._note_ending(ledger, has_sequel=bool(rest))
         self.selected += ledger.selected
         if ledger.selected:
             self._unmatched.pop(ledger.unit.file, None)
@@ -162,6 +213,27 @@ class UnitBatch(Batch):
         if not self.is_stopping:
             self._emit(events.RunStopping(reason))
             super().stop(reason)
+
+    def _note_ending(self, ledger: Ledger, has_sequel: bool) -> None:
+        file = ledger.unit.file
+        for name, seconds in ledger.ended.session_fixtures.items() if ledger.ended else ():
+            self.session_fixtures.setdefault(name, []).append(seconds)
+        self._failed_files.update([file] * bool(ledger.failed))
+        is_going_on = has_sequel or any(other.unit.file == file for other in self._ledgers.values())
+        if not is_going_on and file not in self._failed_files:
+            self._pool.launcher.release(file)
+
+    def _may_judge(self) -> bool:
+        """Whether a worker is idle, and a verdict has nothing else to wait for."""
+        is_held = self.is_stopping or self._is_halted or any(w.is_alone for w in self.running)
+        is_idle = self.running and self._pool.free_slots and self.queue.is_dry
+        return bool(is_idle) and not is_held and self._policy.has_ripe()
+
+    def _judge_early(self) -> None:
+        self._is_judging_early = True
+        excused = self._policy.excuse_early()
+        self._is_judging_early = False
+        self._failures -= excused
 
     def _is_at_limit(self, failures: int) -> bool:
         return 0 < self._policy.max_failures <= failures
@@ -209,7 +281,7 @@ class UnitBatch(Batch):
             now = self._pool.launcher.now
             deadline = now() + _NAMING_SECONDS
             found.fill(self._pool, self.setup, whole_files(unnamed), lambda: now() > deadline)
-        for work in rest:
+        for work in (work for work in rest if not work.is_extra):
             names = () if work.is_owed or work.replays else found.tests.get(work.unit.file, ())
             self._ledger(work).abandon(
                 list(filter(work.unit.takes, work.unit.tests or names)) if names else ()

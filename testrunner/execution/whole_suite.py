@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from testrunner import protocol
+from testrunner.events import UnitSelected
 from testrunner.execution.batch import Batch
 from testrunner.execution.ledger import PYTEST_USAGE, usage_error
 from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Work
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import Unit
+from testrunner.model import Choice, Unit
 from testrunner.protocol import Message, Task
 
 
@@ -19,6 +20,7 @@ class WholeSuite(Batch):
         super().__init__(setup, LocalQueue([Work(Unit("pytest"))]))
         self.tests: list[str] = []  # In pytest's order.
         self.broken: set[str] = set()  # The files and directories that it could not collect.
+        self.choices: tuple[Choice, ...] = ()
         self.are_ordered = False
         self.exit_code: int | None = None
         pool.run(self)
@@ -30,6 +32,8 @@ class WholeSuite(Batch):
                 case protocol.Collected(tests, _, are_ordered):
                     self.tests += tests
                     self.are_ordered |= are_ordered
+                case UnitSelected(choices=choices):
+                    self.choices = choices
                 case protocol.Finished(result):
                     self.broken.add(result.id.partition("::")[0])
                 case protocol.Problem():

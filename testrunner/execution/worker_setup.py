@@ -1,6 +1,7 @@
 """All that decides how a unit's worker is started, and what it is told."""
 
 import itertools
+import math
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,8 +12,8 @@ from typing import Any
 from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.leases import Lease
 from testrunner.execution.queue import Work
-from testrunner.model import Unit
-from testrunner.protocol import Assignment, Depth, Layer, Task, Workplace
+from testrunner.model import LONGEST_UNIT, Unit
+from testrunner.protocol import Assignment, Cursor, Depth, Layer, Task, Workplace
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class WorkerSetup:
     files: tuple[str, ...] = ()  # Those that plain pytest would import into one process.
     lead: str = ""  # Tells the lead session from those of other rounds,
     leads_arguments: tuple[str, ...] | None = None  # and with these, a session starts as it did.
+    divides: bool = False  # Idle workers may join those of long units.
     reuses_files: bool = True  # Forks of a collected file may do work on it that follows.
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
@@ -87,8 +89,22 @@ class WorkerSetup:
             log=process.log,
             workplace=Workplace(process.workplace),
             probe=work.probe,
+            cursor=self._cursor(work, number),
             leased=0 if work.probe or not self.template.isolates else len(lease.ids),
         )
+
+    def _cursor(self, work: Work, number: int) -> Cursor | None:
+        if work.joins:
+            return work.joins.cursor
+        unit, is_plain = work.unit, not (work.probe or work.check or work.replays)
+        is_free = unit.may_divide and not (unit.serial or unit.slot is not None)
+        if self.divides and is_plain and is_free and (self.template.reset or unit.is_joint):
+            return Cursor(
+                str(self.scratch / f"cursor-{number}"),
+                None,
+                math.inf if unit.is_joint else LONGEST_UNIT,
+            )
+        return None
 
     def _depths(self, work: Work) -> tuple[Depth, ...]:
         """At which its process is like those of other work."""

@@ -4,10 +4,7 @@ from collections import Counter, defaultdict
 
 from testrunner import events
 from testrunner.history.database import Times
-from testrunner.model import Outcome, class_of
-
-# In the place of a class: what a worker spends outside its tests.
-OVERHEAD = "(start-up)"
+from testrunner.model import STARTUP, Outcome, class_of
 
 
 class DurationRecorder:
@@ -20,12 +17,15 @@ class DurationRecorder:
         self._ran: Counter[tuple[str, str]] = Counter()
         self._seen: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._sizes: dict[tuple[str, str], int] = {}
+        self._sequels: set[int] = set()
         self._spoilt: set[tuple[str, str]] = set()
 
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.UnitCollected(unit, tests) | events.UnitLeft(unit, tests):
                 self._seen[unit].update(map(class_of, tests))
+            case events.UnitStarted(unit, is_follow_up=True):
+                self._sequels.add(unit)
             case events.TestFinished(unit, file, result):
                 key = (file, class_of(result.id))
                 self._seconds[key] += result.duration
@@ -36,14 +36,14 @@ class DurationRecorder:
             case events.UnitFinished(unit, file, seconds):
                 sizes = self._seen.pop(unit, Counter()).items()
                 self._sizes.update(((file, owner), size) for owner, size in sizes)
-                # A check of the whole file reports no tests, and is no part of its usual time.
-                is_check = unit not in self._in_tests and file in self._overheads
-                if event.complete and not event.error and not is_check:
+                # A later worker may be a fork of the collected file, or only check it.
+                is_usual = unit not in self._sequels or file not in self._overheads
+                if event.complete and not event.error and is_usual and seconds:
                     self._overheads[file] = max(0.0, seconds - self._in_tests.pop(unit, 0.0))
 
     def times(self) -> Times:
         """A class of which only some slices ran here is scaled up."""
-        times = {file: {OVERHEAD: seconds} for file, seconds in self._overheads.items()}
+        times = {file: {STARTUP: seconds} for file, seconds in self._overheads.items()}
         for key, seconds in self._seconds.items():
             if key not in self._spoilt:
                 scale = max(1.0, self._sizes.get(key, 0) / self._ran[key])

@@ -22,6 +22,7 @@ class Durations:
 
     files: dict[str, float] = field(default_factory=dict)
     classes: dict[str, ByClass] = field(default_factory=dict)
+    startups: dict[str, float] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.files or self.classes)
@@ -29,12 +30,15 @@ class Durations:
     def read(self, path: str, job: Job, environ: Mapping[str, str]) -> None:
         table, place = read_object(path, "a durations file"), path
         if "schema" in table and "jobs" in table:
-            table, place = _own_job(table, job, path)
+            startups = _own_job({"startups": {}, **table}, "startups", job, path)
+            for written in startups:
+                self.startups[_name(written)] = _seconds(startups, written, f"{path}: in startups")
+            table = _own_job(table, "jobs", job, path)
         elif _depth(table) > 2:
             name, config = _ci_job(table, environ, path)
             table, place = table[name][config], f"{path}: in {name!r}, {config!r}"
         for written, entry in table.items():
-            name = written.replace("\\", "/").removesuffix(".py")
+            name = _name(written)
             if isinstance(entry, dict):
                 where = f"{place}: in {written!r}"
                 self.classes[name] = {key: _seconds(entry, key, where) for key in entry}
@@ -42,8 +46,14 @@ class Durations:
                 self.files[name] = _seconds(table, written, place)
 
 
-def document(jobs: Mapping[str, Mapping[str, ByClass]]) -> dict[str, Any]:
-    return {"schema": SCHEMA, "jobs": jobs}
+def document(
+    jobs: Mapping[str, Mapping[str, ByClass]], startups: Mapping[str, Mapping[str, float]]
+) -> dict[str, Any]:
+    return {"schema": SCHEMA, "jobs": jobs, "startups": startups}
+
+
+def _name(written: str) -> str:
+    return written.replace("\\", "/").removesuffix(".py")
 
 
 def _seconds(table: dict[str, Any], name: str, place: str) -> float:
@@ -59,16 +69,16 @@ def _depth(table: object, most: int = 3) -> int:
     return 1 + max((_depth(value, most - 1) for value in table.values()), default=0)
 
 
-def _own_job(table: dict[str, Any], job: Job, path: str) -> tuple[dict[str, Any], str]:
+def _own_job(table: dict[str, Any], key: str, job: Job, path: str) -> dict[str, Any]:
     """Each file from the nearest job that has it: this one, one on its device, or any."""
-    schema, jobs = table["schema"], table["jobs"]
+    schema, jobs = table["schema"], table[key]
     if schema != SCHEMA:
         raise UsageError(f"{path}: schema {schema!r}, but this runner reads {SCHEMA}")
     if not isinstance(jobs, dict) or not all(isinstance(files, dict) for files in jobs.values()):
-        raise UsageError(f'{path}: "jobs" must be an object with an object for each job')
+        raise UsageError(f'{path}: "{key}" must be an object with an object for each job')
     device = f" on {job.device or 'cpu'}"
     names = sorted(jobs, key=lambda name: (name == job.name, name.endswith(device), name))
-    return {file: times for name in names for file, times in jobs[name].items()}, path
+    return {file: times for name in names for file, times in jobs[name].items()}
 
 
 def _ci_job(table: dict[str, Any], environ: Mapping[str, str], path: str) -> tuple[str, str]:

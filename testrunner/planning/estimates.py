@@ -22,6 +22,7 @@ class Estimate:
     seconds: float
     classes: ByClass  # They add up to that. Empty if it is not known how.
     is_measured: bool  # Else it is too rough to split a file for.
+    startup: float | None = None  # Besides those, for each worker.
 
 
 def guess(source: str) -> float:
@@ -54,6 +55,10 @@ class Estimator:
         name = next((name for name in names if name in self._totals), None)
         if name is None:
             return Estimate((self._typical_file or guessed) * self._share(tests), {}, False)
+        found = self._measured(name, tests)
+        return replace(found, startup=self._durations.startups.get(name))
+
+    def _measured(self, name: str, tests: Sequence[Declared]) -> Estimate:
         timed = self._durations.classes.get(name, {})
         if not (whole := sum(timed.values())):
             return Estimate(self._totals[name] * self._share(tests), {}, True)

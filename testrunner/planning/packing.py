@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from testrunner.model import Part, Unit
+from testrunner.model import LONGEST_UNIT, Part, Unit
 from testrunner.planning.durations import ByClass
 
 # The longest unit allowed, as a share of a worker's even load. Each is tried.
@@ -31,7 +31,10 @@ class Capacity:
     startup: float = 0.0  # Seconds for each unit.
 
     def cost(self, unit: Unit) -> float:
-        return max(unit.estimate + self.startup, _LEAST_SECONDS)
+        return max(unit.estimate + self.startup_of(unit), _LEAST_SECONDS)
+
+    def startup_of(self, unit: Unit) -> float:
+        return self.startup if unit.startup is None else unit.startup
 
     def wall_time(self, units: Iterable[Unit]) -> float:
         """As the scheduler runs them: the longest first, and then the serial ones in turn."""
@@ -49,20 +52,17 @@ class Capacity:
 
 
 def longest_first(units: Iterable[Unit]) -> list[Unit]:
-    return sorted(units, key=lambda u: (-u.estimate, u.file, u.part.classes, u.part.slice))
+    return sorted(
+        units, key=lambda u: (-u.estimate - (u.startup or 0), u.file, u.part.classes, u.part.slice)
+    )
 
 
 def pack(workloads: Sequence[Workload], count: int, capacity: Capacity) -> Shards:
     even = capacity.even_split((workload.unit for workload in workloads), count)
-    least = max(_LEAST_STARTUPS_IN_A_PIECE * capacity.startup, 1.0)
     candidates: list[tuple[float, Shards]] = []
     for share in _LIMITS:
-        limit = max(even * share, least) if even else math.inf
-        units = [
-            unit
-            for workload in workloads
-            for unit in _split(workload, math.inf if workload.unit.serial and count == 1 else limit)
-        ]
+        wanted = even * share if even else math.inf
+        units = [u for w in workloads for u in _split(w, _limit(w.unit, wanted, count, capacity))]
         if not candidates or len(units) > sum(map(len, candidates[-1][1])):
             shards = _deal(units, count, capacity)
             candidates.append((max(map(capacity.wall_time, shards)), shards))
@@ -90,6 +90,13 @@ def shards_for(workloads: Sequence[Workload], target: float, capacity: Capacity,
         middle = (low + high) // 2
         low, high = (low, middle) if longest(middle) <= target else (middle, high)
     return high
+
+
+def _limit(unit: Unit, wanted: float, count: int, capacity: Capacity) -> float:
+    if unit.serial and count == 1:
+        return LONGEST_UNIT
+    least = max(_LEAST_STARTUPS_IN_A_PIECE * capacity.startup_of(unit), 1.0)
+    return max(min(wanted, LONGEST_UNIT), least)
 
 
 def _split(workload: Workload, limit: float) -> list[Unit]:

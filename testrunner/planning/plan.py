@@ -41,6 +41,8 @@ class Plan:
         def describe(unit: Unit) -> dict[str, Any]:
             entry = {name: getattr(unit, name) for name in _UNIT_FIELDS}
             entry.update(estimate=round(unit.estimate, 3), part=vars(unit.part))
+            if unit.startup is not None:
+                entry["startup"] = round(unit.startup, 3)
             if tests is not None:
                 entry["tests"] = list(filter(unit.part.takes, tests.get(unit.file, ())))
             return entry
@@ -83,7 +85,9 @@ def read_plan(path: str) -> Plan:
 
 
 def _unit(entry: dict[str, Any]) -> Unit:
-    unit = from_data(Unit, {name: entry[name] for name in _UNIT_FIELDS})
-    if not (1 <= unit.part.slice[0] <= unit.part.slice[1] and 0 <= unit.estimate < 1e12):
+    stated = {name: entry[name] for name in _UNIT_FIELDS}
+    unit = from_data(Unit, {**stated, "startup": entry.get("startup")})
+    are_times_sound = all(0 <= seconds < 1e12 for seconds in (unit.estimate, unit.startup or 0))
+    if not (1 <= unit.part.slice[0] <= unit.part.slice[1] and are_times_sound):
         raise ValueError(f"the slice or the estimate of {unit.file} is out of range")
     return unit

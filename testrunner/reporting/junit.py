@@ -45,12 +45,9 @@ class JUnitFile:
             case events.TestRetried(_, result):
                 self._attempts.setdefault(result.id, []).append(event)
             case events.TestJudged(unit, test_id):
+                self._counts[self._counted_as((unit, test_id))] -= 1
                 self._judged[unit, test_id] = event
-                tag = self._tags.get((unit, test_id), "passed")
-                self._counts[tag] -= 1
-                self._counts[
-                    "passed" if event.is_excused else "error" if tag == "error" else "failure"
-                ] += 1
+                self._counts[self._counted_as((unit, test_id))] += 1
             case events.UnitFinished(file=file, error=str(error)):
                 self._add_other(file, "error", error)
             case events.UnitFinished(file=file, skipped=str(reason)):
@@ -65,6 +62,14 @@ class JUnitFile:
                 ):
                     self._add_other("run", "error", f"the run did not pass ({status.value})")
                 self._write(event.duration)
+
+    def _counted_as(self, key: Key) -> str:
+        tag = self._tags.get(key, "passed")
+        if key not in self._judged:
+            return tag
+        return (
+            "passed" if self._judged[key].is_excused else "error" if tag == "error" else "failure"
+        )
 
     def _add_test(self, unit: int, file: str, result: Result) -> None:
         path, _, inner = result.id.partition("::")

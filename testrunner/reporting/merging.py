@@ -95,6 +95,8 @@ class Merger:
                     self._expected.setdefault(result.id, 1)
                 case events.TestFinished(result=result):
                     self._ran[result.id].append(place)
+                case events.UnitStarted(_, file, is_joining=True):
+                    open_units[file] += 1
                 case events.UnitFinished(unit, file):
                     collected.pop(unit, None)
                     open_units[file] += event.follow_ups - event.complete

@@ -51,14 +51,18 @@ class Progress:
                 }
                 self._workers = event.workers
             case events.UnitStarted(unit, file):
+                self.files[file].open_units += event.is_joining
                 self.active[unit] = Activity(file, f"{file} (importing)", time.monotonic())
             case events.UnitCollected(unit, tests):
                 self.files[self.active[unit].file].collected += len(tests)
             case events.TestStarted(unit, test_id):
                 self.active[unit] = Activity(self.active[unit].file, test_id, time.monotonic())
-            case events.TestFinished(_, file, result):
+            case events.TestFinished(unit, file, result):
+                # Under `--isolation none`, a unit is named after the directory of its files.
+                file = self.active[unit].file if unit in self.active else file
                 self.outcomes[result.outcome] += 1
-                self.files[file].outcomes[result.outcome] += 1
+                if file in self.files:
+                    self.files[file].outcomes[result.outcome] += 1
             case events.RetryStarted(test_id, waiting):
                 more = f", {waiting} more to go" if waiting else ""
                 self.active[0] = Activity("", f"{test_id} (retrying{more})", time.monotonic())

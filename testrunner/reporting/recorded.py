@@ -19,6 +19,9 @@ class RecordedUnit:
     collected: list[str] = field(default_factory=list)
     order: list[str] = field(default_factory=list)  # The tests that began in its worker.
 
+    def file_of(self, test: str) -> str:
+        return test.partition("::")[0] if self.started.files else self.started.file
+
 
 @dataclass
 class RecordedRun:
@@ -27,6 +30,21 @@ class RecordedRun:
     units: dict[int, RecordedUnit] = field(default_factory=dict)
     failures: dict[str, Result] = field(default_factory=dict)
     judged: dict[str, events.TestJudged] = field(default_factory=dict)
+
+    def pieces_of(self, first: RecordedUnit) -> list[tuple[RecordedUnit, list[str]]]:
+        """The workers that a unit was divided between, with their tests. The first has the rest."""
+
+        def key(unit: RecordedUnit) -> object:
+            return unit.started.file, unit.started.variant, unit.started.part
+
+        own = set(first.collected)
+        others = [
+            (unit, unit.order)
+            for unit in self.units.values()
+            if unit.started.is_piece and key(unit) == key(first) and own.intersection(unit.order)
+        ]
+        taken = {test for _, tests in others for test in tests}
+        return [(first, [test for test in first.collected if test not in taken]), *others]
 
     def find(self, wanted: str) -> tuple[RecordedUnit, str]:
         """By its id, or by a path that ends as the id's does."""
@@ -39,7 +57,7 @@ class RecordedRun:
             test
             for test, unit in ran.items()
             if test.partition("::")[2] == inner
-            and (path.endswith(file := f"/{unit.started.file}") or file.endswith(path))
+            and (path.endswith(file := f"/{unit.file_of(test)}") or file.endswith(path))
         ]
         if len(matches) != 1:
             hint = suggestion(wanted, matches or ran)

@@ -1,7 +1,8 @@
-"""What this process has open. Only for Linux, as forking is."""
+"""What this process has open. Listing that needs Linux, as forking does."""
 
 import os
 import stat
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from os import fstat, listdir
@@ -22,6 +23,16 @@ def identity_of(file: int | str) -> Identity | None:
 def opened() -> dict[int, Identity]:
     found = ((number, identity_of(number)) for number in map(int, listdir("/proc/self/fd")))
     return {number: identity for number, identity in found if identity}
+
+
+def sockets() -> int:
+    if sys.platform != "linux":
+        return 0
+    modes = []
+    for number in opened():
+        with suppress(OSError):
+            modes.append(fstat(number).st_mode)
+    return sum(map(stat.S_ISSOCK, modes))
 
 
 def unshareable(known: set[Identity | None]) -> Iterator[str]:

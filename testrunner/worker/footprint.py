@@ -46,6 +46,7 @@ class Footprint:
         self._modules = set(sys.modules)
         self._paths: set[str] = set()
         self._has_removed = False
+        self.deeds = 0  # Outside this process.
         self._patches = patches = ExitStack()
 
         # An audit hook cannot be removed, so this one is turned into a call that does nothing.
@@ -89,20 +90,23 @@ class Footprint:
         return is_any_content or (status.st_ino, status.st_mtime_ns, status.st_size)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _EVENTS or self.obstacle:
+        if event not in _EVENTS:
             return
         if event == "open" and (not arguments[2] & _WRITING or arguments[2] & os.O_APPEND):
             return
         if not (actors := _actors()) or arguments[:1] in ((":memory:",), (os.devnull,)):
             return
+        if event in _OUT_OF_SIGHT and actors[0] in _PRELOADED:
+            return  # They ask the compiler for its version, and the like.
+        self.deeds += actors[0] not in _PRELOADED
         if event in _OUT_OF_SIGHT:
-            self.obstacle = f"{actors[-1]} {_OUT_OF_SIGHT[event]}"
+            self.obstacle = self.obstacle or f"{actors[-1]} {_OUT_OF_SIGHT[event]}"
             return
         self._has_removed |= event in _REMOVALS
         paths = arguments[: _ON_PATHS.get(event) or _REMOVALS[event]]
         self._paths.update(abspath(fsdecode(path)) for path in paths if not isinstance(path, int))
         if len(self._paths) > _MOST_PATHS:
-            self.obstacle = f"{actors[-1]} writes many files"
+            self.obstacle, self._paths = f"{actors[-1]} writes many files", set()
 
     def _note(self, deed: str, only: str = "") -> None:
         """Unless a library that was called does it for its own purposes."""

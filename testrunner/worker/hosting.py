@@ -26,10 +26,13 @@ from testrunner.worker.streams import StreamsPlugin
 
 # A file that is collected sooner is not worth a host's memory.
 _SLOW_COLLECTION = 1.0
+_SLOW_FOR_A_PROBE = 0.25  # Which is seldom the last.
 _FOR_NODES = ("pytest_xdist_setupnodes", "pytest_configure_node", "pytest_testnodeready")
 
 
 class HostingPlugin:
+    _now = staticmethod(perf_counter)  # Out of freezegun's reach.
+
     def __init__(
         self,
         assignment: Assignment,
@@ -41,8 +44,9 @@ class HostingPlugin:
         self._assignment, self._channel, self._streams = assignment, channel, streams
         self._quick_exit, self._go_on_as = quick_exit, go_on_as
         self._footprint = Footprint(is_lead=bool(assignment.leading))
-        self._born = perf_counter()
+        self._born = self._now()
         self._is_sound = True
+        self._deeds_at_start = 0
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         hook = session.config.pluginmanager.hook
@@ -52,10 +56,17 @@ class HostingPlugin:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._is_sound &= report.passed
 
+    def has_acted_in_collection(self) -> bool:
+        """Outside this process, where a second collection might disturb running tests."""
+        return self._footprint.deeds > self._deeds_at_start
+
     def _at(self, depth: Depth, session: pytest.Session) -> None:
         if depth is Depth.FILE:
             self._footprint.close()
-        is_slow = perf_counter() - self._born >= _SLOW_COLLECTION
+        else:
+            self._deeds_at_start = self._footprint.deeds
+        slow = _SLOW_FOR_A_PROBE if self._assignment.probe else _SLOW_COLLECTION
+        is_slow = self._now() - self._born >= slow
         is_worth_it = depth is Depth.START or (is_slow and session.items and self._is_sound)
         if depth in self._assignment.parks and is_worth_it:
             if obstacle := self._obstacle(session.config):
@@ -108,7 +119,7 @@ class HostingPlugin:
             {log: (rules.log, os.O_WRONLY | os.O_APPEND), out: stdout, err: stderr}
         )
         self._footprint.inherited.update(filter(None, [descriptors.identity_of(rules.log)]))
-        self._born = perf_counter()
+        self._born = self._now()
         self._go_on_as(rules, session, depth)
 
     def _serve(self, connection: socket.socket, depth: Depth, left: dict[str, object]) -> Workplace:

@@ -31,6 +31,10 @@ def _own_id(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
     return unit.file + node.nodeid if node.nodeid.startswith("::") else node.nodeid
 
 
+def outermost_class(item: pytest.Item) -> Any:
+    return next((node for node in item.listchain() if isinstance(node, pytest.Class)), None)
+
+
 def is_renamed(item: pytest.Item) -> bool:
     """Whether pytest gave it another id here than where its file was first collected."""
     return _RENAMED in vars(item)

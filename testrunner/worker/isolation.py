@@ -4,7 +4,6 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import pytest
 
@@ -15,6 +14,7 @@ from testrunner.protocol import Assignment
 from testrunner.support.log_text import worker_output
 from testrunner.worker import adapters, fork_safety, huge_pages, measuring, teardowns
 from testrunner.worker.channel import Channel
+from testrunner.worker.identity import outermost_class
 from testrunner.worker.isolated_child import INTERRUPT, Answer, Child, forward_stack_dumps, replay
 from testrunner.worker.plugins import has_end_hooks
 from testrunner.worker.recorder import RecorderPlugin
@@ -76,7 +76,7 @@ class IsolationPlugin:
             own = dict(wide_parameters(item)) if isolation is Isolation.CLASS else {}
             if group and not (
                 isolation is Isolation.CLASS is self._isolation_of(group[0])
-                and _outermost_class(item) is _outermost_class(group[0])
+                and outermost_class(item) is outermost_class(group[0])
                 and all(parameters.get(name, value) == value for name, value in own.items())
             ):
                 yield group
@@ -210,7 +210,3 @@ class IsolationPlugin:
         subject = "" if is_general else f" of {self._assignment.unit.file}"
         text = f"each {isolation}{subject} gets a fresh worker, not a fork: {self._obstacle}"
         self._channel.send(Notice(text))
-
-
-def _outermost_class(item: pytest.Item) -> Any:
-    return next((node for node in item.listchain() if isinstance(node, pytest.Class)), None)

@@ -12,11 +12,14 @@ from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.debugger import DebuggerPlugin
 from testrunner.worker.gates import GatesPlugin
+from testrunner.worker.handing import HandingPlugin
+from testrunner.worker.hosting import HostingPlugin
 from testrunner.worker.isolation import IsolationPlugin
 from testrunner.worker.lead.replay import ReplayPlugin
 from testrunner.worker.lead.session import LeadPlugin
 from testrunner.worker.lead.survey import SurveyPlugin
 from testrunner.worker.options import OptionsPlugin
+from testrunner.worker.pieces import PiecesPlugin
 from testrunner.worker.probing import ProbePlugin
 from testrunner.worker.problems import ProblemsPlugin
 from testrunner.worker.recorder import RecorderPlugin
@@ -47,6 +50,7 @@ class Outfit:
         self._channel, self._log, self._streams, self._settle = channel, log, streams, settle
         self._selector: SelectorPlugin | None = None
         self._lead: LeadPlugin | None = None
+        self.hosting: HostingPlugin | None = None  # It stays, and follows the others.
 
     def make(self, assignment: Assignment) -> None:
         """`plugins` are then in the order in which they have to be registered."""
@@ -57,10 +61,8 @@ class Outfit:
         self.gates = GatesPlugin(assignment)
         self.plugins = list(self._for_any_task(assignment))
 
-    def exchange(
-        self, assignment: Assignment, session: pytest.Session, depth: Depth, place: object
-    ) -> None:
-        """In a host's fork. The plugins of this assignment go before the plugin `place`."""
+    def exchange(self, assignment: Assignment, session: pytest.Session, depth: Depth) -> None:
+        """In a host's fork."""
         old = self.plugins
         if self._lead:
             self._lead.resign(session.config)
@@ -70,10 +72,13 @@ class Outfit:
             self._selector = None
         self._lead = None
         self.make(assignment)
-        internals.exchange_plugins(session.config, old, self.plugins, place)
+        internals.exchange_plugins(session.config, old, self.plugins, self.hosting)
         for plugin in self.plugins:
             if catch_up := getattr(plugin, "catch_up", None):
                 catch_up(session, depth)
+
+    def _has_acted(self) -> bool:
+        return bool(self.hosting and self.hosting.has_acted_in_collection())
 
     def _for_any_task(self, assignment: Assignment) -> Iterator[object]:
         channel = self._channel
@@ -109,8 +114,9 @@ class Outfit:
         yield (state := StatePlugin(assignment, channel))
         yield (tear_downs := TearDownPlugin(state, channel))
         sharing = None
+        may_hand_on = not (assignment.conventions.divides_files or unit.takes_imports)
         if assignment.isolates and not (assignment.probe or unit.launch.isolates):
-            is_split = unit.part != WHOLE and not assignment.conventions.divides_files
+            is_split = (unit.part != WHOLE or unit.is_piece) and may_hand_on
             yield (sharing := SharingPlugin(state, channel, is_split))
         wide = WideScopes(tear_downs)
         yield IsolationPlugin(
@@ -119,5 +125,11 @@ class Outfit:
         if assignment.led and assignment.relay:
             yield (relay := RelayPlugin(assignment, assignment.led, isolation_of))
             recorder.after_test.append(relay.test_ended)
+        if assignment.cursor:
+            handing = HandingPlugin(state, streams, channel) if may_hand_on else None
+            pieces = PiecesPlugin(
+                assignment, assignment.cursor, channel, selector, handing, self._has_acted
+            )
+            yield from filter(None, (handing, pieces))
         if assignment.probe:
             yield ProbePlugin(assignment, assignment.probe, channel, state, isolation_of)

@@ -1,10 +1,13 @@
 """Reports what goes wrong outside any test."""
 
 import traceback
+from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 import pytest
 
+from testrunner.events import Notice
 from testrunner.model import Outcome, Result
 from testrunner.protocol import Assignment, Depth, Ended, FileSkipped, Finished, Halted, Problem
 from testrunner.worker.channel import Channel
@@ -19,10 +22,13 @@ class _Failed(int):
 
 
 class ProblemsPlugin:
+    _now = staticmethod(perf_counter)  # Out of freezegun's reach.
+
     def __init__(self, assignment: Assignment, channel: Channel) -> None:
         self._assignment = assignment
         self._channel = channel
         self._warnings = 0
+        self._session_fixtures: dict[str, float] = {}
         self._session: pytest.Session | None = None
         self._status: int | None = None
         self._has_end_hooks = self._has_started = False
@@ -31,7 +37,8 @@ class ProblemsPlugin:
         is_overruled = bool(self._session and self._session.exitstatus is not self._status)
         self._session = None
         facts = (self._has_end_hooks, is_overruled, self._has_started)
-        return Ended(exit_code, self._warnings, peak_memory(), *facts)
+        ended = Ended(exit_code, self._warnings, peak_memory(), *facts)
+        return replace(ended, session_fixtures=self._session_fixtures)
 
     def catch_up(self, session: pytest.Session, depth: Depth) -> None:
         self._has_started = True
@@ -48,6 +55,13 @@ class ProblemsPlugin:
             self._session = session
             self._status = session.exitstatus = _Failed(session.exitstatus)
         yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
+        start = self._now()
+        yield
+        if fixturedef.scope == "session":
+            self._session_fixtures[fixturedef.argname] = round(self._now() - start, 3)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if (
@@ -74,9 +88,13 @@ class ProblemsPlugin:
             # One worker stands for many files, so each has to be named.
             self._channel.send(Finished(Result(report.nodeid, Outcome.FAILED)))
         elif report.failed:
-            self._channel.send(
-                Problem(f"could not be collected:\n{failure_text(report)}", is_import=True)
-            )
+            is_alone = not self._assignment.unit.takes_imports
+            subject = "" if is_alone else f"{report.nodeid} "
+            text = f"{subject}could not be collected:\n{failure_text(report)}"
+            if not self._assignment.is_joining:
+                self._channel.send(Problem(text, is_import=is_alone))
+        elif report.skipped and self._assignment.unit.takes_imports:
+            self._channel.send(Notice(f"{report.nodeid} is skipped: {skip_reason(report)}"))
         elif report.skipped:
             self._channel.send(FileSkipped(skip_reason(report)))
 

@@ -66,6 +66,7 @@ class SelectorPlugin:
         if not self._assignment.isolates and not self._unit.launch.isolates:
             return Isolation.FILE
         usual, owner = self._unit.isolation, getattr(item.parent, "name", "")
+        usual = Isolation.FILE if usual is Isolation.NONE else usual
         if usual is Isolation.TEST and owner in self._unit.launch.shared_classes:
             usual = Isolation.CLASS
         return self._isolation.get(item, usual)
@@ -172,7 +173,17 @@ class SelectorPlugin:
         self._everything = session.items
         session.items = self._own(session.items)
         session.testscollected = len(session.items)
-        for deferred, items in ((None, session.items), *self._deferred.items()):
+        if not self._assignment.is_joining:
+            self._announce(session.items)
+        choices = tuple(
+            Choice(scope, decision.left_out is None, decision.reason, count)
+            for (scope, decision), count in self._choices.items()
+        )
+        self._channel.send(UnitSelected(0, dict(self._left_out), choices, self._used))
+        yield
+
+    def _announce(self, own: list[pytest.Item]) -> None:
+        for deferred, items in ((None, own), *self._deferred.items()):
             for start in range(0, len(items), _BATCH):
                 batch = items[start : start + _BATCH]
                 ids = tuple(id_of(item, self._unit) for item in batch)
@@ -180,12 +191,6 @@ class SelectorPlugin:
                 self._channel.send(Collected(ids, deferred, are_ordered))
         for start in range(0, len(self._elsewhere), _BATCH):
             self._channel.send(UnitLeft(0, tuple(self._elsewhere[start : start + _BATCH])))
-        choices = tuple(
-            Choice(scope, decision.left_out is None, decision.reason, count)
-            for (scope, decision), count in self._choices.items()
-        )
-        self._channel.send(UnitSelected(0, dict(self._left_out), choices, self._used))
-        yield
 
     def _name(self, items: list[pytest.Item]) -> None:
         number_namesakes(items, self._unit, self._names)
@@ -215,7 +220,8 @@ class SelectorPlugin:
         serial = {item for item in items if item.get_closest_marker("serial")}
         # pytest keeps the file's order.
         if serial and not rules.conventions.divides_files:
-            serial = set(items)
+            files = {item.path for item in serial}
+            serial = {item for item in items if item.path in files}
         slots = slots_of(items, rules) if rules.defer_groups else {}
         for item in items:
             needs = Needs(item in serial, self._devices.get(item, 1), slots.get(item))

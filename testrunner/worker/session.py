@@ -66,7 +66,6 @@ class _Session:
     ) -> None:
         self._assignment, self._channel, self._inherited = assignment, channel, inherited
         self._real_main = pytest.main
-        self._hosting: HostingPlugin | None = None
         streams, may_host = None, inherited and assignment.parks
         if may_host or assignment.task not in (Task.REFERENCE, Task.LEAD):
             hidden = inherited.preloaded.modules if inherited else {}
@@ -79,7 +78,9 @@ class _Session:
         self.outfit.make(assignment)
         if inherited and streams and may_host:
             quick_exit = inherited.quick_exit
-            self._hosting = HostingPlugin(assignment, channel, quick_exit, streams, self._go_on_as)
+            self.outfit.hosting = HostingPlugin(
+                assignment, channel, quick_exit, streams, self._go_on_as
+            )
 
     def run(self) -> int:
         rules, args = self._assignment, list(self._assignment.pytest_args)
@@ -95,7 +96,7 @@ class _Session:
         return self._run_pytest(sys.argv[1:])
 
     def _run_pytest(self, args: Sequence[str], more_plugins: Sequence[object] = ()) -> int:
-        plugins = [*more_plugins, *self.outfit.plugins, *filter(None, [self._hosting])]
+        plugins = [*more_plugins, *self.outfit.plugins, *filter(None, [self.outfit.hosting])]
         if self._inherited is None:
             return self._real_main(list(args), plugins)
         with self._inherited.pytest.shortcuts():
@@ -105,7 +106,7 @@ class _Session:
         die_with_parent()
         os.environ[protocol.WORKER_VARIABLE] = assignment.workplace.path
         self._channel.move_to(assignment.workplace.channel)
-        self.outfit.exchange(assignment, session, depth, place=self._hosting)
+        self.outfit.exchange(assignment, session, depth)
 
     def _start_again(self, stale: protocol.Stale) -> NoReturn:
         self._channel.send(stale)

@@ -5,8 +5,10 @@ that is split. The controller then has the file run once more, as pytest would r
 """
 
 import gc
+import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -21,6 +23,7 @@ from types import (
     SimpleNamespace,
 )
 from typing import Any
+from zlib import crc32
 
 import pytest
 
@@ -33,7 +36,7 @@ from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.state_plugin import StatePlugin
 
-_MOST_OBJECTS = 2000
+_MOST_OBJECTS, _MOST_BYTES = 2000, 2**20
 _PLAIN = (NoneType, bool, int, float, complex, str, bytes)
 _IMMUTABLE_TYPE = 1 << 8
 _TRANSPARENT = {
@@ -95,12 +98,14 @@ class SharingPlugin:
             self._check, self._roots = None, []
 
 
-def outline(roots: Iterable[Any], owners: Owners) -> tuple[list[Any], bool]:
+def outline(
+    roots: Iterable[Any], owners: Owners, most: int = _MOST_OBJECTS
+) -> tuple[list[Any], bool]:
     """What can be reached from these, and whether some of it keeps its state out of sight."""
     parts: list[Any] = []
     seen: set[int] = set()
     waiting, is_opaque = list(roots), False
-    while waiting and len(parts) < _MOST_OBJECTS:
+    while waiting and len(parts) < most:
         value = waiting.pop()
         kind = type(value)
         parts.append(repr(value) if kind is float else value if kind in _PLAIN else id(value))
@@ -117,5 +122,20 @@ def outline(roots: Iterable[Any], owners: Owners) -> tuple[list[Any], bool]:
             namespace_of(value)  # Or its attributes would move once something asks for them.
             waiting += [inner for inner in gc.get_referents(value) if inner is not kind]
             native = (base for base in kind.__mro__ if base.__flags__ & _IMMUTABLE_TYPE)
-            is_opaque |= not _TRANSPARENT.issuperset(native)
+            if not _TRANSPARENT.issuperset(native):
+                is_opaque = True
+                parts.append(_contents(value))
     return parts, is_opaque or bool(waiting)
+
+
+def _contents(value: Any) -> object:
+    """What changes when a tensor or a small array is written to."""
+    for base in type(value).__mro__:
+        with suppress(Exception):
+            if base.__module__ == "torch._C" and "_version" in vars(base):
+                with sys.modules["torch"]._C.DisableTorchFunction():
+                    return vars(base)["_version"].__get__(value)
+            if (base.__module__, base.__name__) == ("numpy", "ndarray"):
+                is_small = vars(base)["nbytes"].__get__(value) <= _MOST_BYTES
+                return is_small and crc32(vars(base)["tobytes"](value))
+    return None

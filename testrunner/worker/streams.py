@@ -12,6 +12,7 @@ from zlib import crc32
 
 import pytest
 
+from testrunner.model import DREW
 from testrunner.protocol import Assignment, Leaked
 from testrunner.support.codec import to_json
 from testrunner.support.wording import matches_any
@@ -49,6 +50,10 @@ class StreamsPlugin:
         """Numbers that no worker would draw again."""
         return any(g.state() != s and not g.was_reseeded() for g, s in self._untouched.items())
 
+    def running_on(self) -> list[Any]:
+        """The states of those that the suite has seeded for all tests of the file."""
+        return [g.state() for g, node in self._claims.items() if not isinstance(node, pytest.Class)]
+
     def reassign(self, assignment: Assignment) -> None:
         """In a host's fork."""
         if self._assignment.leading:
@@ -75,11 +80,15 @@ class StreamsPlugin:
             self._take_over()
         self._begin(id_of(item, self._assignment.unit), self._unclaimed())
         before = {g: g.state() for g in self._claims} if self._assignment.probe else {}
+        probe, own = self._assignment.probe, {}
+        if probe and id_of(item, self._assignment.unit) == probe.victim:
+            own = {g: g.state() for g in self._unclaimed()}
         yield
         if not self._assignment.reset:
             self._claim_for(item.session, self._unclaimed())
         if self._assignment.probe:
             moved = tuple(g.name for g in self._claims if g.state() != before.get(g))
+            moved += (DREW,) * any(g.state() != s and not g.was_reseeded() for g, s in own.items())
             self._channel.send(Leaked((), moved, by_test=True))
         if self.relay and self._claims:
             with FileIO(self.relay, "w") as file:

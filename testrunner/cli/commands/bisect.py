@@ -35,7 +35,8 @@ def execute(arguments: Arguments) -> ExitCode:
         raise UsageError("bisect runs a test many times, so it takes neither -s nor a debugger")
     if flags.recorded:
         run = read_run(flags.recorded)
-        with as_recorded(request, run, [run.find(wanted)[0].started.file]) as request:
+        started = run.find(wanted)[0].started
+        with as_recorded(request, run, started.files or [started.file]) as request:
             return _answer(arguments, request, wanted, run)
     if paths or not flags.across_files:
         request = replace(request, targets=(*paths, wanted.partition("::")[0]))

@@ -14,6 +14,7 @@ from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.execution.devices import HIP_VISIBILITY
 from testrunner.execution.lead import Lead
+from testrunner.metadata import Isolation
 from testrunner.model import Launch, Unit
 from testrunner.protocol import Configured, Conventions, Search
 from testrunner.pytorch import checkout, environment, ranking
@@ -28,8 +29,8 @@ from testrunner.support.notices import Notices
 
 _MOST_ROCM_CARDS = 8
 _FOR_ONE_SESSION = (
-    "--cache-clear", "--dist each", "--failed-first", "--ff", "--new-first", "--nf", "--stepwise",
-    "--stepwise-skip", "--sw", "--sw-skip",
+    "--cache-clear", "--dist each", "--failed-first", "--ff", "--isolation none", "--new-first",
+    "--nf", "--stepwise", "--stepwise-skip", "--sw", "--sw-skip",
 )  # fmt: skip
 _DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
 
@@ -76,6 +77,8 @@ class PyTorchProfile(Profile):
     def _refuse_what_needs_a_lead(self) -> None:
         names = {arg.partition("=")[0] for arg in self.request.pytest_args}
         names.update(["--dist each"] * (self.request.dist == "each"))
+        levels = (self.settings.isolation, *(level for _, level in self.settings.isolate))
+        names.update(["--isolation none"] * (Isolation.NONE in levels))
         for name in sorted(names.intersection(_FOR_ONE_SESSION)):
             raise UsageError(
                 f"{name} needs one pytest session for the suite, and here each file is a script; "

@@ -1,0 +1,150 @@
+"""Has a worker take its tests piece by piece, so that idle workers can join it."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+from math import ceil
+from os import close, lseek, write
+from os import open as open_descriptor
+from time import perf_counter
+from typing import Any
+from zlib import crc32
+
+import pytest
+
+from testrunner.metadata import Isolation
+from testrunner.protocol import Assignment, Cursor, Divisible, Retired, Took
+from testrunner.worker import pytest_internals as internals
+from testrunner.worker.channel import Channel
+from testrunner.worker.handing import HandingPlugin
+from testrunner.worker.identity import id_of, outermost_class
+from testrunner.worker.options import Wrapper
+from testrunner.worker.plugins import hooks_of_others, own_file
+from testrunner.worker.selector import SelectorPlugin
+
+_FEWEST_PIECES, _LARGEST_PIECE = 64, 50
+# These plugins and conftest recipes carry something from test to test.
+_BINDING_MARKS = {"order", "dependency", "depends", "incremental", "xdist_group"}
+_GATHERING = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
+
+
+@dataclass(eq=False)
+class PiecesPlugin:
+    """pytest's loop goes through a list, from which this deletes what other workers have taken."""
+
+    _now = staticmethod(perf_counter)  # Out of freezegun's reach.
+
+    _assignment: Assignment
+    _cursor: Cursor
+    _channel: Channel
+    _selector: SelectorPlugin
+    _handing: HandingPlugin | None
+    _has_acted_in_collection: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        self._items: list[pytest.Item] = []
+        self._pieces: deque[tuple[int, int, int]] = deque()  # Each number, start and stop.
+        self._ours = self._done = 0  # How many at the front of the items.
+        self._born = self._now()
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
+        items, rules = session.items, self._assignment
+        cuts = [*self._cuts(items), len(items)] if items and self._may_divide(session) else []
+        ids = "\n".join(id_of(item, rules.unit) for item in items) if cuts else ""
+        digest = crc32(f"{cuts}{ids}".encode(errors="backslashreplace"))
+        if rules.is_joining and digest != self._cursor.digest:
+            session.items = []
+        elif len(cuts) > 2:
+            if not rules.is_joining:
+                self._channel.send(Divisible(replace(self._cursor, digest=digest)))
+            if self._handing:
+                self._handing.begin(items)
+            self._pieces.extend((n, *bounds) for n, bounds in enumerate(pairwise(cuts)))
+            session.items = self._items = list(items)
+            self._take_ahead()
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        yield
+        if self._pieces and item is self._items[self._done] and not item.session.shouldstop:
+            self._done += 1
+            self._take_ahead()
+
+    def _take_ahead(self) -> None:
+        """Until the next test and the one after it are known, as its tear-down depends on that."""
+        while self._pieces and self._ours < self._done + 2:
+            is_handed = self._handing and self._handing.has_seen
+            if self._now() - self._born > self._cursor.longest and self._ours and not is_handed:
+                self._channel.send(Retired())
+                number = self._pieces[-1][0] + 1
+            else:
+                number = _advance(self._cursor.path)
+            while self._pieces and self._pieces[0][0] <= number:
+                piece, start, stop = self._pieces.popleft()
+                if piece == number:
+                    self._channel.send(Took(start, stop))
+                    self._ours += stop - start
+                else:
+                    del self._items[self._ours : self._ours + stop - start]
+
+    def _may_divide(self, session: pytest.Session) -> bool:
+        config, rules, items = session.config, self._assignment, session.items
+        loops = hooks_of_others(config, "pytest_runtestloop").values()
+        if any(not (hook.hookwrapper or getattr(hook, "wrapper", False)) for hook in loops):
+            return False
+        if any(self._selector.isolation_of(item) is not Isolation.FILE for item in items):
+            return False
+        if rules.conventions.divides_files:
+            return True
+        nodes = {node for item in items for node in item.listchain()}
+        marks = {mark.name for node in nodes for mark in node.own_markers}
+        if rules.unit.takes_imports:
+            return "xdist_group" not in marks
+        if self._has_acted_in_collection():
+            return False
+        ends = (hook for name in _GATHERING for hook in hooks_of_others(config, name).values())
+        return marks.isdisjoint(_BINDING_MARKS) and not any(own_file(config, hook) for hook in ends)
+
+    def _cuts(self, items: Sequence[pytest.Item]) -> Iterator[int]:
+        """Where each piece starts."""
+        rules, start = self._assignment, 0
+        is_by_file = rules.unit.takes_imports
+        size = min(_LARGEST_PIECE, ceil(len(items) / _FEWEST_PIECES))
+        for owner, members in groupby(items, _file_of if is_by_file else outermost_class):
+            run = list(members)
+            is_whole = is_by_file or (
+                owner and not rules.conventions.divides_files and _has_fixture(run)
+            )
+            yield from range(start, start + len(run), len(run) if is_whole else size)
+            start += len(run)
+
+
+def _advance(cursor: str) -> int:
+    """The next piece's number. An append is atomic, so no two workers get the same."""
+    descriptor = open_descriptor(cursor, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        write(descriptor, b".")
+        return lseek(descriptor, 0, os.SEEK_CUR) - 1
+    finally:
+        close(descriptor)
+
+
+def _file_of(item: pytest.Item) -> Any:
+    return item.getparent(pytest.File)
+
+
+def _has_fixture(items: Sequence[pytest.Item]) -> bool:
+    """Of class scope. pytest makes one of unittest's `setUpClass`, even where that does nothing."""
+    for item in items:
+        for name in ("setUpClass", "tearDownClass"):
+            method = getattr(getattr(item, "cls", None), name, None)
+            if method and getattr(method, "__module__", "") != "unittest.case":
+                return True
+        fixtures = internals.fixture_definitions(item) if isinstance(item, pytest.Function) else {}
+        if any(d[-1].scope == "class" and "setUpClass" not in n for n, d in fixtures.items()):
+            return True
+    return False
