@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from testrunner import events, protocol
 from testrunner.execution.interrupts import Interrupts
@@ -29,6 +30,7 @@ class Act:
 
 
 PASSES, FAILS, CRASHES = Act(), Act(Outcome.FAILED), Act(Outcome.CRASHED)
+HANDS_ON = Act()
 HANGS = Act(seconds=10_000)
 
 
@@ -63,6 +65,11 @@ class World:
         self._time = 100.0
         self._pids = itertools.count(1)
         self._scripts = {}
+
+    def dividing(self):
+        self.setup = replace(self.setup, divides=True)
+        self.units = [replace(unit, may_divide=True) for unit in self.units]
+        return self
 
     def run(self, *consumers, **policy):
         emit = events.broadcast(self.events.append, *consumers)
@@ -135,13 +142,34 @@ class World:
                 with open(life.assignment.workplace.channel, "ab") as channel:
                     channel.write(to_line(step))
 
+    def _piece_by_piece(self, rules, tests):
+        """Each test is a piece. The messages about that come between them."""
+        if not rules.cursor:
+            yield from tests
+            return
+        if not rules.is_joining:
+            yield protocol.Divisible(replace(rules.cursor, digest=1))
+        born, path = self._time, Path(rules.cursor.path)
+        while (number := path.stat().st_size if path.exists() else 0) < len(tests):
+            if self._time - born > rules.cursor.longest:
+                yield protocol.Retired()
+                return
+            path.write_bytes(b"." * (number + 1))
+            yield from (protocol.Took(number, number + 1), tests[number])
+            if self._files[rules.unit.file][tests[number].partition("::")[2]] is HANDS_ON:
+                yield protocol.Handed(tests[number])
+
     def _script(self, life):
         rules, failures, peak = life.assignment, 0, 0
         acts = {f"{rules.unit.file}::{n}": a for n, a in self._files[rules.unit.file].items()}
         tests = tuple(acts) if rules.unit.tests is None else rules.unit.tests
-        yield protocol.Collected(tests)
+        if not rules.is_joining:
+            yield protocol.Collected(tests)
         yield events.UnitSelected(0, {}, ())
-        for test in tests if rules.task.runs_tests else ():
+        for test in self._piece_by_piece(rules, tests) if rules.task.runs_tests else ():
+            if not isinstance(test, str):
+                yield test
+                continue
             if life.ran and os.path.exists(rules.workplace.stop_request):
                 yield protocol.Ended(2)
                 return 0

@@ -20,9 +20,17 @@ import pytest
 from harness import Project
 from motifs import MOTIFS, UNSEEN
 
+# With many workers, files are made slow, so that they get hosts and idle workers join them.
+MANY = 16
 MODES = list(itertools.product(("file", "class", "test"), (1, 2)))
+RARER_MODES = {6: ("none", 2), 7: ("file", MANY)}
+WAIT = "time.sleep(float(os.environ.get('SLOWNESS', 0)) * {})"
 INI = {"pytest.ini": "[pytest]\nmarkers = serial"}
-IMPORTS = "import os, random, sys, unittest\nfrom unittest import mock\nimport pytest"
+IMPORTS = "import os, random, sys, time, unittest\nfrom unittest import mock\nimport pytest"
+
+
+def mode_of(seed):
+    return RARER_MODES.get(seed % 8, MODES[seed % len(MODES)])
 
 
 @dataclass
@@ -36,7 +44,7 @@ class Suite:
 
     @property
     def mode(self):
-        return MODES[self.seed % len(MODES)]
+        return mode_of(self.seed)
 
     def owns(self, test_id):
         return test_id.startswith(f"s{self.seed}/")
@@ -79,6 +87,11 @@ def generate(seed):
         while waiting := [queue for queue in waiting if queue]:
             tests.append(generator.choice(waiting).pop(0))
         head = [IMPORTS, f"from . import product_{home} as product"]
+        if mode_of(seed)[1] == MANY:
+            head.append(WAIT.format(generator.choice([0, 1.1])))
+            for number in range(12):
+                place = generator.randint(0, len(tests)) if number > 3 else 0
+                tests.insert(place, f"def test_waits_{number}(): {WAIT.format(0.3)}")
         files[f"{home}/test_{index}.py"] = "\n".join([*head, *top, *tests])
     return Suite(seed, files, victims)
 
@@ -131,7 +144,7 @@ def project_of(suites, directory):
 def broken_rules(suites, directory):
     """Runs these in one command, in the mode of the first."""
     isolation, jobs = suites[0].mode
-    run = project_of(suites, directory).run("--isolation", isolation, "-j", jobs)
+    run = project_of(suites, directory).run("--isolation", isolation, "-j", jobs, SLOWNESS="1")
     broken, is_any_red = [], False
     for suite in suites:
         tests = [test for test in run.results["tests"] if suite.owns(test["id"])]

@@ -52,7 +52,7 @@ class Division:
             return True
         if self._timed_since is None or (seconds := now - self._timed_since) < _LEAST_TIMED:
             return False
-        left = seconds / (self._finished + self.members) * len(self.untaken)
+        left = seconds / (self._finished + self.members / 2) * len(self.untaken)
         return max(left, longest_running) > _WORTH_JOINING + start_up
 
     def close(self) -> list[str]:

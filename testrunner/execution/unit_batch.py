@@ -21,6 +21,7 @@ from testrunner.support.wording import counted
 
 # After an early stop, time spent on naming the tests of the files that were not reached.
 _NAMING_SECONDS = 3.0
+_LONG = 3.0
 _BESIDE_THE_LEAD = (
     "a worker could not start its session, though the lead session could; if only one at a time "
     "can, as with a fixed port, give --no-lead -j 1"
@@ -194,6 +195,11 @@ class UnitBatch(Batch):
             self._pool.launcher.notify(_BESIDE_THE_LEAD)
         before = len(ledger.failed)
         more = ledger.leave_division(self.is_stopping)
+        if ledger.division and ledger.division.handed_by and worker.age > _LONG:
+            self._pool.launcher.explain(
+                f"{ledger.unit.file} runs whole in one worker, since {ledger.division.handed_by} "
+                "leaves something for later tests"
+            )
         more += [] if self.is_stopping else self._second_looks.after(ledger, worker)
         rest = ledger.close(worker, self.is_stopping, self._pool.monitor.memory_death(worker), more)
         self._second_looks.note(ledger)

@@ -57,6 +57,7 @@ class WorkerSetup:
         template, depths = self.template, self._depths(work)
         is_as_lead = template.leading or template.pytest_args == self.leads_arguments
         is_sequel = self.reuses_files and (work.is_owed or work.probe)
+        imports = unit.imports or (unit.file,)
         process = Process(
             workplace=str(self.scratch / f"worker-{number}"),
             log=str(self.logs / f"{number:04}-{name[-120:]}.log"),
@@ -71,7 +72,7 @@ class WorkerSetup:
                 template.task is Task.COLLECT,
                 None if is_as_lead else template.pytest_args,
             ),
-            collection=(unit.file, unit.select, unit.imports, unit.takes_imports, unit.launch),
+            collection=(unit.file, unit.select, imports, unit.takes_imports, unit.launch),
             takes=tuple(depth for depth in reversed(depths) if is_sequel or depth is Depth.START),
         )
         if work.replays:

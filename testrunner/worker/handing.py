@@ -37,8 +37,14 @@ class HandingPlugin:
 
     def begin(self, items: Sequence[pytest.Item]) -> None:
         module = getattr(items[0].getparent(pytest.Module), "obj", None)
-        names = vars(module).items() if module else ()
-        self._roots = [value for name, value in names if name[:2] not in ("__", "@p")]
+        # What a class holds now, since its set-up and unittest give it further attributes.
+        nodes = (node for node in {item.parent for item in items} if isinstance(node, pytest.Class))
+        classes = {id(base): base for node in nodes for base in node.obj.__mro__}
+        own = filter(self._state.tracker.owners.is_own, classes.values())
+        names = (pair for owner in filter(None, (module, *own)) for pair in vars(owner).items())
+        self._roots = [
+            v for name, v in names if name[:2] not in ("__", "@p") and id(v) not in classes
+        ]
         self._is_watching = True
         self._state.after_test.append(self._after_test)
 

@@ -9,17 +9,17 @@ from generated import broken_rules, project_of, with_reference
 RARE = [1729, 1904]
 
 
-@pytest.mark.parametrize("seed", [*range(30), *RARE])
+@pytest.mark.parametrize("seed", [*range(32), *RARE])
 def test_the_rules_hold(seed, tmp_path):
     assert broken_rules([with_reference(seed)], tmp_path) == []
 
 
-@pytest.mark.parametrize("seed", range(30, 36))
+@pytest.mark.parametrize("seed", range(32, 40))
 def test_compare_lists_exactly_what_differs_from_plain_pytest(seed, tmp_path):
     suite = with_reference(seed)
     isolation, jobs = suite.mode
     run = project_of([suite], tmp_path).run(
-        "compare", "--json", "--isolation", isolation, "-j", jobs
+        "compare", "--json", "--isolation", isolation, "-j", jobs, SLOWNESS="1"
     )
     answer = json.loads(run.stdout)
     differing = {t: (o, run.by_id[t]) for t, o in suite.outcomes.items() if o != run.by_id[t]}

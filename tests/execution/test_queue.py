@@ -73,3 +73,10 @@ def test_all_work_is_taken_or_withdrawn_exactly_once(make, seed):
     seen += [left.unit.file for left in queue.withdraw()]
     assert sorted(seen) == sorted(added)
     assert queue.is_done == (not out)
+
+
+def test_work_that_comes_up_goes_first_and_serial_work_leaves_it_dry(make):
+    queue = make(work("serial"))
+    assert queue.is_dry
+    queue.add(work("joiner"))
+    assert not queue.is_dry and take_all(queue) == ["joiner", "serial"]

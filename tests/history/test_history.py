@@ -97,3 +97,12 @@ def test_damaged_junit_is_an_error(project):
         "junit.xml:2:10: not valid XML"
         in project.run("times", "import", "junit.xml").expect(2).stderr
     )
+
+
+def test_the_planner_learns_a_files_start_up(project):
+    project.write(test_a="import time\ntime.sleep(0.5)\ndef test_it(): pass").run().expect(0)
+    assert list(exported(project)["all tests"]["test_a.py"]) == [""]
+    (shard,) = json.loads(project.run("plan", "--json", "--test-times", "times.json").stdout)[
+        "shards"
+    ]
+    assert shard["estimate"] >= shard["units"][0]["startup"] >= 0.5

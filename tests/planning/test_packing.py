@@ -144,3 +144,20 @@ def test_exported_durations_come_from_the_nearest_job(tmp_path, config, device, 
 def test_damaged_durations_are_an_error(tmp_path, content, message):
     with pytest.raises(UsageError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_unit_that_can_be_cut_is_longer_than_ten_minutes(seed):
+    generator = random.Random(seed)
+    classes = {f"Test{n}": generator.uniform(1, 2000) for n in range(generator.randint(1, 9))}
+    unit = Unit("a.py", estimate=sum(classes.values()), serial=seed % 2 == 0)
+    shards = pack([Workload(unit, classes)], generator.choice([1, 3]), Capacity(1, 5))
+    assert max(unit.estimate for shard in shards for unit in shard) <= 600.001
+
+
+def test_a_file_is_not_cut_where_its_own_start_up_would_eat_the_gain():
+    def units(startup):
+        workload = Workload(Unit("a.py", estimate=30, startup=startup), {"A": 15, "B": 15})
+        return sum(map(len, pack([workload], 2, Capacity(1, 1))))
+
+    assert (units(None), units(16)) == (2, 1)
