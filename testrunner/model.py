@@ -222,7 +222,8 @@ class Leak:
 # The fingerprints of a test that has called `pytest.exit`, failed only for its leak, or hung.
 HALTED, LEAKED, TIMED_OUT = "pytest.exit", "leak", "timeout"
 DEBUGGED = "debugger"  # And of one that has stopped at a breakpoint, as any retry would.
-DREW = "random numbers of its own"  # A clue of a probe's victim.
+# Clues that only a probe's victim gets.
+DREW, SAW_ITEMS = "random numbers of its own", "session.items"
 # Kinds of leak.
 THREADS, CHILD_PROCESSES = "threads", "child processes"
 

@@ -194,6 +194,7 @@ class Probe:
     checkpoints: tuple[int, ...] = ()
     tail: int = 1
     passes_all: bool = False  # The session's end is told that no test has failed.
+    only_imports: tuple[str, ...] = ()  # Of the unit's files, those whose tests are not collected.
 
 
 @dataclass(frozen=True)

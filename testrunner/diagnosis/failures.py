@@ -21,6 +21,7 @@ class FileLog:
     seconds: float = 0.0
     workers: int = 0  # That are running.
     is_divided: bool = False
+    is_warm: bool = False  # A worker had modules that another process imported.
 
 
 @dataclass
@@ -35,7 +36,6 @@ class Failure:
     leaks: Sequence[Leak] = ()  # Of its worker.
     part: Part = WHOLE
     had_imports: bool = False  # The other files were imported with its own.
-    was_warm: bool = True  # Its worker had modules that another process imported.
     file: FileLog = field(default_factory=FileLog)
     passes_after: Order | None = None
 
@@ -56,7 +56,6 @@ class _Active:
     leaks: list[Leak] = field(default_factory=list)
     seconds: float = 0.0
     beside: set[str] = field(default_factory=set)
-    is_warm: bool = True
 
 
 def _can_be_retried(result: Result) -> bool:
@@ -98,7 +97,7 @@ class FailureLog:
                 active = self._active[number]
                 active.file.collected.setdefault(active.started.part, []).extend(tests)
             case events.UnitSelected(number) if number in self._active:
-                self._active[number].is_warm = event.is_warm
+                self._active[number].file.is_warm |= event.is_warm
             case events.TestStarted(number):
                 others = (other.started.file for n, other in self._active.items() if n != number)
                 self._active[number].beside = set(others)
@@ -147,7 +146,6 @@ class FailureLog:
             leaks=active.leaks,
             part=started.part,
             had_imports=started.has_imports,
-            was_warm=active.is_warm,
             file=active.file,
         )
 

@@ -24,7 +24,7 @@ from testrunner.execution.probes import ProbeReport, run_probes
 from testrunner.execution.queue import Work
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import DREW, TIMED_OUT, Outcome, Result, Unit
+from testrunner.model import DREW, SAW_ITEMS, TIMED_OUT, Outcome, Result, Unit
 from testrunner.protocol import Probe
 from testrunner.support.wording import size
 
@@ -56,6 +56,7 @@ class Prober:
     _too_big: set[str] = field(default_factory=set)  # Those that ran out of memory.
     _seeds: dict[str, str] = field(default_factory=dict)
     _may_end_badly: bool = False
+    _sees_items: bool = False  # A victim has looked at the session's other tests.
     _endings: dict[bool, str] = field(default_factory=dict)
     _together: dict[tuple[Mode, Order], dict[str, bool]] = field(default_factory=dict)
     _everything: Order | None = None
@@ -236,13 +237,18 @@ class Prober:
         needed.add(self.unit.file)
         imports = tuple(file for file in self.files if file in needed or self.imports_all)
         unit = replace(self.unit, tests=tuple(tests), imports=imports)
-        return Work(unit, probe=replace(probe, set_up_only=tuple(set(tests).difference(steps))))
+        probe = replace(probe, set_up_only=tuple(set(tests).difference(steps)))
+        if not (self.imports_all or self._sees_items or unit.takes_imports):
+            with_tests = {unit.file, *(test.partition("::")[0] for test in tests)}
+            probe = replace(probe, only_imports=tuple(f for f in imports if f not in with_tests))
+        return Work(unit, probe=probe)
 
     def taken(self, result: Result) -> tuple[Result, Trial]:
         """As a trial of the victim that it is a result of."""
         if result.torn_down and result.id in self._own_failures:
             self._may_end_badly = True
             result = replace(result, outcome=result.own_outcome or result.outcome)
+        self._sees_items |= SAW_ITEMS in result.clues
         failure = fingerprint(result) if result.outcome.is_failure else None
         passed = result.outcome in _PASSES
         self._compare_conditions(result, passed)

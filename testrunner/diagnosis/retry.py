@@ -11,6 +11,7 @@ from testrunner.diagnosis import causes
 from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.prober import Prober
+from testrunner.diagnosis.suspects import naming_files
 from testrunner.diagnosis.trials import Mode, Order, Stopped, described, fingerprint, is_import
 from testrunner.diagnosis.verdict import Case
 from testrunner.execution.pool import Pool
@@ -138,6 +139,7 @@ class Retrier:
             hint=result.detail,
             whole=partial(self._whole, failure, prober),
             likely_help=partial(self._likely_help, failure),
+            likely_imports=partial(naming_files, self._setup.template.rootdir, result.message),
             tries_cold=self._pool.launcher.forks,
             may_be_own=self._rules.if_own_doing,
         )
@@ -287,7 +289,7 @@ def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Co
     files = unit.imports if unit.is_joint else setup.files
     prober = Prober(pool, setup, unit, emit, files=files, tests=failure.order)
     prober.imports_all = failure.had_imports
-    prober.needs_cold = failure.was_warm or bool(setup.cold_variables)
+    prober.needs_cold = failure.file.is_warm or bool(setup.cold_variables)
     # Where the suite's own runner cuts files into parts, a part will do for the whole.
     is_whole = failure.part == WHOLE or rules.conventions.divides_files
     collected = failure.file.collected.get(failure.part, ())

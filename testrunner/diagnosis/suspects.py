@@ -1,11 +1,13 @@
 """What the records of leaks say about who did it, before any search."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 
 from testrunner.diagnosis.trials import Order, Trace, Trial, is_import
+from testrunner.support.source_text import read_source
 
-_MOST_STATES = 5
+_MOST_STATES, _MOST_WORDS = 5, 20
 _VAGUE = {"torch", "get", "set", "default", "enabled", "are", "test", "environ", "sys", "config"}
 
 
@@ -21,6 +23,14 @@ def ranked_suspects(order: Order, traces: Sequence[Trace], hint: str) -> Iterato
     if len(with_clues := _steps(order, traces)) <= len(order) // 2:
         groups.append(with_clues)
     yield from filter(None, dict.fromkeys(groups))
+
+
+def naming_files(rootdir: str, message: str, files: Order) -> Order:
+    """The few whose source has the rarest word of a failure, as of a name that was not found."""
+    sources = {file: read_source(os.path.join(rootdir, file)) for file in files}
+    words = sorted(set(re.findall(r"\w{4,}", message.partition(": ")[2])))[:_MOST_WORDS]
+    groups = (tuple(file for file in files if word in sources[file]) for word in words)
+    return min((g for g in groups if 0 < len(g) <= len(files) // 2), key=len, default=())
 
 
 def states_left(hit: Trial, culprits: Order, alone: Trial) -> tuple[tuple[str, ...], bool]:

@@ -14,6 +14,7 @@ _SIGNIFICANCE = 0.005
 _MOST_TRIALS = 30
 _LONG_ORDER = 20
 _REFERENCE_TRIALS = 2
+_FORKS = 4
 _QUICK, _SLOW = 2.0, 20.0  # Seconds a trial.
 
 IsHit = Callable[[Trial], bool]
@@ -59,6 +60,7 @@ class Case:
     # What precedes the test under pytest: the other files, and the rest of its own.
     whole: Callable[[], Order | None] = lambda: None
     likely_help: Callable[[Order], Order] = tuple  # The part of that to try first.
+    likely_imports: Callable[[Order], Order] = lambda imports: ()
     tries_cold: bool = False
     may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
     possible_cleaners: Sequence[str] = ()
@@ -149,8 +151,8 @@ class Judge:
     def _fails_alone(self, needs_replay: bool) -> Verdict:
         alone, replay = self.alone, self.replay
         wanted = alone.affordable(3, 2, 1) if needs_replay else alone.affordable(5, 4, 2)
-        if alone.seconds >= _QUICK and wanted > 2:
-            # That is mostly its import, which forks pay for once. They count if all agree.
+        if wanted > 2 and alone.count(self.fails_the_same):
+            # Forks pay once for a worker's start and end. They count if all agree.
             forks = self._lab.sweep((), [0] * (wanted - 1), (), alone.mode) or []
             alone.trials += forks if all(map(self.fails_the_same, forks)) else []
         self._fill(alone, wanted, until=passes)
@@ -181,11 +183,16 @@ class Judge:
         """The test has always failed, and now passes. The least that it needs is tried first."""
         own = tuple(step for step in reference.order if not is_import(step))
         helpful = reference
-        for order in dict.fromkeys((own, reference.order)):
+        imports = tuple(filter(is_import, reference.order))
+        for order in dict.fromkeys(
+            (own, self._case.likely_imports(imports) or own, reference.order)
+        ):
             self._arms.insert(-1, arm := Arm(order, Mode.NO_RESET))
             self._fill(arm, 1)
             if arm.count(passes):
                 helpful = arm
+                forks = self._lab.sweep(order, [len(order)] * _FORKS, (), arm.mode) or []
+                arm.trials += forks if all(map(passes, forks)) else []
                 break
         if not self._differs(helpful, passes) or helpful.count(fails):
             is_flaky = self.alone.count(passes)

@@ -77,7 +77,7 @@ class PreloadFinder:
         heavy: set[str] = set()
         modules: set[str] = set()
         candidates = ("numpy", "torch", "torch._dynamo", *self._configured)
-        for name in imported_names(read_source(file)):
+        for name in _imported_by(file):
             heavy.update(module for module in candidates if is_within(name, module))
             if _IMPORTS_COMMON_UTILS.match(name):
                 heavy.add(_COMMON_UTILS)
@@ -104,6 +104,11 @@ def files_of(name: str, beside: str, search_path: Sequence[str]) -> tuple[str, .
     if dots := len(name) - len(name.lstrip(".")):
         bases = (os.path.normpath(os.path.join(beside, *[os.pardir] * (dots - 1))),)
     return next(filter(None, (_locate(base, name.lstrip(".")) for base in bases)), ())
+
+
+@cache
+def _imported_by(file: str) -> tuple[str, ...]:
+    return tuple(imported_names(read_source(file)))
 
 
 @cache

@@ -85,7 +85,7 @@ class UnitBatch(Batch):
     @property
     def may_start(self) -> bool:
         is_held = self.is_stopping or self._is_judging or self._needs_verdicts()
-        return not is_held and len(self.running) < self._policy.jobs
+        return not is_held and len(self.running) < self._policy.jobs - self._wants_verdict()
 
     def run(self, until: Callable[[], bool] = bool) -> None:
         """`until` cuts it short."""
@@ -106,13 +106,9 @@ class UnitBatch(Batch):
         self._judge()
 
     def find_more(self) -> bool:
-        """An idle worker joins a long unit, unless a verdict can use it."""
+        """An idle worker joins a long unit."""
         pool = self._pool
-        if (
-            not (pool.free_slots and self.queue.is_dry)
-            or self._is_judging_early
-            or self._may_judge()
-        ):
+        if not (pool.free_slots and self.queue.is_dry):
             return False
         for worker, ledger in self._ledgers.items():
             members = [w for w, other in self._ledgers.items() if other.division is ledger.division]
@@ -230,10 +226,13 @@ class UnitBatch(Batch):
             self._pool.launcher.release(file)
 
     def _may_judge(self) -> bool:
-        """Whether a worker is idle, and a verdict has nothing else to wait for."""
+        """A verdict is one trial after another, so it is best begun while others have work."""
         is_held = self.is_stopping or self._is_halted or any(w.is_alone for w in self.running)
-        is_idle = self.running and self._pool.free_slots and self.queue.is_dry
-        return bool(is_idle) and not is_held and self._policy.has_ripe()
+        has_company = self._policy.jobs > 1 and (self.running or not self.queue.is_dry)
+        return bool(has_company) and not is_held and self._policy.has_ripe()
+
+    def _wants_verdict(self) -> bool:
+        return self._is_judging_early or self._may_judge()
 
     def _judge_early(self) -> None:
         self._is_judging_early = True

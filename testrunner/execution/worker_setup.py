@@ -57,7 +57,7 @@ class WorkerSetup:
         template, depths = self.template, self._depths(work)
         is_as_lead = template.leading or template.pytest_args == self.leads_arguments
         is_sequel = self.reuses_files and (work.is_owed or work.probe)
-        imports = unit.imports or (unit.file,)
+        imports = (unit.imports or (unit.file,), work.probe.only_imports if work.probe else ())
         process = Process(
             workplace=str(self.scratch / f"worker-{number}"),
             log=str(self.logs / f"{number:04}-{name[-120:]}.log"),

@@ -105,6 +105,7 @@ class Tracker:
 
     def release(self) -> None:
         """Its copies of namespaces would keep objects from being finalised at exit."""
+        self._namespaces.release()
         del self._namespaces, self._named, self._undone
         outermost = self.outermost
         for table in (self._open, self._originals, outermost.account, outermost.tolerated):

@@ -5,18 +5,17 @@ import atexit
 import os
 import random
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial, wraps
+from contextlib import ExitStack
+from functools import partial
 from os import fsdecode, stat
 from os.path import abspath
 from stat import S_ISDIR
-from types import ModuleType
 from typing import Any
 
 import pytest
 
 from testrunner.worker import descriptors
+from testrunner.worker.noticing import noticing_calls, noticing_reads
 
 PROJECT = "the project"
 
@@ -56,18 +55,24 @@ class Footprint:
 
         draws = partial(self._note, "draws a name or a seed for its own process")
         ends = partial(self._note, "has something to do at the end", only=PROJECT)
-        patches.enter_context(_read(os, ("getpid", "urandom"), draws))
-        patches.enter_context(_read(atexit, ("register",), ends))
-        patches.enter_context(_called(pytest.Config, "add_cleanup", ends))
-        patches.enter_context(_called(random.Random, "seed", draws, lambda a=None: a is None))
+        patches.enter_context(noticing_reads(os, ("getpid", "urandom"), draws))
+        patches.enter_context(noticing_reads(atexit, ("register",), ends))
+        patches.enter_context(noticing_calls(pytest.Config, "add_cleanup", ends))
+        patches.enter_context(
+            noticing_calls(random.Random, "seed", draws, lambda a=None: a is None)
+        )
         for name in ("getrandbits", "randbytes", "random"):
-            patches.enter_context(_called(random.SystemRandom, name, draws))
-        patches.enter_context(_read(pytest.Config, ("workerinput",), self._asks))
-        patches.enter_context(_called(type(os.environ), "__getitem__", self._asks, _is_xdists))
+            patches.enter_context(noticing_calls(random.SystemRandom, name, draws))
+        patches.enter_context(noticing_reads(pytest.Config, ("workerinput",), self._asks))
+        patches.enter_context(
+            noticing_calls(type(os.environ), "__getitem__", self._asks, _is_xdists)
+        )
         if is_lead:
             manager, is_leads = pytest.PytestPluginManager, "dsession".__eq__
-            patches.enter_context(_called(manager, "get_plugin", self._asks, is_leads))
-            patches.enter_context(_read(argparse.Namespace, ("dist", "numprocesses"), self._asks))
+            patches.enter_context(noticing_calls(manager, "get_plugin", self._asks, is_leads))
+            patches.enter_context(
+                noticing_reads(argparse.Namespace, ("dist", "numprocesses"), self._asks)
+            )
 
     def close(self) -> None:
         self._patches.close()
@@ -145,55 +150,3 @@ def _actors(in_imports: bool = False) -> list[str]:
 
 def _is_xdists(variable: object) -> bool:
     return str(variable).startswith("PYTEST_XDIST_")
-
-
-@contextmanager
-def _called(
-    kind: type, name: str, note: Callable[[], None], matters: Callable[..., object] | None = None
-) -> Iterator[None]:
-    real, is_own = getattr(kind, name), name in vars(kind)
-
-    @wraps(real)
-    def method(self: object, *args: Any, **kwargs: Any) -> Any:
-        if matters is None or kwargs or matters(*args[:1]) is True:
-            note()
-        return real(self, *args, **kwargs)
-
-    setattr(kind, name, method)
-    yield
-    if vars(kind).get(name) is method:
-        setattr(kind, name, real) if is_own else delattr(kind, name)
-
-
-@contextmanager
-def _read(owner: Any, names: tuple[str, ...], note: Callable[[], None]) -> Iterator[None]:
-    """Attributes of a module, or of a class's instances. Whoever reads one gets the real thing."""
-    is_module = isinstance(owner, ModuleType)
-    usual: Any = type(owner)
-    kind = type(usual.__name__, (usual,), {"__slots__": ()}) if is_module else owner
-    for name in names:
-        setattr(kind, name, _Noticed(name, note))
-    if is_module:
-        owner.__class__ = kind
-    yield
-    for name in names:
-        delattr(kind, name)
-    if type(owner) is kind:
-        owner.__class__ = usual
-
-
-class _Noticed:
-    def __init__(self, name: str, note: Callable[[], None]) -> None:
-        self._name, self._note = name, note
-
-    def __get__(self, owner: object, kind: type) -> Any:
-        self._note()
-        if owner is None or self._name not in vars(owner):
-            raise AttributeError(f"{kind.__name__!r} object has no attribute {self._name!r}")
-        return vars(owner)[self._name]
-
-    def __set__(self, owner: object, value: object) -> None:
-        vars(owner)[self._name] = value
-
-    def __delete__(self, owner: object) -> None:
-        del vars(owner)[self._name]

@@ -46,9 +46,12 @@ class Server:
         self._received = b""
         self._workers: dict[int, str] = {}
 
-    def next_line(self) -> bytes:
+    def wait_for_request(self) -> None:
         while b"\n" not in self._received:
             self._receive()
+
+    def next_line(self) -> bytes:
+        self.wait_for_request()
         line, _, self._received = self._received.partition(b"\n")
         return line
 

@@ -5,6 +5,7 @@ Such a file is not divided. If that has already happened, it runs once more, who
 
 from collections.abc import Sequence
 from time import perf_counter
+from types import FunctionType
 from typing import Any
 
 import pytest
@@ -19,21 +20,21 @@ from testrunner.worker.sharing import outline
 from testrunner.worker.state_plugin import StatePlugin
 from testrunner.worker.streams import StreamsPlugin
 
-_MOST_OBJECTS = 20_000
-# Objects are compared after the first test, after the last, and in between within these limits.
-_LEAST_PAUSE, _SHARE_OF_THE_TIME = 0.25, 0.02
+_MOST_OBJECTS = 1500  # For the file, and for each fixture; the nearest first.
+# They are compared at the end of a divided file, and before that within these limits.
+_LEAST_PAUSE, _SHARE_OF_THE_TIME = 0.15, 0.02
 
 
 class HandingPlugin:
-    _now = staticmethod(perf_counter)
+    _now = staticmethod(perf_counter)  # Out of freezegun's reach.
 
     def __init__(self, state: StatePlugin, streams: StreamsPlugin, channel: Channel) -> None:
-        self.has_seen = False
+        self.has_seen = self.is_divided = False
         self._state, self._streams, self._channel = state, streams, channel
-        self._roots: list[Any] = []
-        self._before: list[Any] | None = None
+        self._roots: list[list[Any]] = []
+        self._before: list[Any] = []  # For each of those, and first for the generators.
         self._is_watching = self._is_last = self._has_found = False
-        self._due = 0.0
+        self._due: float | None = None
 
     def begin(self, items: Sequence[pytest.Item]) -> None:
         module = getattr(items[0].getparent(pytest.Module), "obj", None)
@@ -42,47 +43,54 @@ class HandingPlugin:
         classes = {id(base): base for node in nodes for base in node.obj.__mro__}
         own = filter(self._state.tracker.owners.is_own, classes.values())
         names = (pair for owner in filter(None, (module, *own)) for pair in vars(owner).items())
-        self._roots = [
-            v for name, v in names if name[:2] not in ("__", "@p") and id(v) not in classes
-        ]
+        values = (value for name, value in names if name[:2] not in ("__", "@p"))
+        self._roots = [[v for v in values if id(v) not in classes and not _is_bare_function(v)]]
         self._is_watching = True
         self._state.after_test.append(self._after_test)
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_protocol(self, nextitem: pytest.Item | None) -> Wrapper:
-        if self._is_watching and self._before is None:
-            self._before = self._look()
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        """What the wider fixtures do as they are set up, they do in every worker."""
+        if self._is_watching and len(self._before) <= len(self._roots):
+            self._before = self._before or [self._streams.running_on()]
+            self._before += map(self._outline, self._roots[len(self._before) - 1 :])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
         self._is_last = nextitem is None
-        yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, request: Any) -> Wrapper:
         if not self._is_watching or isinstance(request.node, pytest.Item | pytest.Class):
             yield
             return
-        self._has_found |= self._look() != self._before
         held = descriptors.sockets()
         outcome = yield
         # A second worker would start that server too, perhaps on the same port.
         self._has_found |= descriptors.sockets() > held or bool(other_threads())
-        self._roots += [] if outcome.excinfo else [outcome.get_result()]
-        self._before = self._look()
+        if not outcome.excinfo:
+            self._roots.append([outcome.get_result()])
 
     def _after_test(self, scope: Scope, session: pytest.Session) -> None:
         if not self._is_watching:
             return
         self._has_found |= scope.has_left_objects or not all(x.restored for x in scope.leaks)
-        if not self._has_found and (self._is_last or (start := self._now()) >= self._due):
-            self._has_found = self._look() != self._before
-            if not self._is_last:
-                self._due = start + max(_LEAST_PAUSE, (self._now() - start) / _SHARE_OF_THE_TIME)
+        start = self._now()
+        self._due = self._due or start + _LEAST_PAUSE
+        if not self._has_found and (self.is_divided if self._is_last else start >= self._due):
+            now = [self._streams.running_on(), *map(self._outline, self._roots)]
+            self._has_found = now[: len(self._before)] != self._before
+            self._due = start + max(_LEAST_PAUSE, (self._now() - start) / _SHARE_OF_THE_TIME)
         if self._has_found:
             self._channel.send(Handed(scope.id))
             self.has_seen, self._is_watching, self._roots = True, False, []
 
-    def _look(self) -> list[Any]:
-        objects = outline(self._roots, self._state.tracker.owners, _MOST_OBJECTS)[0]
-        return [objects, self._streams.running_on()]
+    def _outline(self, roots: list[Any]) -> list[Any]:
+        return outline(roots, self._state.tracker.owners, len(roots) + _MOST_OBJECTS)[0]
 
     def pytest_unconfigure(self) -> None:
         self._roots = []
+
+
+def _is_bare_function(value: object) -> bool:
+    return type(value) is FunctionType and not (value.__closure__ or value.__defaults__)

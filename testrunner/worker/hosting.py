@@ -22,6 +22,7 @@ from testrunner.worker.footprint import PROJECT, Footprint
 from testrunner.worker.forking import Server, fork
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.plugins import ending_of_the_project, has_foreign_hooks
+from testrunner.worker.state_plugin import watch_for_workers
 from testrunner.worker.streams import StreamsPlugin
 
 # A file that is collected sooner is not worth a host's memory.
@@ -111,7 +112,7 @@ class HostingPlugin:
             if pid := fork():
                 os.waitpid(pid, 0)
                 return
-            workplace = self._serve(connection, depth, on_disk)
+            workplace = self._serve(connection, depth, session, on_disk)
         with open(workplace.assignment, "rb") as file:
             self._assignment = rules = from_json(Assignment, file.read())
         stdout, stderr = ((path, os.O_RDWR) for path in workplace.captures)
@@ -119,10 +120,18 @@ class HostingPlugin:
             {log: (rules.log, os.O_WRONLY | os.O_APPEND), out: stdout, err: stderr}
         )
         self._footprint.inherited.update(filter(None, [descriptors.identity_of(rules.log)]))
+        if rules.probe and rules.watches_objects:
+            gc.freeze()  # Or the session's end would go through all that the file has made.
         self._born = self._now()
         self._go_on_as(rules, session, depth)
 
-    def _serve(self, connection: socket.socket, depth: Depth, left: dict[str, object]) -> Workplace:
+    def _serve(
+        self,
+        connection: socket.socket,
+        depth: Depth,
+        session: pytest.Session,
+        left: dict[str, object],
+    ) -> Workplace:
         def objection() -> str:
             now = self._footprint.on_disk()
             return next((f"{path} has changed" for path in now if now[path] != left[path]), "")
@@ -132,9 +141,13 @@ class HostingPlugin:
             if fork():
                 _exit(0)
             self._quick_exit.note_libraries()
+            server = Server(connection)
+            if depth is Depth.FILE:
+                server.wait_for_request()  # Most never get one.
+            watch_for_workers(session, self._assignment)
             if depth is Depth.START:
                 gc.freeze()
-            request = Server(connection).fork_on_request(objection)
+            request = server.fork_on_request(objection)
         except BaseException:
             _exit(1)
         self._quick_exit.arm()

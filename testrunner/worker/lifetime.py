@@ -57,10 +57,19 @@ class QuickExit:
             finalizer.atexit = False
 
     def note_libraries(self) -> None:
-        """Call in a host. The project's modules are still finalised by each worker."""
+        """The project's modules are still finalised by each worker."""
         files = ((name, m, file_of(m) or "") for name, m in sys.modules.items())
         self._inherited.update((name, m) for name, m, file in files if "-packages" in file)
         self._inherited.pop("__main__", None)
+        for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+            if (details := finalizer.peek()) and _is_torchs(details[1]):
+                finalizer.atexit = False
+
+    def take_for_inherited(self) -> None:
+        """Call once a worker has imported torch itself, to end as quickly as any other."""
+        self.note_libraries()
+        self.arm()
+        gc.freeze()
 
     def arm(self) -> None:
         """Call in the worker, straight after the fork."""
@@ -83,6 +92,10 @@ class QuickExit:
     def _abandon_inherited_modules(self) -> None:
         for name in self._inherited:
             sys.modules.pop(name, None)
+
+
+def _is_torchs(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("torch.")
 
 
 class _ExitWhenDropped:

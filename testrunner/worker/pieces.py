@@ -90,6 +90,8 @@ class PiecesPlugin:
                     self._ours += stop - start
                 else:
                     del self._items[self._ours : self._ours + stop - start]
+                    if self._handing:
+                        self._handing.is_divided = True
 
     def _may_divide(self, session: pytest.Session) -> bool:
         config, rules, items = session.config, self._assignment, session.items

@@ -8,14 +8,15 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Isolation
-from testrunner.model import Ending, Outcome, Result
-from testrunner.protocol import Assignment, Checkpoint, Probe, StateChecksums
+from testrunner.model import SAW_ITEMS, Ending, Outcome, Result
+from testrunner.protocol import Assignment, Checkpoint, Leaked, Probe, StateChecksums
 from testrunner.worker import fork_safety, results
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.changed_files import ChangedFiles
 from testrunner.worker.channel import Channel
 from testrunner.worker.identity import id_of
 from testrunner.worker.isolated_child import Child, reports_of
+from testrunner.worker.noticing import noticing_reads
 from testrunner.worker.options import Wrapper
 from testrunner.worker.state_plugin import StatePlugin
 from testrunner.worker.wide_scopes import disown
@@ -55,6 +56,16 @@ class ProbePlugin:
             own = internals.own_fixtures(item)
             item.fixturenames = [name for name in item.fixturenames if name not in own]
             item.runtest = lambda: None
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        if id_of(item, self._assignment.unit) != self._probe.victim:
+            yield
+            return
+        readings: set[str] = set()
+        with noticing_reads(pytest.Session, ("items",), lambda: readings.add(SAW_ITEMS)):
+            yield
+        self._channel.send(Leaked((), tuple(readings), by_test=True))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:

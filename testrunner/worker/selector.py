@@ -77,6 +77,13 @@ class SelectorPlugin:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         """What is wrong with a file that is only imported is for its own worker to say."""
+        probe = self._assignment.probe
+        if (
+            probe
+            and isinstance(collector, pytest.Module)
+            and collector.nodeid in probe.only_imports
+        ):
+            vars(collector)["collect"] = lambda: [collector.obj][:0]
         outcome = yield
         if not outcome.excinfo and self._is_only_imported(collector):
             report = outcome.get_result()

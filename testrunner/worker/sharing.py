@@ -104,9 +104,9 @@ def outline(
     """What can be reached from these, and whether some of it keeps its state out of sight."""
     parts: list[Any] = []
     seen: set[int] = set()
-    waiting, is_opaque = list(roots), False
+    waiting, is_opaque = deque(roots), False
     while waiting and len(parts) < most:
-        value = waiting.pop()
+        value = waiting.popleft()
         kind = type(value)
         parts.append(repr(value) if kind is float else value if kind in _PLAIN else id(value))
         if kind in _PLAIN or id(value) in seen or kind.__module__.startswith(_NOT_ENTERED):
@@ -115,6 +115,7 @@ def outline(
         if kind is FunctionType:
             names = value.__code__.co_names if owners.is_own(value) else ()
             waiting += [*(value.__closure__ or ()), *map(value.__globals__.get, names)]
+            waiting += value.__defaults__ or () if names else ()
         elif issubclass(kind, type):
             members = vars(value).items() if owners.is_own(value) else ()
             waiting += [m for name, m in members if name[:2] != "__" and not callable(m)]

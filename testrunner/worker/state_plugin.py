@@ -12,6 +12,7 @@ from testrunner.events import Notice
 from testrunner.protocol import Assignment, Leaked, Restart
 from testrunner.state.imports import watch_imports
 from testrunner.state.named import registry
+from testrunner.state.objects.namespaces import Namespaces
 from testrunner.state.owners import Owners, file_of
 from testrunner.state.tracker import Reset, Scope, Tracker
 from testrunner.worker import pytest_internals as internals
@@ -146,6 +147,13 @@ class StatePlugin:
         if subject not in self._complaints:
             self._complaints.add(subject)
             self._channel.send(Notice(f"{subject} raised {error}"))
+
+
+def watch_for_workers(session: pytest.Session, rules: Assignment) -> None:
+    """In a host."""
+    if rules.watches_objects and "*" not in rules.kept_state:
+        owners = Owners(rules.rootdir, _test_files(session))
+        Namespaces(owners, rules.listed_state, is_on=True, is_host=True)
 
 
 def _test_files(session: pytest.Session) -> set[str]:

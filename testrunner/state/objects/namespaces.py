@@ -45,6 +45,7 @@ from testrunner.state.values import same
 from testrunner.support.wording import matches_any
 
 _BATCH = 128  # Versions that are compared in one go.
+_PART = 32  # The same for contents, once some have changed.
 _LARGEST_CONTAINER = 5000  # Of a larger one only the size is watched.
 _DEEPEST = 3
 _MOST_NESTED = 50  # The values of a longer container are not looked into.
@@ -60,7 +61,7 @@ class _Group:
     """Most checks find nothing, and for those the loops run in C."""
 
     def __init__(self, base: "_Group | None" = None) -> None:
-        """`base` is a fork server's. To copy it, or to free it, would copy its pages."""
+        """`base` is a fork server's or a host's. To copy or free it would copy its pages."""
         self._base = base
         self._by_id: dict[int, Watched] = {}  # By that of what each looks at.
         self.files: dict[str, str | None] = {}  # Of the modules among them.
@@ -78,6 +79,9 @@ class _Group:
         else:
             (self._gauges if isinstance(watched, Gauge) else self._compared).append(watched)
         return watched
+
+    def all_files(self) -> dict[str, str | None]:
+        return {**self._base.all_files(), **self.files} if self._base else self.files
 
     def watcher(self, subject: object) -> Watched | None:
         found = self._by_id.get(id(subject))
@@ -108,8 +112,10 @@ class _Group:
         suspects = list(self._gauges)
         for members, versions in self._batches:
             suspects += map(members.__getitem__, versions.moved())
-        if not same(list(map(_live, self._compared)), list(map(_copy, self._compared))):
-            suspects += [w for w in self._compared if not same(w.live, w.copy)]
+        if not _are_same(self._compared):
+            parts = (self._compared[n : n + _PART] for n in range(0, len(self._compared), _PART))
+            unlike = (watched for part in parts if not _are_same(part) for watched in part)
+            suspects += [watched for watched in unlike if not same(watched.live, watched.copy)]
         changes = [change for watched in suspects for change in watched.poll()]
         return self._base.poll() + changes if self._base else changes
 
@@ -121,6 +127,10 @@ class _Group:
         else:
             parts = (new[start : start + _BATCH] for start in range(0, len(new), _BATCH))
             self._batches += [(part, Versions(map(_live, part))) for part in parts]
+
+
+def _are_same(watchers: list[Watched]) -> bool:
+    return same(list(map(_live, watchers)), list(map(_copy, watchers)))
 
 
 def _is_mutable_class(value: Any) -> bool:
@@ -137,23 +147,48 @@ def watch_loaded_modules() -> None:
 
 
 class Namespaces:
-    def __init__(self, owners: Owners, listed: Sequence[str], is_on: bool) -> None:
-        """`listed` are the patterns of `restore_state`."""
+    _of_the_host: "Namespaces | None" = None
+
+    def __init__(
+        self, owners: Owners, listed: Sequence[str], is_on: bool, is_host: bool = False
+    ) -> None:
+        """`listed` are the patterns of `restore_state`.
+
+        A host does for its workers the part that is about neither a test file nor a conftest.
+        """
         self._owners = owners
         self._listed = listed
-        self._group = _Group(_inherited if is_on else None)
-        self._entered: set[Watched] = set()
+        host = self._of_the_host
+        if host is None or not is_on or host._listed != listed:
+            host = Namespaces._of_the_host = None
+        base = host._group if host else _inherited
+        self._group: _Group = _Group(base if is_on else None)
+        self._entered: set[Watched] = set(host._entered if host else ())
         self._modules = LoadedModules()
+        self._has_own_changed = False
         if not is_on:
             return
-        self._group.add(self._modules)
-        self._group.poll()
-        known = _inherited.files
-        self._group.add_modules([name for name in self._modules.copy if name not in known])
+        if not is_host:
+            self._group.add(self._modules)
+        changes, known = self.poll(), base.all_files()
+        new = (name for name, module in self._modules.copy.items() if name not in known)
+        tests = owners.test_files if is_host else ()
+        self._group.add_modules([name for name in new if file_of(sys.modules[name]) not in tests])
         self._enter_modules([*known.items(), *self._group.files.items()])
+        self.follow(changes)
+        if is_host:
+            Namespaces._of_the_host = self
 
     def poll(self) -> list[Change]:
-        return self._group.poll()
+        changes = self._group.poll()
+        if changes and not self._has_own_changed:
+            self._has_own_changed = any(change.source.is_own(self._owners) for change in changes)
+        return changes
+
+    def release(self) -> None:
+        """What was put into the project's modules has to be finalised at exit."""
+        if self._has_own_changed:
+            Namespaces._of_the_host = None
 
     def follow(self, changes: Iterable[Change]) -> None:
         """Watch what these have brought, which is here to stay."""
