@@ -42,7 +42,7 @@ class Footprint:
         self.obstacle = ""
         self.asker = ""  # Who has asked whether this is a worker, or which.
         self.inherited = set(descriptors.opened().values())
-        self._modules = set(sys.modules)
+        self.has_imported = False  # The project, and more than Python's own modules.
         self._paths: set[str] = set()
         self._has_removed = False
         self.deeds = 0  # Outside this process.
@@ -77,10 +77,6 @@ class Footprint:
     def close(self) -> None:
         self._patches.close()
 
-    def has_imported(self) -> bool:
-        names = (name.split(".") for name in set(sys.modules) - self._modules)
-        return any(parts[0] not in _NEUTRAL and parts[-1] != "conftest" for parts in names)
-
     def on_disk(self) -> dict[str, object]:
         """How the paths that were written or removed stand now."""
         return {path: self._signature(path) for path in self._paths}
@@ -95,6 +91,9 @@ class Footprint:
         return is_any_content or (status.st_ino, status.st_mtime_ns, status.st_size)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "import" and not self.has_imported:
+            is_other = arguments[0].partition(".")[0] not in _NEUTRAL
+            self.has_imported = is_other and PROJECT in _actors(in_imports=True)
         if event not in _EVENTS:
             return
         if event == "open" and (not arguments[2] & _WRITING or arguments[2] & os.O_APPEND):

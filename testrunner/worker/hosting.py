@@ -105,7 +105,7 @@ class HostingPlugin:
         log, out, err = map(descriptors.identity_of, files)
         on_disk = self._footprint.on_disk()
         slot = rules.slot if self._footprint.asker else None
-        has_imported = self._footprint.has_imported() and depth is Depth.START
+        has_imported = self._footprint.has_imported and depth is Depth.START
         with _connected(rules.workplace.hosts) as connection:
             connection.sendall(to_line(Parked(rules.workplace.path, depth, slot, has_imported)))
             # Twice, so that the tests of this worker find no child that is not theirs.

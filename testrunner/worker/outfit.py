@@ -111,7 +111,7 @@ class Outfit:
         yield from (UncapturedPlugin(assignment.log), DebuggerPlugin(assignment, channel))
         if assignment.task is not Task.RUN or not streams:
             return
-        yield (state := StatePlugin(assignment, channel))
+        yield (state := StatePlugin(assignment, channel, self.problems.session_fixtures))
         yield (tear_downs := TearDownPlugin(state, channel))
         sharing = None
         may_hand_on = not (assignment.conventions.divides_files or unit.takes_imports)

@@ -16,6 +16,7 @@ _QUIET = (
     "xdist.",
     "pytest_rerunfailures",
     "pytest_forked",
+    "pytest_django.",
     "_hypothesis_",
     "hypothesis.",
 )

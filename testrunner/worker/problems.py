@@ -2,7 +2,6 @@
 
 import traceback
 from dataclasses import replace
-from time import perf_counter
 from typing import Any
 
 import pytest
@@ -22,13 +21,11 @@ class _Failed(int):
 
 
 class ProblemsPlugin:
-    _now = staticmethod(perf_counter)  # Out of freezegun's reach.
-
     def __init__(self, assignment: Assignment, channel: Channel) -> None:
         self._assignment = assignment
         self._channel = channel
         self._warnings = 0
-        self._session_fixtures: dict[str, float] = {}
+        self.session_fixtures: dict[str, float] = {}
         self._session: pytest.Session | None = None
         self._status: int | None = None
         self._has_end_hooks = self._has_started = False
@@ -38,7 +35,7 @@ class ProblemsPlugin:
         self._session = None
         facts = (self._has_end_hooks, is_overruled, self._has_started)
         ended = Ended(exit_code, self._warnings, peak_memory(), *facts)
-        return replace(ended, session_fixtures=self._session_fixtures)
+        return replace(ended, session_fixtures=self.session_fixtures)
 
     def catch_up(self, session: pytest.Session, depth: Depth) -> None:
         self._has_started = True
@@ -55,13 +52,6 @@ class ProblemsPlugin:
             self._session = session
             self._status = session.exitstatus = _Failed(session.exitstatus)
         yield
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Wrapper:
-        start = self._now()
-        yield
-        if fixturedef.scope == "session":
-            self._session_fixtures[fixturedef.argname] = round(self._now() - start, 3)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if (

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import pytest
@@ -34,8 +35,13 @@ _BETWEEN_TESTS = (
 
 class StatePlugin:
     tracker: Tracker
+    _now = staticmethod(perf_counter)  # Out of freezegun's reach.
 
-    def __init__(self, assignment: Assignment, channel: Channel) -> None:
+    def __init__(
+        self, assignment: Assignment, channel: Channel, session_fixtures: dict[str, float]
+    ) -> None:
+        """`session_fixtures` gets the seconds of their set-ups."""
+        self._session_fixtures = session_fixtures
         self.poison: str | None = None
         self.is_child = False  # Its parent replaces it, so there is no need to ask the controller.
         self.runs_one_test = False
@@ -86,7 +92,10 @@ class StatePlugin:
             return
         self.wide_fixtures[fixturedef] = (request.node, self.tracker.now)
         with self.tracker.on_behalf_of(self.scope_of(request.node), sees=None):
+            start = self._now()
             yield
+            if request.node is request.session:
+                self._session_fixtures[fixturedef.argname] = round(self._now() - start, 3)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self) -> Wrapper:
