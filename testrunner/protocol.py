@@ -258,7 +258,7 @@ class Assignment:
     watches_objects: bool = True  # Besides the named states.
     isolates: bool = True  # False overrides the unit and its classes.
     conventions: Conventions = Conventions()
-    began: float = 0.0  # The run, in Unix seconds.
+    began: float = 0.0  # The run, in Unix seconds. With 0, a probe does not watch what it reads.
     own_directories: tuple[str, ...] = ()  # What the runner writes there is not the project's.
     is_bare: bool = False  # pytest finds the files, as it does when it is given none.
     why_not_fork: str | None = None  # For isolation, which then takes fresh workers.

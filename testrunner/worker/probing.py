@@ -31,8 +31,9 @@ class ProbePlugin:
     _isolation_of: Callable[[pytest.Item], Isolation]
 
     def __post_init__(self) -> None:
-        self._files = ChangedFiles(
-            self._assignment.rootdir, self._assignment.began, self._assignment.own_directories
+        rules = self._assignment
+        self._files = rules.began and ChangedFiles(
+            rules.rootdir, rules.began, rules.own_directories
         )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -41,7 +42,7 @@ class ProbePlugin:
         if outcome.excinfo:
             return
         report = outcome.get_result()
-        report.changed_file = self._files.first
+        report.changed_file = self._files.first if self._files else ""
         if self._probe.passes_all and report.failed and not hasattr(report, "torn_down"):
             report.outcome, report.longrepr = "passed", None
             if report.when == "setup":  # Or pytest would go on to call it.
@@ -95,6 +96,7 @@ class ProbePlugin:
         def prepare() -> None:
             internals.tear_down_until(session, tail[0])
             disown(session, self._state)
+            session.config.option.tbstyle = "line"  # A long one takes longer than most tests.
             self._state.is_child = self._state.runs_one_test = True
 
         child = Child(tail, prepare, bool, bool)
