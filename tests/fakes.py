@@ -53,7 +53,7 @@ class World:
     def __init__(self, directory, files, slots=2, timeout=0, memory_limit=None, leases=None):
         self.limits = Limits(timeout, None, 1.0)
         self.notes, self.events, self.lives = [], [], []
-        self.notify = self.notes.append
+        self.notify, self.explain = self.notes.append, bool
         self.on_tick = lambda: None
         self.pool = Pool(self, slots, Interrupts(), Monitor(memory_limit), leases)
         template = protocol.Assignment(protocol.Task.RUN, Unit(""), str(directory), (), Job(), 0)

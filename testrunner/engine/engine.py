@@ -221,7 +221,7 @@ class Engine:
 
     def _layers(self, unit: Unit) -> tuple[Layer, ...]:
         rules = self.setup.template
-        path = Path(os.path.normpath(os.path.join(rules.rootdir, unit.file)))
+        path = Path(os.path.normpath(os.path.join(rules.rootdir, unit.files[0])))
         is_lone = path == self._lone_file and len(self.units) == 1
         if is_lone and unit.file not in self.pool.launcher.unshared:
             return ()

@@ -1,5 +1,6 @@
 """The ordinary run of a shard: its order, its verdicts, its coverage and its history."""
 
+import os
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -42,6 +43,7 @@ def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
     engine.pool.warm(run.setup, units)  # Before anything else, since all waits for the servers.
     log, lead, led = FailureLog(units), engine.leadership.lead, run.setup.template.led
     divides = engine.jobs > 1 or any(unit.estimate > LONGEST_UNIT for unit in units)
+    divides &= os.name == "posix"  # Elsewhere, two appends to a cursor may meet.
     run.setup = replace(run.setup, relays=bool(led), divides=divides)
     conclusion = Conclusion(run, lead, led.desk) if lead and led else None
     observers = (*observers, *filter(None, [conclusion]))

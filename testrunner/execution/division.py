@@ -13,13 +13,13 @@ from testrunner.protocol import Cursor
 # A worker joins if so much time is left for each that is there, beyond what its start costs.
 _WORTH_JOINING = 2.0
 _LEAST_TIMED = 0.2
-_PAST_THE_END = 2**31
 
 
 class Division:
     def __init__(self, cursor: Cursor, tests: Sequence[str], is_by_file: bool) -> None:
         self.cursor = cursor
         self.untaken = dict(enumerate(tests))
+        self._size = len(tests)  # There are no more pieces than that.
         self.members = 1
         self.handed_by = ""  # A test that has left something for later ones.
         self.is_open = True  # To further workers.
@@ -59,6 +59,6 @@ class Division:
         """Returns the tests that nobody has taken. A worker that comes late finds none."""
         self.is_open = False
         with suppress(FileNotFoundError):
-            os.truncate(self.cursor.path, _PAST_THE_END)
+            os.truncate(self.cursor.path, self._size)
         rest, self.untaken = list(self.untaken.values()), {}
         return rest

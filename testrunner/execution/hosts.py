@@ -1,21 +1,22 @@
 """The hosts that workers have left: copies of a started session, or of a collected file."""
 
-import os
 import selectors
 import socket
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from testrunner.execution.fork_client import ForkServer, Process
-from testrunner.protocol import HOSTS, Depth, Parked
+from testrunner.execution.fork_client import ForkServer, Process, Variables
+from testrunner.protocol import HOSTS, Depth, Layer, Parked
+from testrunner.support.files import short_path
 
 # Idle ones of each depth. Each holds on to memory that its worker has long given up.
 _MOST_IDLE = {Depth.START: 64, Depth.FILE: 4}
 
 
 @dataclass(eq=False)
-class _Host:
+class Host:
     server: ForkServer
     parked: Parked
     key: Hashable
@@ -28,19 +29,16 @@ class Hosts:
         self, scratch: Path, selector: selectors.BaseSelector, explain: Callable[[str], None]
     ) -> None:
         self._selector, self._explain = selector, explain
-        self._hosts: list[_Host] = []  # Most recently used last.
+        self._hosts: list[Host] = []  # Most recently used last.
         self._strangers: list[ForkServer] = []
         self._may_park: dict[str, Process] = {}  # By workplace.
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.setblocking(False)
-        # By way of its directory's descriptor, since the path of a socket has to be short.
-        descriptor = os.open(scratch, os.O_RDONLY)
-        try:
-            self._listener.bind(f"/proc/self/fd/{descriptor}/{HOSTS}")
-        finally:
-            os.close(descriptor)
-        self._listener.listen(socket.SOMAXCONN)
-        selector.register(self._listener, selectors.EVENT_READ, self)
+        # On a file system without sockets, workers just leave no hosts.
+        with suppress(OSError), short_path(str(scratch / HOSTS)) as address:
+            self._listener.bind(address)
+            self._listener.listen(socket.SOMAXCONN)
+            selector.register(self._listener, selectors.EVENT_READ, self)
 
     def fork(self, process: Process, expected: int) -> bool:
         """From the deepest host that suits it, if any does."""
@@ -92,6 +90,11 @@ class Hosts:
             is_its = host.parked.depth is Depth.FILE and host.origin.file == file
             host.is_spent |= file is None or is_its
 
+    def descended_from(self, variables: Variables, layers: tuple[Layer, ...]) -> list[Host]:
+        """They share that fork server's temporary directories."""
+        origins = ((host, host.origin) for host in self._hosts)
+        return [host for host, o in origins if (o.variables, o.layers) == (variables, layers)]
+
     def close(self) -> None:
         for server in (*self._strangers, *(host.server for host in self._hosts)):
             server.close()
@@ -102,13 +105,13 @@ class Hosts:
         if parked and (origin := self._may_park.get(parked.workplace)):
             key = _key(origin, parked.depth)
             if not any(self._serves(host, parked.depth, key, parked.slot) for host in self._hosts):
-                self._hosts.append(_Host(server, parked, key, origin))
+                self._hosts.append(Host(server, parked, key, origin))
                 origin.parked += (parked.depth,)
                 return
         self._close(server)
 
     @staticmethod
-    def _serves(host: _Host, depth: Depth, key: Hashable, slot: int | None) -> bool:
+    def _serves(host: Host, depth: Depth, key: Hashable, slot: int | None) -> bool:
         is_alike = (host.parked.depth, host.key) == (depth, key)
         return is_alike and host.parked.slot in (None, slot) and not host.is_spent
 

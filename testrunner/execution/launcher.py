@@ -12,7 +12,7 @@ from pathlib import Path
 
 from testrunner.execution.descendants import Descendants, kill
 from testrunner.execution.fork_client import ForkServer, Process, Variables
-from testrunner.execution.hosts import Hosts
+from testrunner.execution.hosts import Host, Hosts
 from testrunner.execution.interpreter import Interpreter
 from testrunner.execution.limits import Limits, Phase
 from testrunner.execution.tether import Tether
@@ -157,7 +157,7 @@ class Launcher:
     def _server(self, key: _Key) -> ForkServer:
         server = self._servers.pop(key, None)
         if server is None:
-            idle = [other for other, candidate in self._servers.items() if candidate.is_idle]
+            idle = list(filter(self._is_idle, self._servers))
             if len(self._servers) >= self.most_servers and idle:
                 self._retire(idle[0])
             warmup = Warmup(key[1], self.pytest_args, self.measuring)
@@ -168,7 +168,15 @@ class Launcher:
         self._servers[key] = server  # Most recently used last.
         return server
 
+    def _hosts_of(self, key: _Key) -> list[Host]:
+        return self._hosts.descended_from(*key) if self._hosts else []
+
+    def _is_idle(self, key: _Key) -> bool:
+        return self._servers[key].is_idle and all(h.server.is_idle for h in self._hosts_of(key))
+
     def _retire(self, key: _Key) -> list[Process]:
+        for host in self._hosts_of(key):
+            host.is_spent = True
         server = self._servers.pop(key)
         self._selector.unregister(server.connection)
         return server.close()

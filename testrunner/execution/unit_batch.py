@@ -201,7 +201,8 @@ class UnitBatch(Batch):
         self._second_looks.note(ledger)
         self._failures += len(ledger.failed) - before + ledger.has_error
         self._files_going_on += sum(w.follows_failure for w in rest) - ledger.work.follows_failure
-        self._has_file_failed = bool(self._failures) and not self._files_going_on
+        is_shared = ledger.division and ledger.division.members
+        self._has_file_failed = bool(self._failures) and not (self._files_going_on or is_shared)
         self._note_ending(ledger, has_sequel=bool(rest))
         self.selected += ledger.selected
         if ledger.selected:

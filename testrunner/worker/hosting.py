@@ -8,13 +8,15 @@ import os
 import socket
 from collections.abc import Callable
 from functools import partial
-from os import _exit
+from os import _exit, waitpid
+from socket import socket as Socket
 from time import perf_counter
 
 import pytest
 
 from testrunner.protocol import Assignment, Depth, Parked, Unshared, Workplace
 from testrunner.support.codec import from_json, to_line
+from testrunner.support.files import short_path
 from testrunner.worker import adapters, descriptors, fork_safety
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
@@ -106,11 +108,17 @@ class HostingPlugin:
         on_disk = self._footprint.on_disk()
         slot = rules.slot if self._footprint.asker else None
         has_imported = self._footprint.has_imported and depth is Depth.START
-        with _connected(rules.workplace.hosts) as connection:
-            connection.sendall(to_line(Parked(rules.workplace.path, depth, slot, has_imported)))
-            # Twice, so that the tests of this worker find no child that is not theirs.
-            if pid := fork():
-                os.waitpid(pid, 0)
+        with Socket(socket.AF_UNIX) as connection:
+            try:
+                connection.setblocking(True)
+                with short_path(rules.workplace.hosts) as address:
+                    connection.connect(address)
+                connection.sendall(to_line(Parked(rules.workplace.path, depth, slot, has_imported)))
+                # Twice, so that the tests of this worker find no child that is not theirs.
+                if pid := fork():
+                    waitpid(pid, 0)
+                    return
+            except Exception:  # A suite may forbid connections. The run is only slower for that.
                 return
             workplace = self._serve(connection, depth, session, on_disk)
         with open(workplace.assignment, "rb") as file:
@@ -127,7 +135,7 @@ class HostingPlugin:
 
     def _serve(
         self,
-        connection: socket.socket,
+        connection: Socket,
         depth: Depth,
         session: pytest.Session,
         left: dict[str, object],
@@ -150,18 +158,4 @@ class HostingPlugin:
             request = server.fork_on_request(objection)
         except BaseException:
             _exit(1)
-        self._quick_exit.arm()
         return Workplace(request.workplace)
-
-
-def _connected(address: str) -> socket.socket:
-    """By way of its directory's descriptor, since the path of a socket has to be short."""
-    directory, name = os.path.split(address)
-    connection = socket.socket(socket.AF_UNIX)
-    connection.setblocking(True)
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        connection.connect(f"/proc/self/fd/{descriptor}/{name}")
-    finally:
-        os.close(descriptor)
-    return connection

@@ -53,7 +53,9 @@ class Finder:
         return None
 
 
-def after_import(name: str, callback: Callable[[Any], object]) -> None:
+def after_import(
+    name: str, callback: Callable[[Any], object], before: Callable[[], object] = bool
+) -> None:
     """Call `callback` with the module as soon as it is loaded, which may be now."""
     if name in sys.modules:
         callback(sys.modules[name])
@@ -63,6 +65,7 @@ def after_import(name: str, callback: Callable[[Any], object]) -> None:
         def execute(module: ModuleType) -> None:
             assert spec.loader is not None
             module.__loader__ = replacement.loader = spec.loader
+            before()
             spec.loader.exec_module(module)
             finder.remove()
             callback(module)

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import os
 import signal
 import sys
 import weakref
@@ -10,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from testrunner.state.owners import file_of
+from testrunner.worker.import_hooks import after_import
 
 if sys.platform != "win32":
     from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
@@ -58,18 +60,27 @@ class QuickExit:
 
     def note_libraries(self) -> None:
         """The project's modules are still finalised by each worker."""
-        files = ((name, m, file_of(m) or "") for name, m in sys.modules.items())
-        self._inherited.update((name, m) for name, m, file in files if "-packages" in file)
-        self._inherited.pop("__main__", None)
+        self._inherited.update(_libraries())
         for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
             if (details := finalizer.peek()) and _is_torchs(details[1]):
                 finalizer.atexit = False
 
-    def take_for_inherited(self) -> None:
-        """Call once a worker has imported torch itself, to end as quickly as any other."""
-        self.note_libraries()
-        self.arm()
-        gc.freeze()
+    def expect_torch(self) -> None:
+        """A worker whose first library is torch ends as quickly as if it had inherited that."""
+        is_first = False
+
+        def before() -> None:
+            nonlocal is_first
+            is_in_test = "PYTEST_CURRENT_TEST" in os.environ
+            is_first = not is_in_test and _libraries().keys() <= self._inherited.keys()
+
+        def after(torch: object) -> None:
+            if is_first:
+                self.note_libraries()
+                self.arm()
+                gc.freeze()
+
+        after_import("torch", after, before)
 
     def arm(self) -> None:
         """Call in the worker, straight after the fork."""
@@ -92,6 +103,11 @@ class QuickExit:
     def _abandon_inherited_modules(self) -> None:
         for name in self._inherited:
             sys.modules.pop(name, None)
+
+
+def _libraries() -> dict[str, Any]:
+    modules = ((name, m) for name, m in sys.modules.items() if not name.endswith("_main__"))
+    return {name: m for name, m in modules if "-packages" in (file_of(m) or "")}
 
 
 def _is_torchs(function: object) -> bool:

@@ -16,7 +16,6 @@ from testrunner.support.codec import from_json
 from testrunner.worker import backend, measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
 from testrunner.worker.hosting import HostingPlugin
-from testrunner.worker.import_hooks import after_import
 from testrunner.worker.lifetime import QuickExit, die_with_parent
 from testrunner.worker.outfit import Outfit, path_of
 from testrunner.worker.preload import Preloaded
@@ -74,7 +73,7 @@ class _Session:
         if inherited:
             inherited.preloaded.on_stale = self._start_again
             if "torch" not in inherited.preloaded.modules and "torch" not in sys.modules:
-                after_import("torch", lambda _: inherited.quick_exit.take_for_inherited())
+                inherited.quick_exit.expect_torch()
         self.outfit = Outfit(
             channel, log, streams, inherited.preloaded.settle if inherited else bool
         )

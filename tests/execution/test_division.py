@@ -104,3 +104,10 @@ def test_a_test_that_fails_as_long_as_another_file_runs_is_judged_again(world, t
     assert not with_verdicts(made).has_failed
     judged = [event for event in made.events if isinstance(event, events.TestJudged)]
     assert [event.diagnosis.verdict for event in judged] == [Verdict.CONSISTENT, Verdict.FLAKY]
+
+
+def test_a_divided_file_runs_to_its_end_before_its_failure_stops_the_run(world):
+    made = world({"a": long_file(t1=FAILS, t19=Act(seconds=9)), "serial": {"late": PASSES}})
+    made.dividing().run(keep_going=False)
+    ended = [e for e in made.events if isinstance(e, events.UnitFinished | events.RunStopping)]
+    assert isinstance(ended[2], events.RunStopping) and made.outcomes["late"] == "not-run"
