@@ -118,7 +118,7 @@ class UnitSelected:
     left_out: dict[LeftOut, int]
     choices: tuple[Choice, ...]
     grounds: Grounds | None = None
-    is_warm: bool = True  # Its worker has modules that another process imported.
+    is_imported_afresh: bool = False  # Its worker has made a slow import itself, and left a host.
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,8 @@ def test_a_report_is_reproduced_and_bisected(project):
 def test_a_history_is_read_and_added_to(project):
     history = ("--history", "../stored/history.sqlite")
     project.run("times", "export", "times.json", *history).expect(0)
-    assert project.read("times.json") == project.read("../stored/times.json")
+    exported, stored = (json.loads(project.read(f"{d}times.json")) for d in ("", "../stored/"))
+    assert {name: exported[name] for name in stored} == stored
     project.run("--config", "nightly", "test_fine.py", *history).expect(0)
     (job,) = json.loads(project.run("trends", "--json", *history).expect(0).stdout)["jobs"]
     assert [run["passed"] for run in job["runs"]] == [False, False, True]

@@ -21,7 +21,7 @@ class FileLog:
     seconds: float = 0.0
     workers: int = 0  # That are running.
     is_divided: bool = False
-    is_warm: bool = False  # A worker had modules that another process imported.
+    is_imported_afresh: bool = False
 
 
 @dataclass
@@ -97,7 +97,7 @@ class FailureLog:
                 active = self._active[number]
                 active.file.collected.setdefault(active.started.part, []).extend(tests)
             case events.UnitSelected(number) if number in self._active:
-                self._active[number].file.is_warm |= event.is_warm
+                self._active[number].file.is_imported_afresh = event.is_imported_afresh
             case events.TestStarted(number):
                 others = (other.started.file for n, other in self._active.items() if n != number)
                 self._active[number].beside = set(others)

@@ -289,7 +289,8 @@ def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Co
     files = unit.imports if unit.is_joint else setup.files
     prober = Prober(pool, setup, unit, emit, files=files, tests=failure.order)
     prober.imports_all = failure.had_imports
-    prober.needs_cold = failure.file.is_warm or bool(setup.cold_variables)
+    # A cold process would only repeat that import.
+    prober.needs_cold = not failure.file.is_imported_afresh or bool(setup.cold_variables)
     # Where the suite's own runner cuts files into parts, a part will do for the whole.
     is_whole = failure.part == WHOLE or rules.conventions.divides_files
     collected = failure.file.collected.get(failure.part, ())

@@ -105,12 +105,8 @@ class Engine:
 
     @property
     def jobs(self) -> int:
-        return self.workers_for(self.units)
-
-    def workers_for(self, units: Sequence[Unit]) -> int:
-        count = sum(len(unit.files) for unit in units)
-        dividing = sum(unit.may_divide and not unit.serial for unit in units)
-        return self._workers(count, dividing, self.are_slots_asked_for)
+        dividing = sum(unit.may_divide and not unit.serial for unit in self.units)
+        return self._workers(len(self.units), dividing, self.are_slots_asked_for)
 
     def _workers(self, units: int, dividing: int, is_asked_for: bool) -> int:
         """They share the cores' threads, so a file that is not divided after all keeps some."""
@@ -200,7 +196,7 @@ class Engine:
             layers = tuple(takewhile(lambda x: x.module not in self.settings.preload, layers))
         # A server saves nothing on one file, whose own import then needs no cold trial.
         is_run_once = request.is_reported and not request.is_repeated
-        is_first_to_import = layers and not preloads.layers(sample.parent)
+        is_first_to_import = not self.settings.preload and not preloads.layers(sample.parent)
         if len(likely) == 1 and is_run_once and is_first_to_import and not template.backend_module:
             self._lone_file, layers = sample, ()
         dividing = len(likely) * ("::" not in "".join(search.typed))

@@ -150,7 +150,7 @@ class Run:
             shard=engine.shard,
             digest=engine.plan.digest,
             estimates={file: round(seconds, 3) for file, seconds in estimates.items()},
-            workers=engine.workers_for(self.units),
+            workers=max(1, min(engine.jobs, sum(len(unit.files) for unit in self.units))),
             seed=engine.settings.seed,
             rootdir=self.setup.template.rootdir,
             cwd=cwd,

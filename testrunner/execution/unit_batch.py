@@ -165,7 +165,8 @@ class UnitBatch(Batch):
             if isinstance(message, events.Notice):
                 self._pool.launcher.notify(message.text)
             elif isinstance(message, events.UnitSelected):
-                ledger.take(replace(message, is_warm=worker.process.is_warm))
+                is_afresh = Depth.FILE in worker.process.parked and not worker.process.is_warm
+                ledger.take(replace(message, is_imported_afresh=is_afresh))
             else:
                 ledger.take(message)
                 finished += isinstance(message, Finished)

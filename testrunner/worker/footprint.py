@@ -5,24 +5,30 @@ import atexit
 import os
 import random
 import sys
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
-from os import fsdecode, stat
+from itertools import takewhile
+from os import fsdecode, getpid, stat
 from os.path import abspath
 from stat import S_ISDIR
+from types import FrameType
 from typing import Any
 
 import pytest
 
+from testrunner.state.owners import Owners
 from testrunner.worker import descriptors
 from testrunner.worker.noticing import noticing_calls, noticing_reads
+from testrunner.worker.sharing import outline
 
 PROJECT = "the project"
 
 _NEUTRAL = sys.stdlib_module_names | {"_pytest", "pytest", "xdist", "testrunner", "_distutils_hack"}
 _PRELOADED = ("torch", "numpy")  # Libraries also where they are built in place.
+_BOOTSTRAP = os.path.realpath(os.path.join(os.path.dirname(__file__), "bootstrap.py"))
 _WRITING = os.O_WRONLY | os.O_RDWR
-_MOST_PATHS = 200
+_MOST_PATHS, _MOST_OBJECTS = 200, 100_000
 # Audit events, by what they mean for a fork.
 _ON_PATHS = {"open": 1, "os.mkdir": 1, "os.truncate": 1, "os.symlink": 2, "os.link": 2}
 _REMOVALS = {"os.remove": 1, "os.rmdir": 1, "os.rename": 2, "shutil.rmtree": 1}
@@ -45,6 +51,7 @@ class Footprint:
         self.has_imported = False  # The project, and more than Python's own modules.
         self._paths: set[str] = set()
         self._has_removed = False
+        self._pid_readers: dict[int, dict[str, Any]] = {}  # The globals of their modules.
         self.deeds = 0  # Outside this process.
         self._patches = patches = ExitStack()
 
@@ -55,7 +62,8 @@ class Footprint:
 
         draws = partial(self._note, "draws a name or a seed for its own process")
         ends = partial(self._note, "has something to do at the end", only=PROJECT)
-        patches.enter_context(noticing_reads(os, ("getpid", "urandom"), draws))
+        patches.enter_context(noticing_reads(os, ("urandom",), draws))
+        patches.enter_context(noticing_reads(os, ("getpid",), self._reads_pid))
         patches.enter_context(noticing_reads(atexit, ("register",), ends))
         patches.enter_context(noticing_calls(pytest.Config, "add_cleanup", ends))
         patches.enter_context(
@@ -76,6 +84,19 @@ class Footprint:
 
     def close(self) -> None:
         self._patches.close()
+
+    def keeps_pid(self, config: pytest.Config) -> bool:
+        """Whether the process id has been read, and may be in use as a name. Many only log it."""
+        if not self._pid_readers:
+            return False
+        values = (
+            v for names in self._pid_readers.values() for k, v in names.items() if k[:2] != "__"
+        )
+        roots = [*values, *vars(config).values(), vars(config.option), dict(os.environ)]
+        parts = outline([*roots, *self._paths], Owners(str(config.rootpath), ()), _MOST_OBJECTS)[0]
+        pid = getpid()
+        is_cut_short = len(parts) >= _MOST_OBJECTS
+        return is_cut_short or any(p == pid or (type(p) is str and str(pid) in p) for p in parts)
 
     def on_disk(self) -> dict[str, object]:
         """How the paths that were written or removed stand now."""
@@ -117,6 +138,12 @@ class Footprint:
         if (actors := _actors()) and actors[0] == (only or actors[-1]):
             self.obstacle = self.obstacle or f"{actors[0]} {deed}"
 
+    def _reads_pid(self) -> None:
+        if (actors := _actors()) and actors[0] == actors[-1]:
+            frames = takewhile(lambda f: "pluggy" not in f.f_code.co_filename, _frames())
+            outside = (f.f_globals for f in frames if _package_of(f) not in _NEUTRAL)
+            self._pid_readers.update((id(names), names) for names in outside)
+
     def _asks(self) -> None:
         if sys._getframe(2).f_globals.get("__name__") != "argparse":  # That reads every option.
             self.asker = self.asker or "".join(_actors(in_imports=True)[:1])
@@ -127,24 +154,32 @@ def _actors(in_imports: bool = False) -> list[str]:
 
     What a library does as it is imported is its own affair, as it is in a fork server.
     """
-    frame: Any = sys._getframe(2)
     found: list[str] = []
-    while frame:
+    for frame in _frames():
         name, file = (str(frame.f_globals.get(key) or "") for key in ("__name__", "__file__"))
-        package = name.partition(".")[0]
+        package = _package_of(frame)
         writes_bytecode = name.startswith(("importlib._bootstrap", "_pytest.assertion"))
-        if package == "pluggy" or (writes_bytecode and not found and not in_imports):
+        is_outermost = package == "pluggy" or frame.f_code.co_filename == _BOOTSTRAP
+        if is_outermost or (writes_bytecode and not found and not in_imports):
             break
         is_library = package in _NEUTRAL or package in _PRELOADED or "-packages" in file
-        if is_library and name != "__main__" and frame.f_code.co_name == "<module>":
-            if not in_imports:
-                return []
-        elif frame.f_code.co_filename.endswith(os.path.join("worker", "bootstrap.py")):
-            break
+        is_importing = name != "__main__" and frame.f_code.co_name == "<module>"
+        if is_library and is_importing and not in_imports:
+            return []
         if package not in _NEUTRAL:
             found.append(package if is_library else PROJECT)
-        frame = frame.f_back
     return found
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__") or "").partition(".")[0]
 
 
 def _is_xdists(variable: object) -> bool:

@@ -92,6 +92,8 @@ class HostingPlugin:
             return f"{hook} would end more than once what has begun once"
         if internals.has_made_temporary_paths(config):
             return f"{PROJECT} makes a temporary directory"
+        if not footprint.obstacle and footprint.keeps_pid(config):
+            return "its process id is kept"
         own = map(descriptors.identity_of, rules.workplace.captures)
         held = (f"{name} is open" for name in descriptors.unshareable({*footprint.inherited, *own}))
         return (

@@ -10,6 +10,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePath
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -109,6 +110,7 @@ def outline(
         value = waiting.popleft()
         kind = type(value)
         parts.append(repr(value) if kind is float else value if kind in _PLAIN else id(value))
+        parts += [str(value)] if issubclass(kind, PurePath) else ()
         if kind in _PLAIN or id(value) in seen or kind.__module__.startswith(_NOT_ENTERED):
             continue
         seen.add(id(value))

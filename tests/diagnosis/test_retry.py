@@ -101,7 +101,7 @@ def test_a_run_goes_on_after_a_failure_that_is_excused(project, stop):
     assert list(run.by_id.values()).count("passed") == 3
 
     project.write(test_a=f"{FAILING}\ndef test_more(): pass")
-    (project.path / ".testrunner" / "last-run.json").unlink()
+    (project.path / ".testrunner" / "history.sqlite").unlink()  # Or it would order the files.
     run = project.run("-j", 1, stop).expect(1)
     assert run.by_id["test_b.py::test_it"] == "not-run"
 
@@ -214,4 +214,4 @@ def test_a_broken_test_costs_one_more_run_of_its_file_and_few_imports(project):
     project.retries = True
     assert project.write(test_a=source).run().expect(1).verdicts == {"test_broken": "consistent"}
     noted = project.read("test_a.py.log").split()
-    assert (noted.count("ran"), noted.count("import")) == (2, 4)
+    assert (noted.count("ran"), noted.count("import")) == (2, 1)

@@ -171,4 +171,4 @@ def test_a_test_that_fails_alone_as_it_did_needs_no_replay(seconds):
     model.forks, model.trial = True, lambda order: Trial(failure="boom", seconds=seconds)
     found = model.diagnose(is_replayed=True)
     assert (found.verdict, model.steps) == (Verdict.CONSISTENT, 0)
-    assert model.fresh == (5 if seconds < 2 else 1)
+    assert model.fresh == 1

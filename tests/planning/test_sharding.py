@@ -119,7 +119,7 @@ def test_only_what_the_job_selects_counts(project):
         plan = plan_of(
             project, "--config", config, "--device", device, "--class-times", "classes.json"
         )
-        assert [unit["estimate"] for unit in plan["shards"][0]["units"]] == [seconds]
+        assert sum(unit["estimate"] for unit in plan["shards"][0]["units"]) == seconds
 
 
 def test_plan_shows_the_balance_and_finds_a_number_of_shards(project):

@@ -3,6 +3,7 @@
 
 import json
 
+import pytest
 from harness import PASSING
 
 # The process that loaded a module is the one that has it without reading it from disk.
@@ -40,6 +41,12 @@ PLUGIN = {
     "site/plugin-1.dist-info/RECORD": "plugin.py,,",
     "site/plugin-1.dist-info/entry_points.txt": "[pytest11]\nplugin = plugin",
 }
+
+
+@pytest.fixture(autouse=True)
+def a_second_file(project):
+    """Or nothing would be preloaded."""
+    project.write(test_z_empty="")
 
 
 def test_a_worker_sees_the_same_process_either_way(project):

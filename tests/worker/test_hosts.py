@@ -57,7 +57,7 @@ def test_hooks_are_called_in_the_same_order_as_in_a_cold_worker(project):
         ("import atexit; atexit.register(int)", "has something to do at the end"),
         ("def pytest_configure(config): config.add_cleanup(int)", "something to do at the end"),
         ("import uuid; NAME = uuid.uuid4()", "draws a name or a seed"),
-        ("PID = os.getpid()", "draws a name or a seed"),
+        ("import pathlib; OWN = [pathlib.Path(f'db-{os.getpid()}')]", "its process id is kept"),
         ("import random; OWN = random.Random()", "draws a name or a seed"),
         ("import tempfile; PLACE = tempfile.mkdtemp(dir='..')", "the project"),
         ("import socket; socket.socket().bind(('127.0.0.1', 0))", "uses a socket"),
