@@ -189,6 +189,10 @@ class Engine:
         """On the server that the files are likely to use, so its imports are paid for once."""
         request, template = self.request, self.setup.template
         likely = likely_files(search.arguments, max(2, self.pool.slots))
+        dividing = len(likely) * ("::" not in "".join(search.typed))
+        workers = self._workers(len(likely), dividing, self.settings.jobs is not None)
+        variables = self._variables(workers if likely else self.pool.slots)
+        self.pool.launcher.head_start(variables)
         sample = likely[0] if likely and request.runs_tests else self.project.default_paths[0]
         preloads = self._preload_finder(self.project.home, Conftests())
         layers = preloads.layers(sample, bool(template.backend_module))
@@ -199,9 +203,6 @@ class Engine:
         is_first_to_import = not self.settings.preload and not preloads.layers(sample.parent)
         if len(likely) == 1 and is_run_once and is_first_to_import and not template.backend_module:
             self._lone_file, layers = sample, ()
-        dividing = len(likely) * ("::" not in "".join(search.typed))
-        workers = self._workers(len(likely), dividing, self.settings.jobs is not None)
-        variables = self._variables(workers if likely else self.pool.slots)
         args = (*search.arguments, *template.pytest_args, *request.pytest_args)
         self.pool.launcher.pytest_args = args
         setup = replace(self.setup, layers_of=lambda _: layers, variables_of=lambda _: variables)

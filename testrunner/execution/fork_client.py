@@ -55,9 +55,8 @@ class ForkServer:
         self._declined: list[tuple[Process, str]] = []
 
     @classmethod
-    def start(
-        cls, interpreter: Interpreter, variables: Variables, warmup: Warmup, log: Path
-    ) -> "ForkServer":
+    def start(cls, interpreter: Interpreter, variables: Variables, log: Path) -> "ForkServer":
+        """It imports pytest, and then waits for `warm_up`."""
         ours, theirs = socket.socketpair()
         with theirs, open(log, "ab") as output:
             popen = subprocess.Popen(
@@ -70,9 +69,10 @@ class ForkServer:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        server = cls(ours, popen)
-        server._send(warmup)
-        return server
+        return cls(ours, popen)
+
+    def warm_up(self, warmup: Warmup) -> None:
+        self._send(warmup)
 
     @property
     def is_idle(self) -> bool:

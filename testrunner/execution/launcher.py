@@ -46,6 +46,7 @@ class Launcher:
         self.notify = notify
         self._selector = selectors.DefaultSelector()
         self._servers: dict[_Key, ForkServer] = {}
+        self._blank: dict[Variables, ForkServer] = {}
         self._unsafe: set[_Key] = set()
         self._sightings: Counter[tuple[Layer, ...]] = Counter()
         self._cold: list[tuple[subprocess.Popen[bytes], Process, Tether]] = []
@@ -69,6 +70,11 @@ class Launcher:
         """No more forks are needed of this collected file; or with None, of any host."""
         if self._hosts:
             self._hosts.release(file)
+
+    def head_start(self, variables: Variables) -> None:
+        """For a server whose layers are still being worked out."""
+        if self.forks:
+            self._blank[variables] = self._start_server(variables)
 
     def warm(self, variables: Variables, layers: tuple[Layer, ...], workers: int) -> None:
         """Start a server ahead of need, for so many workers."""
@@ -145,7 +151,7 @@ class Launcher:
             self._hosts.close()
         for server in self._servers.values():
             server.connection.close()
-        for server in self._servers.values():
+        for server in (*self._servers.values(), *self._blank.values()):
             server.close()
         self._selector.close()
         self._descendants.end_all()
@@ -160,13 +166,14 @@ class Launcher:
             idle = list(filter(self._is_idle, self._servers))
             if len(self._servers) >= self.most_servers and idle:
                 self._retire(idle[0])
-            warmup = Warmup(key[1], self.pytest_args, self.measuring)
-            server = ForkServer.start(
-                self.interpreter, key[0], warmup, self._scratch / "servers.log"
-            )
+            server = self._blank.pop(key[0], None) or self._start_server(key[0])
+            server.warm_up(Warmup(key[1], self.pytest_args, self.measuring))
             self._selector.register(server.connection, selectors.EVENT_READ, server)
         self._servers[key] = server  # Most recently used last.
         return server
+
+    def _start_server(self, variables: Variables) -> ForkServer:
+        return ForkServer.start(self.interpreter, variables, self._scratch / "servers.log")
 
     def _hosts_of(self, key: _Key) -> list[Host]:
         return self._hosts.descended_from(*key) if self._hosts else []

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.execution.batch import Batch, Spawn
+from testrunner.execution.idle import work_for_the_idle
 from testrunner.execution.ledger import Ledger
-from testrunner.execution.limits import Phase
 from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Session, Work
 from testrunner.execution.rules import Rules
@@ -107,21 +107,11 @@ class UnitBatch(Batch):
 
     def find_more(self) -> bool:
         """An idle worker joins a long unit."""
-        pool = self._pool
-        if not (pool.free_slots and self.queue.is_dry):
-            return False
-        for worker, ledger in self._ledgers.items():
-            members = [w for w, other in self._ledgers.items() if other.division is ledger.division]
-            if not ledger.division or any(w.phase is Phase.IMPORT for w in members):
-                continue
-            start_up = 0.0 if Depth.FILE in worker.process.parked else worker.import_seconds
-            longest = max(w.seconds_in_phase for w in members)
-            is_wanted = ledger.division.wants_another(pool.launcher.now(), start_up, longest)
-            if is_wanted and pool.has_room(self.setup, ledger.unit):
-                self.queue.add(
-                    Work(ledger.unit, is_owed=True, joins=ledger.division, is_extra=True)
-                )
-                return True
+        if self._pool.free_slots and self.queue.is_dry:
+            for work in work_for_the_idle(self._ledgers, self._pool.launcher.now()):
+                if self._pool.has_room(self.setup, work.unit):
+                    self.queue.add(work)
+                    return True
         return False
 
     def start(self, work: Work, spawn: Spawn) -> Worker:

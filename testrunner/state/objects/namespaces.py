@@ -80,9 +80,6 @@ class _Group:
             (self._gauges if isinstance(watched, Gauge) else self._compared).append(watched)
         return watched
 
-    def all_files(self) -> dict[str, str | None]:
-        return {**self._base.all_files(), **self.files} if self._base else self.files
-
     def watcher(self, subject: object) -> Watched | None:
         found = self._by_id.get(id(subject))
         return self._base.watcher(subject) if self._base and not found else found
@@ -163,20 +160,28 @@ class Namespaces:
             host = Namespaces._of_the_host = None
         base = host._group if host else _inherited
         self._group: _Group = _Group(base if is_on else None)
-        self._entered: set[Watched] = set(host._entered if host else ())
+        self._entered: set[Watched] = set()
+        self._entered_by_host: set[Watched] = host._entered if host else set()
         self._modules = LoadedModules()
         self._has_own_changed = False
         if not is_on:
             return
         if not is_host:
             self._group.add(self._modules)
-        changes, known = self.poll(), base.all_files()
-        new = (name for name, module in self._modules.copy.items() if name not in known)
+        changes, known = self.poll(), base.files
+        new = (name for name in self._modules.copy if name not in known)
         tests = owners.test_files if is_host else ()
         self._group.add_modules([name for name in new if file_of(sys.modules[name]) not in tests])
-        self._enter_modules([*known.items(), *self._group.files.items()])
+        # The host has entered the project's, but could not tell which of them hold tests.
+        unseen = host._own_files if host else known
+        self._enter_modules([*unseen.items(), *self._group.files.items()])
         self.follow(changes)
         if is_host:
+            self._group.files = files = {**known, **self._group.files}
+            self._own_files: dict[str, str | None] = {
+                n: f for n, f in files.items() if owners.side_of(f)
+            }
+            self._entered |= self._entered_by_host
             Namespaces._of_the_host = self
 
     def poll(self) -> list[Change]:
@@ -197,7 +202,7 @@ class Namespaces:
             source, key = change.source, str(change.key)
             if source is self._modules:
                 loaded.append(key)
-            elif isinstance(source, Attributes) and source in self._entered:
+            elif isinstance(source, Attributes) and self._has_entered(source):
                 self._add_member(source.place, key, source.live.get(key), 1)
         if loaded:
             self._group.add_modules(loaded)
@@ -231,8 +236,11 @@ class Namespaces:
         if isinstance(tests, Attributes):
             tests.let_go()
 
+    def _has_entered(self, watched: Watched) -> bool:
+        return watched in self._entered or watched in self._entered_by_host
+
     def _enter(self, watched: Watched, depth: int) -> None:
-        if watched not in self._entered and isinstance(watched, Attributes):
+        if not self._has_entered(watched) and isinstance(watched, Attributes):
             self._entered.add(watched)
             watched.holds_all = bool(self._listed)
             for name, value in list(watched.live.items()):
@@ -250,7 +258,7 @@ class Namespaces:
             watched = group.add_class(value, place.name)
             if self._owners.is_own(value) or self._is_listed(place.name):
                 # It may first have been met in a module that only imports it.
-                if watched not in self._entered and watched.place.file == holder.file:
+                if not self._has_entered(watched) and watched.place.file == holder.file:
                     watched.place = replace(place, word="")
                 self._enter(watched, depth - 1)
         elif group.watcher(value):

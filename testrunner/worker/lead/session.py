@@ -23,6 +23,7 @@ from testrunner.worker.lead import distribution
 from testrunner.worker.lead.header import HeaderPlugin
 from testrunner.worker.lead.nodes import Nodes
 from testrunner.worker.lead.replay import Replayer, made_up
+from testrunner.worker.lead.survey import leave
 from testrunner.worker.options import Wrapper
 from testrunner.worker.plugins import has_foreign_hooks, own_file
 
@@ -223,4 +224,4 @@ def _leave_no_reports(config: pytest.Config) -> None:
         for hook in caller.get_hookimpls():
             if not own_file(config, hook) and hook.plugin_name != "tmpdir":
                 internals.silence(caller, hook.plugin)
-    pytest.exit("no tests are run", returncode=0)
+    leave(config, "no tests are run")

@@ -130,7 +130,7 @@ class SurveyPlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
         if not self._goes_on:
-            _leave(session.config)
+            leave(session.config, "surveyed")
 
     def _hear(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -178,11 +178,11 @@ def _far_reaching(config: pytest.Config) -> list[str]:
     ]
 
 
-def _leave(config: pytest.Config) -> None:
+def leave(config: pytest.Config, reason: str) -> None:
     # The terminal would format a traceback, which takes longer than most surveys.
     if terminal := config.pluginmanager.get_plugin("terminalreporter"):
         internals.silence(config.hook.pytest_keyboard_interrupt, terminal)
-    pytest.exit("surveyed", returncode=0)
+    pytest.exit(reason, returncode=0)
 
 
 def _testpaths(config: pytest.Config) -> list[str]:
