@@ -36,11 +36,12 @@ _OUT_OF_SIGHT = {
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn"), "runs a program"),
     **dict.fromkeys(("os.fork", "os.forkpty"), "starts a process"),
     **dict.fromkeys(("socket.bind", "socket.connect"), "uses a socket"),
-    **dict.fromkeys(("tempfile.mkdtemp", "tempfile.mkstemp"), "makes a temporary file"),
     "sqlite3.connect": "opens a database",
     "mmap.__new__": "maps memory",
 }
-_EVENTS = frozenset((*_ON_PATHS, *_REMOVALS, *_OUT_OF_SIGHT))
+_EVENTS = frozenset(
+    (*_ON_PATHS, *_REMOVALS, *_OUT_OF_SIGHT, "tempfile.mkdtemp", "tempfile.mkstemp")
+)
 
 
 class Footprint:
@@ -51,6 +52,7 @@ class Footprint:
         self.has_imported = False  # The project, and more than Python's own modules.
         self._paths: set[str] = set()
         self._has_removed = False
+        self._temporary: list[str] = []
         self._pid_readers: dict[int, dict[str, Any]] = {}  # The globals of their modules.
         self.deeds = 0  # Outside this process.
         self._patches = patches = ExitStack()
@@ -85,6 +87,10 @@ class Footprint:
     def close(self) -> None:
         self._patches.close()
 
+    def keeps_temporary_file(self) -> bool:
+        """Also one that a library has made as it was imported, and will remove at exit."""
+        return any(map(os.path.lexists, self._temporary))
+
     def keeps_pid(self, config: pytest.Config) -> bool:
         """Whether the process id has been read, and may be in use as a name. Many only log it."""
         if not self._pid_readers:
@@ -116,6 +122,9 @@ class Footprint:
             is_other = arguments[0].partition(".")[0] not in _NEUTRAL
             self.has_imported = is_other and PROJECT in _actors(in_imports=True)
         if event not in _EVENTS:
+            return
+        if event.startswith("tempfile."):
+            self._temporary.append(arguments[0])
             return
         if event == "open" and (not arguments[2] & _WRITING or arguments[2] & os.O_APPEND):
             return

@@ -14,6 +14,7 @@ from testrunner.protocol import Handed
 from testrunner.state.threads import other_threads
 from testrunner.state.tracker import Scope
 from testrunner.worker import descriptors
+from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 from testrunner.worker.sharing import outline
@@ -56,8 +57,10 @@ class HandingPlugin:
             self._before += map(self._outline, self._roots[len(self._before) - 1 :])
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         self._is_last = nextitem is None
+        if self._is_last and item not in internals.active_nodes(item.session):
+            self._after_test(Scope(item.nodeid), item.session)  # It was skipped by a mark.
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, request: Any) -> Wrapper:

@@ -20,7 +20,7 @@ from testrunner.support.files import short_path
 from testrunner.worker import adapters, descriptors, fork_safety
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
-from testrunner.worker.footprint import PROJECT, Footprint
+from testrunner.worker.footprint import Footprint
 from testrunner.worker.forking import Server, fork
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.plugins import ending_of_the_project, has_foreign_hooks
@@ -90,8 +90,8 @@ class HostingPlugin:
             return "random numbers are drawn"
         if hook := ending_of_the_project(config, rules.conventions):
             return f"{hook} would end more than once what has begun once"
-        if internals.has_made_temporary_paths(config):
-            return f"{PROJECT} makes a temporary directory"
+        if internals.has_made_temporary_paths(config) or footprint.keeps_temporary_file():
+            return "it has a temporary file or directory"
         if not footprint.obstacle and footprint.keeps_pid(config):
             return "its process id is kept"
         own = map(descriptors.identity_of, rules.workplace.captures)

@@ -68,7 +68,8 @@ def test_a_class_with_a_fixture_stays_whole(suite):
 
 def test_a_failure_that_division_may_hide_is_found(suite):
     top = "add = (lambda seen: lambda *more: seen.extend(more) or len(seen))([])\n"
-    tests = LONG.format("", "n > 21 and add(n)") + "def test_last(): assert add() < 8"
+    tests = LONG.format("", "n > 21 and add(n)") + "def test_last(): assert add() < 8\n"
+    tests += "@pytest.mark.skip\n@pytest.mark.parametrize('n', range(6))\ndef test_skipped(n): pass"
     run = suite.write(test_a=HEAD + top + tests).run("-j", 2).expect(1)
     assert "test_last fails when the file runs in one process" in run.errors["test_a.py"]
 

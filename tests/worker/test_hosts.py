@@ -59,7 +59,8 @@ def test_hooks_are_called_in_the_same_order_as_in_a_cold_worker(project):
         ("import uuid; NAME = uuid.uuid4()", "draws a name or a seed"),
         ("import pathlib; OWN = [pathlib.Path(f'db-{os.getpid()}')]", "its process id is kept"),
         ("import random; OWN = random.Random()", "draws a name or a seed"),
-        ("import tempfile; PLACE = tempfile.mkdtemp(dir='..')", "the project"),
+        ("import tempfile; PLACE = tempfile.mkdtemp(dir='..')", "a temporary file"),
+        ("import library", "a temporary file"),
         ("import socket; socket.socket().bind(('127.0.0.1', 0))", "uses a socket"),
         ("import subprocess; subprocess.run(['true'])", "runs a program"),
         ("HELD = open(__file__)", "conftest.py is open"),
@@ -71,6 +72,9 @@ def test_hooks_are_called_in_the_same_order_as_in_a_cold_worker(project):
 )
 def test_a_start_that_is_one_process_s_own_is_not_shared(project, code, reason):
     files = {"test_a": PASSING, "test_b": PASSING}
+    library = "import tempfile; KEPT = tempfile.TemporaryDirectory()"
+    project.write({"../site-packages/library.py": library})
+    project.variables["PYTHONPATH"] = str(project.path.parent / "site-packages")
     run = project.write(conftest=f"{STARTS}\n{code}", **files).run("-v", "-j", 1).expect(0)
     assert count(project, "start") == 3
     assert "the session's start is not shared, since" in run.stdout and reason in run.stdout
