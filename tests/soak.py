@@ -20,14 +20,17 @@ from harness import RUNNER
 
 FILES, TESTS = 6, 25
 SOURCE = f"""
-import time, pytest
+import os, time, pytest
+IS_SLOW = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)) > {FILES}
+time.sleep(1.05 * IS_SLOW)
 class TestIt:
     @pytest.mark.parametrize("n", range({TESTS}))
     def test_it(self, n):
-        time.sleep(0.02)
+        time.sleep(0.25 if IS_SLOW else 0.02)
         assert n != 7
 """
-MODES = [[], ["--isolation=test"], ["--isolation=class"], ["--no-fork"]]
+# With more workers than files, those are slow, so that they get hosts and are divided.
+MODES = [[], ["--isolation=test"], ["--isolation=class"], ["--no-fork"], ["-j10"]]
 SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGINT]
 
 
