@@ -149,7 +149,7 @@ def broken_rules(suites, directory):
     for suite in suites:
         tests = [test for test in run.results["tests"] if suite.owns(test["id"])]
         standing = [t["id"] for t in tests if t["outcome"] == "failed" and not t.get("excused")]
-        standing += filter(suite.owns, run.errors)
+        standing += (file for file in run.errors if suite.owns(f"{file}/") or file == ".")
         is_any_red |= bool(standing)
         ran = Counter(t["id"] for t in tests if t["outcome"] != "not-run")
         if ran != Counter(list(suite.outcomes)):
@@ -193,7 +193,8 @@ def _batches(seeds, size):
     groups = defaultdict(list)
     for suite in map(with_reference, seeds):
         (group := groups[key := (suite.mode, suite.is_green)]).append(suite)
-        if len(group) == size:
+        # Files that share a worker share its error, which then is no one suite's.
+        if len(group) == size or (suite.mode[0] == "none" and not suite.is_green):
             yield groups.pop(key)
     yield from groups.values()
 
