@@ -72,7 +72,7 @@ class QuickExit:
         def before() -> None:
             nonlocal is_first
             is_in_test = "PYTEST_CURRENT_TEST" in os.environ
-            is_first = not is_in_test and _libraries().keys() <= self._inherited.keys()
+            is_first = not is_in_test and _libraries().keys() - self._inherited.keys() <= {"torch"}
 
         def after(torch: object) -> None:
             if is_first:

@@ -185,3 +185,13 @@ def test_a_host_that_dies_loses_no_test(project):
     killer = "import os, time\ndef test_killer(): os.kill(os.getppid(), 9); time.sleep(9)"
     run = project.write(**{**FILES, "test_a": killer}).run("-j", 1).expect(1)
     assert sorted(run.by_id.values()) == ["crashed", *["passed"] * 4]
+
+
+@pytest.mark.parametrize(("first", "is_finalised"), [("", False), ("import other", True)])
+def test_a_lone_file_ends_without_finalising_torch_only(project, first, is_finalised):
+    library = "import os\nclass A:\n    def __del__(self, w=os.write): w(1, b'gone')\nA = A()"
+    project.write({"../site-packages/torch.py": library, "../site-packages/other.py": ""})
+    project.write(test_a=f"{first}\nimport torch\n{PASSING}")
+    run = project.run(PYTHONPATH=str(project.path.parent / "site-packages")).expect(0)
+    (log,) = (run.report / "logs").glob("*test_a.log")
+    assert ("gone" in log.read_text()) is is_finalised
