@@ -45,7 +45,10 @@ class Leadership:
             self._start(setup, self._search, seeds, not is_same)
 
     def apply_to(self, setup: WorkerSetup, configured: Configured) -> WorkerSetup:
-        is_placed_alike = self.lead and self.lead.configured == configured
+        own = self.lead.configured if self.lead else None
+        # pytest 7 has no cut for conftests where there is no ini file.
+        alike = (own, replace(own, confcutdir=own.confcutdir or "/")) if own else ()
+        is_placed_alike = configured in alike
         if (seated := self.seated) is None:
             return setup.assigning(led=None, dist=self._profile.request.dist or "load")
         setup = setup.with_arguments(*self._shown, *seated.pinned)

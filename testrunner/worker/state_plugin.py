@@ -167,9 +167,10 @@ def watch_for_workers(session: pytest.Session, rules: Assignment) -> None:
 
 def _test_files(session: pytest.Session) -> set[str]:
     """With those that classes are imported or tests inherited from, and the conftests."""
-    parents = {item.parent for item in session.items}
+    items = getattr(session, "items", ())  # pytest 7 has none before the collection.
+    parents = {item.parent for item in items}
     classes = {node.obj for node in parents if isinstance(node, pytest.Class)}
-    names = {item.originalname for item in session.items if isinstance(item, pytest.Function)}
+    names = {item.originalname for item in items if isinstance(item, pytest.Function)}
     classes |= {base for cls in classes for base in cls.__mro__ if not names.isdisjoint(vars(base))}
     files = {file_of(sys.modules.get(cls.__module__)) for cls in classes}
     inside = (f for f in files if f and f.startswith(str(session.config.rootpath)))
