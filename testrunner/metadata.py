@@ -65,6 +65,9 @@ class Isolation(_Word):
     TEST = "test"
 
 
+WITHIN_A_FILE = (Isolation.CLASS, Isolation.TEST)
+
+
 @dataclass(frozen=True)
 class Requirement:
     """A parsed `ci_hardware` value."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, is_import
-from testrunner.metadata import Isolation
+from testrunner.metadata import WITHIN_A_FILE
 
 _BY_ITSELF = "have it set up for itself what it needs"
 _MOST_STATES = 5
@@ -28,7 +28,7 @@ def cause_and_cure(
         return f"its file was split, which keeps {whose} from it", _setting("keep_whole", [file])
     if is_elsewhere:
         return f"{names} ran in another worker", _BY_ITSELF + through
-    if failure.unit.isolation in (Isolation.CLASS, Isolation.TEST):
+    if failure.unit.isolation in WITHIN_A_FILE:
         cause = (
             f"each {failure.unit.isolation} has a process of its own, which keeps {whose} from it"
         )

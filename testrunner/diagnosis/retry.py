@@ -16,7 +16,7 @@ from testrunner.diagnosis.trials import Mode, Order, Stopped, described, fingerp
 from testrunner.diagnosis.verdict import Case
 from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.metadata import Isolation
+from testrunner.metadata import WITHIN_A_FILE
 from testrunner.model import WHOLE, Diagnosis, Outcome, Result, Verdict
 
 FLAKY_CRASH = "flaky crash"
@@ -183,7 +183,7 @@ class Retrier:
     def _likely_help(self, failure: Failure, whole: Order) -> Order:
         """Of what precedes it under pytest, all that the runner is known to have kept from it."""
         tests = [step for step in whole if not is_import(step)]
-        is_apart = failure.unit.isolation in (Isolation.CLASS, Isolation.TEST) or (
+        is_apart = failure.unit.isolation in WITHIN_A_FILE or (
             failure.was_split and not self._setup.template.conventions.divides_files
         )
         if is_apart or failure.file.seconds < _CHEAP_REPLAY or failure.passes_after is not None:

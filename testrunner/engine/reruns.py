@@ -6,7 +6,7 @@ from pathlib import Path
 
 from testrunner.engine.engine import Engine
 from testrunner.events import Recipe
-from testrunner.metadata import Isolation
+from testrunner.metadata import WITHIN_A_FILE
 from testrunner.model import Diagnosis, Verdict, without_parameters
 from testrunner.reporting.command_lines import as_target, command_line, from_cwd
 from testrunner.reporting.option_values import Harmless, as_typed, options_in
@@ -25,7 +25,6 @@ RECORDED_SETTINGS = (
     "keep_going",
     "retry",
 )
-_NARROW = (Isolation.CLASS, Isolation.TEST)
 
 
 class Reruns:
@@ -98,7 +97,7 @@ class Reruns:
             pytest = [program[0] if len(program) > 1 else "python", "-m", "pytest"]
             return shlex.join([*self._env, *pytest, *targets, *self._pytest_args])
         more = ["--no-reset"] * (not diagnosis.reset and "--no-reset" not in start)
-        if diagnosis.is_own_doing and self._engine.settings.isolation in _NARROW:
+        if diagnosis.is_own_doing and self._engine.settings.isolation in WITHIN_A_FILE:
             more += ["--isolation", "file"] * (diagnosis.verdict is Verdict.BRITTLE)
         return command_line(start, more + targets)
 

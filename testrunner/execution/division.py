@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from testrunner.protocol import Cursor
 
-# A worker joins if so much time is left for each that is there, beyond what its start costs.
+# A worker joins if so much of the unit's work is left, beyond what its start costs.
 _WORTH_JOINING = 2.0
 _LEAST_TIMED = 0.2
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from testrunner.metadata import Isolation
-from testrunner.model import PLAIN, WHOLE, Unit
+from testrunner.model import Unit
 
 
 def joined(units: Sequence[Unit], order: Sequence[str]) -> list[Unit]:
     """It is named after their directory. A file with any need of its own stays a unit."""
-    plain = Unit("", isolation=Isolation.NONE, part=WHOLE, launch=PLAIN)
+    plain = Unit("", isolation=Isolation.NONE)
     members = {
         unit.file: unit
         for unit in units

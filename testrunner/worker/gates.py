@@ -20,7 +20,7 @@ from testrunner.protocol import Assignment, Depth, Said, Task
 from testrunner.support.log_text import size_of, tail
 from testrunner.worker.gathering import read_by
 from testrunner.worker.options import Wrapper
-from testrunner.worker.plugins import hooks_of_others, own_file
+from testrunner.worker.plugins import hooks_of_others, hooks_of_the_project, own_file
 
 AT_THE_END = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
 ON_REPORTS = ("pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish")
@@ -52,8 +52,8 @@ class GatesPlugin:
         yield
 
     def _remember(self, session: pytest.Session) -> None:
-        hooks = (pair for n in AT_THE_END for pair in hooks_of_others(session.config, n).items())
-        self._read = {key: read_by(session, h) for key, h in hooks if own_file(session.config, h)}
+        hooks = hooks_of_the_project(session.config, AT_THE_END)
+        self._read = {key: read_by(session, hook) for key, hook in hooks.items()}
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:

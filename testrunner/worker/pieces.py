@@ -18,16 +18,16 @@ from testrunner.metadata import Isolation
 from testrunner.protocol import Assignment, Cursor, Divisible, Retired, Took
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
+from testrunner.worker.gates import AT_THE_END
 from testrunner.worker.handing import HandingPlugin
 from testrunner.worker.identity import id_of, outermost_class
 from testrunner.worker.options import Wrapper
-from testrunner.worker.plugins import hooks_of_others, own_file
+from testrunner.worker.plugins import hooks_of_others, hooks_of_the_project
 from testrunner.worker.selector import SelectorPlugin
 
 _FEWEST_PIECES, _LARGEST_PIECE = 64, 50
 # These plugins and conftest recipes carry something from test to test.
 _BINDING_MARKS = {"order", "dependency", "depends", "incremental", "xdist_group"}
-_GATHERING = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
 
 
 @dataclass(eq=False)
@@ -108,8 +108,7 @@ class PiecesPlugin:
             return "xdist_group" not in marks
         if self._has_acted_in_collection():
             return False
-        ends = (hook for name in _GATHERING for hook in hooks_of_others(config, name).values())
-        return marks.isdisjoint(_BINDING_MARKS) and not any(own_file(config, hook) for hook in ends)
+        return marks.isdisjoint(_BINDING_MARKS) and not hooks_of_the_project(config, AT_THE_END)
 
     def _cuts(self, items: Sequence[pytest.Item]) -> Iterator[int]:
         """Where each piece starts."""

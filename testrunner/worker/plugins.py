@@ -51,6 +51,11 @@ def own_file(config: pytest.Config, hook: Any) -> str:
     return file if is_inside and "site-packages" not in file else ""
 
 
+def hooks_of_the_project(config: pytest.Config, names: Iterable[str]) -> dict[str, Any]:
+    hooks = (pair for name in names for pair in hooks_of_others(config, name).items())
+    return {key: hook for key, hook in hooks if own_file(config, hook)}
+
+
 def call_alone(config: pytest.Config, name: str, hook: Any, **arguments: object) -> Any:
     """One plugin's part of a hook."""
     everyone = getattr(config.pluginmanager.hook, name).get_hookimpls()
@@ -62,9 +67,8 @@ def call_alone(config: pytest.Config, name: str, hook: Any, **arguments: object)
 def ending_of_the_project(config: pytest.Config, conventions: Conventions) -> str | None:
     """One of its hooks that may take down what its session's start has set up."""
     names = ("pytest_sessionfinish", "pytest_unconfigure", "pytest_cmdline_main")
-    hooks = (pair for name in names for pair in hooks_of_others(config, name).items())
-    own = (key for key, hook in hooks if own_file(config, hook))
-    return None if conventions.runs_scripts else next(own, None)
+    own = hooks_of_the_project(config, names)
+    return None if conventions.runs_scripts else next(iter(own), None)
 
 
 def has_end_hooks(config: pytest.Config, conventions: Conventions) -> bool:
