@@ -67,11 +67,28 @@ class RunStarted:
     key: str = ""  # Tells this run from any other, so that no history counts it twice.
     began: float = 0.0  # Unix seconds.
     tree: str = ""  # For one of several shards, tells its working tree from another.
+    build: str = ""  # If it takes its work from that build's queue. It then has no estimates.
+    runner: str = ""  # Its number in the build, its host and its process.
+
+    @property
+    def noun(self) -> str:
+        """For one of the runs that share a job."""
+        return "runner" if self.build else "shard"
 
 
 @dataclass(frozen=True)
 class Notice:
     text: str
+
+
+@dataclass(frozen=True)
+class WorkTaken:
+    """From a build's queue."""
+
+    file: str
+    units: int
+    estimate: float
+    lease: int
 
 
 @dataclass(frozen=True)
@@ -90,7 +107,7 @@ class UnitStarted:
     has_imports: bool = False  # It imports the other files too.
     shard: int = 0  # Only in a merged report.
     is_joining: bool = False  # It takes tests from a unit that is still running.
-    is_piece: bool = False  # It takes tests piece by piece from another unit, running or not.
+    is_piece: bool = False  # It shares its unit's tests with other workers, running or not.
     files: tuple[str, ...] = ()  # If it is several; `file` is then their directory.
 
 
@@ -105,6 +122,14 @@ class UnitCollected:
 @dataclass(frozen=True)
 class UnitLeft:
     """Tests of the job that the unit collected, and leaves to other parts of its file."""
+
+    unit: int
+    tests: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class UnitGave:
+    """Tests of the unit that have gone into the build's queue, for any runner to take."""
 
     unit: int
     tests: tuple[str, ...]
@@ -196,6 +221,7 @@ class ShardMerged:
     workers: int
     duration: float | None  # None if it is unfinished.
     machine: str
+    runner: str = ""
 
 
 @dataclass(frozen=True)
@@ -252,9 +278,11 @@ class RunFinished:
 Event = (
     RunStarted
     | Notice
+    | WorkTaken
     | UnitStarted
     | UnitCollected
     | UnitLeft
+    | UnitGave
     | UnitSelected
     | TestStarted
     | StillRunning

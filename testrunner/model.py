@@ -105,6 +105,11 @@ LONGEST_UNIT = 600.0  # Seconds, as far as a file can be divided. This bounds a 
 DIST_MODES = ("each", "load", "loadfile", "loadgroup", "loadscope", "no", "worksteal")
 
 
+def piece_size(tests: int) -> int:
+    """How many of a unit's tests a worker takes at a time: a 64th of them, and at most 50."""
+    return min(50, -(-tests // 64))
+
+
 @dataclass(frozen=True)
 class Step:
     """A command that has to succeed before a unit's tests can be imported."""
@@ -157,6 +162,7 @@ class Unit:
     startup: float | None = None  # Seconds that its worker takes besides the tests, if known.
     may_divide: bool = False  # Idle workers may take some of its tests.
     is_piece: bool = False  # Its `tests` are those that one of several workers has taken.
+    claim: int = 0  # The number of the lease under which a build's queue has given it out.
 
     @property
     def key(self) -> tuple[str, str]:

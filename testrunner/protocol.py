@@ -8,6 +8,8 @@ import signal
 from dataclasses import dataclass, field
 from enum import Enum
 from hashlib import sha256
+from os import close, lseek, write
+from os import open as open_descriptor
 
 from testrunner.events import Notice, UnitLeft, UnitSelected
 from testrunner.model import LONGEST_UNIT, Check, Leak, Result, Unit
@@ -205,6 +207,15 @@ class Cursor:
     digest: int | None = None  # Of the pieces, for a worker that joins another.
     longest: float = LONGEST_UNIT  # After so many seconds, a worker leaves the rest to a new one.
 
+    def advance(self, pieces: int = 1) -> int:
+        """The number of the first. An append is atomic, so no two takers get the same."""
+        descriptor = open_descriptor(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            write(descriptor, b"." * pieces)
+            return lseek(descriptor, 0, os.SEEK_CUR) - pieces
+        finally:
+            close(descriptor)
+
 
 @dataclass(frozen=True)
 class Measuring:
@@ -271,6 +282,7 @@ class Assignment:
     run_seed: int = 0  # For the session's start, which is the same for every file.
     parks: tuple[Depth, ...] = ()  # Where it may leave a host.
     cursor: Cursor | None = None  # If it may share its unit with other workers.
+    has_peers: bool = False  # Other runners, which may have more devices.
 
     @property
     def is_joining(self) -> bool:
@@ -296,10 +308,19 @@ class Collected:
 
 
 @dataclass(frozen=True)
+class Lacking:
+    """Tests of its unit that only a runner with so many devices can run."""
+
+    tests: tuple[str, ...]
+    devices: int
+
+
+@dataclass(frozen=True)
 class Divisible:
     """It is going to take the tests that it has announced piece by piece."""
 
     cursor: Cursor
+    cuts: tuple[int, ...]  # Where each piece starts, and where the last one ends.
 
 
 @dataclass(frozen=True)
@@ -541,6 +562,7 @@ Message = (
     Collected
     | UnitLeft
     | UnitSelected
+    | Lacking
     | Divisible
     | Took
     | Retired

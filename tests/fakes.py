@@ -148,7 +148,7 @@ class World:
             yield from tests
             return
         if not rules.is_joining:
-            yield protocol.Divisible(replace(rules.cursor, digest=1))
+            yield protocol.Divisible(replace(rules.cursor, digest=1), (*range(len(tests) + 1),))
         born, path = self._time, Path(rules.cursor.path)
         while (number := path.stat().st_size if path.exists() else 0) < len(tests):
             if self._time - born > rules.cursor.longest:

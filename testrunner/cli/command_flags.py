@@ -1,6 +1,6 @@
 """The options that only one command takes."""
 
-from testrunner.cli.flags import Add, history, parse_shards, root
+from testrunner.cli.flags import Add, history, parse_shards, queue, root
 from testrunner.support.quantities import parse_seconds, parse_whole
 
 
@@ -46,7 +46,8 @@ def of_repro(add: Add) -> None:
 
 
 def of_merge(add: Add) -> None:
-    add("reports", nargs="+", metavar="REPORT_DIR", help="or a directory that holds them")
+    add("reports", nargs="*", metavar="REPORT_DIR", help="or a directory that holds them")
+    queue(add)
     add(
         "--history", metavar="FILE", help="add the run to it, and say when each failure last passed"
     )

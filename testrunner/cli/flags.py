@@ -82,6 +82,12 @@ def shard(add: Add) -> None:
     add("--plan", metavar="FILE", help="take the shards from what `plan --json` printed")
 
 
+def queue(add: Add) -> None:
+    add("--queue", metavar="URL", help="of the Valkey or Redis server that has the build's queue")
+    add("--build", metavar="ID", help="the same for all its runners, and new for each attempt")
+    add("--queue-lease", type=parse_seconds, help="a runner silent for so long is lost (30)")
+
+
 def workers(add: Add) -> None:
     add(
         "-j",

@@ -18,7 +18,7 @@ commands:
   list     print the ids of the selected tests; with --why, the reason for each class
   plan     print how the job is cut into shards
   compare  run the tests under plain pytest too, and explain each difference
-  merge    join the reports of all shards, and check that each test ran exactly once
+  merge    join the reports of all shards or runners, and check that each test ran once
   repro    run a recorded shard again
   times    export recorded durations for CI, or import them from JUnit XML
   bisect   name the tests that make one fail, or that it relies on
@@ -33,7 +33,8 @@ commands:
     "list": "Print the ids of the selected tests, one a line. The device need not be present.",
     "plan": "Print how the files are cut into shards. The device need not be present.",
     "compare": "Run the tests under plain pytest and under the runner, and explain what differs.",
-    "merge": "Join the reports of all shards, and check that each test ran exactly once.",
+    "merge": "Join the reports of all shards, or wait for a build on a queue, and check that "
+    "each test ran exactly once.",
     "repro": "Run a recorded shard again: the same tests, order, seeds and settings.",
     "times": """Move durations into and out of this checkout's history.
 
@@ -157,6 +158,7 @@ _GROUPS = (
     ("shards", flags.shard, "run list shuffle"),
     ("shards", flags.packing, "run compare list plan shuffle audit doctor"),
     ("shards", flags.history, "run compare repro times audit doctor"),
+    ("a queue in the place of shards", flags.queue, "run"),
     ("workers", flags.workers, "run compare list plan bisect shuffle repro doctor"),
     ("running", flags.running, "run repro"),
     ("running", flags.choosing, "run"),

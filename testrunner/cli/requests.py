@@ -28,10 +28,12 @@ def as_given(arguments: Arguments) -> Request:
     if flags["coverage_source"] or arguments.command not in ("run", "repro"):
         settings["coverage"] = bool(flags["coverage_source"])
     switches = (o for o in upstream_flags.names() if flags.get(o[2:].replace("-", "_")) is True)
+    # Together they are a queue's, and its password must not get into pytest's arguments.
+    ours_alone = ("--queue", "--build") * (None not in (flags["queue"], flags["build"]))
     derived = {
         "program": arguments.program,
         "own_options": arguments.own_options,
-        "given": tuple(arguments.given),
+        "given": tuple(words for words in arguments.given if words[0] not in ours_alone),
         "inquiry": tuple(arguments.inquiry),
         "notes": (f"no effect on {arguments.command}: {idle}",) * bool(idle),
         "settings": settings,

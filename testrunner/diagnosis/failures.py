@@ -93,9 +93,13 @@ class FailureLog:
                 log.is_divided |= event.is_piece or key in self._pieces
                 self._parts_left[key] += event.is_joining
                 self._active[number] = _Active(event, log)
-            case events.UnitCollected(number, tests):
+                if not event.is_follow_up:
+                    log.collected.pop(event.part, None)  # A queue may give a unit out again.
+            case events.UnitCollected(number, tests) if not self._active[number].started.is_piece:
                 active = self._active[number]
                 active.file.collected.setdefault(active.started.part, []).extend(tests)
+            case events.UnitGave(number) if number in self._active:
+                self._active[number].file.is_divided = True
             case events.UnitSelected(number) if number in self._active:
                 self._active[number].file.is_imported_afresh = event.is_imported_afresh
             case events.TestStarted(number):

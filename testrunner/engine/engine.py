@@ -176,6 +176,7 @@ class Engine:
             began=time.time(),
             own_directories=tuple(map(os.path.abspath, own)),
             why_not_fork=self.pool.launcher.why_not_fork,
+            has_peers=request.has_peers,
         )
 
     def _measuring(self) -> Measuring:

@@ -25,6 +25,9 @@ class Hardware:
         self._profile = profile
         if self.job.device not in (None, "cpu") and profile.request.detects_devices:
             self._detect(str(self.job.device))
+        self.wanted = self.job.device_count
+        if profile.request.has_peers and self.found and 0 < self.found.count < self.wanted:
+            self.job = replace(self.job, device_count=self.found.count)  # Others do the rest.
         stated = 1 if profile.request.is_interactive else profile.settings.jobs
         self.workers = (
             (profile.request.runs_tests and self._share(stated)) or stated or usable_cores()

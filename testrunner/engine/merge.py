@@ -1,29 +1,37 @@
-"""One result from all the shards of a job."""
+"""One result from all the shards of a job, or from all the runners of a build."""
 
 import os
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from testrunner import events
 from testrunner.errors import UsageError
+from testrunner.fleet.record import Record, wait_for_the_end
+from testrunner.fleet.server import Server, checked_lease
 from testrunner.history.database import History
 from testrunner.history.record import RunRecord
 from testrunner.model import MOST_SHARDS, ExitCode, Status
 from testrunner.reporting import coverage, directory
 from testrunner.reporting.console import Console
-from testrunner.reporting.merging import Merger, Shard
+from testrunner.reporting.merging import Merger, Shard, disagreements
 from testrunner.reporting.output import Output
 from testrunner.reporting.recorded import is_report, open_report, reports_in
 from testrunner.settings.project import STATE_DIRECTORY
 
 
-def merge(
-    reports: Sequence[str], report_dir: str | None, junitxml: str | None, history: str | None
-) -> ExitCode:
-    output, state = report_dir and os.path.realpath(report_dir), Path.cwd() / STATE_DIRECTORY
+@dataclass(frozen=True)
+class Destination:
+    report_dir: str | None
+    junitxml: str | None
+    history: str | None
+
+
+def merge(reports: Sequence[str], destination: Destination) -> ExitCode:
+    output = destination.report_dir and os.path.realpath(destination.report_dir)
     if output and output in map(os.path.realpath, reports) and is_report(output):
         raise UsageError("--report-dir would overwrite one of the reports that are being merged")
     shards = [Shard(name, *open_report(name)) for name in reports_in(reports)]
@@ -32,54 +40,90 @@ def merge(
     if not shards:
         raise UsageError("these reports are merged ones; merge takes those of the shards")
     for shard in shards:
+        if shard.started.build:
+            raise UsageError(
+                f"{shard.name} is of a runner in build {shard.started.build}, and only the queue "
+                "knows which of its results count; use merge --queue URL --build ID"
+            )
         if os.path.realpath(shard.name) == output:
             raise UsageError(f"--report-dir would overwrite {shard}")
         if not 1 <= shard.started.shard[0] <= shard.started.shard[1] <= MOST_SHARDS:
             raise UsageError(f"{shard.name}: there is no shard {shard.started.shard}")
-    with directory.claimed(report_dir, state) as claimed:
-        return _merge(shards, claimed, junitxml, History(history, state) if history else None)
+    with directory.claimed(destination.report_dir, Path.cwd() / STATE_DIRECTORY) as report_dir:
+        with suppress(OSError):
+            shutil.copyfile(Path(shards[0].name, directory.PLAN), report_dir / directory.PLAN)
+        report = _Report(shards, report_dir, destination)
+        try:
+            merger = Merger(shards, report.emit, disagreements(shards))
+        except KeyError as error:
+            text = f"an {directory.EVENTS} speaks of {error}, which never began"
+            raise UsageError(text) from None
+        parts = [Path(shard.name, directory.COVERAGE, directory.COVERAGE_DATA) for shard in shards]
+        missing = [str(s) for s, part in zip(shards, parts, strict=True) if not part.is_file()]
+        if not missing:
+            report.join_coverage(parts)
+        elif len(missing) < len(shards):
+            text = f"there is no total coverage, since {missing[0]} measured none"
+            report.emit(events.Notice(text))
+        timed = (file for shard in shards for file in shard.started.estimates)
+        return report.finish(merger, timed, max([0.0, *(end.duration for end in merger.endings)]))
 
 
-def _merge(
-    shards: list[Shard], report_dir: Path, junitxml: str | None, history: History | None
-) -> ExitCode:
-    with suppress(OSError):
-        shutil.copyfile(Path(shards[0].name, directory.PLAN), report_dir / directory.PLAN)
-    console = Console(Output(), verbosity=-1, slowest=None, shows_leaks=False)
-    record = RunRecord()
-    emit = events.broadcast(*directory.writers(report_dir, junitxml), console, record)
-    emit(_joint_start(shards, report_dir))
-    try:
-        merger = Merger(shards, emit)
-    except KeyError as error:
-        raise UsageError(f"an {directory.EVENTS} speaks of {error}, which never began") from None
-    if shortfall := _join_coverage(shards, report_dir, emit):
-        emit(events.GateFailed(coverage.GATE, shortfall))
-    is_empty = all(end.exit_code is ExitCode.NOTHING_SELECTED for end in merger.endings)
-    exit_code = ExitCode.NOTHING_SELECTED if is_empty else ExitCode.PASSED
-    exit_code = ExitCode.FAILED if merger.problems or shortfall else exit_code
-    try:
-        if history:
-            timed = {file for shard in shards for file in shard.started.estimates}
-            record.save(history, exit_code is ExitCode.PASSED, emit, timed)
-    except UsageError as error:
-        emit(events.Notice(str(error)))
-    seconds = max([0.0, *(end.duration for end in merger.endings)])
-    emit(events.RunFinished(Status.of(exit_code), exit_code, seconds))
-    return exit_code
+def merge_build(url: str, build: str, lease: float | None, destination: Destination) -> ExitCode:
+    checked_lease(lease)
+    claim = directory.claimed(destination.report_dir, Path.cwd() / STATE_DIRECTORY)
+    with closing(Server(url, build)) as server, claim as report_dir:
+        status = wait_for_the_end(server, lease, lambda s: Output().line(s, label="Waiting: "))
+        record = Record(server, status)
+        if not record.shards:
+            raise UsageError(f"no runner of build {build} is alive, and none has reported anything")
+        (report_dir / directory.PLAN).write_text(record.header.plan + "\n")
+        report = _Report(record.shards, report_dir, destination)
+        for note in record.notes:
+            report.emit(events.Notice(note))
+        with server.reading("its events"):
+            merger = Merger(record.shards, report.emit, record.problems, record.expected)
+        with TemporaryDirectory(prefix="testrunner-") as scratch:
+            for number, data in enumerate(record.coverage()):
+                Path(scratch, str(number)).write_bytes(data)
+            if parts := list(Path(scratch).iterdir()):
+                report.join_coverage(parts)
+        return report.finish(merger, (unit.file for unit in record.units), record.seconds)
 
 
-def _join_coverage(shards: list[Shard], report_dir: Path, emit: events.Consumer) -> str | None:
-    parts = [Path(shard.name, directory.COVERAGE, directory.COVERAGE_DATA) for shard in shards]
-    if missing := [str(s) for s, part in zip(shards, parts, strict=True) if not part.is_file()]:
-        if len(missing) < len(shards):
-            emit(events.Notice(f"there is no total coverage, since {missing[0]} measured none"))
-        return None
-    first = shards[0].started
-    here = os.path.abspath(os.path.relpath(first.rootdir, first.cwd))
-    here = first.rootdir if os.path.isdir(first.rootdir) else here
-    places = dict.fromkeys([here, *(shard.started.rootdir for shard in shards)])
-    return coverage.conclude(parts, report_dir, emit, is_whole=True, same_places=list(places))
+class _Report:
+    def __init__(self, shards: list[Shard], report_dir: Path, destination: Destination) -> None:
+        self._shards, self._directory, self._history = shards, report_dir, destination.history
+        self._shortfall: str | None = None
+        self._record = RunRecord()
+        console = Console(Output(), verbosity=-1, slowest=None, shows_leaks=False)
+        files = directory.writers(report_dir, destination.junitxml)
+        self.emit = events.broadcast(*files, console, self._record)
+        self.emit(_joint_start(shards, report_dir))
+
+    def join_coverage(self, parts: Sequence[Path]) -> None:
+        first = self._shards[0].started
+        here = os.path.abspath(os.path.relpath(first.rootdir, first.cwd))
+        here = first.rootdir if os.path.isdir(first.rootdir) else here
+        places = list(dict.fromkeys([here, *(shard.started.rootdir for shard in self._shards)]))
+        self._shortfall = coverage.conclude(
+            parts, self._directory, self.emit, is_whole=True, same_places=places
+        )
+        if self._shortfall:
+            self.emit(events.GateFailed(coverage.GATE, self._shortfall))
+
+    def finish(self, merger: Merger, timed: Iterable[str], seconds: float) -> ExitCode:
+        is_empty = all(end.exit_code is ExitCode.NOTHING_SELECTED for end in merger.endings)
+        exit_code = ExitCode.NOTHING_SELECTED if is_empty else ExitCode.PASSED
+        exit_code = ExitCode.FAILED if merger.problems or self._shortfall else exit_code
+        try:
+            if self._history:
+                history = History(self._history, Path.cwd() / STATE_DIRECTORY)
+                self._record.save(history, exit_code is ExitCode.PASSED, self.emit, set(timed))
+        except UsageError as error:
+            self.emit(events.Notice(str(error)))
+        self.emit(events.RunFinished(Status.of(exit_code), exit_code, seconds))
+        return exit_code
 
 
 def _joint_start(shards: list[Shard], report_dir: Path) -> events.RunStarted:
@@ -92,5 +136,7 @@ def _joint_start(shards: list[Shard], report_dir: Path) -> events.RunStarted:
         report_dir=str(report_dir),
         merged=len(shards),
         repro="",
+        runner="",
+        is_partial=first.is_partial and not first.build,
         key="+".join(shard.started.key for shard in shards),
     )

@@ -17,7 +17,7 @@ from testrunner.support.wording import counted
 _ACROSS_FILES = "pytest-order's marks hold within each file, but not across files"
 
 
-def ordered_units(engine: Engine) -> list[Unit]:
+def longest_by_history(engine: Engine) -> list[Unit]:
     """What ran here before may reorder them, no more."""
     units, job, times = list(engine.units), engine.plan.job.name, {}
     with engine.notify.instead_of_errors():
@@ -27,7 +27,11 @@ def ordered_units(engine: Engine) -> list[Unit]:
             classes = dict(times[unit.file])
             startup = classes.pop(STARTUP, None)
             units[index] = replace(unit, estimate=sum(classes.values()), startup=startup)
-    units = sorted(longest_first(units), key=lambda unit: (unit.serial, -unit.launch.priority))
+    return sorted(longest_first(units), key=lambda unit: (unit.serial, -unit.launch.priority))
+
+
+def ordered_units(engine: Engine) -> list[Unit]:
+    units = longest_by_history(engine)
     surveyed, last_run = engine.discovered.surveyed, LastRun(engine.project.state)
     if surveyed.clears_cache:
         last_run.forget()

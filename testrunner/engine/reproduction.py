@@ -24,12 +24,13 @@ def reproduce(request: Request, recorded: RecordedRun, until: str | None) -> Exi
         raise UsageError("--report-dir would overwrite the report that is being reproduced")
     if started.merged:
         raise UsageError(
-            f"{recorded.directory} joins several shards; repro takes the report of one"
+            f"{recorded.directory} joins several {started.noun}s; repro takes the report of one"
         )
     plan = _plan_of(recorded)
-    wanted = [_until(recorded, until)] if until else _all_units(recorded, plan)
+    everything_of = _as_taken if started.build else _all_units
+    wanted = [_until(recorded, until)] if until else everything_of(recorded, plan)
     if not wanted:
-        print("That shard had nothing to run.")
+        print(f"That {started.noun} had nothing to run.")
         return ExitCode.PASSED
     request = replace(
         request.defaulting(jobs=started.recipe.jobs), reads_durations=False, is_reported=True
@@ -58,7 +59,7 @@ def reproduce(request: Request, recorded: RecordedRun, until: str | None) -> Exi
         engine.plan, engine.shard = replace(plan, job=engine.plan.job), started.shard
         engine.units, engine.setup = tuple(units), engine.setup.assigning(requires_all=True)
         run = Run(engine, units)
-        run.is_partial = bool(until)
+        run.is_partial = bool(until or started.build)
         return run_shard(run)
 
 
@@ -88,6 +89,21 @@ def _all_units(run: RecordedRun, plan: Plan) -> list[Unit]:
         ]
     rest = (replace(unit, isolation=run.started.recipe.isolation) for unit in planned.values())
     return units + [unit for unit in rest if unit.file in run.started.estimates]
+
+
+def _as_taken(run: RecordedRun, plan: Plan) -> list[Unit]:
+    """Each worker of a build's runner, with the tests that it began."""
+    planned = {(unit.file, unit.part): unit for unit in plan.shards[0]}
+    units = []
+    for worker in run.units.values():
+        started = worker.started
+        is_broken = worker.has_error and not (worker.collected or started.is_follow_up)
+        if worker.order or is_broken:
+            unit = _unit(worker, planned.get((started.file, started.part), Unit("")), worker.order)
+            units.append(
+                replace(unit, is_piece=started.is_piece or worker.order != worker.collected)
+            )
+    return units
 
 
 def _unit(recorded: RecordedUnit, planned: Unit, tests: list[str]) -> Unit:

@@ -52,6 +52,9 @@ class Request:
     shards: int = 1
     target_time: float | None = None  # If given, as many shards as end within it.
     plan: tuple[str, Plan] | None = None  # With the file that it was read from.
+    queue: str | None = field(default=None, repr=False)  # A URL, perhaps with a password.
+    build: str | None = None
+    queue_lease: float | None = None
 
     # How to run them.
     max_failures: int | None = None
@@ -77,6 +80,11 @@ class Request:
         unsure = (self.pytest_args[index] for index in self.unsure)
         found = map(find_target, [*self.targets, *(word for word in unsure if ".py" in word)])
         return locate(self.root, self.profile, [target.path for target in found if target])
+
+    @property
+    def has_peers(self) -> bool:
+        """It shares a build with other runners."""
+        return self.queue is not None and self.build is not None
 
     @property
     def is_interactive(self) -> bool:

@@ -42,9 +42,10 @@ class Run:
         self.exit_code = ExitCode.FAILED
         self.sessions: Sequence[Session] = ()
         self.session_fixtures: dict[str, list[float]] = {}
+        self.build = self.runner = ""  # If it takes its units from a queue.
         self._has_console = has_console
         self._record = RunRecord()
-        self._rejection: str | None = None
+        self.rejection: str | None = None
 
     @contextmanager
     def reporting(self, *consumers: events.Consumer) -> Iterator[None]:
@@ -71,8 +72,8 @@ class Run:
             yield
             self.emit(events.RunFinished(Status.of(self.exit_code), self.exit_code, self.seconds))
         engine.began = time.monotonic()  # For a further run.
-        if self._rejection:
-            raise UsageError(self._rejection)
+        if self.rejection:
+            raise UsageError(self.rejection)
 
     def emit(self, event: events.Event) -> None:
         self._emit(replace(event, at=self.seconds) if isinstance(event, _TIMED) else event)
@@ -81,8 +82,11 @@ class Run:
         self, policy: Policy, emit: events.Consumer | None = None, may_fail: bool = True
     ) -> None:
         batch = UnitBatch(self.engine.pool, self.setup, self.units, policy, emit or self.emit)
+        self.perform(batch, may_fail)
+
+    def perform(self, batch: UnitBatch, may_fail: bool = True) -> None:
         batch.run()
-        self._rejection, self.sessions = batch.rejection, batch.sessions
+        self.rejection, self.sessions = batch.rejection, batch.sessions
         self.session_fixtures = batch.session_fixtures
         try:
             self.exit_code = self._exit_code(batch, may_fail)
@@ -142,15 +146,17 @@ class Run:
     def _started(self) -> events.RunStarted:
         engine, cwd = self.engine, os.getcwd()
         estimates: defaultdict[str, float] = defaultdict(float)
-        for unit in self.units:
+        planned = () if self.build else self.units
+        for unit in planned:
             estimates[unit.file] += unit.estimate
-        parts = Counter(unit.file for unit in self.units)
+        parts = Counter(unit.file for unit in planned)
+        files = sum(len(unit.files) for unit in planned)
         return events.RunStarted(
             job=engine.plan.job,
             shard=engine.shard,
             digest=engine.plan.digest,
             estimates={file: round(seconds, 3) for file, seconds in estimates.items()},
-            workers=max(1, min(engine.jobs, sum(len(unit.files) for unit in self.units))),
+            workers=engine.jobs if self.build else max(1, min(engine.jobs, files)),
             seed=engine.settings.seed,
             rootdir=self.setup.template.rootdir,
             cwd=cwd,
@@ -162,6 +168,8 @@ class Run:
             tree=describe_tree(engine.project.home) if engine.shard[1] > 1 else "",
             parts={file: count for file, count in parts.items() if count > 1},
             is_partial=self.is_partial,
+            build=self.build,
+            runner=self.runner,
             repro=shlex.join(
                 [*engine.request.program, "repro", from_cwd(str(self.directory), cwd)]
             ),

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from testrunner import events
 from testrunner.diagnosis.failures import FailureLog
@@ -26,10 +27,16 @@ from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.baseline import Baseline
 from testrunner.support.wording import duration
 
+if TYPE_CHECKING:
+    from testrunner.engine.build import Membership
+
 _WORTH_A_NOTE, _SHARE_WORTH_A_NOTE = 2.0, 0.25  # Seconds, and of the run's.
 
 
-def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
+def run_shard(
+    run: Run, *observers: events.Consumer, membership: "Membership | None" = None
+) -> ExitCode:
+    """As a member of a build, it runs those of its units that it gets."""
     engine, units, request, settings = (
         run.engine,
         run.units,
@@ -42,16 +49,16 @@ def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
     run.setup = run.setup.assigning(has_terminal=request.is_interactive)
     engine.pool.warm(run.setup, units)  # Before anything else, since all waits for the servers.
     log, lead, led = FailureLog(units), engine.leadership.lead, run.setup.template.led
-    divides = engine.jobs > 1 or any(unit.estimate > LONGEST_UNIT for unit in units)
+    divides = bool(membership) or engine.jobs > 1
+    divides |= any(unit.estimate > LONGEST_UNIT for unit in units)
     divides &= os.name == "posix"  # Elsewhere, two appends to a cursor may meet.
     run.setup = replace(run.setup, relays=bool(led), divides=divides)
     conclusion = Conclusion(run, lead, led.desk) if lead and led else None
-    observers = (*observers, *filter(None, [conclusion]))
+    observers = (*observers, *filter(None, [conclusion, membership]))
     with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
         limit = request.max_failures
         limit = engine.discovered.surveyed.max_failures if limit is None else limit
         policy = Policy(engine.jobs, settings.keep_going, limit, rules)
-        policy = replace(policy, unmatched=files_without_a_match(engine, units))
         if settings.retry and not request.is_interactive:
             retrier = Retrier(engine.pool, run.setup, _retrying(run, rules.leaks.fails), run.emit)
             policy = replace(
@@ -61,12 +68,19 @@ def run_shard(run: Run, *observers: events.Consumer) -> ExitCode:
                 has_ripe=log.has_ripe,
                 helps_imports=settings.on_brittle != "fail",
             )
-        run.execute(policy)
+        if membership:
+            membership.execute(run, policy)
+        else:
+            run.execute(replace(policy, unmatched=files_without_a_match(engine, units)))
         _advise_on_fixtures(run)
         if conclusion:
             conclusion.conclude()
         _conclude_coverage(run)
-        run.add_to_history(run.exit_code is ExitCode.PASSED, _timed_files(run))
+        timed = _timed_files(run)
+        if membership:
+            membership.conclude(run)
+            timed &= membership.whole_files
+        run.add_to_history(run.exit_code is ExitCode.PASSED, timed)
     return run.exit_code
 
 
@@ -139,7 +153,7 @@ def _advise_on_fixtures(run: Run) -> None:
 def _conclude_coverage(run: Run) -> None:
     if measuring := run.setup.template.measuring:
         profile, parts = run.engine.profile, Path(measuring.data_file).parent
-        is_whole = run.engine.shard[1] == 1 and not profile.sums_coverage
+        is_whole = run.engine.shard[1] == 1 and not (profile.sums_coverage or run.build)
         if shortfall := coverage.conclude([parts], run.directory, run.emit, is_whole=is_whole):
             run.fail(coverage.GATE, shortfall)
         shutil.rmtree(parts)

@@ -31,6 +31,9 @@ class Batch(ABC):
     def is_done(self) -> bool:
         return not self.running if self.is_stopping else self.queue.is_done
 
+    def tend(self) -> None:  # noqa: B027
+        """Called at every turn, before any work is started."""
+
     def find_more(self) -> bool:
         """Called when nothing in the queue can start. Returns whether it has added to that."""
         return False

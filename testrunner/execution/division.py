@@ -5,19 +5,20 @@ then a test is the division's, and what is left of those goes to the last worker
 """
 
 import os
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
+from math import inf
 
-from testrunner.protocol import Cursor
+from testrunner.protocol import Divisible
 
-# A worker joins if so much of the unit's work is left, beyond what its start costs.
-_WORTH_JOINING = 2.0
 _LEAST_TIMED = 0.2
+_OTHER_RUNNERS = 0  # As a member.
 
 
 class Division:
-    def __init__(self, cursor: Cursor, tests: Sequence[str], is_by_file: bool) -> None:
-        self.cursor = cursor
+    def __init__(self, divisible: Divisible, tests: Sequence[str], is_by_file: bool) -> None:
+        self.cursor, self._cuts = divisible.cursor, divisible.cuts
         self.untaken = dict(enumerate(tests))
         self._size = len(tests)  # There are no more pieces than that.
         self.members = 1
@@ -45,15 +46,26 @@ class Division:
             self._timed_since, finished = now, finished - 1
         self._finished += finished
 
-    def wants_another(self, now: float, start_up: float, longest_running: float) -> bool:
+    def seconds_left(self, now: float, longest_running: float) -> float:
+        """By the pace so far. 0 while that is unknown, or no other may join."""
         if not (self.is_open and self.untaken) or (self.handed_by and not self.is_divided):
-            return False
+            return 0.0
         if self._is_by_file:
-            return True
+            return inf
         if self._timed_since is None or (seconds := now - self._timed_since) < _LEAST_TIMED:
-            return False
+            return 0.0
         left = seconds / (self._finished + self.members / 2) * len(self.untaken)
-        return max(left, longest_running) > _WORTH_JOINING + start_up
+        return max(left, longest_running)
+
+    def give(self, share: float) -> list[str]:
+        """The next pieces, for another runner: about that share of the untaken tests."""
+        cuts, first = self._cuts, next(iter(self.untaken), self._size)
+        pieces = bisect_left(cuts, first + round(share * len(self.untaken)))
+        if (pieces := pieces - bisect_left(cuts, first)) < 1:
+            return []
+        number, last = self.cursor.advance(pieces), len(cuts) - 1
+        start, stop = cuts[min(number, last)], cuts[min(number + pieces, last)]
+        return self.take(_OTHER_RUNNERS, start, stop) if start < stop else []
 
     def close(self) -> list[str]:
         """Returns the tests that nobody has taken. A worker that comes late finds none."""

@@ -1,20 +1,43 @@
-"""Which running units an idle worker should join."""
+"""What running units have left for idle workers."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
+from testrunner.execution.division import Division
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.limits import Phase
 from testrunner.execution.queue import Work
 from testrunner.execution.supervision import Worker
 from testrunner.protocol import Depth
 
+# A worker joins if so much of the unit's work is left, beyond what its start costs.
+WORTH_JOINING = 2.0
+
+
+@dataclass(frozen=True)
+class Backlog:
+    worker: Worker  # One of those that work on it,
+    ledger: Ledger
+    division: Division
+    seconds: float  # and how long they all will take.
+
+
+def backlogs(running: Mapping[Worker, Ledger], now: float) -> Iterator[Backlog]:
+    """None of a unit that a worker is just joining, since the pace with it has yet to show."""
+    members: dict[Division, list[Worker]] = {}
+    for worker, ledger in running.items():
+        if ledger.division:
+            members.setdefault(ledger.division, []).append(worker)
+    for division, workers in members.items():
+        if all(worker.phase is not Phase.IMPORT for worker in workers):
+            longest = max(worker.seconds_in_phase for worker in workers)
+            if seconds := division.seconds_left(now, longest):
+                yield Backlog(workers[0], running[workers[0]], division, seconds)
+
 
 def work_for_the_idle(running: Mapping[Worker, Ledger], now: float) -> Iterator[Work]:
-    """One worker at a time, since the pace with it shows only once it has started."""
-    for worker, ledger in running.items():
-        members = [other for other in running if running[other].division is ledger.division]
-        if ledger.division and all(member.phase is not Phase.IMPORT for member in members):
-            start_up = 0.0 if Depth.FILE in worker.process.parked else worker.import_seconds
-            longest = max(member.seconds_in_phase for member in members)
-            if ledger.division.wants_another(now, start_up, longest):
-                yield Work(ledger.unit, is_owed=True, joins=ledger.division, is_extra=True)
+    for backlog in backlogs(running, now):
+        worker = backlog.worker
+        start_up = 0.0 if Depth.FILE in worker.process.parked else worker.import_seconds
+        if backlog.seconds > WORTH_JOINING + start_up:
+            yield Work(backlog.ledger.unit, is_owed=True, joins=backlog.division, is_extra=True)

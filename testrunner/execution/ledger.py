@@ -76,6 +76,17 @@ class Ledger:
         objections, self._objections = self._objections, {}
         return bool(objections)
 
+    def hand_over_serial_tests(self) -> list[str]:
+        """Those that the worker has left for one that runs alone."""
+        serial = [needs for needs in self._deferred if needs.is_serial]
+        return [test for needs in serial for test in self._deferred.pop(needs)]
+
+    def give_away(self, tests: Sequence[str]) -> None:
+        """To other runners."""
+        for test_id in tests:
+            _discard(self._unconfirmed, test_id)
+        self._emit(events.UnitGave(self.number, tuple(tests)))
+
     @property
     def has_error(self) -> bool:
         return bool(self._problems)
@@ -89,8 +100,8 @@ class Ledger:
         match message:
             case protocol.Collected(tests, deferred):
                 self._collected(tests, deferred)
-            case protocol.Divisible(cursor):
-                self.division = Division(cursor, self._announced, self.unit.takes_imports)
+            case protocol.Divisible():
+                self.division = Division(message, self._announced, self.unit.takes_imports)
                 self._pending.clear()
             case protocol.Took(start, stop) if self.division:
                 self._pending.update(self.division.take(self.number, start, stop))
@@ -238,12 +249,13 @@ class Ledger:
         )
         return follow_ups
 
-    def abandon(self, tests: Sequence[str]) -> None:
-        """The run stopped before this unit's turn. `tests` are those found for it since."""
+    def abandon(self, tests: Sequence[str], error: str | None = None) -> None:
+        """The unit gets no worker, for that error or a stop. `tests` are those found for it."""
         untaken = self.division.close() if self.division else ()
         for test_id in (*tests, *self._unconfirmed.elements(), *untaken):
-            self._record(Result(test_id, Outcome.NOT_RUN, message="the run stopped"))
-        self._emit(events.UnitFinished(self.number, self.unit.file, complete=False))
+            self._record(Result(test_id, Outcome.NOT_RUN, message=error or "the run stopped"))
+        ending = events.UnitFinished(self.number, self.unit.file, error=error, complete=bool(error))
+        self._emit(ending)
 
     def _was_stopped(self, in_a_test: bool) -> bool:
         """Whether the suite itself has asked that no further test be run."""

@@ -36,6 +36,7 @@ class Pool:
     def __post_init__(self) -> None:
         self._batches: list[Batch] = []
         self._running: dict[Worker, Batch] = {}
+        self._lacks_device = False
         self.terminal = Terminal(self.interrupts)
 
     @property
@@ -90,9 +91,11 @@ class Pool:
         ended, last_busy = list[Worker](), self.launcher.now()
         while True:
             self._batches = [batch for batch in self._batches if not batch.is_done]
+            self._lacks_device = False
             for batch in self._batches:
                 if count := self.interrupts.count:
                     batch.cancel(self.interrupts.reason, at_once=count > 1)
+                batch.tend()
                 while batch.may_start and (self._start_one_of(batch) or batch.find_more()):
                     pass
             # After their successors are under way, since this takes a while.
@@ -102,7 +105,7 @@ class Pool:
                 return
             self.launcher.wait()
             now = self.launcher.now()
-            last_busy = now if self._working or self.is_idle else last_busy
+            last_busy = now if self._working or not self._lacks_device else last_busy
             if now - last_busy > _WAITING_NOTICE:
                 self.launcher.notify("waiting for a device that another runner has leased")
             self.monitor.sample(self._working, now)
@@ -120,6 +123,7 @@ class Pool:
         if (work := batch.queue.take(accepts)) and lease:
             worker = batch.start(work, partial(self._spawn, lease))
             batch.running[worker], self._running[worker] = work, batch
+        self._lacks_device |= bool(refused)
         return work is not None
 
     def _admit(

@@ -67,15 +67,22 @@ class LocalQueue:
         self._serial: deque[Work] = deque()
         self._taken: set[Work] = set()
         for each in work:
-            self._line_of(each).append(each)
+            self.append(each)
 
     @property
     def is_done(self) -> bool:
-        return not (self._shared or self._serial or self._taken)
+        return not (self.has_waiting or self._taken)
 
     @property
     def is_dry(self) -> bool:
         return not self._shared
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._shared or self._serial)
+
+    def append(self, work: Work) -> None:
+        self._line_of(work).append(work)
 
     def add(self, work: Work) -> None:
         self._line_of(work).appendleft(work)

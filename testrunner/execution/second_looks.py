@@ -42,7 +42,7 @@ class SecondLooks:
         if ledger.unseen and unit.key not in self._checked:
             self._checked.add(unit.key)
             whole = replace(self._planned[unit.key], serial=True, imports=self._files)
-            return [Work(whole, is_owed=True, check=ledger.unseen)]
+            return [Work(replace(whole, claim=unit.claim), is_owed=True, check=ledger.unseen)]
         if not ledger.import_error or unit.file not in self._files[1:] or work.check:
             return []
         self._imports_left -= bool(unit.imports)

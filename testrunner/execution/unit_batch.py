@@ -9,7 +9,7 @@ from testrunner.execution.batch import Batch, Spawn
 from testrunner.execution.idle import work_for_the_idle
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
-from testrunner.execution.queue import LocalQueue, Session, Work
+from testrunner.execution.queue import LocalQueue, Session, Work, WorkQueue
 from testrunner.execution.rules import Rules
 from testrunner.execution.second_looks import SecondLooks
 from testrunner.execution.supervision import Worker
@@ -50,11 +50,12 @@ class UnitBatch(Batch):
         units: Sequence[Unit],
         policy: Policy,
         emit: events.Consumer,
+        queue: WorkQueue | None = None,
     ) -> None:
-        """Units start in the order given, the serial ones last."""
+        """Without a queue, units start in the order given, the serial ones last."""
         idle = [unit for unit in units if unit.file in policy.unmatched]
         units = [unit for unit in units if unit.file not in policy.unmatched]
-        super().__init__(setup, LocalQueue(map(Work, units)))
+        super().__init__(setup, queue or LocalQueue(map(Work, units)))
         self.selected = 0
         self._pool = pool
         self._policy = policy
@@ -62,7 +63,7 @@ class UnitBatch(Batch):
         self._numbers = itertools.count(1)
         self._ledgers: dict[Worker, Ledger] = {}
         self._second_looks = SecondLooks(units, setup.files, policy.helps_imports)
-        self._failures = 0
+        self._unexcused = 0
         self._files_going_on = 0  # In a new worker, after a failure.
         self._has_file_failed = self._is_judging = self._is_judging_early = self._is_halted = False
         self._failed_files: set[str] = set()
@@ -84,19 +85,27 @@ class UnitBatch(Batch):
 
     @property
     def may_start(self) -> bool:
-        is_held = self.is_stopping or self._is_judging or self._needs_verdicts()
-        return not is_held and len(self.running) < self._policy.jobs - self._wants_verdict()
+        return self._room > 0
+
+    @property
+    def _room(self) -> int:
+        """For further workers."""
+        if self.is_stopping or self._is_judging or self._needs_verdicts():
+            return 0
+        return self._policy.jobs - self._wants_verdict() - len(self.running)
+
+    @property
+    def _failures(self) -> int:
+        """That count towards a stop."""
+        return self._unexcused
 
     def run(self, until: Callable[[], bool] = bool) -> None:
         """`until` cuts it short."""
         while True:
-            self._pool.run(self, lambda: self._needs_verdicts() or self._may_judge() or until())
-            if self._needs_verdicts():
-                self._stop_unless_excused()
-            elif self._may_judge():
-                self._judge_early()
-            else:
+            self._pool.run(self, lambda: bool(self._chore() or until()))
+            if not (chore := self._chore()):
                 break
+            chore()
         if not self.is_done:
             self.cancel("it has what it needs", at_once=True)
             self._pool.run(self)
@@ -104,6 +113,12 @@ class UnitBatch(Batch):
             self.rejection = f"no test matches {file}::{inner}"
         self._abandon(self.queue.withdraw())
         self._judge()
+
+    def _chore(self) -> Callable[[], object] | None:
+        """What is due, and has to turn the pool's loop itself."""
+        if self._needs_verdicts():
+            return self._stop_unless_excused
+        return self._judge_early if self._may_judge() else None
 
     def find_more(self) -> bool:
         """An idle worker joins a long unit."""
@@ -121,7 +136,7 @@ class UnitBatch(Batch):
         setup = (self.setup.without_reset() if work.check else self.setup).assigning(
             defer_serial=self._policy.jobs > 1 and not unit.serial and self.setup.runs_tests,
             defer_groups=self._pool.slots > 1 and is_first_hand and unit.slot is None,
-            max_failures=limit and limit - self._failures,
+            max_failures=limit and max(1, limit - self._failures),
         )
         worker = spawn(replace(setup, relays=setup.relays and is_first_hand), work)
         ledger = self._ledgers[worker] = self._ledger(work)
@@ -141,7 +156,7 @@ class UnitBatch(Batch):
                 variant=unit.launch.variant,
                 devices=worker.lease.ids,
                 is_joining=work.is_extra,
-                is_piece=bool(work.joins),
+                is_piece=bool(work.joins or (unit.is_piece and unit.claim)),
                 files=unit.imports * unit.is_joint,
             )
         )
@@ -162,7 +177,7 @@ class UnitBatch(Batch):
                 finished += isinstance(message, Finished)
         if ledger.division:
             ledger.division.note_progress(finished, self._pool.launcher.now())
-        self._failures += len(ledger.failed) - before
+        self._unexcused += len(ledger.failed) - before
         if len(ledger.failed) > before and self._is_at_limit(self._failures):
             # Its place is needed for the verdict. If that excuses it, a new worker goes on.
             ledger.expect_early_end()
@@ -180,17 +195,17 @@ class UnitBatch(Batch):
             self.stop(f"pytest.exit was called: {ledger.halted.reason}")
         if worker.assignment.led and ledger.ended and not ledger.ended.has_started:
             self._pool.launcher.notify(_BESIDE_THE_LEAD)
-        before = len(ledger.failed)
-        more = ledger.leave_division(self.is_stopping)
+        before, is_cut = len(ledger.failed), self.is_stopping or worker.interrupted
+        more = ledger.leave_division(is_cut)
         if ledger.division and ledger.division.handed_by and worker.age > _LONG:
             self._pool.launcher.explain(
                 f"{ledger.unit.file} runs whole in one worker, since {ledger.division.handed_by} "
                 "leaves something for later tests"
             )
-        more += [] if self.is_stopping else self._second_looks.after(ledger, worker)
-        rest = ledger.close(worker, self.is_stopping, self._pool.monitor.memory_death(worker), more)
+        more += [] if is_cut else self._second_looks.after(ledger, worker)
+        rest = ledger.close(worker, is_cut, self._pool.monitor.memory_death(worker), more)
         self._second_looks.note(ledger)
-        self._failures += len(ledger.failed) - before + ledger.has_error
+        self._unexcused += len(ledger.failed) - before + ledger.has_error
         self._files_going_on += sum(w.follows_failure for w in rest) - ledger.work.follows_failure
         is_shared = ledger.division and ledger.division.members
         self._has_file_failed = bool(self._failures) and not (self._files_going_on or is_shared)
@@ -230,7 +245,7 @@ class UnitBatch(Batch):
         self._is_judging_early = True
         excused = self._policy.excuse_early()
         self._is_judging_early = False
-        self._failures -= excused
+        self._unexcused -= excused
 
     def _is_at_limit(self, failures: int) -> bool:
         return 0 < self._policy.max_failures <= failures
@@ -256,7 +271,7 @@ class UnitBatch(Batch):
             self._is_judging = True
             excused = self._policy.excuse()
             self._is_judging = False
-            self._failures, standing = self._failures - excused, standing - excused
+            self._unexcused, standing = self._unexcused - excused, standing - excused
         if self._pool.interrupts.count:
             self.stop(self._pool.interrupts.reason)
         return standing
@@ -265,24 +280,21 @@ class UnitBatch(Batch):
         collect_only = not self.setup.runs_tests
         return Ledger(next(self._numbers), work, self._emit, collect_only, self._policy.rules)
 
-    def _abandon(self, rest: list[Work]) -> None:
-        unnamed, found = (
-            [work.unit for work in rest if not (work.is_owed or work.replays)],
-            Collection(),
-        )
-        if (
-            unnamed
-            and self.setup.runs_tests
-            and not (self._pool.interrupts.count or self.rejection)
-        ):
-            now = self._pool.launcher.now
-            deadline = now() + _NAMING_SECONDS
+    def _abandon(
+        self, rest: list[Work], error: str | None = None, seconds: float = _NAMING_SECONDS
+    ) -> None:
+        """`seconds` are for naming their tests."""
+        unnamed = [work.unit for work in rest if not (work.is_owed or work.replays)]
+        found, now = Collection(), self._pool.launcher.now
+        is_cut_off = self._pool.interrupts.count or self.rejection
+        if unnamed and seconds and self.setup.runs_tests and not is_cut_off:
+            deadline = now() + seconds
             found.fill(self._pool, self.setup, whole_files(unnamed), lambda: now() > deadline)
         for work in (work for work in rest if not work.is_extra):
-            names = () if work.is_owed or work.replays else found.tests.get(work.unit.file, ())
-            self._ledger(work).abandon(
-                list(filter(work.unit.takes, work.unit.tests or names)) if names else ()
-            )
+            unit, avoided = work.unit, set(work.unit.avoided)
+            names = () if work.is_owed or work.replays else found.tests.get(unit.file, ())
+            own = filter(unit.takes, unit.tests or names) if names else ()
+            self._ledger(work).abandon([test for test in own if test not in avoided], error)
 
 
 class Collection:

@@ -60,7 +60,11 @@ class Plan:
 
 
 def read_plan(path: str) -> Plan:
-    document = read_object(path, "a plan")
+    return plan_from(read_object(path, "a plan"), path)
+
+
+def plan_from(document: dict[str, Any], path: str) -> Plan:
+    """`path` says where the document is from."""
     if document.get("schema") != SCHEMA:
         raise UsageError(
             f"{path}: schema {document.get('schema')!r}, but this runner reads {SCHEMA}"

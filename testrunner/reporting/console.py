@@ -103,17 +103,20 @@ class Console:
     def _header(self, run: events.RunStarted) -> None:
         index, count = run.shard
         if run.merged:
-            text = f"{counted(run.merged, 'report')} of {run.job} (plan {run.digest})"
+            what = f"build {run.build}" if run.build else f"plan {run.digest}"
+            text = f"{counted(run.merged, 'report')} of {run.job} ({what})"
             self._output.line(text, label="Merging ")
             return
         parts = [str(run.job), counted(len(run.estimates), "file"), counted(run.workers, "worker")]
         if count > 1:
             parts.insert(1, f"shard {index} of {count} (plan {run.digest})")
+        if run.build:
+            parts[1] = f"build {run.build} as {run.runner}" if run.runner else f"build {run.build}"
         if run.job.hardware:
             parts.insert(1, f"only {' and '.join(run.job.hardware)}")
         self._output.line(f"{', '.join(parts)}, seed {run.seed}", label="Running ")
-        if count > 1:
-            self._output.line(run.repro, label="To reproduce this shard from its report: ")
+        if count > 1 or run.runner:
+            self._output.line(run.repro, label=f"To reproduce this {run.noun} from its report: ")
 
     def _test_finished(self, unit: int, file: str, result: Result) -> None:
         label = f"{result.outcome.value.upper()} "
@@ -160,6 +163,7 @@ class Console:
         if was_started and not state.open_units and self._verbosity >= 0:
             total = len(self._progress.files)
             position = f"[{self._progress.files_done:{len(str(total))}}/{total}]"
+            position = f"[{self._progress.files_done}]" if self._run.build else position
             what = tally(state.outcomes) or state.skipped or "no tests"
             text = f"{event.file}: {what} ({duration(state.seconds)})"
             self._output.line(text, label=f"{position} {word:<7} ", colour=colour)

@@ -14,6 +14,7 @@ from testrunner.support.codec import MISMATCHES, from_data, members, to_line
 
 LINE_LIMIT = 64 * 1024 * 1024
 _MOST_KEPT = 2**20  # Characters or entries, of each part of an event that is too long.
+_LISTS = (events.UnitCollected, events.UnitLeft, events.UnitGave)
 
 
 class EventLog:
@@ -21,16 +22,16 @@ class EventLog:
         self._file = open(path, "wb")  # noqa: SIM115
 
     def __call__(self, event: events.Event) -> None:
-        self._file.writelines(_lines(event))
+        self._file.writelines(lines_of(event))
         self._file.flush()
         if isinstance(event, events.RunFinished):
             self._file.close()
 
 
-def _lines(event: events.Event) -> Iterator[bytes]:
+def lines_of(event: events.Event) -> Iterator[bytes]:
     """Each within the limit of the readers. Lists of tests are divided, and all else is cut."""
     line = to_line(event, schema=events.SCHEMA, time=round(time.time(), 3))
-    is_list = isinstance(event, events.UnitCollected | events.UnitLeft) and len(event.tests) > 1
+    is_list = isinstance(event, _LISTS) and len(event.tests) > 1
     if len(line) >= LINE_LIMIT and is_list:
         yield from _halves(event)
         return
@@ -43,7 +44,7 @@ def _lines(event: events.Event) -> Iterator[bytes]:
 def _halves(event: Any) -> Iterator[bytes]:
     middle = len(event.tests) // 2
     for tests in (event.tests[:middle], event.tests[middle:]):
-        yield from _lines(replace(event, tests=tests))
+        yield from lines_of(replace(event, tests=tests))
 
 
 def _cut(data: Any, most: int) -> Any:
@@ -63,7 +64,7 @@ def read_events(path: Path) -> Iterator[events.Event]:
             if len(line) == LINE_LIMIT:
                 raise UsageError(f"{path}:{number}: longer than the limit of 64 MiB a line")
             try:
-                event = _event(line, f"{path}:{number}") if line.strip() else None
+                event = event_of(line, f"{path}:{number}") if line.strip() else None
             except MISMATCHES as error:
                 if number > 1 and not line.endswith(b"\n"):
                     return
@@ -72,7 +73,7 @@ def read_events(path: Path) -> Iterator[events.Event]:
                 yield event
 
 
-def _event(line: bytes, place: str) -> events.Event | None:
+def event_of(line: bytes, place: str) -> events.Event | None:
     data = json.loads(line)
     if data["schema"] != events.SCHEMA:
         raise UsageError(

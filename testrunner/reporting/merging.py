@@ -26,22 +26,31 @@ _OF_ONE_SHARD = (
 
 @dataclass(frozen=True)
 class Shard:
-    name: str  # Its directory.
+    name: str  # Its directory; or in a build, its runner.
     started: events.RunStarted
     stream: Iterator[events.Event]
 
     def __str__(self) -> str:
-        return f"shard {self.started.shard[0]} ({self.name})"
+        return self.started.runner or f"shard {self.started.shard[0]} ({self.name})"
 
 
 class Merger:
-    def __init__(self, shards: Sequence[Shard], emit: events.Consumer) -> None:
-        self.problems = list(_disagreements(shards))
+    def __init__(
+        self,
+        shards: Sequence[Shard],
+        emit: events.Consumer,
+        problems: Iterable[str],
+        expected: Iterable[str] = (),
+    ) -> None:
+        """It adds to the `problems` that are known, and to the tests that are `expected`."""
+        self.problems = list(problems)
         self._shards_failures: set[str] = set()  # Those problems that say no more than that.
         self.endings: list[events.RunFinished] = []
         self._numbers = itertools.count(1)
         self._emit = emit
-        self._expected: dict[str, int] = {}  # More than 1 if a plugin gives tests the same id.
+        self._expected = dict.fromkeys(
+            expected, 1
+        )  # More than 1 if a plugin gives tests the same id.
         self._ran: defaultdict[str, list[str]] = defaultdict(list)
         self._grounds: dict[str, Grounds] = {}  # By shard, of all its units together.
         for shard in shards:
@@ -54,8 +63,8 @@ class Merger:
             for test, places in ran.items()
             if len(places) > self._expected.get(test, 1)
         ]
-        self.problems += _listing("{} never ran", "test", never)
-        self.problems += _listing("{} ran more than once", "test", twice)
+        self.problems += listing("{} never ran", "test", never)
+        self.problems += listing("{} ran more than once", "test", twice)
         for problem in self.problems:
             finding = events.UnitFinished(next(self._numbers), events.MERGE, error=problem)
             emit(replace(finding, is_shards_failure=problem in self._shards_failures))
@@ -83,7 +92,7 @@ class Merger:
         numbers: defaultdict[int, int] = defaultdict(self._numbers.__next__)
         collected: defaultdict[int, Counter[str]] = defaultdict(Counter)
         open_units = Counter({f: shard.started.parts.get(f, 1) for f in shard.started.estimates})
-        ending, place = None, f"shard {shard.started.shard[0]}"
+        ending, place = None, f"{shard.started.noun} {shard.started.shard[0]}"
         for event in shard.stream:
             match event:
                 case events.UnitCollected(unit, tests) | events.UnitLeft(unit, tests):
@@ -95,6 +104,8 @@ class Merger:
                     self._expected.setdefault(result.id, 1)
                 case events.TestFinished(result=result):
                     self._ran[result.id].append(place)
+                case events.WorkTaken(file, units):
+                    open_units[file] += units
                 case events.UnitStarted(_, file, is_joining=True):
                     open_units[file] += 1
                 case events.UnitFinished(unit, file):
@@ -109,17 +120,16 @@ class Merger:
                 self._emit(replace(event, **changes))
         started = shard.started
         machine = summary_of(started.recipe.machine)
+        seconds = ending.duration if ending else None
         self._emit(
-            events.ShardMerged(
-                started.shard[0], started.workers, ending.duration if ending else None, machine
-            )
+            events.ShardMerged(started.shard[0], started.workers, seconds, machine, started.runner)
         )
         if ending is None or ending.exit_code is ExitCode.INTERRUPTED:
             self.problems.append(f"{shard} is unfinished")
         elif ending.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):
             self.problems.append(f"{shard} failed")
             self._shards_failures.add(self.problems[-1])
-        self.problems += _listing(f"{place} did not finish {{}}", "file", list(+open_units))
+        self.problems += listing(f"{place} did not finish {{}}", "file", list(+open_units))
 
 
 def _joined(known: Grounds | None, more: Grounds) -> Grounds:
@@ -130,7 +140,7 @@ def _joined(known: Grounds | None, more: Grounds) -> Grounds:
     return Grounds({**more.values, **known.values}, used, devices)
 
 
-def _disagreements(shards: Sequence[Shard]) -> Iterator[str]:
+def disagreements(shards: Sequence[Shard]) -> Iterator[str]:
     first = shards[0]
     for shard in shards:
         ours, theirs = _premises(first.started), _premises(shard.started)
@@ -156,7 +166,7 @@ def _premises(run: events.RunStarted) -> dict[str, object]:
     }
 
 
-def _listing(headline: str, noun: str, names: Iterable[str]) -> list[str]:
+def listing(headline: str, noun: str, names: Iterable[str]) -> list[str]:
     names = sorted(names)
     more = [f"... and {len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED)
     lines = [headline.format(counted(len(names), noun)) + ":", *names[:_MOST_NAMED], *more]

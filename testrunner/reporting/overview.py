@@ -107,6 +107,9 @@ class Overview:
                 self.spans[unit] = Span(file, shard, event.at, event.at, event.devices)
             case events.UnitCollected(unit, tests):
                 self._pending.update(dict.fromkeys(tests, unit))
+            case events.UnitGave(_, tests):
+                for test_id in tests:
+                    self._pending.pop(test_id, None)
             case events.TestStarted(unit, test_id):
                 self.running[unit] = test_id
             case events.TestFinished(unit, file, result):
@@ -183,7 +186,7 @@ class Overview:
             run, seconds = self.run, self.ending.duration if self.ending else None
             machine = summary_of(run.recipe.machine)
             self.shards[run.shard[0]] = events.ShardMerged(
-                run.shard[0], run.workers, seconds, machine
+                run.shard[0], run.workers, seconds, machine, run.runner
             )
 
 

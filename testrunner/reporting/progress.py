@@ -39,6 +39,7 @@ class Progress:
         self.files: dict[str, FileProgress] = {}
         self.files_done = 0
         self.active: dict[int, Activity] = {}
+        self.is_open_ended = False  # Its files come from a queue.
         self._workers = 1
         self._start = time.monotonic()
 
@@ -49,7 +50,12 @@ class Progress:
                     file: FileProgress(seconds, event.parts.get(file, 1))
                     for file, seconds in event.estimates.items()
                 }
-                self._workers = event.workers
+                self._workers, self.is_open_ended = event.workers, bool(event.build)
+            case events.WorkTaken(file, units, estimate):
+                state = self.files.setdefault(file, FileProgress(0.0, 0))
+                self.files_done -= bool(state.seconds and not state.open_units)
+                state.estimate += estimate
+                state.open_units += units
             case events.UnitStarted(unit, file):
                 self.files[file].open_units += event.is_joining
                 self.active[unit] = Activity(file, f"{file} (importing)", time.monotonic())
@@ -82,15 +88,19 @@ class Progress:
     def elapsed(self) -> float:
         return time.monotonic() - self._start
 
+    def _files(self) -> list[FileProgress]:
+        """A copy, for the display's thread."""
+        return list(self.files.values())
+
     def share_done(self) -> float:
-        weights = [(max(file.estimate, 0.01), file.share_done) for file in self.files.values()]
+        weights = [(max(file.estimate, 0.01), file.share_done) for file in self._files()]
         total = sum(weight for weight, _ in weights)
         return sum(weight * share for weight, share in weights) / total if total else 1.0
 
     def seconds_left(self) -> float:
         """The plan's figure at first, giving way to the pace seen as more of the work is done."""
         share = self.share_done()
-        planned = sum(file.estimate for file in self.files.values()) / self._workers
+        planned = sum(file.estimate for file in self._files()) / self._workers
         trust = min(1.0, share * 5)
         paced = self.elapsed / share if share else planned
         return (1 - share) * (trust * paced + (1 - trust) * planned)

@@ -18,6 +18,7 @@ class RecordedUnit:
     started: events.UnitStarted
     collected: list[str] = field(default_factory=list)
     order: list[str] = field(default_factory=list)  # The tests that began in its worker.
+    has_error: bool = False
 
     def file_of(self, test: str) -> str:
         return test.partition("::")[0] if self.started.files else self.started.file
@@ -86,6 +87,8 @@ def read_run(report_dir: str) -> RecordedRun:
                 run.units[unit].collected += tests
             case events.TestStarted(unit, test_id) if unit in run.units:
                 run.units[unit].order.append(test_id)
+            case events.UnitFinished(unit, error=str()) if unit in run.units:
+                run.units[unit].has_error = True
             case events.TestFinished(result=result) | events.TestRetried(result=result):
                 if result.outcome.is_failure:
                     run.failures.setdefault(result.id, result)

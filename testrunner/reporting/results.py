@@ -21,6 +21,7 @@ class ResultsFile:
         self._header: dict[str, Any] = {}
         self._started: dict[int, events.UnitStarted] = {}
         self._units: list[dict[str, Any]] = []
+        self._merged = 0  # Of those.
         self._tests = Spool()
         self._judged: dict[Key, dict[str, Any]] = {}
         self._counts: Counter[str] = Counter()
@@ -34,6 +35,12 @@ class ResultsFile:
                 self._header = {
                     name: getattr(event, name) for name in ("job", "shard", "digest", "seed")
                 }
+                self._header.update({"build": event.build} if event.build else {})
+            case events.ShardMerged(index, runner=runner):
+                who = {"shard": index, **({"runner": runner} if runner else {})}
+                for unit_entry in self._units[self._merged :]:
+                    unit_entry.update(who)
+                self._merged = len(self._units)
             case events.UnitStarted():
                 self._started[event.unit] = event
             case events.TestFinished(unit, _, result):

@@ -45,7 +45,7 @@ class TerminalOutput(Output):
         parts = (
             f"{progress.files_done}/{len(progress.files)} files",
             duration(progress.elapsed),
-            f"about {duration(progress.seconds_left())} left",
+            f"about {duration(progress.seconds_left())} left" * (not progress.is_open_ended),
             tally(progress.outcomes),
         )
         top = Table.grid(padding=(0, 1))

@@ -1,13 +1,9 @@
 """Has a worker take its tests piece by piece, so that idle workers can join it."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
-from math import ceil
-from os import close, lseek, write
-from os import open as open_descriptor
 from time import perf_counter
 from typing import Any
 from zlib import crc32
@@ -15,6 +11,7 @@ from zlib import crc32
 import pytest
 
 from testrunner.metadata import Isolation
+from testrunner.model import piece_size
 from testrunner.protocol import Assignment, Cursor, Divisible, Retired, Took
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
@@ -25,7 +22,6 @@ from testrunner.worker.options import Wrapper
 from testrunner.worker.plugins import hooks_of_others, hooks_of_the_project
 from testrunner.worker.selector import SelectorPlugin
 
-_FEWEST_PIECES, _LARGEST_PIECE = 64, 50
 # These plugins and conftest recipes carry something from test to test.
 _BINDING_MARKS = {"order", "dependency", "depends", "incremental", "xdist_group"}
 
@@ -59,7 +55,7 @@ class PiecesPlugin:
             session.items = []
         elif len(cuts) > 2:
             if not rules.is_joining:
-                self._channel.send(Divisible(replace(self._cursor, digest=digest)))
+                self._channel.send(Divisible(replace(self._cursor, digest=digest), tuple(cuts)))
             if self._handing:
                 self._handing.begin(items)
             self._pieces.extend((n, *bounds) for n, bounds in enumerate(pairwise(cuts)))
@@ -82,7 +78,7 @@ class PiecesPlugin:
                 self._channel.send(Retired())
                 number = self._pieces[-1][0] + 1
             else:
-                number = _advance(self._cursor.path)
+                number = self._cursor.advance()
             while self._pieces and self._pieces[0][0] <= number:
                 piece, start, stop = self._pieces.popleft()
                 if piece == number:
@@ -114,7 +110,7 @@ class PiecesPlugin:
         """Where each piece starts."""
         rules, start = self._assignment, 0
         is_by_file = rules.unit.takes_imports
-        size = min(_LARGEST_PIECE, ceil(len(items) / _FEWEST_PIECES))
+        size = piece_size(len(items))
         for owner, members in groupby(items, _file_of if is_by_file else outermost_class):
             run = list(members)
             is_whole = is_by_file or (
@@ -122,16 +118,6 @@ class PiecesPlugin:
             )
             yield from range(start, start + len(run), len(run) if is_whole else size)
             start += len(run)
-
-
-def _advance(cursor: str) -> int:
-    """The next piece's number. An append is atomic, so no two workers get the same."""
-    descriptor = open_descriptor(cursor, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    try:
-        write(descriptor, b".")
-        return lseek(descriptor, 0, os.SEEK_CUR) - 1
-    finally:
-        close(descriptor)
 
 
 def _file_of(item: pytest.Item) -> Any:

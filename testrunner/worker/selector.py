@@ -14,7 +14,7 @@ from testrunner.errors import MetadataError
 from testrunner.events import UnitLeft, UnitSelected
 from testrunner.metadata import Isolation
 from testrunner.model import ALL_DEVICES, WHOLE, Choice, Grounds, without_parameters
-from testrunner.protocol import Assignment, Collected, Needs, Problem, Rejected
+from testrunner.protocol import Assignment, Collected, Lacking, Needs, Problem, Rejected
 from testrunner.selection import Decision, LeftOut, Traits, decide
 from testrunner.support.wording import counted, suggestion
 from testrunner.worker import pytest_internals as internals
@@ -53,6 +53,7 @@ class SelectorPlugin:
         self._choices: Counter[tuple[str, Decision]] = Counter()
         self._deferred: dict[Needs, list[pytest.Item]] = {}
         self._devices: dict[pytest.Item, int] = {}  # For those that need more than one.
+        self._lacking: dict[pytest.Item, int] = {}  # And for those that need more than there are.
         self._elsewhere: list[str] = []
         self._whole = True
         self._is_taken_as_named = False
@@ -182,6 +183,7 @@ class SelectorPlugin:
         session.testscollected = len(session.items)
         if not self._assignment.is_joining:
             self._announce(session.items)
+            self._announce_lacking()
         choices = tuple(
             Choice(scope, decision.left_out is None, decision.reason, count)
             for (scope, decision), count in self._choices.items()
@@ -198,6 +200,17 @@ class SelectorPlugin:
                 self._channel.send(Collected(ids, deferred, are_ordered))
         for start in range(0, len(self._elsewhere), _BATCH):
             self._channel.send(UnitLeft(0, tuple(self._elsewhere[start : start + _BATCH])))
+
+    def _announce_lacking(self) -> None:
+        unit, by_need = self._unit, defaultdict[int, list[str]](list)
+        own, avoided = None if unit.tests is None else set(unit.tests), set(unit.avoided)
+        for item, needed in self._lacking.items():
+            test_id = id_of(item, unit)
+            is_own = not self._is_only_imported(item) if own is None else test_id in own
+            if is_own and unit.part.takes(test_id) and test_id not in avoided:
+                by_need[needed].append(test_id)
+        for needed, tests in by_need.items():
+            self._channel.send(Lacking(tuple(tests), needed))
 
     def _name(self, items: list[pytest.Item]) -> None:
         number_namesakes(items, self._unit, self._names)
@@ -266,9 +279,13 @@ class SelectorPlugin:
                 errors.update({} if self._is_only_imported(item) else {str(error): None})
                 continue
             decision = decide(self._assignment.job, traits)
+            needed = self._devices_lacking(traits, decision)
+            if needed and self._assignment.has_peers:
+                self._lacking[item] = needed
+                continue
             self._note(item, decision)
-            if decision.left_out in (LeftOut.HARDWARE, LeftOut.NARROWED):
-                self._note_lack_of_devices(traits)
+            if needed:
+                self._devices_wanted = min(self._devices_wanted or needed, needed)
             if traits.isolation:
                 self._isolation[item] = traits.isolation
             if (devices := traits.devices_to_lease(self._assignment.leasable)) > 1:
@@ -279,10 +296,12 @@ class SelectorPlugin:
             self._channel.send(Problem(text))
         return chosen
 
-    def _note_lack_of_devices(self, traits: Traits) -> None:
-        if not decide(replace(self._assignment.job, device_count=ALL_DEVICES), traits).left_out:
-            needed = max(traits.min_devices or 0, 2)
-            self._devices_wanted = min(self._devices_wanted or needed, needed)
+    def _devices_lacking(self, traits: Traits, decision: Decision) -> int:
+        """How many it needs, if it is left out for that alone."""
+        if decision.left_out not in (LeftOut.HARDWARE, LeftOut.NARROWED):
+            return 0
+        with_all = decide(replace(self._assignment.job, device_count=ALL_DEVICES), traits)
+        return 0 if with_all.left_out else max(traits.min_devices or 0, 2)
 
     def _in_part(self, items: list[pytest.Item]) -> list[pytest.Item]:
         chosen = []

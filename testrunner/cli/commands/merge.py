@@ -1,10 +1,16 @@
-"""`merge`: one result from all the shards of a job."""
+"""`merge`: one result from all the shards of a job, or from all the runners of a build."""
 
 from testrunner.cli.arguments import Arguments
-from testrunner.engine.merge import merge
+from testrunner.engine.merge import Destination, merge, merge_build
+from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 
 
 def execute(arguments: Arguments) -> ExitCode:
     flags = arguments.flags
-    return merge(flags.reports, flags.report_dir, flags.junitxml, flags.history)
+    destination = Destination(flags.report_dir, flags.junitxml, flags.history)
+    if flags.reports and (flags.queue, flags.build, flags.queue_lease) == (None, None, None):
+        return merge(flags.reports, destination)
+    if flags.reports or None in (flags.queue, flags.build):
+        raise UsageError("merge takes either REPORT_DIR..., or --queue URL and --build ID")
+    return merge_build(flags.queue, flags.build, flags.queue_lease, destination)

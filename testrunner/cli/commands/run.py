@@ -6,11 +6,12 @@ from dataclasses import replace
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.disabled import rerun_disabled
-from testrunner.engine.engine import open_engine
+from testrunner.engine.engine import Engine, open_engine
 from testrunner.engine.inquiry import inquire
 from testrunner.engine.ordering import ordered_units
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
+from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 
 
@@ -18,7 +19,14 @@ def execute(arguments: Arguments) -> ExitCode:
     request = request_from(arguments)
     runs = not (request.dry_run or request.inquiry)
     request = replace(request, splits_files=True, runs_tests=runs, is_reported=runs)
+    if request.has_peers and runs:
+        from testrunner.engine import build
+
+        server = build.server_for(request)
+        with open_engine(request, holds_notes=True) as engine:
+            return build.run_in_build(engine, server)
     with open_engine(request, holds_notes=runs) as engine:
+        _refuse_half_a_queue(engine)
         if request.inquiry:
             return inquire(engine)
         units, plan = ordered_units(engine), engine.plan
@@ -40,3 +48,12 @@ def execute(arguments: Arguments) -> ExitCode:
         if exit_code is ExitCode.FAILED:
             print(f"It failed in round {number}.")
         return exit_code
+
+
+def _refuse_half_a_queue(engine: Engine) -> None:
+    """Unless a conftest has an option of that name."""
+    request, clashes = engine.request, engine.discovered.surveyed.clashes
+    given = {"--queue": request.queue, "--build": request.build}
+    for name, value in {**given, "--queue-lease": request.queue_lease}.items():
+        if value is not None and name not in clashes and not request.has_peers:
+            raise UsageError(f"{name} needs {' and '.join(n for n in given if given[n] is None)}")

@@ -70,7 +70,7 @@ class Profile(ABC):
     def python(self) -> Interpreter:
         settings, name = self.settings, "PYTHONHASHSEED"
         variables, seed = {**self.briefing.variables, **dict(settings.env)}, str(settings.seed)
-        is_sharded = self.request.shard is None or self.request.shards > 1
+        is_sharded = self.request.shard is None or self.request.shards > 1 or self.request.has_peers
         if is_sharded and name not in variables and os.environ.get(name, seed) != seed:
             self.notify(
                 f"{name} is {seed} in the workers, as all shards must agree on it; --seed sets it"

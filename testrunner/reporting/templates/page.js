@@ -47,7 +47,8 @@ function filter() {
 const distinct = (values) => [...new Set(values)];
 distinct(distinct(tests.map((t) => t.tags)).flatMap((tags) => tags.split(" "))).sort()
   .forEach((tag) => $("tag").add(new Option(tag, tag)));
-distinct(tests.map((t) => t.shard)).forEach((n) => $("shard").add(new Option("Shard " + n, n)));
+const noun = $("shard").getAttribute("aria-label");
+distinct(tests.map((t) => t.shard)).forEach((n) => $("shard").add(new Option(`${noun} ${n}`, n)));
 $("search").addEventListener("input", filter);
 $("filters").addEventListener("change", filter);
 $("more").addEventListener("click", showMore);

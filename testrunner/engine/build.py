@@ -1,0 +1,226 @@
+"""A run as one runner of a build: joining it, and taking its result."""
+
+import json
+import os
+import socket
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from hashlib import sha256
+
+from testrunner import events
+from testrunner.engine.engine import Engine
+from testrunner.engine.ordering import longest_by_history
+from testrunner.engine.request import Request
+from testrunner.engine.reruns import Reruns
+from testrunner.engine.run import Run
+from testrunner.engine.shard import run_shard
+from testrunner.errors import UsageError
+from testrunner.execution.unit_batch import Policy
+from testrunner.fleet.batch import BuildBatch
+from testrunner.fleet.journal import Journal
+from testrunner.fleet.link import Link
+from testrunner.fleet.messages import SCHEMA, WIDEST, Entry, Header, Status, Wish, pack, unpack
+from testrunner.fleet.queue import SharedQueue
+from testrunner.fleet.record import Record
+from testrunner.fleet.server import DEFAULT_LEASE, Server, checked_lease
+from testrunner.metadata import Isolation
+from testrunner.model import ALL_DEVICES, WHOLE, ExitCode, Part, Unit
+from testrunner.planning.plan import Plan, plan_from
+from testrunner.protocol import Arranger
+from testrunner.reporting.directory import COVERAGE, COVERAGE_DATA
+from testrunner.reporting.merging import Merger
+from testrunner.reporting.trust import selecting_arguments
+from testrunner.support.codec import to_json
+from testrunner.support.wording import counted
+from testrunner.support.working_tree import commit_of, describe_tree
+
+_GATE = "the build"
+_MOST_NAMED = 20
+
+
+def server_for(request: Request) -> Server:
+    """Before any file is read, so that a mistake shows at once."""
+    refused = {
+        "--shard": request.shards > 1,
+        "--plan": request.plan,
+        "--lf": request.last_failed,
+        "--repeat or --until-failure": request.is_repeated,
+        "--rerun-disabled-tests": request.rerun_disabled_tests,
+    }
+    for option in filter(refused.get, refused):
+        raise UsageError(f"{option} does not go with --queue")
+    checked_lease(request.queue_lease)
+    return Server(request.queue or "", request.build or "")
+
+
+def run_in_build(engine: Engine, server: Server) -> ExitCode:
+    _refuse_what_needs_one_machine(engine)
+    server.is_in_a_hurry = lambda: engine.pool.interrupts.count
+    with closing(server):
+        status = _publish(engine, server)
+        hardware = engine.hardware
+        link = Link(server, status.lease / 1000, hardware.job.device_count, hardware.wanted)
+        try:
+            membership, run = Membership(engine, link), Run(engine, engine.units)
+            run.build, run.runner, run.is_partial = server.build, membership.runner, True
+            return run_shard(run, membership=membership)
+        finally:
+            link.leave()
+
+
+def _refuse_what_needs_one_machine(engine: Engine) -> None:
+    surveyed = engine.discovered.surveyed
+    refused = [arranger.value for arranger in surveyed.arrangers if arranger is not Arranger.ORDER]
+    refused += ["--lf"] * surveyed.last_failed
+    refused += ["--rerun-disabled-tests"] * bool(engine.profile.briefing.filters.repeats)
+    refused += ["--dist each"] * any(unit.slot is not None for unit in engine.units)
+    refused += ["--isolation none"] * any(u.isolation is Isolation.NONE for u in engine.units)
+    if refused:
+        raise UsageError(f"{refused[0]} does not go with --queue")
+    if surveyed.arrangers:
+        engine.notify("with a queue, pytest-order's marks hold only within each file")
+
+
+def _publish(engine: Engine, server: Server) -> Status:
+    """Unless another runner has. The engine then takes that one's plan."""
+    plan, lease, premises = engine.plan, engine.request.queue_lease, _premises(engine)
+    places = {(unit.file, unit.part): place for place, unit in enumerate(plan.shards[0])}
+    in_order = (places[unit.file, unit.part] for unit in longest_by_history(engine))
+    postings = []
+    for place in dict.fromkeys([*in_order, *places.values()]):
+        unit = plan.shards[0][place]
+        wants_all = unit.devices == ALL_DEVICES and engine.hardware.found
+        postings.append(Entry(str(place), place, WIDEST if wants_all else 1, unit.serial).posted())
+    build = {
+        "schema": SCHEMA,
+        "epoch": os.urandom(8).hex(),
+        "header": pack(Header(to_json(plan.document()), premises, engine.profile.needs_tests)),
+        "lease": round(1000 * (lease or DEFAULT_LEASE)),
+    }
+    status = server.call(Status, "publish", build=build, postings=postings)
+    server.settle_on(status.epoch, status.lease / 1000)
+    with server.reading("its plan"):
+        header = unpack(Header, status.header)
+        for name in (name for name in premises if premises[name] != header.premises[name]):
+            raise UsageError(
+                f"this runner cannot join build {server.build}, since the {name} differ: it has "
+                f"{premises[name]}, and the build has {header.premises[name]}"
+            )
+        _adopt(engine, plan_from(json.loads(header.plan), f"the plan of build {server.build}"))
+    if lease and status.lease != build["lease"]:
+        engine.notify(f"the lease is {status.lease / 1000:g} s, as the first runner has set it")
+    return status
+
+
+def _premises(engine: Engine) -> dict[str, str]:
+    """All that decides which tests there are. Durations only cut and order them."""
+    job, home = engine.plan.job, engine.project.home
+    files = sorted({(unit.file, unit.select) for unit in engine.plan.shards[0]})
+    kinds = ", ".join([*sorted(job.frequencies), *sorted(job.hardware)])
+    digest = sha256(to_json(files).encode()).hexdigest()[:8]
+    return {
+        "commits": commit_of(home) or "none",
+        "jobs": job.name + f" ({kinds})" * bool(kinds),
+        "seeds": str(engine.plan.seed),
+        "plans": f"{counted(len(files), 'file')} ({digest})",
+        "selections": str(selecting_arguments(Reruns(engine).recipe().pytest_args) or "none"),
+        "working trees": describe_tree(home),
+    }
+
+
+def _adopt(engine: Engine, published: Plan) -> None:
+    """As a stored plan, it only says how the files that are found here are cut."""
+    here = {unit.file: unit for unit in engine.plan.shards[0]}
+    (units,) = published.shards
+    own = tuple(replace(here[unit.file], part=unit.part, estimate=unit.estimate) for unit in units)
+    engine.plan = replace(engine.plan, shards=(own,))
+    engine.units = engine.profile.launched(own, own)
+
+
+class Membership:
+    def __init__(self, engine: Engine, link: Link) -> None:
+        self._engine, self._link = engine, link
+        launched = defaultdict[tuple[str, Part], list[Unit]](list)
+        for unit in engine.units:
+            launched[unit.file, unit.part].append(unit)
+        units = [launched[unit.file, unit.part] for unit in engine.plan.shards[0]]
+        self._queue = SharedQueue(link, units, engine.profile.scratch)
+        has_verdicts = engine.settings.retry and not engine.request.is_interactive
+        self._journal = Journal(self._queue, has_verdicts)
+        self._files: dict[int, str] = {}
+        self._wholly_run: dict[str, bool] = {}
+
+    @property
+    def runner(self) -> str:
+        number = self._link.first.runner
+        return f"runner {number} ({socket.gethostname()}:{os.getpid()})" if number else ""
+
+    def __call__(self, event: events.Event) -> None:
+        self._journal(event)
+        match event:
+            case events.UnitStarted(unit, file):
+                self._files[unit], is_whole = file, event.part == WHOLE and not event.is_piece
+                self._wholly_run.setdefault(file, is_whole and not event.is_follow_up)
+            case events.UnitGave(unit):
+                self._wholly_run[self._files[unit]] = False
+
+    @property
+    def whole_files(self) -> set[str]:
+        """Those of which this runner has run all."""
+        return set(filter(self._wholly_run.get, self._wholly_run))
+
+    def execute(self, run: Run, policy: Policy) -> None:
+        engine, queue = self._engine, self._queue
+        if not self.runner:
+            engine.notify(
+                f"build {self._link.server.build} has ended, so this is its result and nothing "
+                "runs; a new --build id runs the tests again"
+            )
+        parts = (engine.pool, run.setup, run.units, policy, run.emit)
+        run.perform(BuildBatch(*parts, queue, self._journal))
+
+    def conclude(self, run: Run) -> None:
+        """The exit code is the build's, as far as that is known."""
+        link, is_interrupted = self._link, run.exit_code is ExitCode.INTERRUPTED
+        if run.rejection:
+            run.emit(events.GateFailed("the command line", run.rejection))
+        data = run.directory / COVERAGE / COVERAGE_DATA
+        self._journal.conclude(not is_interrupted, data.read_bytes() if data.is_file() else b"")
+        link.wish(Wish(failures=_MOST_NAMED))
+        link.leave()
+        self._queue.hear()
+        news, complaint = self._queue.news, self._queue.trouble
+        if complaint and is_interrupted:
+            self._engine.notify(complaint)
+        elif complaint or (not is_interrupted and (complaint := self._complaint())):
+            run.fail(_GATE, complaint)
+        if news.unfit and not (news.stop or is_interrupted):
+            self._engine.notify(
+                f"{counted(news.unfit, 'unit')} of the build must wait for a runner with more "
+                "devices; `merge --queue` fails if none comes"
+            )
+
+    def _complaint(self) -> str:
+        news, merge = self._queue.news, "`merge --queue` writes the build's report"
+        if not self.runner:
+            try:
+                return _listing(f"it has failed; {merge}", _problems_of(self._link.server))
+            except UsageError as error:
+                return str(error)
+        others = [name for name in news.failures if name not in self._journal.failures]
+        count = news.failed - len(self._journal.failures)
+        return _listing(f"{counted(max(count, len(others)), 'failure')} elsewhere; {merge}", others)
+
+
+def _problems_of(server: Server) -> list[str]:
+    """Just as `merge` would find them."""
+    record = Record(server, server.call(Status, "status"))
+    with server.reading("its events"):
+        merger = Merger(record.shards, lambda event: None, record.problems, record.expected)
+    return [*record.failures[:_MOST_NAMED], *merger.problems]
+
+
+def _listing(headline: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"{headline}:", *lines]) if lines else ""

@@ -1,0 +1,137 @@
+"""A runner's side of the exchange, on a thread: leases are renewed whatever the pool waits for."""
+
+import os
+import threading
+import time
+from dataclasses import replace
+
+from testrunner.errors import UsageError
+from testrunner.fleet.messages import End, News, Parcel, Wish, escaped
+from testrunner.fleet.server import Server
+
+_SLOWEST, _FASTEST = 1.0, 0.1  # Seconds between two exchanges.
+_MOST_A_SECOND = 1000  # Of all runners together.
+
+
+def pause_between_exchanges(runners: int, is_dry: bool, lease: float) -> float:
+    """Once no work waits, idle runners and those with a backlog have to find each other."""
+    return min(max(_FASTEST if is_dry else _SLOWEST, runners / _MOST_A_SECOND), lease / 4)
+
+
+class Link:
+    def __init__(self, server: Server, lease: float, devices: int, wanted: int) -> None:
+        """Joins the build with so many devices, for a job that is stated to have `wanted`."""
+        self.server, self._lease = server, lease
+        self.trouble = ""  # Why there will be no more news.
+        self._identity = {"token": os.urandom(8).hex(), "devices": devices, "wanted": wanted}
+        self._changed = threading.Condition()
+        self._wish = Wish()
+        self._parcels: list[Parcel] = []
+        self._stop: tuple[str, list[int]] = ("", [])
+        self._held: dict[int, str] = {}
+        self._unread: list[News] = []
+        self._turn = self._answered = 0
+        self._is_due = self._leaves = False
+        self._heard, self._reclaims_from = time.monotonic(), 0.0
+        self.first = self._exchange()
+        self._is_over = not self.first.runner
+        threading.Thread(target=self._keep_exchanging, args=[self.first], daemon=True).start()
+
+    @property
+    def is_current(self) -> bool:
+        """The news that has been read answers all that was sent."""
+        with self._changed:
+            return not (self._parcels or self._unread or self._is_sending)
+
+    def news(self) -> list[News]:
+        with self._changed:
+            unread, self._unread = self._unread, []
+        return unread
+
+    def wish(self, wish: Wish) -> None:
+        with self._changed:
+            # A wish that was made before a grant is read would bring another.
+            if not any(news.grants for news in self._unread):
+                is_new = wish.idle > self._wish.idle or wish.takes_all
+                is_new |= wish.takes_serial > self._wish.takes_serial
+                self._wish = wish
+                self._hurry(is_new)
+
+    def send(self, parcel: Parcel) -> None:
+        with self._changed:
+            self._parcels.append(parcel)
+            self._hurry()
+
+    def stop(self, reason: str, leases: list[int]) -> None:
+        """The whole build, unless one of these leases turns out to be lost."""
+        with self._changed:
+            self._stop = (escaped(reason), leases)
+            self._hurry()
+
+    def wait(self) -> None:
+        """Until the server has answered all that was sent and wished so far."""
+        with self._changed:
+            turn = self._turn + 1
+            self._hurry()
+            self._changed.wait_for(lambda: self._answered >= turn or self._is_over)
+
+    def leave(self) -> None:
+        """What is still held goes back."""
+        with self._changed:
+            self._leaves = True
+            self.wait()
+
+    def _hurry(self, is_due: bool = True) -> None:
+        if is_due:
+            self._is_due = True
+            self._changed.notify_all()
+
+    def _keep_exchanging(self, news: News) -> None:
+        try:
+            while not self._is_over:
+                with self._changed:
+                    pause = pause_between_exchanges(news.runners, not news.waiting, self._lease)
+                    self._changed.wait_for(lambda: self._is_due, pause)
+                news = self._exchange()
+        except Exception as error:
+            self.trouble = str(error) if isinstance(error, UsageError) else repr(error)
+        with self._changed:
+            self._is_over = True
+            self._changed.notify_all()
+
+    def _exchange(self) -> News:
+        with self._changed:
+            self._turn, self._is_due, leaves = self._turn + 1, False, self._leaves
+            parcels, self._parcels, self._is_sending = self._parcels, [], bool(self._parcels)
+            wish, (stop, under) = self._wish, self._stop
+        self._note_silence()
+        news = self.server.call(
+            News,
+            "exchange",
+            **self._identity,
+            turn=self._turn,
+            wish=wish,
+            held=list(self._held.items()),
+            parcels=parcels,
+            stop=stop,
+            stop_under=under,
+            reclaims=time.monotonic() >= self._reclaims_from,
+            leaves=leaves,
+        )
+        self._note_silence()
+        for lease in (*news.lost, *(p.lease for p in parcels if p.end is not End.NOT_YET)):
+            self._held.pop(lease, None)
+        self._held.update((grant.lease, grant.name) for grant in news.grants)
+        with self._changed:
+            if news.grants or wish.takes_all:
+                self._wish = replace(self._wish, idle=0, takes_all=False)
+            self._unread.append(news)
+            self._answered, self._is_sending, self._is_over = self._turn, False, leaves
+            self._changed.notify_all()
+        return news
+
+    def _note_silence(self) -> None:
+        """After an outage all leases look expired, so their holders get time to renew them."""
+        if (now := time.monotonic()) - self._heard > self._lease / 2:
+            self._reclaims_from = now + self._lease / 2
+        self._heard = now

@@ -1,0 +1,205 @@
+"""What runners keep on the server, and what they exchange with `build.lua`. All of it is data."""
+
+import zlib
+from base64 import b64decode, b64encode
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import TypeVar
+
+from testrunner.support.codec import MISMATCHES, from_json, to_json
+
+SCHEMA = 1
+WIDEST = 0  # In the place of a number of devices: as many as any runner of the build has.
+MOST_DEATHS = 2
+DAMAGE = (*MISMATCHES, IndexError, zlib.error)
+
+_MOST_UNPACKED = 2**28
+_Value = TypeVar("_Value")
+
+
+def packed(data: bytes) -> str:
+    """zlib's checksum also tells when the text has been damaged."""
+    return b64encode(zlib.compress(data)).decode()
+
+
+def unpacked(text: str) -> bytes:
+    inflater = zlib.decompressobj()
+    data = inflater.decompress(b64decode(text, validate=True), _MOST_UNPACKED)
+    if not inflater.eof:
+        raise ValueError("it is cut short, or longer than the limit of 256 MiB")
+    return data
+
+
+def escaped(text: str) -> str:
+    """The server's JSON has no lone surrogates, which an id may."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def pack(value: object) -> str:
+    return packed(to_json(value).encode())
+
+
+def unpack(kind: type[_Value], text: str) -> _Value:
+    return from_json(kind, unpacked(text))
+
+
+@dataclass(frozen=True)
+class Header:
+    plan: str  # As in `plan.json`, with one shard.
+    premises: dict[str, str]  # What all runners must agree on.
+    needs_tests: bool  # Or a build that has none passes.
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A unit of the plan, or some of its tests that a runner has given away."""
+
+    name: str
+    unit: int  # Its place in the plan.
+    devices: int = 1  # That its runner must have.
+    serial: bool = False
+    tests: tuple[str, ...] | None = None
+    variant: str = ""
+    is_piece: bool = False
+
+    def posted(self) -> "Posting":
+        kind = "serial" if self.serial else "shared"
+        return Posting(self.name, f"{self.devices}:{kind}", pack(self))
+
+
+@dataclass(frozen=True)
+class Posting:
+    name: str
+    lane: str
+    entry: str
+
+
+class Mark(IntEnum):
+    """The state of a failure. A build has passed only if it ends with none marked."""
+
+    EXCUSED = -2  # This removes the mark.
+    UNCONCLUDED = -1  # A runner's plugins have yet to say whether it is one.
+    SEEN = 0
+    STANDS = 1
+
+
+class End(str, Enum):
+    NOT_YET = ""
+    DONE = "done"
+    CUT = "cut"  # Done if the build has been stopped, and else handed back.
+    HANDED_BACK = "back"
+
+
+@dataclass
+class Parcel:
+    """All that is new under one lease. The server drops it if that lease is lost."""
+
+    lease: int  # 0 for the runner's own.
+    events: str = ""
+    coverage: str = ""
+    marks: dict[str, Mark] = field(default_factory=dict)  # By the failure's name.
+    gifts: list[Posting] = field(default_factory=list)
+    ids: str = ""  # Those of the gifts' file, as this runner has named its tests.
+    end: End = End.NOT_YET
+    tests: int = 0
+
+
+@dataclass(frozen=True)
+class Wish:
+    """How a runner stands."""
+
+    idle: int = 0  # Slots.
+    takes_serial: bool = False
+    takes_suspect: bool = True  # Work that a lost runner held.
+    takes_all: bool = False
+    backlog: int = 0  # Milliseconds of work that it could give away,
+    members: int = 0  # and the workers that are on that.
+    failures: int = 0  # How many it wants named.
+
+
+@dataclass(frozen=True)
+class Grant:
+    lease: int
+    name: str
+    entry: str
+    deaths: int  # Runners that were lost while they held it.
+    given: tuple[str, ...] = ()  # The entries that those have given away.
+    ids: str = ""
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Of the whole build."""
+
+    idle: int = 0  # Slots for which no entry waits.
+    backlog: int = 0
+    members: int = 0
+
+
+@dataclass(frozen=True)
+class News:
+    runner: int  # Its number; 0 if it has come to a finished build.
+    runners: int  # That are alive.
+    open: int  # Entries that are not done, and that this runner could run,
+    waiting: int  # and those of them that are not taken, and not serial.
+    unfit: int  # Entries that are not done, and need more devices.
+    tests: int
+    failed: int
+    demand: Demand
+    failures: tuple[str, ...] = ()
+    grants: tuple[Grant, ...] = ()
+    lost: tuple[int, ...] = ()  # Leases.
+    stop: str = ""
+
+
+@dataclass(frozen=True)
+class Status:
+    epoch: str  # Tells the build from another one of its id.
+    header: str
+    lease: int  # Milliseconds, as is `silence`.
+    silence: int
+    runners: int
+    entries: int
+    open: int
+    tests: int
+    failed: int
+    stop: str = ""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A runner, as the server remembers it."""
+
+    number: int
+    joined: int
+    heard: int
+    has_left: bool
+
+
+@dataclass(frozen=True)
+class Books:
+    entries: dict[str, str]  # By name, as are the next three.
+    done: dict[str, str]  # The lease.
+    holders: dict[str, str]
+    deaths: dict[str, str]
+    marks: dict[str, str]
+    members: dict[str, str]
+    posted: int
+    logged: int
+    widest: int
+    seconds: float
+    stop: str = ""
+
+
+@dataclass(frozen=True)
+class Logged:
+    runner: int
+    lease: int
+    name: str  # Of the entry.
+    events: str
+    coverage: str
+
+
+@dataclass(frozen=True)
+class Page:
+    logged: tuple[Logged, ...] = ()

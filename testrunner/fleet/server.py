@@ -1,0 +1,125 @@
+"""One build on a Valkey or Redis server: calls to its script, and clear words for what fails."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any, TypeVar
+from urllib.parse import quote, urlsplit
+
+from testrunner.errors import UsageError
+from testrunner.fleet.messages import DAMAGE, SCHEMA
+from testrunner.support.codec import from_json, to_json
+
+DEFAULT_LEASE = 30.0
+
+_Reply = TypeVar("_Reply")
+_LEASES = (1.0, 3600.0)
+_LONGEST_ID = 200
+_TIMEOUT = 8.0
+_FIRST_PATIENCE, _LEAST_PATIENCE, _PAUSE = 3.0, 15.0, 0.2
+_REFUSALS = {
+    "FORGOTTEN": "has lost build {}, as after a restart without its data; start one with a new id",
+    "SCHEMA": f"has build {{}} from another version of the runner; this one has schema {SCHEMA}",
+    "DAMAGED|WRONGTYPE|NOGROUP|user_script": "has damaged data for build {}; use a new id",
+}
+
+
+class UnknownBuildError(UsageError):
+    """No runner has published it, or it has expired."""
+
+
+def checked_lease(seconds: float | None) -> float | None:
+    if seconds is not None and not _LEASES[0] <= seconds <= _LEASES[1]:
+        raise UsageError("--queue-lease must be from {:g} to {:g} seconds".format(*_LEASES))
+    return seconds
+
+
+class Server:
+    def __init__(self, url: str, build: str) -> None:
+        try:
+            import redis
+            from redis.backoff import NoBackoff
+            from redis.retry import Retry
+        except ImportError:
+            raise UsageError("--queue needs redis-py; install it with: pip install redis") from None
+        if not (0 < len(build) <= _LONGEST_ID and build.isprintable()):
+            raise UsageError(f"--build must be one line of 1 to {_LONGEST_ID} characters")
+        self.build, self._errors = build, redis.exceptions
+        self.epoch = ""  # Once it is known.
+        self.patience = _FIRST_PATIENCE  # Seconds of an outage that are ridden out.
+        self.is_in_a_hurry: Callable[[], object] = bool
+        # The braces keep all of a build's keys in one slot.
+        self._prefix = f"testrunner:{{{quote(build, safe='')}}}:"
+        try:
+            self.address = _without_secrets(url := url.strip())
+            options: Any = {"socket_timeout": _TIMEOUT, "retry": Retry(NoBackoff(), 0)}
+            self._client = redis.Redis.from_url(url, protocol=2, **options)
+            self._client.connection_pool.make_connection()
+        except (ValueError, TypeError, redis.RedisError):
+            # The library's own words may quote the password.
+            raise UsageError(
+                "--queue takes a URL such as redis://:PASSWORD@HOST:6379/0, rediss://HOST or "
+                "unix:///PATH, with any special character of the password percent-encoded"
+            ) from None
+        self._password = self._client.get_connection_kwargs().get("password")
+        script = (files(__package__) / "build.lua").read_text(encoding="utf-8")
+        self._script = self._client.register_script(script)
+
+    def settle_on(self, epoch: str, lease: float) -> None:
+        self.epoch, self.patience = epoch, max(_LEAST_PATIENCE, lease)
+
+    def call(self, kind: type[_Reply], operation: str, **details: object) -> _Reply:
+        """Every operation may be repeated, so it is if the connection fails."""
+        request = to_json(
+            {"operation": operation, "schema": SCHEMA, "epoch": self.epoch, **details}
+        )
+        errors, since = self._errors, None
+        while True:
+            try:
+                reply = self._script(keys=[self._prefix], args=[request])
+            except errors.AuthenticationError:
+                raise self._error("refuses the password in the URL, or wants one") from None
+            except (errors.ConnectionError, errors.TimeoutError) as error:
+                since = since or time.monotonic()
+                patience = _FIRST_PATIENCE if self.is_in_a_hurry() else self.patience
+                if (waited := time.monotonic() - since) >= patience:
+                    raise self._error(f"has not answered for {waited:.0f} s: {error}") from None
+                time.sleep(_PAUSE)
+            except errors.RedisError as error:
+                raise self._refusal(str(error)) from None
+            else:
+                with self.reading("its bookkeeping"):
+                    return from_json(kind, reply)
+
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except DAMAGE as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            text = f"has damaged data for build {self.build}, in {what}: {cause}; use a new id"
+            raise self._error(text) from None
+
+    def close(self) -> None:
+        self._client.connection_pool.disconnect()
+
+    def _refusal(self, text: str) -> UsageError:
+        if "UNKNOWN" in text:
+            return UnknownBuildError(self._error(f"has no build {self.build}"))
+        known = (words for code, words in _REFUSALS.items() if re.search(code, text))
+        is_servers_own = re.match("OOM|MISCONF|READONLY|NOPERM", text) or "maxmemory" in text
+        words = None if is_servers_own else next(known, None)
+        return self._error(words.format(self.build) if words else f"answers: {text}")
+
+    def _error(self, text: str) -> UsageError:
+        text = text.replace(self._password, "***") if self._password and ": " in text else text
+        return UsageError(f"the queue at {self.address} {text}")
+
+
+def _without_secrets(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.fragment or (parts.scheme != "unix" and "@" in parts.path + parts.query.split("=")[0]):
+        raise ValueError("a special character has ended the password early")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
