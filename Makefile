@@ -3,13 +3,14 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile the runner again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins lint
+.PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins test-queue lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
 
 test: .venv/ready
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins \
+	    --ignore tests/fleet/server
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick
@@ -28,6 +29,9 @@ test-oldest-pytest: .venv/oldest/ready
 
 test-plugins: .venv/plugins/ready
 	PYTHON_WITH_PLUGINS=$(CURDIR)/.venv/plugins/bin/python $(BIN)/python -m pytest -n auto tests/plugins
+
+test-queue: .venv/ready
+	$(BIN)/python -m pytest -n 4 --dist worksteal tests/fleet/server
 
 lint: .venv/ready
 	$(BIN)/ruff check .

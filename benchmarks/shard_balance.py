@@ -1,4 +1,4 @@
-"""How evenly PyTorch's CI durations are packed, and how long planning takes.
+"""How evenly PyTorch's CI durations are spread by shards and by a queue, and how long planning takes.
 
 shard_balance.py NEW OLD [--tree PYTORCH_TREE]
 
@@ -7,6 +7,7 @@ NEW and OLD are directories with a test-times.json and a test-class-times.json, 
 
 import argparse
 import json
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,8 @@ from pathlib import Path
 from common import RUNNER, alternate, timed
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from queue_model import Build
 
 from testrunner.model import Unit
 from testrunner.planning.durations import Durations
@@ -23,6 +26,9 @@ from testrunner.selection import Job
 
 CAPACITY = Capacity(workers=3, startup=5)
 COUNTS = (5, 16, 64)
+RUNNERS = (64, 256, 1024)
+# No times of single tests are published. Over a minute, PyTorch moves a test to its slow job.
+LONGEST_TESTS = (1, 10, 60)
 
 
 def estimator(directory, environment):
@@ -57,11 +63,41 @@ def ratio(shards, truth):
     return longest / CAPACITY.even_split((w.unit for w in workloads(truth)), len(shards))
 
 
-def balance(new, old):
-    print("Longest shard over the even split: with that day's durations, and with the older ones")
+def environments(new, old):
     for environment in json.loads((new / "test-times.json").read_text()):
         (fresh, files), (stale, _) = estimator(new, environment), estimator(old, environment)
         truth, guesses = ({f: e.estimate([f], (), 0) for f in files} for e in (fresh, stale))
+        yield environment, truth, guesses
+
+
+def true_tests(unit, truth, longest):
+    """Each class is cut into equal tests of at most that length."""
+    part, tests = unit.part, []
+    for name, seconds in (truth.classes or {"": truth.seconds}).items():
+        if (name in part.classes) != part.is_rest and (count := math.ceil(seconds / longest)):
+            tests += [seconds / count] * count
+    return tests[part.slice[0] - 1 :: part.slice[1]]
+
+
+def queue(new, old):
+    print(f"A queue, planned by the older durations, for tests of up to {LONGEST_TESTS} s")
+    for environment, truth, guesses in environments(new, old):
+        (units,), cells = pack(workloads(guesses), 1, CAPACITY), []
+        for count in RUNNERS:
+            even = CAPACITY.even_split((w.unit for w in workloads(truth)), count)
+            builds = (
+                Build([true_tests(u, truth[u.file], longest) for u in units], count, CAPACITY)
+                for longest in LONGEST_TESTS
+            )
+            ratios = " ".join(f"{build.run() / even:.3f}" for build in builds)
+            shards = ratio(pack(workloads(guesses), count, CAPACITY), truth)
+            cells.append(f"{count} ({even:.0f} s, shards {shards:.2f}): {ratios}")
+        print(f"  {environment:<36} {'   '.join(cells)}", flush=True)
+
+
+def balance(new, old):
+    print("Longest shard over the even split: with that day's durations, and with the older ones")
+    for environment, truth, guesses in environments(new, old):
         cells = []
         for count in COUNTS:
             ours = [ratio(pack(workloads(e), count, CAPACITY), truth) for e in (truth, guesses)]
@@ -115,6 +151,7 @@ if __name__ == "__main__":
     parser.add_argument("--tree", type=Path)
     args = parser.parse_args()
     balance(args.new, args.old)
+    queue(args.new, args.old)
     scaling(args.new)
     if args.tree:
         planning(args.new.resolve(), args.tree)

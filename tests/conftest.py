@@ -1,9 +1,10 @@
 import pytest
 
-pytest.register_assert_rewrite("fakes", "harness")
+pytest.register_assert_rewrite("fakes", "harness", "queue_contract", "chaos")
 
 from fakes import World  # noqa: E402
 from harness import Project  # noqa: E402
+from servers import QueueServer  # noqa: E402
 from standin import INI, fake_torch  # noqa: E402
 
 from testrunner.execution.usage import Usage  # noqa: E402
@@ -25,6 +26,12 @@ def tree(project):
     """A checkout with none of PyTorch's scripts, and a torch that answers at once."""
     project.variables["PYTHONPATH"] = str(project.path / "site")
     return project.write({"pytest.ini": INI, "test/run_test.py": "", **fake_torch()})
+
+
+@pytest.fixture
+def server():
+    with QueueServer() as started:
+        yield started
 
 
 @pytest.fixture(params=[(), ("--no-fork",)], ids=["forked", "cold"])

@@ -1,6 +1,7 @@
 """Stand-ins for a PyTorch checkout."""
 
 import re
+import sys
 from xml.etree import ElementTree
 
 INI = "[pytest]\naddopts = --tb=native --capture=sys --assert=plain"
@@ -60,3 +61,17 @@ def cases(project, source="python-pytest"):
         for path in (project.path / "test" / "test-reports" / source).glob("*/*.xml")
         for case in ElementTree.parse(path).iter("testcase")
     )
+
+
+# Runs a job's tasks at once, one after another.
+SBATCH = f"""#!{sys.executable}
+import os, subprocess, sys
+options = dict(word.split("=", 1) for word in sys.argv if "=" in word)
+last = int(options.get("--array", "1-1").split("-")[1])
+for index in map(str, range(1, last + 1)):
+    with open(options["--output"].replace("%a", index), "w") as log:
+        variables = {{**os.environ, "SLURM_ARRAY_TASK_ID": index}}
+        code = subprocess.call(["sh", "-c", options["--wrap"]], env=variables, stdout=log)
+print(7)
+sys.exit(code if "--wait" in sys.argv and options["--dependency"] == "afterany:7" else 0)
+"""

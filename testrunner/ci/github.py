@@ -70,6 +70,12 @@ class _Job:
         self._steps = steps
         self._takes_pull_request = takes_pull_request
         self._plan_job = f"plan-{job.name}"
+        self._of_the_queue: Mapping = {}
+        if name := steps.queue(job):
+            # Each attempt is a build of its own.
+            attempt = "${{ github.repository }}/${{ github.run_id }}.${{ github.run_attempt }}"
+            build = f"{attempt}/{job.name}"
+            self._of_the_queue = {name: _expression(f"secrets.{name}"), "BUILD": build}
 
     def jobs(self) -> Mapping:
         name = self._job.name
@@ -120,10 +126,10 @@ class _Job:
         more = {"restore-keys": stem} if action == "restore" else {}
         return {"uses": f"actions/cache/{action}@v4", "with": {**cache, **more}}
 
-    def _upload(self, what: str, path: str) -> Mapping:
+    def _upload(self, what: str, *paths: str) -> Mapping:
         artifact = {
             "name": f"{self._job.name}.{what}",
-            "path": f"{_WORK}/{path}",
+            "path": "\n".join(f"{_WORK}/{path}" for path in paths),
             "overwrite": True,
         }
         return {"uses": "actions/upload-artifact@v4", "with": artifact}
@@ -147,13 +153,14 @@ class _Job:
                 *self._set_up(_expression(ref) if self._takes_pull_request else ""),
                 self._history("restore"),
                 {"id": "plan", "name": "Plan", "run": self._steps.plan(self._job) + outputs},
-                self._upload("plan", "plan.json"),
+                self._upload("plan", "plan.json", *["times.json"] * bool(self._of_the_queue)),
             ],
         }
 
     def _test(self) -> Mapping:
         shard = "${{ matrix.shard }}"
         variables = {"SHARD": shard, "SHARDS": _expression(self._output("count"))}
+        variables.update(self._of_the_queue)
         matrix = {"shard": _expression(f"fromJSON({self._output('shards')})")}
         download = {"name": f"{self._job.name}.plan", "path": _WORK}
         return {
@@ -171,6 +178,8 @@ class _Job:
     def _merge(self) -> Mapping:
         download = {"pattern": f"{self._job.name}.shard.*", "path": f"{_WORK}/shards"}
         report = f'{self._steps.report} --markdown "$GITHUB_STEP_SUMMARY" --annotations\n'
+        fetch = {"uses": "actions/download-artifact@v4", "with": download}
+        merge = {"name": "Merge", "run": self._steps.merge(self._job)}
         always = {"if": _expression("!cancelled()")}
         is_own = " && !inputs.pull_request" * self._takes_pull_request
         return {
@@ -181,8 +190,7 @@ class _Job:
             "steps": [
                 *self._set_up(self._same_commit),
                 self._history("restore"),
-                {"uses": "actions/download-artifact@v4", "with": download},
-                {"name": "Merge", "run": self._steps.merge(self._job)},
+                *([{**merge, "env": self._of_the_queue}] if self._of_the_queue else [fetch, merge]),
                 {**always, "name": "Summary", "run": report},
                 {**always, **self._upload("report", "merged")},
                 {"if": _expression(f"!cancelled(){is_own}"), **self._history("save")},

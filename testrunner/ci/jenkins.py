@@ -23,7 +23,7 @@ def inCheckout(String label, Closure body) {{
 }}
 
 def shell(String commands) {{
-    sh {install} + commands
+    {shell}
 }}
 
 int count = 0
@@ -31,7 +31,7 @@ stage('plan') {{
     inCheckout({helper}) {{
         shell({plan})
         count = readFile('testrunner-ci/count').trim().toInteger()
-        stash name: 'plan', includes: 'testrunner-ci/plan.json'
+        stash name: 'plan', includes: '{planned}'
     }}
 }}
 
@@ -74,6 +74,11 @@ stage('merge') {{
     }}
 }}
 """
+_WITH_A_QUEUE = """withCredentials([string(credentialsId: '{variable}', variable: '{variable}')]) {{
+        withEnv(["BUILD=${{env.BUILD_TAG}}/{name}"]) {{
+            {shell}
+        }}
+    }}"""
 
 
 def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
@@ -85,11 +90,17 @@ def _pipeline(job: Scheduled, steps: Steps, cron: str) -> str:
     image, cards = job.stated.image, _groovy("--gpus all" * (job.job.device == "cuda"))
     label = _groovy(" && ".join(job.stated.runner or steps.ci.runner))
     inside = f"docker.image({_groovy(image)}).inside(label == {label} ? {cards} : '')"
+    install = _groovy(f"{steps.install}\n")
+    shell, planned = f"sh {install} + commands", "testrunner-ci/plan.json"
+    if queue := steps.queue(job):
+        shell = _WITH_A_QUEUE.format(name=job.name, variable=queue, shell=shell)
+        planned += ",testrunner-ci/times.json"
     return _PIPELINE.format(
         header=HEADER,
         properties=f"properties([pipelineTriggers([cron('{cron}')])])\n" if cron else "",
         container=inside if image else "dir('.')",
-        install=_groovy(f"{steps.install}\n"),
+        shell=shell,
+        planned=planned,
         helper=_groovy(" && ".join(steps.ci.runner)),
         label=label,
         plan=_groovy(f'{steps.plan(job)}{steps.count} > "$WORK/count"'),

@@ -33,7 +33,7 @@ merge)
   TESTRUNNER_STEP=plan {inside}bash "$0"
   SHARDS=$(cat "$WORK/count")
   export SHARDS
-  again={inside_word}"bash $(printf %q "$0")"
+{build}  again={inside_word}"bash $(printf %q "$0")"
   array=$(TESTRUNNER_STEP=shard sbatch --parsable --job-name={name} --array="1-$SHARDS" \\
     --export=ALL --output="$WORK/shard-%a.log" {resources}"$@" --wrap="$again")
   status=0
@@ -62,6 +62,7 @@ def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:
     def indented(commands: str) -> str:
         return "\n".join(f"  {line}" for line in commands.splitlines())
 
+    has_queue = bool(steps.queue(job))
     device, image = job.job.device, job.stated.image
     cards = [f"--gres=gpu:{job.job.device_count}"] if device in ("cuda", "rocm", "xpu") else []
     drivers = {"cuda": ["--nv"], "rocm": ["--rocm"]}.get(str(device), [])
@@ -74,6 +75,7 @@ def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:
         plan=indented(f'{steps.plan(job)}{steps.count} > "$WORK/count"'),
         shard=indented(steps.shard(job)),
         merge=indented(steps.merge_and_report(job)),
+        build=f'  BUILD="{name}-$(hostname)-$$-$(date +%s)"\n  export BUILD\n' * has_queue,
         inside=inside,
         inside_word=shlex.quote(inside) if inside else "",
         resources=words(partition(job.stated.runner or steps.ci.runner) + cards),

@@ -27,6 +27,13 @@ class Steps:
     def _command(self, *words: str) -> str:
         return shlex.join([*self.program, *words])
 
+    def queue(self, job: Scheduled) -> str:
+        """The variable with its URL, if it has one. Its steps then need that and `$BUILD`."""
+        return job.stated.queue or self.ci.queue
+
+    def _build(self, job: Scheduled) -> str:
+        return f'--queue env:{self.queue(job)} --build "$BUILD"'
+
     def plan(self, job: Scheduled) -> str:
         """Durations come from the history of earlier runs, if the system has kept one."""
         history = '--history "$WORK/history.sqlite"'
@@ -46,16 +53,20 @@ class Steps:
         return f'python -c {shlex.quote(_COUNT)} < "$WORK/plan.json"'
 
     def shard(self, job: Scheduled) -> str:
-        """Needs `$SHARD` and `$SHARDS`."""
-        return (
-            f'{self._command(*self.location, *job.arguments)} --plan "$WORK/plan.json" '
-            '--shard "$SHARD" "$SHARDS" --report-dir "$WORK/shards/$SHARD"'
-            f"{_if_empty(job)}\n"
-        )
+        """Needs `$SHARD` and `$SHARDS`. For a queue, the plan only says how many runners start."""
+        before, share = "", '--plan "$WORK/plan.json" --shard "$SHARD" "$SHARDS"'
+        if self.queue(job):
+            before = (
+                'set --\n[ ! -f "$WORK/times.json" ] || set -- --test-times "$WORK/times.json"\n'
+            )
+            share = f'{self._build(job)} "$@"'
+        command = self._command(*self.location, *job.arguments)
+        return f'{before}{command} {share} --report-dir "$WORK/shards/$SHARD"{_if_empty(job)}\n'
 
     def merge(self, job: Scheduled) -> str:
+        source = self._build(job) if self.queue(job) else '"$WORK/shards"'
         return (
-            f'{self._command("merge")} "$WORK/shards" --report-dir "$WORK/merged" '
+            f'{self._command("merge")} {source} --report-dir "$WORK/merged" '
             '--history "$WORK/history.sqlite"'
             f"{_if_empty(job)}\n"
         )

@@ -83,7 +83,7 @@ def shard(add: Add) -> None:
 
 
 def queue(add: Add) -> None:
-    add("--queue", metavar="URL", help="of the Valkey or Redis server that has the build's queue")
+    add("--queue", metavar="URL", help="of a Valkey or Redis server; or env:VARIABLE")
     add("--build", metavar="ID", help="the same for all its runners, and new for each attempt")
     add("--queue-lease", type=parse_seconds, help="a runner silent for so long is lost (30)")
 

@@ -171,6 +171,10 @@ class Membership:
         """Those of which this runner has run all."""
         return set(filter(self._wholly_run.get, self._wholly_run))
 
+    def counts(self, unit: int) -> bool:
+        """Whether the results of the unit with this number are the build's."""
+        return self._journal.leases[unit] in self._queue.committed
+
     def execute(self, run: Run, policy: Policy) -> None:
         engine, queue = self._engine, self._queue
         if not self.runner:

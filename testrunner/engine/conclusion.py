@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import inf
 
@@ -25,8 +25,12 @@ _TIMES = re.compile(r"\d+\.\d+")
 class Conclusion:
     """A consumer of the run's events."""
 
-    def __init__(self, run: Run, lead: Lead, desk: Desk) -> None:
-        self._run, self._lead, self._desk = run, lead, desk
+    def __init__(
+        self, run: Run, lead: Lead, desk: Desk, counts: Callable[[int], bool] | None
+    ) -> None:
+        """If it takes until the end to know whether a unit `counts`, its reports wait for that."""
+        self._run, self._lead, self._desk, self._counts = run, lead, desk, counts
+        self._held: dict[int, Replay] = {}
         self._logs: dict[int, str] = {}
         self._failures: defaultdict[int, list[Result]] = defaultdict(list)
         self._excused: dict[str, str] = {}
@@ -50,10 +54,14 @@ class Conclusion:
                 self._is_whole &= event.complete and not error
                 if log := self._logs.pop(unit, ""):
                     failures = tuple(self._failures.pop(unit, ()))
-                    self._lead.order(Replay(self._desk.relay(log), failures, bool(error)))
+                    self._held[unit] = Replay(self._desk.relay(log), failures, bool(error))
+                    if not self._counts:
+                        self._lead.order(self._held.pop(unit))
 
     def conclude(self) -> None:
         run, lead = self._run, self._lead
+        for unit in filter(self._counts, self._held):
+            lead.order(self._held[unit])
         has_failed = run.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED)
         lead.conclude(Conclude(True, has_failed, self._is_whole, self._excused))
         shutil.copyfile(lead.log, run.setup.logs / _LOG)

@@ -53,7 +53,8 @@ def run_shard(
     divides |= any(unit.estimate > LONGEST_UNIT for unit in units)
     divides &= os.name == "posix"  # Elsewhere, two appends to a cursor may meet.
     run.setup = replace(run.setup, relays=bool(led), divides=divides)
-    conclusion = Conclusion(run, lead, led.desk) if lead and led else None
+    counts = membership.counts if membership else None
+    conclusion = Conclusion(run, lead, led.desk, counts) if lead and led else None
     observers = (*observers, *filter(None, [conclusion, membership]))
     with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
         limit = request.max_failures

@@ -326,7 +326,9 @@ function operations.exchange()
   local news = news_for(member.number)
   news.grants, news.lost = if_any(grants), if_any(lost)
   call('HSET', 'replies', token, cjson.encode(news))
-  keep()
+  -- Most exchanges only renew leases, and make no key but this one.
+  call('EXPIRE', 'alive', KEPT)
+  if request.turn % 100 == 1 or request.parcels[1] or grants[1] or lost[1] then keep() end
   return news
 end
 

@@ -25,6 +25,7 @@ class SharedQueue:
         self.link, self.news = link, link.first
         self.claims: dict[int, Claim] = {}  # By lease.
         self.condemned: list[tuple[Claim, list[Work]]] = []  # They have killed their runners.
+        self.committed: set[int] = set()
         self.orphans: list[Work] = []  # Their leases are gone.
         self.on_taken: Callable[[Claim, list[Work]], object] = lambda claim, work: None
         self.on_lost: Callable[[int], object] = lambda lease: None
@@ -82,6 +83,7 @@ class SharedQueue:
             for lease in news.lost:
                 if lease in self.claims:
                     self._drop(lease)
+                self.committed.discard(lease)
                 self.on_lost(lease)
             for grant in news.grants:
                 try:
@@ -117,6 +119,7 @@ class SharedQueue:
         self.link.send(parcel)
 
     def end(self, claim: Claim, end: End) -> None:
+        self.committed.update([claim.lease] * (end is not End.HANDED_BACK))
         self.link.send(self._drop(claim.lease).parcel(end))
 
     def hand_back(self) -> None:

@@ -1,5 +1,6 @@
 """One build on a Valkey or Redis server: calls to its script, and clear words for what fails."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -17,8 +18,11 @@ DEFAULT_LEASE = 30.0
 _Reply = TypeVar("_Reply")
 _LEASES = (1.0, 3600.0)
 _LONGEST_ID = 200
+_FROM_A_VARIABLE = "env:"  # Other users of a machine can read a command line.
 _TIMEOUT = 8.0
-_FIRST_PATIENCE, _LEAST_PATIENCE, _PAUSE = 3.0, 15.0, 0.2
+# Before the server has answered once, the URL may just be wrong.
+_FIRST_PATIENCE, _LEAST_PATIENCE, _PATIENCE_IN_A_HURRY = 8.0, 15.0, 2.0
+_PAUSE = 0.2
 _REFUSALS = {
     "FORGOTTEN": "has lost build {}, as after a restart without its data; start one with a new id",
     "SCHEMA": f"has build {{}} from another version of the runner; this one has schema {SCHEMA}",
@@ -46,6 +50,10 @@ class Server:
             raise UsageError("--queue needs redis-py; install it with: pip install redis") from None
         if not (0 < len(build) <= _LONGEST_ID and build.isprintable()):
             raise UsageError(f"--build must be one line of 1 to {_LONGEST_ID} characters")
+        if url.startswith(_FROM_A_VARIABLE):
+            name = url.removeprefix(_FROM_A_VARIABLE)
+            if not (url := os.environ.get(name, "")):
+                raise UsageError(f"--queue: the variable {name} is empty, and has to hold a URL")
         self.build, self._errors = build, redis.exceptions
         self.epoch = ""  # Once it is known.
         self.patience = _FIRST_PATIENCE  # Seconds of an outage that are ridden out.
@@ -83,7 +91,7 @@ class Server:
                 raise self._error("refuses the password in the URL, or wants one") from None
             except (errors.ConnectionError, errors.TimeoutError) as error:
                 since = since or time.monotonic()
-                patience = _FIRST_PATIENCE if self.is_in_a_hurry() else self.patience
+                patience = _PATIENCE_IN_A_HURRY if self.is_in_a_hurry() else self.patience
                 if (waited := time.monotonic() - since) >= patience:
                     raise self._error(f"has not answered for {waited:.0f} s: {error}") from None
                 time.sleep(_PAUSE)

@@ -20,4 +20,4 @@ def shares(work: float, members: int, start_up: float, demand: Demand) -> list[f
     largest = max(level - start_up, least)
     surplus = work - members * (start_up + largest)
     count = min(demand.idle, ceil(surplus / largest - 1e-9), int(surplus / least))
-    return [surplus / count for _ in range(count)]
+    return [min(largest, surplus / count) for _ in range(count)]

@@ -22,6 +22,7 @@ class CiJob:
     image: str = ""
     shards: int = 0
     target_time: float = 0.0
+    queue: str = ""  # The variable that holds its URL. Without one, the job has fixed shards.
     place: str = ""  # The file and line that define it.
 
 
@@ -33,6 +34,7 @@ class Ci:
     install: str | None = None
     command: tuple[str, ...] = ()
     runner: tuple[str, ...] = ()  # For planning and merging, and for jobs that name none.
+    queue: str = ""  # For jobs that name none.
 
 
 def read_ci(node: values.Value) -> Ci:
@@ -43,6 +45,7 @@ def read_ci(node: values.Value) -> Ci:
         "install": lambda value: "\n".join(values.texts(value)).strip(),
         "command": values.arguments,
         "runner": _lines,
+        "queue": _variable,
     }
     return Ci(**node.read_keys(readers))
 
@@ -61,6 +64,7 @@ def _job(node: values.Value) -> CiJob:
         "image": _line,
         "shards": values.count,
         "target_time": values.seconds,
+        "queue": _variable,
     }
     found = node.read_keys(readers)
     if "config" not in found:
@@ -73,6 +77,12 @@ def _job(node: values.Value) -> CiJob:
 def _name(value: values.Value) -> str:
     if not re.fullmatch(r"[A-Za-z][\w-]*", value.text(), re.ASCII):
         value.fail(f"{value.key} must be letters, digits, - and _, and begin with a letter")
+    return value.text()
+
+
+def _variable(value: values.Value) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", value.text(), re.ASCII):
+        value.fail(f"{value.key} must be the name of a variable that holds the URL, not the URL")
     return value.text()
 
 

@@ -9,6 +9,7 @@ import sys
 import pytest
 import yaml
 from harness import CHECKOUT, FAILING, PASSING
+from standin import SBATCH
 
 from testrunner.ci.shard_index import detect
 from testrunner.errors import UsageError
@@ -20,17 +21,6 @@ JOBS = """
         - {config: trunk, shards: 3}
         - {config: periodic, device: cuda, runner: [self-hosted, "it's"], image: "a/b:1",
            target_time: 60}
-"""
-SBATCH = f"""#!{sys.executable}
-import os, subprocess, sys
-options = dict(word.split("=", 1) for word in sys.argv if "=" in word)
-last = int(options.get("--array", "1-1").split("-")[1])
-for index in map(str, range(1, last + 1)):
-    with open(options["--output"].replace("%a", index), "w") as log:
-        variables = {{**os.environ, "SLURM_ARRAY_TASK_ID": index}}
-        code = subprocess.call(["sh", "-c", options["--wrap"]], env=variables, stdout=log)
-print(7)
-sys.exit(code if "--wait" in sys.argv and options["--dependency"] == "afterany:7" else 0)
 """
 
 
@@ -131,10 +121,20 @@ def test_the_slurm_script_ends_as_its_merge_does(repository):
     repository.write(test_b=FAILING).execute(["ci/slurm/trunk-cpu.sh"]).expect(1)
 
 
+def test_only_a_job_that_names_a_queue_gets_one(repository):
+    jobs = "ci: {jobs: [{config: pull}, {config: trunk, queue: TEST_QUEUE}]}"
+    repository.write({"testrunner.yaml": jobs}).run("ci", "jenkins").expect(0)
+    pull, trunk = (repository.read(f"ci/jenkins/{c}-cpu.Jenkinsfile") for c in ("pull", "trunk"))
+    assert "--queue" not in pull and "--shard" not in trunk
+    assert trunk.count('--queue env:TEST_QUEUE --build "$BUILD"') == 2
+    assert "credentialsId: 'TEST_QUEUE'" in trunk and "BUILD=${env.BUILD_TAG}/trunk-cpu" in trunk
+
+
 def test_wrong_jobs(repository):
     for jobs, complaint in {
         "{config: trunc}": "testrunner.yaml:1: unknown config 'trunc'; did you mean 'trunk'",
         "{device: cpu}": "testrunner.yaml:1: a job needs a config",
+        "{config: pull, queue: 'redis://host'}": "must be the name of a variable",
         "{config: pull, name: 'a; rm'}": "name must be letters",
     }.items():
         repository.write({"testrunner.yaml": f"ci: {{jobs: [{jobs}]}}"})
