@@ -75,21 +75,22 @@ class Build:
         if runner.free and self._waiting:
             runner.claims.append(claim := Claim(self._waiting.popleft()))
             self._start(runner, claim)
-        offers = {claim: left for claim in runner.claims if (left := claim.seconds_left(self.now))}
-        for claim, left in list(offers.items()):
-            if runner.free and not self._waiting and left > WORTH_JOINING + self._start_up:
-                claim.division.members += 1
-                claim.importing += 1
-                self._start(runner, claim)
-                del offers[claim]
-        works = {claim: left * claim.division.members for claim, left in offers.items()}
+        lefts = ((claim, claim.seconds_left(self.now)) for claim in runner.claims)
+        works = {claim: left * claim.division.members for claim, left in lefts if left}
         members = sum(claim.division.members for claim in works)
         told = (runner.free, round(1000 * sum(works.values())), members)
         changes = zip(self._totals, told, runner.told, strict=True)
         self._totals, runner.told = tuple(total + new - old for total, new, old in changes), told
         demand = Demand(max(0, self._totals[0] - len(self._waiting)), *self._totals[1:])
         for claim, work in works.items():
-            for seconds in shares(work, claim.division.members, self._start_up, demand):
+            given = shares(work, claim.division.members, self._start_up, demand)
+            is_worth_it = work / claim.division.members > WORTH_JOINING + self._start_up
+            if given and is_worth_it and runner.free and not self._waiting:
+                claim.division.members += 1
+                claim.importing += 1
+                self._start(runner, claim)
+                continue
+            for seconds in given:
                 if tests := claim.division.give(seconds / work):
                     self._waiting.append(tests)
                     self._open += 1

@@ -1,4 +1,4 @@
-"""How evenly PyTorch's CI durations are spread by shards and by a queue, and how long planning takes.
+"""How evenly shards and a queue spread PyTorch's CI durations, and how long planning takes.
 
 shard_balance.py NEW OLD [--tree PYTORCH_TREE]
 

@@ -21,6 +21,19 @@ class Backlog:
     division: Division
     seconds: float  # and how long they all will take.
 
+    @property
+    def work(self) -> float:
+        """The seconds that one worker would take."""
+        return self.seconds * self.division.members
+
+    @property
+    def start_up(self) -> float:
+        """Of a further worker on this machine."""
+        return 0.0 if Depth.FILE in self.worker.process.parked else self.worker.import_seconds
+
+    def for_a_joiner(self) -> Work:
+        return Work(self.ledger.unit, is_owed=True, joins=self.division, is_extra=True)
+
 
 def backlogs(running: Mapping[Worker, Ledger], now: float) -> Iterator[Backlog]:
     """None of a unit that a worker is just joining, since the pace with it has yet to show."""
@@ -33,11 +46,3 @@ def backlogs(running: Mapping[Worker, Ledger], now: float) -> Iterator[Backlog]:
             longest = max(worker.seconds_in_phase for worker in workers)
             if seconds := division.seconds_left(now, longest):
                 yield Backlog(workers[0], running[workers[0]], division, seconds)
-
-
-def work_for_the_idle(running: Mapping[Worker, Ledger], now: float) -> Iterator[Work]:
-    for backlog in backlogs(running, now):
-        worker = backlog.worker
-        start_up = 0.0 if Depth.FILE in worker.process.parked else worker.import_seconds
-        if backlog.seconds > WORTH_JOINING + start_up:
-            yield Work(backlog.ledger.unit, is_owed=True, joins=backlog.division, is_extra=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.execution.batch import Batch, Spawn
-from testrunner.execution.idle import work_for_the_idle
+from testrunner.execution.idle import WORTH_JOINING, Backlog, backlogs
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Session, Work, WorkQueue
@@ -123,11 +123,17 @@ class UnitBatch(Batch):
     def find_more(self) -> bool:
         """An idle worker joins a long unit."""
         if self._pool.free_slots and self.queue.is_dry:
-            for work in work_for_the_idle(self._ledgers, self._pool.launcher.now()):
-                if self._pool.has_room(self.setup, work.unit):
-                    self.queue.add(work)
+            for backlog in filter(self._is_worth_joining, self._backlogs()):
+                if self._pool.has_room(self.setup, backlog.ledger.unit):
+                    self.queue.add(backlog.for_a_joiner())
                     return True
         return False
+
+    def _backlogs(self) -> list[Backlog]:
+        return list(backlogs(self._ledgers, self._pool.launcher.now()))
+
+    def _is_worth_joining(self, backlog: Backlog) -> bool:
+        return backlog.seconds > WORTH_JOINING + backlog.start_up
 
     def start(self, work: Work, spawn: Spawn) -> Worker:
         work = self._second_looks.ready(work)

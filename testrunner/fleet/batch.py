@@ -6,7 +6,7 @@ from math import inf
 
 from testrunner import events
 from testrunner.execution.batch import Spawn
-from testrunner.execution.idle import Backlog, backlogs
+from testrunner.execution.idle import Backlog
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
 from testrunner.execution.queue import Work
@@ -72,24 +72,21 @@ class BuildBatch(UnitBatch):
             queue.hand_back()
         self._abandon_orphans()
         self._commit()
-        offers = [] if self.is_stopping else self._offers()
+        offers = [] if self.is_stopping else self._backlogs()
         if queue.news.demand.idle and queue.news is not self._answered and queue.link.is_current:
             self._answered = queue.news
-            for backlog in offers:
+            for backlog in () if self.may_start and self.find_more() else offers:
                 self._give_shares(backlog)
         is_alone = any(worker.is_alone for worker in self.running)
         queue.ask(
             Wish(
                 idle=0 if is_alone else max(0, min(self._room, self._pool.free_slots)),
                 takes_serial=not self._pool.is_busy,
-                backlog=round(1000 * sum(x.seconds * x.division.members for x in offers)),
+                backlog=round(1000 * sum(backlog.work for backlog in offers)),
                 members=sum(backlog.division.members for backlog in offers),
                 failures=self._policy.max_failures,
             )
         )
-
-    def find_more(self) -> bool:
-        return not any(worker.interrupted for worker in self.running) and super().find_more()
 
     def start(self, work: Work, spawn: Spawn) -> Worker:
         if work.replays:
@@ -191,13 +188,17 @@ class BuildBatch(UnitBatch):
                 self._unmatched.pop(work.unit.file, None)
                 worker.interrupt(at_once=False)
 
-    def _offers(self) -> list[Backlog]:
-        found = backlogs(self._ledgers, self._pool.launcher.now())
-        return [x for x in found if x.ledger.unit.claim in self.queue.claims]
+    def _backlogs(self) -> list[Backlog]:
+        return [x for x in super()._backlogs() if x.ledger.unit.claim in self.queue.claims]
+
+    def _is_worth_joining(self, backlog: Backlog) -> bool:
+        """Unless another runner's is much longer."""
+        members, demand = backlog.division.members, self.queue.news.demand
+        is_long = shares(backlog.work, members, backlog.start_up, demand)
+        return bool(is_long) and super()._is_worth_joining(backlog)
 
     def _give_shares(self, backlog: Backlog) -> None:
-        ledger, division = backlog.ledger, backlog.division
-        work = backlog.seconds * division.members
+        ledger, division, work = backlog.ledger, backlog.division, backlog.work
         start_up = self._start_ups.get(ledger.unit.file, 0.0)
         for seconds in shares(work, division.members, start_up, self.queue.news.demand):
             self._give(ledger, replace(ledger.unit, is_piece=True), division.give(seconds / work))

@@ -5,6 +5,8 @@ from math import ceil
 from testrunner.execution.idle import WORTH_JOINING
 from testrunner.fleet.messages import Demand
 
+_THRIFT = 8  # Chosen by benchmarks/shard_balance.py.
+
 
 def shares(work: float, members: int, start_up: float, demand: Demand) -> list[float]:
     """The seconds of each, out of the `work` that so many workers have before them.
@@ -16,7 +18,9 @@ def shares(work: float, members: int, start_up: float, demand: Demand) -> list[f
         return []
     total, slots = max(work, demand.backlog / 1000), max(members, demand.members) + demand.idle
     level = (total + demand.idle * start_up) / slots
-    least = max(WORTH_JOINING, start_up) / 2
+    # Each share costs a start. So while few slots are idle, they are kept for the large ones.
+    scarcity = (1 - demand.idle / slots) ** _THRIFT
+    least = max(WORTH_JOINING / 2, start_up / 2, scarcity * (level - start_up))
     largest = max(level - start_up, least)
     surplus = work - members * (start_up + largest)
     count = min(demand.idle, ceil(surplus / largest - 1e-9), int(surplus / least))
