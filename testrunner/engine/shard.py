@@ -81,7 +81,8 @@ def run_shard(
         if membership:
             membership.conclude(run)
             timed &= membership.whole_files
-        run.add_to_history(run.exit_code is ExitCode.PASSED, timed)
+        if run.runner or not run.build:
+            run.add_to_history(run.exit_code is ExitCode.PASSED, timed)
     return run.exit_code
 
 

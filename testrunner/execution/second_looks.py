@@ -52,6 +52,10 @@ class SecondLooks:
         unit = replace(unit, imports=self._files) if work.import_error else unit
         return [replace(work, unit=unit, import_error=ledger.hand_over_import_error())]
 
+    def forget_checks(self) -> None:
+        """One of them may have come to nothing."""
+        self._checked.clear()
+
     def note(self, ledger: Ledger) -> None:
         """Call once it is closed."""
         self._failures[ledger.unit.key] += ledger.failed

@@ -104,7 +104,7 @@ class BuildBatch(UnitBatch):
     def settle(self, worker: Worker) -> list[Work]:
         """Serial tests go to a runner that is empty anyway, or this one would have to drain."""
         ledger = self._ledgers[worker]
-        if not (self.is_stopping or worker.interrupted or ledger.work.check):
+        if not (self.is_stopping or worker.interrupted or ledger.unit.serial):
             self._give(ledger, replace(ledger.unit, serial=True), ledger.hand_over_serial_tests())
         return super().settle(worker)
 
@@ -179,6 +179,7 @@ class BuildBatch(UnitBatch):
 
     def _lost(self, lease: int) -> None:
         self._journal.forget(lease)
+        self._second_looks.forget_checks()
         self._pool.launcher.notify(
             "this runner was silent for longer than its lease, so others have taken over its "
             "work; what it ran of that does not count"

@@ -91,6 +91,11 @@ local function open_entries(devices)
   return open
 end
 
+-- The first runner of a build without work still has to leave its account of the job.
+local function has_ended(devices)
+  return count('joined') > 0 and (build.stop ~= nil or open_entries(devices) == 0)
+end
+
 local function keep()
   for _, name in ipairs(NAMES) do call('EXPIRE', name, KEPT) end
   for _, name in ipairs(call('HKEYS', 'open')) do call('EXPIRE', 'work:' .. name, KEPT) end
@@ -257,7 +262,7 @@ local operations = {}
 
 function operations.status()
   return {
-    epoch = build.epoch, header = build.header, lease = count('lease'), stop = build.stop,
+    epoch = build.epoch, header = build.header, lease = count('lease'), has_ended = has_ended(0),
     silence = now - count('heard'), runners = call('ZCOUNT', 'alive', now - count('lease'), 'inf'),
     entries = call('HLEN', 'done') + open_entries(0), open = open_entries(0),
     tests = count('tests'), failed = call('ZCOUNT', 'marks', STANDS, STANDS),
@@ -267,6 +272,7 @@ end
 function operations.publish()
   for _, name in ipairs(NAMES) do sound(call('EXISTS', name) == 0) end
   for name, value in pairs(request.build) do set(name, value) end
+  set('widest', 1)
   set('began', now)
   set('heard', now)
   for _, posting in ipairs(request.postings) do post(posting) end
@@ -278,9 +284,7 @@ function operations.exchange()
   local token, wish = request.token, request.wish
   local member = member_of(token)
   if not member then
-    -- The first runner of a build without work still has to leave its account of the job.
-    local is_over = build.stop or open_entries(request.wanted) == 0
-    if request.turn == 1 and is_over and count('joined') > 0 then return news_for(0) end
+    if request.turn == 1 and has_ended(request.wanted) then return news_for(0) end
     member = {number = add('joined', 1), joined = now, turn = 0}
     set('widest', math.max(count('widest'), request.wanted))
   end

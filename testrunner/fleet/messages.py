@@ -163,7 +163,7 @@ class Status:
     open: int
     tests: int
     failed: int
-    stop: str = ""
+    has_ended: bool
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def wait_for_the_end(server: Server, lease: float | None, say: Callable[[str], N
         else:
             server.settle_on(status.epoch, status.lease / 1000)
             is_silent = status.silence >= (1000 * lease if lease else status.lease)
-            is_over = not status.open or status.stop or (is_silent and waited >= _LEAST_WAIT)
+            is_over = status.has_ended or (is_silent and waited >= _LEAST_WAIT)
             if is_over and not status.runners:
                 return status
             text = (
@@ -175,7 +175,7 @@ class Record:
         books, by_cause = self._books, defaultdict[str, list[str]](list)
         for entry in self._entries:
             needs = books.widest if entry.devices == WIDEST else entry.devices
-            if entry.name in books.done or needs > max(1, books.widest):
+            if entry.name in books.done or needs > books.widest:
                 continue
             if int(books.deaths.get(entry.name, 0)) + (entry.name in books.holders) >= MOST_DEATHS:
                 cause = "two runners were lost while they ran {}"
@@ -197,7 +197,7 @@ class Record:
     def _notes(self) -> Iterator[str]:
         for runner in self._lost:
             yield f"{runner} was lost; only what it had committed counts"
-        beyond = [e for e in self._entries if e.devices > max(1, self._books.widest)]
+        beyond = [e for e in self._entries if e.devices > self._books.widest]
         if count := sum(len(entry.tests or ()) for entry in beyond):
             least = min(entry.devices for entry in beyond)
             yield f"{counted(count, 'test')} left out: no runner had {least} devices"

@@ -5,7 +5,7 @@ from math import ceil
 from testrunner.execution.idle import WORTH_JOINING
 from testrunner.fleet.messages import Demand
 
-_THRIFT = 8  # Chosen by benchmarks/shard_balance.py.
+_THRIFT = 16  # Chosen by benchmarks/shard_balance.py.
 
 
 def shares(work: float, members: int, start_up: float, demand: Demand) -> list[float]:

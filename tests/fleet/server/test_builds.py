@@ -301,7 +301,8 @@ def test_tests_for_more_devices_wait_for_a_runner_that_has_them(build):
     assert len(build.merge().expect(0).by_id) == 2
 
 
-def test_merge_fails_if_the_job_s_tests_find_no_taker(build):
+@pytest.fixture
+def chip(build):
     chip = """
         import os, types, torch
         count = lambda: len(os.environ["CHIPS"].split(","))
@@ -310,6 +311,21 @@ def test_merge_fails_if_the_job_s_tests_find_no_taker(build):
     settings = "lease_dir: leases\nbackends:\n  chip: {import: chip, visibility: CHIPS}"
     build.project.variables["PYTHONPATH"] = str(build.project.path / "site")
     build.project.write({"testrunner.yaml": settings, "site/chip.py": chip, **fake_torch()})
+
+
+def test_a_serial_test_for_two_devices_is_given_on_once(build, chip):
+    serial = CARDS.replace("def test_two", "@pytest.mark.serial\n        def test_two")
+    build.project.write(
+        test_a=f"    import pytest{serial}".replace(
+            "class TestOne:", 'class TestOne:\n        ci_hardware = "device-generic"'
+        ),
+        test_b=PASSING,
+    )
+    build.run("--device", "chip", "-j2", CHIPS="0,1").expect(0)
+    assert Counter(build.merge().expect(0).by_id.values()) == {"passed": 3}
+
+
+def test_merge_fails_if_the_job_s_tests_find_no_taker(build, chip):
     build.project.write(test_a=CARDS)
     flags = ("--device", "chip", "--device-count", 2, "--queue-lease", 2)
     assert "a runner with more devices" in build.run(*flags, CHIPS="0").expect(0).stdout

@@ -9,7 +9,7 @@ from servers import published
 
 from testrunner.errors import UsageError
 from testrunner.fleet.link import Link
-from testrunner.fleet.messages import WIDEST, Books, End, Entry, Mark, News, Parcel, Wish
+from testrunner.fleet.messages import WIDEST, Books, End, Entry, Mark, News, Parcel, Status, Wish
 from testrunner.fleet.queue import SharedQueue
 
 LEASE = 1.0
@@ -101,6 +101,11 @@ def test_a_lease_that_is_renewed_stays_and_so_does_one_that_nobody_wants(server)
     time.sleep(1.5 * LEASE)
     assert not holder.say().lost and not other.take()
     assert not holder.say(Parcel(grant.lease, end=End.DONE)).open
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_build_has_not_ended_before_its_first_runner_has_joined(server, count):
+    assert not published(server, entries(count)).call(Status, "status").has_ended
 
 
 def test_a_request_that_is_repeated_is_carried_out_once(server):
