@@ -46,8 +46,9 @@ class QueueServer:
 
     def stop(self, keeps_data=False):
         if keeps_data:
-            self.client.save()
-        self.process.kill()
+            self.client.shutdown(save=True)
+        else:
+            self.process.kill()
         self.process.wait()
 
     def key(self, name, build="b"):

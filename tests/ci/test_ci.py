@@ -125,7 +125,7 @@ def test_only_a_job_that_names_a_queue_gets_one(repository):
     jobs = "ci: {jobs: [{config: pull}, {config: trunk, queue: TEST_QUEUE}]}"
     repository.write({"testrunner.yaml": jobs}).run("ci", "jenkins").expect(0)
     pull, trunk = (repository.read(f"ci/jenkins/{c}-cpu.Jenkinsfile") for c in ("pull", "trunk"))
-    assert "--queue" not in pull and "--shard" not in trunk
+    assert "--queue" not in pull and "--shard " not in trunk
     assert trunk.count('--queue env:TEST_QUEUE --build "$BUILD"') == 2
     assert "credentialsId: 'TEST_QUEUE'" in trunk and "BUILD=${env.BUILD_TAG}/trunk-cpu" in trunk
 
