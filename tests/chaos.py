@@ -5,6 +5,7 @@ python tests/chaos.py [BLOWS [SEED]]
 
 import itertools
 import json
+import math
 import random
 import signal
 import subprocess
@@ -53,6 +54,7 @@ class Runner:
                     process.kill()
         elif blow == "term":
             self.process.terminate()
+            self.born = math.inf  # It is spared further blows.
         else:
             seconds = generator.uniform(0.1, 0.8 if blow == "short pause" else 2.5 * LEASE)
             self.wakes, self.wire.is_down = time.monotonic() + seconds, blow == "cut"
