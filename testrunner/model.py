@@ -1,5 +1,6 @@
 """The frozen values that planning, execution, workers and reports share."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
@@ -230,6 +231,7 @@ HALTED, LEAKED, TIMED_OUT = "pytest.exit", "leak", "timeout"
 DEBUGGED = "debugger"  # And of one that has stopped at a breakpoint, as any retry would.
 # Clues that only a probe's victim gets.
 DREW, SAW_ITEMS = "random numbers of its own", "session.items"
+ONCE = "that may be given only once"  # The end of the clue that a warning is.
 # Kinds of leak.
 THREADS, CHILD_PROCESSES = "threads", "child processes"
 
@@ -279,6 +281,32 @@ class Result:
     changed_file: str = ""  # It read this, which has changed since the run began.
     is_renamed: bool = False  # pytest gave it another id this time.
 
+    @property
+    def signature(self) -> str:
+        """Equal for two attempts that have ended in the same way."""
+        if not self.outcome.is_failure:
+            return self.outcome.value
+        if self.outcome is Outcome.TIMEOUT:
+            return TIMED_OUT
+        if self.ending:
+            return f"crash: {self.ending}{' at exit' * self.ending.is_at_exit}"
+        return self.fingerprint or re.sub(r"0x[0-9a-f]+|\d+", "#", self.message)
+
+
+@dataclass(frozen=True)
+class StateChange:
+    """What a culprit has done to one piece of state. Each place is a file and a line."""
+
+    name: str
+    before: str = ""
+    after: str = ""
+    advice: str = ""
+    changed_at: str = ""
+    called_at: str = ""  # In the test, if the change was made further in.
+    used_at: str = ""  # By the victim.
+    tier: int = 0  # Lower ones are the likelier.
+    can_restore: bool = True
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -288,7 +316,9 @@ class Diagnosis:
     culprits: tuple[str, ...] = ()
     cleaners: tuple[str, ...] = ()
     state: tuple[str, ...] = ()
-    is_state_a_guess: bool = False  # It comes from clues, and may have moved to no effect.
+    is_state_a_guess: bool = False  # It has changed, but that may have no effect.
+    is_proved: bool = False  # With `state` put back, the test ends as it does alone.
+    changes: tuple[StateChange, ...] = ()  # For each of those.
     # The fewest tests and imports known to make it fail, or to make a brittle test pass.
     order: tuple[str, ...] = ()
     reset: bool = True  # Whether that is with reset.

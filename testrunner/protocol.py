@@ -12,7 +12,7 @@ from os import close, lseek, write
 from os import open as open_descriptor
 
 from testrunner.events import Notice, UnitLeft, UnitSelected
-from testrunner.model import LONGEST_UNIT, Check, Leak, Result, Unit
+from testrunner.model import LONGEST_UNIT, Check, Leak, Result, StateChange, Unit
 from testrunner.selection import Job
 from testrunner.support.environment import Changes
 
@@ -186,6 +186,17 @@ class Conftests:
 
 
 @dataclass(frozen=True)
+class Proof:
+    """Watch what the probe's other steps change. With `only`, put that back before the victim."""
+
+    imports: tuple[str, ...]  # Files that are among those steps.
+    signature: str  # Of the victim alone.
+    repeats: int
+    only: tuple[str, ...] = ()
+    finds_lines: bool = False
+
+
+@dataclass(frozen=True)
 class Probe:
     """A trial of one test, after the others of the unit."""
 
@@ -197,6 +208,8 @@ class Probe:
     tail: int = 1
     passes_all: bool = False  # The session's end is told that no test has failed.
     only_imports: tuple[str, ...] = ()  # Of the unit's files, those whose tests are not collected.
+    proof: Proof | None = None
+    tells_paths: bool = False
 
 
 @dataclass(frozen=True)
@@ -282,6 +295,7 @@ class Assignment:
     run_seed: int = 0  # For the session's start, which is the same for every file.
     parks: tuple[Depth, ...] = ()  # Where it may leave a host.
     cursor: Cursor | None = None  # If it may share its unit with other workers.
+    originals: str = ""  # The directory that keeps the files as they were before the tests.
     has_peers: bool = False  # Other runners, which may have more devices.
 
     @property
@@ -362,10 +376,18 @@ class Leaked:
 
 
 @dataclass(frozen=True)
-class StateChecksums:
-    """A checksum for each piece of state, as a probe's victim finds it."""
+class Witnessed:
+    changes: tuple[StateChange, ...]
+    proved: tuple[str, ...] | None  # By forks. None if those could not tell.
 
-    state: dict[str, int]
+
+@dataclass(frozen=True)
+class Touched:
+    """A path that a test has opened, or has changed."""
+
+    test: str
+    path: str
+    is_written: bool
 
 
 @dataclass(frozen=True)
@@ -570,7 +592,8 @@ Message = (
     | Started
     | Finished
     | Leaked
-    | StateChecksums
+    | Witnessed
+    | Touched
     | Checkpoint
     | Notice
     | Restart

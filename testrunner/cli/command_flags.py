@@ -28,7 +28,7 @@ def of_bisect(add: Add) -> None:
         metavar="REPORT_DIR",
         help="take order and settings from that run (default: the file's order, without reset)",
     )
-    add("--across-files", help="put the suite, or the PATHs, in one process, as plain pytest does")
+    add("--across-files", help="begin with the order of the suite, or of the PATHs, in one process")
     add("--json", help="print the answer as JSON")
 
 
@@ -39,6 +39,7 @@ def of_shuffle(add: Add) -> None:
         default=2,
         help="random orders, by --seed, besides the usual and the reverse (default 2)",
     )
+    add("--across-files", help="mix all files in one process, as plain pytest would have them")
 
 
 def of_repro(add: Add) -> None:

@@ -35,9 +35,8 @@ def diagnose(
             return replace(found, order=())
         search.minimise()
         if search.confirm():
-            culprits = search.culprits(case.victim)
-            state, is_guess = search.state(culprits, judge.alone.trials[0])
-            found = replace(found, culprits=culprits, state=state, is_state_a_guess=is_guess)
+            found = replace(found, culprits=search.culprits(case.victim))
+            found = search.explain(found, judge.alone.trials[0])
             if verdict is Verdict.ORDER_DEPENDENT:
                 found = replace(found, cleaners=search.cleaners(case.possible_cleaners))
         else:

@@ -25,7 +25,7 @@ def cause_and_cure(
     is_elsewhere = any(not any(_is_within(test, step) for test in ran) for step in culprits)
     whose = f"what {names} leaves" if culprits else "what the other tests leave"
     if failure.was_split and not failure.unit.is_joint and (is_elsewhere or not culprits):
-        return f"its file was split, which keeps {whose} from it", _setting("keep_whole", [file])
+        return f"its file was split, which keeps {whose} from it", setting("keep_whole", [file])
     if is_elsewhere:
         return f"{names} ran in another worker", _BY_ITSELF + through
     if failure.unit.isolation in WITHIN_A_FILE:
@@ -39,12 +39,12 @@ def cause_and_cure(
     if leaks := [leak for leak in named if leak.state in states] or named or earlier:
         undone = list(dict.fromkeys(leak.state for leak in leaks))[:_MOST_STATES]
         cause = f"reset restored {', '.join(undone)} after {leaks[0].scope}"
-        return cause, _setting("keep_state", undone)
+        return cause, setting("keep_state", undone)
     if not culprits:
         return "it does not share a process with all that it would under pytest", _BY_ITSELF
     if generators := [state for state in states if "rng" in state]:
         cause = f"each test has random numbers of its own, whatever {names} has seeded"
-        return cause, _setting("keep_state", generators)
+        return cause, setting("keep_state", generators)
     return (
         f"reset, or its class's ci_isolation, keeps {whose} from it{through}",
         "run with --no-reset",
@@ -54,15 +54,11 @@ def cause_and_cure(
 def cause_in_the_worker(lab: Lab, order: Order, is_hit: Callable[[Trial], bool]) -> tuple[str, str]:
     """For what is seen after this order as under pytest, and not by merely turning reset off."""
     if is_hit(lab.run([order], Mode.UNWATCHED)[0]):
-        return "watching for leaks keeps an object alive", _setting("keep_state", ["*"])
+        return "watching for leaks keeps an object alive", setting("keep_state", ["*"])
     return "its worker is forked from a warm parent", "run with --no-fork"
 
 
-def restoring(states: Sequence[str]) -> str:
-    return _setting("restore_state", states)
-
-
-def _setting(name: str, values: Sequence[str]) -> str:
+def setting(name: str, values: Sequence[str]) -> str:
     return f"{name}: {json.dumps(list(values), ensure_ascii=False)}"
 
 

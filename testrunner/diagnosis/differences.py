@@ -97,7 +97,5 @@ def _minimal(lab: Lab, arm: Arm, is_hit: IsHit, victim: str, alone: Trial) -> Di
     search.minimise()
     if not search.confirm():
         return None
-    culprits = search.culprits(victim)
-    return Diagnosis(
-        None, order=search.smallest, culprits=culprits, state=search.state(culprits, alone)[0]
-    )
+    found = Diagnosis(None, order=search.smallest, culprits=search.culprits(victim))
+    return search.explain(found, alone)

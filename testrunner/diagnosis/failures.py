@@ -9,6 +9,7 @@ from testrunner.diagnosis.trials import Order
 from testrunner.model import DEBUGGED, HALTED, WHOLE, Leak, Part, Result, Unit, whole_files
 
 _HINT_LIMIT = 4000
+_MOST_MET = 50
 
 
 @dataclass(eq=False)
@@ -33,6 +34,7 @@ class Failure:
     position: int
     seconds: float = 0.0  # Of those.
     beside: tuple[str, ...] = ()
+    neighbours: tuple[tuple[Unit, Order], ...] = ()  # The tests of those that ran meanwhile.
     leaks: Sequence[Leak] = ()  # Of its worker.
     part: Part = WHOLE
     had_imports: bool = False  # The other files were imported with its own.
@@ -56,6 +58,12 @@ class _Active:
     leaks: list[Leak] = field(default_factory=list)
     seconds: float = 0.0
     beside: set[str] = field(default_factory=set)
+    running: str = ""
+    met: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # By that test.
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.started.file, self.started.variant
 
 
 def _can_be_retried(result: Result) -> bool:
@@ -102,13 +110,20 @@ class FailureLog:
                 self._active[number].file.is_divided = True
             case events.UnitSelected(number) if number in self._active:
                 self._active[number].file.is_imported_afresh = event.is_imported_afresh
-            case events.TestStarted(number):
-                others = (other.started.file for n, other in self._active.items() if n != number)
-                self._active[number].beside = set(others)
+            case events.TestStarted(number, test_id):
+                self._test_started(self._active[number], test_id)
             case events.TestFinished(number, _, result) if number in self._active:
                 self._test_finished(self._active[number], result)
             case events.UnitFinished(number) if number in self._active:
                 self._unit_finished(self._active.pop(number), event)
+
+    def _test_started(self, active: _Active, test_id: str) -> None:
+        others = [other for other in self._active.values() if other is not active]
+        active.beside, active.running = {other.started.file for other in others}, test_id
+        active.met = {other.key: [other.running] for other in others if other.running}
+        for other in others:
+            if len(met := other.met.setdefault(active.key, [])) < _MOST_MET:
+                met.append(test_id)
 
     def _test_finished(self, active: _Active, result: Result) -> None:
         if self._is_wanted(result):
@@ -147,6 +162,7 @@ class FailureLog:
             position=len(active.order),
             seconds=active.seconds,
             beside=tuple(sorted(active.beside)),
+            neighbours=tuple((self._units[key], tuple(met)) for key, met in active.met.items()),
             leaks=active.leaks,
             part=started.part,
             had_imports=started.has_imports,

@@ -1,7 +1,7 @@
 """Runs files in other orders, to bring out dependences that the usual one hides."""
 
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,17 +9,17 @@ from testrunner import events
 from testrunner.diagnosis.failures import Failure, FailureLog
 from testrunner.diagnosis.trials import Order
 from testrunner.metadata import Isolation
-from testrunner.model import Outcome, Unit, without_parameters
+from testrunner.model import Outcome, Unit, class_of
 
-USUAL, ALONE = "in the usual order", "each test alone"
+USUAL, ALONE, TWICE = "in the usual order", "each test alone", "each test twice"
 
 
 def shuffled(tests: Sequence[str], generator: random.Random) -> Order:
     """A class stays together, as it would under any runner, or its set-up would be repeated."""
     classes: dict[str, list[str]] = {}
     for test in tests:
-        scope = without_parameters(test).split("::")[1:-1]
-        classes.setdefault(scope[0] if scope else test, []).append(test)
+        owner = class_of(test) and f"{test.partition('::')[0]}::{class_of(test)}"
+        classes.setdefault(owner or test, []).append(test)
     groups = generator.sample(list(classes.values()), len(classes))
     return tuple(test for group in groups for test in generator.sample(group, len(group)))
 
@@ -35,6 +35,8 @@ def other_orders(
         changed = [replace(unit, tests=order) for unit, order in zip(several, orders, strict=True)]
         yield f"in random order {number}", changed
     yield ALONE, [replace(u, tests=usual[u], isolation=Isolation.TEST) for u in several]
+    doubled = {u: tuple(t for test in order for t in (test, test)) for u, order in usual.items()}
+    yield TWICE, [replace(unit, tests=order) for unit, order in doubled.items() if order]
 
 
 class OrderLog:
@@ -46,35 +48,39 @@ class OrderLog:
         self._unit_of: dict[str, int] = {}  # In the usual order, which is the one reported.
         self._passes: dict[str, tuple[list[str], int] | None] = {}
         self._failures: dict[str, tuple[str, Failure]] = {}
-        self._counts: Counter[str] = Counter()
+        self._failed_in: defaultdict[str, set[str]] = defaultdict(set)
         self.begin(USUAL)
 
     def begin(self, circumstances: str) -> None:
         self._circumstances = circumstances
         self._failure_log = FailureLog(self._units)
         self._orders: dict[int, list[str]] = {}
+        self._files: dict[int, str] = {}
 
     def __call__(self, event: events.Event) -> None:
         self._failure_log(event)
+        if isinstance(event, events.UnitStarted):
+            self._files[event.unit] = event.file
         if not isinstance(event, events.TestFinished):
             return
         test, order = event.result.id, self._orders.setdefault(event.unit, [])
         is_alone = self._circumstances == ALONE
         if self._circumstances == USUAL:
-            self.tests.setdefault(event.file, []).append(test)
+            self.tests.setdefault(self._files.get(event.unit, event.file), []).append(test)
             self._unit_of[test] = event.unit
-        if event.result.outcome is Outcome.PASSED and not self._passes.get(test):
+        has_passed = event.result.outcome is Outcome.PASSED and self._circumstances != TWICE
+        if has_passed and not self._passes.get(test):
             self._passes[test] = None if is_alone or not order else (order, len(order))
         order.append(test)
         if self._failure_log.failures and test in self._unit_of:
             failure = replace(self._failure_log.failures.pop(), unit_number=self._unit_of[test])
             failure = replace(failure, position=0) if is_alone else failure
-            self._counts[test] += 1
+            self._failed_in[test].add(self._circumstances)
             self._failures.setdefault(test, (self._circumstances, failure))
 
     def finds(self) -> Iterator[tuple[str, Failure, int]]:
-        """Where each test first failed, and in how many orders it did."""
+        """Where each test first failed, and in how many orders that have it once."""
         for test, (circumstances, failure) in self._failures.items():
             order, position = self._passes.get(test) or ([], 0)
             failure.passes_after = tuple(order[:position]) or None
-            yield circumstances, failure, self._counts[test]
+            yield circumstances, failure, len(self._failed_in[test] - {TWICE})

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from testrunner import events
@@ -16,7 +17,6 @@ from testrunner.diagnosis.trials import (
     Trace,
     Trial,
     described,
-    fingerprint,
     is_import,
 )
 from testrunner.execution.pool import Pool
@@ -25,7 +25,7 @@ from testrunner.execution.queue import Work
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import DREW, SAW_ITEMS, TIMED_OUT, Outcome, Result, Unit
-from testrunner.protocol import Probe
+from testrunner.protocol import Probe, Proof
 from testrunner.support.wording import size
 
 _FATAL = (Outcome.CRASHED, Outcome.TIMEOUT)
@@ -51,6 +51,7 @@ class Prober:
     needs_cold: bool = True  # Or a fork is as good for a trial under pytest's conditions.
     waiting: set[str] = field(default_factory=set)  # Victims that are yet to be judged.
     unlike: dict[str, str] = field(default_factory=dict)  # How a pass differed from the failure.
+    has_written: bool = False  # A probe has changed files, which were then put back.
     renamed: set[str] = field(default_factory=set)
     _own_failures: set[str] = field(default_factory=set)  # A tear-down's error is not theirs.
     _too_big: set[str] = field(default_factory=set)  # Those that ran out of memory.
@@ -117,21 +118,11 @@ class Prober:
             self._together[mode, order] = {v: t.passed for v, t in trials if t.passed or t.failure}
         return self._together[mode, order]
 
-    def cured_by(self, states: Sequence[str], order: Order, victim: str) -> list[str]:
-        """The fewest of these that `restore_state` has to list for the victim to pass."""
-
-        def cures(listed: list[str]) -> bool:
-            listed_state = (*self.setup.template.listed_state, *listed)
-            prober = replace(self, setup=self.setup.assigning(listed_state=listed_state), unlike={})
-            return prober._observed(prober._through((*order, victim), Mode.AS_RUN), victim)[
-                1
-            ].passed
-
-        needed = list(states) if cures(list(states)) else []
-        for state in states if len(needed) > 1 else ():
-            rest = [other for other in needed if other != state]
-            needed = rest if rest and cures(rest) else needed
-        return needed
+    def trial_apart(self, order: Order, mode: Mode, probe: Probe) -> Trial:
+        """The trial of the order's last test, which serves no other victim and no verdict."""
+        apart = replace(self, unlike={})
+        (report,) = apart.reports([order], mode, probe)
+        return apart._observed(report, probe.victim, order.count(probe.victim) - 1)[1]
 
     def trouble_at_the_end(self, as_run: Sequence[str], as_under_pytest: bool) -> str:
         """What fails a session in which every test passes: a hook, a tear-down, or its end."""
@@ -194,7 +185,9 @@ class Prober:
         missing = {i: self._extended(mode, o) for i, o in enumerate(orders) if i not in found}
         reports = self.reports(list(missing.values()), mode, probe)
         for (index, order), report in zip(missing.items(), reports, strict=True):
-            found[index] = self._observed(report, probe.victim)
+            found[index] = self._observed(
+                report, probe.victim, orders[index].count(probe.victim) - 1
+            )
             for end, step in enumerate(order, 1):
                 if (
                     step in self.waiting
@@ -207,10 +200,17 @@ class Prober:
         if not orders:
             return []
         probes = [self._probe(order, probe) for order in orders]
-        reports = run_probes(self.pool, self._setup_for(mode), probes, self.deadline)
+        setup = self._setup_for(mode)
+        if probe.proof and probe.proof.imports:
+            setup = replace(setup, reuses_files=False)
+        reports = run_probes(self.pool, setup, probes, self.deadline)
         if reports is None:
             is_interrupted = self.pool.interrupts.count
             raise Stopped("it was interrupted" if is_interrupted else "the budget is spent")
+        self.has_written |= reports[0].has_written
+        if reports[0].has_written and len(reports) > 1:
+            self.width = 1  # They may have met at those files.
+            return [self.reports([order], mode, probe)[0] for order in orders]
         self._may_end_badly |= any(report.has_end_hooks or report.end.error for report in reports)
         return reports
 
@@ -249,7 +249,7 @@ class Prober:
             self._may_end_badly = True
             result = replace(result, outcome=result.own_outcome or result.outcome)
         self._sees_items |= SAW_ITEMS in result.clues
-        failure = fingerprint(result) if result.outcome.is_failure else None
+        failure = result.signature if result.outcome.is_failure else None
         passed = result.outcome in _PASSES
         self._compare_conditions(result, passed)
         trial = Trial(passed, failure, message=result.message, outcome=result.outcome)
@@ -267,9 +267,10 @@ class Prober:
         elif passed and result.is_renamed:
             self.unlike[result.id] = "its id, and so its parameters, change with each collection"
 
-    def _observed(self, report: ProbeReport, victim: str) -> tuple[Result, Trial]:
-        ids = [result.id for result in report.results]
-        position = ids.index(victim) if victim in ids else len(ids)
+    def _observed(self, report: ProbeReport, victim: str, earlier: int = 0) -> tuple[Result, Trial]:
+        """The victim may be among the steps before it, `earlier` times."""
+        places = (index for index, result in enumerate(report.results) if result.id == victim)
+        position = next(islice(places, earlier, None), len(report.results))
         headline = (report.end.error or "no test has its id this time").partition("\n")[0]
         result = (*report.results, Result(victim, Outcome.NOT_RUN, message=headline))[position]
         end, limit = report.end, self.pool.monitor.memory_limit or math.inf
@@ -281,9 +282,8 @@ class Prober:
             self.unlike[victim] = f"it took {size(end.peak_memory)}, which is over memory_limit"
         result, trial = self.taken(result)
         traces = tuple(_traces(report, report.results[:position], victim))
-        return result, replace(
-            trial, seconds=report.end.duration, traces=traces, checksums=report.checksums
-        )
+        trial = replace(trial, seconds=report.end.duration, traces=traces)
+        return result, replace(trial, **vars(report.witnessed))
 
     def _stand_in(self, step: str) -> str:
         return next((test for test in self.tests if test.startswith(f"{step}::")), step)
@@ -295,6 +295,7 @@ class VictimLab:
         self._victim = victim
         self._longest_pass: float | None = None
         self._failures: set[str | None] = set()
+        self.seconds = 0.0  # That the victim has taken at most.
 
     @property
     def width(self) -> int:
@@ -321,6 +322,10 @@ class VictimLab:
             for cut, result in zip(cuts, report.checkpoints, strict=True)
         ]
 
+    def witness(self, culprits: Order, mode: Mode, proof: Proof) -> Trial:
+        probe = replace(self._probe(), proof=proof)
+        return self._prober.trial_apart((*culprits, self._victim), mode, probe)
+
     def _probe(self) -> Probe:
         timeout = self._prober.setup.template.timeout
         if timeout and self._longest_pass is not None and TIMED_OUT in self._failures:
@@ -333,6 +338,7 @@ class VictimLab:
         if trial.passed and mode is Mode.REFERENCE:
             # What its import has drawn may be the cause, and all its forks have the same.
             self._prober.setup = replace(self._prober.setup, reuses_files=False)
+        self.seconds = max(self.seconds, result.duration)
         if trial.passed and result.duration:
             self._longest_pass = max(self._longest_pass or 0.0, result.duration)
         # One traceback of each failure is enough.

@@ -9,10 +9,12 @@ from functools import partial
 from testrunner import events
 from testrunner.diagnosis import causes
 from testrunner.diagnosis.case import diagnose
+from testrunner.diagnosis.collisions import collision
+from testrunner.diagnosis.cures import cure_by_reset
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.suspects import naming_files
-from testrunner.diagnosis.trials import Mode, Order, Stopped, described, fingerprint, is_import
+from testrunner.diagnosis.trials import Mode, Order, Stopped, described, is_import
 from testrunner.diagnosis.verdict import Case
 from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
@@ -53,6 +55,7 @@ class Retrier:
         self._judged: Counter[bool] = Counter()  # By whether they were excused.
         self._own_doings = 0
         self._solved: list[tuple[Failure, Diagnosis]] = []
+        self._flaky: list[tuple[Failure, Prober, Diagnosis, bool]] = []
         self._in_company: list[tuple[Failure, Prober]] = []
 
     def judge(self, failures: list[Failure]) -> int:
@@ -98,7 +101,21 @@ class Retrier:
             has_never_passed = diagnosis.verdict in (Verdict.CONSISTENT, Verdict.INCONCLUSIVE)
             if had_company and has_never_passed and not (is_excused or prober.can_overlap):
                 self._in_company.append((failure, prober))
+            if diagnosis.verdict is Verdict.FLAKY and failure.neighbours:
+                self._flaky.append((failure, prober, diagnosis, is_excused))
+        while self._flaky and not self._pool.is_busy:
+            self._look_for_collision(*self._flaky.pop())
         return self._judged[True] - excused_before
+
+    def _look_for_collision(
+        self, failure: Failure, prober: Prober, flaky: Diagnosis, is_excused: bool
+    ) -> None:
+        """That gives it a better name, and excuses it no more and no less."""
+        self._limit(prober)
+        with suppress(Stopped):
+            if not prober.can_overlap and (found := collision(failure, prober, flaky)):
+                number, test_id = failure.unit_number, failure.result.id
+                self._emit(events.TestJudged(number, test_id, found, is_excused))
 
     def _disturbed(self) -> Iterator[Failure]:
         """Those that never passed while other files ran, and pass now that none does."""
@@ -134,7 +151,7 @@ class Retrier:
             victim=result.id,
             order=failure.before,
             reset=self._setup.template.reset,
-            failure=fingerprint(result),
+            failure=result.signature,
             is_replayed=True,
             hint=result.detail,
             whole=partial(self._whole, failure, prober),
@@ -237,10 +254,8 @@ class Retrier:
         if found.is_own_doing and not found.cause:
             cause, cure = causes.cause_and_cure(failure, found.culprits, found.state)
             return replace(found, cause=cause, cure=cure)
-        if found.verdict is Verdict.ORDER_DEPENDENT and found.state and found.reset:
-            with suppress(Stopped):
-                if states := prober.cured_by(found.state, found.order, failure.result.id):
-                    return replace(found, cure=causes.restoring(states))
+        if found.reset and not found.cure:
+            return replace(found, cure=cure_by_reset(prober, found, failure.result.id))
         return found
 
     def _weighed(
@@ -305,7 +320,7 @@ def _varied_first(failures: list[Failure]) -> list[Failure]:
     seen: Counter[tuple[str, str]] = Counter()
     turns = []
     for failure in failures:
-        kind = (failure.unit.file, fingerprint(failure.result))
+        kind = (failure.unit.file, failure.result.signature)
         turns.append((seen[kind], seen[kind[0], ""]))
         seen.update([kind, (kind[0], "")])
     return [failure for _, failure in sorted(zip(turns, failures, strict=True), key=lambda p: p[0])]

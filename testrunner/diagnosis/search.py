@@ -7,12 +7,12 @@ happens, so one hit is proof, while a miss may be luck.
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects, states_left
+from testrunner.diagnosis.proof import Prover
+from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trace, Trial, is_import, spread
 from testrunner.diagnosis.verdict import Arm, IsHit
-from testrunner.model import without_parameters
+from testrunner.model import Diagnosis, without_parameters
 
-_MOST_CUTS_FOR_MASKING = 200
 _MOST_REPEATS = 16
 _MOST_CLEANERS = 4
 _CHANCE_OF_MISSING = 0.005
@@ -71,8 +71,10 @@ class Search:
                     break
         return tuple(dict.fromkeys(culprits))
 
-    def state(self, culprits: Order, alone: Trial) -> tuple[tuple[str, ...], bool]:
-        return states_left(self._hits[self.smallest], culprits, alone)
+    def explain(self, found: Diagnosis, alone: Trial) -> Diagnosis:
+        """Adds the state through which its culprits act."""
+        prover = Prover(self._lab, self._mode, found.culprits, alone, self._repeats)
+        return prover.explain(found, self._hits[self.smallest].traces)
 
     def cleaners(self, more: Sequence[str] = ()) -> Order:
         """Tests that take the effect away when they run between the culprits and the victim."""
@@ -173,13 +175,13 @@ class Search:
         return trials
 
 
-def masked_failure(lab: Lab, order: Order) -> tuple[Order, Order] | None:
-    """For a test that passes after `order`: a part of it after which it fails, and what follows."""
-    cuts = spread(sum(map(is_import, order)), len(order), _MOST_CUTS_FOR_MASKING)
+def part_that_hits(lab: Lab, order: Order, is_hit: IsHit, parts: int) -> tuple[Order, Order] | None:
+    """The longest beginning of the order after which it hits, and the steps that follow it."""
+    cuts = spread(sum(map(is_import, order)), len(order), parts)
     trials = lab.sweep(order, cuts, (), Mode.AS_RUN)
     if trials is None:
         cuts, trials = [len(order)], lab.run([order], Mode.AS_RUN)
-    failing = [index for index, trial in enumerate(trials) if trial.failure is not None]
+    failing = [index for index, trial in enumerate(trials) if is_hit(trial)]
     if not failing:
         return None
     end, following = cuts[failing[-1]], [*cuts, len(order)][failing[-1] + 1]

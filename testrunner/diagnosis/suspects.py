@@ -1,13 +1,16 @@
 """What the records of leaks say about who did it, before any search."""
 
+import math
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from testrunner.diagnosis.trials import Order, Trace, Trial, is_import
+from testrunner.diagnosis.trials import Order, Trace, is_import
 from testrunner.support.source_text import read_source
 
-_MOST_STATES, _MOST_WORDS = 5, 20
+_MOST_WORDS = 20
+_NAME = re.compile(r"[A-Za-z_]\w{2,}")
 _VAGUE = {"torch", "get", "set", "default", "enabled", "are", "test", "environ", "sys", "config"}
 
 
@@ -33,22 +36,16 @@ def naming_files(rootdir: str, message: str, files: Order) -> Order:
     return min((g for g in groups if 0 < len(g) <= len(files) // 2), key=len, default=())
 
 
-def states_left(hit: Trial, culprits: Order, alone: Trial) -> tuple[tuple[str, ...], bool]:
-    """From leaks, else a difference from a run alone, else clues; and whether it is the last."""
-    differing = [
-        name
-        for name, checksum in hit.checksums.items()
-        # What is missing on one side had no module there, unless it is an entry.
-        if alone.checksums.get(name, None if re.search(r"\[|\.config\.", name) else checksum)
-        != checksum
-    ]
-    # pytest itself adds the directory of each file that it imports.
-    differing = [name for name in differing if name != "sys.path"] or differing
-    leaks = [trace.state for trace in hit.traces if trace.is_leak]
-    clues = [trace.state for trace in hit.traces if trace.step in culprits]
-    has_import = any(map(is_import, culprits))
-    best = [*leaks, *differing] if has_import else leaks or differing or clues
-    return tuple(dict.fromkeys(best))[:_MOST_STATES], not (leaks or differing)
+def likeliest_files(rootdir: str, own: str, others: Sequence[str]) -> list[str]:
+    """Those first whose source shares the most rare words with the victim's file."""
+    words = {f: set(_NAME.findall(read_source(os.path.join(rootdir, f)))) for f in (own, *others)}
+    users = Counter(word for file in others for word in words[file] & words[own])
+
+    def likeness(file: str) -> float:
+        rarities = (math.log((len(others) + 1) / users[word]) for word in words[file] & words[own])
+        return math.fsum(rarities) / math.sqrt(len(words[file]) + 1)
+
+    return sorted(others, key=likeness, reverse=True)
 
 
 def cleaner_candidates(everyone: Sequence[Trace], culprits: Sequence[Trace]) -> list[str]:

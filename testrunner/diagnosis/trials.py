@@ -1,12 +1,12 @@
 """All that a diagnosis needs from the world: to run one test after some others."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
-from testrunner.model import TIMED_OUT, Diagnosis, Outcome, Result, Verdict
+from testrunner.model import Diagnosis, Outcome, StateChange, Verdict
+from testrunner.protocol import Proof
 from testrunner.support.wording import counted
 
 # What comes before the victim: ids of tests, of classes to set up, and of files to import.
@@ -46,10 +46,15 @@ class Trial:
     failure: str | None = None  # Its fingerprint.
     seconds: float = 0.0
     traces: tuple[Trace, ...] = ()
-    checksums: dict[str, int] = field(default_factory=dict)
     message: str = ""
     outcome: Outcome = Outcome.NOT_RUN
     has_drawn: bool = False  # Random numbers, which under pytest an earlier test may have seeded.
+    changes: tuple[StateChange, ...] = ()  # For a proof: what the culprits have changed,
+    proved: tuple[str, ...] | None = None  # and what forks have shown to matter, if they could.
+
+    @property
+    def signature(self) -> str:
+        return self.failure or self.outcome.value
 
 
 class Lab(Protocol):
@@ -67,13 +72,8 @@ class Lab(Protocol):
     ) -> list[Trial] | None:
         """`head[:cut] + tail` for each cut, running `head` once. None where a fork is unsafe."""
 
-
-def fingerprint(result: Result) -> str:
-    if result.outcome is Outcome.TIMEOUT:
-        return TIMED_OUT
-    if result.ending:
-        return f"crash: {result.ending}{' at exit' * result.ending.is_at_exit}"
-    return result.fingerprint or re.sub(r"0x[0-9a-f]+|\d+", "#", result.message)
+    def witness(self, culprits: Order, mode: Mode, proof: Proof) -> Trial:
+        """In a fresh worker that watches what they change."""
 
 
 def is_import(step: str) -> bool:

@@ -1,31 +1,192 @@
 """The search for the tests that make one fail, or that it relies on."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 
 from testrunner import events
 from testrunner.diagnosis.case import diagnose
+from testrunner.diagnosis.cures import cure_by_reset
 from testrunner.diagnosis.prober import Prober, deadline_in
-from testrunner.diagnosis.search import masked_failure
-from testrunner.diagnosis.trials import Mode, Order, Stopped, described, fingerprint
-from testrunner.diagnosis.verdict import Case
-from testrunner.engine.engine import Engine
+from testrunner.diagnosis.search import part_that_hits
+from testrunner.diagnosis.suspects import likeliest_files
+from testrunner.diagnosis.trials import Mode, Order, Stopped, described, is_import
+from testrunner.diagnosis.verdict import Case, fails, passes
+from testrunner.engine.engine import Engine, open_engine
+from testrunner.engine.request import Request
+from testrunner.engine.reruns import Reruns
 from testrunner.errors import UsageError
+from testrunner.execution.undo import keeping_originals
 from testrunner.history.bookmark import Bookmark, bookmark_of
 from testrunner.model import ALL_DEVICES, Diagnosis, Unit, Verdict
 from testrunner.reporting.recorded import RecordedRun
 from testrunner.support.notices import Notices, say
 from testrunner.support.wording import counted, suggestion
 
+_SECONDS_A_FILE = 5.0  # For the victim's trials between the tests of one file.
+_BY_ITS_OWN_FILE = "it fails the first time, and passes once a file that it has left is there"
+
+
+@dataclass(frozen=True)
+class Answer:
+    victim: str  # Its whole id.
+    diagnosis: Diagnosis
+    command: str
+    is_interrupted: bool
+
 
 def bisect(
-    engine: Engine, wanted: str, run: RecordedRun | None, across_files: bool
-) -> tuple[str, Diagnosis]:
-    """Returns the victim's whole id too."""
-    prober, case = (
-        _recorded(engine, run, wanted) if run else _in_file_order(engine, wanted, across_files)
-    )
-    return case.victim, _investigate(engine, prober, case)
+    request: Request, wider: Request | None, wanted: str, run: RecordedRun | None, is_joint: bool
+) -> Answer:
+    """`wider` has the other files. With `is_joint`, the request's own are one order."""
+    with ExitStack() as cleanup:
+        search = cleanup.enter_context(_searching(request, wanted, run, is_joint))
+        found = search.from_its_order(Diagnosis(None))
+        found = search.among([search.later_tests()], found)
+        if is_joint:
+            found = search.among(search.other_files(), found)
+        elif wider and search.engine.profile.is_one_session and _is_unexplained(found):
+            deadline, has_written = search.prober.deadline, search.prober.has_written
+            cleanup.close()
+            search = cleanup.enter_context(_widened(request, wider, wanted))
+            search.prober.deadline, search.prober.has_written = deadline, has_written
+            found = search.among(search.other_files(), found)
+            if _is_unexplained(found) and any(map(is_import, search.case.order)):
+                found = search.from_its_order(found)
+        found = search.with_cure(search.after_itself(found))
+        reruns, victim = Reruns(search.engine), search.case.victim
+        command = reruns.as_shown(reruns.showing(victim, found))
+        return Answer(victim, found, command, bool(search.engine.pool.interrupts.count))
+
+
+def _is_unexplained(found: Diagnosis) -> bool:
+    return found.verdict in (None, Verdict.CONSISTENT)
+
+
+@contextmanager
+def _searching(
+    request: Request, wanted: str, run: RecordedRun | None, is_joint: bool
+) -> Iterator["_Bisection"]:
+    with open_engine(request) as engine, keeping_originals(engine.project.state) as originals:
+        parts = _recorded(engine, run, wanted) if run else _in_file_order(engine, wanted, is_joint)
+        prober, case = parts
+        prober.setup = prober.setup.assigning(originals=originals)
+        yield _Bisection(engine, prober, replace(case, tries_cold=engine.pool.launcher.forks))
+
+
+@contextmanager
+def _widened(own: Request, suite: Request, wanted: str) -> Iterator["_Bisection"]:
+    with ExitStack() as cleanup:
+        try:
+            search = cleanup.enter_context(_searching(suite, wanted, None, is_joint=True))
+        except UsageError as error:
+            say(f"The other files are not tried: {error}")
+            search = cleanup.enter_context(_searching(own, wanted, None, is_joint=True))
+        yield search
+
+
+class _Bisection:
+    def __init__(self, engine: Engine, prober: Prober, case: Case) -> None:
+        self.engine, self.prober, self.case = engine, prober, case
+        self._lab = prober.lab(case.victim)
+        search = [case.victim, case.order, case.reset, engine.settings.seed]
+        self._bookmark = bookmark_of(engine.project.state, search)
+        self._tell = Notices()
+        self._tell.sink = say
+        prober.emit = self._on_trial
+
+    def from_its_order(self, known: Diagnosis) -> Diagnosis:
+        case = self.case
+        say(f"Bisecting {case.victim}, {described(case.order, Mode.AS_RUN)}")
+        try:
+            if found := self._resumed():
+                return found
+            order = self.prober.reachable(case.victim, case.order)
+        except Stopped as stop:
+            return stop.diagnosis(known.evidence)
+        return self._diagnosed(replace(case, order=order))
+
+    def later_tests(self) -> tuple[str, Order]:
+        """With the earlier ones, where a cleaner may hide the polluter."""
+        tests, case = self.prober.tests, self.case
+        file = case.victim.partition("::")[0]
+        later = dict.fromkeys(tests[tests.index(case.victim) + 1 :])
+        own = (test for test in (*case.order, *later) if test.startswith(f"{file}::"))
+        return "between the tests of its file, the later ones too", tuple(own)
+
+    def other_files(self) -> Iterator[tuple[str, Order]]:
+        own, rootdir = self.prober.unit.file, self.prober.setup.template.rootdir
+        by_file: dict[str, list[str]] = {file: [] for file in self.prober.files if file != own}
+        for test in self.prober.tests:
+            by_file.get(test.partition("::")[0], []).append(test)
+        for number, file in enumerate(likeliest_files(rootdir, own, list(by_file)), 1):
+            yield f"after {file} ({number} of {len(by_file)})", (file, *by_file[file])
+
+    def among(self, orders: Iterable[tuple[str, Order]], known: Diagnosis) -> Diagnosis:
+        """Looks for a place in each order where the victim ends otherwise than so far."""
+        try:
+            if _is_unexplained(known) and (resumed := self._resumed()):
+                return resumed
+            for title, order in orders if _is_unexplained(known) else ():
+                if not order:
+                    continue
+                say(f"Trying it {title}")
+                cuts = int(_SECONDS_A_FILE / max(self._lab.seconds, 0.025))
+                is_hit = passes if known.verdict else fails
+                if lead := part_that_hits(self._lab, order, is_hit, cuts + 1):
+                    case = replace(self.case, order=lead[0], possible_cleaners=lead[1])
+                    if not _is_unexplained(found := self._diagnosed(case)):
+                        return found
+        except Stopped as stop:
+            return stop.diagnosis(known.evidence)
+        return known
+
+    def after_itself(self, known: Diagnosis) -> Diagnosis:
+        is_asked = known.verdict is None or self.prober.has_written
+        if not (_is_unexplained(known) and is_asked):
+            return known
+        say("Trying it after itself")
+        itself = (self.case.victim,)
+        try:
+            (again,) = self._lab.run([itself], Mode.AS_RUN)
+        except Stopped as stop:
+            return stop.diagnosis(known.evidence)
+        if known.verdict and again.passed:
+            return replace(known, verdict=Verdict.FLAKY, note=_BY_ITS_OWN_FILE)
+        is_polluter = not known.verdict and fails(again)
+        return self._diagnosed(replace(self.case, order=itself)) if is_polluter else known
+
+    def with_cure(self, found: Diagnosis) -> Diagnosis:
+        self.prober.emit = lambda event: None
+        return replace(
+            found, cure=found.cure or cure_by_reset(self.prober, found, self.case.victim)
+        )
+
+    def _resumed(self) -> Diagnosis | None:
+        """From where an earlier search was stopped, if that still holds."""
+        if not (saved := self._bookmark.load().order):
+            return None
+        say(f"Going on from {counted(len(saved), 'suspect')}")
+        # They may be what makes a brittle test pass once reset is off.
+        case = replace(self.case, order=saved, whole=lambda: saved if self.case.reset else None)
+        found = self._diagnosed(case)
+        order = found.order or saved * found.is_cut_short
+        return replace(found, order=order) if order else None
+
+    def _diagnosed(self, case: Case) -> Diagnosis:
+        found = diagnose(self._lab, case, self._on_progress)
+        if not found.is_cut_short:
+            self._bookmark.remove()
+        return found
+
+    def _on_trial(self, event: events.Event) -> None:
+        if isinstance(event, events.TestRetried) and not event.is_fork:
+            self._tell(f"  {event.circumstances}: {event.result.outcome.value}")
+
+    def _on_progress(self, found: Diagnosis) -> None:
+        verdict = getattr(found.verdict, "value", "")
+        self._tell(f"It is {verdict}; {counted(len(found.order), 'suspect')} left")
+        self._bookmark.save(Bookmark(order=found.order))
 
 
 def _prober(engine: Engine, unit: Unit, tests: Order) -> Prober:
@@ -81,55 +242,5 @@ def _recorded(engine: Engine, run: RecordedRun, wanted: str) -> tuple[Prober, Ca
     prober = _prober(engine, unit, (*recorded.order, *order))
     case = Case(victim, order, engine.settings.reset, whole=lambda: prober.whole_order(victim))
     if failure:
-        case = replace(case, failure=fingerprint(failure), hint=failure.detail)
+        case = replace(case, failure=failure.signature, hint=failure.detail)
     return prober, case
-
-
-def _investigate(engine: Engine, prober: Prober, case: Case) -> Diagnosis:
-    """From where an earlier search was stopped, if that still holds."""
-    bookmark = bookmark_of(
-        engine.project.state, [case.victim, case.order, case.reset, engine.settings.seed]
-    )
-    tell = Notices()
-    tell.sink = say
-
-    def on_trial(event: events.Event) -> None:
-        if isinstance(event, events.TestRetried) and not event.is_fork:
-            tell(f"  {event.circumstances}: {event.result.outcome.value}")
-
-    def on_progress(found: Diagnosis) -> None:
-        verdict = getattr(found.verdict, "value", "")
-        tell(f"It is {verdict}; {counted(len(found.order), 'suspect')} left")
-        bookmark.save(Bookmark(order=found.order))
-
-    prober.emit = on_trial
-    say(f"Bisecting {case.victim}, {described(case.order, Mode.AS_RUN)}")
-    case, diagnosis = replace(case, tries_cold=engine.pool.launcher.forks), None
-    if saved := bookmark.load().order:
-        say(f"Going on from {counted(len(saved), 'suspect')}")
-        # They may be what makes a brittle test pass once reset is off.
-        resumed = replace(case, order=saved, whole=lambda: saved if case.reset else None)
-        diagnosis = diagnose(prober.lab(case.victim), resumed, on_progress)
-        diagnosis = replace(diagnosis, order=diagnosis.order or saved * diagnosis.is_cut_short)
-    if diagnosis is None or not diagnosis.order:
-        try:
-            diagnosis = _from_the_start(prober, case, on_progress)
-        except Stopped as stop:
-            diagnosis = stop.diagnosis()
-    if not diagnosis.is_cut_short:
-        bookmark.remove()
-    return diagnosis
-
-
-def _from_the_start(
-    prober: Prober, case: Case, on_progress: Callable[[Diagnosis], None]
-) -> Diagnosis:
-    lab, order = prober.lab(case.victim), prober.reachable(case.victim, case.order)
-    diagnosis = diagnose(lab, replace(case, order=order), on_progress)
-    if diagnosis.verdict is None:
-        # A cleaner may hide the polluter, or that may come later in the file.
-        later = tuple(dict.fromkeys(prober.tests[prober.tests.index(case.victim) + 1 :]))
-        if (order or later) and (masked := masked_failure(lab, order + later)):
-            case = replace(case, order=masked[0], possible_cleaners=masked[1])
-            diagnosis = diagnose(lab, case, on_progress)
-    return diagnosis

@@ -25,6 +25,7 @@ from testrunner.execution.lead import Lead
 from testrunner.execution.limits import Limits
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.pool import Pool
+from testrunner.execution.undo import recover
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import WHOLE, Unit, whole_files
@@ -53,6 +54,7 @@ class Engine:
         self.profile, self.began = profile, time.monotonic()
         self.request = request = profile.request
         self.project, self.settings, self.notify = profile.project, profile.settings, profile.notify
+        recover(self.project.state, self.notify)
         self.hardware = hardware = Hardware(profile)
         python, settings = profile.python, profile.settings
         python = replace(python, environment={**python.environment, **job_variables(hardware.job)})

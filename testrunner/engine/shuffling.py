@@ -1,5 +1,6 @@
 """Runs each file in several orders, and judges what fails in any."""
 
+from dataclasses import replace
 from functools import partial
 
 from testrunner import events
@@ -8,15 +9,25 @@ from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
 from testrunner.engine.engine import Engine
 from testrunner.engine.ordering import as_pytest_arranges
 from testrunner.engine.run import Run
+from testrunner.errors import UsageError
+from testrunner.execution.undo import keeping_originals, undo
 from testrunner.execution.unit_batch import Policy, UnitBatch
+from testrunner.metadata import Isolation
 from testrunner.model import Diagnosis, ExitCode, Unit, Verdict, whole_files
+from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
 
 
-def shuffle(engine: Engine, orders: int) -> ExitCode:
-    run = Run(engine, _selected(engine))
+def shuffle(engine: Engine, orders: int, across_files: bool) -> ExitCode:
+    units = _selected(engine)
+    if across_files and not engine.profile.is_one_session:
+        raise UsageError("--across-files needs one pytest session, and here each file is a script")
+    if across_files:
+        units = joined([replace(u, isolation=Isolation.NONE) for u in units], engine.setup.files)
+    run = Run(engine, units)
     log = OrderLog(run.units)
-    with run.reporting():
+    with keeping_originals(engine.project.state) as originals, run.reporting():
+        run.setup = run.setup.assigning(originals=originals, began=0.0)
         policy = Policy(engine.jobs, excuse=lambda: _go_on(run, log, orders))
         run.execute(policy, events.broadcast(run.emit, log))
     return run.exit_code
@@ -31,6 +42,7 @@ def _go_on(run: Run, log: OrderLog, orders: int) -> int:
     """After the usual order. Returns by how many the failures that count have gone down."""
     engine, pool = run.engine, run.engine.pool
     for circumstances, changed in other_orders(run.units, log.tests, orders, engine.settings.seed):
+        undo(run.setup.template.originals)
         if changed and not pool.interrupts.count:
             run.emit(events.Notice(f"running {circumstances}"))
             log.begin(circumstances)
@@ -38,6 +50,7 @@ def _go_on(run: Run, log: OrderLog, orders: int) -> int:
             setup = run.setup.assigning(reset=circumstances == ALONE)
             UnitBatch(pool, setup, changed, Policy(engine.jobs), log).run()
 
+    undo(run.setup.template.originals)
     doubtful, added = [], 0
     for circumstances, failure, count in log.finds():
         if circumstances != USUAL:

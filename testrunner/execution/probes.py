@@ -10,6 +10,7 @@ from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Work
 from testrunner.execution.rules import Rules
 from testrunner.execution.supervision import Worker
+from testrunner.execution.undo import undo
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Result
 
@@ -19,7 +20,9 @@ class ProbeReport:
     end: events.UnitFinished = field(init=False)
     results: list[Result] = field(default_factory=list)
     checkpoints: list[Result] = field(default_factory=list)
-    checksums: dict[str, int] = field(default_factory=dict)
+    witnessed: protocol.Witnessed = protocol.Witnessed((), None)  # noqa: RUF009
+    touched: list[protocol.Touched] = field(default_factory=list)
+    has_written: bool = False  # It or one beside it; that has been undone.
     has_end_hooks: bool = False
     said: dict[str, protocol.Said] | None = None
 
@@ -41,6 +44,9 @@ def run_probes(
     if not batch.is_done:
         batch.cancel("the budget is spent")
         pool.run(batch)
+    if setup.template.originals and undo(setup.template.originals):
+        for report in batch.reports.values():
+            report.has_written = True
     return None if batch.is_stopping else list(batch.reports.values())
 
 
@@ -56,8 +62,10 @@ class _Probes(Batch):
             match message:
                 case protocol.Checkpoint(result):
                     self.reports[work].checkpoints.append(result)
-                case protocol.StateChecksums(state):
-                    self.reports[work].checksums = state
+                case protocol.Witnessed():
+                    self.reports[work].witnessed = message
+                case protocol.Touched():
+                    self.reports[work].touched.append(message)
                 case protocol.Ended():
                     self.reports[work].has_end_hooks = message.has_end_hooks
                     self.reports[work].said = message.said

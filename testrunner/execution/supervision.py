@@ -24,6 +24,7 @@ from testrunner.support.log_text import worker_output
 _SIGKILL = 9
 _STILL_RUNNING_EVERY = 60.0
 _DUMP_SECONDS = 0.3
+_WALK_SECONDS = 30.0  # For a proof to look at all objects.
 _INTERRUPT_SECONDS = 1.5  # For fixtures to be torn down after Ctrl-C.
 
 
@@ -50,7 +51,7 @@ class Worker:
         self._launcher = launcher
         self.file = assignment.unit.file
         self.is_alone = assignment.unit.serial and assignment.task.runs_tests
-        self._test = ""
+        self._test, self._is_first_test = "", False
         self._workplace = assignment.workplace
         self._log_offset = 0
         self._steps: list[tuple[float, Callable[[Process], None]]] = []
@@ -78,9 +79,11 @@ class Worker:
     @property
     def limit(self) -> float | None:
         probe = self.assignment.probe
-        if probe and self.phase is Phase.TEST and self._test == probe.victim:
+        is_victim = probe and self.phase is Phase.TEST and self._test == probe.victim
+        if probe and is_victim and not (probe.proof and self._is_first_test):
             return probe.timeout
-        return None if self.debugged or self._is_idle else self._launcher.limits.of(self.phase)
+        limit = None if self.debugged or self._is_idle else self._launcher.limits.of(self.phase)
+        return limit + _WALK_SECONDS if limit and probe and probe.proof else limit
 
     @property
     def was_killed_by_others(self) -> bool:
@@ -186,7 +189,7 @@ class Worker:
     def _track(self, message: Message) -> None:
         match message:
             case protocol.Started(test_id, offset):
-                self._test = test_id
+                self._test, self._is_first_test = test_id, not self._test
                 self._enter(Phase.TEST)
                 self._log_offset = offset
             case UnitSelected():

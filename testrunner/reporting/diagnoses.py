@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from testrunner import events
-from testrunner.model import Diagnosis, Verdict
+from testrunner.model import Diagnosis, StateChange, Verdict
 from testrunner.support.wording import counted
 
 _MOST_STEPS = 10
@@ -39,8 +39,11 @@ def findings(diagnosis: Diagnosis, command: str) -> Iterator[str]:
         yield f"  {role}: {culprit}{how}"
     if len(diagnosis.culprits) > 1:
         yield "  (these are needed together)"
-    doubt = " (a guess)" * diagnosis.is_state_a_guess
-    yield from (f"  state: {state}{doubt}" for state in diagnosis.state)
+    if diagnosis.changes:
+        yield from (line for change in diagnosis.changes for line in _proved(change, is_brittle))
+    else:
+        doubt = " (a guess)" * diagnosis.is_state_a_guess
+        yield from (f"  state: {state}{doubt}" for state in diagnosis.state)
     yield from (f"  cleaner: {test} (hides it when it runs between)" for test in diagnosis.cleaners)
     if diagnosis.order and not diagnosis.culprits:
         yield f"  the smallest {'passing' if is_brittle else 'failing'} order so far:"
@@ -54,6 +57,24 @@ def findings(diagnosis: Diagnosis, command: str) -> Iterator[str]:
     if command and not diagnosis.is_renamed:
         purpose = "see it pass" if is_brittle else "see it"
         yield f"  To {purpose if diagnosis.culprits else 'go on'}: {command}"
+
+
+def particulars(change: StateChange, is_brittle: bool) -> Iterator[tuple[str, str]]:
+    if change.before:
+        yield "values", f"{change.before} -> {change.after}"
+    if change.changed_at:
+        caller = f", called from {change.called_at}" if change.called_at else ""
+        yield "changed at", change.changed_at + caller
+    if change.used_at:
+        yield "used at", change.used_at
+    if advice := "have the test set this up for itself" if is_brittle else change.advice:
+        yield "to fix", advice
+
+
+def _proved(change: StateChange, is_brittle: bool) -> Iterator[str]:
+    effect = "without it, the test fails" if is_brittle else "put back, the test passes"
+    yield f"  state: {change.name} (proved: {effect})"
+    yield from (f"    {label}: {text}" for label, text in particulars(change, is_brittle))
 
 
 def explanation(judged: events.TestJudged) -> Iterator[str]:

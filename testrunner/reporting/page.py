@@ -11,7 +11,7 @@ from testrunner.history import trends
 from testrunner.history.record import date_of
 from testrunner.model import Leak, without_parameters
 from testrunner.reporting import timeline
-from testrunner.reporting.diagnoses import headline
+from testrunner.reporting.diagnoses import headline, particulars
 from testrunner.reporting.overview import Overview, Span
 from testrunner.reporting.summary import PARTIAL
 from testrunner.support.wording import counted, duration, size
@@ -33,7 +33,12 @@ def render(overview: Overview, history: trends.Trends | None) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        duration=_precisely, size=size, counted=counted, headline=headline, date=date_of
+        duration=_precisely,
+        size=size,
+        counted=counted,
+        headline=headline,
+        particulars=particulars,
+        date=date_of,
     )
     tracks = timeline.tracks(overview)
     return environment.get_template("page.html").render(

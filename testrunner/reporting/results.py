@@ -61,6 +61,8 @@ class ResultsFile:
             case events.TestJudged(unit, test_id, diagnosis):
                 self._judged[unit, test_id] = {
                     **{name: getattr(diagnosis, name) for name in _OF_A_DIAGNOSIS},
+                    "proved": diagnosis.is_proved,
+                    "changes": diagnosis.changes,
                     "excused": event.is_excused,
                     "command": event.command,
                     "beside": event.beside,

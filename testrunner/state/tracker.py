@@ -12,6 +12,7 @@ from threading import get_ident
 from typing import Any
 
 from testrunner.model import CHILD_PROCESSES, Leak
+from testrunner.registration import State
 from testrunner.state.changes import Change, Circumstances, Entry, Finding
 from testrunner.state.named.registry import Complain
 from testrunner.state.named.sources import NamedSources
@@ -32,6 +33,7 @@ class Reset:
     kept: Sequence[str]  # Patterns of states that tests share on purpose,
     listed: Sequence[str]  # and of objects that are to be restored too.
     watches_objects: bool  # To do so keeps alive what a test may expect to be freed.
+    paths: Sequence[State] = ()  # Those of the listed that no watcher reaches.
 
 
 @dataclass(eq=False)
@@ -55,7 +57,7 @@ class Tracker:
         self._follows_test = False
         self._reset = reset
         self._complain = complain
-        self._named = NamedSources(complain)
+        self._named = NamedSources(complain, reset.paths)
         self._namespaces = Namespaces(owners, reset.listed, reset.watches_objects)
         self._undone = Undone(self._changes)
         self._named.poll()
@@ -117,14 +119,6 @@ class Tracker:
             self._poll()
             self._follows_test = True
 
-    def checksums(self) -> dict[str, int]:
-        """Checksums of the named states, to compare with another process's."""
-        found: dict[str, int] = {}
-        with self._working():
-            self._poll()
-            found = self._named.checksums()
-        return found
-
     @contextmanager
     def on_behalf_of(self, scope: Scope, sees: int | None) -> Iterator[None]:
         """A fixture of this scope is being set up or torn down, with the leaks since a moment."""
@@ -158,17 +152,12 @@ class Tracker:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        """dynamo must not try to compile these frames."""
-        native = sys.modules.get("torch._C._dynamo.eval_frame")
-        callback = native.set_eval_frame(None) if native else None
         self._is_busy = True
         try:
-            with self._harmless():
+            with without_dynamo(), self._harmless():
                 yield
         finally:
             self._is_busy = False
-            if native and callback is not None:
-                native.set_eval_frame(callback)
 
     @contextmanager
     def _harmless(self) -> Iterator[None]:
@@ -294,6 +283,18 @@ class Tracker:
             if is_restored:
                 self._undone.add(change)
         return is_restored
+
+
+class without_dynamo:
+    """It must not try to compile the runner's frames."""
+
+    def __enter__(self) -> None:
+        self._native = sys.modules.get("torch._C._dynamo.eval_frame")
+        self._callback = self._native.set_eval_frame(None) if self._native else None
+
+    def __exit__(self, *error: object) -> None:
+        if self._native and self._callback is not None:
+            self._native.set_eval_frame(self._callback)
 
 
 def _note(scope: Scope, clue: str) -> None:

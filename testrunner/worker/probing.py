@@ -9,7 +9,7 @@ import pytest
 
 from testrunner.metadata import Isolation
 from testrunner.model import SAW_ITEMS, Ending, Outcome, Result
-from testrunner.protocol import Assignment, Checkpoint, Leaked, Probe, StateChecksums
+from testrunner.protocol import Assignment, Checkpoint, Leaked, Probe
 from testrunner.worker import fork_safety, results
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.changed_files import ChangedFiles
@@ -51,9 +51,7 @@ class ProbePlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
         test_id = id_of(item, self._assignment.unit)
-        if test_id == self._probe.victim and self._channel.is_ours:
-            self._channel.send(StateChecksums(self._state.tracker.checksums()))
-        elif test_id in self._probe.set_up_only:
+        if test_id in self._probe.set_up_only:
             own = internals.own_fixtures(item)
             item.fixturenames = [name for name in item.fixturenames if name not in own]
             item.runtest = lambda: None
@@ -85,12 +83,12 @@ class ProbePlugin:
             if session.shouldstop or (wanted[position] and fork_safety.obstacle_in_worker()):
                 break
             for _ in range(wanted[position]):
-                if (result := self._in_fork(tail)) is None:
+                if (result := self.in_fork(tail)) is None:
                     return True
                 self._channel.send(Checkpoint(result))
         return True
 
-    def _in_fork(self, tail: list[pytest.Item]) -> Result | None:
+    def in_fork(self, tail: list[pytest.Item], first: Callable[[], object] = bool) -> Result | None:
         session, victim = tail[0].session, self._probe.victim
 
         def prepare() -> None:
@@ -98,6 +96,7 @@ class ProbePlugin:
             disown(session, self._state)
             session.config.option.tbstyle = "line"  # A long one takes longer than most tests.
             self._state.is_child = self._state.runs_one_test = True
+            first()
 
         child = Child(tail, prepare, bool, bool)
         for item in tail:

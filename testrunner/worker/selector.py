@@ -319,7 +319,7 @@ class SelectorPlugin:
         if self._assignment.requires_all and (missing := [i for i in ids if not by_id[i]]):
             listed = "\n".join(missing)
             self._channel.send(Problem(f"it lacks {counted(len(missing), 'test')} here:\n{listed}"))
-        for test_id, wanted in Counter(ids if self._assignment.probe else ()).items():
+        for test_id, wanted in Counter(ids).items():
             while 0 < len(found := by_id[test_id]) < wanted:
                 found.append(repetition(found[0]))
         return [by_id[test_id].popleft() for test_id in ids if by_id[test_id]]

@@ -10,10 +10,12 @@ from typing import Any
 import pytest
 
 from testrunner.events import Notice
+from testrunner.model import ONCE
 from testrunner.protocol import Assignment, Leaked, Restart
 from testrunner.state.imports import watch_imports
 from testrunner.state.named import registry
 from testrunner.state.objects.namespaces import Namespaces
+from testrunner.state.objects.paths import path_states
 from testrunner.state.owners import Owners, file_of
 from testrunner.state.tracker import Reset, Scope, Tracker
 from testrunner.worker import pytest_internals as internals
@@ -47,6 +49,7 @@ class StatePlugin:
         self.runs_one_test = False
         # Those that are set up, each with its node and the tracker's moment from before.
         self.wide_fixtures: dict[Any, tuple[Any, int]] = {}
+        self.fixture_values: dict[str, Any] = {}  # Of those that `restore_state` reaches into.
         self.after_test: list[Callable[[Scope, pytest.Session], None]] = []
         self._test_began = 0
         self._assignment = assignment
@@ -62,7 +65,8 @@ class StatePlugin:
         registry.load_entry_points(self._complain)
         rules = self._assignment
         watches_objects = rules.watches_objects and "*" not in rules.kept_state
-        reset = Reset(rules.reset, rules.kept_state, rules.listed_state, watches_objects)
+        paths = path_states(rules.listed_state * watches_objects, lambda: self.fixture_values)
+        reset = Reset(rules.reset, rules.kept_state, rules.listed_state, watches_objects, paths)
         self.tracker = Tracker(Owners(rules.rootdir, _test_files(session)), reset, self._complain)
         between = (f"pytest_runtest_{name}" for name in _BETWEEN_TESTS)
         self.tracker.is_quiet_between_tests = not has_foreign_hooks(session.config, between)
@@ -72,6 +76,7 @@ class StatePlugin:
 
     def pytest_unconfigure(self) -> None:
         self.wide_fixtures.clear()
+        self.fixture_values.clear()
         if hasattr(self, "tracker"):
             self.tracker.release()
 
@@ -93,7 +98,13 @@ class StatePlugin:
         self.wide_fixtures[fixturedef] = (request.node, self.tracker.now)
         with self.tracker.on_behalf_of(self.scope_of(request.node), sees=None):
             start = self._now()
-            yield
+            outcome = yield
+            root = f"<fixture {fixturedef.argname}>"
+            if (
+                any(x.startswith(root) for x in self._assignment.listed_state)
+                and not outcome.excinfo
+            ):
+                self.fixture_values[root] = outcome.get_result()
             if request.node is request.session:
                 self._session_fixtures[fixturedef.argname] = round(self._now() - start, 3)
 
@@ -116,7 +127,7 @@ class StatePlugin:
     def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
         """Many are given only once in a process."""
         if when == "runtest" and self._assignment.probe:
-            clue = f"a {warning_message.category.__name__} that may be given only once"
+            clue = f"a {warning_message.category.__name__} {ONCE}"
             self._channel.send(Leaked((), (clue,), by_test=True))
 
     def _set_up(self, node: Any, real: Callable[[Any], None]) -> None:

@@ -50,6 +50,15 @@ class StreamsPlugin:
         """Numbers that no worker would draw again."""
         return any(g.state() != s and not g.was_reseeded() for g, s in self._untouched.items())
 
+    @property
+    def claimed(self) -> list[Generator]:
+        return list(self._claims)
+
+    def release(self, generator: Generator) -> None:
+        """Each test gets numbers of its own from it again, as if the suite had not seeded it."""
+        self._claims.pop(generator, None)
+        self._seed(generator)
+
     def running_on(self) -> list[Any]:
         """The states of those that the suite has seeded for all tests of the file."""
         return [g.state() for g, node in self._claims.items() if not isinstance(node, pytest.Class)]

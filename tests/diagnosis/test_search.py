@@ -51,6 +51,9 @@ class Model:
         self.steps += max(cuts)
         return [self.trial(head[:cut] + tail) for cut in cuts] if self.forks else None
 
+    def witness(self, culprits, mode, proof):
+        return Trial()
+
     def diagnose(self, **more):
         return diagnose(self, Case(VICTIM, self.order, False, "boom", **more))
 

@@ -6,16 +6,14 @@ from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.engine.bisection import bisect
-from testrunner.engine.engine import open_engine
+from testrunner.engine.bisection import Answer, bisect
 from testrunner.engine.recorded import as_recorded
 from testrunner.engine.request import Request
-from testrunner.engine.reruns import Reruns
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 from testrunner.reporting.diagnoses import findings, headline
 from testrunner.reporting.option_values import as_typed
-from testrunner.reporting.recorded import RecordedRun, read_run
+from testrunner.reporting.recorded import read_run
 
 SCHEMA = 1
 
@@ -37,31 +35,40 @@ def execute(arguments: Arguments) -> ExitCode:
         run = read_run(flags.recorded)
         started = run.find(wanted)[0].started
         with as_recorded(request, run, started.files or [started.file]) as request:
-            return _answer(arguments, request, wanted, run)
-    if paths or not flags.across_files:
-        request = replace(request, targets=(*paths, wanted.partition("::")[0]))
+            return _show(arguments, request, bisect(request, None, wanted, run, is_joint=False))
+    request = request.stating(reset=False)
+    named = replace(request, targets=(*paths, wanted.partition("::")[0]))
+    root = str(request.project.root) if request.project.is_elsewhere else request.root
+    suite = replace(request, targets=(), root=root)
+    if flags.across_files:
+        answer = bisect(named if paths else suite, None, wanted, None, is_joint=True)
     else:
-        root = str(request.project.root) if request.project.is_elsewhere else request.root
-        request = replace(request, targets=(), root=root)
-    return _answer(arguments, request.stating(reset=False), wanted, None)
+        answer = bisect(named, suite, wanted, None, is_joint=False)
+    return _show(arguments, request, answer)
 
 
-def _answer(
-    arguments: Arguments, request: Request, wanted: str, run: RecordedRun | None
-) -> ExitCode:
-    with open_engine(request) as engine:
-        victim, found = bisect(engine, wanted, run, arguments.flags.across_files)
-        reruns = Reruns(engine)
-    command = reruns.as_shown(reruns.showing(victim, found))
+def _show(arguments: Arguments, request: Request, answer: Answer) -> ExitCode:
+    victim, found, command = answer.victim, answer.diagnosis, answer.command
     if found.is_cut_short and not found.culprits:
         command = shlex.join([*request.program, *as_typed(arguments.words)])
     if arguments.flags.json:
-        names = ("verdict", "culprits", "cleaners", "state", "probes", "evidence", "note", "order")
+        names = (
+            "verdict",
+            "culprits",
+            "cleaners",
+            "state",
+            "probes",
+            "evidence",
+            "note",
+            "order",
+            "cure",
+        )
         facts = {"victim": victim, **{name: getattr(found, name) for name in names}}
+        facts.update(proved=found.is_proved, changes=list(map(vars, found.changes)))
         print(json.dumps({"schema": SCHEMA, **facts, "command": command}, indent=2))
     else:
         verdict = f" is {found.verdict.value}" if found.verdict else ""
         print(f"{victim}{verdict}: {headline(found)}.", *findings(found, command), sep="\n")
-    if engine.pool.interrupts.count:
+    if answer.is_interrupted:
         return ExitCode.INTERRUPTED
     return ExitCode.PASSED if found.culprits else ExitCode.FAILED

@@ -9,4 +9,4 @@ from testrunner.model import ExitCode
 
 def execute(arguments: Arguments) -> ExitCode:
     with open_engine(request_from(arguments).stating(reset=False), holds_notes=True) as engine:
-        return shuffle(engine, arguments.flags.orders)
+        return shuffle(engine, arguments.flags.orders, arguments.flags.across_files)

@@ -138,6 +138,16 @@ def _restore_decimal_context(decimal: Any, fields: dict[str, object]) -> None:
         setattr(decimal.getcontext(), name, value)
 
 
+def _event_loop(events: Any) -> tuple[object, bool]:
+    local = getattr(getattr(events, "_event_loop_policy", None), "_local", None)
+    return getattr(local, "_loop", None), getattr(local, "_set_called", False)
+
+
+def _restore_event_loop(events: Any, value: tuple[object, bool]) -> None:
+    local = events._event_loop_policy._local
+    local._loop, local._set_called = value
+
+
 # First of all, since a patch may stand in for what the other readers and restorers call.
 STARTED_PATCHES = State(
     "mock.patch",
@@ -247,6 +257,33 @@ STATES = (
         # The first process fixes the default.
         blames=lambda change, _: change.before is not None or change.after != _usual_start(),
         has_plain_words=True,
+    ),
+    # Before the handlers, or it would go off without its own.
+    State(
+        "signal.alarm() (a pending timer)",
+        lambda _: hasattr(_signal, "getitimer") and _signal.getitimer(_signal.ITIMER_REAL)[0] > 0,
+        lambda _, is_pending: is_pending or _signal.setitimer(_signal.ITIMER_REAL, 0),
+        "call signal.alarm(0) in a finally block",
+        show=lambda _, is_pending: "pending" if is_pending else "none",
+        blames=lambda change, _: change.after,
+    ),
+    State(
+        "time.tzname (the time zone)",
+        attrgetter("tzname", "timezone", "altzone"),
+        lambda time, _: time.tzset(),  # By TZ, which is restored before this.
+        "call time.tzset() again once TZ has its old value",
+        "time",
+        has_plain_words=True,
+    ),
+    State(
+        "asyncio.get_event_loop() (the event loop)",
+        _event_loop,
+        _restore_event_loop,
+        "have the later test use asyncio.run, or set a loop of its own",
+        "asyncio.events",
+        show=lambda _, value: show(value[0]) if value[1] else "not yet set",
+        # Every asyncio.run moves it, and plugins manage it.
+        blames=lambda change, _: False,
     ),
     State(
         "signal handlers",

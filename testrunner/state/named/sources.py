@@ -1,16 +1,13 @@
 """Watches the states of the registry, each from the moment that its module is loaded."""
 
-import re
 import sys
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
-from zlib import crc32
 
 from testrunner import registration
-from testrunner.protocol import WORKER_VARIABLE
 from testrunner.registration import State
 from testrunner.state.changes import Change, Circumstances, Finding, Source
 from testrunner.state.named.registry import BUILT_IN, Complain
@@ -96,18 +93,6 @@ class NamedSource(Source):
             return show(change.key, change.before), show(change.key, change.after)
         return show_pair(change.before, change.after, self.state.has_plain_words)
 
-    def checksums(self) -> dict[str, int]:
-        """Tables have different entries in any two processes, unless they are of settings."""
-        state, value = self.state, self._value
-        if state.ordinary or state.is_symptom or value is _UNREAD or state.name == "sys.argv":
-            return {}
-        if state.entry_name is None:
-            return {state.name: _checksum(value)}
-        if state.name == "os.environ" or state.name.endswith(".config"):
-            keys = (key for key in value if key != WORKER_VARIABLE)
-            return {state.entry_name(key): _checksum(value[key]) for key in keys}
-        return {}
-
     def _failed(self, role: str, error: BaseException) -> None:
         self.last_look = _UNREAD
         if self._complain:
@@ -117,10 +102,10 @@ class NamedSource(Source):
 
 
 class NamedSources:
-    def __init__(self, complain: Complain) -> None:
+    def __init__(self, complain: Complain, more: Sequence[State] = ()) -> None:
         self._complain = complain
         self._waiting: dict[str, list[tuple[State, int, Complain | None]]] = {}
-        for rank, state in enumerate(BUILT_IN):
+        for rank, state in enumerate((*BUILT_IN, *more)):
             self._waiting.setdefault(state.module, []).append((state, rank, None))
         self._registered: dict[str, State] = {}
         self._active: list[NamedSource] = []
@@ -137,9 +122,6 @@ class NamedSources:
         changes = [change for source in sources for change in source.poll()]
         self._activate()
         return changes
-
-    def checksums(self) -> dict[str, int]:
-        return {name: n for source in self._active for name, n in source.checksums().items()}
 
     def _activate(self) -> None:
         if registration.registered != self._registered:
@@ -158,10 +140,6 @@ class NamedSources:
                     if source.state.module != "warnings":
                         source.poll()
             self._active += [source for source in new if not source.is_missing]
-
-
-def _checksum(value: object) -> int:
-    return crc32(re.sub(r"0x[0-9a-f]+", "", repr(value)).encode(errors="replace"))
 
 
 def _is_loaded(name: str) -> bool:

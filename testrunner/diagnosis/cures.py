@@ -1,0 +1,31 @@
+"""The setting that would spare a victim, as checked by a run."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from testrunner.diagnosis.causes import setting
+from testrunner.diagnosis.prober import Prober
+from testrunner.diagnosis.trials import Mode, Stopped, is_import
+from testrunner.model import Diagnosis, Verdict
+from testrunner.protocol import Probe
+
+_ALREADY = "none is needed here, as reset puts this back in an ordinary run"
+
+
+def cure_by_reset(prober: Prober, found: Diagnosis, victim: str) -> str:
+    """Empty if `restore_state` does not help."""
+    rules = prober.setup.template
+
+    def passes_with(listed: tuple[str, ...]) -> bool:
+        setup = prober.setup.assigning(reset=True, listed_state=(*rules.listed_state, *listed))
+        order, probe = (*found.order, victim), Probe(victim, rules.timeout)
+        return replace(prober, setup=setup).trial_apart(order, Mode.AS_RUN, probe).passed
+
+    is_in_reach = found.is_proved and not any(map(is_import, found.culprits))
+    if found.verdict is Verdict.ORDER_DEPENDENT and is_in_reach:
+        with suppress(Stopped):
+            if not found.reset and passes_with(()):
+                return _ALREADY
+            if passes_with(found.state):
+                return setting("restore_state", found.state)
+    return ""

@@ -1,0 +1,74 @@
+"""Names the state behind a dependence: the least whose return makes a test end as it does alone."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
+
+from testrunner.diagnosis.trials import Lab, Mode, Order, Stopped, Trace, Trial, is_import
+from testrunner.model import ONCE, Diagnosis, StateChange
+from testrunner.protocol import Proof
+from testrunner.support.fewest import Group, fewest
+
+_MOST_GUESSES = 3
+_ATTEMPTS = 10
+_FILES = 2  # The tier that forks cannot try. Those after it are too many to guess from.
+
+
+class Prover:
+    def __init__(self, lab: Lab, mode: Mode, culprits: Order, alone: Trial, repeats: int) -> None:
+        """An effect that comes only sometimes has to stay away for so many `repeats`."""
+        self._lab, self._mode, self._culprits = lab, mode, culprits
+        self._proof = Proof(tuple(filter(is_import, culprits)), alone.signature, repeats)
+        self._changes: dict[str, StateChange] = {}
+
+    def explain(self, found: Diagnosis, traces: Sequence[Trace]) -> Diagnosis:
+        """`traces` are those of a trial after the culprits."""
+        leaks = tuple(dict.fromkeys(trace.state for trace in traces if trace.is_leak))
+        proved = None
+        with suppress(Stopped):
+            proved = self._prove(tuple(x for x in leaks if not x.startswith("import ")))
+            if proved:
+                self._witness(only=proved, finds_lines=True)
+        if proved:
+            changes = tuple(self._changes.get(name, StateChange(name)) for name in proved)
+            return replace(found, state=proved, is_proved=True, changes=changes)
+        guesses = leaks or self._guesses(traces)
+        return replace(found, state=guesses[:_MOST_GUESSES], is_state_a_guess=bool(guesses))
+
+    def _prove(self, leaks: Group) -> Group | None:
+        # What the run has seen needs no walk.
+        if leaks and (proved := fewest([leaks], self._works, attempts=1)):
+            return proved
+        trial = self._witness()
+        if trial.proved and self._works(trial.proved):
+            return trial.proved
+        usable = [change for change in trial.changes if change.can_restore]
+        if trial.proved == ():
+            usable = usable if any(change.tier == _FILES for change in usable) else []
+        usable.sort(key=lambda change: (change.tier != _FILES, change.tier))
+        tiers = [_names(tier) for _, tier in groupby(usable, lambda change: change.tier)]
+        return fewest(tiers, self._works, _ATTEMPTS)
+
+    def _works(self, names: Group) -> bool:
+        """In a fresh worker."""
+        trials = (self._witness(only=names) for _ in range(self._proof.repeats))
+        return all(
+            trial.signature == self._proof.signature and bool(trial.changes) for trial in trials
+        )
+
+    def _witness(self, only: Group = (), finds_lines: bool = False) -> Trial:
+        proof = replace(self._proof, only=only, finds_lines=finds_lines)
+        trial = self._lab.witness(self._culprits, self._mode, proof)
+        self._changes.update((change.name, change) for change in trial.changes)
+        return trial
+
+    def _guesses(self, traces: Sequence[Trace]) -> Group:
+        """What could not be put back, and so was not ruled out."""
+        near = (change for change in self._changes.values() if change.tier < _FILES)
+        unwalked = (t.state for t in traces if t.step in self._culprits and t.state.endswith(ONCE))
+        return _names(change for change in near if not change.can_restore) or (*unwalked,)
+
+
+def _names(changes: Iterable[StateChange]) -> Group:
+    return tuple(change.name for change in changes)

@@ -1,0 +1,230 @@
+"""Remembers all that can be reached from some roots, and names each change by its access path.
+
+A path reads as Python where it can. `.<closure x>` is a variable of a function's closure, `[#2]`
+the third value of a dict whose key may be a secret, and `.<#0>` what a native object refers to.
+"""
+
+import gc
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    ModuleType,
+    TracebackType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+from testrunner.state.objects.holders import (
+    ATOMS,
+    Kind,
+    are_same,
+    counter_at,
+    is_same,
+    kind_of,
+)
+from testrunner.state.values import ABSENT
+
+_MOST_OBJECTS, _MOST_BYTES, _LONGEST = 1_500_000, 150 * 2**20, 500_000
+OURS = ("_pytest", "pytest", "pluggy", "testrunner", "xdist", "execnet", "coverage")
+_ENDS = (
+    BuiltinFunctionType, CodeType, FrameType, GeneratorType, GetSetDescriptorType,
+    MemberDescriptorType, MethodDescriptorType, TracebackType, WrapperDescriptorType, weakref.ref,
+)  # fmt: skip
+_module_of = vars(type)["__module__"].__get__
+
+# An object with its kind, attributes and contents, and the record of what holds it; or its name.
+_Record = tuple[Any, Kind, dict[Any, Any] | None, list[Any] | None, Any]
+
+
+@dataclass(frozen=True)
+class Difference:
+    name: str
+    root: Any
+    before: Any
+    after: Any
+    restore: Callable[[], object] | None
+
+
+class Heap:
+    def __init__(self, may_show: Callable[[Any, str], bool]) -> None:
+        """`may_show` says whether a key below a root is harmless."""
+        self._may_show = may_show
+        self._records: list[_Record] = []
+        self._seen = {id(sys.modules), id(self)}
+        self._kinds: dict[int, Kind | None] = {}
+        self._classes: list[type] = []  # Or their ids could be used again.
+        self._bytes = 0
+
+    def walk(self, roots: Mapping[str, Any]) -> None:
+        """Breadth first, so each object gets one of its shortest paths. Modules are only roots."""
+        seen, kinds, records = self._seen, self._kinds, self._records
+        waiting = deque[tuple[Any, Any]]()
+        for name, root in roots.items():
+            if id(root) not in seen:
+                seen.add(id(root))
+                waiting.append((root, name))
+        while waiting and len(seen) < _MOST_OBJECTS:
+            subject, holder = waiting.popleft()
+            if (record := self._record(subject, holder)) is None:
+                continue
+            records.append(record)
+            for child in self._children(record):
+                if id(kind := type(child)) not in ATOMS and id(child) not in seen:
+                    is_end = kinds.get(id(kind), True) is None or issubclass(kind, ModuleType)
+                    if not is_end:
+                        seen.add(id(child))
+                        waiting.append((child, record))
+
+    def follow(self, roots: Mapping[str, Any], path: str) -> bool:
+        """Remember only the ends of this path. Returns whether it leads anywhere yet."""
+        names = [name for name in roots if _continues(path, name)]
+        if not names or not (record := self._record(roots[name := max(names, key=len)], name)):
+            return False
+        while rest := path[len(name) :]:
+            steps = [step for step in self._steps(record) if _continues(rest, step[0])]
+            if not steps:
+                # An attribute that is yet to be made.
+                is_last = rest[0] == "." and not any(mark in rest[1:] for mark in ".[")
+                self._records += [record] * is_last
+                return is_last
+            label, child = max(steps, key=lambda step: len(step[0]))
+            self._records += [record] * (label == rest)
+            name, holder = name + label, record
+            if (record := self._record(child, holder)) is None:
+                return label == rest
+        self._records.append(record)
+        return True
+
+    def held_at(self, path: str) -> list[Any]:
+        """What `follow` has found there: the attribute's value, and what that holds."""
+        held: list[Any] = []
+        for record in self._records:
+            if (name := self._name(record)[0]) == path:
+                held += record[3] or ()
+            elif (key := path[len(name) + 1 :]) in (attributes := record[2] or {}):
+                held.append(attributes[key])
+        return held
+
+    def differences(self) -> Iterator[Difference]:
+        for record in self._records:
+            subject, kind, attributes, contents, _ = record
+            try:
+                now = kind.attributes(subject) if kind.attributes else None
+                flat = (
+                    kind.contents.read(subject) if kind.contents and contents is not None else None
+                )
+            except Exception:
+                now, flat = attributes, []  # Such as a stream that has been closed.
+            if attributes is not None and now is not None and not _are_equal(attributes, now):
+                name, root = self._name(record)
+                for key in {**attributes, **now}:
+                    before, after = attributes.get(key, ABSENT), now.get(key, ABSENT)
+                    if type(key) is str and not is_same(before, after):
+                        restore = partial(kind.put, subject, key, before)
+                        yield Difference(f"{name}.{key}", root, before, after, restore)
+            if contents is not None and flat is not None and not are_same(contents, flat):
+                yield self._of_contents(record, contents, flat)
+
+    def _of_contents(self, record: _Record, before: list[Any], after: list[Any]) -> Difference:
+        subject, kind, *_, holder = record
+        assert kind.contents
+        restore: Callable[[], object] | None = kind.contents.refill and partial(
+            kind.contents.refill, subject, before
+        )
+        if type(subject) is count and type(holder) is tuple:
+            for key in (key for key, value in (holder[2] or {}).items() if value is subject):
+                restore = partial(_restart, holder, key, before)
+        sides = [before, after]
+        with suppress(Exception):
+            sides = list(map(kind.contents.shown, sides))
+        return Difference(*self._name(record), sides[0], sides[1], restore)
+
+    def _record(self, subject: Any, holder: Any) -> _Record | None:
+        cls = type(subject)
+        if id(cls) not in self._kinds:
+            self._classes.append(cls)
+            is_end = id(cls) in ATOMS or issubclass(cls, _ENDS) or _is_ours(cls)
+            self._kinds[id(cls)] = None if is_end else kind_of(cls)
+        if (kind := self._kinds[id(cls)]) is None or (issubclass(cls, type) and _is_ours(subject)):
+            return None
+        attributes = contents = None
+        try:
+            if kind.namespace:
+                self._seen.add(id(kind.namespace(subject)))
+            attributes = kind.attributes(subject) if kind.attributes else None
+            contents = kind.contents.read(subject) if kind.contents else None
+        except Exception:
+            pass
+        if contents and type(contents[0]) is bytes:
+            self._bytes += len(contents[0])
+            contents = None if self._bytes > _MOST_BYTES else contents
+        is_too_long = contents and len(contents) > _LONGEST
+        return subject, kind, attributes, None if is_too_long else contents, holder
+
+    def _children(self, record: _Record) -> Iterable[Any]:
+        subject, _, attributes, _, _ = record
+        if attributes is None:
+            return gc.get_referents(subject)
+        if issubclass(type(subject), (FunctionType, ModuleType, type)):
+            return attributes.values()
+        return [*attributes.values(), *gc.get_referents(subject)]
+
+    def _steps(self, record: _Record) -> Iterator[tuple[str, Any]]:
+        """From an object to each that it held."""
+        subject, kind, attributes, contents, holder = record
+        yield from ((f".{k}", value) for k, value in (attributes or {}).items() if type(k) is str)
+        if kind.contents and kind.contents.is_mapping and contents:
+            while type(holder) is tuple:
+                subject, holder = holder[0], holder[4]
+            size = len(contents) // 2
+            for index, (key, value) in enumerate(zip(contents, contents[size:], strict=False)):
+                is_shown = type(key) is str and self._may_show(subject, key)
+                yield f"[{key!r}]" if is_shown else f"[#{index}]", value
+            subject = record[0]
+        elif issubclass(type(subject), (tuple, list, deque)):
+            elements = tuple.__iter__(subject) if contents is None else contents
+            with suppress(TypeError):
+                yield from ((f"[{index}]", value) for index, value in enumerate(elements))
+        yield ".__class__", type(subject)
+        yield from ((f".<#{index}>", x) for index, x in enumerate(gc.get_referents(subject)))
+
+    def _name(self, record: _Record) -> tuple[str, Any]:
+        """And its root."""
+        labels = []
+        while type(holder := record[4]) is tuple:
+            steps = (label for label, child in self._steps(holder) if child is record[0])
+            labels.append(next(steps, ".<gone>"))
+            record = holder
+        return holder + "".join(reversed(labels)), record[0]
+
+
+def _restart(holder: _Record, key: str, contents: list[Any]) -> None:
+    holder[1].put(holder[0], key, counter_at(contents))
+
+
+def _are_equal(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    return are_same([*first, *first.values()], [*second, *second.values()])
+
+
+def _continues(path: str, start: str) -> bool:
+    return path.startswith(start) and path[len(start) :][:1] in ("", ".", "[")
+
+
+def _is_ours(cls: type) -> bool:
+    with suppress(AttributeError):
+        return type(module := _module_of(cls)) is str and module.partition(".")[0] in OURS
+    return False

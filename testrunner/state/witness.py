@@ -1,0 +1,170 @@
+"""All that changes in the process from some moment on, as candidates that can be put back."""
+
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+from importlib import _bootstrap
+from types import ModuleType
+from typing import Any
+
+from testrunner.registration import DEFAULT_ADVICE, PATCH_ADVICE
+from testrunner.state.changes import Change, Entry
+from testrunner.state.named.sources import NamedSource, NamedSources
+from testrunner.state.objects.bookkeeping import is_spelled_in
+from testrunner.state.objects.heap import OURS, Difference, Heap
+from testrunner.state.objects.holders import put_entry
+from testrunner.state.owners import Owners, file_of, namespace_of
+from testrunner.state.values import ABSENT, show_pair
+
+_LONGEST_KEY = 60
+_IMPORT_ADVICE = "import it at the top of the file, so that every test sees the same modules"
+_FIXTURE_ADVICE = "change a copy of it, or give the fixture a narrower scope"
+
+
+class Tier(IntEnum):
+    """In the order of suspicion."""
+
+    NAMED = 0
+    OWN = 1
+    FILE = 2
+    LIBRARY = 3
+    IMPORT = 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    tier: Tier
+    show: Callable[[], tuple[str, str]]  # Before and after.
+    advice: str
+    restore: Callable[[], object] | None
+
+
+class Witness:
+    def __init__(self, owners: Owners, roots: Mapping[str, Any], only: Collection[str]) -> None:
+        """`roots` are those besides the modules. With `only`, nothing is walked but these paths."""
+        self._owners, self._only = owners, only
+        self._unfound = list(only)
+        self._heap = Heap(self._may_show)
+        self._named = NamedSources(lambda subject, error: None)
+        self._first: dict[Entry, Any] = {}
+        self._modules = dict(sys.modules)
+        self._imports: dict[str, list[str]] = {}  # All that each outermost one has loaded.
+        self._loading: list[str] = []
+        self._poll()
+        self.add({**dict(_named_modules(self._modules)), **roots})
+
+    def add(self, roots: Mapping[str, Any]) -> None:
+        """What has only now come to be counts from here."""
+        if self._only:
+            self._unfound = [path for path in self._unfound if not self._heap.follow(roots, path)]
+        else:
+            self._heap.walk(roots)
+
+    @contextmanager
+    def watching_imports(self) -> Iterator[None]:
+        machinery: Any = _bootstrap
+        real = machinery._load_unlocked
+
+        def load(spec: Any) -> Any:
+            self._loading.append(spec.name)
+            try:
+                module = real(spec)
+                self._imports.setdefault(self._loading[0], []).append(spec.name)
+            finally:
+                self._loading.pop()
+            self._modules[spec.name] = sys.modules.get(spec.name, module)
+            self.add(dict(_named_modules({spec.name: module})))
+            if not self._loading:
+                self._poll()
+            return module
+
+        machinery._load_unlocked = load
+        try:
+            yield
+        finally:
+            machinery._load_unlocked = real
+
+    def candidates(self) -> Iterator[Candidate]:
+        for found in (self._of_the_registry(), self._of_the_heap(), self._of_the_modules()):
+            yield from (x for x in found if not self._only or x.name in self._only)
+
+    def _poll(self) -> None:
+        for change in self._named.poll():
+            self._first.setdefault(change.entry, change.before)
+
+    def _of_the_registry(self) -> Iterator[Candidate]:
+        self._poll()
+        for source, key in sorted(self._first, key=lambda entry: entry[0].rank):
+            change = Change(source, key, self._first[source, key], source.seen(key))
+            if isinstance(source, NamedSource) and not source.is_equal(change.before, change.after):
+                restore = source.state.restore and partial(source.put, key, change.before)
+                tier = Tier.NAMED if restore or not source.state.ordinary else Tier.LIBRARY
+                show = partial(source.show, change)
+                yield Candidate(source.name(change), tier, show, source.advice, restore)
+
+    def _of_the_heap(self) -> Iterator[Candidate]:
+        loaded = {id(sys.modules.get(name)) for names in self._imports.values() for name in names}
+        for found in self._heap.differences():
+            # A package's new attribute is part of an import.
+            if not (found.before is ABSENT and id(found.after) in loaded):
+                show = partial(show_pair, found.before, found.after)
+                yield Candidate(found.name, self._tier(found), show, _advice(found), found.restore)
+
+    def _tier(self, found: Difference) -> Tier:
+        is_module = issubclass(type(found.root), ModuleType)
+        is_own = not is_module or self._owners.side_of(file_of(found.root))
+        return Tier.OWN if is_own or self._owners.is_patch(found.after) else Tier.LIBRARY
+
+    def _of_the_modules(self) -> Iterator[Candidate]:
+        for name in {**self._modules, **sys.modules}:
+            before, after = self._modules.get(name, ABSENT), sys.modules.get(name, ABSENT)
+            if before is not after:
+                is_side_effect = before is ABSENT and name.partition(".")[0] in self._modules
+                yield Candidate(
+                    f"sys.modules[{name!r}]",
+                    Tier.IMPORT if is_side_effect else Tier.OWN,
+                    partial(show_pair, before, after),
+                    "use `with mock.patch.dict(sys.modules, ...)`, or pytest's monkeypatch",
+                    partial(put_entry, sys.modules, name, before),
+                )
+        for name, loaded in self._imports.items():
+            sides = partial(lambda *both: both, "not imported", "imported")
+            restore = partial(_unload, loaded)
+            yield Candidate(f"import {name}", Tier.IMPORT, sides, _IMPORT_ADVICE, restore)
+
+    def _may_show(self, root: Any, key: str) -> bool:
+        """A key that only exists at run time may be a secret."""
+        files = (file_of(root), *self._owners.test_files[:3])
+        return len(key) <= _LONGEST_KEY and any(is_spelled_in(file, key) for file in files)
+
+
+def _named_modules(modules: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """In the order in which their imports ended, so a thing is named where it is defined."""
+    for name, module in modules.items():
+        if issubclass(type(module), ModuleType) and name.partition(".")[0] not in OURS:
+            if name == "__main__" and (file := file_of(module)):
+                yield os.path.basename(file).removesuffix(".py"), module
+            else:
+                is_alias = modules.get(own := namespace_of(module).get("__name__", "")) is module
+                yield own if is_alias else name, module
+
+
+def _advice(found: Difference) -> str:
+    if not issubclass(type(found.root), ModuleType):
+        return _FIXTURE_ADVICE
+    if found.name.endswith(".get()"):
+        return "keep the token that set() returns, and give it to reset() when the test ends"
+    return PATCH_ADVICE if callable(found.before) else DEFAULT_ADVICE
+
+
+def _unload(names: list[str]) -> None:
+    for name in names:
+        package, _, attribute = name.rpartition(".")
+        with suppress(KeyError):
+            del sys.modules[name]
+            del namespace_of(sys.modules[package])[attribute]

@@ -1,0 +1,49 @@
+"""What a probe does about the files that its tests use: keeps their originals, or names them."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from testrunner.protocol import Assignment, Touched
+from testrunner.support.originals import Originals
+from testrunner.worker.channel import Channel
+from testrunner.worker.file_access import FileAccess, Use
+from testrunner.worker.identity import id_of
+from testrunner.worker.options import Wrapper
+
+
+@dataclass(eq=False)
+class KeepingPlugin:
+    _originals: Originals
+    _access: FileAccess
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtestloop(self) -> Wrapper:
+        """Not the imports: other probes may be forks of this collected file."""
+        with self._access.listening(self._keep):
+            yield
+
+    def _keep(self, path: str, use: Use) -> None:
+        if use is not Use.READ and "pytest-of-" not in path:  # pytest sees to its temporary paths.
+            self._originals.keep(path)
+
+
+@dataclass(eq=False)
+class TouchingPlugin:
+    _assignment: Assignment
+    _channel: Channel
+    _access: FileAccess
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        paths: dict[str, bool] = {}
+
+        def note(path: str, use: Use) -> None:
+            if use is not Use.APPEND and "pytest-of-" not in path:
+                paths[path] = use is Use.WRITE or paths.get(path, False)
+
+        with self._access.listening(note):
+            yield
+        test = id_of(item, self._assignment.unit)
+        for path in (path for path in paths if not path.endswith(".py")):
+            self._channel.send(Touched(test, path, paths[path]))
