@@ -9,7 +9,7 @@ from testrunner.diagnosis.trials import Mode, Stopped, is_import
 from testrunner.model import Diagnosis, Verdict
 from testrunner.protocol import Probe
 
-_ALREADY = "none is needed here, as reset puts this back in an ordinary run"
+_ALREADY = "reset puts this back in an ordinary run, with no setting"
 
 
 def cure_by_reset(prober: Prober, found: Diagnosis, victim: str) -> str:

@@ -52,6 +52,7 @@ class Prober:
     waiting: set[str] = field(default_factory=set)  # Victims that are yet to be judged.
     unlike: dict[str, str] = field(default_factory=dict)  # How a pass differed from the failure.
     has_written: bool = False  # A probe has changed files, which were then put back.
+    changed_files: dict[str, str] = field(default_factory=dict)  # That victims have read.
     renamed: set[str] = field(default_factory=set)
     _own_failures: set[str] = field(default_factory=set)  # A tear-down's error is not theirs.
     _too_big: set[str] = field(default_factory=set)  # Those that ran out of memory.
@@ -258,6 +259,8 @@ class Prober:
     def _compare_conditions(self, result: Result, passed: bool) -> None:
         if result.is_renamed:
             self.renamed.add(result.id)
+        if result.changed_file:
+            self.changed_files[result.id] = result.changed_file
         if passed and result.changed_file:
             self.unlike[result.id] = (
                 f"it read {result.changed_file}, which has changed since the run began"

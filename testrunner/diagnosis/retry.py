@@ -24,6 +24,10 @@ from testrunner.model import WHOLE, Diagnosis, Outcome, Result, Verdict
 FLAKY_CRASH = "flaky crash"
 _NEEDS_REPEATING = "it fails the first time in a process, and passes when it is repeated there"
 _NOT_SEARCHED = "it passes as pytest would run it; `bisect` names what it relies on"
+_READS_LEFTOVERS = (
+    "it fails every time, alone too, and reads {}, which has changed since the run began; "
+    "with that file as it was, `bisect` tells whether another test is to blame"
+)
 _SAMPLE = 10
 _BASE_BUDGET = 300.0
 _REPLAYS = 2  # On either side, where a test is not tried alone.
@@ -173,6 +177,8 @@ class Retrier:
             with suppress(Stopped):
                 if prober.passes_when_repeated(result.id):
                     return replace(diagnosis, verdict=Verdict.BRITTLE, note=_NEEDS_REPEATING)
+        if diagnosis.verdict is Verdict.CONSISTENT and result.id in prober.changed_files:
+            return replace(diagnosis, note=_READS_LEFTOVERS.format(prober.changed_files[result.id]))
         return diagnosis
 
     def _of_tear_down(self, failure: Failure, prober: Prober) -> Diagnosis:

@@ -1,6 +1,6 @@
 """Probes in the pool: trial runs of ordered lists of tests, outside any run's accounts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events, protocol
@@ -39,7 +39,7 @@ def run_probes(
     """None if an interrupt or the deadline came first."""
     if pool.launcher.now() > deadline:
         return None
-    batch = _Probes(setup, probes)
+    batch = _Probes(setup, probes, pool.launcher.notify)
     pool.run(batch, until=lambda: pool.launcher.now() > deadline)
     if not batch.is_done:
         batch.cancel("the budget is spent")
@@ -51,8 +51,11 @@ def run_probes(
 
 
 class _Probes(Batch):
-    def __init__(self, setup: WorkerSetup, probes: Sequence[Work]) -> None:
+    def __init__(
+        self, setup: WorkerSetup, probes: Sequence[Work], notify: Callable[[str], None]
+    ) -> None:
         super().__init__(replace(setup, relays=False), LocalQueue(probes))
+        self._notify = notify
         self.reports = {work: ProbeReport() for work in probes}
         self._ledgers = {w: Ledger(0, w, self.reports[w].take, False, Rules()) for w in probes}
 
@@ -64,6 +67,8 @@ class _Probes(Batch):
                     self.reports[work].checkpoints.append(result)
                 case protocol.Witnessed():
                     self.reports[work].witnessed = message
+                case events.Notice(text) if self.setup.template.originals:
+                    self._notify(text)
                 case protocol.Touched():
                     self.reports[work].touched.append(message)
                 case protocol.Ended():

@@ -4,9 +4,12 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from testrunner.errors import UsageError, blaming
 from testrunner.support.codec import MISMATCHES
@@ -14,7 +17,7 @@ from testrunner.support.files import make_ignored_directory
 from testrunner.support.originals import Original, Originals
 from testrunner.support.wording import counted, first_few
 
-_PREFIX = "undo-"
+_PREFIX, _ORIGINALS = "undo-", "originals"
 _BEAT = 0.25
 _DYING = 2.0  # Seconds for which a worker may outlive its controller's last beat.
 
@@ -31,12 +34,12 @@ def undo(directory: str) -> list[str]:
 
 @contextmanager
 def keeping_originals(state: Path) -> Iterator[str]:
-    """Yields the directory for them. The lock beside it, and its time, show that it is in use."""
-    from filelock import FileLock
-
-    with blaming(f"cannot keep the originals of the files that tests write in {state}", OSError):
+    """Yields the directory for them. The name and the time of its parent show that it is in use."""
+    try:
         make_ignored_directory(state)
-        top = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=state))
+        top = Path(tempfile.mkdtemp(prefix=f"{_PREFIX}{os.getpid()}-", dir=state))
+    except OSError:
+        top = Path(tempfile.mkdtemp(prefix="testrunner-"))  # Nor can tests change that project.
     is_over = threading.Event()
 
     def beat() -> None:
@@ -44,31 +47,40 @@ def keeping_originals(state: Path) -> Iterator[str]:
             with suppress(OSError):
                 os.utime(top)
 
-    with FileLock(top / "lock"):
-        (directory := top / "originals").mkdir()
-        threading.Thread(target=beat, daemon=True).start()
-        try:
-            yield str(directory)
-        finally:
-            is_over.set()
-            undo(str(directory))
-            directory.rmdir()
-    shutil.rmtree(top, ignore_errors=True)
+    (directory := top / _ORIGINALS).mkdir()
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield str(directory)
+    finally:
+        is_over.set()
+        undo(str(directory))
+        shutil.rmtree(top, ignore_errors=True)
 
 
 def recover(state: Path, notify: Callable[[str], None]) -> None:
-    for directory in state.glob(f"{_PREFIX}*/originals"):
-        from filelock import FileLock, Timeout
+    for top in (directory.parent for directory in state.glob(f"{_PREFIX}*-*/{_ORIGINALS}")):
+        with blaming(f"{top} has files to restore", OSError, *MISMATCHES):
+            try:
+                last_beat, (_, owner, rest) = top.stat().st_mtime, top.name.split("-", 2)
+                if _is_in_use(top, int(owner), last_beat):
+                    continue
+                # So that no other command does the same.
+                top = top.rename(top.with_name(f"{_PREFIX}{os.getpid()}-{rest}"))
+            except FileNotFoundError:
+                continue
+            _recover(Originals(str(top / _ORIGINALS)), last_beat + _DYING, notify)
+            top.rmdir()
 
-        last_beat = directory.parent.stat().st_mtime
-        with (
-            blaming(f"{directory} has files to restore, and cannot be read", *MISMATCHES),
-            suppress(Timeout),
-            FileLock(directory.parent / "lock", timeout=0),
-        ):
-            _recover(Originals(str(directory)), last_beat + _DYING, notify)
-        if not directory.exists():
-            shutil.rmtree(directory.parent, ignore_errors=True)
+
+def _is_in_use(top: Path, owner: int, last_beat: float) -> bool:
+    """Its owner may be paused, or in another container."""
+    with suppress(psutil.Error):
+        process = psutil.Process(owner)
+        is_the_same = process.create_time() < top.stat().st_ctime + _DYING and owner != os.getpid()
+        if is_the_same and process.status() != psutil.STATUS_ZOMBIE:
+            return True
+    time.sleep(min(max(0.0, last_beat + 3 * _BEAT - time.time()), 3 * _BEAT))
+    return top.stat().st_mtime > last_beat
 
 
 def _recover(originals: Originals, killed: float, notify: Callable[[str], None]) -> None:

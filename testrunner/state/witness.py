@@ -108,10 +108,10 @@ class Witness:
                 yield Candidate(source.name(change), tier, show, source.advice, restore)
 
     def _of_the_heap(self) -> Iterator[Candidate]:
-        loaded = {id(sys.modules.get(name)) for names in self._imports.values() for name in names}
+        loaded = {name for names in self._imports.values() for name in names}
         for found in self._heap.differences():
             # A package's new attribute is part of an import.
-            if not (found.before is ABSENT and id(found.after) in loaded):
+            if not (found.before is ABSENT and found.name in loaded):
                 show = partial(show_pair, found.before, found.after)
                 yield Candidate(found.name, self._tier(found), show, _advice(found), found.restore)
 

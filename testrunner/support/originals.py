@@ -13,7 +13,7 @@ from hashlib import sha256
 
 from testrunner.support.codec import from_json, to_json
 
-LARGEST = 256 * 2**20
+_LARGEST = 256 * 2**20
 _ENTRY = ".json"
 
 
@@ -32,11 +32,13 @@ class Originals:
         self.directory = directory
 
     def keep(self, path: str) -> None:
-        """Unless this or another process has. Devices and files over the limit are left out."""
+        """Unless this or another process has. Devices, pipes and sockets are left out."""
         entry, now = self.copy_of(path) + _ENTRY, _as_it_is(path)
         is_kind_kept = not now.mode or now.target or stat.S_ISDIR(now.mode) or _is_file(now)
-        if os.path.exists(entry) or not is_kind_kept or now.size > LARGEST:
+        if os.path.exists(entry) or not is_kind_kept:
             return
+        if now.size > _LARGEST:
+            raise OSError(f"it is larger than the limit of {_LARGEST // 2**20} MiB")
         draft = f"{self.copy_of(path)}.{os.getpid()}"
         if _is_file(now):
             shutil.copyfile(path, draft)

@@ -11,7 +11,10 @@ from os.path import isdir, islink, join, realpath, relpath, split
 from threading import local
 from typing import Any
 
+import pytest
+
 from testrunner.protocol import Assignment
+from testrunner.worker import pytest_internals as internals
 
 
 class Use(Enum):
@@ -94,6 +97,15 @@ class FileAccess:
         parts = _parts(path.removeprefix(self._root))
         is_cached = any(part in _CACHES or part.startswith(_CACHE_PREFIXES) for part in parts)
         return not (is_cached or path.startswith(self._others))
+
+
+def is_pytests(path: str, config: pytest.Config) -> bool:
+    """It makes these paths anew for each session, and removes them itself."""
+    base = config.option.basetemp
+    if not base and internals.has_made_temporary_paths(config):
+        base = internals.temporary_paths(config).getbasetemp()
+    is_numbered = any(part.startswith("pytest-of-") for part in _parts(path)[-3:-1])
+    return is_numbered or bool(base and join(path, "").startswith(join(realpath(base), "")))
 
 
 def _parts(path: str) -> list[str]:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import pytest
 
+from testrunner.events import Notice
 from testrunner.protocol import Assignment, Touched
 from testrunner.support.originals import Originals
 from testrunner.worker.channel import Channel
-from testrunner.worker.file_access import FileAccess, Use
+from testrunner.worker.file_access import FileAccess, Use, is_pytests
 from testrunner.worker.identity import id_of
 from testrunner.worker.options import Wrapper
 
@@ -15,17 +16,23 @@ from testrunner.worker.options import Wrapper
 @dataclass(eq=False)
 class KeepingPlugin:
     _originals: Originals
+    _channel: Channel
     _access: FileAccess
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtestloop(self) -> Wrapper:
+    def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
         """Not the imports: other probes may be forks of this collected file."""
-        with self._access.listening(self._keep):
-            yield
 
-    def _keep(self, path: str, use: Use) -> None:
-        if use is not Use.READ and "pytest-of-" not in path:  # pytest sees to its temporary paths.
-            self._originals.keep(path)
+        def keep(path: str, use: Use) -> None:
+            if use is not Use.READ and not is_pytests(path, session.config):
+                try:
+                    self._originals.keep(path)
+                except OSError as error:
+                    cause = error.strerror or error
+                    self._channel.send(Notice(f"what tests do to {path} is not undone: {cause}"))
+
+        with self._access.listening(keep):
+            yield
 
 
 @dataclass(eq=False)
@@ -39,7 +46,7 @@ class TouchingPlugin:
         paths: dict[str, bool] = {}
 
         def note(path: str, use: Use) -> None:
-            if use is not Use.APPEND and "pytest-of-" not in path:
+            if use is not Use.APPEND and not is_pytests(path, item.config):
                 paths[path] = use is Use.WRITE or paths.get(path, False)
 
         with self._access.listening(note):

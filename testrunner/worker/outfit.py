@@ -141,7 +141,7 @@ class Outfit:
         if assignment.originals or (probe and (probe.proof or probe.tells_paths)):
             access = FileAccess(assignment)
         if assignment.originals:
-            yield KeepingPlugin(Originals(assignment.originals), access)
+            yield KeepingPlugin(Originals(assignment.originals), channel, access)
         if probe and probe.tells_paths:
             yield TouchingPlugin(assignment, channel, access)
         if probe and probe.proof:

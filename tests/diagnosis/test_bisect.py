@@ -20,6 +20,7 @@ def filler(count, prefix="test_pass"):
     return "".join(f"def {prefix}_{number}(): pass\n" for number in range(count))
 
 
+# A test that counts its replays does so in `.cache`, which is not undone.
 # Nothing can see what these hold, so there are no records to go by.
 UNSEEN = "import ctypes, os, threading\nA, B = ctypes.c_int(), ctypes.c_int()\n"
 
@@ -41,12 +42,12 @@ def test_a_registered_state_takes_few_probes(project):
 )
 def test_several_tests_that_are_needed_together(project, obstacle):
     project.write(
-        test_a=f"{UNSEEN}{obstacle}\ndef test_first(): print(file=open('replays', 'a'))\n"
+        test_a=f"{UNSEEN}{obstacle}\ndef test_first(): print(file=open('.cache', 'a'))\n"
         f"{filler(30)}def test_a(): A.value = 1\n{filler(30, 'test_more')}"
         "def test_b(): B.value = 1\ndef test_victim(): assert not (A.value and B.value)"
     )
     assert names(bisect(project, "test_a.py::test_victim")["culprits"]) == ["test_a", "test_b"]
-    assert len(project.read("replays")) < 8
+    assert len(project.read(".cache")) < 8
 
 
 @pytest.mark.parametrize("state", ["os.environ['A'] = {}", "A.value = int({})"])
@@ -104,7 +105,7 @@ def test_across_files_an_import_or_a_test(project):
     project.execute(shlex.split(found["command"])).expect(1)
     found = bisect(project, "tests/test_b.py::test_b", "--across-files")
     assert found["culprits"] == ["tests/test_a.py::test_it"]
-    assert bisect(project, "tests/test_b.py::test_b", code=1)["verdict"] is None
+    assert bisect(project, "tests/test_b.py::test_b")["culprits"] == found["culprits"]
 
 
 def test_a_crash_earlier_in_the_file_is_no_obstacle(project):
@@ -139,7 +140,7 @@ def test_from_a_report_that_was_copied_to_another_checkout(project, tmp_path):
 def test_ctrl_c_prints_the_smallest_order_and_the_search_goes_on_from_it(project):
     project.write(
         test_a=f"""{UNSEEN}import time
-def test_first(): B.value = 1; print(file=open("replays", "a"))
+def test_first(): B.value = 1; print(file=open(".cache", "a"))
 {filler(8)}def test_polluter(): A.value = 1; os.environ["A"] = "1"
 def test_leaky(): os.environ["B"] = "1"
 def test_victim():
@@ -156,9 +157,9 @@ def test_victim():
     run = project.finish(process).expect(130)
     assert "so far:\n    test_a.py::test_polluter\n    test_a.py::test_leaky\n" in run.stdout
 
-    replays = project.write({"resumed": ""}).read("replays")
+    replays = project.write({"resumed": ""}).read(".cache")
     assert names(bisect(project, "test_a.py::test_victim")["culprits"]) == ["test_polluter"]
-    assert project.read("replays") == replays
+    assert project.read(".cache") == replays
     assert not list(project.path.glob(".testrunner/bisect*"))
 
 

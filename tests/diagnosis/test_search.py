@@ -136,6 +136,9 @@ class Scripted:
     def sweep(self, *_):
         return None
 
+    def witness(self, *_):
+        return Trial()
+
 
 @pytest.mark.parametrize(
     ("endings", "verdict"),

@@ -30,6 +30,7 @@ from typing import Any
 
 from testrunner.state.objects.holders import (
     ATOMS,
+    LRU_CACHE,
     Kind,
     are_same,
     counter_at,
@@ -181,7 +182,7 @@ class Heap:
             return gc.get_referents(subject)
         if issubclass(type(subject), (FunctionType, ModuleType, type)):
             return attributes.values()
-        return [*attributes.values(), *gc.get_referents(subject)]
+        return [*attributes.values(), *_referents(subject)]
 
     def _steps(self, record: _Record) -> Iterator[tuple[str, Any]]:
         """From an object to each that it held."""
@@ -200,7 +201,7 @@ class Heap:
             with suppress(TypeError):
                 yield from ((f"[{index}]", value) for index, value in enumerate(elements))
         yield ".__class__", type(subject)
-        yield from ((f".<#{index}>", x) for index, x in enumerate(gc.get_referents(subject)))
+        yield from ((f".<#{index}>", x) for index, x in enumerate(_referents(subject)))
 
     def _name(self, record: _Record) -> tuple[str, Any]:
         """And its root."""
@@ -210,6 +211,14 @@ class Heap:
             labels.append(next(steps, ".<gone>"))
             record = holder
         return holder + "".join(reversed(labels)), record[0]
+
+
+def _referents(subject: Any) -> list[Any]:
+    """A cache's own table is skipped, since only the cache can change that safely."""
+    found = gc.get_referents(subject)
+    if type(subject) is not LRU_CACHE:
+        return found
+    return [inner for x in found for inner in (x.values() if type(x) is dict else [x])]
 
 
 def _restart(holder: _Record, key: str, contents: list[Any]) -> None:

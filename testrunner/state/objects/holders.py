@@ -26,6 +26,7 @@ class _Bits(str):
 
 
 ATOMS = frozenset(map(id, (_Bits, str, int, float, bool, bytes, complex, NoneType)))
+LRU_CACHE = type(lru_cache(len))
 _LARGEST = 16 * 2**20  # Bytes, of one array or tensor.
 _IMMUTABLE_TYPE = 1 << 8
 _CLOSURE, _VALUE = "<closure {}>", "get()"
@@ -263,8 +264,7 @@ def _with_contents() -> Iterator[tuple[Any, Contents]]:
     yield from ((base, _stream(base)) for base in (io.StringIO, io.BytesIO))
     yield type(threading.Lock()), Contents(lambda lock: [lock.locked()], _lock)
     yield count, Contents(lambda counter: [count.__repr__(counter)], None)
-    cache = type(lru_cache(len))
-    yield cache, Contents(lambda f: [f.cache_info().currsize], lambda f, _: f.cache_clear())
+    yield LRU_CACHE, Contents(lambda f: [f.cache_info().currsize], lambda f, _: f.cache_clear())
     random: Any = Random
     yield (
         random,
