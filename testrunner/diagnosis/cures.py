@@ -8,6 +8,7 @@ from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.trials import Mode, Stopped, is_import
 from testrunner.model import Diagnosis, Verdict
 from testrunner.protocol import Probe
+from testrunner.registration import PATCH_ADVICE
 
 _ALREADY = "reset puts this back in an ordinary run, with no setting"
 
@@ -21,10 +22,11 @@ def cure_by_reset(prober: Prober, found: Diagnosis, victim: str) -> str:
         order, probe = (*found.order, victim), Probe(victim, rules.timeout)
         return replace(prober, setup=setup).trial_apart(order, Mode.AS_RUN, probe).passed
 
+    may_be_reset = any(not x.tier or x.advice == PATCH_ADVICE for x in found.changes)
     is_in_reach = found.is_proved and not any(map(is_import, found.culprits))
     if found.verdict is Verdict.ORDER_DEPENDENT and is_in_reach:
         with suppress(Stopped):
-            if not found.reset and passes_with(()):
+            if not found.reset and may_be_reset and passes_with(()):
                 return _ALREADY
             if passes_with(found.state):
                 return setting("restore_state", found.state)

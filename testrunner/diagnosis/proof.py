@@ -21,6 +21,7 @@ class Prover:
         self._lab, self._mode, self._culprits = lab, mode, culprits
         self._proof = Proof(tuple(filter(is_import, culprits)), alone.signature, repeats)
         self._changes: dict[str, StateChange] = {}
+        self._traced: Group = ()
 
     def explain(self, found: Diagnosis, traces: Sequence[Trace]) -> Diagnosis:
         """`traces` are those of a trial after the culprits."""
@@ -28,7 +29,7 @@ class Prover:
         proved = None
         with suppress(Stopped):
             proved = self._prove(tuple(x for x in leaks if not x.startswith("import ")))
-            if proved:
+            if proved and proved != self._traced:
                 self._witness(only=proved, finds_lines=True)
         if proved:
             changes = tuple(self._changes.get(name, StateChange(name)) for name in proved)
@@ -38,10 +39,12 @@ class Prover:
 
     def _prove(self, leaks: Group) -> Group | None:
         # What the run has seen needs no walk.
-        if leaks and (proved := fewest([leaks], self._works, attempts=1)):
+        if len(leaks) == 1 and self._works(leaks, finds_lines=True):
+            return leaks
+        if len(leaks) > 1 and (proved := fewest([leaks], self._works, attempts=1)):
             return proved
         trial = self._witness()
-        if trial.proved and self._works(trial.proved):
+        if trial.proved and (self._works(trial.proved, True) or self._works(trial.proved)):
             return trial.proved
         usable = [change for change in trial.changes if change.can_restore]
         if trial.proved == ():
@@ -50,15 +53,16 @@ class Prover:
         tiers = [_names(tier) for _, tier in groupby(usable, lambda change: change.tier)]
         return fewest(tiers, self._works, _ATTEMPTS)
 
-    def _works(self, names: Group) -> bool:
-        """In a fresh worker."""
-        trials = (self._witness(only=names) for _ in range(self._proof.repeats))
+    def _works(self, names: Group, finds_lines: bool = False) -> bool:
+        """In a fresh worker. For the likely answer, that run can find the lines too."""
+        trials = (self._witness(names, finds_lines) for _ in range(self._proof.repeats))
         return all(
             trial.signature == self._proof.signature and bool(trial.changes) for trial in trials
         )
 
     def _witness(self, only: Group = (), finds_lines: bool = False) -> Trial:
         proof = replace(self._proof, only=only, finds_lines=finds_lines)
+        self._traced = only if finds_lines else ()
         trial = self._lab.witness(self._culprits, self._mode, proof)
         self._changes.update((change.name, change) for change in trial.changes)
         return trial

@@ -14,7 +14,7 @@ from typing import Any
 from testrunner.registration import DEFAULT_ADVICE, PATCH_ADVICE
 from testrunner.state.changes import Change, Entry
 from testrunner.state.named.sources import NamedSource, NamedSources
-from testrunner.state.objects.bookkeeping import is_spelled_in
+from testrunner.state.objects.bookkeeping import defines, is_spelled_in
 from testrunner.state.objects.heap import OURS, Difference, Heap
 from testrunner.state.objects.holders import put_entry
 from testrunner.state.owners import Owners, file_of, namespace_of
@@ -49,7 +49,7 @@ class Witness:
         """`roots` are those besides the modules. With `only`, nothing is walked but these paths."""
         self._owners, self._only = owners, only
         self._unfound = list(only)
-        self._heap = Heap(self._may_show)
+        self._heap = Heap(self._may_show, lambda module, name: defines(file_of(module), name))
         self._named = NamedSources(lambda subject, error: None)
         self._first: dict[Entry, Any] = {}
         self._modules = dict(sys.modules)

@@ -42,6 +42,13 @@ def is_spelled_in(file: str | None, text: str) -> bool:
     return bool(file and text in _source(file))
 
 
+def defines(file: str | None, name: str) -> bool:
+    """Rather than imports it."""
+    spelled = re.escape(str(name))
+    definition = rf"^(?:{spelled}\s*[:=]|(?:class|def) {spelled}\b)"
+    return bool(file and re.search(definition, _source(file), re.MULTILINE))
+
+
 def _is_used(file: str, name: str, use: _Use) -> bool:
     spellings = (name, _MANGLING.sub("", name))
     return any(word in _source(file) and word in _names(file, use) for word in spellings)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from operator import is_
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -34,6 +35,7 @@ from testrunner.state.objects.holders import (
     Kind,
     are_same,
     counter_at,
+    identity,
     is_same,
     kind_of,
 )
@@ -49,6 +51,7 @@ _module_of = vars(type)["__module__"].__get__
 
 # An object with its kind, attributes and contents, and the record of what holds it; or its name.
 _Record = tuple[Any, Kind, dict[Any, Any] | None, list[Any] | None, Any]
+_Question = Callable[[Any, str], bool]
 
 
 @dataclass(frozen=True)
@@ -61,33 +64,51 @@ class Difference:
 
 
 class Heap:
-    def __init__(self, may_show: Callable[[Any, str], bool]) -> None:
-        """`may_show` says whether a key below a root is harmless."""
-        self._may_show = may_show
+    def __init__(
+        self, may_show: _Question, defines: _Question = lambda module, name: False
+    ) -> None:
+        """They say whether a key below a root is harmless, and whether a module makes a name."""
+        self._may_show, self._defines = may_show, defines
+        self._modules: list[_Record] = []
+        self._globals: dict[int, list[tuple[_Record, str]]] = {}
         self._records: list[_Record] = []
-        self._seen = {id(sys.modules), id(self)}
+        self._seen = {identity(sys.modules), identity(self)}
         self._kinds: dict[int, Kind | None] = {}
         self._classes: list[type] = []  # Or their ids could be used again.
         self._bytes = 0
 
     def walk(self, roots: Mapping[str, Any]) -> None:
         """Breadth first, so each object gets one of its shortest paths. Modules are only roots."""
+        # The collector would take longer over the records than the walk does.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            self._walk(roots)
+        finally:
+            gc.freeze()
+            if was_enabled:
+                gc.enable()
+
+    def _walk(self, roots: Mapping[str, Any]) -> None:
         seen, kinds, records = self._seen, self._kinds, self._records
         waiting = deque[tuple[Any, Any]]()
         for name, root in roots.items():
-            if id(root) not in seen:
-                seen.add(id(root))
+            if identity(root) not in seen:
+                seen.add(identity(root))
                 waiting.append((root, name))
         while waiting and len(seen) < _MOST_OBJECTS:
             subject, holder = waiting.popleft()
             if (record := self._record(subject, holder)) is None:
                 continue
-            records.append(record)
+            if record[2] is not None or record[3] is not None:
+                records.append(record)
+            if type(holder) is str and issubclass(type(subject), ModuleType):
+                self._modules.append(record)
             for child in self._children(record):
-                if id(kind := type(child)) not in ATOMS and id(child) not in seen:
-                    is_end = kinds.get(id(kind), True) is None or issubclass(kind, ModuleType)
+                if identity(kind := type(child)) not in ATOMS and identity(child) not in seen:
+                    is_end = kinds.get(identity(kind), True) is None or issubclass(kind, ModuleType)
                     if not is_end:
-                        seen.add(id(child))
+                        seen.add(identity(child))
                         waiting.append((child, record))
 
     def follow(self, roots: Mapping[str, Any], path: str) -> bool:
@@ -156,16 +177,18 @@ class Heap:
 
     def _record(self, subject: Any, holder: Any) -> _Record | None:
         cls = type(subject)
-        if id(cls) not in self._kinds:
+        if identity(cls) not in self._kinds:
             self._classes.append(cls)
-            is_end = id(cls) in ATOMS or issubclass(cls, _ENDS) or _is_ours(cls)
-            self._kinds[id(cls)] = None if is_end else kind_of(cls)
-        if (kind := self._kinds[id(cls)]) is None or (issubclass(cls, type) and _is_ours(subject)):
+            is_end = identity(cls) in ATOMS or issubclass(cls, _ENDS) or _is_ours(cls)
+            self._kinds[identity(cls)] = None if is_end else kind_of(cls)
+        if (kind := self._kinds[identity(cls)]) is None or (
+            issubclass(cls, type) and _is_ours(subject)
+        ):
             return None
         attributes = contents = None
         try:
             if kind.namespace:
-                self._seen.add(id(kind.namespace(subject)))
+                self._seen.add(identity(kind.namespace(subject)))
             attributes = kind.attributes(subject) if kind.attributes else None
             contents = kind.contents.read(subject) if kind.contents else None
         except Exception:
@@ -205,12 +228,24 @@ class Heap:
 
     def _name(self, record: _Record) -> tuple[str, Any]:
         """And its root."""
-        labels = []
+        labels: list[str] = []
         while type(holder := record[4]) is tuple:
+            if type(holder[4]) is str and (home := self._home_of(record[0])):
+                return home[0][4] + "".join([f".{home[1]}", *reversed(labels)]), home[0][0]
             steps = (label for label, child in self._steps(holder) if child is record[0])
             labels.append(next(steps, ".<gone>"))
             record = holder
         return holder + "".join(reversed(labels)), record[0]
+
+    def _home_of(self, value: Any) -> tuple[_Record, str] | None:
+        """Of the modules that have it, the one that defines it; and its name there."""
+        while self._modules:
+            module = self._modules.pop(0)
+            for name, held in (module[2] or {}).items():
+                if identity(type(held)) not in ATOMS:
+                    self._globals.setdefault(identity(held), []).append((module, name))
+        places = self._globals.get(identity(value), [])
+        return next((p for p in places if len(places) > 1 and self._defines(p[0][0], p[1])), None)
 
 
 def _referents(subject: Any) -> list[Any]:
@@ -226,7 +261,10 @@ def _restart(holder: _Record, key: str, contents: list[Any]) -> None:
 
 
 def _are_equal(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
-    return are_same([*first, *first.values()], [*second, *second.values()])
+    if len(first) != len(second):
+        return False
+    is_identical = all(map(is_, first.values(), second.values())) and all(map(is_, first, second))
+    return is_identical or are_same([*first, *first.values()], [*second, *second.values()])
 
 
 def _continues(path: str, start: str) -> bool:

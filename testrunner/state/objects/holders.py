@@ -20,12 +20,15 @@ from typing import Any
 
 from testrunner.state.values import ABSENT
 
+# Unique while the object lives, like `id`, which would call every audit hook.
+identity: Callable[[Any], int] = object.__hash__
+
 
 class _Bits(str):
     state: Any
 
 
-ATOMS = frozenset(map(id, (_Bits, str, int, float, bool, bytes, complex, NoneType)))
+ATOMS = frozenset(map(identity, (_Bits, str, int, float, bool, bytes, complex, NoneType)))
 LRU_CACHE = type(lru_cache(len))
 _LARGEST = 16 * 2**20  # Bytes, of one array or tensor.
 _IMMUTABLE_TYPE = 1 << 8
@@ -56,7 +59,7 @@ class Kind:
 
 def is_same(first: Any, second: Any) -> bool:
     kind = type(first)
-    return first is second or (kind is type(second) and id(kind) in ATOMS and first == second)
+    return first is second or (kind is type(second) and identity(kind) in ATOMS and first == second)
 
 
 def are_same(first: list[Any], second: list[Any]) -> bool:
