@@ -293,6 +293,16 @@ class Result:
         return self.fingerprint or re.sub(r"0x[0-9a-f]+|\d+", "#", self.message)
 
 
+class Tier(IntEnum):
+    """Kinds of state, in the order of suspicion."""
+
+    NAMED = 0
+    OWN = 1  # An object of the project or of its tests.
+    FILE = 2
+    LIBRARY = 3
+    IMPORT = 4
+
+
 @dataclass(frozen=True)
 class StateChange:
     """What a culprit has done to one piece of state. Each place is a file and a line."""
@@ -304,7 +314,7 @@ class StateChange:
     changed_at: str = ""
     called_at: str = ""  # In the test, if the change was made further in.
     used_at: str = ""  # By the victim.
-    tier: int = 0  # Lower ones are the likelier.
+    tier: Tier = Tier.NAMED
     can_restore: bool = True
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 ENTRY_POINT_GROUP = "testrunner.state"
 DEFAULT_ADVICE = "put the old value back in addCleanup, a finally block or a yield fixture"
 PATCH_ADVICE = "use `with mock.patch.object(...)`, or pytest's monkeypatch"
+IMPORT_ADVICE = "import it at the top of the file, so that every test sees the same modules"
 
 _Value = TypeVar("_Value")
 

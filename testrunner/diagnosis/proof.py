@@ -6,13 +6,12 @@ from dataclasses import replace
 from itertools import groupby
 
 from testrunner.diagnosis.trials import Lab, Mode, Order, Stopped, Trace, Trial, is_import
-from testrunner.model import ONCE, Diagnosis, StateChange
+from testrunner.model import ONCE, Diagnosis, StateChange, Tier
 from testrunner.protocol import Proof
 from testrunner.support.fewest import Group, fewest
 
 _MOST_GUESSES = 3
 _ATTEMPTS = 10
-_FILES = 2  # The tier that forks cannot try. Those after it are too many to guess from.
 
 
 class Prover:
@@ -47,9 +46,9 @@ class Prover:
         if trial.proved and (self._works(trial.proved, True) or self._works(trial.proved)):
             return trial.proved
         usable = [change for change in trial.changes if change.can_restore]
-        if trial.proved == ():
-            usable = usable if any(change.tier == _FILES for change in usable) else []
-        usable.sort(key=lambda change: (change.tier != _FILES, change.tier))
+        if trial.proved == ():  # Forks have tried all but the files.
+            usable = usable if any(change.tier == Tier.FILE for change in usable) else []
+        usable.sort(key=lambda change: (change.tier != Tier.FILE, change.tier))
         tiers = [_names(tier) for _, tier in groupby(usable, lambda change: change.tier)]
         return fewest(tiers, self._works, _ATTEMPTS)
 
@@ -69,7 +68,7 @@ class Prover:
 
     def _guesses(self, traces: Sequence[Trace]) -> Group:
         """What could not be put back, and so was not ruled out."""
-        near = (change for change in self._changes.values() if change.tier < _FILES)
+        near = (change for change in self._changes.values() if change.tier < Tier.FILE)
         unwalked = (t.state for t in traces if t.step in self._culprits and t.state.endswith(ONCE))
         return _names(change for change in near if not change.can_restore) or (*unwalked,)
 

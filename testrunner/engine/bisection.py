@@ -119,8 +119,13 @@ class _Bisection:
         by_file: dict[str, list[str]] = {file: [] for file in self.prober.files if file != own}
         for test in self.prober.tests:
             by_file.get(test.partition("::")[0], []).append(test)
-        for number, file in enumerate(likeliest_files(rootdir, own, list(by_file)), 1):
-            yield f"after {file} ({number} of {len(by_file)})", (file, *by_file[file])
+        cleared = dict.fromkeys(self._bookmark.load().cleared)
+        files = sorted(likeliest_files(rootdir, own, list(by_file)), key=cleared.__contains__)
+        for number, file in enumerate(files, 1):
+            yield f"after {file} ({number} of {len(files)})", (file, *by_file[file])
+            cleared[file] = None
+            self._bookmark.save(Bookmark(cleared=tuple(cleared)))
+        self._bookmark.remove()
 
     def among(self, orders: Iterable[tuple[str, Order]], known: Diagnosis) -> Diagnosis:
         """Looks for a place in each order where the victim ends otherwise than so far."""

@@ -85,7 +85,7 @@ def _is_in_use(top: Path, owner: int, last_beat: float) -> bool:
 
 def _recover(originals: Originals, killed: float, notify: Callable[[str], None]) -> None:
     def is_edited(original: Original) -> bool:
-        return os.path.isfile(original.path) and os.path.getmtime(original.path) > killed
+        return os.path.isfile(original.path) and os.stat(original.path).st_ctime > killed
 
     changed = originals.changed()
     ours = [original for original in changed if not is_edited(original)]

@@ -1,4 +1,4 @@
-"""The smallest order that a search had reached. It is only a lead, and is checked before use."""
+"""How far a search had come. It is only a lead, and is checked before use."""
 
 import hashlib
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from testrunner.support.codec import to_json
 class Bookmark:
     schema: int = 1
     order: tuple[str, ...] = ()
+    cleared: tuple[str, ...] = ()  # Other files that had no effect. They are tried last.
 
 
 def bookmark_of(state: Path, search: object) -> Cache[Bookmark]:

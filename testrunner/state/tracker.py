@@ -12,7 +12,7 @@ from threading import get_ident
 from typing import Any
 
 from testrunner.model import CHILD_PROCESSES, Leak
-from testrunner.registration import State
+from testrunner.registration import IMPORT_ADVICE, State
 from testrunner.state.changes import Change, Circumstances, Entry, Finding
 from testrunner.state.named.registry import Complain
 from testrunner.state.named.sources import NamedSources
@@ -24,7 +24,6 @@ from testrunner.state.values import merged
 from testrunner.support.wording import matches_any
 
 _MOST_CLUES = 20
-_IMPORT_ADVICE = "import it at the top of the file, so that every test sees the same modules"
 
 
 @dataclass(frozen=True)
@@ -143,9 +142,7 @@ class Tracker:
             state = f"import {name}"
             is_extra = side_of(importer) is Side.TESTS and side_of(file_of(sys.modules[name]))
             if is_extra and previous.is_test and not matches_any(state, self._reset.kept):
-                leak = Leak(
-                    state, "not imported", "imported", False, "extra import", _IMPORT_ADVICE
-                )
+                leak = Leak(state, "not imported", "imported", False, "extra import", IMPORT_ADVICE)
                 previous.leaks.append(leak)
             else:
                 _note(previous, state)

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import partial
 from importlib import _bootstrap
 from types import ModuleType
 from typing import Any
 
-from testrunner.registration import DEFAULT_ADVICE, PATCH_ADVICE
+from testrunner.model import Tier
+from testrunner.registration import DEFAULT_ADVICE, IMPORT_ADVICE, PATCH_ADVICE
 from testrunner.state.changes import Change, Entry
 from testrunner.state.named.sources import NamedSource, NamedSources
 from testrunner.state.objects.bookkeeping import defines, is_spelled_in
@@ -21,18 +21,7 @@ from testrunner.state.owners import Owners, file_of, namespace_of
 from testrunner.state.values import ABSENT, show_pair
 
 _LONGEST_KEY = 60
-_IMPORT_ADVICE = "import it at the top of the file, so that every test sees the same modules"
 _FIXTURE_ADVICE = "change a copy of it, or give the fixture a narrower scope"
-
-
-class Tier(IntEnum):
-    """In the order of suspicion."""
-
-    NAMED = 0
-    OWN = 1
-    FILE = 2
-    LIBRARY = 3
-    IMPORT = 4
 
 
 @dataclass(frozen=True)
@@ -42,6 +31,10 @@ class Candidate:
     show: Callable[[], tuple[str, str]]  # Before and after.
     advice: str
     restore: Callable[[], object] | None
+
+
+def in_words(before: str, after: str) -> Callable[[], tuple[str, str]]:
+    return lambda: (before, after)
 
 
 class Witness:
@@ -133,9 +126,9 @@ class Witness:
                     partial(put_entry, sys.modules, name, before),
                 )
         for name, loaded in self._imports.items():
-            sides = partial(lambda *both: both, "not imported", "imported")
+            sides = in_words("not imported", "imported")
             restore = partial(_unload, loaded)
-            yield Candidate(f"import {name}", Tier.IMPORT, sides, _IMPORT_ADVICE, restore)
+            yield Candidate(f"import {name}", Tier.IMPORT, sides, IMPORT_ADVICE, restore)
 
     def _may_show(self, root: Any, key: str) -> bool:
         """A key that only exists at run time may be a secret."""

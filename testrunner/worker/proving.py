@@ -12,11 +12,11 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Isolation
-from testrunner.model import Outcome, Result, StateChange
+from testrunner.model import Outcome, Result, StateChange, Tier
 from testrunner.protocol import Assignment, Checkpoint, Probe, Proof, Witnessed
 from testrunner.state.owners import Owners
 from testrunner.state.tracker import without_dynamo
-from testrunner.state.witness import Candidate, Tier, Witness
+from testrunner.state.witness import Candidate, Witness, in_words
 from testrunner.support.fewest import Group, fewest
 from testrunner.support.originals import Original, Originals
 from testrunner.worker import fork_safety
@@ -139,13 +139,13 @@ class ProofPlugin:
 
     def _generators(self) -> Iterator[Candidate]:
         for generator in self._streams.claimed:
-            sides = partial(lambda *both: both, "the test's own", "seeded for later tests")
             if generator not in self._claimed:
+                sides = in_words("each test's own", "seeded for later tests")
                 release = partial(self._streams.release, generator)
                 yield Candidate(generator.name, Tier.NAMED, sides, _SEED_ADVICE, release)
             elif generator.state() != self._claimed[generator]:
                 restore = partial(generator.put, self._claimed[generator])
-                sides = partial(lambda *both: both, "as seeded", "moved on")
+                sides = in_words("as seeded", "moved on")
                 yield Candidate(generator.name, Tier.NAMED, sides, _SEED_ADVICE, restore)
 
     def _of_a_file(self, original: Original) -> Candidate:
@@ -159,7 +159,9 @@ class ProofPlugin:
         def restore() -> None:
             inside = os.path.join(original.path, "")
             changed = self._originals.changed()
-            self._originals.put_back([x for x in changed if x == original or inside in x.path])
+            self._originals.put_back(
+                [x for x in changed if x == original or x.path.startswith(inside)]
+            )
 
         name = self._access.name_of(original.path)
         return Candidate(name, Tier.FILE, sides, _FILE_ADVICE, restore)
@@ -218,7 +220,7 @@ class ProofPlugin:
                 sides = first.show()
             at, call = self._lines.changes.get(name, ("", ""))
             change = StateChange(name, *sides, first.advice, at, call * (call != at))
-            described.append(replace(change, tier=int(first.tier), can_restore=bool(first.restore)))
+            described.append(replace(change, tier=first.tier, can_restore=bool(first.restore)))
         return tuple(described)
 
     @contextmanager

@@ -144,10 +144,13 @@ def test_bisect_goes_on_to_the_other_files_likeliest_first(project, is_brittle):
     assert "Trying it after test_z.py (1 of 3)" in run.stderr and "test_b.py" not in run.stderr
 
 
-def test_the_budget_holds_for_the_other_files_too(project):
-    project.write(test_a=PASSING, test_b="import time\ndef test_it(): time.sleep(200)")
-    found = bisect(project, "test_a.py::test_it", "--budget", 4, code=1)
+def test_the_budget_holds_for_the_other_files_and_the_search_goes_on_with_the_next(project):
+    slow = "import time\ndef test_it(): time.sleep(200)"
+    project.write(test_a=PASSING, test_b=PASSING, test_c=slow)
+    found = bisect(project, "test_a.py::test_it", "--budget", 10, code=1)
     assert (found["verdict"], found["note"]) == ("inconclusive", "the budget is spent")
+    again = project.write(test_c=PASSING).run("bisect", "test_a.py::test_it").expect(1)
+    assert "test_c.py (1 of 2)" in again.stderr and "test_b.py (2 of 2)" in again.stderr
 
 
 def test_a_pytorch_checkout_keeps_to_the_file(tree):

@@ -31,7 +31,7 @@ class _Bits(str):
 ATOMS = frozenset(map(identity, (_Bits, str, int, float, bool, bytes, complex, NoneType)))
 LRU_CACHE = type(lru_cache(len))
 _LARGEST = 16 * 2**20  # Bytes, of one array or tensor.
-_IMMUTABLE_TYPE = 1 << 8
+IMMUTABLE_TYPE = 1 << 8
 _CLOSURE, _VALUE = "<closure {}>", "get()"
 _OF_A_FUNCTION = ("__defaults__", "__kwdefaults__", "__code__")
 _of_a_class = vars(type)["__dict__"].__get__
@@ -119,7 +119,7 @@ def _of_this_thread(instance: Any) -> Any:
 
 
 def _class_attributes(cls: type) -> dict[Any, Any]:
-    return {} if _flags_of(cls) & _IMMUTABLE_TYPE else dict(_of_a_class(cls))
+    return {} if _flags_of(cls) & IMMUTABLE_TYPE else dict(_of_a_class(cls))
 
 
 def _put_into_class(cls: Any, name: str, value: Any) -> None:

@@ -10,7 +10,6 @@ import threading
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from operator import attrgetter
 from pathlib import PurePath
 from tempfile import gettempprefix
@@ -19,6 +18,7 @@ from typing import Any
 
 from testrunner.state.changes import Change
 from testrunner.state.objects.bookkeeping import is_spelled_in
+from testrunner.state.objects.holders import IMMUTABLE_TYPE, LRU_CACHE
 from testrunner.state.objects.versions import ManyVersions, Versions
 from testrunner.state.objects.watched import (
     CONTAINERS,
@@ -49,9 +49,7 @@ _PART = 32  # The same for contents, once some have changed.
 _LARGEST_CONTAINER = 5000  # Of a larger one only the size is watched.
 _DEEPEST = 3
 _MOST_NESTED = 50  # The values of a longer container are not looked into.
-_IMMUTABLE_TYPE = 1 << 8
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
-_LRU_CACHE = type(lru_cache(len))
 _TEMPORARY = os.sep + gettempprefix()
 _NOT_WATCHED = ("_pytest.", "pluggy.", "testrunner.", "importlib._bootstrap", "_frozen_importlib")
 _live, _copy = attrgetter("live"), attrgetter("copy")
@@ -131,7 +129,7 @@ def _are_same(watchers: list[Watched]) -> bool:
 
 
 def _is_mutable_class(value: Any) -> bool:
-    return issubclass(type(value), type) and not value.__flags__ & _IMMUTABLE_TYPE
+    return issubclass(type(value), type) and not value.__flags__ & IMMUTABLE_TYPE
 
 
 _inherited = _Group()
@@ -265,7 +263,7 @@ class Namespaces:
             return
         elif kind in CONTAINERS:
             self._add_container(value, place, depth)
-        elif kind is _LRU_CACHE:
+        elif kind is LRU_CACHE:
             group.add(Cache(value, place))
         elif kind in _LOCKS:
             group.add(Lock(value, place))
