@@ -3,14 +3,16 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile the runner again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins test-queue lint
+.PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins test-queue \
+    test-bisect lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
 
+OF_BISECT := tests/diagnosis/test_bisect.py tests/diagnosis/test_proof.py
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins \
-	    --ignore tests/fleet/server
+	    --ignore tests/fleet/server $(OF_BISECT:%=--ignore %)
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick
@@ -29,6 +31,9 @@ test-oldest-pytest: .venv/oldest/ready
 
 test-plugins: .venv/plugins/ready
 	PYTHON_WITH_PLUGINS=$(CURDIR)/.venv/plugins/bin/python $(BIN)/python -m pytest -n auto tests/plugins
+
+test-bisect: .venv/ready
+	$(BIN)/python -m pytest -n auto --dist worksteal $(OF_BISECT)
 
 test-queue: .venv/ready
 	$(BIN)/python -m pytest -n 4 --dist worksteal tests/fleet/server

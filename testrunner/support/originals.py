@@ -1,15 +1,18 @@
 """A directory that keeps what paths held before they were changed, so that it can be put back.
 
 Each path's entry is complete before the change goes ahead, so a kill at any moment loses nothing.
+`keep` runs in the middle of tests, which may have patched `open` and `os`.
 """
 
-import filecmp
 import os
 import shutil
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
+from io import FileIO
+from os import fsencode, getpid, link, lstat, readlink, unlink
+from shutil import copyfileobj
 
 from testrunner.support.codec import from_json, to_json
 
@@ -35,20 +38,21 @@ class Originals:
         """Unless this or another process has. Devices, pipes and sockets are left out."""
         entry, now = self.copy_of(path) + _ENTRY, _as_it_is(path)
         is_kind_kept = not now.mode or now.target or stat.S_ISDIR(now.mode) or _is_file(now)
-        if os.path.exists(entry) or not is_kind_kept:
+        if _as_it_is(entry).mode or not is_kind_kept:
             return
         if now.size > _LARGEST:
             raise OSError(f"it is larger than the limit of {_LARGEST // 2**20} MiB")
-        draft = f"{self.copy_of(path)}.{os.getpid()}"
+        draft = f"{self.copy_of(path)}.{getpid()}"
         if _is_file(now):
-            shutil.copyfile(path, draft)
+            with FileIO(path) as source, FileIO(draft, "w") as copy:
+                copyfileobj(source, copy)
             _publish(draft, self.copy_of(path))
-        with open(draft, "w") as file:
-            file.write(to_json(now))
+        with FileIO(draft, "w") as file:
+            file.write(to_json(now).encode())
         _publish(draft, entry)
 
     def copy_of(self, path: str) -> str:
-        return os.path.join(self.directory, sha256(os.fsencode(path)).hexdigest()[:32])
+        return os.path.join(self.directory, sha256(fsencode(path)).hexdigest()[:32])
 
     def changed(self) -> list[Original]:
         """Parents come before their children."""
@@ -83,11 +87,10 @@ class Originals:
         now = _as_it_is(original.path)
         if (now.mode, now.size, now.target) != (original.mode, original.size, original.target):
             return True
-        filecmp.clear_cache()
-        return _is_file(now) and (
-            now.modified != original.modified
-            or not filecmp.cmp(now.path, self.copy_of(now.path), shallow=False)
-        )
+        if not _is_file(now) or now.modified != original.modified:
+            return _is_file(now)
+        with FileIO(now.path) as file, FileIO(self.copy_of(now.path)) as copy:
+            return file.readall() != copy.readall()
 
     def _recreate(self, original: Original) -> None:
         path = original.path
@@ -106,12 +109,14 @@ class Originals:
 
 def _as_it_is(path: str) -> Original:
     try:
-        status = os.lstat(path)
+        status = lstat(path)
     except OSError:
         return Original(path)
     if stat.S_ISREG(status.st_mode):
         return Original(path, status.st_mode, status.st_size, status.st_mtime_ns)
-    return Original(path, status.st_mode, target=os.readlink(path) if os.path.islink(path) else "")
+    return Original(
+        path, status.st_mode, target=readlink(path) if stat.S_ISLNK(status.st_mode) else ""
+    )
 
 
 def _is_file(original: Original) -> bool:
@@ -121,5 +126,5 @@ def _is_file(original: Original) -> bool:
 def _publish(draft: str, path: str) -> None:
     """The first to get here has seen the path before anybody changed it."""
     with suppress(FileExistsError):
-        os.link(draft, path)
-    os.unlink(draft)
+        link(draft, path)
+    unlink(draft)

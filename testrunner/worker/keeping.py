@@ -15,7 +15,7 @@ from testrunner.worker.options import Wrapper
 
 @dataclass(eq=False)
 class KeepingPlugin:
-    _originals: Originals
+    _directory: str
     _channel: Channel
     _access: FileAccess
 
@@ -26,7 +26,7 @@ class KeepingPlugin:
         def keep(path: str, use: Use) -> None:
             if use is not Use.READ and not is_pytests(path, session.config):
                 try:
-                    self._originals.keep(path)
+                    Originals(self._directory).keep(path)
                 except OSError as error:
                     cause = error.strerror or error
                     self._channel.send(Notice(f"what tests do to {path} is not undone: {cause}"))

@@ -8,16 +8,13 @@ import pytest
 
 from testrunner.model import WHOLE
 from testrunner.protocol import Assignment, Depth, Task
-from testrunner.support.originals import Originals
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.debugger import DebuggerPlugin
-from testrunner.worker.file_access import FileAccess
 from testrunner.worker.gates import GatesPlugin
 from testrunner.worker.handing import HandingPlugin
 from testrunner.worker.hosting import HostingPlugin
 from testrunner.worker.isolation import IsolationPlugin
-from testrunner.worker.keeping import KeepingPlugin, TouchingPlugin
 from testrunner.worker.lead.replay import ReplayPlugin
 from testrunner.worker.lead.session import LeadPlugin
 from testrunner.worker.lead.survey import SurveyPlugin
@@ -25,7 +22,6 @@ from testrunner.worker.options import OptionsPlugin
 from testrunner.worker.pieces import PiecesPlugin
 from testrunner.worker.probing import ProbePlugin
 from testrunner.worker.problems import ProblemsPlugin
-from testrunner.worker.proving import ProofPlugin
 from testrunner.worker.recorder import RecorderPlugin
 from testrunner.worker.relay import RelayPlugin
 from testrunner.worker.selector import SelectorPlugin
@@ -139,11 +135,14 @@ class Outfit:
         if probe:
             yield (probing := ProbePlugin(assignment, probe, channel, state, isolation_of))
         if assignment.originals or (probe and (probe.proof or probe.tells_paths)):
-            access = FileAccess(assignment)
-        if assignment.originals:
-            yield KeepingPlugin(Originals(assignment.originals), channel, access)
-        if probe and probe.tells_paths:
-            yield TouchingPlugin(assignment, channel, access)
-        if probe and probe.proof:
-            helpers = (channel, state, streams, access, isolation_of, probing.in_fork)
-            yield ProofPlugin(assignment, probe, probe.proof, *helpers)
+            # Only a diagnosis pays for these imports.
+            from testrunner.worker import file_access, keeping, proving
+
+            access = file_access.FileAccess(assignment)
+            if assignment.originals:
+                yield keeping.KeepingPlugin(assignment.originals, channel, access)
+            if probe and probe.tells_paths:
+                yield keeping.TouchingPlugin(assignment, channel, access)
+            if probe and probe.proof:
+                helpers = (channel, state, streams, access, isolation_of, probing.in_fork)
+                yield proving.ProofPlugin(assignment, probe, probe.proof, *helpers)

@@ -202,6 +202,12 @@ def files_of(project):
             "notes",
         ),
         ("os.symlink('nowhere', 'link')", "assert not os.path.islink('link')", "file link"),
+        (
+            "from unittest import mock; mock.patch('builtins.open').start(); "
+            "os.remove('notes.txt'); mock.patch.stopall()",
+            UNTOUCHED,
+            "file notes.txt",
+        ),
         ("os.makedirs('out/x')", "os.listdir('out/x')", "file out/x"),
         ("import torch; torch.save(1, 'w.pt')", "assert not os.path.exists('w.pt')", "file w.pt"),
     ],
