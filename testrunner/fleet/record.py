@@ -4,7 +4,6 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from testrunner import events, model
@@ -157,19 +156,21 @@ class Record:
 
     def _with_sighting(self, event: events.Event) -> Iterator[events.Event]:
         """Another machine's pass is no retry under the same conditions."""
-        is_pass = isinstance(event, events.TestFinished) and not event.result.outcome.is_failure
-        if isinstance(event, events.TestFinished) and is_pass:
-            with suppress(KeyError):
-                failure, runner = self._sightings[event.result.id]
-                note = (
-                    f"it failed on {runner}, which then lost or gave up that work; "
-                    f"run again, its outcome was {event.result.outcome.value}"
-                )
-                yield replace(event, result=failure)
-                diagnosis = Diagnosis(Verdict.INCONCLUSIVE, note=note)
-                yield events.TestJudged(event.unit, failure.id, diagnosis, is_excused=False)
-                return
-        yield event
+        if (
+            not isinstance(event, events.TestFinished)
+            or event.result.outcome.is_failure
+            or event.result.id not in self._sightings
+        ):
+            yield event
+            return
+        failure, runner = self._sightings[event.result.id]
+        note = (
+            f"it failed on {runner}, which then lost or gave up that work; "
+            f"run again, its outcome was {event.result.outcome.value}"
+        )
+        yield replace(event, result=failure)
+        diagnosis = Diagnosis(Verdict.INCONCLUSIVE, note=note)
+        yield events.TestJudged(event.unit, failure.id, diagnosis, is_excused=False)
 
     def _problems(self) -> Iterator[str]:
         books, by_cause = self._books, defaultdict[str, list[str]](list)
