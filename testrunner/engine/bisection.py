@@ -129,15 +129,17 @@ class _Bisection:
 
     def among(self, orders: Iterable[tuple[str, Order]], known: Diagnosis) -> Diagnosis:
         """Looks for a place in each order where the victim ends otherwise than so far."""
+        if not _is_unexplained(known):
+            return known
+        is_hit = passes if known.verdict else fails
         try:
-            if _is_unexplained(known) and (resumed := self._resumed()):
+            if resumed := self._resumed():
                 return resumed
-            for title, order in orders if _is_unexplained(known) else ():
+            for title, order in orders:
                 if not order:
                     continue
                 say(f"Trying it {title}")
                 cuts = int(_SECONDS_A_FILE / max(self._lab.seconds, 0.025))
-                is_hit = passes if known.verdict else fails
                 if lead := part_that_hits(self._lab, order, is_hit, cuts + 1):
                     case = replace(self.case, order=lead[0], possible_cleaners=lead[1])
                     if not _is_unexplained(found := self._diagnosed(case)):
@@ -162,7 +164,6 @@ class _Bisection:
         return self._diagnosed(replace(self.case, order=itself)) if is_polluter else known
 
     def with_cure(self, found: Diagnosis) -> Diagnosis:
-        self.prober.emit = lambda event: None
         return replace(
             found, cure=found.cure or cure_by_reset(self.prober, found, self.case.victim)
         )
