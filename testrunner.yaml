@@ -7,6 +7,8 @@ backends:
   tinychip:
     import: examples/tinychip.py
     visibility: TINYCHIP_VISIBLE_DEVICES
+    keeps_order: true
+    like: cuda
     expected_failures: examples/tinychip-failures.json
 
 ci:

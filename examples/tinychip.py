@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 NAME = "tinychip"
-_MISSING = (torch.ops.aten.cumsum.default,)
+_MISSING = ("aten::cumsum", "aten::erfinv", "aten::sort")
+_statistics = {"allocation.all.allocated": 0}
 
 
 def device_count():
@@ -27,6 +28,7 @@ class ChipTensor(torch.Tensor):
             cls, host.shape, dtype=host.dtype, device=f"{NAME}:0", **layout
         )
         chip.host = host
+        _statistics["allocation.all.allocated"] += 1
         return chip
 
     def __repr__(self):
@@ -40,8 +42,8 @@ class ChipTensor(torch.Tensor):
 
 
 def _compute(operator, *args, **kwargs):
-    if operator in _MISSING:
-        raise NotImplementedError(f"{NAME} has no {operator} yet")
+    if operator._schema.name in _MISSING:
+        raise NotImplementedError(f"The operator '{operator.name()}' is not implemented for {NAME}")
     given = {id(a.host): a for a in args if isinstance(a, ChipTensor)}
     stays = torch.device(kwargs.get("device") or NAME).type == NAME
     if operator is torch.ops.aten.copy_.default:
@@ -66,6 +68,7 @@ vars(_module).update(
     current_device=lambda: 0,
     synchronize=lambda: None,
     manual_seed_all=lambda seed: None,
+    memory_stats=lambda: dict(_statistics),
     _is_in_bad_fork=lambda: False,
 )
 _setup_privateuseone_for_python_backend(NAME, _module)

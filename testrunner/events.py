@@ -109,6 +109,7 @@ class UnitStarted:
     is_joining: bool = False  # It takes tests from a unit that is still running.
     is_piece: bool = False  # It shares its unit's tests with other workers, running or not.
     files: tuple[str, ...] = ()  # If it is several; `file` is then their directory.
+    sees_all_devices: bool = False  # Of the job, with the one that it has leased in front.
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,7 @@ class UnitSelected:
     choices: tuple[Choice, ...]
     grounds: Grounds | None = None
     is_imported_afresh: bool = False  # Its worker has made a slow import itself, and left a host.
+    listed: tuple[str, ...] = ()  # Entries of the expected failures, for tests that it left out.
 
 
 @dataclass(frozen=True)
@@ -184,6 +186,7 @@ class UnitFinished:
     import_seconds: float = 0.0
     peak_memory: int = 0  # Bytes, of its whole process tree.
     ending: Ending | None = None  # If the error is that its worker was lost.
+    import_error: str = ""  # It is the `error` too, unless it is expected.
     is_shards_failure: bool = False  # In a merge: the error only says that a shard failed.
     at: float = 0.0
 

@@ -192,11 +192,18 @@ def classify(
 # Read once, because tests clear the environment. The runner sets them before any test starts.
 _DEVICE = os.environ.get(DEVICE_VARIABLE)
 _DEVICE_COUNT = os.environ.get(DEVICE_COUNT_VARIABLE)
+_times_asked = 0
 
 
 def current_device() -> str:
     """The job's device type, such as `"cuda"`; `"cpu"` where no job names one."""
+    global _times_asked
+    _times_asked += 1
     return _DEVICE or "cpu"
+
+
+def times_asked_for_device() -> int:
+    return _times_asked
 
 
 def device_count() -> int:

@@ -127,6 +127,7 @@ class Launch:
 
     variant: str = ""  # The file runs once for each, and its tests' ids end with `[variant]`.
     path: str = ""  # What pytest is given, for an entry that is not a file of that name.
+    abroad: str = ""  # The path of a file that lies in another root.
     variables: tuple[tuple[str, str], ...] = ()
     keyword: str = ""  # An expression that the tests must match, besides `-k`.
     wrapper: tuple[str, ...] = ()  # An MPI launcher; the first rank reports.
@@ -159,6 +160,7 @@ class Unit:
     avoided: tuple[str, ...] = ()  # Tests that must not run.
     launch: Launch = PLAIN
     devices: int = 1  # To lease, as far as the job has them.
+    is_narrow: bool = False  # Its tests are known to need just one, so it sees no other.
     slot: int | None = None  # If it must run in that one of the pool's.
     startup: float | None = None  # Seconds that its worker takes besides the tests, if known.
     may_divide: bool = False  # Idle workers may take some of its tests.
@@ -272,6 +274,9 @@ class Result:
     is_in_fixture: bool = False  # It failed first in its set-up or tear-down.
     ending: Ending | None = None  # Of its process, for a crash or a timeout.
     is_listed: bool = False  # As an expected failure, by the runner rather than by a mark.
+    listed_for: str = ""  # The reason and the link in that list.
+    missing: str = ""  # The operator for lack of which it has failed.
+    is_on_host: bool = False  # The job is on a device, which it has not used.
     place: str = ""  # The file and line that raised.
     # A wider fixture or scope whose failing tear-down pytest charges to this test,
     torn_down: str = ""

@@ -292,10 +292,13 @@ class Assignment:
     backend_module: str = ""  # To import before any test: a name, or the path of a file.
     leased: int = 0  # Tests that need more devices are left to another worker. 0 is no limit.
     leasable: int = 0
+    sees_others: bool = False  # Devices, besides the one that it has leased.
     run_seed: int = 0  # For the session's start, which is the same for every file.
     parks: tuple[Depth, ...] = ()  # Where it may leave a host.
     cursor: Cursor | None = None  # If it may share its unit with other workers.
     originals: str = ""  # The directory that keeps the files as they were before the tests.
+    expected_failures: str = ""  # The file with the entries that hold on this machine.
+    takes_only_listed: bool = False  # Of the tests, those that it has.
     has_peers: bool = False  # Other runners, which may have more devices.
 
     @property
@@ -312,6 +315,7 @@ class Needs:
     is_serial: bool
     devices: int
     slot: int | None
+    is_narrow: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ UNCLASSIFIED = "unclassified"
 PERIODIC = tuple(frequency for frequency in Frequency if frequency.is_periodic)
 
 # PyTorch generates classes for these, but they need no card and no job is named after them.
-_HOST_VARIANTS = ("lazy", "meta")
+HOST_VARIANTS = ("lazy", "meta")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Job:
     device_count: int = 1
     frequencies: tuple[Frequency, ...] = ()
     hardware: tuple[str, ...] = ()
+    like: str | None = None  # The type of device whose tests this one borrows.
 
     @property
     def device_type(self) -> str | None:
@@ -53,6 +54,7 @@ class Traits:
     variant: str | None = None  # The device that PyTorch generated this class for.
     uses_several_devices: bool = False  # Guessed from its code, so it only ever admits.
     isolation: Isolation | None = None
+    needs_just_one: bool = False  # Device, by its own word.
 
     def devices_to_lease(self, available: int) -> int:
         """A multi-device test that states no number gets all, as PyTorch's expect."""
@@ -83,6 +85,7 @@ class LeftOut(str, Enum):
     FREQUENCY = "of another frequency"
     NARROWED = "not in --hardware"
     DESELECTED = "deselected by pytest's options"
+    UNLISTED = "not among the expected failures"
 
 
 @dataclass(frozen=True)
@@ -126,11 +129,12 @@ def _hardware_mismatch(job: Job, traits: Traits) -> str | None:
     if requirement := traits.hardware:
         if requirement.kind is Hardware.GENERIC and device != "cpu":
             return "runs in the cpu job only"
-        if requirement.devices and {device, job.device_type}.isdisjoint(requirement.devices):
+        names = {device, job.device_type, job.like}
+        if requirement.devices and names.isdisjoint(requirement.devices):
             return f"needs {' or '.join(requirement.devices)}, and the job is on {device}"
         if requirement.kind.is_multi_device:
             needed = max(needed, 2)
-    if traits.variant not in (None, job.device_type, *(_HOST_VARIANTS if device == "cpu" else ())):
+    if traits.variant not in (None, job.device_type, *(HOST_VARIANTS if device == "cpu" else ())):
         return f"is the {traits.variant} variant, and the job is on {device}"
     if available < needed:
         return f"needs {counted(needed, 'device')}, and the job has {available}"

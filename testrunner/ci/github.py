@@ -2,18 +2,22 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
+from testrunner.ci.containers import docker_options
 from testrunner.ci.jobs import CRON, Scheduled
 from testrunner.ci.steps import HEADER, Steps
+from testrunner.errors import UsageError
 
 DIRECTORY = ".github/workflows"
 PATTERN = "testrunner-*.yml"
 
 _WORK = "testrunner-ci"
 _HOSTED = ("ubuntu-latest",)
+_MOST_SHARDS = 256  # Jobs in a matrix.
 _MATRIX = "import json, sys; print(json.dumps(list(range(1, int(sys.argv[1]) + 1))))"
 _BY_HAND = {
     "inputs": {"pull_request": {"description": "Number of a pull request to try", "type": "string"}}
@@ -23,8 +27,15 @@ Mapping = dict[str, Any]
 
 
 def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
+    for stated in (job.stated for job in jobs if job.stated.shards > _MOST_SHARDS):
+        raise UsageError(
+            f"{stated.place}: {stated.shards} shards, but a GitHub matrix has at most "
+            f"{_MOST_SHARDS} jobs"
+        )
+    steps = replace(steps, most_shards=_MOST_SHARDS)
+    on_trunk = [job for job in jobs if {"push", "schedule"}.intersection(job.triggers)]
     events: dict[str, Mapping] = {
-        "pull": {"pull_request": {}},
+        "pull": {"pull_request": {}, "merge_group": {}},
         "push": {"push": {"branches": [steps.ci.branch]}},
         "release": {"push": {"tags": ["*"]}, "workflow_dispatch": {}},
     }
@@ -35,9 +46,8 @@ def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
         workflows.append((interval.replace(":", "-"), on, timed))
     for name, on, members in workflows:
         if members:
-            text = yaml.dump(
-                _workflow(name, on, members, steps), Dumper=_Dumper, sort_keys=False, width=400
-            )
+            workflow = _workflow(name, on, members, steps, on_trunk)
+            text = yaml.dump(workflow, Dumper=_Dumper, sort_keys=False, width=400)
             yield f"{DIRECTORY}/{PATTERN.replace('*', name)}", f"# {HEADER}\n{text}"
 
 
@@ -49,7 +59,9 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
-def _workflow(name: str, on: Mapping, jobs: Sequence[Scheduled], steps: Steps) -> Mapping:
+def _workflow(
+    name: str, on: Mapping, jobs: Sequence[Scheduled], steps: Steps, on_trunk: Sequence[Scheduled]
+) -> Mapping:
     workflow: Mapping = {
         "name": f"tests ({name})",
         "on": on,
@@ -60,13 +72,20 @@ def _workflow(name: str, on: Mapping, jobs: Sequence[Scheduled], steps: Steps) -
     if name == "pull":
         group = "${{ github.workflow }}-${{ github.ref }}"
         workflow["concurrency"] = {"group": group, "cancel-in-progress": True}
-    parts = (_Job(job, steps, takes_pull_request="schedule" in on).jobs() for job in jobs)
+    parts = (_Job(job, steps, on_trunk, takes_pull_request="schedule" in on).jobs() for job in jobs)
     return {**workflow, "jobs": {key: value for part in parts for key, value in part.items()}}
 
 
 class _Job:
-    def __init__(self, job: Scheduled, steps: Steps, takes_pull_request: bool) -> None:
+    def __init__(
+        self, job: Scheduled, steps: Steps, on_trunk: Sequence[Scheduled], takes_pull_request: bool
+    ) -> None:
+        """A pull request can read the caches of the jobs `on_trunk`, and of no other request."""
         self._job = job
+        others = (other for other in on_trunk if other.name != job.name)
+        self._lenders = sorted(
+            others, key=lambda o: (o.job.device != job.job.device, "push" not in o.triggers)
+        )
         self._steps = steps
         self._takes_pull_request = takes_pull_request
         self._plan_job = f"plan-{job.name}"
@@ -88,25 +107,24 @@ class _Job:
     def _output(self, name: str) -> str:
         return f"needs.{self._plan_job}.outputs.{name}"
 
-    def _machine(self, labels: tuple[str, ...], needs_cards: bool = False) -> Mapping:
+    def _machine(self, labels: tuple[str, ...], runs_tests: bool = False) -> Mapping:
         labels = labels or self._steps.ci.runner or _HOSTED
         machine: Mapping = {"runs-on": labels[0] if len(labels) == 1 else list(labels)}
         if image := self._job.stated.image:
-            cards = {"cuda": "--gpus all", "rocm": "--device /dev/kfd --device /dev/dri"}
-            options = cards.get(str(self._job.job.device)) if needs_cards else None
-            machine["container"] = {"image": image, **({"options": options} if options else {})}
+            options = {"options": docker_options(self._job.job.device)} if runs_tests else {}
+            machine["container"] = {"image": image, **options}
             machine["env"] = {"TESTRUNNER_IMAGE": image}
         return machine
 
     def _set_up(self, ref: str) -> Iterator[Mapping]:
         checkout = {"persist-credentials": False, **({"ref": ref} if ref else {})}
-        yield {"uses": "actions/checkout@v4", "with": checkout}
+        yield {"uses": "actions/checkout@v5", "with": checkout}
         if self._job.stated.image:
             # The checkout belongs to another user there, and git would not name its commit.
             yield {"run": 'git config --global --add safe.directory "$PWD" || true'}
         else:
             yield {
-                "uses": "actions/setup-python@v5",
+                "uses": "actions/setup-python@v6",
                 "with": {"python-version": self._steps.ci.python},
             }
         if self._steps.install:
@@ -117,14 +135,14 @@ class _Job:
         """A pull request's head may move while its shards wait."""
         return _expression(self._output("commit")) if self._takes_pull_request else ""
 
-    def _history(self, action: str) -> Mapping:
-        stem = f"testrunner-{self._job.name}."
+    def _history(self, action: str, lenders: Sequence[Scheduled] = ()) -> Mapping:
+        stem, *borrowed = (f"testrunner-{job.name}." for job in (self._job, *lenders))
         cache = {
             "path": f"{_WORK}/history.sqlite",
             "key": stem + "${{ github.run_id }}.${{ github.run_attempt }}",
         }
-        more = {"restore-keys": stem} if action == "restore" else {}
-        return {"uses": f"actions/cache/{action}@v4", "with": {**cache, **more}}
+        more = {"restore-keys": "\n".join([stem, *borrowed])} if action == "restore" else {}
+        return {"uses": f"actions/cache/{action}@v5", "with": {**cache, **more}}
 
     def _upload(self, what: str, *paths: str) -> Mapping:
         artifact = {
@@ -132,7 +150,7 @@ class _Job:
             "path": "\n".join(f"{_WORK}/{path}" for path in paths),
             "overwrite": True,
         }
-        return {"uses": "actions/upload-artifact@v4", "with": artifact}
+        return {"uses": "actions/upload-artifact@v6", "with": artifact}
 
     def _plan(self) -> Mapping:
         ref = "inputs.pull_request && format('refs/pull/{0}/head', inputs.pull_request) || ''"
@@ -151,7 +169,7 @@ class _Job:
             },
             "steps": [
                 *self._set_up(_expression(ref) if self._takes_pull_request else ""),
-                self._history("restore"),
+                self._history("restore", self._lenders),
                 {"id": "plan", "name": "Plan", "run": self._steps.plan(self._job) + outputs},
                 self._upload("plan", "plan.json", *["times.json"] * bool(self._of_the_queue)),
             ],
@@ -165,11 +183,11 @@ class _Job:
         download = {"name": f"{self._job.name}.plan", "path": _WORK}
         return {
             "needs": self._plan_job,
-            **self._machine(self._job.stated.runner, needs_cards=True),
+            **self._machine(self._job.stated.runner, runs_tests=True),
             "strategy": {"fail-fast": False, "matrix": matrix},
             "steps": [
                 *self._set_up(self._same_commit),
-                {"uses": "actions/download-artifact@v4", "with": download},
+                {"uses": "actions/download-artifact@v7", "with": download},
                 {"name": "Test", "env": variables, "run": self._steps.shard(self._job)},
                 {"if": "always()", **self._upload(f"shard.{shard}", f"shards/{shard}")},
             ],
@@ -178,7 +196,7 @@ class _Job:
     def _merge(self) -> Mapping:
         download = {"pattern": f"{self._job.name}.shard.*", "path": f"{_WORK}/shards"}
         report = f'{self._steps.report} --markdown "$GITHUB_STEP_SUMMARY" --annotations\n'
-        fetch = {"uses": "actions/download-artifact@v4", "with": download}
+        fetch = {"uses": "actions/download-artifact@v7", "with": download}
         merge = {"name": "Merge", "run": self._steps.merge(self._job)}
         always = {"if": _expression("!cancelled()")}
         is_own = " && !inputs.pull_request" * self._takes_pull_request

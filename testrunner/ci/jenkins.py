@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from testrunner.ci.containers import docker_options
 from testrunner.ci.jobs import Scheduled, each_file
 from testrunner.ci.steps import HEADER, Steps
 
@@ -87,7 +88,7 @@ def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
 
 
 def _pipeline(job: Scheduled, steps: Steps, cron: str) -> str:
-    image, cards = job.stated.image, _groovy("--gpus all" * (job.job.device == "cuda"))
+    image, cards = job.stated.image, _groovy(docker_options(job.job.device))
     label = _groovy(" && ".join(job.stated.runner or steps.ci.runner))
     inside = f"docker.image({_groovy(image)}).inside(label == {label} ? {cards} : '')"
     install = _groovy(f"{steps.install}\n")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from testrunner.ci.jobs import Scheduled, each_file
 from testrunner.ci.steps import HEADER, Steps
+from testrunner.errors import UsageError
 
 DIRECTORY = "ci/slurm"
 PATTERN = "*.sh"
@@ -65,6 +66,11 @@ def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:
     has_queue = bool(steps.queue(job))
     device, image = job.job.device, job.stated.image
     cards = [f"--gres=gpu:{job.job.device_count}"] if device in ("cuda", "rocm", "xpu") else []
+    if cards and job.job.device_count < 2 and any("multi-device" in k for k in job.job.hardware):
+        raise UsageError(
+            f"{job.stated.place}: the job {job.name} is for several devices, and Slurm gives only "
+            "as many as it is asked for; add a device_count"
+        )
     drivers = {"cuda": ["--nv"], "rocm": ["--rocm"]}.get(str(device), [])
     source = image if "://" in image or image.endswith(".sif") else f"docker://{image}"
     inside = words(["apptainer", "exec", *drivers, source]) if image else ""

@@ -23,6 +23,7 @@ class Steps:
     program: tuple[str, ...]
     location: tuple[str, ...]  # Options that find the suite from there.
     install: str
+    most_shards: int = 0  # If the system has a limit.
 
     def _command(self, *words: str) -> str:
         return shlex.join([*self.program, *words])
@@ -38,7 +39,9 @@ class Steps:
         """Durations come from the history of earlier runs, if the system has kept one."""
         history = '--history "$WORK/history.sqlite"'
         export = self._command("times", "export", *self.location)
-        plan = self._command("plan", *self.location, *job.arguments, *job.sizing, "--json")
+        is_capped = self.most_shards and job.stated.target_time
+        sizing = [*job.sizing, *(["--shards", str(self.most_shards)] if is_capped else [])]
+        plan = self._command("plan", *self.location, *job.arguments, *sizing, "--json")
         return (
             'mkdir -p "$WORK"\n'
             "set --\n"

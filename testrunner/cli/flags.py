@@ -186,7 +186,14 @@ def leaks(add: Add) -> None:
 
 def expectations(add: Add) -> None:
     add("--expected-failures", metavar="FILE", help="tests that are known to fail on this device")
-    add("--update-expected-failures", help="write this run's to that file")
+
+
+def updating_expectations(add: Add) -> None:
+    add("--update-expected-failures", help="add to that file what fails, and drop what passes")
+
+
+def only_expectations(add: Add) -> None:
+    add("--only-expected-failures", help="run just what it lists, to find what now passes")
 
 
 def budget(add: Add) -> None:

@@ -153,6 +153,7 @@ class FailureLog:
             self._units[started.file, started.variant],
             serial=started.serial or result.is_out_of_memory,
             devices=max(1, len(started.devices)),
+            is_narrow=not started.sees_all_devices,
         )
         return Failure(
             unit_number=started.unit,

@@ -307,7 +307,7 @@ def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Co
     unit, rules = failure.unit, setup.template
     if failure.was_split and rules.requires_all:
         unit = replace(unit, tests=None)  # They are those of the part that `repro` was given.
-    files = unit.imports if unit.is_joint else setup.files
+    files = unit.imports if unit.is_joint else setup.files_beside(unit)
     prober = Prober(pool, setup, unit, emit, files=files, tests=failure.order)
     prober.imports_all = failure.had_imports
     # A cold process would only repeat that import.

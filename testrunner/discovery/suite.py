@@ -31,12 +31,16 @@ class Suite:
     files: tuple[Path, ...]
     blocked: tuple[Path, ...] = ()
     entries: frozenset[str] = frozenset()  # The ids of those `files` that exist only by name.
+    other_roots: tuple[Path, ...] = ()  # The names of their files start there.
+
+    def other_root_of(self, file: Path) -> Path | None:
+        return next((root for root in self.other_roots if file.is_relative_to(root)), None)
 
     def name(self, file: Path) -> str:
         """How `-i`, `-x`, patterns and durations refer to a file: `nn/test_dropout`."""
         if self.entries and (entry := self.file_id(file)) in self.entries:
             return entry
-        return _relative(file, self.root).removesuffix(".py")
+        return _relative(file, self.other_root_of(file) or self.root).removesuffix(".py")
 
     def name_of(self, file_id: str) -> str:
         return self.name(self.rootdir / file_id)
@@ -163,7 +167,8 @@ def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
         readings.append((suite.name(target.path), inner))
     for name, selector in readings:
         if name in names:
-            return [(names[name], selector)]
+            namesakes = suite.files if suite.other_roots else [names[name]]
+            return [(file, selector) for file in namesakes if suite.name(file) == name]
         if not selector and (files := [f for f in suite.files if suite.matches(f, [name])]):
             return [(file, "") for file in files]
     for file in suite.files:

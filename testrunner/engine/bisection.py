@@ -209,9 +209,9 @@ def _in_file_order(engine: Engine, wanted: str, across_files: bool) -> tuple[Pro
     units = {unit.file: unit for unit in sorted(engine.units, key=lambda u: u.takes(wanted))}
     if (unit := units.get(suite.file_id(target.path))) is None:
         raise UsageError(f"{wanted} is not among the suite's files; name their paths after it")
-    if across_files:
+    if across_files and not unit.launch.abroad:
         files = dict.fromkeys([*map(suite.file_id, suite.files), *units])
-        imports = tuple(file for file in files if file in units)
+        imports = tuple(file for file in files if file in units and not units[file].launch.abroad)
         unit = replace(unit, imports=imports, takes_imports=True, as_main=False)
     unit = replace(unit, devices=ALL_DEVICES)
     found = engine.collect((unit,))
@@ -240,6 +240,7 @@ def _recorded(engine: Engine, run: RecordedRun, wanted: str) -> tuple[Prober, Ca
     if not units:
         raise UsageError(f"test ids do not begin here as they did in {run.directory}; give --root")
     unit = replace(units[0], serial=started.serial, devices=max(1, len(started.devices)))
+    unit = replace(unit, is_narrow=not started.sees_all_devices)
     unit = replace(unit, imports=started.files, takes_imports=bool(started.files))
     order = tuple(recorded.order[: recorded.order.index(victim)])
     judged, failure = run.judged.get(victim), run.failures.get(victim)

@@ -26,7 +26,7 @@ from testrunner.fleet.queue import SharedQueue
 from testrunner.fleet.record import Record
 from testrunner.fleet.server import DEFAULT_LEASE, Server, checked_lease
 from testrunner.metadata import Isolation
-from testrunner.model import ALL_DEVICES, WHOLE, ExitCode, Part, Unit
+from testrunner.model import WHOLE, ExitCode, Part, Unit
 from testrunner.planning.plan import Plan, plan_from
 from testrunner.protocol import Arranger
 from testrunner.reporting.directory import COVERAGE, COVERAGE_DATA
@@ -88,11 +88,11 @@ def _publish(engine: Engine, server: Server) -> Status:
     plan, lease, premises = engine.plan, engine.request.queue_lease, _premises(engine)
     places = {(unit.file, unit.part): place for place, unit in enumerate(plan.shards[0])}
     in_order = (places[unit.file, unit.part] for unit in longest_by_history(engine))
-    postings = []
+    # With fewer devices than the job has, a file may lack tests, or skip them.
+    postings, devices = [], WIDEST if engine.hardware.found else 1
     for place in dict.fromkeys([*in_order, *places.values()]):
         unit = plan.shards[0][place]
-        wants_all = unit.devices == ALL_DEVICES and engine.hardware.found
-        postings.append(Entry(str(place), place, WIDEST if wants_all else 1, unit.serial).posted())
+        postings.append(Entry(str(place), place, devices, unit.serial).posted())
     build = {
         "schema": SCHEMA,
         "epoch": os.urandom(8).hex(),

@@ -80,8 +80,12 @@ def _under_pytest(engine: Engine) -> _Side:
     )
     units = [replace(unit, devices=ALL_DEVICES) for unit in whole_files(engine.units)]
     if engine.profile.is_one_session:
-        setup = setup.with_arguments(*engine.pytests_targets()).assigning(is_bare=True)
-        units = [Unit(_PYTEST, serial=True, devices=ALL_DEVICES)] * bool(units)
+        whole = setup.with_arguments(*engine.pytests_targets()).assigning(is_bare=True).template
+        adapted, abroad = setup.adapted, [unit for unit in units if unit.launch.abroad]
+        setup = replace(
+            setup, adapted=lambda u, rules: adapted(u, rules) if u.launch.abroad else whole
+        )
+        units = [Unit(_PYTEST, serial=True, devices=ALL_DEVICES)] * (units != abroad) + abroad
     side = _Side()
     batch = UnitBatch(engine.pool, setup, units, Policy(1), side)
     batch.run()

@@ -17,6 +17,7 @@ from testrunner.engine.hardware import devices_of
 from testrunner.engine.request import Request
 from testrunner.engine.shard import read_known
 from testrunner.errors import UsageError
+from testrunner.settings.expected_failures import ExpectedFailures
 from testrunner.support.resources import free_memory
 from testrunner.support.wording import counted, size
 from testrunner.support.working_tree import last_change
@@ -77,7 +78,8 @@ def _versions() -> Iterator[Finding]:
 def _config(engine: Engine) -> Iterator[Finding]:
     project, files = engine.project, len(engine.discovered.picks)
     ci_jobs.resolve(engine.settings.ci.jobs, project)
-    read_known(engine.profile)
+    read_known(engine)
+    ExpectedFailures(engine.profile.expected_failures, engine.known.machine, is_updated=False)
     text = f"{counted(files, 'test file')} under {project.root}, profile {project.profile}"
     advice = "" if files else "start from the project's top, or give --root"
     yield Finding(OK if files else PROBLEM, "config", text, advice)

@@ -1,6 +1,7 @@
 """What every command that looks at tests starts from: the suite, the plan and the pool."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,12 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from testrunner.discovery.preloads import PreloadFinder, likely_files
+from testrunner.discovery.suite import Picks
 from testrunner.engine.hardware import Hardware
 from testrunner.engine.leadership import Leadership, on_each_slot
 from testrunner.engine.planner import make_plan
 from testrunner.engine.profiles import profile_of
 from testrunner.engine.profiles.base import Profile
 from testrunner.engine.request import Request
+from testrunner.errors import UsageError
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import job_variables, thread_variables
 from testrunner.execution.interrupts import counting_interrupts
@@ -29,9 +32,11 @@ from testrunner.execution.undo import recover
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import WHOLE, Unit, whole_files
-from testrunner.protocol import Assignment, Configured, Conftests, Layer, Measuring, Search, Task
+from testrunner.protocol import Assignment, Conftests, Layer, Measuring, Search, Task
 from testrunner.reporting.coverage import require_coverage
 from testrunner.reporting.directory import COVERAGE_DATA
+from testrunner.settings.expected_failures import ExpectedFailures, Machine
+from testrunner.support.codec import to_json
 from testrunner.support.notices import Notices
 from testrunner.support.resources import usable_cores
 
@@ -56,8 +61,10 @@ class Engine:
         self.project, self.settings, self.notify = profile.project, profile.settings, profile.notify
         recover(self.project.state, self.notify)
         self.hardware = hardware = Hardware(profile)
+        self.known = self._expected_failures()
         python, settings = profile.python, profile.settings
-        python = replace(python, environment={**python.environment, **job_variables(hardware.job)})
+        of_the_job = {**job_variables(hardware.job), **hardware.variables}
+        python = replace(python, environment={**python.environment, **of_the_job})
         limits = Limits(settings.test_timeout, settings.import_timeout, settings.kill_grace)
         interrupts = cleanup.enter_context(counting_interrupts())
         launcher = Launcher(python, profile.scratch, settings.fork, limits, self.notify)
@@ -89,7 +96,7 @@ class Engine:
         self._sharers = request.threads_as_on[1] if request.threads_as_on else self.jobs
 
         self._preloads = self._preload_finder(found.suite.rootdir, found.surveyed.conftests)
-        setup = self.setup.with_arguments(*found.pytest_args, *self._location(found.configured))
+        setup = self.setup.with_arguments(*found.pytest_args, *profile.location(found.configured))
         launcher.pytest_args = setup.template.pytest_args
         named = (Path(os.path.abspath(t.partition("::")[0])) for t in found.typed or ())
         self._unled = replace(
@@ -101,7 +108,8 @@ class Engine:
             layers_of=self._layers,
             variables_of=lambda u: self._variables(self._sharers, u.serial and request.runs_tests),
             cold_variables=profile.cold_variables,
-            files=tuple(map(found.suite.file_id, found.picks)) * profile.is_one_session,
+            files=tuple(map(found.suite.file_id, self._own_picks)) * profile.is_one_session,
+            adapted=profile.assigned,
         )
         self.setup = self.leadership.apply_to(self._unled, found.configured)
 
@@ -134,13 +142,21 @@ class Engine:
         self.leadership.renew(is_same)
         self.setup = self.leadership.apply_to(self._unled, self.discovered.configured)
 
+    @property
+    def _own_picks(self) -> Picks:
+        """Those of other roots are never in a session with them."""
+        suite, picks = self.discovered.suite, self.discovered.picks
+        return {file: inner for file, inner in picks.items() if not suite.other_root_of(file)}
+
     def pytests_targets(self) -> list[str]:
         """None where the user has chosen nothing, so that pytest shows what we overlook."""
         project, found = self.project, self.discovered
         is_chosen = found.is_narrowed or project.root_is_stated or self.settings.exclude
         if self.profile.is_one_session and not is_chosen and project.home == Path.cwd():
             return []
-        pairs = ((file, inner) for file, select in found.picks.items() for inner in select or [""])
+        pairs = (
+            (file, inner) for file, select in self._own_picks.items() for inner in select or [""]
+        )
         return [f"{file}::{inner}" if inner else str(file) for file, inner in pairs]
 
     def is_empty_an_error(self) -> bool:
@@ -151,12 +167,30 @@ class Engine:
         others = [unit for shard in self.plan.shards for unit in shard if unit.file not in own]
         return not self.has_any(others)
 
+    def _expected_failures(self) -> ExpectedFailures:
+        request, found, path = self.request, self.hardware.found, self.profile.expected_failures
+        if request.only_expected_failures and not path:
+            raise UsageError(
+                "--only-expected-failures needs --expected-failures FILE, or its setting"
+            )
+        # A new backend can be listed and planned before its first run has written the file.
+        is_needed = request.runs_tests or request.only_expected_failures
+        machine = Machine(found.name if found else "", sys.platform)
+        return ExpectedFailures(path * is_needed, machine, request.update_expected_failures)
+
     def _template(self) -> Assignment:
         request, settings, profile = self.request, self.settings, self.profile
         devices, leases, briefing = self.hardware.found, self.hardware.leases, profile.briefing
         keyword = [] if request.keyword is None else ["-k", request.keyword]
         own = filter(None, (str(profile.scratch), request.report_dir))
+        listed = ""
+        if (expectations := self.known.expectations) or request.only_expected_failures:
+            Path(listed := str(profile.scratch / "listed.json")).write_text(
+                to_json(expectations.entries)
+            )
         return Assignment(
+            expected_failures=listed,
+            takes_only_listed=request.only_expected_failures,
             task=Task.RUN,
             unit=Unit(""),
             rootdir=str(self.project.home),
@@ -211,14 +245,6 @@ class Engine:
         setup = replace(self.setup, layers_of=lambda _: layers, variables_of=lambda _: variables)
         return self.leadership.start(setup.assigning(pytest_args=args), search)
 
-    def _location(self, configured: Configured) -> tuple[str, ...]:
-        """These give every worker the same rootdir and ini file."""
-        if (inifile := configured.inifile) is None:
-            # Or a worker would look for one of its own, starting from its file.
-            Path(inifile := str(self.profile.scratch / "pytest.ini")).write_text("[pytest]\n")
-        cut = configured.confcutdir or (configured.rootdir if configured.inifile else "/")
-        return f"--rootdir={configured.rootdir}", "-c", inifile, f"--confcutdir={cut}"
-
     def _layers(self, unit: Unit) -> tuple[Layer, ...]:
         rules = self.setup.template
         path = Path(os.path.normpath(os.path.join(rules.rootdir, unit.files[0])))
@@ -244,11 +270,8 @@ class Engine:
         threads = thread_variables(
             self.profile.python.environment, cores, 1 if is_alone else workers
         )
-        on_card = min(workers, self.hardware.per_device or workers)
-        return (
-            *threads.items(),
-            *({} if is_alone else self.profile.sharing_variables(on_card)).items(),
-        )
+        on_card = 0 if is_alone else self.hardware.on_one_card(workers)
+        return (*threads.items(), *(self.profile.sharing_variables(on_card) * (on_card > 1)))
 
     def _preload_finder(self, top: Path, conftests: Conftests) -> PreloadFinder:
         places = (root := self.project.root, *root.parents)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from testrunner.engine.profiles.base import Profile
 from testrunner.errors import UsageError
-from testrunner.execution.devices import HIP_VISIBILITY, Devices, detect
+from testrunner.execution.devices import Devices, detect
 from testrunner.execution.leases import Leases
 from testrunner.support.resources import usable_cores
 
@@ -21,13 +21,14 @@ class Hardware:
         self.job = profile.job  # With the count that was found, unless one is stated.
         self.found: Devices | None = None  # None on the CPU.
         self.leases: Leases | None = None
-        self.per_device = 0  # 0 where all workers share all that there is.
+        self.variables: dict[str, str] = {}  # They keep every process to the job's devices.
+        self._per_card = 0  # Workers, where they compute on CUDA's or ROCm's cards.
         self._profile = profile
         if self.job.device not in (None, "cpu") and profile.request.detects_devices:
             self._detect(str(self.job.device))
         self.wanted = self.job.device_count
-        if profile.request.has_peers and self.found and 0 < self.found.count < self.wanted:
-            self.job = replace(self.job, device_count=self.found.count)  # Others do the rest.
+        if self.found and self.found.count:
+            self._settle_count(self.found)
         stated = 1 if profile.request.is_interactive else profile.settings.jobs
         self.workers = (
             (profile.request.runs_tests and self._share(stated)) or stated or usable_cores()
@@ -37,9 +38,14 @@ class Hardware:
     def name(self) -> str:
         return f"{self.found.count} x {self.found.name}" if self.found and self.found.name else ""
 
+    def on_one_card(self, workers: int) -> int:
+        """How many of so many workers share one. 0 if they have none."""
+        return min(workers, self._per_card)
+
     def _detect(self, device: str) -> None:
         profile, request = self._profile, self._profile.request
         self.found = found = devices_of(profile, device)
+        self.job = replace(self.job, like=self.job.like or found.like or None)
         absence = f"this machine has no {device} device: {found.why_none.rstrip('.')}"
         if found.count:
             self.job = replace(self.job, device_count=profile.settings.device_count or found.count)
@@ -51,23 +57,39 @@ class Hardware:
             count = self.job.device_count
             profile.notify(f"{absence}; assuming {count} (--device-count says otherwise)")
 
+    def _settle_count(self, found: Devices) -> None:
+        request = self._profile.request
+        if found.count < self.wanted and request.has_peers:
+            self.job = replace(self.job, device_count=found.count)  # Others do the rest.
+        elif found.count < self.wanted and request.runs_tests:
+            raise UsageError(
+                f"the job is for {self.wanted} {self.job.device} devices, and this machine shows "
+                f"{found.count}, so its tests would skip themselves\nNothing was run. "
+                f"--device-count {found.count} runs those that need no more"
+            )
+        # On ROCm, torch and the driver agree only if both of their variables are set.
+        if self.wanted < found.count or len(found.visibility) > 1:
+            self.variables = found.showing(found.ids[: self.wanted])
+
     def _share(self, stated: int | None) -> int | None:
         """Returns how many workers the cards allow, if there are any."""
         profile, settings = self._profile, self._profile.settings
         if self.found:
-            cards = replace(self.found, count=min(self.found.count, self.job.device_count))
+            cards = self.found.first(self.job.device_count)
         elif self.job.device is None and (usual := profile.card_sharing()):
-            stated, cards = stated or usual[0], Devices(usual[1], visibility=HIP_VISIBILITY)
+            stated = stated or usual.workers
+            cards = devices_of(profile, usual.leased) if usual.leased else Devices(0)
             if cards.count < 2:
+                self._per_card = stated * usual.has_cuda
                 return stated
+            self.variables = cards.showing(cards.ids)
         else:
             return None
         needed = math.ceil(stated / cards.count) if stated else None
-        self.per_device = (
-            settings.workers_per_device or needed or profile.workers_per_card(cards.visibility)
-        )
-        device, environment = self.job.device_type or "cuda", profile.python.environment
-        self.leases = Leases(device, cards, environment, self.per_device, settings.lease_dir)
-        room = cards.count * self.per_device
+        per_device = settings.workers_per_device or needed or profile.workers_per_card(cards)
+        device = self.job.device_type or "cuda"
+        self._per_card = per_device * (device == "cuda")
+        self.leases = Leases(device, cards, per_device, settings.lease_dir)
+        room = cards.count * per_device
         most = room if settings.workers_per_device else max(usable_cores(), cards.count)
         return min(stated or most, room)

@@ -1,4 +1,4 @@
-"""`-k` and `-m`, where each file would start a session only to find that it has no match."""
+"""Files that would start a session only to find that none of their tests is selected."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,6 +18,9 @@ def files_without_a_match(engine: Engine, units: Sequence[Unit]) -> dict[str, in
     An ini file's expression mostly matches in every file, so only a typed one counts.
     """
     request, lead = engine.request, engine.leadership.lead
+    if request.only_expected_failures:
+        names = engine.known.expectations.names
+        return {unit.file: 0 for unit in units if not any(map(names, unit.files))}
     is_typed = request.keyword or any(arg[:2] in ("-k", "-m") for arg in request.pytest_args)
     if not is_typed or lead is None or lead.has_host or len(units) < 3:
         return {}

@@ -61,6 +61,8 @@ def _last_failed(
 def as_pytest_arranges(engine: Engine, units: Sequence[Unit]) -> list[Unit]:
     """Where an option or a plugin has to see the whole suite, one worker collects that first."""
     arrangers = engine.discovered.surveyed.arrangers
+    if arrangers and (abroad := [unit for unit in units if unit.launch.abroad]):
+        return [*as_pytest_arranges(engine, [u for u in units if not u.launch.abroad]), *abroad]
     is_only_order = arrangers == (Arranger.ORDER,)
     if not (arrangers and units) or (is_only_order and len({unit.file for unit in units}) < 2):
         return list(units)

@@ -1,18 +1,17 @@
 """Makes the job's plan, or takes it from a file."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from testrunner.discovery.outline import Outline, Outliner
+from testrunner.discovery.outline import Outliner
 from testrunner.discovery.suite import Suite
 from testrunner.engine.profiles.base import Discovered, Profile
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.metadata import Isolation
-from testrunner.model import ALL_DEVICES, MOST_SHARDS, Unit
+from testrunner.model import ALL_DEVICES, Unit
 from testrunner.planning.durations import Durations
 from testrunner.planning.estimates import Estimator, guess
 from testrunner.planning.packing import Capacity, Workload, pack, shards_for
@@ -22,11 +21,6 @@ from testrunner.selection import Job
 from testrunner.settings.model import Settings
 from testrunner.support.source_text import read_source
 from testrunner.support.wording import counted
-
-_ASKS_FOR_SEVERAL = re.compile(
-    r"""device_count\(\)\s*[<>]|TEST_MULTI(?:GPU|XPU|ACC)|deviceCountAtLeast|[a-z]:1["']"""
-)
-_COMMENT = re.compile(r"(?:^|\s)#.*")
 
 
 def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) -> Plan:
@@ -47,7 +41,7 @@ def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) 
     capacity = Capacity(settings.jobs or settings.planned_jobs, settings.unit_startup)
     count = request.shards
     if request.target_time:
-        count = shards_for(everything, request.target_time, capacity, MOST_SHARDS)
+        count = shards_for(everything, request.target_time, capacity, most=count)
     shards = pack(everything, count, capacity)
     if request.splits_files:
         shards = tuple(tuple(p for u in s for p in u.sliced(profile.slices(u))) for s in shards)
@@ -60,8 +54,6 @@ def _workloads(
     suite, picks, settings = found.suite, found.picks, profile.settings
     outliner = Outliner(profile.project.state / "outlines.json")
     workloads, mistakes, is_any_timed = {}, [], False
-    # Without --device, only a PyTorch checkout on ROCm leases cards: one each, as upstream does.
-    has_devices = settings.device not in (None, "cpu")
     for file, select in picks.items():
         source, file_id = read_source(str(file)), suite.file_id(file)
         outline = outliner.outline(source)
@@ -79,7 +71,7 @@ def _workloads(
             isolation=_isolation(settings, suite, file),
         )
         unit = profile.planned(unit, source)
-        if unit.serial or (has_devices and _counts_devices(source, outline)):
+        if unit.serial:
             unit = replace(unit, devices=ALL_DEVICES)
         is_kept = file_id in suite.entries or select or suite.matches(file, settings.keep_whole)
         unit = replace(unit, may_divide=may_split and not is_kept, startup=estimate.startup)
@@ -88,6 +80,11 @@ def _workloads(
     if mistakes:
         raise UsageError("\n       ".join(mistakes))
     outliner.save()
+    if estimator.lenders:
+        lenders = " and ".join(sorted(estimator.lenders))
+        profile.notify(
+            f"classes with no times on {settings.device} are planned by those on {lenders}"
+        )
     if estimator.has_times and picks and not is_any_timed:
         profile.notify("the durations name none of these files, so they are split evenly")
     return workloads
@@ -118,12 +115,6 @@ def _adapted(request: Request, path: str, plan: Plan, workloads: Mapping[str, Wo
         )
 
     return replace(plan, shards=tuple(tuple(map(adapt, shard)) for shard in plan.shards))
-
-
-def _counts_devices(source: str, outline: Outline) -> bool:
-    """Such tests would skip themselves, or not exist, in a worker that sees one device."""
-    is_classified = all(tests.hardware for tests in outline.tests if tests.count)
-    return not is_classified and bool(_ASKS_FOR_SEVERAL.search(_COMMENT.sub("", source)))
 
 
 def _isolation(settings: Settings, suite: Suite, file: Path) -> Isolation:

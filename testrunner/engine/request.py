@@ -35,6 +35,7 @@ class Request:
     # The job.
     root: str | None = None
     profile: str | None = None
+    located: Project | None = None  # For one of the job's other roots.
     config: str | None = None
     every: Frequency | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # They beat those of any file.
@@ -46,6 +47,7 @@ class Request:
     exclude: tuple[str, ...] = ()
     keyword: str | None = None
     last_failed: bool = False
+    only_expected_failures: bool = False
     pytest_args: tuple[str, ...] = ()
     unsure: tuple[int, ...] = ()  # Indexes of those that may be a plugin's value or a path.
     shard: int | None = 1  # None takes them all.
@@ -77,6 +79,8 @@ class Request:
 
     @cached_property
     def project(self) -> Project:
+        if self.located:
+            return self.located
         unsure = (self.pytest_args[index] for index in self.unsure)
         found = map(find_target, [*self.targets, *(word for word in unsure if ".py" in word)])
         return locate(self.root, self.profile, [target.path for target in found if target])

@@ -59,6 +59,7 @@ class Reruns:
         for name in ("isolation", "on_leak", "leak_baseline", "expected_failures"):
             if value := stated.get(name):
                 words += [f"--{name.replace('_', '-')}", str(value)]
+        words += ["--only-expected-failures"] * request.only_expected_failures
         if "test_timeout" in stated:
             words += ["--test-timeout", f"{stated['test_timeout']:g}"]
         words += [f"--plugin-seed={name}={seed}" for name, seed in self._seeds.items()]

@@ -13,7 +13,6 @@ from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
 from testrunner.engine.conclusion import Conclusion
 from testrunner.engine.engine import Engine
 from testrunner.engine.matching import files_without_a_match
-from testrunner.engine.profiles.base import Profile
 from testrunner.engine.run import Run
 from testrunner.execution.rules import LeakPolicy, Rules
 from testrunner.execution.unit_batch import Policy
@@ -21,8 +20,8 @@ from testrunner.history.last_run import LastRun
 from testrunner.metadata import Isolation
 from testrunner.model import LONGEST_UNIT, ExitCode, Verdict
 from testrunner.reporting import coverage
+from testrunner.reporting.expected import Review
 from testrunner.reporting.leaks import BaselineUpdate
-from testrunner.reporting.pass_rates import ExpectedFailuresUpdate
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.baseline import Baseline
 from testrunner.support.wording import duration
@@ -43,7 +42,7 @@ def run_shard(
         run.engine.request,
         run.engine.settings,
     )
-    rules, updaters = read_known(engine.profile)
+    rules, updaters = read_known(engine)
     for_ci = engine.profile.consumers(units)
     run.setup = run.setup.with_arguments(*_verbosity(engine))
     run.setup = run.setup.assigning(has_terminal=request.is_interactive)
@@ -55,7 +54,9 @@ def run_shard(
     run.setup = replace(run.setup, relays=bool(led), divides=divides)
     counts = membership.counts if membership else None
     conclusion = Conclusion(run, lead, led.desk, counts) if lead and led else None
-    observers = (*observers, *filter(None, [conclusion, membership]))
+    is_whole = not (run.is_partial or engine.shard[1] > 1 or engine.plan.is_narrowed)
+    review = Review(engine.known, is_whole) if engine.known.path else None
+    observers = (*observers, *filter(None, [conclusion, membership, review]))
     with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
         limit = request.max_failures
         limit = engine.discovered.surveyed.max_failures if limit is None else limit
@@ -73,6 +74,8 @@ def run_shard(
             membership.execute(run, policy)
         else:
             run.execute(replace(policy, unmatched=files_without_a_match(engine, units)))
+        for note in review.conclude(request.update_expected_failures) if review else ():
+            engine.notify(note)
         _advise_on_fixtures(run)
         if conclusion:
             conclusion.conclude()
@@ -86,22 +89,16 @@ def run_shard(
     return run.exit_code
 
 
-def read_known(profile: Profile) -> tuple[Rules, list[events.Consumer]]:
-    """The known leaks and failures, and the consumers that write their files anew."""
-    settings, request = profile.settings, profile.request
+def read_known(engine: Engine) -> tuple[Rules, list[events.Consumer]]:
+    """The known leaks and failures, and the consumer that writes the file of the leaks anew."""
+    settings, request = engine.settings, engine.request
     renews = request.update_leak_baseline
     known = Baseline(settings.leak_baseline, "leaks", renews, "leak-baseline")
     policy = LeakPolicy(
         settings.on_leak == "fail" and not renews, settings.allowed_leaks, known.entries
     )
     updaters: list[events.Consumer] = [BaselineUpdate(known)] if renews else []
-
-    backend, renews = profile.backend(profile.job.device or "cpu"), request.update_expected_failures
-    path = settings.expected_failures or backend.expected_failures
-    known = Baseline(path, "expected_failures", renews, "expected-failures")
-    tests = {f"{file}::{name}" for file, names in known.entries.items() for name in names}
-    updaters += [ExpectedFailuresUpdate(known)] if renews else []
-    return Rules(policy, tests, expects_any_failure=renews), updaters
+    return Rules(policy, engine.known.expectations, request.update_expected_failures), updaters
 
 
 def _verbosity(engine: Engine) -> list[str]:
@@ -166,6 +163,8 @@ def _conclude_coverage(run: Run) -> None:
 def _timed_files(run: Run) -> set[str]:
     filters = run.engine.profile.briefing.filters
     if selecting_arguments(run.setup.template.pytest_args) or filters.narrows:
+        return set()
+    if run.engine.request.only_expected_failures:
         return set()
     narrowed = {u.file for u in run.units if u.select or u.tests or u.imports or u.launch.keyword}
     return {unit.file for unit in run.units} - narrowed

@@ -1,14 +1,12 @@
 """Asks the machine what devices it has."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from testrunner.execution.interpreter import Interpreter, NoAnswer
 from testrunner.support.codec import from_json
 from testrunner.support.wording import suggestion
-
-HIP_VISIBILITY = "HIP_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
@@ -17,11 +15,21 @@ class Devices:
     why_none: str = ""
     name: str = ""
     module: str = ""  # Workers have to import it.
-    visibility: str = ""
-    uuids: tuple[str, ...] = ()
+    like: str = ""  # The type of device whose tests it borrows.
+    is_rocm: bool = False
+    visibility: tuple[str, ...] = ()  # The variables that say which of them a process sees.
+    keeps_order: bool = False  # The first that those name becomes the process's device 0.
+    ids: tuple[str, ...] = ()  # As those variables name them.
+    identities: tuple[str, ...] = ()  # As far as they are known, the same in every container.
     known: tuple[str, ...] = ()  # The types that torch has, if this is none of them.
     available: tuple[str, ...] = ()  # The other types that are present, if faults were sought.
     faults: tuple[str, ...] = ()  # For each device; empty if it computes.
+
+    def first(self, count: int) -> "Devices":
+        return replace(self, count=count, ids=self.ids[:count], identities=self.identities[:count])
+
+    def showing(self, ids: Iterable[str]) -> dict[str, str]:
+        return dict.fromkeys(self.visibility, ",".join(ids))
 
 
 def detect(interpreter: Interpreter, described: Mapping[str, object]) -> Devices:

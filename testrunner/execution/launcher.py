@@ -3,7 +3,6 @@
 import os
 import selectors
 import subprocess
-import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -18,6 +17,7 @@ from testrunner.execution.limits import Limits, Phase
 from testrunner.execution.tether import Tether
 from testrunner.protocol import WORKER_VARIABLE, Layer, Measuring, Stale, Warmup
 from testrunner.support.notices import Notices
+from testrunner.support.system import CAN_FORK
 
 # A server is only good for workers that need the same environment and imports.
 _Key = tuple[Variables, tuple[Layer, ...]]
@@ -39,7 +39,7 @@ class Launcher:
         self.measuring: Measuring | None = None
         self.interpreter = python
         self._scratch = scratch
-        self.forks = fork and sys.platform == "linux"
+        self.forks = fork and CAN_FORK
         self.why_not_fork = None if fork else "forking is turned off"
         self._foreground = False
         self.limits = limits

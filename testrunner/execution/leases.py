@@ -3,13 +3,15 @@
 A device has a number of lock files, and a lease takes its share of them. So runners that put
 different numbers of workers on a device still keep out of each other's way. The system drops the
 locks of a controller that is killed, and its workers end with it.
+
+A worker with one device sees the job's others behind it, unless its tests are known to need none of
+them: a test that finds too few would skip itself, or not even exist.
 """
 
 import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +32,8 @@ _LOCKS = 12
 class Lease:
     ids: tuple[str, ...] = ()
     variables: Variables = ()
+    shows_others: bool = False  # Its worker sees devices besides these.
+    hides_others: bool = False  # The job has devices that its worker does not see.
     locks: list["BaseFileLock"] = field(default_factory=list)
     users: Counter[str] = field(default_factory=Counter)
 
@@ -41,34 +45,26 @@ class Lease:
 
 
 class Leases:
-    def __init__(
-        self,
-        device: str,
-        found: Devices,
-        environment: Mapping[str, str],
-        per_device: int,
-        directory: str | None,
-    ) -> None:
-        """`found` has the count that the job may use."""
-        visible = [part.strip() for part in environment.get(found.visibility, "").split(",")]
-        is_restricted = len(list(filter(None, visible))) >= found.count
-        self.ids = (visible if is_restricted else list(map(str, range(found.count))))[: found.count]
-        # Two containers may know one card by different numbers, or two by the same.
-        identities = found.uuids if len(set(found.uuids)) >= found.count else self.ids
+    def __init__(self, device: str, found: Devices, per_device: int, directory: str | None) -> None:
+        """`found` are those that the job may use."""
+        self.ids = found.ids
         self._names = {
-            i: re.sub(r"\W", "_", f"{device}-{name}")
-            for i, name in zip(self.ids, identities, strict=False)
+            name: re.sub(r"\W", "_", f"{device}-{identity}")
+            for name, identity in zip(found.ids, found.identities, strict=True)
         }
-        self._variable = found.visibility
+        self._found = found
         self._per_device = per_device
         self._directory = _private_directory(directory)
         self._users: Counter[str] = Counter()
 
-    def take(self, wanted: int) -> Lease | None:
+    def take(self, wanted: int, is_narrow: bool = False) -> Lease | None:
         """None while the devices are taken."""
         wanted, lease = min(wanted, len(self.ids)), Lease(users=self._users)
+        can_hide = bool(self._found.visibility) and wanted < len(self.ids)
+        lease.shows_others = can_hide and wanted == 1 and not is_narrow
+        lease.hides_others = can_hide and not lease.shows_others
         chosen: list[str] = []
-        for device in sorted(self.ids, key=self._users.__getitem__):
+        for device in sorted(self._candidates(lease), key=self._users.__getitem__):
             if len(chosen) < wanted:
                 locks = self._lock(device, is_whole=wanted > 1)
                 lease.locks += locks
@@ -78,12 +74,18 @@ class Leases:
             return None
         lease.ids = tuple(sorted(chosen, key=self.ids.index))
         self._users.update(lease.ids)
-        if self._variable and len(self.ids) > 1:
-            lease.variables = (
-                (self._variable, ",".join(lease.ids)),
-                (DEVICE_COUNT_VARIABLE, str(wanted)),
-            )
+        if can_hide:
+            start = self.ids.index(lease.ids[0])
+            seen = (*self.ids[start:], *self.ids[:start]) if lease.shows_others else lease.ids
+            shown = {**self._found.showing(seen), DEVICE_COUNT_VARIABLE: str(len(seen))}
+            lease.variables = tuple(shown.items())
         return lease
+
+    def _candidates(self, lease: Lease) -> tuple[str, ...]:
+        """Where the order is fixed, a worker that sees all devices computes on the first."""
+        if self._found.keeps_order or not self._found.visibility:
+            return self.ids
+        return self.ids[:1] if lease.shows_others else self.ids[::-1]
 
     def _lock(self, device: str, is_whole: bool) -> list["BaseFileLock"]:
         from filelock import FileLock, Timeout

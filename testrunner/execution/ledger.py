@@ -10,8 +10,8 @@ from testrunner.execution.limits import Phase
 from testrunner.execution.queue import Work
 from testrunner.execution.rules import Rules, with_suspects
 from testrunner.execution.supervision import Worker
-from testrunner.model import HALTED, Check, Ending, Leak, Outcome, Result
-from testrunner.support.wording import counted
+from testrunner.model import ALL_DEVICES, HALTED, Check, Ending, Leak, Outcome, Result
+from testrunner.support.wording import counted, error_line
 
 _PYTEST_FAILED, PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
 
@@ -47,6 +47,7 @@ class Ledger:
         self._pending: Counter[str] = Counter()
         self._deferred: dict[protocol.Needs, list[str]] = {}
         self._problems: dict[str, None] = {}
+        self._import_errors: list[str] = []  # Among those.
         self._skipped: str | None = None
         self._has_selected = False
         self._has_progressed = False
@@ -76,10 +77,10 @@ class Ledger:
         objections, self._objections = self._objections, {}
         return bool(objections)
 
-    def hand_over_serial_tests(self) -> list[str]:
-        """Those that the worker has left for one that runs alone."""
-        serial = [needs for needs in self._deferred if needs.is_serial]
-        return [test for needs in serial for test in self._deferred.pop(needs)]
+    def hand_over_deferred(self, is_wanted: Callable[[protocol.Needs], bool]) -> list[str]:
+        """Tests that the worker has left for another."""
+        chosen = list(filter(is_wanted, self._deferred))
+        return [test for needs in chosen for test in self._deferred.pop(needs)]
 
     def give_away(self, tests: Sequence[str]) -> None:
         """To other runners."""
@@ -136,8 +137,10 @@ class Ledger:
             case protocol.Unseen():
                 self.unseen = message
             case protocol.Problem(text, is_import):
-                self.import_error = text if is_import and not self._problems else ""
+                is_news = not (self._problems or self._rules.expected.of_import(self.unit.file))
+                self.import_error = text if is_import and is_news else ""
                 self._problems[text] = None
+                self._import_errors += [text] * is_import
             case protocol.Rejected(text):
                 self.rejection = text
             case protocol.FileSkipped(reason):
@@ -178,6 +181,8 @@ class Ledger:
         """Settle all that the worker left open. Returns the units that go on, `more` among them."""
         was_charged, follow_ups = self._charge_running_test(worker), list(more)
         self._judge_second_import()
+        if worker.lease.hides_others and self._unconfirmed and not (is_stopping or memory_death):
+            follow_ups.append(self._for_all_devices())
         has_begun = self._pending or self._deferred or self._has_selected or self._problems
         if memory_death and not (self.unit.serial or has_begun or is_stopping or self.work.joins):
             self._emit(events.Notice(f"{self.unit.file}: {memory_death}; it is tried again alone"))
@@ -219,17 +224,13 @@ class Ledger:
             rest = ()
             if self._restart and self._restart.reason:
                 self._emit(events.Notice(f"{self._restart.reason}, so a new worker goes on"))
-        for needs, tests in self._deferred.items():
-            unit = replace(
-                self.unit, tests=tuple(tests), serial=needs.is_serial or self.unit.serial
-            )
-            slot = self.unit.slot if needs.slot is None else needs.slot
-            follow_ups.append(Work(replace(unit, devices=needs.devices, slot=slot), is_owed=True))
+        follow_ups += (self._with_needs(*deferred) for deferred in self._deferred.items())
         is_cut = is_stopping or self.halted
         reason = "the run stopped" if is_cut else "its worker could not get to it"
         for test_id in (*rest, *self._unconfirmed.elements()):
             self._record(Result(test_id, Outcome.NOT_RUN, message=reason))
 
+        import_error = self._settle_import_error()
         self._emit(
             events.UnitFinished(
                 unit=self.number,
@@ -245,6 +246,7 @@ class Ledger:
                 import_seconds=worker.import_seconds,
                 peak_memory=worker.usage.peak,
                 ending=self._ending,
+                import_error=import_error,
             )
         )
         return follow_ups
@@ -256,6 +258,37 @@ class Ledger:
             self._record(Result(test_id, Outcome.NOT_RUN, message=error or "the run stopped"))
         ending = events.UnitFinished(self.number, self.unit.file, error=error, complete=bool(error))
         self._emit(ending)
+
+    def _settle_import_error(self) -> str:
+        """All that went wrong before the file was collected. If expected, it is no failure."""
+        if self._is_owed or self.work.replays or self.unit.takes_imports or self.rejection:
+            return ""
+        errors = [p for p in self._problems if p in self._import_errors or not self._has_selected]
+        if errors and self._rules.expects_import_error(self.unit.file):
+            self._problems = {p: None for p in self._problems if p not in errors}
+            self._skipped = f"its import is expected to fail: {error_line(errors[0])}"
+        return "\n\n".join(errors)
+
+    def _with_needs(self, needs: protocol.Needs, tests: Sequence[str]) -> Work:
+        """They keep at least what their unit had."""
+        is_serial = needs.is_serial or self.unit.serial
+        unit = replace(
+            self.unit,
+            tests=tuple(tests),
+            serial=is_serial,
+            slot=self.unit.slot if needs.slot is None else needs.slot,
+            devices=ALL_DEVICES if is_serial else max(needs.devices, self.unit.devices),
+            is_narrow=needs.is_narrow,
+        )
+        return Work(unit, is_owed=True)
+
+    def _for_all_devices(self) -> Work:
+        """Tests that were found with all devices in sight may exist, or import, only so."""
+        missing, self._unconfirmed = tuple(self._unconfirmed.elements()), Counter()
+        if not (self._announced or self._deferred):
+            self._problems.clear()
+            self._skipped, self._is_void = None, True
+        return self._with_needs(protocol.Needs(False, ALL_DEVICES, None), missing)
 
     def _was_stopped(self, in_a_test: bool) -> bool:
         """Whether the suite itself has asked that no further test be run."""

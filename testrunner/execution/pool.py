@@ -113,7 +113,7 @@ class Pool:
             self.terminal.tend(self._working)
 
     def _start_one_of(self, batch: Batch) -> bool:
-        lease, refused = None, set[int]()
+        lease, refused = None, set[tuple[int, bool]]()
 
         def accepts(work: Work) -> bool:
             nonlocal lease
@@ -127,18 +127,19 @@ class Pool:
         return work is not None
 
     def _admit(
-        self, setup: WorkerSetup, unit: Unit, refused: set[int] | None = None
+        self, setup: WorkerSetup, unit: Unit, refused: set[tuple[int, bool]] | None = None
     ) -> Lease | None:
-        """`refused` remembers for how many devices there is no lease, as asking is slow."""
+        """`refused` remembers for which needs there is no lease, as asking is slow."""
         working = self._working
         is_alone = (unit.serial and setup.runs_tests) or any(w.is_alone for w in working)
         if working and (is_alone or not self.free_slots or unit.slot in self._taken_slots()):
             return None
-        if unit.devices in (refused or ()) or not self.monitor.has_room(unit.file, working):
+        needs = (unit.devices, unit.is_narrow)
+        if needs in (refused or ()) or not self.monitor.has_room(unit.file, working):
             return None
-        lease = self._leases.take(unit.devices) if self._leases and setup.runs_tests else Lease()
+        lease = self._leases.take(*needs) if self._leases and setup.runs_tests else Lease()
         if lease is None and refused is not None:
-            refused.add(unit.devices)
+            refused.add(needs)
         return lease
 
     def _spawn(self, lease: Lease, setup: WorkerSetup, work: Work) -> Worker:

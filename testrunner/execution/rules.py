@@ -1,9 +1,11 @@
 """What is made of a worker's results: which leaks fail a run, and which failures are expected."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from testrunner.expectations import Action, Expectations
 from testrunner.model import LEAKED, Leak, Outcome, Result
+from testrunner.support.torch_errors import missing_operator
 from testrunner.support.wording import matches_any
 
 _MOST_SUSPECTS = 3
@@ -42,17 +44,28 @@ class LeakPolicy:
 @dataclass(frozen=True)
 class Rules:
     leaks: LeakPolicy = field(default_factory=LeakPolicy)
-    expected_failures: Collection[str] = ()  # Such as those of a backend that is being brought up.
+    expected: Expectations = field(default_factory=Expectations)
     expects_any_failure: bool = False
 
     def with_expectation(self, result: Result) -> Result:
-        is_listed = result.id in self.expected_failures
-        if result.outcome.is_failure and (is_listed or self.expects_any_failure):
-            return replace(result, outcome=Outcome.XFAILED, detail="", is_listed=True)
-        if result.outcome is Outcome.PASSED and is_listed:
+        entry = self.expected.of_test(result.id)
+        if result.outcome.is_failure:
+            if missing := missing_operator(f"{result.message}\n{result.detail}"):
+                result = replace(result, missing=missing, is_on_host=False)
+            if not (entry or self.expects_any_failure):
+                return result
+            result = replace(result, outcome=Outcome.XFAILED, detail="")
+        elif entry and result.outcome is Outcome.PASSED:
             message = "it is on the list of expected failures"
-            return replace(result, outcome=Outcome.XPASSED, message=message, is_listed=True)
-        return result
+            result = replace(result, outcome=Outcome.XPASSED, message=message)
+        elif entry and entry.action is Action.SKIP and result.outcome is Outcome.SKIPPED:
+            result = replace(result, is_on_host=False)
+        else:
+            return result
+        return replace(result, is_listed=True, listed_for=entry.note if entry else "")
+
+    def expects_import_error(self, file: str) -> bool:
+        return self.expects_any_failure or bool(self.expected.of_import(file))
 
 
 def with_suspects(result: Result, earlier: Sequence[Leak]) -> Result:

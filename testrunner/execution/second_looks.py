@@ -26,6 +26,8 @@ class SecondLooks:
 
     def after(self, ledger: Ledger, worker: Worker) -> list[Work]:
         """Call before the ledger is closed."""
+        if ledger.import_error and worker.lease.hides_others:
+            return []  # It goes to a worker that sees all devices.
         return [*self._at_its_end(ledger, worker.assignment.relay), *self._at_its_tests(ledger)]
 
     def _at_its_end(self, ledger: Ledger, relay: str) -> list[Work]:
@@ -41,7 +43,8 @@ class SecondLooks:
         unit, work = ledger.unit, ledger.work
         if ledger.unseen and unit.key not in self._checked:
             self._checked.add(unit.key)
-            whole = replace(self._planned[unit.key], serial=True, imports=self._files)
+            imports = () if unit.launch.abroad else self._files
+            whole = replace(self._planned[unit.key], serial=True, imports=imports)
             return [Work(replace(whole, claim=unit.claim), is_owed=True, check=ledger.unseen)]
         if not ledger.import_error or unit.file not in self._files[1:] or work.check:
             return []

@@ -20,8 +20,8 @@ from testrunner.protocol import DUMP_SIGNAL, Assignment, Message
 from testrunner.support.codec import from_line, to_json
 from testrunner.support.files import replacing
 from testrunner.support.log_text import worker_output
+from testrunner.support.system import SIGKILL
 
-_SIGKILL = 9
 _STILL_RUNNING_EVERY = 60.0
 _DUMP_SECONDS = 0.3
 _WALK_SECONDS = 30.0  # For a proof to look at all objects.
@@ -88,7 +88,7 @@ class Worker:
     @property
     def was_killed_by_others(self) -> bool:
         is_ours = self.timed_out or self.interrupted or self.process.lost_its_server
-        return self.process.exit_code == -_SIGKILL and not is_ours
+        return self.process.exit_code == -SIGKILL and not is_ours
 
     @property
     def wants_terminal(self) -> bool:

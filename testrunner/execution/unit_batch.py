@@ -161,6 +161,7 @@ class UnitBatch(Batch):
                 has_imports=bool(unit.imports),
                 variant=unit.launch.variant,
                 devices=worker.lease.ids,
+                sees_all_devices=worker.lease.shows_others,
                 is_joining=work.is_extra,
                 is_piece=bool(work.joins or (unit.is_piece and unit.claim)),
                 files=unit.imports * unit.is_joint,

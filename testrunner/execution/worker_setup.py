@@ -23,6 +23,7 @@ class WorkerSetup:
     template: Assignment  # Its seed is the run's.
     layers_of: Callable[[Unit], tuple[Layer, ...]] = lambda unit: ()
     variables_of: Callable[[Unit], Variables] = lambda unit: ()
+    adapted: Callable[[Unit, Assignment], Assignment] = lambda unit, rules: rules
     is_cold: bool = False
     relays: bool = False  # Reports, to the lead session.
     cold_variables: Variables = ()  # For the cold trial of a failure, to make it say more.
@@ -47,6 +48,10 @@ class WorkerSetup:
         """Nor isolation, so that the tests of a file share all that they would under pytest."""
         return self.assigning(reset=False, isolates=False)
 
+    def files_beside(self, unit: Unit) -> tuple[str, ...]:
+        """Those that plain pytest would import into one process with its file."""
+        return () if unit.launch.abroad else self.files
+
     def variables(self, unit: Unit) -> Variables:
         more = self.cold_variables if self.is_cold else ()
         return (*self.variables_of(unit), *unit.launch.variables, *more)
@@ -54,7 +59,8 @@ class WorkerSetup:
     def for_worker(self, work: Work, lease: Lease, slot: int) -> tuple[Process, Assignment]:
         unit, number = work.unit, next(self._numbers)
         name = re.sub(r"[^\w-]+", ".", unit.file.removesuffix(".py"), flags=re.ASCII).strip(".")
-        template, depths = self.template, self._depths(work)
+        template = self.adapted(unit, self.template)
+        depths = self._depths(work, template)
         is_as_lead = template.leading or template.pytest_args == self.leads_arguments
         is_sequel = self.reuses_files and (work.is_owed or work.probe)
         imports = (unit.imports or (unit.file,), work.probe.only_imports if work.probe else ())
@@ -92,6 +98,7 @@ class WorkerSetup:
             probe=work.probe,
             cursor=self._cursor(work, number),
             leased=0 if work.probe or not self.template.isolates else len(lease.ids),
+            sees_others=lease.shows_others,
         )
 
     def _cursor(self, work: Work, number: int) -> Cursor | None:
@@ -107,9 +114,9 @@ class WorkerSetup:
             )
         return None
 
-    def _depths(self, work: Work) -> tuple[Depth, ...]:
+    def _depths(self, work: Work, rules: Assignment) -> tuple[Depth, ...]:
         """At which its process is like those of other work."""
-        rules, launch = self.template, work.unit.launch
+        launch = work.unit.launch
         is_special = work.replays or launch.steps or launch.path or rules.is_bare or rules.measuring
         if is_special or rules.task not in (Task.LEAD, Task.COLLECT, Task.RUN):
             return ()

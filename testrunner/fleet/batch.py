@@ -102,10 +102,16 @@ class BuildBatch(UnitBatch):
             self._give(ledger, replace(ledger.unit, is_piece=True), lacking.tests, lacking.devices)
 
     def settle(self, worker: Worker) -> list[Work]:
-        """Serial tests go to a runner that is empty anyway, or this one would have to drain."""
+        """Serial tests go to a runner that is empty anyway, or this one would have to drain.
+
+        Those that need just one device go to any runner, however few it has.
+        """
         ledger = self._ledgers[worker]
         if not (self.is_stopping or worker.interrupted or ledger.unit.serial):
-            self._give(ledger, replace(ledger.unit, serial=True), ledger.hand_over_serial_tests())
+            serial = ledger.hand_over_deferred(lambda needs: needs.is_serial)
+            self._give(ledger, replace(ledger.unit, serial=True), serial)
+            modest = ledger.hand_over_deferred(lambda needs: needs.is_narrow)
+            self._give(ledger, replace(ledger.unit, is_narrow=True), modest)
         return super().settle(worker)
 
     def stop(self, reason: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from testrunner.execution.queue import Work
 from testrunner.fleet.messages import End, Entry, Grant, Mark, Parcel, escaped, packed, unpack
-from testrunner.model import Unit
+from testrunner.model import ALL_DEVICES, Unit
 
 
 @dataclass(eq=False)
@@ -33,7 +33,9 @@ class Claim:
             return [Work(replace(unit, avoided=avoided)) for unit in units]
         unit = {unit.launch.variant: unit for unit in units}[entry.variant]
         tests = tuple(test for test in entry.tests if test not in self.given)
-        return [Work(replace(unit, tests=tests, serial=entry.serial), is_owed=True)] * bool(tests)
+        unit = replace(unit, tests=tests, serial=entry.serial, is_narrow=entry.devices == 1)
+        unit = replace(unit, devices=ALL_DEVICES) if entry.serial else unit
+        return [Work(unit, is_owed=True)] * bool(tests)
 
     def mark(self, names: Iterable[str], mark: Mark) -> None:
         self.marks.update(dict.fromkeys(map(escaped, names), mark))

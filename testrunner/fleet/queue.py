@@ -102,7 +102,7 @@ class SharedQueue:
         claim = self.claims[unit.claim]
         claim.gifts += 1
         claim.given.update(tests)
-        needs = claim.entry.devices
+        needs = 1 if unit.is_narrow else claim.entry.devices
         entry = replace(
             claim.entry,
             name=f"{claim.entry.unit}.{claim.lease}.{claim.gifts}",

@@ -70,14 +70,15 @@ def _depth(table: object, most: int = 3) -> int:
 
 
 def _own_job(table: dict[str, Any], key: str, job: Job, path: str) -> dict[str, Any]:
-    """Each file from the nearest job that has it: this one, one on its device, or any."""
+    """Each file from the nearest job that has it: this, one on its or a like device, or any."""
     schema, jobs = table["schema"], table[key]
     if schema != SCHEMA:
         raise UsageError(f"{path}: schema {schema!r}, but this runner reads {SCHEMA}")
     if not isinstance(jobs, dict) or not all(isinstance(files, dict) for files in jobs.values()):
         raise UsageError(f'{path}: "{key}" must be an object with an object for each job')
     device = f" on {job.device or 'cpu'}"
-    names = sorted(jobs, key=lambda name: (name == job.name, name.endswith(device), name))
+    alike = f" on {job.like or 'cuda'}" if job.device not in (None, "cpu") else device
+    names = sorted(jobs, key=lambda n: (n == job.name, n.endswith(device), n.endswith(alike), n))
     return {file: times for name in names for file, times in jobs[name].items()}
 
 

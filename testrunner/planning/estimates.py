@@ -14,7 +14,9 @@ _SECONDS_PER_FILE = 0.2
 _SECONDS_PER_TEST = 0.02
 _SECONDS_IF_IT_STARTS_PROCESSES = 2.0
 _STARTS_PROCESSES = ("subprocess", "multiprocessing", "sys.executable", "MultiProcess")
-_GENERATED = re.compile(r"(\w+?)(CPU|CUDA|XPU|MPS|HPU|MTIA|XLA|META|LAZY|Meta|Lazy)")
+# How the names of generated classes end. Times are borrowed from the first that has any.
+_VARIANTS = ("CUDA", "XPU", "PRIVATEUSE1", "HPU", "MTIA", "MPS", "XLA", "CPU")
+_OF_THE_HOST = ("META", "LAZY", "Meta", "Lazy")
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,22 @@ class Estimator:
         """What has no time is taken to be typical of those that have."""
         self._job = job
         self._durations = durations
+        self.lenders: set[str] = set()  # The devices whose times stand in for the job's.
+        own = (job.device_type or "cpu").upper()
+        self._own = {own} if own in _VARIANTS else {own, "PRIVATEUSE1"}
+        endings = "|".join((*_VARIANTS, *_OF_THE_HOST, own))
+        self._generated = re.compile(rf"(\w+?)({endings})").fullmatch
         self._is_classified = False  # The file in hand gives a frequency somewhere.
         totals = {name: sum(times.values()) for name, times in durations.classes.items()}
         self._totals = {**totals, **durations.files}
         self._typical_file = statistics.median(self._totals.values() or [0.0])
         classes = [seconds for times in durations.classes.values() for seconds in times.values()]
         self._typical_class = statistics.median(classes or [0.0])
+        # Where CUDA has been timed at all, a file without a class for it has none.
+        names = (name for times in durations.classes.values() for name in times)
+        self._may_borrow = job.device_type not in (None, "cpu") and not (
+            own == "CUDA" and any(name.endswith(own) for name in names)
+        )
 
     @property
     def has_times(self) -> bool:
@@ -74,12 +86,32 @@ class Estimator:
             if is_new and any(declared.count for declared in declared_tests):
                 classes[owner] = self._typical_class * self._share(declared_tests)
         classes = {c: classes[c] for c in sorted(classes) if classes[c]}
+        if borrowed := self._borrowed(timed, by_owner):
+            # PyTorch names a backend's classes in two ways, so the file can only be sliced.
+            return Estimate(sum(classes.values()) + borrowed, {}, True)
         return Estimate(sum(classes.values()), classes, True)
 
+    def _borrowed(self, timed: ByClass, by_owner: dict[str, list[Declared]]) -> float:
+        """For generated classes that have been timed only on other devices."""
+        matches = (self._generated(name) for name in timed if name not in by_owner)
+        variants = [match for match in matches if match] if self._may_borrow else []
+        present = {match[2] for match in variants}
+        choices = ((self._job.like or "").upper(), *_VARIANTS)
+        if present & self._own or not (lender := next(filter(present.__contains__, choices), "")):
+            return 0.0
+        self.lenders.add(lender.lower())
+        return sum(
+            timed[match[0]] * self._share(by_owner.get(match[1], ()), self._job.device_type)
+            for match in variants
+            if match[2] == lender
+        )
+
     def _share_of(self, name: str, by_owner: dict[str, list[Declared]]) -> float:
-        if name not in by_owner and (generated := _GENERATED.fullmatch(name)):
+        if name not in by_owner and (generated := self._generated(name)):
+            is_own = self._job.device and generated[2] in self._own
+            variant = self._job.device_type if is_own else generated[2].lower()
             tests = by_owner.get(generated[1]) or [Declared(generated[1], 1)]
-            return self._share(tests, variant=generated[2].lower())
+            return self._share(tests, variant)
         return self._share(by_owner.get(name, ()))
 
     def _share(self, tests: Sequence[Declared], variant: str | None = None) -> float:

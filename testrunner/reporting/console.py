@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from testrunner import events
 from testrunner.model import ExitCode, Outcome, Result, Status
+from testrunner.reporting.causes import Causes
 from testrunner.reporting.command_lines import from_cwd, rerun_line
 from testrunner.reporting.diagnoses import headline
 from testrunner.reporting.directory import COVERAGE
@@ -44,7 +45,7 @@ class Console:
         self._failures = Failures(shows_all=verbosity > 0)
         self._retried_failures: dict[str, Result] = {}
         self._left_out: Counter[LeftOut] = Counter()
-        self._rates = PassRates()
+        self._rates, self._causes = PassRates(), Causes()
         self._warnings = 0
         self._coverage = self._summary = ""
         self._gates: list[str] = []
@@ -55,6 +56,7 @@ class Console:
         if self._leaks:
             self._leaks.take(event)
         self._rates.take(event)
+        self._causes.take(event)
         match event:
             case events.RunStarted():
                 self._run = event
@@ -182,11 +184,12 @@ class Console:
             self._leaks.print(self._output)
         self._failures.print(self._output)
         self._rates.print(self._output)
+        self._causes.print(self._output)
 
     def _totals(self, end: events.RunFinished) -> None:
         files = self._progress.files
         self._output.line()
-        if self._left_out:
+        if self._left_out.total():
             reasons = ", ".join(
                 f"{self._left_out[why]} {why.value}" for why in LeftOut if self._left_out[why]
             )

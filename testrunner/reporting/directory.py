@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,9 +15,7 @@ from testrunner.reporting.event_log import EventLog
 from testrunner.reporting.junit import JUnitFile
 from testrunner.reporting.results import ResultsFile
 from testrunner.support.files import make_ignored_directory
-
-if sys.platform != "win32":
-    import fcntl
+from testrunner.support.system import fcntl
 
 PLAN = "plan.json"
 EVENTS = "events.jsonl"
@@ -46,7 +43,7 @@ def claimed(requested: str | None, state: Path) -> Iterator[Path]:
 
 def _lock(directory: Path, cleanup: ExitStack) -> None:
     """On the directory itself, since a lock file would end up among the artifacts."""
-    if sys.platform != "win32":
+    if fcntl:
         descriptor = os.open(directory, os.O_RDONLY)
         cleanup.callback(os.close, descriptor)
         try:

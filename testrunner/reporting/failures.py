@@ -101,9 +101,10 @@ class Failures:
                     output.line(f"    {line}")
 
     def _grouped(self, keys: Iterable[Key]) -> dict[Key, list[Key]]:
-        """The first of each group, with the others: by culprit, else by line, else by error."""
+        """The first of each group, with the others: by culprit, operator, line or error."""
         rest, groups = sorted(keys, key=self._is_unexamined), {}
-        steps = ((self._culprits, 2), (self._line, _SMALLEST_GROUP), (self._error, _SMALLEST_GROUP))
+        alike = ((self._line, _SMALLEST_GROUP), (self._error, _SMALLEST_GROUP))
+        steps = ((self._culprits, 2), (self._operator, 2), *alike)
         for common, smallest in () if self._shows_all else steps:
             members: dict[Hashable, list[Key]] = defaultdict(list)
             for key in rest:
@@ -122,9 +123,12 @@ class Failures:
         found = self._judged[key].diagnosis if key in self._judged else None
         return found and (found.culprits or found.cause) and (found.culprits, found.cause)
 
+    def _operator(self, key: Key) -> Hashable:
+        return not self._culprits(key) and self._headlines[key].missing
+
     def _line(self, key: Key) -> Hashable:
-        place = self._headlines[key].place
-        return place and not self._culprits(key) and (place, self._verdict(key))
+        place, missing = self._headlines[key].place, self._headlines[key].missing
+        return place and not (self._culprits(key) or missing) and (place, self._verdict(key))
 
     def _error(self, key: Key) -> Hashable:
         """Assertions that read alike may have nothing to do with each other."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from testrunner import events
 from testrunner.model import ExitCode, Leak, Outcome, Result, Verdict, class_of
+from testrunner.reporting.causes import Causes
 from testrunner.reporting.command_lines import rerun_line
 from testrunner.reporting.diagnoses import since
 from testrunner.reporting.leaks import leaks_in
@@ -68,6 +69,7 @@ class Overview:
     samples: list[events.Sampled] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     rates: PassRates = field(default_factory=PassRates)
+    causes: Causes = field(default_factory=Causes)
     running: dict[int, str] = field(default_factory=dict)
     coverage: float | None = None
     _pending: dict[str, int] = field(default_factory=dict)
@@ -100,6 +102,7 @@ class Overview:
 
     def take(self, event: events.Event) -> None:
         self.rates.take(event)
+        self.causes.take(event)
         self.leaks += leaks_in(event)
         match event:
             case events.UnitStarted(unit, file):

@@ -1,4 +1,4 @@
-"""How much of each class passes on a device, and the list of its expected failures."""
+"""How much of each class passes on a device."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from testrunner import events
 from testrunner.model import Outcome, class_of
 from testrunner.reporting.output import Output
-from testrunner.support.baseline import Baseline
 from testrunner.support.wording import counted
 
 _MOST_SHOWN = 30
@@ -25,6 +24,7 @@ class PassRates:
         self._classes: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._device: str | None = None
         self._now_passing: list[str] = []
+        self._on_host = 0
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.RunStarted):
@@ -32,17 +32,22 @@ class PassRates:
         elif isinstance(event, events.TestFinished):
             result = event.result
             scope = "::".join(filter(None, (event.file, class_of(result.id))))
-            self._classes[scope][_COLUMNS.get(result.outcome, "failed")] += 1
+            is_withheld = result.is_listed and result.outcome is Outcome.SKIPPED
+            if result.is_on_host:
+                self._on_host += result.outcome is not Outcome.SKIPPED
+            else:
+                column = "expected" if is_withheld else _COLUMNS.get(result.outcome, "failed")
+                self._classes[scope][column] += 1
             if result.is_listed and result.outcome is Outcome.XPASSED:
                 self._now_passing.append(result.id)
 
     def entries(self) -> list[dict[str, Any]]:
-        """The lowest rate first. An expected failure counts against it, and a skip does not."""
+        """The lowest rate first. What is listed counts against it, and another skip does not."""
         entries = [_entry(scope, counts) for scope, counts in self._classes.items()]
         return sorted(entries, key=lambda e: (2 if e["rate"] is None else e["rate"], e["id"]))
 
     def print(self, output: Output) -> None:
-        if self._device not in (None, "cpu") and self._classes:
+        if self._device not in (None, "cpu") and (self._classes or self._on_host):
             entries = self.entries()
             output.line(label=f"\nPass rates on {self._device}")
             output.line("".join(f"{title:>9}" for title in ("rate", *_TITLES)))
@@ -53,6 +58,8 @@ class PassRates:
                 output.line(f"{cells}  {entry['id']}")
             if len(entries) > _MOST_SHOWN:
                 output.line(f"results.json has all {len(entries)} classes.")
+            if self._on_host:
+                output.line(f"Not counted: {counted(self._on_host, 'test')} that did not use it.")
         if passing := self._now_passing:
             output.line(label=f"\nNow passing: {counted(len(passing), 'expected failure')}")
             output.line("\n".join(f"  {test}" for test in passing[:_MOST_SHOWN]))
@@ -63,19 +70,3 @@ def _entry(scope: str, counts: Counter[str]) -> dict[str, Any]:
     tried = counts.total() - counts["skipped"]
     rate = round(counts["passed"] / tried, 4) if tried else None
     return {"id": scope, "rate": rate, **{title: counts[title] for title in _TITLES}}
-
-
-class ExpectedFailuresUpdate:
-    """Changes only the entries of tests that ran, so that a shard or one file can do it."""
-
-    def __init__(self, baseline: Baseline) -> None:
-        self._baseline = baseline
-        self._entries = {file: set(names) for file, names in baseline.entries.items()}
-
-    def __call__(self, event: events.Event) -> None:
-        if isinstance(event, events.TestFinished) and event.result.is_listed:
-            file, _, name = event.result.id.partition("::")
-            names = self._entries.setdefault(file, set())
-            (names.add if event.result.outcome is Outcome.XFAILED else names.discard)(name)
-        elif isinstance(event, events.RunFinished):
-            self._baseline.write(self._entries)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from testrunner import events
+from testrunner.reporting.causes import Causes
 from testrunner.reporting.pass_rates import PassRates
 from testrunner.support.codec import to_json
 from testrunner.support.files import replacing
@@ -13,6 +14,7 @@ from testrunner.support.spool import Key, Spool
 
 SCHEMA = 1
 _OF_A_DIAGNOSIS = ("verdict", "culprits", "cleaners", "state", "evidence", "note", "cause", "cure")
+_IF_ANY = ("machine", "missing", "listed_for", "is_on_host")
 
 
 class ResultsFile:
@@ -25,11 +27,12 @@ class ResultsFile:
         self._tests = Spool()
         self._judged: dict[Key, dict[str, Any]] = {}
         self._counts: Counter[str] = Counter()
-        self._rates = PassRates()
+        self._rates, self._causes = PassRates(), Causes()
         self._last_passed: dict[str, dict[str, str]] = {}
 
     def __call__(self, event: events.Event) -> None:
         self._rates.take(event)
+        self._causes.take(event)
         match event:
             case events.RunStarted():
                 self._header = {
@@ -54,7 +57,7 @@ class ResultsFile:
                     "clues": result.clues,
                     "message": result.message,
                     "unit": unit,
-                    **({"machine": result.machine} if result.machine else {}),
+                    **{name: value for name in _IF_ANY if (value := getattr(result, name))},
                 }
                 self._tests.add(to_json(entry), (unit, result.id))
                 self._counts[result.outcome.value] += 1
@@ -86,6 +89,7 @@ class ResultsFile:
     def _write(self, end: events.RunFinished) -> None:
         header = {"schema": SCHEMA, **vars(end), **self._header, "counts": self._counts}
         header["classes"] = self._rates.entries()
+        header.update(missing_operators=self._causes.operators, other_causes=self._causes.others)
         units = ",\n".join(map(to_json, self._units))
         with replacing(self._path) as file:
             file.write(f'{to_json(header)[:-1]},\n"units": [\n{units}\n],\n"tests": [')

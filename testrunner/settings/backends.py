@@ -12,6 +12,8 @@ class Backend:
     count: str = ""  # `module:function`; by default torch's module for the device is asked.
     visibility: str = ""  # The variable that lists the devices which a process may use.
     expected_failures: str = ""
+    keeps_order: bool = False  # The first device that `visibility` lists becomes number 0.
+    like: str = ""  # The type of device whose tests, dtypes, tolerances and skips it borrows.
 
 
 def read_backends(node: values.Value) -> tuple[Backend, ...]:
@@ -20,12 +22,19 @@ def read_backends(node: values.Value) -> tuple[Backend, ...]:
         "count": _function,
         "visibility": _variable,
         "expected_failures": values.path,
+        "keeps_order": values.boolean,
+        "like": _device_type,
     }
     backends = []
     for name, description in node.pairs():
         found = description.read_keys(readers)
         backends.append(Backend(values.device(name), found.pop("import", ""), **found))
     return tuple(backends)
+
+
+def _device_type(value: values.Value) -> str:
+    """torch's tests know ROCm as CUDA."""
+    return "cuda" if (name := str(values.device(value))) == "rocm" else name
 
 
 def _module(value: values.Value) -> str:

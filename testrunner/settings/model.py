@@ -8,6 +8,7 @@ from testrunner.settings import values
 from testrunner.settings.backends import Backend, read_backends
 from testrunner.settings.checkout_lists import Names, read_checkout_lists
 from testrunner.settings.ci import Ci, read_ci
+from testrunner.settings.roots import Root, read_roots
 
 PROFILES = ("plain", "pytorch")
 ON_LEAK = ("ignore", "warn", "fail")
@@ -76,6 +77,7 @@ class Settings:
     record_env: tuple[str, ...] = _setting(values.texts, (), adds=True)
     record_options: tuple[str, ...] = _setting(values.texts, (), adds=True)
     preload: tuple[str, ...] = _setting(values.modules, (), adds=True)
+    roots: tuple[Root, ...] = _setting(read_roots, (), adds=True)
     backends: tuple[Backend, ...] = _setting(read_backends, (), adds=True)
     checkout_lists: tuple[dict[str, Names], ...] = _setting(read_checkout_lists, (), adds=True)
 

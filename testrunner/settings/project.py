@@ -42,11 +42,13 @@ def locate(root: str | None, profile: str | None, paths: Sequence[Path]) -> Proj
         stated = Path(os.path.abspath(root))
         return _project(stated, _nearest_file(stated), profile, is_stated=True)
     project = _seen_from(cwd, profile)
-    if all(path.is_relative_to(project.root) for path in paths):
+    layers = (project.file.settings, *project.file.configs.values())
+    roots = [project.root, *(root.directory for layer in layers for root in layer.get("roots", ()))]
+    if all(any(map(path.is_relative_to, roots)) for path in paths):
         return project
     common = Path(os.path.commonpath([path if path.is_dir() else path.parent for path in paths]))
     file = _nearest_file(common)
-    checkout = next((parent for parent in (common, *common.parents) if _is_pytorch(parent)), None)
+    checkout = next((parent for parent in (common, *common.parents) if is_pytorch(parent)), None)
     if checkout is None and project.profile == "pytorch" and project.root.is_relative_to(common):
         checkout = project.root
     found = _project(checkout or Path(file.directory or common), file, profile, is_stated=True)
@@ -58,13 +60,13 @@ def _seen_from(cwd: Path, profile: str | None) -> Project:
     if file.directory:
         root = Path(file.root or file.directory)
         # A file at the top of a PyTorch checkout need not say where the tests are.
-        if not file.root and _is_pytorch(root / "test"):
+        if not file.root and is_pytorch(root / "test"):
             root /= "test"
         return _project(root, file, profile, is_stated=file.root is not None)
     usual = tuple(path for path in (cwd / "test", cwd / "tests") if path.is_dir())
-    if len(usual) == 2 and not _is_pytorch(usual[0]) and profile != "pytorch":
+    if len(usual) == 2 and not is_pytorch(usual[0]) and profile != "pytorch":
         return Project(cwd, cwd, "plain", file, usual, root_is_stated=False)
-    root = usual[0] if usual and not _is_pytorch(cwd) else cwd
+    root = usual[0] if usual and not is_pytorch(cwd) else cwd
     return _project(root, file, profile, is_stated=False)
 
 
@@ -72,7 +74,7 @@ def _project(root: Path, file: ProjectFile, profile: str | None, is_stated: bool
     home = Path(file.directory or Path.cwd())
     if home == home.parent or not root.is_relative_to(home):
         home = root
-    profile = profile or file.profile or ("pytorch" if _is_pytorch(root) else "plain")
+    profile = profile or file.profile or ("pytorch" if is_pytorch(root) else "plain")
     return Project(root, home, profile, file, (root,), is_stated)
 
 
@@ -83,5 +85,5 @@ def _nearest_file(directory: Path) -> ProjectFile:
     return ProjectFile()
 
 
-def _is_pytorch(directory: Path) -> bool:
+def is_pytorch(directory: Path) -> bool:
     return any(os.path.isfile(directory / marker) for marker in _PYTORCH_MARKERS)

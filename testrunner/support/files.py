@@ -20,9 +20,12 @@ def read_limited(path: str, what: str, limit: int = SIZE_LIMIT) -> bytes:
     return content
 
 
-def read_object(path: str, what: str) -> dict[str, Any]:
+def read_object(path: str, what: str, is_edited: bool = False) -> dict[str, Any]:
+    """If it `is_edited`, a key that is given twice is refused, since one value would be lost."""
     try:
-        data = json.loads(read_limited(path, what))
+        data = json.loads(
+            read_limited(path, what), object_pairs_hook=_unique if is_edited else None
+        )
     except json.JSONDecodeError as error:
         place = f"{path}:{error.lineno}:{error.colno}"
         raise UsageError(f"{place}: {what} must be valid JSON: {error.msg}") from None
@@ -35,6 +38,15 @@ def read_object(path: str, what: str) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise UsageError(f"{path}: {what} must be a JSON object, not {type(data).__name__}")
     return data
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} is given twice")
+        found[key] = value
+    return found
 
 
 @contextmanager

@@ -29,9 +29,30 @@ def matches_any(text: str, patterns: Iterable[str]) -> bool:
     return bool(any_of(patterns).fullmatch(text))
 
 
+def matches(text: str, pattern: str) -> bool:
+    """The same for one pattern, in linear time however many stars it has."""
+    first, *parts = pattern.split("*")
+    if not parts:
+        return text == pattern
+    position, end = len(first), len(text) - len(parts[-1])
+    if position > end or not (text.startswith(first) and text.endswith(parts[-1])):
+        return False
+    for part in parts[:-1]:
+        if (position := text.find(part, position, end)) < 0:
+            return False
+        position += len(part)
+    return True
+
+
 def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
     expressions = [".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns]
     return re.compile("|".join(expressions) if expressions else "(?!)", re.DOTALL)
+
+
+def error_line(report: str) -> str:
+    """The line of the last exception in it, as pytest or Python prints that; or its first."""
+    raised = re.findall(r"^(?:E +)?([\w.]+(?:Error|Exception)\b.*)", report, re.MULTILINE)
+    return str(raised[-1]) if raised else report.partition("\n")[0].removesuffix(":")
 
 
 def counted(number: int, noun: str) -> str:

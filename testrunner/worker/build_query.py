@@ -5,6 +5,7 @@ import os
 from importlib import import_module
 
 from testrunner.protocol import ANSWER
+from testrunner.worker import visibility
 
 
 def main() -> None:
@@ -20,6 +21,7 @@ def main() -> None:
         "lapack": bool(torch._C.has_lapack),
         "backends": [b for b in backends if getattr(torch.distributed, f"is_{b}_available")()],
     }
+    visibility.settle(None, "cuda", is_rocm=bool(answer["hip"]))
     if torch.cuda.is_available():
         card = torch.cuda.get_device_properties(0)
         answer["gpus"] = torch.cuda.device_count()

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import sys
 from contextlib import suppress
 from importlib.metadata import entry_points
@@ -10,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from testrunner.protocol import ANSWER
-from testrunner.worker import backend
+from testrunner.worker import backend, visibility
 
 _GROUP = "testrunner.backends"
 
@@ -35,34 +34,28 @@ def _describe(described: dict[str, Any], answer: dict[str, Any]) -> None:
     device_type = "cuda" if name == "rocm" else name
     known = [key for key, module in vars(torch).items() if _is_backend(key, module)]
     module: Any = vars(torch).get(device_type)
-    answer.update(
-        module=described.get("module", ""), why_none=f"torch {torch.__version__} sees none"
-    )
+    answer.update({key: described.get(key, "") for key in ("module", "like")})
+    answer["why_none"] = f"torch {torch.__version__} sees none"
+    answer["is_rocm"] = is_rocm = device_type == "cuda" and bool(torch.version.hip)
+    variables = visibility.settle(described.get("visibility"), device_type, is_rocm)
     if count := described.get("count"):
         answer["count"] = int((count if callable(count) else resolve_name(count))())
     elif device_type not in known:
         answer["known"] = known
-    elif module.is_available() and (name != "rocm" or torch.version.hip):
+    elif module.is_available() and (name != "rocm" or is_rocm):
         answer["count"] = getattr(module, "device_count", lambda: 1)()
-    answer["visibility"] = described.get("visibility") or _visibility(torch, device_type)
+    ids = visibility.ids(variables, answer["count"])
+    answer.update(
+        visibility=variables, ids=ids, identities=visibility.identities(module, ids, is_rocm)
+    )
+    answer["keeps_order"] = bool(described.get("keeps_order")) or device_type == "cuda"
     with suppress(Exception):
         answer["name"] = str(module.get_device_name(0))
-    with suppress(Exception):
-        cards = map(module.get_device_properties, range(answer["count"]))
-        answer["uuids"] = [str(card.uuid) for card in cards]
     if described.get("computes"):
         custom = getattr(torch._C, "_get_privateuse1_backend_name", str)()
         others = {"cuda", "xpu", "mps", custom} & set(known)
         answer["available"] = sorted(key for key in others if vars(torch)[key].is_available())
         answer["faults"] = [_fault(torch, device_type, i) for i in range(answer["count"])]
-
-
-def _visibility(torch: Any, device_type: str) -> str:
-    if device_type == "cuda" and torch.version.hip:
-        # HIP reads CUDA's variable only where its own is not set.
-        is_cudas = "CUDA_VISIBLE_DEVICES" in os.environ and "HIP_VISIBLE_DEVICES" not in os.environ
-        return "CUDA_VISIBLE_DEVICES" if is_cudas else "HIP_VISIBLE_DEVICES"
-    return {"cuda": "CUDA_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}.get(device_type, "")
 
 
 def _fault(torch: Any, device_type: str, index: int) -> str:

@@ -1,8 +1,8 @@
-"""The global random generators of Python, NumPy and torch, behind one interface."""
+"""The global random generators of Python, NumPy, torch and its devices, behind one interface."""
 
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from ctypes import string_at
 from typing import Any
 
@@ -14,6 +14,7 @@ _MOST_DRAWN = 2**22
 class Generator:
     name: str  # Of its state, for a diagnosis.
     seeded_with = 0
+    is_by_test = True  # Or the tests that one class spells out share their seed.
 
     def seed(self, number: int) -> None:
         raise NotImplementedError
@@ -89,22 +90,115 @@ class Torchs(Generator):
         self._live.manual_seed(number)
 
     def state(self) -> Any:
-        with self._without_modes():
-            state = self._live.get_state()
-            return string_at(state.data_ptr(), state.numel()).hex()
+        return _state_of(self._torch, self._live)
 
     def put(self, state: Any) -> None:
-        with self._without_modes():
-            torch = self._torch
-            self._live.set_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
+        _put(self._torch, self._live, state)
 
     def was_reseeded(self) -> bool:
         return bool(self._live.initial_seed() != self.seeded_with)
 
-    @contextmanager
-    def _without_modes(self) -> Iterator[None]:
-        with self._torch._C.DisableTorchFunction(), self._torch._C._DisableTorchDispatch():
-            yield
+
+class Cards(Generator):
+    """Those of CUDA's or XPU's cards. Nothing here starts a device: until then, seeds wait."""
+
+    is_by_test = False
+
+    def __init__(self, torch: Any, device: str) -> None:
+        self.name = f"torch.{device}.get_rng_state()"
+        self._torch, self._module = torch, getattr(torch, device)
+        self._waiting = self._module._lazy_seed_tracker
+        self._ours: object = None  # The last call that was left waiting there.
+
+    def seed(self, number: int) -> None:
+        self._for_each(lambda _, live: live.manual_seed(number))
+
+    def state(self) -> Any:
+        if not self._is_started:
+            return None
+        return [_state_of(self._torch, live) for live in self._module.default_generators]
+
+    def put(self, state: Any) -> None:
+        if state is not None:
+            self._for_each(lambda index, live: _put(self._torch, live, state[index]))
+        elif self._is_started or not self.was_reseeded():
+            self.seed(self.seeded_with)
+
+    def was_reseeded(self) -> bool:
+        if not self._is_started:
+            return self._waiting.get_calls()[-1][0] is not self._ours
+        return any(g.initial_seed() != self.seeded_with for g in self._module.default_generators)
+
+    @property
+    def _is_started(self) -> bool:
+        return bool(self._module.is_initialized())
+
+    def _for_each(self, act: Callable[[int, Any], object]) -> None:
+        def call() -> None:
+            for index, live in enumerate(self._module.default_generators):
+                act(index, live)
+
+        if self._is_started:
+            with suppress(RuntimeError):  # A dead context is for the test to meet.
+                call()
+        else:
+            # As `manual_seed_all` does, but without formatting the stack for each test.
+            self._waiting.queue_seed_all(call, [])
+            self._ours = call
+
+
+class Backends(Generator):
+    """Those of any other device, of which torch asks no more than that they can be seeded."""
+
+    is_by_test = False
+
+    def __init__(self, torch: Any, device: str, host: Torchs) -> None:
+        self.name = f"torch.{device}.get_rng_state()"
+        self._torch, self._device, self._host = torch, device, host
+
+    def seed(self, number: int) -> None:
+        module = vars(self._torch).get(self._device)  # It may be registered later.
+        seed = getattr(module, "manual_seed_all", None) or getattr(module, "manual_seed", None)
+        if seed and not getattr(module, "_is_in_bad_fork", bool)():
+            seed(number)
+
+    def state(self) -> Any:
+        return None
+
+    def put(self, state: Any) -> None:
+        if not self.was_reseeded():
+            self.seed(self.seeded_with)
+
+    def was_reseeded(self) -> bool:
+        """`torch.manual_seed` seeds every device."""
+        return self._host.was_reseeded()
+
+
+def _of_torch(torch: Any, device: str | None) -> Iterator[Generator]:
+    yield (host := Torchs(torch))
+    if torch.version.cuda or torch.version.hip:
+        yield Cards(torch, "cuda")
+    if device == "xpu" or getattr(torch.version, "xpu", None):
+        yield Cards(torch, "xpu")
+    if device not in (None, "cpu", "cuda", "xpu"):
+        yield Backends(torch, str(device), host)
+
+
+@contextmanager
+def _without_modes(torch: Any) -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def _state_of(torch: Any, live: Any) -> str:
+    with _without_modes(torch):
+        state = live.get_state()
+        return string_at(state.data_ptr(), state.numel()).hex()
+
+
+def _put(torch: Any, live: Any, state: str) -> None:
+    with _without_modes(torch):
+        live.set_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
 
 
 def _leads_to(start: Sequence[int], end: Sequence[int]) -> bool:
@@ -121,4 +215,9 @@ def _leads_to(start: Sequence[int], end: Sequence[int]) -> bool:
     return False
 
 
-BY_MODULE: dict[str, Any] = {"random": Pythons, "numpy.random": NumPys, "torch": Torchs}
+# For a module and the job's type of device, its generators.
+BY_MODULE: dict[str, Callable[[Any, str | None], Iterable[Generator]]] = {
+    "random": lambda module, _: [Pythons(module)],
+    "numpy.random": lambda module, _: [NumPys(module)],
+    "torch": _of_torch,
+}

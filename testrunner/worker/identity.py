@@ -27,6 +27,8 @@ def _own_id(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
         inside = node.path.relative_to(unit.launch.path).parts
         steps = (unit.file, "/".join(inside), node.nodeid.partition("::")[2])
         return "::".join(filter(None, steps))
+    if unit.launch.abroad:
+        return unit.file + "".join(node.nodeid.partition("::")[1:])
     # pytest leaves out the path of a file that lies outside its rootdir.
     return unit.file + node.nodeid if node.nodeid.startswith("::") else node.nodeid
 

@@ -9,6 +9,7 @@ import faulthandler
 import gc
 import math
 import os
+import select
 import signal
 import traceback
 from collections.abc import Callable, Sequence
@@ -16,7 +17,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from json import JSONDecoder, JSONEncoder
 from os import _exit, close, kill, listdir, pipe, read, waitpid, write
-from select import POLLIN, poll
 from typing import Any, NoReturn
 
 import pytest
@@ -29,6 +29,7 @@ from testrunner.worker.forking import flush, fork
 from testrunner.worker.lifetime import die_with_parent
 
 _CHECK_MILLISECONDS = 20  # Something that the test started may keep the pipe open.
+_poll: Any = getattr(select, "poll", None)  # Tests patch `select`, and Windows has none.
 INTERRUPT = "KeyboardInterrupt"
 _encode = JSONEncoder(default=str).encode
 _decode = JSONDecoder().decode
@@ -50,10 +51,13 @@ class Child:
         self,
         items: Sequence[pytest.Item],
         prepare: Callable[[], None],
-        is_spent: Callable[[], bool],
+        is_spent: Callable[[pytest.Item, bool], bool],
         finalise: Callable[[], object],
     ) -> None:
-        """The child calls `prepare` first, `is_spent` after each test, and `finalise` last."""
+        """The child calls `prepare` first and `finalise` last.
+
+        After each test, `is_spent` is given that test and whether it has passed.
+        """
         self.exit_code: int | None = None
         self.timed_out = False
         self._answers, answering = pipe()
@@ -74,8 +78,8 @@ class Child:
     def answer(self, timeout: float | None = None) -> Answer | None:
         """None if the child died, or was killed for taking too long."""
         checks_left = timeout * 1000 / _CHECK_MILLISECONDS if timeout else math.inf
-        received, waiting = [b""], poll()
-        waiting.register(self._answers, POLLIN)
+        received, waiting = [b""], _poll()
+        waiting.register(self._answers, select.POLLIN)
         while not received[-1].endswith(b"\n"):
             if waiting.poll(_CHECK_MILLISECONDS):
                 received.append(read(self._answers, 1 << 16))
@@ -115,7 +119,7 @@ class Child:
 class _Runner:
     _answering: int
     _listening: int
-    _is_spent: Callable[[], bool]
+    _is_spent: Callable[[pytest.Item, bool], bool]
     _finalise: Callable[[], object]
 
     def __post_init__(self) -> None:
@@ -154,7 +158,8 @@ class _Runner:
                 stop = INTERRUPT
             except pytest.exit.Exception as error:
                 stop, exit_code = error.msg or "Exit", error.returncode
-            is_spent = bool(stop or following is None or self._is_spent())
+            has_passed = all(report.get("outcome") == "passed" for report in self._reports)
+            is_spent = bool(stop or following is None or self._is_spent(item, has_passed))
             if is_spent and is_whole:
                 self._end_as_a_session(item)
             is_done = len(items) == 1 and not stop and self._let_go()

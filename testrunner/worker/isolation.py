@@ -12,9 +12,9 @@ from testrunner.metadata import Isolation
 from testrunner.model import Ending
 from testrunner.protocol import Assignment
 from testrunner.support.log_text import worker_output
-from testrunner.worker import adapters, fork_safety, huge_pages, measuring, teardowns
+from testrunner.worker import adapters, backend, fork_safety, huge_pages, measuring, teardowns
 from testrunner.worker.channel import Channel
-from testrunner.worker.identity import outermost_class
+from testrunner.worker.identity import id_of, outermost_class
 from testrunner.worker.isolated_child import INTERRUPT, Answer, Child, forward_stack_dumps, replay
 from testrunner.worker.plugins import has_end_hooks
 from testrunner.worker.recorder import RecorderPlugin
@@ -136,7 +136,14 @@ class IsolationPlugin:
                 is_gated = has_end_hooks(session.config, self._assignment.conventions)
                 self._sharing.isolate(session, waiting, is_gated)
 
-        return Child(items, prepare, lambda: bool(self._state.poison), lambda: finalisers[0]())
+        return Child(items, prepare, self._is_child_spent, lambda: finalisers[0]())
+
+    def _is_child_spent(self, item: pytest.Item, has_passed: bool) -> bool:
+        why_dead = None if has_passed else backend.why_dead(self._assignment.job.device_type)
+        if why_dead:
+            test = id_of(item, self._assignment.unit)
+            self._channel.send(Notice(f"{test} {why_dead}, so a new process goes on"))
+        return bool(self._state.poison or why_dead)
 
     def _can_fork_early(self, item: pytest.Item, following: pytest.Item) -> bool:
         """Only if nothing that happens here until its turn could matter to the following test."""

@@ -4,13 +4,13 @@ import atexit
 import ctypes
 import gc
 import os
-import signal
 import sys
 import weakref
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from testrunner.state.owners import file_of
+from testrunner.support.system import SIGKILL
 from testrunner.worker.import_hooks import after_import
 
 if sys.platform != "win32":
@@ -22,7 +22,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 def die_with_parent() -> None:
     if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        _prctl(_PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0)
 
 
 def peak_memory() -> int:

@@ -11,6 +11,7 @@ from testrunner.protocol import Assignment, Depth, Task
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.debugger import DebuggerPlugin
+from testrunner.worker.device_use import DeviceUsePlugin
 from testrunner.worker.gates import GatesPlugin
 from testrunner.worker.handing import HandingPlugin
 from testrunner.worker.hosting import HostingPlugin
@@ -36,7 +37,11 @@ from testrunner.worker.xdist import WorkerPlugin
 
 def path_of(assignment: Assignment) -> str:
     unit = assignment.unit
-    return unit.launch.path or os.path.normpath(os.path.join(assignment.rootdir, unit.file))
+    return (
+        unit.launch.path
+        or unit.launch.abroad
+        or os.path.normpath(os.path.join(assignment.rootdir, unit.file))
+    )
 
 
 class Outfit:
@@ -111,6 +116,8 @@ class Outfit:
         yield from (UncapturedPlugin(assignment.log), DebuggerPlugin(assignment, channel))
         if assignment.task is not Task.RUN or not streams:
             return
+        if (device := assignment.job.device_type) not in (None, "cpu"):
+            yield DeviceUsePlugin(str(device), selector.traits_of)
         yield (state := StatePlugin(assignment, channel, self.problems.session_fixtures))
         yield (tear_downs := TearDownPlugin(state, channel))
         sharing = None

@@ -98,7 +98,7 @@ class ProbePlugin:
             self._state.is_child = self._state.runs_one_test = True
             first()
 
-        child = Child(tail, prepare, bool, bool)
+        child = Child(tail, prepare, lambda *_: False, bool)
         for item in tail:
             child.start_next()
             answer = child.answer(self._probe.timeout if item is tail[-1] else None)

@@ -57,6 +57,8 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
         result = Result(test_id, outcome, seconds, message[:_MESSAGE_LIMIT], "", properties)
     if any(hasattr(report, "is_renamed") for report in reports):
         result = replace(result, is_renamed=True)
+    if any(hasattr(report, "is_on_host") for report in reports):
+        result = replace(result, is_on_host=True)
     file, seeds = _first(reports, "changed_file"), _first(reports, "seeds")
     return replace(result, changed_file=file, seeds=seeds) if file or seeds else result
 

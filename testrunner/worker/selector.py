@@ -22,6 +22,7 @@ from testrunner.worker.channel import Channel
 from testrunner.worker.grounds import GroundsPlugin
 from testrunner.worker.groups import slots_of
 from testrunner.worker.identity import agree_with_first, id_of, number_namesakes, repetition
+from testrunner.worker.listed import Listed
 from testrunner.worker.options import Wrapper
 from testrunner.worker.traits import TraitReader
 
@@ -44,6 +45,8 @@ class SelectorPlugin:
         self._reader = TraitReader(
             self._assignment.slow_tests, self._assignment.conventions.lists_by_prefix
         )
+        self._listed = Listed(self._assignment)
+        self._entries: tuple[str, ...] = ()
         self._names: Counter[str] = Counter()
         self._grounds = GroundsPlugin(self._assignment)
         self._used = Grounds()
@@ -53,6 +56,7 @@ class SelectorPlugin:
         self._choices: Counter[tuple[str, Decision]] = Counter()
         self._deferred: dict[Needs, list[pytest.Item]] = {}
         self._devices: dict[pytest.Item, int] = {}  # For those that need more than one.
+        self._modest: set[pytest.Item] = set()  # Those that are known to need just one.
         self._lacking: dict[pytest.Item, int] = {}  # And for those that need more than there are.
         self._elsewhere: list[str] = []
         self._whole = True
@@ -72,6 +76,9 @@ class SelectorPlugin:
             usual = Isolation.CLASS
         return self._isolation.get(item, usual)
 
+    def traits_of(self, item: pytest.Item) -> Traits:
+        return self._reader.traits(item)
+
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(self._grounds)
 
@@ -85,6 +92,10 @@ class SelectorPlugin:
             and collector.nodeid in probe.only_imports
         ):
             vars(collector)["collect"] = lambda: [collector.obj][:0]
+        if isinstance(collector, pytest.Module) and (
+            reason := self._listed.why_not_import(id_of(collector, self._unit))
+        ):
+            vars(collector)["collect"] = partial(pytest.skip, reason, allow_module_level=True)
         outcome = yield
         if not outcome.excinfo and self._is_only_imported(collector):
             report = outcome.get_result()
@@ -145,6 +156,7 @@ class SelectorPlugin:
             # pytest 7 takes that name for the package's first file.
             items[:] = [item for item in items if item.path in self._paths]
         self._name(items)
+        everything = list(items)
         if self._unit.select:
             others = [item for item in items if self._is_only_imported(item)]
             items[:] = [*self._named([i for i in items if not self._is_only_imported(i)]), *others]
@@ -164,6 +176,8 @@ class SelectorPlugin:
         if dropped := remaining.difference(chosen):
             config.hook.pytest_deselected(items=[item for item in items if item in dropped])
         items[:] = chosen
+        self._listed.mark_skips(chosen)
+        self._entries = self._listed.entries_for(set(everything).difference(chosen))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
@@ -188,7 +202,8 @@ class SelectorPlugin:
             Choice(scope, decision.left_out is None, decision.reason, count)
             for (scope, decision), count in self._choices.items()
         )
-        self._channel.send(UnitSelected(0, dict(self._left_out), choices, self._used))
+        selected = UnitSelected(0, dict(self._left_out), choices, self._used, listed=self._entries)
+        self._channel.send(selected)
         yield
 
     def _announce(self, own: list[pytest.Item]) -> None:
@@ -233,6 +248,8 @@ class SelectorPlugin:
             items = self._exactly(items, self._unit.tests)
         if self._assignment.defer_serial or self._assignment.defer_groups or self._devices:
             items = self._fit_for_this_worker(items)
+        if self._needs_no_other_device(items):
+            self._deferred[Needs(False, 1, None, is_narrow=True)], items = items, []
         return self._everything if items == self._everything else items
 
     def _fit_for_this_worker(self, items: list[pytest.Item]) -> list[pytest.Item]:
@@ -251,6 +268,12 @@ class SelectorPlugin:
             else:
                 chosen.append(item)
         return chosen
+
+    def _needs_no_other_device(self, items: list[pytest.Item]) -> bool:
+        """Then they go to a worker that cannot touch what others have leased."""
+        rules = self._assignment
+        may_hand_on = rules.sees_others and rules.leased and not rules.is_joining
+        return bool(may_hand_on and items) and self._modest.issuperset(items)
 
     def _named(self, items: list[pytest.Item]) -> list[pytest.Item]:
         """The tests that the user's ids name, in the order given, as pytest has it."""
@@ -279,6 +302,8 @@ class SelectorPlugin:
                 errors.update({} if self._is_only_imported(item) else {str(error): None})
                 continue
             decision = decide(self._assignment.job, traits)
+            if self._listed.leaves_out(item):
+                decision = Decision(LeftOut.UNLISTED.value, decision.left_out or LeftOut.UNLISTED)
             needed = self._devices_lacking(traits, decision)
             if needed and self._assignment.has_peers:
                 self._lacking[item] = needed
@@ -290,6 +315,8 @@ class SelectorPlugin:
                 self._isolation[item] = traits.isolation
             if (devices := traits.devices_to_lease(self._assignment.leasable)) > 1:
                 self._devices[item] = devices
+            elif traits.needs_just_one:
+                self._modest.add(item)
             if decision.left_out is None:
                 chosen.append(item)
         for text in errors:

@@ -13,10 +13,11 @@ import pytest
 from testrunner import protocol
 from testrunner.protocol import DUMP_SIGNAL, Assignment, Depth, Task, Workplace
 from testrunner.support.codec import from_json
-from testrunner.worker import backend, measuring, preparation, script, torch_classes
+from testrunner.worker import backend, likeness, measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
 from testrunner.worker.hosting import HostingPlugin
 from testrunner.worker.lifetime import QuickExit, die_with_parent
+from testrunner.worker.listed import Listed
 from testrunner.worker.outfit import Outfit, path_of
 from testrunner.worker.preload import Preloaded
 from testrunner.worker.streams import StreamsPlugin
@@ -89,6 +90,9 @@ class _Session:
         if rules.task is Task.COLLECT or (rules.search and not rules.leading):
             args += ["--collect-only", "-qq"]
         load = partial(backend.load, rules.backend_module)
+        if rules.unit.as_main and (reason := Listed(rules).why_not_import(rules.unit.file)):
+            self._channel.send(protocol.FileSkipped(reason))
+            return 0
         if rules.unit.as_main:
             path = path_of(rules)
             return script.run(path, args, rules.main_args, load, self._run_pytest, self._channel)
@@ -118,6 +122,8 @@ class _Session:
 def _prepare_process(assignment: Assignment) -> int:
     """Returns a descriptor of the log that pytest's capturing does not redirect."""
     os.environ[protocol.WORKER_VARIABLE] = assignment.workplace.path
+    if assignment.unit.launch.abroad:
+        os.chdir(assignment.rootdir)
     if assignment.task is Task.REFERENCE and not assignment.conventions.runs_scripts:
         sys.path.insert(0, os.getcwd())  # As `python -m pytest` does.
     elif assignment.fallback_path and assignment.fallback_path not in sys.path:
@@ -131,4 +137,6 @@ def _prepare_process(assignment: Assignment) -> int:
 
     if assignment.assume_device and assignment.job.device_type:
         torch_classes.generate_for_absent_device(assignment.job.device_type)
+    if assignment.job.like and assignment.job.device_type:
+        likeness.borrow(assignment.job.device_type, assignment.job.like)
     return log

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from io import FileIO
 from json import JSONDecoder
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 from zlib import crc32
 
@@ -36,6 +36,7 @@ class StreamsPlugin:
         self._number = assignment.run_seed if assignment.invoked else assignment.seed
         if assignment.leading:  # Plugins draw their seeds there.
             self._number = int.from_bytes(os.urandom(4), "big")
+        self._shared: int | None = None  # For the generators that are not seeded by test.
         self._untouched: dict[Generator, Any] = {}  # In the lead session, the states as seeded.
         self._generators: list[Generator] = []
         # Those that the suite has seeded, each with the node under which it runs on, or None.
@@ -87,7 +88,7 @@ class StreamsPlugin:
             chain = item.listchain()
             self._claims = {g: node for g, node in self._claims.items() if node in (None, *chain)}
             self._take_over()
-        self._begin(id_of(item, self._assignment.unit), self._unclaimed())
+        self._begin(id_of(item, self._assignment.unit), self._unclaimed(), _name_of_code(item))
         before = {g: g.state() for g in self._claims} if self._assignment.probe else {}
         probe, own = self._assignment.probe, {}
         if probe and id_of(item, self._assignment.unit) == probe.victim:
@@ -109,12 +110,12 @@ class StreamsPlugin:
         if isinstance(request.node, pytest.Item):
             yield
             return
-        known, number = set(self._generators), self._number
+        known, numbers = set(self._generators), (self._number, self._shared)
         saved = {g: (g.seeded_with, g.state()) for g in self._unclaimed() if not g.was_reseeded()}
         names = (request.node.nodeid, fixturedef.baseid, fixturedef.argname, request.param_index)
         self._begin(":".join(map(str, names)), list(saved))
         yield
-        self._number = number
+        self._number, self._shared = numbers
         ours = [g for g in self._unclaimed() if g in saved or g not in known]
         self._claim_for(request.node, ours)
         for generator in (g for g in ours if g not in self._claims):
@@ -127,12 +128,13 @@ class StreamsPlugin:
     def _add(self, kind: Any, module: ModuleType) -> None:
         # A suite may put a stub of its own in the module's place.
         with suppress(AttributeError):
-            self._seed(generator := kind(module))
-            self._generators.append(generator)
-            if self._assignment.leading:
-                self._untouched[generator] = generator.state()
-            if matches_any(generator.name, self._assignment.kept_state):
-                self._claims[generator] = None
+            for generator in kind(module, self._assignment.job.device_type):
+                self._seed(generator)
+                self._generators.append(generator)
+                if self._assignment.leading:
+                    self._untouched[generator] = generator.state()
+                if matches_any(generator.name, self._assignment.kept_state):
+                    self._claims[generator] = None
 
     def _unclaimed(self) -> list[Generator]:
         return [generator for generator in self._generators if generator not in self._claims]
@@ -140,14 +142,18 @@ class StreamsPlugin:
     def _claim_for(self, node: Any, generators: list[Generator]) -> None:
         self._claims.update((g, node) for g in generators if g.was_reseeded())
 
-    def _begin(self, label: str, generators: list[Generator]) -> None:
-        self._number = crc32(label.encode(errors="backslashreplace"), self._assignment.seed)
+    def _begin(self, label: str, generators: list[Generator], name: str = "") -> None:
+        """Without the `name` of a test's code, its id still tells apart the runs of that code."""
+        labels = (label, label.replace(f"::{name}", "::"))
+        encoded = (each.encode(errors="backslashreplace") for each in labels)
+        self._number, self._shared = (crc32(each, self._assignment.seed) for each in encoded)
         for generator in generators:
             self._seed(generator)
 
     def _seed(self, generator: Generator) -> None:
         # NumPy's and torch's would draw the same bits from the same number.
-        generator.seeded_with = crc32(generator.name.encode(), self._number)
+        number = self._number if generator.is_by_test or self._shared is None else self._shared
+        generator.seeded_with = crc32(generator.name.encode(), number)
         generator.seed(generator.seeded_with)
 
     def _take_over(self) -> None:
@@ -156,3 +162,9 @@ class StreamsPlugin:
                 states = _decode(file.readall().decode())
                 for generator in (g for g in self._claims if g.name in states):
                     generator.put(states[generator.name])
+
+
+def _name_of_code(item: Any) -> str:
+    owner = getattr(item, "cls", None) or getattr(item, "module", None)
+    function = getattr(owner, getattr(item, "originalname", ""), None)
+    return function.__code__.co_name if isinstance(function, FunctionType) else ""

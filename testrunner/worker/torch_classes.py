@@ -6,6 +6,9 @@ from typing import Any
 
 from testrunner.worker.import_hooks import after_import
 
+INTERNAL = "torch.testing._internal"
+GENERATORS = f"{INTERNAL}.common_device_type"
+
 _MULTI_PROCESS_BASES = {"MultiProcessTestCase", "MultiProcContinuousTest", "MultiProcContinousTest"}
 
 
@@ -21,6 +24,11 @@ def variant(cls: type | None) -> str | None:
 
 def is_slow_test(function: object) -> bool:
     return any(vars(layer).get("slow_test") is True for layer in _wrappers(function))
+
+
+def takes_several_devices(function: object) -> bool:
+    """By `deviceCountAtLeast`, which hands a test all that there are."""
+    return any("num_required_devices" in vars(layer) for layer in _wrappers(function))
 
 
 def is_multi_device(cls: type | None) -> bool:
@@ -63,22 +71,36 @@ def _wrappers(function: object) -> list[Any]:
     return layers
 
 
+def generate_for(generators: Any, device: str) -> Any:
+    """Has PyTorch make classes for this device, also where they have not opted in to it.
+
+    Returns their base.
+    """
+    bases = generators.device_type_test_bases
+    custom = sys.modules["torch"]._C._get_privateuse1_backend_name()
+    names = (device, "privateuse1") if custom == device else (device,)
+    if base := next((base for base in bases if base.device_type in names), None):
+        return base
+    bases.append(base := _base_for(generators, device))
+    return base
+
+
 def generate_for_absent_device(device: str) -> None:
     """Have PyTorch generate this device's classes without it. They can be listed, not run."""
 
-    def add_base(module: Any) -> None:
-        base: Any = getattr(module, f"{device.upper()}TestBase", None)
-        if base is None:
-            base = type(
-                "AbsentDeviceTestBase", (module.DeviceTypeTestBase,), {"device_type": device}
-            )
+    def add_base(generators: Any) -> None:
+        if device in ("mps", "xpu"):
+            base = _base_for(generators, device)
+            setattr(generators, f"TEST_{device.upper()}", True)  # A class must opt in to these.
+        else:
+            base = generate_for(generators, device)
         # With these answered, generating a test does not start the device.
         base.get_primary_device = classmethod(lambda cls: f"{device}:0")
         base.get_all_devices = classmethod(lambda cls: [f"{device}:0"])
-        if device in ("mps", "xpu"):
-            # A class must opt in to these two.
-            setattr(module, f"TEST_{device.upper()}", True)
-        elif base not in module.device_type_test_bases:
-            module.device_type_test_bases.append(base)
 
-    after_import("torch.testing._internal.common_device_type", add_base)
+    after_import(GENERATORS, add_base)
+
+
+def _base_for(generators: Any, device: str) -> Any:
+    own = getattr(generators, f"{device.upper()}TestBase", None)
+    return own or type("BackendTestBase", (generators.DeviceTypeTestBase,), {"device_type": device})

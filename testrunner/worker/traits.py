@@ -11,7 +11,7 @@ import pytest
 from testrunner import metadata
 from testrunner.errors import MetadataError
 from testrunner.metadata import Frequency, Hardware, Requirement
-from testrunner.selection import Traits
+from testrunner.selection import HOST_VARIANTS, Traits
 from testrunner.worker import torch_classes
 
 _Parsed = TypeVar("_Parsed")
@@ -30,6 +30,8 @@ class TraitReader:
         function = _function(item)
         declares = not _ATTRIBUTES.isdisjoint(getattr(function, "__dict__", ()))
         traits = _declared(item, [function]) if declares else self._inherited(item)
+        if traits.needs_just_one and torch_classes.takes_several_devices(function):
+            traits = replace(traits, needs_just_one=False)
         # Such a test skips itself outside periodic jobs, so no other frequency would ever run it.
         if not traits.frequency.is_periodic and self._is_slow(item, function, traits):
             return replace(traits, frequency=Frequency.PERIODIC_DAILY)
@@ -78,16 +80,34 @@ def _declared(item: pytest.Item, functions: list[object]) -> Traits:
     hardware, is_own_spelling = _hardware(owners)
     if hardware is None and variant:
         hardware = Requirement(Hardware.DEVICE_GENERIC)
+    elif hardware and variant and _is_vendors(item, owners, hardware, variant):
+        kind = hardware.kind if hardware.kind.is_specific else Hardware.DEVICE_SPECIFIC
+        hardware = Requirement(kind, (variant,))
     is_guessable = not is_own_spelling and hardware != Requirement(Hardware.GENERIC)
+    min_devices = _read(owners, "ci_min_devices", metadata.parse_min_devices)
+    is_multi = bool(hardware and hardware.kind.is_multi_device)
     return Traits(
         hardware=hardware,
+        needs_just_one=not is_multi and (min_devices or int(is_own_spelling)) == 1,
         frequency=_read(owners, "ci_frequency", metadata.parse_frequency) or Frequency.PULL,
-        min_devices=_read(owners, "ci_min_devices", metadata.parse_min_devices),
+        min_devices=min_devices,
         variant=variant,
         isolation=_read(owners, "ci_isolation", metadata.parse_isolation),
         uses_several_devices=is_guessable
         and (bool(item.get_closest_marker("multigpu")) or torch_classes.is_multi_device(cls)),
     )
+
+
+def _is_vendors(item: Any, owners: Sequence[object], label: Requirement, variant: str) -> bool:
+    """Whether it was generated on purpose for a device that its label does not foresee."""
+    is_excluded = label.kind is Hardware.GENERIC or variant not in (label.devices or [variant])
+    if not is_excluded or variant in ("cuda", "cpu", *HOST_VARIANTS):
+        return False
+    labelled = next(o for o in owners if {"ci_hardware", "hw_classification"} & vars(o).keys())
+    is_borrowed = getattr(labelled, "__module__", None) not in (None, item.module.__name__)
+    stem = re.sub(f"(?:{variant}|privateuse1)$", "", item.cls.__name__, flags=re.IGNORECASE)
+    # Unless it is told for which devices, PyTorch generates a class for the CPU too.
+    return f"{stem}CPU" not in vars(item.module) or (is_borrowed and bool(label.devices))
 
 
 def _hardware(owners: Sequence[object]) -> tuple[Requirement | None, bool]:

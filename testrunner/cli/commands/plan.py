@@ -6,18 +6,16 @@ from dataclasses import replace
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.engine import open_engine
-from testrunner.errors import UsageError
-from testrunner.model import ExitCode
+from testrunner.model import MOST_SHARDS, ExitCode
 from testrunner.reporting.plans import print_errors, print_plan
 from testrunner.support.wording import duration
 
 
 def execute(arguments: Arguments) -> ExitCode:
     flags = arguments.flags
-    if flags.shards and flags.target_time:
-        raise UsageError("--shards and --target-time exclude each other")
+    shards = flags.shards or (MOST_SHARDS if flags.target_time else 1)
     request = replace(request_from(arguments), runs_tests=False, splits_files=True)
-    request = replace(request, shard=None, shards=flags.shards or 1, target_time=flags.target_time)
+    request = replace(request, shard=None, shards=shards, target_time=flags.target_time)
     with open_engine(request) as engine:
         found = engine.collect(engine.units) if flags.tests else None
     plan, tests = engine.plan, found.tests if found else None

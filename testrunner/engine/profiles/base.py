@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,13 +11,14 @@ from testrunner import events
 from testrunner.discovery.suite import Picks, Suite
 from testrunner.engine.profiles.briefing import Briefing
 from testrunner.engine.request import Request
+from testrunner.execution.devices import Devices
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import Interpreter, interpreter
 from testrunner.execution.lead import Lead
 from testrunner.history.database import History
 from testrunner.model import Unit
 from testrunner.planning.durations import Durations
-from testrunner.protocol import Configured, Conventions, Search, Surveyed
+from testrunner.protocol import Assignment, Configured, Conventions, Search, Surveyed
 from testrunner.reporting.plans import print_units
 from testrunner.selection import Job
 from testrunner.settings.backends import Backend
@@ -34,6 +35,13 @@ class Discovered:
     configured: Configured
     surveyed: Surveyed = field(default_factory=Surveyed)
     typed: tuple[str, ...] | None = None  # The paths that the user has named, if pytest is asked.
+
+
+@dataclass(frozen=True)
+class CardSharing:
+    workers: int
+    has_cuda: bool = True  # As torch calls it, so ROCm too.
+    leased: str = ""  # The device, if they lease its cards rather than all use the first.
 
 
 class Profile(ABC):
@@ -54,7 +62,8 @@ class Profile(ABC):
     ) -> None:
         self.request, self.project, self.settings = request, request.project, settings
         self.scratch, self.notify = scratch, notify
-        self.job = request.job(settings)
+        job = request.job(settings)
+        self.job = replace(job, like=self.backend(job.device or "cpu").like or None)
         self.history = History(settings.history, self.project.state)
         self.cwd = Path.cwd()
 
@@ -82,6 +91,20 @@ class Profile(ABC):
         known = reversed(self.settings.backends)
         return next((backend for backend in known if backend.name == device), Backend(device))
 
+    @property
+    def expected_failures(self) -> str:
+        """The path of the job's list, if it has one."""
+        of_backend = self.backend(self.job.device or "cpu").expected_failures
+        return self.settings.expected_failures or of_backend
+
+    def location(self, configured: Configured) -> tuple[str, ...]:
+        """These arguments give every worker the same rootdir and ini file."""
+        if (inifile := configured.inifile) is None:
+            # Or a worker would look for one of its own, starting from its file.
+            Path(inifile := str(self.scratch / "pytest.ini")).write_text("[pytest]\n")
+        cut = configured.confcutdir or (configured.rootdir if configured.inifile else "/")
+        return f"--rootdir={configured.rootdir}", "-c", inifile, f"--confcutdir={cut}"
+
     def durations_files(self) -> list[str]:
         return [path for path in (self.settings.test_times, self.settings.class_times) if path]
 
@@ -105,16 +128,20 @@ class Profile(ABC):
         """This shard's units, ready to start. `everything` are those of all shards."""
         return tuple(own)
 
-    def card_sharing(self) -> tuple[int, int] | None:
-        """Without `--device`, on a machine with cards: the workers, and the cards they lease."""
+    def assigned(self, unit: Unit, rules: Assignment) -> Assignment:
+        """What this unit's worker is told, if not what all are."""
+        return rules
+
+    def card_sharing(self) -> CardSharing | None:
+        """Without `--device`, on a machine with cards."""
         return None
 
-    def workers_per_card(self, visibility: str) -> int:
+    def workers_per_card(self, cards: Devices) -> int:
         return 1
 
-    def sharing_variables(self, workers: int) -> dict[str, str]:
+    def sharing_variables(self, workers: int) -> Variables:
         """For each of so many that share a card."""
-        return {}
+        return ()
 
     def print_dry_run(self, job: Job, units: Sequence[Unit], seconds: float) -> None:
         print(f"Would run {job}:")

@@ -1,17 +1,20 @@
 """Any pytest or unittest suite. pytest itself says what the files are."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from testrunner.discovery.suite import Suite, Target, pick, require_target
 from testrunner.engine.profiles.base import Discovered, Profile
 from testrunner.engine.profiles.briefing import for_any_suite
+from testrunner.engine.profiles.roots import OtherRoot, other_root
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.execution.lead import Lead
-from testrunner.protocol import Configured, Search, Surveyed
+from testrunner.model import Unit
+from testrunner.protocol import Assignment, Configured, Search, Surveyed
 from testrunner.settings.project import Project
 from testrunner.support.notices import Notices
 from testrunner.support.wording import counted, first_few, suggestion
@@ -26,19 +29,21 @@ class PlainProfile(Profile):
         # `python -m unittest` and `python -m pytest` find the project's modules in its directory.
         if self.project.file.directory or self.project.home == self.cwd:
             self.fallback_path = str(self.project.home)
+        self._roots = [other_root(root, self) for root in self.settings.roots]
 
     def discover(self, survey: Callable[[Search], Lead]) -> Discovered:
         request, project = self.request, self.project
         targets = [require_target(text, project.root) for text in request.targets]
         is_guessed = not (project.root_is_stated or request.include)
         looks_around = is_guessed and project.default_paths != (project.home,)
+        own = [target for target in targets if not self._root_of(target.path)]
         search = Search(
-            targets=tuple(dict.fromkeys(str(target.path) for target in targets)),
+            targets=tuple(dict.fromkeys(str(target.path) for target in own)),
             defaults=tuple(map(str, project.default_paths)),
             needs_all=bool(request.include or request.exclude),
             prefers_testpaths=not project.root_is_stated,
             surroundings=str(project.home) * looks_around,
-            typed=tuple(map(_typed, targets)),
+            typed=tuple(map(_typed, own)),
             own_options=request.own_options,
             given=self._given(),
         )
@@ -61,18 +66,53 @@ class PlainProfile(Profile):
             self.notify(_left_outside(left_out, project))
         _refuse_separators(files, project.home)
         configured = _anchored(result.configured, project, args)
-        suite = Suite(project.root, Path(configured.rootdir), files)
+        files = tuple(file for file in files if not self._root_of(file))
+        files += tuple(dict.fromkeys(file for root in self._roots for file in root.files()))
+        others = tuple(root.directory for root in self._roots)
+        self._suite = suite = Suite(
+            project.root, Path(configured.rootdir), files, other_roots=others
+        )
+        self._ours_alone = (self.location(configured), found.forwarded)
         picks = pick(suite, targets, request.include, request.exclude, self.settings.exclude)
         is_narrowed = bool(targets) or search.needs_all
         args += found.forwarded
         typed = tuple(map(_typed, targets))
         return Discovered(suite, picks, is_narrowed, tuple(args), configured, found, typed)
 
+    def planned(self, unit: Unit, source: str) -> Unit:
+        root = self._root_of(path := self._path_of(unit))
+        return root.planned(unit, path, source) if root else unit
+
+    def launched(self, everything: Sequence[Unit], own: Sequence[Unit]) -> tuple[Unit, ...]:
+        started: list[Unit] = []
+        for unit in own:
+            root = self._root_of(path := self._path_of(unit))
+            started += root.launched(unit, path) if root else [unit]
+        return tuple(started)
+
+    def assigned(self, unit: Unit, rules: Assignment) -> Assignment:
+        if not (unit.launch.abroad and (root := self._root_of(Path(unit.launch.abroad)))):
+            return rules
+        arguments = reduce(_without, self._ours_alone, rules.pytest_args)
+        return root.assigned(replace(rules, pytest_args=arguments))
+
+    def _path_of(self, unit: Unit) -> Path:
+        return Path(os.path.normpath(self._suite.rootdir / unit.file))
+
+    def _root_of(self, path: Path) -> OtherRoot | None:
+        return next((root for root in self._roots if path.is_relative_to(root.directory)), None)
+
     def _given(self) -> tuple[tuple[str, ...], ...]:
         """A device that a config states counts as if it had been typed."""
         device, request = self.settings.device, self.request
         is_from_file = device and "device" not in request.settings
         return (*request.given, ("--device", str(device))) if is_from_file else request.given
+
+
+def _without(words: tuple[str, ...], run: tuple[str, ...]) -> tuple[str, ...]:
+    starts = (start for start in range(len(words)) if words[start : start + len(run)] == run)
+    start = next(starts, len(words))
+    return words[:start] + words[start + len(run) :]
 
 
 def _typed(target: Target) -> str:

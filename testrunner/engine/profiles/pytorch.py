@@ -8,11 +8,12 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.discovery.suite import Picks, Target, excluded, pick
-from testrunner.engine.profiles.base import Discovered, Profile
+from testrunner.engine.profiles.base import CardSharing, Discovered, Profile
 from testrunner.engine.profiles.briefing import for_checkout
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
-from testrunner.execution.devices import HIP_VISIBILITY
+from testrunner.execution.devices import Devices
+from testrunner.execution.fork_client import Variables
 from testrunner.execution.lead import Lead
 from testrunner.metadata import Isolation
 from testrunner.model import Launch, Unit
@@ -49,6 +50,11 @@ class PyTorchProfile(Profile):
         self._options = options = request.upstream
         layers = environment.default_settings(options), environment.stated_settings(options)
         super().__init__(request, request.resolve(*layers), scratch, notify)
+        if self.settings.roots and not request.located:
+            raise UsageError(
+                f"{self.settings.roots[0].place}: a PyTorch checkout takes no further roots; "
+                "run from the other project, and name this checkout in its roots"
+            )
         self.cwd = root = self.project.root
         self.pipes_logs = environment.pipes_logs(options)
         self.sums_coverage = environment.sums_coverage()
@@ -156,23 +162,24 @@ class PyTorchProfile(Profile):
             started += self._handlers.units(name, replace(unit, launch=launch))
         return tuple(started)
 
-    def card_sharing(self) -> tuple[int, int] | None:
+    def card_sharing(self) -> CardSharing | None:
         if "--xpu" in self._options or "--mps" in self._options:
-            return self.settings.planned_jobs, 0
+            return CardSharing(self.settings.planned_jobs, has_cuda=False)
         is_named = re.search("cuda|rocm", environment.build_environment())
         has_driver = is_named or any(map(os.path.exists, _DRIVERS))
         if not has_driver or not (cards := self._torch.cards).gpus:
             return None
         if self._torch.build.hip:
-            return min(cards.gpus, _MOST_ROCM_CARDS), cards.gpus
-        return self.settings.planned_jobs - (cards.capability < 80), 0
+            leased = "rocm" * (cards.gpus > 1)
+            return CardSharing(min(cards.gpus, _MOST_ROCM_CARDS), leased=leased)
+        return CardSharing(self.settings.planned_jobs - (cards.capability < 80))
 
-    def workers_per_card(self, visibility: str) -> int:
-        return 1 if visibility == HIP_VISIBILITY else self.settings.planned_jobs
+    def workers_per_card(self, cards: Devices) -> int:
+        return 1 if cards.is_rocm else self.settings.planned_jobs
 
-    def sharing_variables(self, workers: int) -> dict[str, str]:
+    def sharing_variables(self, workers: int) -> Variables:
         """PyTorch's helpers give each process its share of the card's memory by this."""
-        return {"NUM_PARALLEL_PROCS": str(workers)}
+        return (("NUM_PARALLEL_PROCS", str(workers)),)
 
     def print_dry_run(self, job: Job, units: Sequence[Unit], seconds: float) -> None:
         self._outputs.print_plan(units, seconds)

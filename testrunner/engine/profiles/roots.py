@@ -1,0 +1,108 @@
+"""The setting `roots`: files of other suites, which run where they lie, by their own rules."""
+
+import glob
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from testrunner.discovery.suite import Suite
+from testrunner.engine.profiles.base import Profile
+from testrunner.engine.profiles.pytorch import PyTorchProfile
+from testrunner.errors import UsageError
+from testrunner.model import Unit
+from testrunner.protocol import Assignment, Conftests
+from testrunner.settings.project import is_pytorch
+from testrunner.settings.roots import Root
+from testrunner.support.notices import Notices
+from testrunner.support.wording import suggestion
+
+_USUAL_NAMES = ("**/test_*.py", "**/*_test.py")
+
+
+class OtherRoot:
+    """One with a plain suite. pytest finds its ini file and its conftests from each file."""
+
+    def __init__(self, root: Root) -> None:
+        self.directory, self._root = Path(root.directory), root
+
+    def files(self) -> list[Path]:
+        """Those that the setting names."""
+        suite, names = self._suite(), self._root.names
+        files = [file for file in suite.files if suite.file_id(file) not in suite.entries]
+        for name in names or ["*"]:
+            if not any(suite.matches(file, [name]) for file in files):
+                hint = suggestion(name, suite.by_name)
+                raise UsageError(
+                    f"{self._root.place}: no test file in {self.directory} is named {name}{hint}"
+                )
+        return [f for f in files if (suite.matches(f, names) if names else self._is_usual(f))]
+
+    def planned(self, unit: Unit, path: Path, source: str) -> Unit:
+        return unit
+
+    def launched(self, unit: Unit, path: Path) -> Sequence[Unit]:
+        return [replace(unit, launch=replace(unit.launch, abroad=str(path)))]
+
+    def assigned(self, rules: Assignment) -> Assignment:
+        """The lead session has neither its conftests nor its plugins."""
+        return replace(rules, rootdir=str(self.directory), led=None, conftests=Conftests())
+
+    def _suite(self) -> Suite:
+        found = (glob.glob(name, root_dir=self.directory, recursive=True) for name in _USUAL_NAMES)
+        files = sorted({self.directory / name for names in found for name in names})
+        return Suite(self.directory, self.directory, tuple(files))
+
+    def _is_usual(self, file: Path) -> bool:
+        return True
+
+
+class OtherCheckout(OtherRoot):
+    """One with PyTorch's tests. Its own profile says how each of them is started."""
+
+    def __init__(self, root: Root, host: Profile) -> None:
+        super().__init__(root)
+        project = replace(host.project, root=self.directory, profile="pytorch")
+        request = replace(host.request, located=project, targets=(), include=(), exclude=())
+        scratch = Path(tempfile.mkdtemp(dir=host.scratch))
+        self._profile = profile = PyTorchProfile(request, scratch, Notices(is_held=True))
+        self._found = found = profile.discover(NotImplemented)
+        self._arguments = (
+            *profile.briefing.arguments(scratch),
+            *profile.location(found.configured),
+        )
+
+    def planned(self, unit: Unit, path: Path, source: str) -> Unit:
+        return replace(self._profile.planned(self._as_theirs(unit, path), source), file=unit.file)
+
+    def launched(self, unit: Unit, path: Path) -> Sequence[Unit]:
+        theirs, started = [self._as_theirs(unit, path)], []
+        for each in self._profile.launched(theirs, theirs):
+            variables = (*self._profile.briefing.variables.items(), *each.launch.variables)
+            launch = replace(each.launch, abroad=str(path), variables=variables)
+            started.append(replace(each, file=unit.file, launch=launch))
+        return started
+
+    def assigned(self, rules: Assignment) -> Assignment:
+        return replace(
+            super().assigned(rules),
+            pytest_args=(*rules.pytest_args, *self._arguments),
+            conventions=self._profile.conventions,
+            slow_tests=self._profile.briefing.slow_tests,
+        )
+
+    def _suite(self) -> Suite:
+        return self._found.suite
+
+    def _is_usual(self, file: Path) -> bool:
+        """`run_test.py` would run it here."""
+        return file in self._found.picks
+
+    def _as_theirs(self, unit: Unit, path: Path) -> Unit:
+        return replace(unit, file=self._found.suite.file_id(path))
+
+
+def other_root(root: Root, host: Profile) -> OtherRoot:
+    if not Path(root.directory).is_dir():
+        raise UsageError(f"{root.place}: there is no directory {root.directory}")
+    return OtherCheckout(root, host) if is_pytorch(Path(root.directory)) else OtherRoot(root)

@@ -1,0 +1,17 @@
+"""Further directories of tests, which lie outside the project."""
+
+from dataclasses import dataclass
+
+from testrunner.settings import values
+
+
+@dataclass(frozen=True)
+class Root:
+    directory: str
+    names: tuple[str, ...]  # Or patterns, of the files to take. Without any, all.
+    place: str  # The file and line that name it.
+
+
+def read_roots(node: values.Value) -> tuple[Root, ...]:
+    pairs = node.pairs(same=str)
+    return tuple(Root(values.path(key), values.texts(names), key.place) for key, names in pairs)
