@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins test-queue \
-    test-bisect lint
+    test-bisect test-devices lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
@@ -12,7 +12,7 @@ example: .venv/ready
 OF_BISECT := tests/diagnosis/test_bisect.py tests/diagnosis/test_proof.py
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins \
-	    --ignore tests/fleet/server $(OF_BISECT:%=--ignore %)
+	    --ignore tests/fleet/server --ignore tests/devices $(OF_BISECT:%=--ignore %)
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick
@@ -34,6 +34,9 @@ test-plugins: .venv/plugins/ready
 
 test-bisect: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal $(OF_BISECT)
+
+test-devices: .venv/ready
+	$(BIN)/python -m pytest -n auto --dist worksteal tests/devices
 
 test-queue: .venv/ready
 	$(BIN)/python -m pytest -n 4 --dist worksteal tests/fleet/server

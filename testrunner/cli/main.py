@@ -3,7 +3,6 @@
 import importlib
 import io
 import os
-import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from testrunner.cli import clashes, options
 from testrunner.cli.arguments import Arguments, parse
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
+from testrunner.support.system import for_the_shell
 
 _REQUIRED = {"psutil": "psutil", "pytest": "pytest", "yaml": "pyyaml"}
 
@@ -76,7 +76,7 @@ def _check_dependencies() -> None:
     if missing:
         # The runner works without rich, but whoever is installing the rest will want it.
         missing += [] if _is_installed("rich") else ["rich"]
-        command = shlex.join([sys.executable, "-m", "pip", "install", *missing])
+        command = for_the_shell([sys.executable, "-m", "pip", "install", *missing])
         raise UsageError(f"missing {', '.join(missing)}; install with: {command}")
 
 

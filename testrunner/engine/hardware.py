@@ -1,7 +1,6 @@
 """The job's devices on this machine, and how workers share them."""
 
 import math
-import shlex
 from dataclasses import replace
 
 from testrunner.engine.profiles.base import Profile
@@ -9,11 +8,12 @@ from testrunner.errors import UsageError
 from testrunner.execution.devices import Devices, detect
 from testrunner.execution.leases import Leases
 from testrunner.support.resources import usable_cores
+from testrunner.support.system import for_the_shell
 
 
 def devices_of(profile: Profile, device: str, computes: bool = False) -> Devices:
     more = {"fallback_path": str(profile.project.root), "computes": computes}
-    return detect(profile.python, {**vars(profile.backend(device)), **more})
+    return detect(profile.python, {**vars(profile.settings.backend(device)), **more})
 
 
 class Hardware:
@@ -51,7 +51,7 @@ class Hardware:
             self.job = replace(self.job, device_count=profile.settings.device_count or found.count)
         elif request.runs_tests:
             words = [*request.program, "list", *request.job_arguments(), *request.targets]
-            advice = f"To see what would run there: {shlex.join(words)}"
+            advice = f"To see what would run there: {for_the_shell(words)}"
             raise UsageError(f"{absence}\nNothing was run. {advice}")
         else:
             count = self.job.device_count

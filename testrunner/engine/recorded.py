@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,6 +25,7 @@ from testrunner.settings.model import ON_LEAK, PROFILES
 from testrunner.settings.project import Project, locate
 from testrunner.support.environment import changed
 from testrunner.support.quantities import parse_count, parse_seconds, parse_seed
+from testrunner.support.system import for_the_shell
 from testrunner.support.wording import counted, unknown
 
 _TEST_FILE = re.compile(r"(?:^|/)test_[^/]*\.py$|_test\.py$")
@@ -68,7 +68,7 @@ def as_recorded(
     trusted, others = trusted_arguments(recipe.pytest_args)
     if others := [word for word in others if word not in request.pytest_args]:
         notes.append(
-            f"not taken from the report: {shlex.join(others)}; to use that, give it after --"
+            f"not taken from the report: {for_the_shell(others)}; to use that, give it after --"
         )
     targets, location = _targets(run, file_ids, rest, project)
     patterns = project.common_settings().record_env

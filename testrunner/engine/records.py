@@ -1,8 +1,9 @@
-"""What goes into the history from outside a run, and what comes out of it."""
+"""What goes into the history and the lists from outside a run, and what comes out of them."""
 
 import json
 import os
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from testrunner import events
@@ -15,9 +16,15 @@ from testrunner.history.record import RunRecord
 from testrunner.history.trends import Trends, read_trends
 from testrunner.model import STARTUP, Status
 from testrunner.planning import durations
+from testrunner.planning.plan import read_plan
 from testrunner.pytorch import published
+from testrunner.reporting import directory
+from testrunner.reporting.expected import Review
 from testrunner.reporting.recorded import open_report
 from testrunner.reporting.trust import selecting_arguments
+from testrunner.settings import files
+from testrunner.settings.expected_failures import ExpectedFailures, Machine
+from testrunner.settings.project import Project
 from testrunner.support.files import write_json, write_output
 from testrunner.support.wording import counted
 
@@ -42,8 +49,8 @@ def import_times(engine: Engine, given: Sequence[Path]) -> tuple[int, int]:
     paths = [p for top in given for p in (sorted(top.rglob("*.xml")) if top.is_dir() else [top])]
     suite = engine.discovered.suite
     namings = (suite.name, suite.file_id)
-    files = {dotted(name(file)): suite.file_id(file) for name in namings for file in suite.files}
-    times, strays = read_junit_times(paths, files)
+    by_name = {dotted(name(file)): suite.file_id(file) for name in namings for file in suite.files}
+    times, strays = read_junit_times(paths, by_name)
     if not times:
         raise UsageError(f"found no test of this suite in {counted(len(paths), 'XML file')}")
     engine.profile.history.add(engine.plan.job.name, times)
@@ -66,6 +73,26 @@ def import_reports(history: History, names: Sequence[str]) -> int:
                 history, has_passed, lambda _: None, started.estimates if is_whole else ()
             )
     return added
+
+
+def update_expected_failures(report: str, project: Project, path: str | None) -> list[str]:
+    """Without a `path`, the list that the recorded job has here. Returns the notes for the user."""
+    started, stream = open_report(report)
+    if not path:
+        settings = files.resolve(project.profile, project.file, started.recipe.config, {})
+        path = settings.expected_failures or settings.backend(started.job.device).expected_failures
+    facts = started.recipe.machine
+    machine = Machine(
+        facts.get("device", "").partition(" x ")[2], facts.get("system", "").split(" ")[0]
+    )
+    plan = os.path.join(report, directory.PLAN)
+    is_narrowed = started.is_partial or not os.path.exists(plan) or read_plan(plan).is_narrowed
+    review = Review(
+        ExpectedFailures(path, machine, True), started.shard[1] == 1 and not is_narrowed
+    )
+    for event in chain([started], stream):
+        review(event)
+    return list(review.conclude(is_update=True))
 
 
 def trends_of(history: History, job: str, quarantine: str | None) -> Trends:

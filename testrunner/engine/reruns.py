@@ -1,7 +1,6 @@
 """How to run something again: commands to print, and the recipe in a report."""
 
 import os
-import shlex
 from pathlib import Path
 
 from testrunner.engine.engine import Engine
@@ -14,6 +13,7 @@ from testrunner.reporting.trust import portable_variables
 from testrunner.settings import files
 from testrunner.support.machine import describe_machine
 from testrunner.support.resources import usable_cores
+from testrunner.support.system import for_the_shell
 
 RECORDED_SETTINGS = (
     "fork",
@@ -75,7 +75,7 @@ class Reruns:
         """Gives a command back the values that its user has typed, unless the log may be public."""
         recorded, typed = self._pytest_args, as_typed(self._typed)
         is_private = recorded != typed and not os.environ.get("CI")
-        return text.replace(shlex.join(recorded), shlex.join(typed)) if is_private else text
+        return text.replace(for_the_shell(recorded), for_the_shell(typed)) if is_private else text
 
     def next_step(self, report_dir: Path, victim: str, diagnosis: Diagnosis) -> str:
         if diagnosis.is_renamed:
@@ -83,7 +83,7 @@ class Reruns:
         if diagnosis.culprits or not diagnosis.is_cut_short:
             return self.showing(victim, diagnosis)
         report = from_cwd(str(report_dir), os.getcwd())
-        return shlex.join(
+        return for_the_shell(
             [*self._request.program, "bisect", self._target(victim), "--from", report]
         )
 
@@ -96,7 +96,7 @@ class Reruns:
         if len({step.partition("::")[0] for step in steps}) > 1:
             # The runner would give each file a process of its own.
             pytest = [program[0] if len(program) > 1 else "python", "-m", "pytest"]
-            return shlex.join([*self._env, *pytest, *targets, *self._pytest_args])
+            return for_the_shell([*self._env, *pytest, *targets, *self._pytest_args])
         more = ["--no-reset"] * (not diagnosis.reset and "--no-reset" not in start)
         if diagnosis.is_own_doing and self._engine.settings.isolation in WITHIN_A_FILE:
             more += ["--isolation", "file"] * (diagnosis.verdict is Verdict.BRITTLE)

@@ -1,7 +1,6 @@
 """One run: wires units and the pool to the event stream, and derives the exit code."""
 
 import os
-import shlex
 import sys
 import time
 from collections import Counter, defaultdict
@@ -25,6 +24,7 @@ from testrunner.reporting.console import Console
 from testrunner.reporting.output import Output
 from testrunner.support.codec import to_json
 from testrunner.support.markup import command_fence
+from testrunner.support.system import for_the_shell
 from testrunner.support.working_tree import describe_tree
 
 _TIMED = (events.UnitStarted, events.UnitFinished, events.TestJudged)
@@ -170,7 +170,7 @@ class Run:
             is_partial=self.is_partial,
             build=self.build,
             runner=self.runner,
-            repro=shlex.join(
+            repro=for_the_shell(
                 [*engine.request.program, "repro", from_cwd(str(self.directory), cwd)]
             ),
         )

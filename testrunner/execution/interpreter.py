@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -95,8 +96,8 @@ def _expose_package(scratch: Path) -> Path:
     """A directory with the runner alone: its checkout has a `tests/` and a `config/` too."""
     directory = scratch / "path"
     directory.mkdir(exist_ok=True)
-    try:
+    with suppress(OSError):
         (directory / "testrunner").symlink_to(_PACKAGE, target_is_directory=True)
-    except OSError:
+    if not (directory / "testrunner").exists():
         shutil.copytree(_PACKAGE, directory / "testrunner")
     return directory

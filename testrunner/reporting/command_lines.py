@@ -1,10 +1,10 @@
 """Command lines for people to copy."""
 
 import os
-import shlex
 from collections.abc import Sequence
 
 from testrunner.events import MERGE, RunStarted
+from testrunner.support.system import for_the_shell
 
 
 def from_cwd(path: str, cwd: str) -> str:
@@ -20,7 +20,7 @@ def as_target(test_id: str, rootdir: str, cwd: str) -> str:
 def command_line(start: Sequence[str], more: Sequence[str]) -> str:
     """`more` goes before the arguments for pytest."""
     end = start.index("--") if "--" in start else len(start)
-    return shlex.join([*start[:end], *more, *start[end:]])
+    return for_the_shell([*start[:end], *more, *start[end:]])
 
 
 def rerun_line(run: RunStarted, test_id: str) -> str:

@@ -81,6 +81,10 @@ class Settings:
     backends: tuple[Backend, ...] = _setting(read_backends, (), adds=True)
     checkout_lists: tuple[dict[str, Names], ...] = _setting(read_checkout_lists, (), adds=True)
 
+    def backend(self, device: str | None) -> Backend:
+        known = (backend for backend in reversed(self.backends) if backend.name == device)
+        return next(known, Backend(device or "cpu"))
+
 
 CONFIG_READERS: dict[str, values.Reader] = {f.name: f.metadata["read"] for f in fields(Settings)}
 PER_CONFIG = frozenset(f.name for f in fields(Settings) if f.metadata["per_config"])

@@ -1,7 +1,10 @@
-"""What this system's Python has of POSIX. Windows has none of it."""
+"""Where Windows and macOS differ from Linux."""
 
 import os
+import shlex
+import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -11,3 +14,8 @@ SIGKILL = 9
 fcntl: Any = None
 with suppress(ImportError):
     import fcntl  # noqa: F401
+
+
+def for_the_shell(words: Iterable[str]) -> str:
+    """A command that the user can paste. Windows' shells do not take single quotes."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -1,7 +1,6 @@
 """What a special launch needs before pytest starts: builds, and a place for each MPI rank."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 from testrunner.model import Ending, Step
 from testrunner.protocol import Assignment, FileSkipped, Problem, Task, Workplace
 from testrunner.support.log_text import tail
+from testrunner.support.system import for_the_shell
 from testrunner.worker.channel import Channel
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
@@ -29,7 +29,7 @@ def prepare(assignment: Assignment, channel: Channel) -> bool:
         last_build.unlink(missing_ok=True)
         for step in unit.launch.steps:
             if failure := _run(step):
-                command = f"`{shlex.join(step.command)}` in {step.directory}"
+                command = f"`{for_the_shell(step.command)}` in {step.directory}"
                 channel.send(Problem(f"{command} {failure}\n\n{tail(assignment.log)}".strip()))
                 return False
         last_build.write_text(unit.file)

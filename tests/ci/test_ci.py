@@ -114,6 +114,41 @@ def test_actionlint_passes(repository, settings):
     assert subprocess.run(["actionlint"], cwd=repository.path).returncode == 0
 
 
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_projects_own_workflow_passes_actionlint(project):
+    project.execute(["actionlint", CHECKOUT / ".github" / "workflows" / "tests.yml"]).expect(0)
+
+
+def test_workflows_keep_to_what_github_and_docker_need(repository):
+    pull = "        - {config: pull, device: xpu, image: x}\n"
+    jobs = JOBS + pull + "        - {config: trunk, device: xpu}"
+    repository.write({"testrunner.yaml": jobs}).run("ci", "github").expect(0)
+    workflow = yaml.safe_load(repository.read(".github/workflows/testrunner-pull.yml"))
+    plan, test, _ = workflow["jobs"].values()
+    (cache,) = (step["with"] for step in plan["steps"] if "cache" in step.get("uses", ""))
+    lenders = ("pull-xpu", "trunk-xpu", "trunk-cpu", "periodic-cuda")
+    assert cache["restore-keys"].split() == [f"testrunner-{name}." for name in lenders]
+    assert "merge_group" in workflow["on"]
+    assert test["container"]["options"] == "--device /dev/dri --shm-size=2g"
+    daily = repository.read(".github/workflows/testrunner-periodic-daily.yml")
+    assert "--target-time 60 --shards 256" in daily
+    repository.run("ci", "jenkins").expect(0)
+    assert "/dev/dri --shm-size=2g" in repository.read("ci/jenkins/pull-xpu.Jenkinsfile")
+
+
+@pytest.mark.parametrize(
+    ("system", "job", "cause"),
+    [
+        ("github", "shards: 300", "at most 256"),
+        ("slurm", "device: cuda, hardware: multi-device-generic", "add a device_count"),
+    ],
+)
+def test_a_job_that_its_system_cannot_run_is_refused(repository, system, job, cause):
+    repository.write({"testrunner.yaml": f"ci:\n  jobs: [{{config: pull, {job}}}]"})
+    error = repository.run("ci", system).expect(2).stderr
+    assert "testrunner.yaml:2" in error and cause in error
+
+
 def test_the_slurm_script_ends_as_its_merge_does(repository):
     repository.write({"bin/sbatch": SBATCH}).run("ci", "slurm").expect(0)
     (repository.path / "bin/sbatch").chmod(0o755)

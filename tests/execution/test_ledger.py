@@ -5,10 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from testrunner import events, protocol
+from testrunner.execution.leases import Lease
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.limits import Phase
 from testrunner.execution.queue import Work
 from testrunner.execution.rules import LeakPolicy, Rules
+from testrunner.expectations import Entry, Expectations, Match
 from testrunner.model import Ending, Leak, Outcome, Result, Unit
 
 pytestmark = pytest.mark.quick
@@ -32,6 +34,7 @@ def settled(*messages, exit_code=0, phase=Phase.EXIT, is_stopping=False, work=No
         usage=SimpleNamespace(peak=0),
         ending=Ending(exit_code, None, phase is Phase.EXIT),
         phase=phase,
+        lease=Lease(),
         output=str,
         **dict.fromkeys(
             ("age", "seconds_in_phase", "import_seconds", "timed_out", "interrupted"), 0
@@ -118,5 +121,5 @@ def test_a_leak_fails_only_its_own_test_and_only_by_the_policy(policy, outcome):
 
 def test_expected_failures_explain_pytests_exit_code():
     messages = (*COLLECTED, *ran(A, Outcome.FAILED), *ran(B), protocol.Ended(1))
-    found = settled(*messages, rules=Rules(expected_failures={A, B}))
+    found = settled(*messages, rules=Rules(expected=Expectations([Entry("f", Match.PATTERN, "*")])))
     assert (found.outcomes, found.end.error) == ([(A, "xfailed"), (B, "xpassed")], None)

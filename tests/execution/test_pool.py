@@ -93,7 +93,9 @@ def test_a_retry_that_must_be_alone_waits_and_keeps_its_budget(world):
 
 
 def test_retries_take_slots_and_leases_like_any_work(world, tmp_path):
-    leases = Leases("npu", Devices(2, visibility="CARDS"), {}, 1, str(tmp_path / "leases"))
+    ids = ("0", "1")
+    cards = Devices(2, visibility=("CARDS",), keeps_order=True, ids=ids, identities=ids)
+    leases = Leases("npu", cards, 1, str(tmp_path / "leases"))
     files = {name: {f"{name}1": fails_once(), f"{name}2": Act(seconds=50)} for name in "ab"}
     made = world(files, slots=3, leases=leases)
     assert not with_verdicts(made, max_failures=2).has_failed

@@ -123,7 +123,9 @@ def test_only_what_the_job_selects_counts(project):
 
 
 def test_plan_shows_the_balance_and_finds_a_number_of_shards(project):
-    run = project.write(LONG).run("plan", "--target-time", 120).expect(0)
+    capped = project.write(LONG).run("plan", "--target-time", 120, "--shards", 2, "--json")
+    assert len(json.loads(capped.stdout)["shards"]) == 2
+    run = project.run("plan", "--target-time", 120).expect(0)
     assert "Shard 3:" in run.stdout and "Shard 4:" not in run.stdout
     assert "TestLong, slice 1 of" in run.stdout and "times an even split" in run.stdout
     project.write({"testrunner.yaml": "test_times: times.json\nkeep_whole: test_long"})

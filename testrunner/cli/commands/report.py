@@ -3,7 +3,7 @@
 import sys
 
 from testrunner.cli.arguments import Arguments
-from testrunner.engine.records import trends_of
+from testrunner.engine.records import trends_of, update_expected_failures
 from testrunner.errors import UsageError
 from testrunner.history.database import History
 from testrunner.model import ExitCode
@@ -21,7 +21,12 @@ def execute(arguments: Arguments) -> ExitCode:
     latest = max(recent, key=lambda path: path.stat().st_mtime, default=None)
     if not (flags.report or latest):
         raise UsageError("there is no report of a run here; name its directory")
-    overview = read_overview(*open_report(flags.report or str(latest and latest.parent)))
+    report = flags.report or str(latest and latest.parent)
+    if flags.update_expected_failures:
+        print(*update_expected_failures(report, project, flags.expected_failures), sep="\n")
+    elif flags.expected_failures:
+        raise UsageError("report takes --expected-failures only with --update-expected-failures")
+    overview = read_overview(*open_report(report))
     if flags.html:
         try:
             history = History(flags.history or settings.history, project.state)
@@ -35,6 +40,6 @@ def execute(arguments: Arguments) -> ExitCode:
         write_output(flags.markdown, summary.as_markdown(overview))
     if flags.annotations:
         print(*summary.annotations(overview), sep="\n")
-    if not (flags.html or flags.markdown or flags.annotations):
+    if not (flags.html or flags.markdown or flags.annotations or flags.update_expected_failures):
         print(summary.as_markdown(overview), end="")
     return ExitCode.PASSED

@@ -21,7 +21,6 @@ from testrunner.planning.durations import Durations
 from testrunner.protocol import Assignment, Configured, Conventions, Search, Surveyed
 from testrunner.reporting.plans import print_units
 from testrunner.selection import Job
-from testrunner.settings.backends import Backend
 from testrunner.settings.model import Settings
 from testrunner.support.notices import Notices
 
@@ -63,7 +62,7 @@ class Profile(ABC):
         self.request, self.project, self.settings = request, request.project, settings
         self.scratch, self.notify = scratch, notify
         job = request.job(settings)
-        self.job = replace(job, like=self.backend(job.device or "cpu").like or None)
+        self.job = replace(job, like=settings.backend(job.device).like or None)
         self.history = History(settings.history, self.project.state)
         self.cwd = Path.cwd()
 
@@ -87,14 +86,10 @@ class Profile(ABC):
             variables[name] = seed
         return interpreter(self.scratch, self.cwd, self.python_flags, variables, settings.seed)
 
-    def backend(self, device: str) -> Backend:
-        known = reversed(self.settings.backends)
-        return next((backend for backend in known if backend.name == device), Backend(device))
-
     @property
     def expected_failures(self) -> str:
         """The path of the job's list, if it has one."""
-        of_backend = self.backend(self.job.device or "cpu").expected_failures
+        of_backend = self.settings.backend(self.job.device).expected_failures
         return self.settings.expected_failures or of_backend
 
     def location(self, configured: Configured) -> tuple[str, ...]:

@@ -1,11 +1,11 @@
 """Where the suite defines one of the runner's options, it gets the value too."""
 
-import shlex
 from collections.abc import Sequence
 
 import pytest
 
 from testrunner.protocol import Search
+from testrunner.support.system import for_the_shell
 from testrunner.worker import pytest_internals as internals
 
 # If both sides acted on one of these, tests would be lost or run too often.
@@ -21,7 +21,7 @@ def forwarded(parser: pytest.Parser, search: Search, args: Sequence[str]) -> tup
     for name, *values in (words for words in search.given if words[0] in theirs):
         words = [f"{name}={values[0]}"] if len(values) == 1 else [name, *values]
         if reason := _disagreement(parser, name, words):
-            ours = shlex.join([f"--runner-{name[2:]}", *values])
+            ours = for_the_shell([f"--runner-{name[2:]}", *values])
             return [], (
                 f"{name} is an option of the runner and of the suite too, and {reason}; "
                 f"write {ours} for the runner alone, or give the suite's {name} after --"
@@ -37,5 +37,5 @@ def _disagreement(parser: pytest.Parser, name: str, words: list[str]) -> str:
         is_too_much = parser.parse_known_args(words).file_or_dir
     except pytest.UsageError as error:
         reason = str(error).rpartition(f"{name}: ")[2].strip().partition("\n")[0]
-        return f"the suite rejects {shlex.join(words)} ({reason})"
+        return f"the suite rejects {for_the_shell(words)} ({reason})"
     return "the suite's takes fewer values" if is_too_much else ""

@@ -141,15 +141,24 @@ class LeadPlugin:
         return nodes
 
     def _orders(self) -> Iterator[Order]:
-        with open(self._leading.desk.orders, "rb") as file:
-            while True:
-                if not (line := file.readline()).endswith(b"\n"):
-                    self._channel.send(protocol.Listening(is_idle=True))
-                while not line.endswith(b"\n"):
-                    time.sleep(_POLL_SECONDS)
-                    line += file.readline()
-                self._channel.send(protocol.Listening(is_idle=False))
-                yield from_line(line, Order)
+        path, parent, offset = self._leading.desk.orders, os.getppid(), 0
+
+        def next_line() -> bytes:
+            with open(path, "rb") as file:
+                file.seek(offset)
+                return line if (line := file.readline()).endswith(b"\n") else b""
+
+        while True:
+            if not (line := next_line()):
+                self._channel.send(protocol.Listening(is_idle=True))
+            while not line:
+                time.sleep(_POLL_SECONDS)
+                if os.getppid() != parent:
+                    os._exit(1)  # Only Linux ends it with a controller that is killed.
+                line = next_line()
+            self._channel.send(protocol.Listening(is_idle=False))
+            offset += len(line)
+            yield from_line(line, Order)
 
     def _replay(
         self, order: Replay, config: pytest.Config, nodes: Nodes, replayer: Replayer
