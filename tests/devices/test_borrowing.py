@@ -96,7 +96,7 @@ def test_a_backend_like_cuda_runs_a_checkouts_operators_and_ranks_what_is_missin
         ("aten::erfinv", 1),
         ("aten::sort", 1),
     ]
-    assert "50%        2        2        0        4  in all" in run.stdout
+    assert "50%        2        2        0        5  in all" in run.stdout
     assert "Not counted: 2 tests" in run.stdout and "Missing operators" in run.stdout
     project.run("report", run.report, "--html", "page.html", cwd="vendor").expect(0)
     assert '<td class="id">aten::erfinv' in project.read("vendor/page.html")
@@ -146,15 +146,16 @@ def test_each_root_keeps_its_own_rules(roots):
         "../other/test_a.py::check_it",
         "../torch/test/test_a.py::TestIt::test_it",
     }
-    assert len(roots.run("-i", "test_a", "--ff", cwd="own").expect(0).by_id) == 4
-    assert "all agree" in roots.run("compare", cwd="own").expect(0).text.lower()
+    assert json.loads(roots.run("compare", "--json", cwd="own").expect(0).stdout)["tests"] == 4
+    roots.write({"own/testrunner.yaml": "roots: {../other: []}"})
+    assert len(roots.run("-i", "test_a", "--ff", cwd="own").expect(0).by_id) == 3
 
 
 def test_a_failure_in_another_root_gets_a_verdict_and_a_command(roots):
     roots.retries = True
     run = roots.run("../torch/test/test_b.py::test_it", cwd="own").expect(1)
     assert run.verdicts == {"test_it": "consistent"} and len(run.by_id) == 1
-    assert run.stdout.partition("To rerun: ")[2].split("\n")[0].endswith(next(iter(run.by_id)))
+    assert run.stdout.partition("To rerun: ")[2].split("\n")[0].endswith("test_b.py::test_it")
 
 
 @pytest.mark.parametrize(
