@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins test-queue \
-    test-bisect test-devices lint
+    test-bisect test-devices test-daily lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
@@ -12,7 +12,8 @@ example: .venv/ready
 OF_BISECT := tests/diagnosis/test_bisect.py tests/diagnosis/test_proof.py
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins \
-	    --ignore tests/fleet/server --ignore tests/devices $(OF_BISECT:%=--ignore %)
+	    --ignore tests/fleet/server --ignore tests/devices --ignore tests/daily \
+	    $(OF_BISECT:%=--ignore %)
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick
@@ -37,6 +38,9 @@ test-bisect: .venv/ready
 
 test-devices: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal tests/devices
+
+test-daily: .venv/ready
+	$(BIN)/python -m pytest -n auto --dist worksteal tests/daily
 
 test-queue: .venv/ready
 	$(BIN)/python -m pytest -n 4 --dist worksteal tests/fleet/server

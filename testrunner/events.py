@@ -69,6 +69,7 @@ class RunStarted:
     tree: str = ""  # For one of several shards, tells its working tree from another.
     build: str = ""  # If it takes its work from that build's queue. It then has no estimates.
     runner: str = ""  # Its number in the build, its host and its process.
+    unaffected: int = 0  # Test files that it leaves out, since no change can reach them.
 
     @property
     def noun(self) -> str:

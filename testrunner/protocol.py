@@ -43,6 +43,18 @@ class Task(str, Enum):
         return self in (Task.RUN, Task.REFERENCE)
 
 
+class Note(str, Enum):
+    """What a worker notes of the project. The first three have a path."""
+
+    READ = "r"
+    WRITTEN = "w"
+    LISTED = "d"
+    LIBRARY = "l"  # With the name of an installed package.
+    PROGRAM = "p"
+    NATIVE = "n"
+    END = "e"  # Without it, the notes are not whole.
+
+
 class Depth(str, Enum):
     """How far a host has come."""
 
@@ -299,6 +311,8 @@ class Assignment:
     originals: str = ""  # The directory that keeps the files as they were before the tests.
     expected_failures: str = ""  # The file with the entries that hold on this machine.
     takes_only_listed: bool = False  # Of the tests, those that it has.
+    uses: str = ""  # The file for its notes,
+    tops: tuple[str, ...] = ()  # of the paths that begin so.
     has_peers: bool = False  # Other runners, which may have more devices.
 
     @property
@@ -633,6 +647,7 @@ class Warmup:
     layers: tuple[Layer, ...]
     pytest_args: tuple[str, ...]
     measuring: Measuring | None = None
+    is_kept: bool = False  # For further runs.
 
 
 @dataclass(frozen=True)
@@ -657,6 +672,8 @@ class Exited:
 @dataclass(frozen=True)
 class Ready:
     """The server has imported its layers and is safe to fork."""
+
+    files: tuple[str, ...] = ()  # With other contents, these would have made another server.
 
 
 @dataclass(frozen=True)

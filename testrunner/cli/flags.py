@@ -144,6 +144,12 @@ def choosing(add: Add) -> None:
     add("--dist", choices=DIST_MODES, metavar="MODE", help="as in pytest-xdist")
 
 
+def changes(add: Add) -> None:
+    add("--changed", help="only the files that uncommitted changes can affect")
+    add("--changed-since", metavar="REF", help="the same for all changes since that commit")
+    add("--changed-first", metavar="REF", help="all files, but those first")
+
+
 def reports(add: Add) -> None:
     add("-v", "--verbose", action="count", default=0, help="a line for each test")
     add("-q", "--quiet", action="count", default=0, help="only failures and totals")

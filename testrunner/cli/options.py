@@ -15,6 +15,7 @@ _DESCRIPTIONS = {
 
 commands:
   (none)   run the tests
+  watch    stay, and run the affected tests after each save
   list     print the ids of the selected tests; with --why, the reason for each class
   plan     print how the job is cut into shards
   compare  run the tests under plain pytest too, and explain each difference
@@ -30,6 +31,7 @@ commands:
   trends   show flaky tests, polluters and slowdowns across runs
   doctor   check this machine and the configuration
   migrate  copy the lists in PyTorch's run_test.py into testrunner.yaml""",
+    "watch": "Stay in the foreground, and after each save run the tests that it can affect.",
     "list": "Print the ids of the selected tests, one a line. The device need not be present.",
     "plan": "Print how the files are cut into shards. The device need not be present.",
     "compare": "Run the tests under plain pytest and under the runner, and explain what differs.",
@@ -62,6 +64,7 @@ _OPERANDS = {
 }
 _EPILOGS = {
     "times": "",
+    "watch": "keys: a runs all, f the failures, k sets the filter, d diagnoses, q quits",
     "audit": "With --config or --device, only that job is audited.",
     "compare": "exit codes: 0 all agrees, 1 a difference, 2 usage or configuration",
     "doctor": "exit codes: 0 fit to run, 1 a problem",
@@ -153,26 +156,27 @@ _OWN_OPTIONS = {
 _UPSTREAMS = "only in a PyTorch checkout, from run_test.py"
 # Each with its title in the help, and the commands on which it has an effect.
 _GROUPS = (
-    ("the job", flags.job, "run compare list plan bisect shuffle repro times audit doctor"),
-    ("narrowing it", flags.selection, "run compare list plan bisect shuffle audit doctor"),
+    ("the job", flags.job, "run watch compare list plan bisect shuffle repro times audit doctor"),
+    ("narrowing it", flags.selection, "run watch compare list plan bisect shuffle audit doctor"),
+    ("narrowing it", flags.changes, "run list"),
     ("shards", flags.shard, "run list shuffle"),
     ("shards", flags.packing, "run compare list plan shuffle audit doctor"),
-    ("shards", flags.history, "run compare repro times audit doctor"),
+    ("shards", flags.history, "run watch compare repro times audit doctor"),
     ("a queue in the place of shards", flags.queue, "run"),
-    ("workers", flags.workers, "run compare list plan bisect shuffle repro doctor"),
-    ("running", flags.running, "run repro"),
+    ("workers", flags.workers, "run watch compare list plan bisect shuffle repro doctor"),
+    ("running", flags.running, "run watch repro"),
     ("running", flags.choosing, "run"),
-    ("reports", flags.reports, "run shuffle repro"),
-    ("global state", flags.reset, "run compare bisect repro"),
-    ("global state", flags.leaks, "run compare repro"),
-    ("failures", flags.budget, "run compare bisect shuffle repro"),
+    ("reports", flags.reports, "run watch shuffle repro"),
+    ("global state", flags.reset, "run watch compare bisect repro"),
+    ("global state", flags.leaks, "run watch compare repro"),
+    ("failures", flags.budget, "run watch compare bisect shuffle repro"),
     ("failures", flags.retries, "run compare repro"),
-    ("failures", flags.expectations, "run compare list bisect shuffle repro"),
+    ("failures", flags.expectations, "run watch compare list bisect shuffle repro"),
     ("failures", flags.updating_expectations, "run compare repro"),
     ("failures", flags.only_expectations, "run list repro"),
     ("reports", flags.coverage, "run repro"),
-    (_UPSTREAMS, upstream_flags.choosing, "run compare list plan bisect shuffle repro"),
-    (_UPSTREAMS, upstream_flags.environment, "run compare list plan bisect shuffle repro"),
+    (_UPSTREAMS, upstream_flags.choosing, "run watch compare list plan bisect shuffle repro"),
+    (_UPSTREAMS, upstream_flags.environment, "run watch compare list plan bisect shuffle repro"),
     (_UPSTREAMS, upstream_flags.outputs, "run repro"),
 )
 # Commands that pass nothing on.

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -77,7 +77,7 @@ class PreloadFinder:
         heavy: set[str] = set()
         modules: set[str] = set()
         candidates = ("numpy", "torch", "torch._dynamo", *self._configured)
-        for name in _imported_by(file):
+        for name in _imported_by(file, _modified(file)):
             heavy.update(module for module in candidates if is_within(name, module))
             if _IMPORTS_COMMON_UTILS.match(name):
                 heavy.add(_COMMON_UTILS)
@@ -106,8 +106,12 @@ def files_of(name: str, beside: str, search_path: Sequence[str]) -> tuple[str, .
     return next(filter(None, (_locate(base, name.lstrip(".")) for base in bases)), ())
 
 
-@cache
-def _imported_by(file: str) -> tuple[str, ...]:
+def _modified(file: str) -> int:
+    return os.stat(file).st_mtime_ns if os.path.exists(file) else 0
+
+
+@lru_cache(maxsize=10_000)
+def _imported_by(file: str, modified: int) -> tuple[str, ...]:
     return tuple(imported_names(read_source(file)))
 
 

@@ -74,6 +74,8 @@ def _refuse_what_needs_one_machine(engine: Engine) -> None:
     surveyed = engine.discovered.surveyed
     refused = [arranger.value for arranger in surveyed.arrangers if arranger is not Arranger.ORDER]
     refused += ["--lf"] * surveyed.last_failed
+    refused += ["--changed"] * engine.request.is_by_change
+    refused += ["--changed-first"] * bool(engine.request.changed_first)
     refused += ["--rerun-disabled-tests"] * bool(engine.profile.briefing.filters.repeats)
     refused += ["--dist each"] * any(unit.slot is not None for unit in engine.units)
     refused += ["--isolation none"] * any(u.isolation is Isolation.NONE for u in engine.units)

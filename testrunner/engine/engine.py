@@ -30,6 +30,7 @@ from testrunner.execution.monitor import Monitor
 from testrunner.execution.pool import Pool
 from testrunner.execution.undo import recover
 from testrunner.execution.unit_batch import Collection
+from testrunner.execution.warmth import Warmth
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import WHOLE, Unit, whole_files
 from testrunner.protocol import Assignment, Conftests, Layer, Measuring, Search, Task
@@ -38,27 +39,43 @@ from testrunner.reporting.directory import COVERAGE_DATA
 from testrunner.settings.expected_failures import ExpectedFailures, Machine
 from testrunner.support.codec import to_json
 from testrunner.support.notices import Notices
+from testrunner.support.repository import Repository
 from testrunner.support.resources import usable_cores
 
 _WORKERS_FOR_A_FILE = 4
 
 
 @contextmanager
-def open_engine(request: Request, holds_notes: bool = False) -> Iterator["Engine"]:
+def open_engine(
+    request: Request, holds_notes: bool = False, warmth: Warmth | None = None
+) -> Iterator["Engine"]:
     """Notes that are held wait for a run's event stream."""
     notify = Notices(holds_notes)
     for note in request.notes:
         notify(note)
-    directory = TemporaryDirectory(prefix="testrunner-", ignore_cleanup_errors=True)
-    with directory as scratch, ExitStack() as cleanup:
-        yield Engine(profile_of(request.project)(request, Path(scratch), notify), cleanup)
+    with ExitStack() as cleanup:
+        if warmth:
+            scratch = warmth.scratch
+            cleanup.callback(warmth.clear_scratch)
+        else:
+            scratch = Path(cleanup.enter_context(scratch_directory()))
+        profile = profile_of(request.project)(request, scratch, notify)
+        if warmth:
+            profile.python.answers.update(warmth.answers)
+            warmth.answers = profile.python.answers
+        yield Engine(profile, cleanup, warmth)
+
+
+def scratch_directory() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="testrunner-", ignore_cleanup_errors=True)
 
 
 class Engine:
-    def __init__(self, profile: Profile, cleanup: ExitStack) -> None:
-        self.profile, self.began = profile, time.monotonic()
+    def __init__(self, profile: Profile, cleanup: ExitStack, warmth: Warmth | None) -> None:
+        self.profile, self.began, self._is_kept_warm = profile, time.monotonic(), bool(warmth)
         self.request = request = profile.request
         self.project, self.settings, self.notify = profile.project, profile.settings, profile.notify
+        self.tree = Repository(self.project.home)
         recover(self.project.state, self.notify)
         self.hardware = hardware = Hardware(profile)
         self.known = self._expected_failures()
@@ -66,8 +83,8 @@ class Engine:
         of_the_job = {**job_variables(hardware.job), **hardware.variables}
         python = replace(python, environment={**python.environment, **of_the_job})
         limits = Limits(settings.test_timeout, settings.import_timeout, settings.kill_grace)
-        interrupts = cleanup.enter_context(counting_interrupts())
-        launcher = Launcher(python, profile.scratch, settings.fork, limits, self.notify)
+        interrupts = warmth.interrupts if warmth else cleanup.enter_context(counting_interrupts())
+        launcher = Launcher(python, profile.scratch, settings.fork, limits, self.notify, warmth)
         launcher.is_verbose = request.verbose > 0
         cleanup.callback(launcher.close)
         monitor = Monitor(settings.memory_limit)
@@ -85,15 +102,10 @@ class Engine:
         self.are_slots_asked_for = settings.jobs is not None or bool(
             seated and seated.are_slots_asked_for
         )
-        dist = seated.dist if seated else request.dist
-        self.plan = make_plan(profile, hardware.job, found, dist in ("loadfile", "loadscope"))
-        self.shard = (request.shard or 1, len(self.plan.shards))
-        everything = [unit for shard in self.plan.shards for unit in shard]
-        own = self.plan.shards[request.shard - 1] if request.shard else everything
-        self.units = profile.launched(everything, own)
-        if dist == "each":
-            self.units = tuple(on_each_slot(self.units, self.pool.slots))
-        self._sharers = request.threads_as_on[1] if request.threads_as_on else self.jobs
+        self._make_plan()
+        # A server's threads are fixed, so one that is kept has to suit a run of any size.
+        sharers = self.pool.slots if warmth else self.jobs
+        self._sharers = request.threads_as_on[1] if request.threads_as_on else sharers
 
         self._preloads = self._preload_finder(found.suite.rootdir, found.surveyed.conftests)
         setup = self.setup.with_arguments(*found.pytest_args, *profile.location(found.configured))
@@ -112,6 +124,26 @@ class Engine:
             adapted=profile.assigned,
         )
         self.setup = self.leadership.apply_to(self._unled, found.configured)
+
+    def _make_plan(self) -> None:
+        request, seated = self.request, self.leadership.seated
+        dist = seated.dist if seated else request.dist
+        keeps_files = dist in ("loadfile", "loadscope")
+        self.plan = make_plan(self.profile, self.hardware.job, self.discovered, keeps_files)
+        self.shard = (request.shard or 1, len(self.plan.shards))
+        everything = [unit for shard in self.plan.shards for unit in shard]
+        own = self.plan.shards[request.shard - 1] if request.shard else everything
+        self.units = self.profile.launched(everything, own)
+        if dist == "each":
+            self.units = tuple(on_each_slot(self.units, self.pool.slots))
+
+    def catch_up(self) -> None:
+        """After a wait, in which nothing has changed that the lead session or a server has used."""
+        self.began, now = time.monotonic(), time.time()
+        self._make_plan()
+        found = self.discovered
+        self._preloads = self._preload_finder(found.suite.rootdir, found.surveyed.conftests)
+        self.setup, self._unled = (s.assigning(began=now) for s in (self.setup, self._unled))
 
     @property
     def jobs(self) -> int:
@@ -213,6 +245,7 @@ class Engine:
             own_directories=tuple(map(os.path.abspath, own)),
             why_not_fork=self.pool.launcher.why_not_fork,
             has_peers=request.has_peers,
+            tops=self.tree.spellings * (request.is_reported and not request.has_peers),
         )
 
     def _measuring(self) -> Measuring:
@@ -228,7 +261,8 @@ class Engine:
         likely = likely_files(search.arguments, max(2, self.pool.slots))
         dividing = len(likely) * ("::" not in "".join(search.typed))
         workers = self._workers(len(likely), dividing, self.settings.jobs is not None)
-        variables = self._variables(workers if likely else self.pool.slots)
+        workers = workers if likely and not self._is_kept_warm else self.pool.slots
+        variables = self._variables(workers)
         self.pool.launcher.head_start(variables)
         sample = likely[0] if likely and request.runs_tests else self.project.default_paths[0]
         preloads = self._preload_finder(self.project.home, Conftests())
@@ -236,7 +270,7 @@ class Engine:
         if find_spec("pytest_cov"):  # It counts what conftests import only in the lead session.
             layers = tuple(takewhile(lambda x: x.module not in self.settings.preload, layers))
         # A server saves nothing on one file, whose own import then needs no cold trial.
-        is_run_once = request.is_reported and not request.is_repeated
+        is_run_once = request.is_reported and not (request.is_repeated or self._is_kept_warm)
         is_first_to_import = not self.settings.preload and not preloads.layers(sample.parent)
         if len(likely) == 1 and is_run_once and is_first_to_import and not template.backend_module:
             self._lone_file, layers = sample, ()

@@ -12,6 +12,7 @@ from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.fleet.record import Record, wait_for_the_end
 from testrunner.fleet.server import Server, checked_lease
+from testrunner.history import uses
 from testrunner.history.database import History
 from testrunner.history.record import RunRecord
 from testrunner.model import MOST_SHARDS, ExitCode, Status
@@ -21,6 +22,7 @@ from testrunner.reporting.merging import Merger, Shard, disagreements
 from testrunner.reporting.output import Output
 from testrunner.reporting.recorded import is_report, open_report, reports_in
 from testrunner.settings.project import STATE_DIRECTORY
+from testrunner.support.files import read_object
 
 
 @dataclass(frozen=True)
@@ -120,10 +122,25 @@ class _Report:
             if self._history:
                 history = History(self._history, Path.cwd() / STATE_DIRECTORY)
                 self._record.save(history, exit_code is ExitCode.PASSED, self.emit, set(timed))
+                uses.save(history, _joined_uses(self._shards))
         except UsageError as error:
             self.emit(events.Notice(str(error)))
         self.emit(events.RunFinished(Status.of(exit_code), exit_code, seconds))
         return exit_code
+
+
+def _joined_uses(shards: list[Shard]) -> list[uses.Use]:
+    """Of the files for which every shard that had a part has a record."""
+    paths = [os.path.join(shard.name, directory.USES) for shard in shards]
+    if len(shards) < shards[0].started.shard[1] or not all(map(os.path.isfile, paths)):
+        return []
+    joined: dict[str, uses.Use] = {}
+    lacking: set[str] = set()
+    for shard, path in zip(shards, paths, strict=True):
+        found = uses.from_document(read_object(path, "a record of what tests use"), path)
+        lacking |= shard.started.estimates.keys() - {use.file for use in found}
+        joined.update({use.file: joined.get(use.file, use).joined(use) for use in found})
+    return [use for file, use in joined.items() if file not in lacking]
 
 
 def _joint_start(shards: list[Shard], report_dir: Path) -> events.RunStarted:

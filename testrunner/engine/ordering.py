@@ -37,11 +37,11 @@ def ordered_units(engine: Engine) -> list[Unit]:
         last_run.forget()
     units = as_pytest_arranges(engine, units)
     is_asked = engine.request.last_failed or surveyed.last_failed
-    units = _last_failed(engine, units, last_run.before) if is_asked else units
+    units = last_failed(engine, units, last_run.before) if is_asked else units
     return joined(units, engine.setup.files)
 
 
-def _last_failed(
+def last_failed(
     engine: Engine, units: list[Unit], failures: dict[str, tuple[str, ...]]
 ) -> list[Unit]:
     failed = []

@@ -10,6 +10,7 @@ from testrunner import events
 from testrunner.engine.engine import Engine
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
+from testrunner.history import uses
 from testrunner.history.database import History, Times
 from testrunner.history.junit_times import dotted, read_junit_times
 from testrunner.history.record import RunRecord
@@ -40,7 +41,8 @@ def export_times(request: Request, path: str) -> dict[str, Times]:
         job: {file: classes.pop(STARTUP) for file, classes in files.items() if STARTUP in classes}
         for job, files in jobs.items()
     }
-    write_json(path, durations.document(jobs, startups))
+    used = uses.document(uses.newest(history, name))
+    write_json(path, {**durations.document(jobs, startups), "uses": used})
     return jobs
 
 

@@ -48,6 +48,9 @@ class Request:
     keyword: str | None = None
     last_failed: bool = False
     only_expected_failures: bool = False
+    changed: bool = False
+    changed_since: str | None = None
+    changed_first: str | None = None
     pytest_args: tuple[str, ...] = ()
     unsure: tuple[int, ...] = ()  # Indexes of those that may be a plugin's value or a path.
     shard: int | None = 1  # None takes them all.
@@ -89,6 +92,11 @@ class Request:
     def has_peers(self) -> bool:
         """It shares a build with other runners."""
         return self.queue is not None and self.build is not None
+
+    @property
+    def is_by_change(self) -> bool:
+        """It leaves out the files that no change can reach."""
+        return self.changed or self.changed_since is not None
 
     @property
     def is_interactive(self) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from testrunner import events
 from testrunner.engine.engine import Engine
 from testrunner.engine.reruns import Reruns
+from testrunner.engine.uses import UseLog
 from testrunner.errors import UsageError
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.queue import Session
@@ -34,7 +35,10 @@ class Run:
     directory: Path
     _emit: events.Consumer
 
-    def __init__(self, engine: Engine, units: Sequence[Unit], has_console: bool = True) -> None:
+    def __init__(
+        self, engine: Engine, units: Sequence[Unit], has_console: bool = True, unaffected: int = 0
+    ) -> None:
+        """So many `unaffected` files are left out, since no change can reach them."""
         self.engine, self.units, self.setup = engine, units, engine.setup
         self.reruns = Reruns(engine)
         count = sum(len(unit.files) for unit in units)
@@ -42,9 +46,11 @@ class Run:
         self.exit_code = ExitCode.FAILED
         self.sessions: Sequence[Session] = ()
         self.session_fixtures: dict[str, list[float]] = {}
+        self.unaffected = unaffected
         self.build = self.runner = ""  # If it takes its units from a queue.
         self._has_console = has_console
         self._record = RunRecord()
+        self.uses = UseLog(engine, units)
         self.rejection: str | None = None
 
     @contextmanager
@@ -109,7 +115,8 @@ class Run:
             return ExitCode.USAGE
         if may_fail and batch.has_failed:
             return ExitCode.FAILED
-        is_nothing = may_fail and not batch.selected and self.engine.is_empty_an_error()
+        is_empty = may_fail and not (batch.selected or self.unaffected)
+        is_nothing = is_empty and self.engine.is_empty_an_error()
         return ExitCode.NOTHING_SELECTED if is_nothing else ExitCode.PASSED
 
     @property
@@ -168,6 +175,7 @@ class Run:
             tree=describe_tree(engine.project.home) if engine.shard[1] > 1 else "",
             parts={file: count for file, count in parts.items() if count > 1},
             is_partial=self.is_partial,
+            unaffected=self.unaffected,
             build=self.build,
             runner=self.runner,
             repro=for_the_shell(

@@ -56,7 +56,8 @@ def run_shard(
     conclusion = Conclusion(run, lead, led.desk, counts) if lead and led else None
     is_whole = not (run.is_partial or engine.shard[1] > 1 or engine.plan.is_narrowed)
     review = Review(engine.known, is_whole) if engine.known.path else None
-    observers = (*observers, *filter(None, [conclusion, membership, review]))
+    uses = run.uses if run.setup.template.tops else None
+    observers = (*observers, *filter(None, [conclusion, membership, review, uses]))
     with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
         limit = request.max_failures
         limit = engine.discovered.surveyed.max_failures if limit is None else limit
@@ -86,6 +87,9 @@ def run_shard(
             timed &= membership.whole_files
         if run.runner or not run.build:
             run.add_to_history(run.exit_code is ExitCode.PASSED, timed)
+        if uses:
+            with engine.notify.instead_of_errors():
+                uses.save(run.directory)
     return run.exit_code
 
 

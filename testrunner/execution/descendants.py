@@ -17,11 +17,12 @@ _LAST_GRACE = 1.0
 
 
 class Descendants:
-    def __init__(self, grace: float) -> None:
+    def __init__(self, grace: float, own: Collection[int] = ()) -> None:
+        """`own` are children that an earlier run has left to this one."""
         self._grace = grace
         self._self = psutil.Process()
         # Those of a program that calls `main`, or the background jobs of a shell that execs it.
-        self._foreign = set(self._self.children(recursive=True))
+        self._foreign = {p for p in self._self.children(recursive=True) if p.pid not in own}
         self._doomed: dict[psutil.Process, float] = {}
         _adopt_orphans(True)
 
@@ -58,21 +59,21 @@ class Descendants:
                         if child.pid not in waited_for:
                             os.waitpid(child.pid, os.WNOHANG)
 
-    def end_all(self) -> None:
+    def end_all(self, spared: Collection[int] = ()) -> None:
         deadline = time.monotonic() + min(self._grace, _LAST_GRACE)
-        while (alive := self._alive()) and time.monotonic() < deadline + _LAST_GRACE:
+        while (alive := self._alive(spared)) and time.monotonic() < deadline + _LAST_GRACE:
             if time.monotonic() < deadline:
                 self.end(alive)
             else:
                 kill(alive)
             time.sleep(0.01)
-        self.tend(())
+        self.tend(spared)
         _adopt_orphans(False)
 
-    def _alive(self) -> list[psutil.Process]:
+    def _alive(self, spared: Collection[int]) -> list[psutil.Process]:
         foreign = _with_children(self._foreign)
         ours = {*self._self.children(recursive=True), *self._doomed} - foreign
-        return [process for process in ours if _is_running(process)]
+        return [process for process in ours if process.pid not in spared and _is_running(process)]
 
 
 def _adopt_orphans(is_on: bool) -> None:

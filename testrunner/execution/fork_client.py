@@ -1,5 +1,7 @@
 """The controller's end of one fork server, or of one host."""
 
+import os
+import select
 import signal
 import socket
 import subprocess
@@ -15,6 +17,8 @@ from testrunner.protocol import Depth, ForkRequest, Layer, Parked, Reply, Warmup
 from testrunner.support.codec import from_line, to_line
 
 Variables = tuple[tuple[str, str], ...]
+# A server is only good for workers that need the same environment and imports.
+ServerKey = tuple[Variables, tuple[Layer, ...]]
 
 
 @dataclass
@@ -46,6 +50,8 @@ class ForkServer:
     ) -> None:
         self.connection, self.popen = connection, popen
         self.started = time.monotonic()
+        self._born = time.time()
+        self._files: tuple[str, ...] = ()
         self.is_ready = False
         self.expected = 0
         self.failure: str | None = None
@@ -78,6 +84,15 @@ class ForkServer:
     def is_idle(self) -> bool:
         return not self._processes
 
+    def is_outdated(self) -> bool:
+        """Whether it has imported anything that has changed since, or has died."""
+        while not self.failure and select.select([self.connection], [], [], 0)[0]:
+            self.receive()
+        try:
+            return bool(self.failure) or any(os.stat(f).st_ctime > self._born for f in self._files)
+        except OSError:
+            return True
+
     def fork(self, process: Process) -> None:
         """Returns at once: the request waits in the socket while the server is importing."""
         self._processes[process.workplace] = process
@@ -97,8 +112,8 @@ class ForkServer:
         *lines, self._received = (self._received + data).split(b"\n")
         for line in lines:
             match reply := from_line(line, Reply):
-                case protocol.Ready():
-                    self.is_ready = True
+                case protocol.Ready(files):
+                    self.is_ready, self._files = True, files
                 case protocol.Forked(workplace, pid):
                     self._processes[workplace].pid = pid
                     self._processes[workplace].forked = True

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class Interpreter:
     flags: tuple[str, ...]
     cwd: str
     environment: Mapping[str, str]
+    answers: dict[tuple[str, ...], bytes] = field(default_factory=dict, compare=False)
 
     def command(self, module: str, *arguments: str) -> list[str]:
         """To call `main` in this module of the worker package."""
@@ -36,6 +37,11 @@ class Interpreter:
 
     def ask(self, module: str, *arguments: str) -> bytes:
         """The JSON that `main` prints, from a throwaway process, since it may start a driver."""
+        if (question := (module, *arguments)) not in self.answers:
+            self.answers[question] = self._ask(module, *arguments)
+        return self.answers[question]
+
+    def _ask(self, module: str, *arguments: str) -> bytes:
         try:
             done = subprocess.run(
                 self.command(module, *arguments),

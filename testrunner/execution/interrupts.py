@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
@@ -14,12 +14,21 @@ class Interrupts:
         self.reason = ""
         self.debugger_has_terminal = False
         self.for_debugger = 0
+        self.is_signalled = False
+        self.look_around: Callable[[], object] = bool  # At each turn of the pool. It may `cancel`.
+
+    def cancel(self, reason: str) -> None:
+        """The run in hand, and at once. The process goes on."""
+        self.count, self.reason = max(self.count, 2), reason
+
+    def resume(self) -> None:
+        self.count *= self.is_signalled
 
     def _receive(self, number: int, frame: object) -> None:
         if number == signal.SIGINT and self.debugger_has_terminal:
             self.for_debugger += 1
         else:
-            self.count += 1
+            self.count, self.is_signalled = self.count + 1, True
             self.reason = f"got {signal.Signals(number).name}"
 
 

@@ -10,17 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from testrunner.execution.descendants import Descendants, kill
-from testrunner.execution.fork_client import ForkServer, Process, Variables
+from testrunner.execution.fork_client import ForkServer, Process, ServerKey, Variables
 from testrunner.execution.hosts import Host, Hosts
 from testrunner.execution.interpreter import Interpreter
 from testrunner.execution.limits import Limits, Phase
 from testrunner.execution.tether import Tether
+from testrunner.execution.warmth import Warmth
 from testrunner.protocol import WORKER_VARIABLE, Layer, Measuring, Stale, Warmup
 from testrunner.support.notices import Notices
 from testrunner.support.system import CAN_FORK
-
-# A server is only good for workers that need the same environment and imports.
-_Key = tuple[Variables, tuple[Layer, ...]]
 
 _TICK = 0.025
 _MOST_SERVERS = 6  # Each holds a copy of torch.
@@ -30,10 +28,18 @@ class Launcher:
     now = staticmethod(time.monotonic)
 
     def __init__(
-        self, python: Interpreter, scratch: Path, fork: bool, limits: Limits, notify: Notices
+        self,
+        python: Interpreter,
+        scratch: Path,
+        fork: bool,
+        limits: Limits,
+        notify: Notices,
+        warmth: Warmth | None = None,
     ) -> None:
         self.fork_troubles: list[str] = []
-        self._descendants = Descendants(limits.grace)
+        self._warmth = warmth
+        self._servers = warmth.take(python) if warmth else {}
+        self._descendants = Descendants(limits.grace, own=self._pids())
         self.pytest_args: tuple[str, ...] = ()  # They tell a server which plugins to import.
         self.most_servers = _MOST_SERVERS
         self.measuring: Measuring | None = None
@@ -45,9 +51,10 @@ class Launcher:
         self.limits = limits
         self.notify = notify
         self._selector = selectors.DefaultSelector()
-        self._servers: dict[_Key, ForkServer] = {}
+        for server in self._servers.values():
+            self._selector.register(server.connection, selectors.EVENT_READ, server)
         self._blank: dict[Variables, ForkServer] = {}
-        self._unsafe: set[_Key] = set()
+        self._unsafe: set[ServerKey] = set()
         self._sightings: Counter[tuple[Layer, ...]] = Counter()
         self._cold: list[tuple[subprocess.Popen[bytes], Process, Tether]] = []
         self.is_verbose = False
@@ -73,7 +80,7 @@ class Launcher:
 
     def head_start(self, variables: Variables) -> None:
         """For a server whose layers are still being worked out."""
-        if self.forks:
+        if self.forks and all(key[0] != variables for key in self._servers):
             self._blank[variables] = self._start_server(variables)
 
     def warm(self, variables: Variables, layers: tuple[Layer, ...], workers: int) -> None:
@@ -131,8 +138,7 @@ class Launcher:
             if process.exit_code is not None:
                 tether.release()
         self._cold = [cold for cold in self._cold if cold[1].exit_code is None]
-        ours = [*(server.popen for server in self._servers.values()), *(c[0] for c in self._cold)]
-        self._descendants.tend({popen.pid for popen in ours if popen})
+        self._descendants.tend({*self._pids(), *(cold[0].pid for cold in self._cold)})
 
     def signal(self, process: Process, number: int) -> None:
         if process.pid and process.exit_code is None:
@@ -149,25 +155,38 @@ class Launcher:
     def close(self) -> None:
         if self._hosts:
             self._hosts.close()
+        spared: set[int] = set()
+        if self._warmth:
+            idle = {key: s for key, s in self._servers.items() if s.is_idle and not s.failure}
+            self._warmth.keep(idle)
+            spared = self._pids()
+            self._servers = {k: s for k, s in self._servers.items() if k not in idle}
+            spared -= self._pids()
         for server in self._servers.values():
             server.connection.close()
         for server in (*self._servers.values(), *self._blank.values()):
             server.close()
         self._selector.close()
-        self._descendants.end_all()
+        self._descendants.end_all(spared)
+
+    def is_outdated(self) -> bool:
+        return any(server.is_outdated() for server in self._servers.values())
+
+    def _pids(self) -> set[int]:
+        return {server.popen.pid for server in self._servers.values() if server.popen}
 
     def _complain(self, text: str) -> None:
         self.fork_troubles.append(text)
         self.notify(text)
 
-    def _server(self, key: _Key) -> ForkServer:
+    def _server(self, key: ServerKey) -> ForkServer:
         server = self._servers.pop(key, None)
         if server is None:
             idle = list(filter(self._is_idle, self._servers))
             if len(self._servers) >= self.most_servers and idle:
                 self._retire(idle[0])
             server = self._blank.pop(key[0], None) or self._start_server(key[0])
-            server.warm_up(Warmup(key[1], self.pytest_args, self.measuring))
+            server.warm_up(Warmup(key[1], self.pytest_args, self.measuring, bool(self._warmth)))
             self._selector.register(server.connection, selectors.EVENT_READ, server)
         self._servers[key] = server  # Most recently used last.
         return server
@@ -175,20 +194,20 @@ class Launcher:
     def _start_server(self, variables: Variables) -> ForkServer:
         return ForkServer.start(self.interpreter, variables, self._scratch / "servers.log")
 
-    def _hosts_of(self, key: _Key) -> list[Host]:
+    def _hosts_of(self, key: ServerKey) -> list[Host]:
         return self._hosts.descended_from(*key) if self._hosts else []
 
-    def _is_idle(self, key: _Key) -> bool:
+    def _is_idle(self, key: ServerKey) -> bool:
         return self._servers[key].is_idle and all(h.server.is_idle for h in self._hosts_of(key))
 
-    def _retire(self, key: _Key) -> list[Process]:
+    def _retire(self, key: ServerKey) -> list[Process]:
         for host in self._hosts_of(key):
             host.is_spent = True
         server = self._servers.pop(key)
         self._selector.unregister(server.connection)
         return server.close()
 
-    def _replace(self, key: _Key, server: ForkServer) -> None:
+    def _replace(self, key: ServerKey, server: ForkServer) -> None:
         if server.is_ready:
             self._complain("a fork server died, and the workers forked from it; starting another")
         else:

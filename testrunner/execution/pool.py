@@ -92,6 +92,7 @@ class Pool:
         while True:
             self._batches = [batch for batch in self._batches if not batch.is_done]
             self._lacks_device = False
+            self.interrupts.look_around()
             for batch in self._batches:
                 if count := self.interrupts.count:
                     batch.cancel(self.interrupts.reason, at_once=count > 1)

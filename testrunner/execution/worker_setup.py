@@ -48,6 +48,10 @@ class WorkerSetup:
         """Nor isolation, so that the tests of a file share all that they would under pytest."""
         return self.assigning(reset=False, isolates=False)
 
+    def uses_of(self, log: str) -> str:
+        """Where the worker with this log notes what it uses."""
+        return str(self.scratch / f"{Path(log).name}.uses")
+
     def files_beside(self, unit: Unit) -> tuple[str, ...]:
         """Those that plain pytest would import into one process with its file."""
         return () if unit.launch.abroad else self.files
@@ -81,6 +85,7 @@ class WorkerSetup:
             collection=(unit.file, unit.select, imports, unit.takes_imports, unit.launch),
             takes=tuple(depth for depth in reversed(depths) if is_sequel or depth is Depth.START),
         )
+        is_noting = template.tops and template.task in (Task.RUN, Task.LEAD) and not work.probe
         if work.replays:
             template = replace(template, task=Task.REPLAY, relay=work.replays.relay)
         elif self.relays and template.led:
@@ -96,6 +101,7 @@ class WorkerSetup:
             log=process.log,
             workplace=Workplace(process.workplace),
             probe=work.probe,
+            uses=self.uses_of(process.log) if is_noting else "",
             cursor=self._cursor(work, number),
             leased=0 if work.probe or not self.template.isolates else len(lease.ids),
             sees_others=lease.shows_others,

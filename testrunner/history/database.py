@@ -27,6 +27,8 @@ _TABLES = (
     "TABLE tests (job TEXT, id TEXT, recent TEXT, seconds TEXT, last_run INTEGER, "
     "passed_at REAL, passed_revision TEXT, PRIMARY KEY (job, id)) WITHOUT ROWID",
     "TABLE culprits (run INTEGER, victim TEXT, culprit TEXT)",
+    "TABLE uses (job TEXT, file TEXT, scope TEXT, record BLOB, time REAL)",  # See `uses.py`.
+    "INDEX by_file ON uses (job, file, scope)",
 )
 
 Times = dict[str, dict[str, float]]  # By file and by class.

@@ -195,6 +195,9 @@ class Console:
             )
             total = counted(self._left_out.total(), "test")
             self._output.line(f"{total} left out: {reasons} (`list --why` explains each)")
+        if self._run.unaffected:
+            unaffected = counted(self._run.unaffected, "test file")
+            self._output.line(f"{unaffected} left out, which no change can reach")
         if unknown := [name for name, f in files.items() if not f.is_complete and not f.outcomes]:
             names = first_few(unknown, _MOST_FILES_NAMED)
             self._output.line(f"{counted(len(unknown), 'file')} not reached: {names}")

@@ -21,6 +21,7 @@ PLAN = "plan.json"
 EVENTS = "events.jsonl"
 RESULTS = "results.json"
 JUNIT = "junit.xml"
+USES = "uses.json"
 LOGS = "logs"
 COVERAGE = "coverage"
 # Not hidden, as coverage.py would have it: CI systems leave such files out of their artifacts.
@@ -58,7 +59,7 @@ def _lock(directory: Path, cleanup: ExitStack) -> None:
 
 def _clear(directory: Path) -> None:
     logs = [p for p in (directory / LOGS).iterdir() if re.fullmatch(r"\d{4,}-.*\.log", p.name)]
-    for stale in (*(directory / name for name in (PLAN, RESULTS, JUNIT)), *logs):
+    for stale in (*(directory / name for name in (PLAN, RESULTS, JUNIT, USES)), *logs):
         stale.unlink(missing_ok=True)
     if (directory / COVERAGE / COVERAGE_DATA).exists():
         shutil.rmtree(directory / COVERAGE)

@@ -13,7 +13,7 @@ from testrunner.model import Leak, without_parameters
 from testrunner.reporting import timeline
 from testrunner.reporting.diagnoses import headline, particulars
 from testrunner.reporting.overview import Overview, Span
-from testrunner.reporting.summary import PARTIAL
+from testrunner.reporting.summary import PARTIAL, UNAFFECTED
 from testrunner.support.wording import counted, duration, size
 
 _SLOWEST = 15
@@ -44,6 +44,7 @@ def render(overview: Overview, history: trends.Trends | None) -> str:
     return environment.get_template("page.html").render(
         o=overview,
         partial=PARTIAL,
+        unaffected=UNAFFECTED,
         most=_MOST_LISTED,
         tracks=tracks,
         scale=max(0.001, *(track.seconds for track in tracks)),

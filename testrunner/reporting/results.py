@@ -38,7 +38,8 @@ class ResultsFile:
                 self._header = {
                     name: getattr(event, name) for name in ("job", "shard", "digest", "seed")
                 }
-                self._header.update({"build": event.build} if event.build else {})
+                stated = {"build": event.build, "unaffected_files": event.unaffected}
+                self._header.update({name: value for name, value in stated.items() if value})
             case events.ShardMerged(index, runner=runner):
                 who = {"shard": index, **({"runner": runner} if runner else {})}
                 for unit_entry in self._units[self._merged :]:

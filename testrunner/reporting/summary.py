@@ -10,12 +10,13 @@ from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.diagnoses import explanation
 from testrunner.reporting.overview import Failure, Overview
 from testrunner.support.markup import annotation, code_block, markdown, markdown_table
-from testrunner.support.wording import duration
+from testrunner.support.wording import counted, duration
 
 # GitHub takes 1 MiB of a step's summary, and shows ten annotations of each level.
 _MOST_FAILURES, _MOST_DETAIL, _MOST_ANNOTATIONS, _SLOWEST = 50, 3000, 10, 5
 
 PARTIAL = "This report is partial: a run was cut off, or is still going."
+UNAFFECTED = "left out, which no change can reach."
 
 
 def as_markdown(overview: Overview) -> str:
@@ -28,6 +29,8 @@ def _lines(overview: Overview) -> Iterator[str]:
     covered = f" Coverage is {overview.coverage:g}%." if overview.coverage is not None else ""
     yield f"## {markdown(overview.run.job)}: {overview.status}\n"
     yield f"{counts} in {duration(overview.seconds)}.{covered}"
+    if unaffected := overview.run.unaffected:
+        yield f"\n**{counted(unaffected, 'test file')} {UNAFFECTED}**"
     if overview.is_partial:
         yield f"\n**{PARTIAL}**"
         yield from (f"- still running: {markdown(test)}" for test in overview.running.values())

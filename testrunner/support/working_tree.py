@@ -27,11 +27,11 @@ def python_files(directory: Path) -> Iterator[Path]:
 
 def describe_tree(top: Path) -> str:
     """In a repository, by what is modified and the new Python files; else by all Python files."""
-    modified = _git(top, "diff", "HEAD", "--name-only", "--relative", "-z")
+    modified = git(top, "diff", "HEAD", "--name-only", "--relative", "-z")
     if modified is None:
         names = [path.relative_to(top).as_posix() for path in python_files(top)]
     else:
-        new = _git(top, "ls-files", "--others", "--exclude-standard", "-z", "*.py") or []
+        new = git(top, "ls-files", "--others", "--exclude-standard", "-z", "*.py") or []
         names = modified + [n for n in new if _SKIPPED_DIRECTORIES.isdisjoint(n.split("/"))]
     digest = sha256()
     for name in sorted(names):
@@ -42,18 +42,20 @@ def describe_tree(top: Path) -> str:
 
 
 def commit_of(top: Path) -> str:
-    return "".join(_git(top, "rev-parse", "--verify", "--quiet", "HEAD") or ()).strip()
+    return "".join(git(top, "rev-parse", "--verify", "--quiet", "HEAD") or ()).strip()
 
 
 def last_change(path: Path) -> float:
     """A checkout gives every file today's date, so git is asked first."""
-    is_clean = _git(path.parent, "status", "-s", "--", path.name) == []
-    committed = is_clean and _git(path.parent, "log", "-1", "--format=%ct", "--", path.name)
+    is_clean = git(path.parent, "status", "-s", "--", path.name) == []
+    committed = is_clean and git(path.parent, "log", "-1", "--format=%ct", "--", path.name)
     return float(committed[0]) if committed else path.stat().st_mtime
 
 
-def _git(top: Path, *arguments: str) -> list[str] | None:
+def git(top: Path, *arguments: str, given: str = "") -> list[str] | None:
     with suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(["git", *arguments], cwd=top, capture_output=True, check=True)
+        done = subprocess.run(
+            ["git", *arguments], cwd=top, input=os.fsencode(given), capture_output=True, check=True
+        )
         return [os.fsdecode(name) for name in done.stdout.split(b"\0") if name]
     return None

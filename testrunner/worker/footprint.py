@@ -158,6 +158,11 @@ class Footprint:
             self.asker = self.asker or "".join(_actors(in_imports=True)[:1])
 
 
+def is_a_suites_doing(harmless: tuple[str, ...]) -> bool:
+    """Whether what happens now is more than a library's import, or the work of such a module."""
+    return bool(_actors()) and not any(f.f_globals.get("__name__") in harmless for f in _frames())
+
+
 def _actors(in_imports: bool = False) -> list[str]:
     """The libraries, or the project, whose code is running in this hook, from the inside out.
 

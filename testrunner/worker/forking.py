@@ -68,13 +68,15 @@ class Server:
         self._before_exit()
         _exit(0)
 
-    def fork_on_request(self, objection: Callable[[], str] = str) -> ForkRequest:
+    def fork_on_request(
+        self, objection: Callable[[], str] = str, files: tuple[str, ...] = ()
+    ) -> ForkRequest:
         """Returns only in a forked worker."""
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         previous_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
         previous_wakeup = signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        self.reply(protocol.Ready())
+        self.reply(protocol.Ready(files))
         is_collapsed = False
         while True:
             while b"\n" not in self._received:

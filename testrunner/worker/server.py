@@ -4,16 +4,19 @@ import gc
 import os
 import socket
 import sys
+from importlib.util import find_spec
 
 from testrunner import protocol
 from testrunner.state.named import registry, torch_compiler
 from testrunner.state.objects import namespaces
+from testrunner.state.owners import file_of
 from testrunner.support.codec import from_json
 from testrunner.worker import fork_safety, measuring
 from testrunner.worker.forking import Server
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.preload import Preloaded
 from testrunner.worker.session import Inheritance, work
+from testrunner.worker.uses import USES
 from testrunner.worker.warm_pytest import WarmPytest
 
 
@@ -26,6 +29,8 @@ def main() -> None:
     gc.freeze()  # Or the end of pytest's rehearsal would go through all that is imported.
     try:
         measuring.start(warmup.measuring)
+        if any(map(_is_the_projects, warmup.layers)):
+            USES.listen()  # For the data that it reads as it is imported.
         inheritance = Inheritance(
             WarmPytest(warmup.pytest_args), Preloaded(warmup.layers), quick_exit
         )
@@ -39,14 +44,27 @@ def main() -> None:
         server.reply(protocol.Refused(obstacle))
         server.quit()
     quick_exit.note_inheritance()
+    files = _sources() if warmup.is_kept else ()
     inheritance.preloaded.hide()
     # A collection in a worker would write to, and so copy, the pages of all these objects.
     gc.freeze()
     gc.enable()
-    request = server.fork_on_request()
+    request = server.fork_on_request(files=files)
     log = os.open(request.log, os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
     quick_exit.arm()
     work(protocol.Workplace(request.workplace), inheritance)
+
+
+def _is_the_projects(layer: protocol.Layer) -> bool:
+    spec = find_spec(layer.module.partition(".")[0])
+    return bool(spec and "-packages" not in (spec.origin or ""))
+
+
+def _sources() -> tuple[str, ...]:
+    """With the directories of installed packages, which change when a plugin is added."""
+    modules = filter(None, map(file_of, list(sys.modules.values())))
+    installed = (entry for entry in sys.path if entry.endswith("-packages"))
+    return tuple(filter(os.path.exists, {*modules, *installed, *USES.files_read()}))

@@ -21,6 +21,7 @@ from testrunner.worker.listed import Listed
 from testrunner.worker.outfit import Outfit, path_of
 from testrunner.worker.preload import Preloaded
 from testrunner.worker.streams import StreamsPlugin
+from testrunner.worker.uses import USES
 from testrunner.worker.warm_pytest import WarmPytest
 
 
@@ -46,6 +47,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     if is_follower:
         assignment = replace(assignment, workplace=preparation.private_workplace(workplace))
     channel = Channel(assignment.workplace.channel)
+    USES.begin(assignment)
     log = _prepare_process(assignment)
     if not preparation.prepare(assignment, channel):
         channel.send(protocol.Ended(0))
@@ -53,6 +55,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     measuring.begin(assignment.measuring, assignment.task is Task.RUN and not assignment.probe)
     session = _Session(assignment, channel, log, inherited)
     exit_code = session.run()
+    USES.end()
     if is_follower or not channel.is_ours:
         sys.exit(exit_code)
     outfit = session.outfit
@@ -111,6 +114,7 @@ class _Session:
     def _go_on_as(self, assignment: Assignment, session: pytest.Session, depth: Depth) -> None:
         die_with_parent()
         os.environ[protocol.WORKER_VARIABLE] = assignment.workplace.path
+        USES.begin(assignment)
         self._channel.move_to(assignment.workplace.channel)
         self.outfit.exchange(assignment, session, depth)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
+from testrunner.engine import changes
 from testrunner.engine.engine import open_engine
 from testrunner.engine.ordering import as_pytest_arranges
 from testrunner.execution.unit_batch import Collection
@@ -17,6 +18,10 @@ def execute(arguments: Arguments) -> ExitCode:
     request = replace(request_from(arguments), runs_tests=False, splits_files=True)
     with open_engine(request) as engine:
         units = as_pytest_arranges(engine, engine.units)
+        if affected := changes.as_asked(engine, units):
+            units = affected.units
+            for file, reach in sorted(affected.reaches.items()) if arguments.flags.why else ():
+                print(f"{'in ' if reach.is_reached else 'out'}  {file}  {reach.reason}")
         found = engine.collect(units, explain=arguments.flags.why)
         for file in sorted(found.endings):
             parts = [unit.part for unit in units if unit.file == file]
@@ -25,7 +30,7 @@ def execute(arguments: Arguments) -> ExitCode:
                 print(line)
         if print_errors(found.endings):
             return ExitCode.FAILED
-        if not found.tests and engine.is_empty_an_error():
+        if not (found.tests or (affected and affected.left_out)) and engine.is_empty_an_error():
             say(f"{engine.plan.job} selects no tests")
             return ExitCode.NOTHING_SELECTED
     return ExitCode.PASSED

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
+from testrunner.engine import changes
 from testrunner.engine.disabled import rerun_disabled
 from testrunner.engine.engine import Engine, open_engine
 from testrunner.engine.inquiry import inquire
@@ -29,7 +30,9 @@ def execute(arguments: Arguments) -> ExitCode:
         _refuse_half_a_queue(engine)
         if request.inquiry:
             return inquire(engine)
-        units, plan = ordered_units(engine), engine.plan
+        units, plan, unaffected = ordered_units(engine), engine.plan, 0
+        if affected := changes.as_asked(engine, units):
+            units, unaffected = affected.units, affected.left_out
         if request.dry_run:
             seconds = plan.capacity.wall_time(plan.shards[engine.shard[0] - 1])
             engine.profile.print_dry_run(plan.job, units, seconds)
@@ -37,11 +40,11 @@ def execute(arguments: Arguments) -> ExitCode:
         if engine.profile.briefing.filters.repeats:
             return rerun_disabled(engine, units)
         if not request.is_repeated:
-            return run_shard(Run(engine, units))
+            return run_shard(Run(engine, units, unaffected=unaffected))
         most = arguments.flags.repeat
         for number in itertools.count(1):
             print(f"Round {number}{f' of {most}' if most else ''}", flush=True)
-            exit_code = run_shard(Run(engine, units))
+            exit_code = run_shard(Run(engine, units, unaffected=unaffected))
             if exit_code is not ExitCode.PASSED or number == most or not units:
                 break
             engine.renew_lead(is_same=False)

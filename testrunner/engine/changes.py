@@ -1,0 +1,140 @@
+"""`--changed` and its kin: the units that a change can reach, the likeliest to fail first."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from testrunner.engine.engine import Engine
+from testrunner.engine.uses import scopes
+from testrunner.history import uses
+from testrunner.history.last_run import LastRun
+from testrunner.history.reach import Change, Nearness, Reach
+from testrunner.model import Unit
+from testrunner.reporting.recorded import is_report
+from testrunner.settings.files import is_file_name
+from testrunner.support.files import read_object
+from testrunner.support.fingerprints import UNKNOWN, Fingerprints
+from testrunner.support.wording import counted, first_few
+
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Affected:
+    units: list[Unit]
+    reaches: dict[str, Reach]  # For every file, also those that are left out.
+    failing_left_out: Sequence[str] = ()
+
+    @property
+    def left_out(self) -> int:
+        return sum(not reach.is_reached for reach in self.reaches.values())
+
+
+def as_asked(engine: Engine, units: Sequence[Unit]) -> Affected | None:
+    """None if the request asks nothing of the kind."""
+    request = engine.request
+    if not (request.is_by_change or request.changed_first):
+        return None
+    since = request.changed_since or request.changed_first
+    change = change_of(engine, engine.tree.changes(since))
+    found = affected(engine, units, change)
+    what = f"{counted(len(change.paths), 'file')} changed" + (f" since {since}" if since else "")
+    what += f" ({first_few(change.paths, _MOST_NAMED)})" * bool(change.paths)
+    reached = f"{len(found.reaches) - found.left_out} of {counted(len(found.reaches), 'test file')}"
+    if not request.is_by_change:
+        engine.notify(f"{what}; {reached} may be affected, and start first")
+        chosen = set(found.units)
+        return Affected([*found.units, *(unit for unit in units if unit not in chosen)], {})
+    engine.notify(f"{what}; {reached} may be affected{_why(found)}")
+    if failing := found.failing_left_out:
+        engine.notify(f"left out, and failing when last run: {first_few(failing, _MOST_NAMED)}")
+    return found
+
+
+def change_of(engine: Engine, paths: Collection[str]) -> Change:
+    tree, tests = engine.tree, _test_files(engine)
+    paths = _without_outputs(engine, paths)
+    return Change(paths, Fingerprints(tree.top), tests, _records(engine), inputs_of(engine))
+
+
+def stable_inputs(engine: Engine) -> set[str]:
+    """Test files, and all that tests have read and left as it was."""
+    read = (pair for use in _records(engine).newest() for pair in use.read.items())
+    return _test_files(engine) | {path for path, mark in read if mark != UNKNOWN}
+
+
+def affected(
+    engine: Engine,
+    units: Sequence[Unit],
+    change: Change,
+    is_fresh_wanted: bool = False,
+    forced: Collection[str] = (),
+) -> Affected:
+    """If `is_fresh_wanted`, a file runs too if anything has changed since its own last run."""
+    rootdir, reaches = engine.setup.template.rootdir, {}
+    for unit, file in ((each, file) for each in units for file in each.files):
+        path = next(engine.tree.names_of(os.path.join(rootdir, file), follows=False), "")
+        reaches[file] = change.reach(file, path, scopes(engine, unit), is_fresh_wanted)
+        if file in forced and not reaches[file].is_reached:
+            reaches[file] = Reach(Nearness.DOUBT, "its last run has failed, or was cut off")
+    failed = LastRun(engine.project.state).before
+
+    def rank(unit: Unit) -> tuple[bool, int]:
+        return failed.keys().isdisjoint(unit.files), min(reaches[f].nearness for f in unit.files)
+
+    chosen = sorted((u for u in units if any(reaches[f].is_reached for f in u.files)), key=rank)
+    for unit in chosen:  # Files that share their workers run together.
+        reason = next(reaches[file] for file in unit.files if reaches[file].is_reached)
+        reaches.update({file: reason for file in unit.files if not reaches[file].is_reached})
+    still = [file for file in reaches if file in failed and not reaches[file].is_reached]
+    return Affected(chosen, reaches, still)
+
+
+def _test_files(engine: Engine) -> set[str]:
+    files = map(str, engine.discovered.suite.files)
+    return {name for file in files for name in engine.tree.names_of(file, follows=False)}
+
+
+def _why(found: Affected) -> str:
+    reasons = {reach.reason for reach in found.reaches.values()}
+    if len(reasons) == 1 and not found.left_out:
+        return f": {reasons.pop()}"
+    return "; `list --why` with the same options explains each"
+
+
+def _records(engine: Engine) -> uses.Records:
+    """Those that came with the durations serve where the history has none that holds."""
+    exported: list[uses.Use] = []
+    for path in filter(os.path.exists, engine.profile.durations_files()):
+        content = read_object(path, "a durations file")
+        if "schema" in content and "uses" in content:
+            exported += uses.from_document(content["uses"], path)
+    return uses.Records(engine.profile.history, engine.plan.job.name, exported)
+
+
+def inputs_of(engine: Engine) -> set[str]:
+    """What the controller reads, and so no worker is seen to."""
+    settings, config = engine.settings, engine.request.config
+    files = [
+        engine.discovered.configured.inifile,
+        config if config and is_file_name(config) else "",
+    ]
+    files += [engine.profile.expected_failures, settings.leak_baseline]
+    files += [settings.slow_tests, settings.disabled_tests]
+    names = (engine.tree.names_of(os.path.abspath(file)) for file in files if file)
+    return {name for each in names for name in each}
+
+
+def _without_outputs(engine: Engine, paths: Collection[str]) -> list[str]:
+    """Reports and environments that git has not been told to ignore."""
+    top, settings = engine.tree.top, engine.settings
+    outputs = (engine.request.junitxml, settings.history, settings.test_times)
+    own = {name for p in outputs if p for name in engine.tree.names_of(os.path.abspath(p))}
+    parents = {path[:end] for path in paths for end, mark in enumerate(path) if mark == "/"}
+    apart = tuple(
+        f"{parent}/"
+        for parent in parents
+        if is_report(place := os.path.join(top, parent))
+        or os.path.exists(os.path.join(place, "pyvenv.cfg"))
+    )
+    return [path for path in paths if path not in own and not path.startswith(apart)]

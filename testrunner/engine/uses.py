@@ -1,0 +1,134 @@
+"""Gathers what a run's workers have used into one record for each test file."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from testrunner import events
+from testrunner.engine.engine import Engine
+from testrunner.history import uses
+from testrunner.history.reach import is_a_tools
+from testrunner.history.uses import Use
+from testrunner.model import WHOLE, Outcome, Unit
+from testrunner.protocol import Note
+from testrunner.reporting import directory
+from testrunner.support.files import write_json
+from testrunner.support.fingerprints import Fingerprints
+
+Notes = defaultdict[Note, set[str]]
+
+_CHOOSING = ("PYTEST_ADDOPTS", "PYTORCH_TEST")  # Variables that decide which tests run.
+
+
+def scopes(engine: Engine, unit: Unit) -> tuple[str, str]:
+    """Of a run of this unit, and of one without `-k` or ids, which would use all that it does."""
+    request, settings = engine.request, engine.settings
+    job = engine.plan.job
+    environment = engine.pool.launcher.interpreter.environment
+    variables = sorted(pair for pair in environment.items() if pair[0].startswith(_CHOOSING))
+    arguments = (
+        settings.pytest_args,
+        engine.discovered.pytest_args,
+        sorted(request.upstream.switches),
+    )
+    whole = (job.frequencies, job.hardware, job.device_count, settings.env, variables, arguments)
+    narrowing = (request.keyword, unit.select, unit.launch.keyword, request.only_expected_failures)
+    exact = (*whole, *narrowing) if any(narrowing) else whole
+    first, second = (sha256(ascii(each).encode()).hexdigest()[:12] for each in (exact, whole))
+    return first, second
+
+
+def read_notes(engine: Engine, files: Iterable[str]) -> Notes:
+    """With paths from the top of the repository. A link counts as itself and as its target."""
+    found: Notes = defaultdict(set)
+    for file in files:
+        with suppress(OSError):
+            for entry in filter(None, os.fsdecode(Path(file).read_bytes()).split("\0")):
+                found[Note(entry[0])].add(entry[1:])
+    for note in (Note.READ, Note.WRITTEN, Note.LISTED):
+        paths = (path for given in found[note] for path in engine.tree.names_of(given))
+        found[note] = {path for path in paths if not is_a_tools(path)}
+    return found
+
+
+class UseLog:
+    """A consumer of the run's events."""
+
+    def __init__(self, engine: Engine, units: Iterable[Unit]) -> None:
+        self._engine = engine
+        self._units: defaultdict[str, list[Unit]] = defaultdict(list)
+        for unit in units:
+            for file in unit.files:
+                self._units[file].append(unit)
+        self._started: dict[int, events.UnitStarted] = {}
+        self._notes: defaultdict[str, list[str]] = defaultdict(list)  # By test file.
+        self._open = {file: len(own) for file, own in self._units.items()}
+        self._cut_short: set[str] = set()
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.UnitStarted(unit, file, log=log):
+                self._started[unit] = event
+                for each in event.files or [file]:
+                    self._notes[each].append(self._engine.setup.uses_of(log))
+                    self._open[each] += event.is_joining
+            case events.TestFinished(file=file, result=result):
+                if result.outcome is Outcome.NOT_RUN or result.ending:
+                    self._cut_short.add(file)
+            case events.UnitFinished(unit, file):
+                started = self._started.pop(unit, None)
+                for each in (started and started.files) or self._open.keys() & {file}:
+                    self._open[each] += event.follow_ups - 1
+                    if not (started and event.complete) or event.ending:
+                        self._cut_short.add(each)
+
+    @property
+    def unfinished(self) -> set[str]:
+        return {file for file, count in self._open.items() if count > 0} | self._cut_short
+
+    def written(self) -> set[str]:
+        """So far, by the tests' own Python code."""
+        files = {file for own in self._notes.values() for file in own}
+        return read_notes(self._engine, files)[Note.WRITTEN]
+
+    def save(self, report_dir: Path) -> None:
+        """The records of a shard go into its report too, for `merge` to join."""
+        found = list(self._records())
+        whole = (use for use in found if all(u.part == WHOLE for u in self._units[use.file]))
+        is_sharded = self._engine.shard[1] > 1 or self._engine.request.plan
+        uses.save(self._engine.profile.history, whole if is_sharded else found)
+        if is_sharded:
+            write_json(str(report_dir / directory.USES), uses.document(found))
+
+    def _records(self) -> Iterator[Use]:
+        engine, unfinished = self._engine, self.unfinished
+        marks = Fingerprints(engine.tree.top, since=engine.setup.template.began)
+        for file, units in self._units.items():
+            is_picked = any(unit.tests is not None for unit in units)
+            if file in unfinished or is_picked or not all(map(_is_whole, self._notes[file])):
+                continue
+            notes = read_notes(engine, self._notes[file])
+            read = sorted(path for path in notes[Note.READ] if not marks.is_directory(path))
+            places = sorted({"", *map(posixpath.dirname, read), *notes[Note.LISTED]})
+            yield Use(
+                file=file,
+                job=engine.plan.job.name,
+                scope=scopes(engine, units[0])[0],
+                read={path: marks[path] for path in read},
+                directories={path: marks.names_in(path) for path in places},
+                listed=tuple(sorted(notes[Note.LISTED])),
+                written=tuple(sorted(notes[Note.WRITTEN])),
+                libraries=tuple(sorted(notes[Note.LIBRARY])),
+                starts_programs=bool(notes[Note.PROGRAM]) or bool(units[0].launch.steps),
+                has_native_code=bool(notes[Note.NATIVE]),
+            )
+
+
+def _is_whole(notes: str) -> bool:
+    with suppress(OSError):
+        return f"\0{Note.END.value}\0".encode() in b"\0" + Path(notes).read_bytes()
+    return False

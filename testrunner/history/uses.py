@@ -1,0 +1,134 @@
+"""What each test file has used of its project: in the history, in a report, and with durations."""
+
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from testrunner.errors import UsageError
+from testrunner.history.database import History, storable
+from testrunner.support.codec import MISMATCHES, from_data, from_json, to_json
+from testrunner.support.fingerprints import UNKNOWN
+
+SCHEMA = 1
+
+_KEPT = 4  # For each file and scope, so that one still holds after an edit is taken back.
+
+
+@dataclass(frozen=True)
+class Use:
+    """One file's, in one run. Paths are from the top of the repository."""
+
+    file: str
+    job: str
+    scope: str  # Stands for the arguments that chose its tests.
+    read: dict[str, str] = field(default_factory=dict)  # With their fingerprints.
+    directories: dict[str, str] = field(default_factory=dict)  # The names in those that hold them.
+    listed: tuple[str, ...] = ()
+    written: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()  # The installed packages that it has imported.
+    starts_programs: bool = False
+    has_native_code: bool = False
+
+    def joined(self, other: "Use") -> "Use":
+        """With that of another part of the file."""
+
+        def agreed(ours: dict[str, str], theirs: dict[str, str]) -> dict[str, str]:
+            return {p: v if ours.get(p, v) == v else UNKNOWN for p, v in {**ours, **theirs}.items()}
+
+        return replace(
+            self,
+            read=agreed(self.read, other.read),
+            directories=agreed(self.directories, other.directories),
+            listed=tuple(sorted({*self.listed, *other.listed})),
+            written=tuple(sorted({*self.written, *other.written})),
+            libraries=tuple(sorted({*self.libraries, *other.libraries})),
+            starts_programs=self.starts_programs or other.starts_programs,
+            has_native_code=self.has_native_code or other.has_native_code,
+        )
+
+
+def save(history: History, uses: Iterable[Use]) -> None:
+    rows = [(u.job, storable(u.file), u.scope, zlib.compress(to_json(u).encode(), 1)) for u in uses]
+    if not rows:
+        return
+    same = "job = ?1 AND file = ?2 AND scope = ?3"
+    with history.writing() as database:
+        database.executemany(f"DELETE FROM uses WHERE {same} AND record = ?4", rows)
+        database.executemany(f"INSERT INTO uses VALUES (?, ?, ?, ?, {time.time()})", rows)
+        for where, most, keys in ((same, _KEPT, 3), ("job = ?1 AND file = ?2", 4 * _KEPT, 2)):
+            database.executemany(
+                f"DELETE FROM uses WHERE rowid IN (SELECT rowid FROM uses WHERE {where} "
+                f"ORDER BY time DESC LIMIT -1 OFFSET {most})",
+                [row[:keys] for row in rows],
+            )
+
+
+class Records:
+    """Those of one job, the newest first. Each is unpacked only when it is needed."""
+
+    def __init__(self, history: History, job: str, more: Iterable[Use] = ()) -> None:
+        self._files: dict[str, list[tuple[str, bytes | Use]]] = {}
+        query = "SELECT file, scope, record FROM uses WHERE job = ? ORDER BY time DESC"
+        for file, scope, record in history.rows("uses", query, job):
+            self._files.setdefault(file, []).append((scope, record))
+        for use in (use for use in more if use.job == job):
+            self._files.setdefault(storable(use.file), []).append((use.scope, use))
+
+    def newest(self) -> list[Use]:
+        return list(filter(None, (next(self.of(file), None) for file in self._files)))
+
+    def of(self, file: str, scopes: Sequence[str] = ()) -> Iterator[Use]:
+        records = self._files.get(storable(file), [])
+        for index, (scope, record) in enumerate(records):
+            if scopes and scope not in scopes:
+                continue
+            if use := record if isinstance(record, Use) else _unpack(record):
+                records[index] = (scope, use)
+                yield use
+
+
+def newest(history: History, job: str | None) -> list[Use]:
+    query = (
+        "SELECT record, max(time) FROM uses WHERE job = coalesce(?, job) GROUP BY job, file, scope"
+    )
+    return list(filter(None, (_unpack(row[0]) for row in history.rows("uses", query, job))))
+
+
+def _unpack(record: bytes) -> Use | None:
+    """One that is damaged counts as none, so its file runs."""
+    with suppress(zlib.error, *MISMATCHES):
+        return from_json(Use, zlib.decompress(record))
+    return None
+
+
+def document(uses: Iterable[Use]) -> dict[str, Any]:
+    """Most files read the same modules, so each path and fingerprint is written once."""
+    numbers: dict[tuple[str, str], int] = {}
+
+    def numbered(paths: Mapping[str, str]) -> str:
+        return " ".join(str(numbers.setdefault(pair, len(numbers))) for pair in paths.items())
+
+    files = [
+        {**vars(use), "read": numbered(use.read), "directories": numbered(use.directories)}
+        for use in uses
+    ]
+    return {"schema": SCHEMA, "paths": list(numbers), "files": files}
+
+
+def from_document(content: Any, place: str) -> list[Use]:
+    try:
+        if content["schema"] != SCHEMA:
+            raise ValueError(f"schema {content['schema']!r}, but this runner reads {SCHEMA}")
+        pairs = content["paths"]
+
+        def spelled_out(file: Any) -> dict[str, Any]:
+            keys = ("read", "directories")
+            return {**file, **{k: dict(pairs[int(n)] for n in file[k].split()) for k in keys}}
+
+        return [from_data(Use, spelled_out(file)) for file in content["files"]]
+    except (*MISMATCHES, IndexError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise UsageError(f"{place}: the record of what tests use is damaged: {cause}") from None

@@ -1,0 +1,1 @@
+"""`watch`: runs the affected tests after each save."""

@@ -1,0 +1,250 @@
+"""The rounds of `watch`. Each has an engine of its own, and only the fork servers stay.
+
+The next round's engine is opened before it is needed, so that its lead session has already started.
+It is given up if a save touches anything that this session has used.
+"""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from testrunner import events
+from testrunner.engine import changes
+from testrunner.engine.engine import Engine, open_engine, scratch_directory
+from testrunner.engine.ordering import last_failed, ordered_units
+from testrunner.engine.request import Request
+from testrunner.engine.run import Run
+from testrunner.engine.shard import run_shard
+from testrunner.engine.uses import read_notes
+from testrunner.errors import UsageError
+from testrunner.execution.interrupts import counting_interrupts
+from testrunner.execution.warmth import Warmth
+from testrunner.history.last_run import LastRun
+from testrunner.history.reach import kind_for_all
+from testrunner.model import ExitCode, Unit
+from testrunner.protocol import Note
+from testrunner.reporting.output import Output
+from testrunner.support.notices import say
+from testrunner.support.repository import Repository
+from testrunner.support.wording import counted, first_few
+from testrunner.watch.keys import HELP, Key, Keys
+from testrunner.watch.saves import Saves
+
+_TICK = 0.05
+_MOST_NAMED = 3
+
+
+@dataclass
+class _Wish:
+    """What the next round is for."""
+
+    saved: set[str] = field(default_factory=set)
+    owed: set[str] = field(default_factory=set)  # Test files that a cancelled round has left.
+    key: Key | None = None
+    is_first: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.saved or self.owed or self.key or self.is_first)
+
+
+def watch(request: Request) -> ExitCode:
+    with ExitStack() as cleanup:
+        interrupts = cleanup.enter_context(counting_interrupts())
+        saves = cleanup.enter_context(closing(Saves(Repository(request.project.home))))
+        warmth = Warmth(Path(cleanup.enter_context(scratch_directory())), interrupts)
+        cleanup.callback(warmth.cool)
+        cleanup.callback((keys := Keys()).release)
+        _Watch(request, warmth, saves, keys).run()
+        return ExitCode.INTERRUPTED if interrupts.is_signalled else ExitCode.PASSED
+
+
+class _Watch:
+    def __init__(self, request: Request, warmth: Warmth, saves: Saves, keys: Keys) -> None:
+        self._request, self._warmth, self._saves, self._keys = request, warmth, saves, keys
+        self._interrupts, self._output = warmth.interrupts, Output()
+        self._wish = _Wish(is_first=True)
+        self._unseen: set[str] = set()  # Saves that the open engine may not have seen.
+        self._of_the_lead: set[str] = set()  # What the last lead session has read.
+        self._written: Collection[str] = ()  # By the last round's tests, and by the lead session.
+        self._said: set[str] = set()
+        self._last_failure = ""
+        self._has_begun = False
+
+    def run(self) -> None:
+        while not self._is_over:
+            try:
+                with self._engine() as engine:
+                    self._serve(engine)
+            except KeyboardInterrupt:
+                pass  # How an engine says that it was cut off.
+            except UsageError as error:
+                if not self._has_begun:
+                    raise
+                say(f"error: {error}")
+                self._warmth.answers.clear()
+                self._wait_for_a_cure()
+            self._interrupts.resume()
+
+    @property
+    def _is_over(self) -> bool:
+        return self._interrupts.is_signalled or self._wish.key is Key.QUIT
+
+    @contextmanager
+    def _engine(self) -> Iterator[Engine]:
+        if any(kind_for_all(path) == "a requirement" for path in self._unseen):
+            self._warmth.cool()
+        self._unseen.clear()
+        self._saves.forget_bytecode(self._wish.saved)
+        self._interrupts.look_around = self._while_opening
+        # A copy reads the project's settings anew. Verdicts wait for their key.
+        request = self._request.stating(retry=self._wish.key is Key.DIAGNOSE)
+        with open_engine(request, holds_notes=True, warmth=self._warmth) as engine:
+            try:
+                yield engine
+            finally:
+                self._interrupts.look_around = bool
+
+    def _serve(self, engine: Engine) -> None:
+        """Returns after one round, or once the engine is of no more use."""
+        self._get_to_know(engine)
+        while not self._is_over:
+            has_waited = not self._wish
+            if has_waited or self._keys.is_typing or self._saves.is_checking_out():
+                engine.pool.warm(engine.setup, engine.units)
+                self._wait()
+            if self._is_over or not self._still_holds(engine):
+                return
+            self._saves.forget_bytecode(self._wish.saved)
+            if has_waited or self._unseen:
+                engine.catch_up()
+            self._unseen.clear()
+            run = self._choose(engine)
+            self._wish = _Wish()
+            if run:
+                self._perform(run)
+            if not (self._wish or self._is_over):
+                self._output.line(HELP, label="\nWatching. ")
+            if run:
+                return
+
+    def _get_to_know(self, engine: Engine) -> None:
+        self._has_begun, lead = True, engine.leadership.lead
+        notes = read_notes(engine, [engine.setup.uses_of(lead.log)] if lead else [])
+        self._of_the_lead = notes[Note.READ] | changes.inputs_of(engine)
+        self._written = {*self._written, *notes[Note.WRITTEN]}
+        self._saves.inputs |= self._of_the_lead | changes.stable_inputs(engine)
+        news = {text: None for text in engine.notify.said if text not in self._said}
+        engine.notify.said = news
+
+    def _still_holds(self, engine: Engine) -> bool:
+        """Whether a new engine would find the same files, and start the same session."""
+        is_as_asked = engine.request.keyword == self._request.keyword
+        is_as_asked &= engine.settings.retry == (self._wish.key is Key.DIAGNOSE)
+        known, top = self._saves.inputs - self._of_the_lead, engine.tree.top
+        are_edits = all(
+            path in known and not kind_for_all(path) and os.path.exists(os.path.join(top, path))
+            for path in self._unseen
+        )
+        return is_as_asked and are_edits and not engine.pool.launcher.is_outdated()
+
+    def _choose(self, engine: Engine) -> Run | None:
+        wish, units = self._wish, ordered_units(engine)
+        failed = LastRun(engine.project.state).before
+        if wish.key is Key.DIAGNOSE:
+            file = self._last_failure or next(iter(failed), "")
+            return self._round(engine, [u for u in units if file in u.files], "a diagnosis")
+        if wish.key is Key.FAILURES:
+            are_any = any(file in failed for unit in units for file in unit.files)
+            chosen = last_failed(engine, units, failed) if are_any else []
+            return self._round(engine, chosen, "the failures")
+        if wish.key:
+            keyword = self._request.keyword
+            return self._round(engine, units, f"-k {keyword}" if keyword else "all tests")
+        change = changes.change_of(engine, wish.saved)
+        forced = wish.owed | (set(failed) if wish.is_first else set())
+        found = changes.affected(engine, units, change, is_fresh_wanted=True, forced=forced)
+        what = first_few(sorted(wish.saved), _MOST_NAMED) or "what has changed since the last run"
+        if failing := found.failing_left_out:
+            engine.notify(f"left out, and failing when last run: {first_few(failing, _MOST_NAMED)}")
+        return self._round(engine, found.units, what, found.left_out)
+
+    def _round(
+        self, engine: Engine, units: list[Unit], what: str, unaffected: int = 0
+    ) -> Run | None:
+        files = len({file for unit in units for file in unit.files})
+        text = f"{what}: {counted(files, 'test file') if files else 'nothing'} to run"
+        self._output.line(text, label="\n--- ", colour="cyan")
+        return Run(engine, units, unaffected=unaffected) if units else None
+
+    def _perform(self, run: Run) -> None:
+        self._interrupts.look_around = lambda: self._while_running(run)
+        if run.engine.request.is_interactive:
+            self._keys.release()
+        try:
+            run_shard(run, self._note_failure)
+        finally:
+            self._written = run.uses.written()
+            self._said.update(t for t in run.engine.notify.said if not t.startswith("left out"))
+            if self._interrupts.count and not self._wish.key:
+                self._wish.owed = run.uses.unfinished
+
+    def _note_failure(self, event: events.Event) -> None:
+        match event:
+            case events.TestFinished(file=file, result=result) if result.outcome.is_failure:
+                self._last_failure = file
+            case events.UnitFinished(file=file, error=error) if error:
+                self._last_failure = file
+
+    def _wait(self) -> None:
+        self._saves.rest()
+        while not self._is_over and (
+            not self._wish or self._keys.is_typing or self._saves.is_checking_out()
+        ):
+            self._note_saves(self._saves.take(lambda: self._written, _TICK))
+            self._note_keys()
+        self._saves.work()
+
+    def _wait_for_a_cure(self) -> None:
+        """What was to be run stays wished for."""
+        before, self._wish = self._wish, _Wish()
+        self._output.line(HELP, label="\nWatching. ")
+        self._wait()
+        self._wish.saved |= before.saved
+        self._wish.owed |= before.owed
+
+    def _while_opening(self) -> None:
+        saved = self._note_saves(self._saves.take(lambda: self._written))
+        self._note_keys()
+        if self._is_over or not saved.isdisjoint(self._of_the_lead):
+            self._interrupts.cancel("it is out of date")
+
+    def _while_running(self, run: Run) -> None:
+        if self._interrupts.debugger_has_terminal:
+            self._keys.release()
+            return
+        engine = run.engine
+        saved = self._note_saves(self._saves.take(lambda: {*self._written, *run.uses.written()}))
+        if not engine.request.is_interactive and self._note_keys():
+            self._interrupts.cancel("a key was pressed")
+        elif saved and (unfinished := run.uses.unfinished) and not self._interrupts.count:
+            left = [unit for unit in run.units if not unfinished.isdisjoint(unit.files)]
+            if changes.affected(engine, left, changes.change_of(engine, saved)).units:
+                self._interrupts.cancel(f"{first_few(sorted(saved), _MOST_NAMED)} has changed")
+
+    def _note_saves(self, saved: set[str]) -> set[str]:
+        self._wish.saved |= saved
+        self._unseen |= saved
+        return saved
+
+    def _note_keys(self) -> bool:
+        pressed = list(self._keys.pressed())
+        for key, line in pressed:
+            if line is not None:
+                self._request = replace(self._request, keyword=line or None)
+            if self._wish.key is not Key.QUIT:
+                self._wish.key = key
+        if pressed and self._keys.is_typing:
+            self._output.line("an expression as for -k, or nothing for all tests", label="Filter: ")
+        return bool(pressed)

@@ -1,0 +1,141 @@
+"""Notes which of the project's files this process uses, by Python's audit events.
+
+Notes go to a file as they come, so that those of an isolated child or of a test's fork count too.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.machinery import EXTENSION_SUFFIXES
+from os import close, fsdecode, fsencode, getcwd, write
+from os import open as open_descriptor
+from os.path import isabs
+from typing import Any
+
+from testrunner.protocol import Assignment, Note
+from testrunner.state.owners import file_of
+from testrunner.worker.changed_files import source_of
+from testrunner.worker.footprint import is_a_suites_doing
+
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_WRITING = os.O_WRONLY | os.O_RDWR
+_PROGRAMS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.spawn")
+# These start a fresh interpreter, and raise no event. Each is imported when it is first used.
+_SPAWNERS = tuple(f"multiprocessing.popen_{how}" for how in ("spawn_posix", "spawn_win32"))
+_SPAWNERS += ("multiprocessing.popen_forkserver", "joblib.externals.loky.backend.popen_loky_posix")
+# They list directories to find modules and tests, or ask programs about the machine.
+_MACHINERY = ("importlib", "_frozen_importlib", "_pytest", "testrunner")
+_ABOUT_THE_MACHINE = ("platform", "ctypes.util", "uuid")
+_MOST_NOTES = 100_000
+
+
+class _Uses:
+    def __init__(self) -> None:
+        self._notes: dict[tuple[Note, str], None] = {}
+        self._file = ""
+        self._tops: tuple[str, ...] = ("",)  # Until an assignment names the project.
+        self._inherited: set[str] = set()
+        self._is_listening = False
+        self._handlers: dict[str, Callable[[tuple[Any, ...]], object]] = {
+            "open": self._opened,
+            "sqlite3.connect": lambda arguments: self._opened((arguments[0], None, os.O_RDWR)),
+            "ctypes.dlopen": lambda arguments: self._path(Note.READ, arguments[0]),
+            **dict.fromkeys(("os.listdir", "os.scandir"), self._listed),
+            **dict.fromkeys(("os.remove", "os.rmdir", "os.mkdir", "os.utime"), self._changed),
+            **dict.fromkeys(("os.rename", "os.link", "os.symlink"), self._moved),
+            **dict.fromkeys(_PROGRAMS, self._started),
+        }
+
+    def listen(self) -> None:
+        handlers = self._handlers
+
+        def audit(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers:
+                with suppress(OSError, TypeError, ValueError):
+                    handlers[event](arguments)
+
+        if not self._is_listening:
+            self._is_listening = True
+            sys.addaudithook(audit)
+
+    def begin(self, assignment: Assignment) -> None:
+        """Also in a fork, which has used all that its parent has."""
+        self._inherited = self._inherited or set(sys.modules)
+        self._file, self._tops = "", assignment.tops
+        notes, self._notes = self._notes, {}
+        for note, text in notes:
+            if note is Note.PROGRAM or text.startswith(self._tops):
+                self._note(note, text)
+        if assignment.uses:
+            self._file = assignment.uses
+            self._write(b"".join(fsencode(f"{n.value}{text}\0") for n, text in self._notes))
+            self.listen()
+
+    def end(self) -> None:
+        """Modules that a fork server has imported show only here."""
+        if not self._file:
+            return
+        for name, module in list(sys.modules.items()):
+            file = file_of(module) or ""
+            if "-packages" in file:
+                self._note(Note.LIBRARY, name.partition(".")[0])
+            elif file.startswith(self._tops):
+                self._note(Note.READ, file)
+            is_native = file.endswith(tuple(EXTENSION_SUFFIXES)) and name not in self._inherited
+            if is_native and name not in sys.stdlib_module_names:
+                self._note(Note.NATIVE, "")
+        if any(name in sys.modules for name in _SPAWNERS):
+            self._note(Note.PROGRAM, "")
+        if len(self._notes) < _MOST_NOTES:
+            self._note(Note.END, "")
+
+    def files_read(self) -> list[str]:
+        return [text for note, text in self._notes if note is Note.READ]
+
+    def _opened(self, arguments: tuple[Any, ...]) -> None:
+        path, flags = arguments[0], arguments[2]
+        if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+            self._path(Note.READ, path)
+        if flags & _WRITING:
+            self._path(Note.WRITTEN, path)
+
+    def _changed(self, arguments: tuple[Any, ...]) -> None:
+        self._path(Note.WRITTEN, arguments[0])
+
+    def _moved(self, arguments: tuple[Any, ...]) -> None:
+        self._path(Note.WRITTEN, arguments[1])
+
+    def _listed(self, arguments: tuple[Any, ...]) -> None:
+        if not str(sys._getframe(2).f_globals.get("__name__")).startswith(_MACHINERY):
+            self._path(Note.LISTED, arguments[0] or ".")
+
+    def _started(self, arguments: tuple[Any, ...]) -> None:
+        if (Note.PROGRAM, "") not in self._notes and is_a_suites_doing(_ABOUT_THE_MACHINE):
+            self._note(Note.PROGRAM, "")
+
+    def _path(self, note: Note, given: Any) -> None:
+        path = given if type(given) is str else fsdecode(given)
+        path = path if isabs(path) else f"{getcwd()}{os.sep}{path}"
+        if path.startswith(self._tops) and "-packages" not in path:
+            path = source_of(path, 0 if note is Note.READ else _WRITING)
+            # What it has written itself is no input.
+            if path and not (note is Note.READ and (Note.WRITTEN, path) in self._notes):
+                self._note(note, path)
+
+    def _note(self, note: Note, text: str) -> None:
+        if (note, text) not in self._notes and len(self._notes) < _MOST_NOTES:
+            self._notes[note, text] = None
+            self._write(fsencode(f"{note.value}{text}\0"))
+
+    def _write(self, data: bytes) -> None:
+        if file := self._file:
+            self._file = ""  # It may lie in the project.
+            with suppress(OSError):
+                descriptor = open_descriptor(file, _APPEND, 0o600)
+                write(descriptor, data)
+                close(descriptor)
+            self._file = file
+
+
+USES = _Uses()

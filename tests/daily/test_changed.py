@@ -1,0 +1,127 @@
+"""`--changed` and its kin, through the command line and git."""
+
+import json
+
+import pytest
+from harness import PASSING
+
+SUITE = {
+    "pkg/__init__.py": "",
+    "pkg/one.py": "VALUE = 1",
+    "pkg/two.py": "VALUE = 2",
+    "pkg/unused.py": "",
+    "data/table.txt": "3",
+    "cases/first.txt": "",
+    "README.md": "",
+    "tests/test_one.py": "from pkg import one\ndef test_it(): assert one.VALUE == 1",
+    "tests/test_late.py": """
+        import sys
+        from unittest import mock
+        def test_it():
+            with mock.patch.dict(sys.modules):
+                import pkg.two
+            open("output.log", "w").close()
+    """,
+    "tests/test_data.py": """
+        import os
+        class TestIt:
+            ci_isolation = "test"
+            def test_it(self): assert open("data/table.txt").read() and os.listdir("cases")
+    """,
+}
+
+
+def git(project, *words):
+    project.execute(["git", "-c", "user.name=test", "-c", "user.email=", *words]).expect(0)
+
+
+def commit(project):
+    git(project, "add", "--all")
+    git(project, "commit", "-m", "next")
+
+
+@pytest.fixture
+def repository(project):
+    git(project.write(SUITE), "init")
+    commit(project)
+    return project
+
+
+def ran(run):
+    return [file.removeprefix("tests/test_").removesuffix(".py") for file in run.files]
+
+
+def reasons(project, *words):
+    lines = (line.split(None, 2) for line in project.run("list", "--why", *words).expect(0).lines)
+    return {file[11:-3]: (side, why) for side, file, why in lines if file.endswith(".py")}
+
+
+def test_only_the_files_that_a_change_can_reach_run(repository, mode):
+    assert len(repository.run("--changed", *mode).expect(0).files) >= 3  # Nothing is known yet.
+    run = repository.write({"README.md": "new"}).run("--changed", *mode).expect(0)
+    assert not run.files and "3 test files left out" in run.stdout
+    run = repository.write({"pkg/one.py": "VALUE = 11"}).run("--changed", *mode).expect(1)
+    assert ran(run) == ["one"] and run.results["unaffected_files"] == 2
+    git(repository, "checkout", "pkg/one.py")
+    repository.write({"pkg/two.py": "VALUE = 22", "data/table.txt": "33", "pkg/unused.py": "#"})
+    assert reasons(repository, "--changed") == {
+        "data": ("in", "it uses data/table.txt"),
+        "late": ("in", "it uses pkg/two.py"),
+        "one": ("out", "it uses 3 files of the project, and none has changed"),
+    }
+
+
+def test_a_report_says_what_it_left_out_and_that_it_was_failing(repository):
+    commit(repository.write({"pkg/one.py": "VALUE = 11"}))
+    repository.run().expect(1)
+    run = repository.write({"cases/second.txt": ""}).run("--changed").expect(0)
+    assert ran(run) == ["data"] and "failing when last run: tests/test_one.py" in run.stdout
+    assert "2 test files left out" in repository.run("report", run.report).expect(0).stdout
+    repository.write({"pkg/two.py": "#", "pkg/__init__.py": "#"})
+    assert ran(repository.run("--changed", "-j1"))[0] == "one"
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["subprocess.run(['true'])", "multiprocessing.get_context('spawn').Pool(1).close()"],
+)
+def test_a_file_that_starts_programs_runs_after_any_change(repository, call):
+    test = f"import multiprocessing, subprocess\ndef test_it(): {call}"
+    commit(repository.write({"tests/test_program.py": test}))
+    repository.run().expect(0)
+    found = reasons(repository.write({"pkg/unused.py": "#"}), "--changed")
+    assert [name for name in found if found[name][0] == "in"] == ["program"]
+
+
+def test_a_run_of_some_tests_vouches_for_no_others(repository):
+    repository.run("-k", "one").expect(0)
+    repository.write({"pkg/two.py": "#"})
+    assert reasons(repository, "--changed")["late"] == ("in", "it has no record of a whole run")
+    assert reasons(repository, "--changed", "-k", "one")["late"][0] == "out"
+
+
+def test_ci_puts_the_affected_files_first_by_a_record_that_its_shards_have_made(repository):
+    for shard in "12":
+        repository.run("--shard", shard, 2, "--report-dir", f"shards/{shard}").expect(0)
+    history = ("--history", repository.path.parent / "ci.sqlite")
+    repository.run("merge", "shards", *history).expect(0)
+    repository.run("times", "export", "../times.json", *history).expect(0)
+    git(repository, "clone", ".", "../clone")
+    repository.path = repository.path.parent / "clone"
+    commit(repository.write({"pkg/two.py": "VALUE = 22"}))
+    times = ("--test-times", "../times.json", "-j1")
+    assert ran(repository.run("--changed-since", "HEAD~", *times).expect(0)) == ["late"]
+    order = ran(repository.run("--changed-first", "HEAD~", *times).expect(0))
+    assert order[0] == "late" and len(set(order)) == 3
+
+    damaged = json.loads(repository.read("../times.json"))
+    damaged["uses"]["paths"] = []
+    repository.write({"../times.json": json.dumps(damaged)})
+    assert "times.json: the record" in repository.run("--changed", *times).expect(2).stderr
+
+
+def test_without_a_repository_or_a_commit_it_is_refused(project):
+    assert "in no repository" in project.write(test_a=PASSING).run("--changed").expect(2).stderr
+    git(project, "init")
+    assert project.run("--changed").expect(0).files == ["test_a.py"]
+    assert "knows no commit '--all'" in project.run("--changed-since=--all").expect(2).stderr
