@@ -5,7 +5,8 @@ It is given up if a save touches anything that this session has used.
 """
 
 import os
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -70,6 +71,7 @@ class _Watch:
         self._written: Collection[str] = ()  # By the last round's tests, and by the lead session.
         self._said: set[str] = set()
         self._last_failure = ""
+        self._opened = 0.0
         self._has_begun = False
 
     def run(self) -> None:
@@ -95,7 +97,7 @@ class _Watch:
     def _engine(self) -> Iterator[Engine]:
         if any(kind_for_all(path) == "a requirement" for path in self._unseen):
             self._warmth.cool()
-        self._unseen.clear()
+        self._unseen, self._opened = set(), time.time()
         self._saves.forget_bytecode(self._wish.saved)
         self._interrupts.look_around = self._while_opening
         # A copy reads the project's settings anew. Verdicts wait for their key.
@@ -113,13 +115,13 @@ class _Watch:
             has_waited = not self._wish
             if has_waited or self._keys.is_typing or self._saves.is_checking_out():
                 engine.pool.warm(engine.setup, engine.units)
-                self._wait()
+                self._wait(until=lambda: self._wish)
             if self._is_over or not self._still_holds(engine):
                 return
             self._saves.forget_bytecode(self._wish.saved)
-            if has_waited or self._unseen:
+            is_behind, self._unseen, self._opened = has_waited or self._unseen, set(), time.time()
+            if is_behind:
                 engine.catch_up()
-            self._unseen.clear()
             run = self._choose(engine)
             self._wish = _Wish()
             if run:
@@ -197,10 +199,10 @@ class _Watch:
             case events.UnitFinished(file=file, error=error) if error:
                 self._last_failure = file
 
-    def _wait(self) -> None:
+    def _wait(self, until: Callable[[], object]) -> None:
         self._saves.rest()
         while not self._is_over and (
-            not self._wish or self._keys.is_typing or self._saves.is_checking_out()
+            not until() or self._keys.is_typing or self._saves.is_checking_out()
         ):
             self._note_saves(self._saves.take(lambda: self._written, _TICK))
             self._note_keys()
@@ -208,11 +210,9 @@ class _Watch:
 
     def _wait_for_a_cure(self) -> None:
         """What was to be run stays wished for."""
-        before, self._wish = self._wish, _Wish()
+        self._wish.key = self._wish.key if self._is_over else None
         self._output.line(HELP, label="\nWatching. ")
-        self._wait()
-        self._wish.saved |= before.saved
-        self._wish.owed |= before.owed
+        self._wait(until=lambda: self._unseen or self._wish.key)
 
     def _while_opening(self) -> None:
         saved = self._note_saves(self._saves.take(lambda: self._written))
@@ -234,9 +234,10 @@ class _Watch:
                 self._interrupts.cancel(f"{first_few(sorted(saved), _MOST_NAMED)} has changed")
 
     def _note_saves(self, saved: set[str]) -> set[str]:
+        """Returns those that are news to the open engine."""
         self._wish.saved |= saved
-        self._unseen |= saved
-        return saved
+        self._unseen |= (unseen := self._saves.newer(saved, self._opened))
+        return unseen
 
     def _note_keys(self) -> bool:
         pressed = list(self._keys.pressed())

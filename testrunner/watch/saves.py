@@ -16,6 +16,7 @@ from testrunner.support.repository import Repository
 # A batch ends once nothing has changed for a step, or else at the limit. Milliseconds.
 _STEP, _LONGEST_BATCH = 15, 100
 _LATE = 0.3  # Seconds by which news of a deletion may lag.
+_COARSE = 0.01  # Files are stamped by a clock that lags by up to a tick.
 _LONGEST_CHECKOUT = 30.0
 
 
@@ -58,6 +59,16 @@ class Saves:
         saves = {path for path in paths if self._is_save(path, path in by_tests)}
         unknown = sorted(saves - self.inputs)
         return saves - self._tree.ignored(unknown) if unknown else saves
+
+    def newer(self, paths: Collection[str], than: float) -> set[str]:
+        """News may come late, of a save that an engine has already seen."""
+
+        def is_older(path: str) -> bool:
+            with suppress(OSError):
+                return os.lstat(os.path.join(self._tree.top, path)).st_ctime < than - _COARSE
+            return False
+
+        return {path for path in paths if not is_older(path)}
 
     def is_checking_out(self) -> bool:
         """git is in the middle of changing files."""

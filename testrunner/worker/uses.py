@@ -24,9 +24,10 @@ _PROGRAMS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.exec", "os.s
 # These start a fresh interpreter, and raise no event. Each is imported when it is first used.
 _SPAWNERS = tuple(f"multiprocessing.popen_{how}" for how in ("spawn_posix", "spawn_win32"))
 _SPAWNERS += ("multiprocessing.popen_forkserver", "joblib.externals.loky.backend.popen_loky_posix")
-# They list directories to find modules and tests, or ask programs about the machine.
-_MACHINERY = ("importlib", "_frozen_importlib", "_pytest", "testrunner")
-_ABOUT_THE_MACHINE = ("platform", "ctypes.util", "uuid")
+# These list directories only to find modules, plugins and tests,
+_MACHINERY = ("importlib._boot", "_frozen_importlib", "importlib.metadata", "_pytest", "testrunner")
+_WALKERS = ("os", "glob", "pathlib", "pathlib._local", "pathlib._abc")  # and these for a caller.
+_ABOUT_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # Their programs read no project.
 _MOST_NOTES = 100_000
 
 
@@ -107,7 +108,10 @@ class _Uses:
         self._path(Note.WRITTEN, arguments[1])
 
     def _listed(self, arguments: tuple[Any, ...]) -> None:
-        if not str(sys._getframe(2).f_globals.get("__name__")).startswith(_MACHINERY):
+        frame: Any = sys._getframe(2)
+        while (name := str(frame.f_globals.get("__name__"))) in _WALKERS and frame.f_back:
+            frame = frame.f_back
+        if not name.startswith(_MACHINERY):
             self._path(Note.LISTED, arguments[0] or ".")
 
     def _started(self, arguments: tuple[Any, ...]) -> None:

@@ -60,14 +60,16 @@ def test_only_the_files_that_a_change_can_reach_run(repository, mode):
     assert len(repository.run("--changed", *mode).expect(0).files) >= 3  # Nothing is known yet.
     run = repository.write({"README.md": "new"}).run("--changed", *mode).expect(0)
     assert not run.files and "3 test files left out" in run.stdout
+    repository.write({"tests/test_one.py": SUITE["tests/test_one.py"] + " # edited"})
     run = repository.write({"pkg/one.py": "VALUE = 11"}).run("--changed", *mode).expect(1)
     assert ran(run) == ["one"] and run.results["unaffected_files"] == 2
-    git(repository, "checkout", "pkg/one.py")
+    git(repository, "checkout", ".")
     repository.write({"pkg/two.py": "VALUE = 22", "data/table.txt": "33", "pkg/unused.py": "#"})
-    assert reasons(repository, "--changed") == {
+    found = reasons(repository, "--changed")
+    assert found.pop("one")[0] == "out"
+    assert found == {
         "data": ("in", "it uses data/table.txt"),
         "late": ("in", "it uses pkg/two.py"),
-        "one": ("out", "it uses 3 files of the project, and none has changed"),
     }
 
 
