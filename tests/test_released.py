@@ -34,7 +34,7 @@ def project(project):
 @pytest.mark.parametrize(("command", "flags"), [(words[0], words[1:]) for words in FLAGS])
 def test_every_flag_is_still_there(project, command, flags):
     words = [] if command == "run" else [command]
-    text = project.execute([*RUNNER, *words, "--help"]).expect(0).stdout
+    text = project.execute([*RUNNER, *words, "--help-all"]).expect(0).stdout
     assert set(flags) <= set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", text))
 
 

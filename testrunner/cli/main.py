@@ -14,6 +14,7 @@ from testrunner.cli.arguments import Arguments, parse
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 from testrunner.support.system import for_the_shell
+from testrunner.support.wording import suggestion
 
 _REQUIRED = {"psutil": "psutil", "pytest": "pytest", "yaml": "pyyaml"}
 
@@ -30,7 +31,8 @@ def main(argv: Sequence[str] | None = None, program: tuple[str, ...] = ()) -> in
         sys.stdout.flush()
         return exit_code
     except UsageError as error:
-        print(f"error: {error}{clashes.hint(argv, str(error))}", file=sys.stderr)
+        hint = clashes.hint(argv, str(error)) or _command_meant(argv, str(error))
+        print(f"error: {error}{hint}", file=sys.stderr)
         return ExitCode.USAGE
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
@@ -69,6 +71,11 @@ def _understand(argv: Sequence[str], program: tuple[str, ...]) -> Arguments:
     if isinstance(chosen, UsageError):
         raise chosen
     return chosen
+
+
+def _command_meant(argv: Sequence[str], error: str) -> str:
+    is_first_word = argv and error == f"no file or directory matches {argv[0]}"
+    return suggestion(argv[0], options.COMMANDS) if is_first_word else ""
 
 
 def _check_dependencies() -> None:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from testrunner import __version__
 from testrunner.cli import command_flags, flags, upstream_flags
+from testrunner.cli.help import ShortHelp, overview
 from testrunner.errors import UsageError
 from testrunner.support.quantities import parse_seconds
 
@@ -119,6 +120,7 @@ def build(command: str, program: str) -> Parser:
     name = program if command == "run" else f"{program} {command}"
     if command in WITHOUT_PYTEST:
         parser = Parser(prog=name, description=_DESCRIPTIONS[command], allow_abbrev=False)
+        parser.add_argument("--help-all", action="help", help=argparse.SUPPRESS)
         WITHOUT_PYTEST[command](parser.add)
         return parser
     operands = _OPERANDS.get(command, "[PATH or TEST_ID ...]")
@@ -131,7 +133,13 @@ def build(command: str, program: str) -> Parser:
             prog, max_help_position=30
         ),
         allow_abbrev=False,
+        add_help=False,
     )
+    text = overview(program, COMMANDS) if command == "run" else None
+    parser.add_argument(
+        "-h", "--help", action=ShortHelp, nargs=0, const=text, help="the everyday options"
+    )
+    parser.add_argument("--help-all", action="help", help="every option")
     parser.add_argument("--version", action="version", version=f"testrunner {__version__}")
     if command in _OWN_OPTIONS:
         _OWN_OPTIONS[command](parser.add)

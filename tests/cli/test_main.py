@@ -3,7 +3,7 @@
 import sys
 import textwrap
 
-from harness import CHECKOUT, FAILING, PASSING
+from harness import CHECKOUT, FAILING, PASSING, RUNNER
 
 
 def program(project, source):
@@ -49,3 +49,16 @@ def test_it_works_in_a_thread_and_prints_to_a_redirected_stream(project):
 def test_a_string_is_refused(project):
     source = "try: testrunner.main('-v')\nexcept TypeError as error: print(error)"
     assert program(project, source).lines == ["main takes a list of arguments, not the string '-v'"]
+
+
+def test_help_fits_one_screen_and_all_of_it_has_the_rest(project):
+    for command in ((), ("bisect",), ("watch",)):
+        short = project.execute([*RUNNER, *command, "--help"], COLUMNS="80").expect(0)
+        assert len(short.lines) <= (40 if command else 24) and "--no-fork" not in short.stdout
+        assert max(map(len, short.lines[1:])) <= 80 or command
+    everything = project.execute([*RUNNER, "--help-all"]).expect(0).stdout
+    assert "--no-fork" in everything and "--exclude-jit-executor" in everything
+
+
+def test_a_mistyped_command_gets_the_nearest(project):
+    assert "did you mean 'bisect'" in project.execute([*RUNNER, "bisct", "x"]).expect(2).stderr
