@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES
 from os import close, fsdecode, fsencode, getcwd, write
 from os import open as open_descriptor
@@ -34,6 +35,7 @@ _MOST_NOTES = 100_000
 class _Uses:
     def __init__(self) -> None:
         self._notes: dict[tuple[Note, str], None] = {}
+        self._made: set[str] = set()  # What it has written anew is no input.
         self._file = ""
         self._tops: tuple[str, ...] = ("",)  # Until an assignment names the project.
         self._inherited: set[str] = set()
@@ -43,8 +45,8 @@ class _Uses:
             "sqlite3.connect": lambda arguments: self._opened((arguments[0], None, os.O_RDWR)),
             "ctypes.dlopen": lambda arguments: self._path(Note.READ, arguments[0]),
             **dict.fromkeys(("os.listdir", "os.scandir"), self._listed),
-            **dict.fromkeys(("os.remove", "os.rmdir", "os.mkdir", "os.utime"), self._changed),
-            **dict.fromkeys(("os.rename", "os.link", "os.symlink"), self._moved),
+            **dict.fromkeys(("os.remove", "os.rmdir", "os.mkdir"), partial(self._changed, 0)),
+            **dict.fromkeys(("os.rename", "os.link", "os.symlink"), partial(self._changed, 1)),
             **dict.fromkeys(_PROGRAMS, self._started),
         }
 
@@ -96,16 +98,16 @@ class _Uses:
 
     def _opened(self, arguments: tuple[Any, ...]) -> None:
         path, flags = arguments[0], arguments[2]
-        if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+        is_anew = flags & (os.O_TRUNC | os.O_EXCL)
+        if not (is_anew or flags & os.O_WRONLY):
             self._path(Note.READ, path)
-        if flags & _WRITING:
-            self._path(Note.WRITTEN, path)
+        if flags & _WRITING and (written := self._path(Note.WRITTEN, path)) and is_anew:
+            self._made.add(written)
 
-    def _changed(self, arguments: tuple[Any, ...]) -> None:
-        self._path(Note.WRITTEN, arguments[0])
-
-    def _moved(self, arguments: tuple[Any, ...]) -> None:
-        self._path(Note.WRITTEN, arguments[1])
+    def _changed(self, place: int, arguments: tuple[Any, ...]) -> None:
+        """The last argument is a directory's descriptor, as when a whole tree is removed."""
+        if arguments[-1] == -1:
+            self._path(Note.WRITTEN, arguments[place])
 
     def _listed(self, arguments: tuple[Any, ...]) -> None:
         frame: Any = sys._getframe(2)
@@ -118,14 +120,16 @@ class _Uses:
         if (Note.PROGRAM, "") not in self._notes and is_a_suites_doing(_ABOUT_THE_MACHINE):
             self._note(Note.PROGRAM, "")
 
-    def _path(self, note: Note, given: Any) -> None:
+    def _path(self, note: Note, given: Any) -> str:
+        """Returns it, if it is the project's."""
         path = given if type(given) is str else fsdecode(given)
         path = path if isabs(path) else f"{getcwd()}{os.sep}{path}"
-        if path.startswith(self._tops) and "-packages" not in path:
-            path = source_of(path, 0 if note is Note.READ else _WRITING)
-            # What it has written itself is no input.
-            if path and not (note is Note.READ and (Note.WRITTEN, path) in self._notes):
-                self._note(note, path)
+        if not path.startswith(self._tops) or "-packages" in path:
+            return ""
+        path = source_of(path, 0 if note is Note.READ else _WRITING)
+        if path and path not in self._made:
+            self._note(note, path)
+        return path
 
     def _note(self, note: Note, text: str) -> None:
         if (note, text) not in self._notes and len(self._notes) < _MOST_NOTES:

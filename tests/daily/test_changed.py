@@ -23,9 +23,12 @@ SUITE = {
             open("output.log", "w").close()
     """,
     "tests/test_data.py": """
-        import os
+        import os, shutil
         class TestIt:
             ci_isolation = "test"
+            def test_removes(self, tmp_path):
+                (tmp_path / "tox.ini").touch()
+                shutil.rmtree(tmp_path)
             def test_it(self): assert open("data/table.txt").read() and os.listdir("cases")
     """,
 }
@@ -79,8 +82,9 @@ def test_a_report_says_what_it_left_out_and_that_it_was_failing(repository):
     run = repository.write({"cases/second.txt": ""}).run("--changed").expect(0)
     assert ran(run) == ["data"] and "failing when last run: tests/test_one.py" in run.stdout
     assert "2 test files left out" in repository.run("report", run.report).expect(0).stdout
-    repository.write({"pkg/two.py": "#", "pkg/__init__.py": "#"})
-    assert ran(repository.run("--changed", "-j1"))[0] == "one"
+    repository.write({"tox.ini": ""})
+    order = ran(repository.run("--changed", "-j1"))
+    assert order[0] == "one" and len(set(order)) == 3
 
 
 @pytest.mark.parametrize(
