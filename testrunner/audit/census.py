@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from testrunner.audit import evidence
+from testrunner.audit.codebase import Codebase
 from testrunner.audit.evidence import Reading, Sign
 from testrunner.audit.owners import Owners
-from testrunner.audit.source import Class, Module, Test, read_module
+from testrunner.audit.source import Class, Module, Test
 from testrunner.discovery.preloads import files_of
 from testrunner.discovery.suite import Suite
 from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
-from testrunner.selection import Traits
-from testrunner.support.source_text import read_source
+from testrunner.selection import Job, Traits, decide
 
 # Bases from outside the project that are known to bring neither tests nor devices.
 _NEUTRAL = re.compile(r"(?:\w+\.)*(?:object|\w*TestCase|TestBase|ABC)")
@@ -32,11 +32,11 @@ class Entry:
     name: str  # Empty for the tests outside any class.
     line: int
     owners: tuple[str, ...]
+    tests: tuple[str, ...]
     groups: dict[Traits, int]  # Its tests, counted by their metadata.
     devices: tuple[list[str], list[str]] | None
     reading: Reading
     contradiction: str
-    is_certain: bool  # Nothing that could change the reading is out of sight.
     runs_through: str | None  # The file whose worker runs it.
 
     @property
@@ -47,16 +47,24 @@ class Entry:
     def is_classified(self) -> bool:
         return all(traits.hardware for traits in self.groups)
 
+    def is_taken_by(self, job: Job, traits: Traits) -> bool:
+        only, but = self.devices or ([], [])
+        names = {job.device_type, "meta" if job.device == "cpu" else "privateuse1"}
+        if (only and names.isdisjoint(only)) or job.device_type in but or not self.runs_through:
+            return False
+        return not decide(job, traits).left_out
+
     @property
     def kind(self) -> str:
         return " + ".join(dict.fromkeys(str(t.hardware or "unclassified") for t in self.groups))
 
 
 class Census:
-    def __init__(self, suite: Suite, slow_tests: Collection[tuple[str, str]]) -> None:
-        self._suite = suite
+    def __init__(
+        self, suite: Suite, code: Codebase, slow_tests: Collection[tuple[str, str]]
+    ) -> None:
+        self._suite, self._code = suite, code
         self._search_path = (str(suite.root), str(suite.rootdir))
-        self._modules: dict[str, Module] = {}
         self._owners = Owners(suite.rootdir)
         self._slow: dict[str, list[str]] = {}
         for owner, method in slow_tests:
@@ -84,9 +92,7 @@ class Census:
         return [entry for entry in made if entry]
 
     def _module(self, path: str) -> Module:
-        if path not in self._modules:
-            self._modules[path] = read_module(read_source(path))
-        return self._modules[path]
+        return self._code.module(path)
 
     def _importers(self, files: Sequence[Path]) -> dict[tuple[str, str], Path]:
         """By the imported file and name, which is `*` for all of it, and `any` for some of it."""
@@ -150,18 +156,17 @@ class Census:
                 }
             hardware = parse_hardware(declared["ci_hardware"])
             contradiction = evidence.contradiction(hardware, stated, is_whole)
-        has_ranks = Sign.RANKS in signs and not own.is_handed_on
         return Entry(
             path=path,
             file=self._suite.file_id(path),
             name=own.name,
             line=own.line,
             owners=self._owners.of(path),
+            tests=tuple(tests),
             groups=dict(groups),
             devices=own.devices,
             reading=evidence.read((stated or each).values()),
             contradiction=contradiction,
-            is_certain=bool(own.name) and (is_whole or has_ranks) and "ci_hardware" not in declared,
             runs_through=self._suite.file_id(through) if through else None,
         )
 

@@ -1,4 +1,4 @@
-"""What source text shows of the hardware that it needs."""
+"""What the words of a test suggest of its hardware. That is a guess, and writes no label."""
 
 import re
 from collections import Counter

@@ -1,14 +1,14 @@
 """Classes against jobs: what runs nowhere, what runs twice, and what should change."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from testrunner.audit.census import Entry
+from testrunner.audit.labels import Ruling
+from testrunner.audit.runs import NeverRun, Report
 from testrunner.ci.jobs import Scheduled
-from testrunner.metadata import Hardware, parse_hardware
-from testrunner.selection import Job, Traits, decide
+from testrunner.selection import Job
 
 # How long a class takes in a job, if that is known.
 Seconds = Callable[[Entry, Job], float | None]
@@ -22,7 +22,17 @@ class Row:
     twice: tuple[str, ...]  # The jobs that repeat one another.
     wasted: float | None  # Seconds for each commit.
     slow: float | None  # Its seconds in a job that gates commits, if that is too long.
-    is_confident: bool
+    ruling: Ruling
+
+    @property
+    def is_confident(self) -> bool:
+        return self.ruling.label is not None
+
+    @property
+    def suggestion(self) -> str | None:
+        if self.ruling.label:
+            return str(self.ruling.label.hardware)
+        return None if self.entry.is_classified else self.entry.reading.kind
 
     @property
     def problems(self) -> list[str]:
@@ -37,7 +47,7 @@ class Row:
 
     @property
     def is_mixed(self) -> bool:
-        return not self.entry.is_classified and self.entry.reading.is_mixed
+        return self.entry.reading.is_mixed and not (self.entry.is_classified or self.is_confident)
 
     @property
     def status(self) -> str:
@@ -47,13 +57,24 @@ class Row:
         return "mixed" if self.is_mixed else "confident" if self.is_confident else "suggested"
 
 
-def examine(entry: Entry, jobs: Sequence[Scheduled], seconds: Seconds, slow: float) -> Row:
+@dataclass(frozen=True)
+class Audit:
+    jobs: Sequence[Scheduled]
+    rows: Sequence[Row]
+    unreadable: dict[str, str]  # Files, each with the cause.
+    reports: Sequence[Report]
+    never_run: Sequence[NeverRun]  # In those reports.
+
+
+def examine(
+    entry: Entry, ruling: Ruling, jobs: Sequence[Scheduled], seconds: Seconds, slow: float
+) -> Row:
     counts: Counter[str] = Counter()
     twice: dict[str, None] = {}
     wasted: defaultdict[tuple[str, ...], float] = defaultdict(float)  # By what starts the jobs.
     total, in_no_job = sum(entry.groups.values()), 0
     for traits, count in entry.groups.items():
-        takers = [job for job in jobs if _takes(job.job, entry, traits)]
+        takers = [job for job in jobs if entry.is_taken_by(job.job, traits)]
         counts.update({job.name: count for job in takers})
         in_no_job += count * (not takers)
         for index, job in enumerate(takers):
@@ -72,31 +93,5 @@ def examine(entry: Entry, jobs: Sequence[Scheduled], seconds: Seconds, slow: flo
         twice=tuple(twice),
         wasted=max(wasted.values(), default=None),
         slow=longest if longest > slow else None,
-        is_confident=_is_confident(entry, jobs),
-    )
-
-
-def _takes(job: Job, entry: Entry, traits: Traits) -> bool:
-    only, but = entry.devices or ([], [])
-    names = {job.device_type, "meta" if job.device == "cpu" else "privateuse1"}
-    if (only and names.isdisjoint(only)) or job.device_type in but or not entry.runs_through:
-        return False
-    return not decide(job, traits).left_out
-
-
-def _is_confident(entry: Entry, jobs: Sequence[Scheduled]) -> bool:
-    """All its tests agree, nothing is hidden, and the kind would take none out of every job."""
-    if entry.is_classified or entry.reading.is_mixed or not entry.is_certain:
-        return False
-    hardware = parse_hardware(entry.reading.kind)
-    if hardware.kind is Hardware.GENERIC and re.search(
-        r"(?i)cud(a|nn)|gpu|nccl|xpu|mps\b", entry.id
-    ):
-        return False
-    # Ranks on the CPU run in an ordinary job today, and would then need one with several devices.
-    if hardware.kind.is_multi_device and not hardware.devices:
-        return False
-    return all(
-        any(_takes(job.job, entry, replace(traits, hardware=hardware)) for job in jobs)
-        for traits in entry.groups
+        ruling=ruling,
     )

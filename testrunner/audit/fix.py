@@ -1,45 +1,133 @@
-"""Writes `ci_hardware` into classes. It only ever adds lines."""
+"""Writes labels into classes, and leaves every other byte of the file as it is."""
 
 import ast
+import io
+import os
+import shutil
+import tokenize
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from testrunner.errors import UsageError
+from testrunner.audit.spelling import Label
+from testrunner.errors import UsageError, blaming
 from testrunner.support.source_text import parse_quietly
 
 
-def write_kinds(path: Path, kinds: Mapping[int, str]) -> int:
-    """`kinds` are by the line of the class. Returns how many were written."""
+def write_labels(path: Path, labels: Mapping[str, Label]) -> None:
+    """`labels` are by the name of the class."""
+    with blaming(f"cannot change {path}", OSError, SyntaxError, ValueError, tokenize.TokenError):
+        _replace(path.resolve(), labelled(path.read_bytes(), labels))
+
+
+def labelled(content: bytes, labels: Mapping[str, Label]) -> bytes:
+    encoding, _ = tokenize.detect_encoding(iter(content.splitlines(keepends=True)).__next__)
+    text = content.decode(encoding)
+    if text.encode(encoding) != content:
+        raise ValueError(f"it would not be the same when written again as {encoding}")
+    edit, tree = _Edit(text), parse_quietly(content)
+    classes = sorted(_classes(tree, labels), key=lambda node: node.lineno)
+    if sorted(node.name for node in classes) != sorted(labels):
+        raise ValueError("its classes have changed since it was read")
+    for node in classes:
+        edit.add_attribute(node, labels[node.name].statement)
+    for statement in dict.fromkeys(label.needs for label in labels.values() if label.needs):
+        edit.add_import(tree, statement, classes[0].lineno)
+    changed = edit.result().encode(encoding)
+    if ast.dump(parse_quietly(changed)) != ast.dump(tree):
+        raise ValueError("the labels would change more than their classes")
+    return changed
+
+
+def _classes(node: ast.AST, labels: Mapping[str, Label]) -> list[ast.ClassDef]:
+    """At the top level, if perhaps under conditions."""
+    if isinstance(node, ast.ClassDef):
+        return [node] * (node.name in labels)
+    is_open = isinstance(node, ast.Module | ast.If | ast.Try | ast.ExceptHandler)
+    children = ast.iter_child_nodes(node) if is_open else ()
+    return [found for child in children for found in _classes(child, labels)]
+
+
+class _Edit:
+    """Adds each statement both to the text and to the tree, so that the two can be compared."""
+
+    def __init__(self, text: str) -> None:
+        self._lines = io.StringIO(text, newline="").readlines()
+        self._newline = next(filter(None, map(_ending, self._lines)), "\n")
+        self._added: dict[int, list[str]] = {}  # By how many lines come before them.
+        tokens = list(tokenize.generate_tokens(io.StringIO(text, newline=None).readline))
+        self._ends = [token.start[0] for token in tokens if token.type == tokenize.NEWLINE]
+        self._indents = [token for token in tokens if token.type == tokenize.INDENT]
+        aside = (tokenize.COMMENT, tokenize.NL)
+        self._start = next(token.start[0] for token in tokens if token.type not in aside)
+
+    def add_attribute(self, node: ast.ClassDef, statement: str) -> None:
+        header_end = self._end_of(node.lineno)
+        has_docstring = ast.get_docstring(node, clean=False) is not None
+        last, addition = node.body[-1], ast.parse(statement).body[0]
+        if node.body[0].lineno <= header_end:
+            self._append(last, f"; {statement}")
+            node.body.append(addition)
+            return
+        indent = next(token.string for token in self._indents if token.start[0] > header_end)
+        lines = [indent.rpartition("\f")[2] + statement]
+        after = self._end_of(node.body[0].lineno) if has_docstring else header_end
+        is_followed = after < len(self._lines) and bool(self._lines[after].strip())
+        self._insert(after, [""] * has_docstring + lines + [""] * is_followed)
+        node.body.insert(_count_up_to(node.body, after), addition)
+
+    def add_import(self, tree: ast.Module, statement: str, before: int) -> None:
+        """After the last import above that line, since those may prepare for it."""
+        above = [node for node in tree.body if node.lineno < before]
+        anchors = above[:1] * (ast.get_docstring(tree, clean=False) is not None)
+        anchors += (node for node in above if isinstance(node, ast.Import | ast.ImportFrom))
+        after = self._end_of(anchors[-1].lineno) if anchors else self._start - 1
+        self._insert(after, [statement])
+        addition = ast.parse(statement).body[0]
+        addition.lineno = after
+        tree.body.insert(_count_up_to(tree.body, after), addition)
+
+    def result(self) -> str:
+        lines = list(self._lines)
+        for after, added in sorted(self._added.items(), reverse=True):
+            newline = _ending(lines[after - 1]) if after else self._newline
+            if newline:
+                lines[after:after] = (line + newline for line in added)
+            else:
+                lines[after:after] = (self._newline + line for line in added)
+        return "".join(lines)
+
+    def _end_of(self, line: int) -> int:
+        """The last line of the logical one that begins there."""
+        return next(end for end in self._ends if end >= line)
+
+    def _insert(self, after: int, lines: list[str]) -> None:
+        self._added.setdefault(after, []).extend(lines)
+
+    def _append(self, statement: ast.stmt, text: str) -> None:
+        index, column = (statement.end_lineno or 0) - 1, statement.end_col_offset
+        line = self._lines[index].encode()  # Columns count bytes of UTF-8.
+        self._lines[index] = line[:column].decode() + text + line[column:].decode()
+
+
+def _ending(line: str) -> str:
+    return line[len(line.rstrip("\r\n")) :]
+
+
+def _count_up_to(body: list[ast.stmt], line: int) -> int:
+    return sum(statement.lineno <= line for statement in body)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """All at once, so that an interruption leaves no half of a file."""
+    if not os.access(path, os.W_OK):
+        raise UsageError(f"cannot change {path}: it is read-only")
+    partial, before = path.with_name(f".{path.name}.{os.getpid()}"), path.stat()
     try:
-        content = path.read_bytes()
-        lines, written = content.splitlines(keepends=True), 0
-        classes = [n for n in ast.walk(parse_quietly(content)) if isinstance(n, ast.ClassDef)]
-        for node in sorted(classes, key=lambda node: -node.lineno):
-            if node.lineno in kinds:
-                written += _insert(lines, node, kinds[node.lineno])
-        if written:
-            # In place, which keeps its mode, its owner and links to it.
-            with open(path, "r+b") as file:
-                file.write(b"".join(lines))
-    except (OSError, SyntaxError, ValueError) as error:
-        raise UsageError(f"cannot change {path}: {error}") from None
-    return written
-
-
-def _insert(lines: list[bytes], node: ast.ClassDef, kind: str) -> bool:
-    first, header = node.body[0], lines[node.lineno - 1]
-    indent = lines[first.lineno - 1][: first.col_offset]
-    has_docstring = ast.get_docstring(node, clean=False) is not None
-    if indent.strip() or (has_docstring and len(node.body) == 1):
-        return False  # It is all on one line, or ends the file.
-    newline = header[len(header.rstrip(b"\r\n")) :]
-    attribute = indent + f'ci_hardware = "{kind}"'.encode() + newline
-    if has_docstring:
-        at, new = first.end_lineno or first.lineno, [newline, attribute]
-    else:
-        at = min(n.lineno for n in (first, *getattr(first, "decorator_list", ()))) - 1
-        while not lines[at - 1].strip() or lines[at - 1].lstrip().startswith(b"#"):
-            at -= 1
-        new = [attribute]
-    lines[at:at] = new + [newline] * bool(lines[at].strip())
-    return True
+        partial.write_bytes(content)
+        with suppress(PermissionError, AttributeError):  # Windows has no owners to keep.
+            os.chown(partial, before.st_uid, before.st_gid)
+        shutil.copymode(path, partial)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from testrunner.audit.findings import Row
+from testrunner.audit.findings import Audit, Row
 from testrunner.ci.jobs import Scheduled
-from testrunner.support.markup import csv_cell, markdown_table
+from testrunner.support.markup import as_log_text, csv_cell, markdown_table
 from testrunner.support.wording import counted, duration
 
 SCHEMA = 1
@@ -18,7 +18,9 @@ _COLUMNS = ("file", "class", "kind", "status", "owner", "suggestion", "tests", "
 _PROGRESS = ("owner", "classes", "classified", "done")
 
 
-def document(rows: Sequence[Row], jobs: Sequence[Scheduled]) -> dict[str, Any]:
+def document(audit: Audit) -> dict[str, Any]:
+    rows, jobs = audit.rows, audit.jobs
+
     def describe(row: Row) -> dict[str, Any]:
         entry = row.entry
         return {
@@ -30,7 +32,8 @@ def document(rows: Sequence[Row], jobs: Sequence[Scheduled]) -> dict[str, Any]:
             "tests": sum(entry.groups.values()),
             "wasted_seconds": row.wasted,
             "slow_seconds": row.slow,
-            "suggestion": None if entry.is_classified else entry.reading.kind,
+            "suggestion": row.suggestion,
+            "reason": row.ruling.reason or None,
             "kinds": entry.reading.kinds,
             "evidence": entry.reading.evidence,
             "contradiction": entry.contradiction or None,
@@ -42,6 +45,15 @@ def document(rows: Sequence[Row], jobs: Sequence[Scheduled]) -> dict[str, Any]:
         "counts": _counts(rows),
         "classes": list(map(describe, rows)),
         "owners": [dict(zip(_PROGRESS, line, strict=True)) for line in _progress(rows)],
+        "unreadable": [{"file": file, "cause": cause} for file, cause in audit.unreadable.items()],
+        "reports": [
+            {"directory": report.directory, "job": str(report.job), "whole": report.is_whole}
+            for report in audit.reports
+        ],
+        "never_run": [
+            {"id": test.id, "skipped": test.is_skipped, "reason": test.reason}
+            for test in audit.never_run
+        ],
     }
 
 
@@ -65,13 +77,14 @@ def _sheet_line(row: Row) -> tuple[object, ...]:
     entry = row.entry
     notes = [problem for problem in row.problems if problem in ("in no job", "twice")]
     notes += ["move to periodic"] * bool(row.slow)
+    notes += [row.ruling.reason] * bool(row.ruling.reason)
     return (
         entry.file,
         entry.name or "(functions)",
         entry.kind,
         row.status,
         ", ".join(entry.owners),
-        "" if entry.is_classified else entry.reading.kind,
+        row.suggestion or "",
         sum(entry.groups.values()),
         "; ".join(notes),
     )
@@ -101,11 +114,15 @@ def _counts(rows: Sequence[Row]) -> dict[str, int]:
     }
 
 
-def as_text(rows: Sequence[Row], jobs: Sequence[Scheduled], is_verbose: bool) -> Iterator[str]:
+def as_text(audit: Audit, is_verbose: bool) -> Iterator[str]:
+    rows, jobs = audit.rows, audit.jobs
     yield "Jobs"
     for number, job in enumerate(jobs, 1):
         only = f", only {' and '.join(job.job.hardware)}" if job.job.hardware else ""
         yield f"{number:4}  {job.name}: {job.job}{only}; on {', '.join(job.triggers)}"
+    if audit.reports:
+        yield "\nReports"
+        yield from (f"  {report.directory}: {report.job}" for report in audit.reports)
     yield from _matrix(rows, jobs, is_verbose or len(rows) <= _MOST_CLASSES)
     by_waste = sorted((row for row in rows if row.twice), key=lambda row: -(row.wasted or 0))
     waste = sum(row.wasted or 0 for row in by_waste)
@@ -120,13 +137,25 @@ def as_text(rows: Sequence[Row], jobs: Sequence[Scheduled], is_verbose: bool) ->
         ("Unclassified", [row for row in unclassified if not row.is_mixed], _suggestion),
         ("Slow enough to be periodic", by_time, lambda row: duration(row.slow or 0)),
     ):
-        if members:
-            yield f"\n{title}: {len(members)}"
-        shown = members if is_verbose else members[:_MOST_LISTED]
-        yield from (f"  {row.entry.id}: {explain(row)}" for row in shown)
-        if len(shown) < len(members):
-            yield f"  ... and {len(members) - len(shown)} more; -v lists all"
+        yield from _section(title, [f"{r.entry.id}: {explain(r)}" for r in members], is_verbose)
+    for title, is_skipped in (
+        ("Tests skipped in every job that took them", True),
+        ("Tests left out of every job", False),
+    ):
+        tests = (test for test in audit.never_run if test.is_skipped == is_skipped)
+        yield from _section(title, [f"{test.id}: {test.reason}" for test in tests], is_verbose)
+    unreadable = [f"{file}: {cause}" for file, cause in audit.unreadable.items()]
+    yield from _section("Files that cannot be read", unreadable, is_verbose=True)
     yield "\n" + ", ".join(f"{count} {name}" for name, count in _counts(rows).items())
+
+
+def _section(title: str, lines: Sequence[str], is_verbose: bool) -> Iterator[str]:
+    if lines:
+        yield f"\n{title}: {len(lines)}"
+    shown = lines if is_verbose else lines[:_MOST_LISTED]
+    yield from (as_log_text(f"  {line}") for line in shown)
+    if len(shown) < len(lines):
+        yield f"  ... and {len(lines) - len(shown)} more; -v lists all"
 
 
 def _matrix(rows: Sequence[Row], jobs: Sequence[Scheduled], by_class: bool) -> Iterator[str]:
@@ -160,9 +189,11 @@ def _contradiction(row: Row) -> str:
 
 def _mixture(row: Row) -> str:
     kinds = ", ".join(f"{count} {kind}" for kind, count in row.entry.reading.kinds.items())
-    return f"{kinds} ({'; '.join(row.entry.reading.evidence)})"
+    return f"{kinds} ({'; '.join(row.entry.reading.evidence)}); left, since {row.ruling.reason}"
 
 
 def _suggestion(row: Row) -> str:
-    doubt = "" if row.is_confident else "perhaps "
-    return f"{doubt}{row.entry.reading.kind} ({'; '.join(row.entry.reading.evidence)})"
+    if row.is_confident:
+        return f"{row.suggestion}, since {row.ruling.reason}"
+    words = "; ".join(row.entry.reading.evidence)
+    return f"perhaps {row.suggestion} ({words}); left, since {row.ruling.reason}"

@@ -10,7 +10,7 @@ from testrunner.audit.evidence import Sign, Signs, signs_in, signs_of_gate
 from testrunner.discovery.outline import Declarations
 from testrunner.errors import MetadataError
 from testrunner.metadata import parse_classification
-from testrunner.support.source_text import Function, assignments, parse_source
+from testrunner.support.source_text import Function, assignments
 
 _REFERENCE = re.compile(r"(?<![\w.])(?:self\.|cls\.)?[A-Za-z_]\w*")
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
@@ -42,13 +42,12 @@ class Module:
     imports: dict[str, str] = field(default_factory=dict)  # The dotted name behind each name.
 
 
-def read_module(source: str) -> Module:
-    return _Reader(source).module
+def read_module(source: str, tree: ast.Module) -> Module:
+    return _Reader(source, tree).module
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
-        tree = parse_source(source)
+    def __init__(self, source: str, tree: ast.Module) -> None:
         self.module = Module()
         self._lines = source.split("\n")
         self._read = Declarations(tree)

@@ -89,7 +89,15 @@ def of_audit(add: Add) -> None:
     add("--check", help="fail on a finding that is not in the baseline")
     add("--baseline", metavar="FILE", help="known findings")
     add("--update-baseline", help="make that file, or drop what is mended")
-    add("--fix", help="write the confident suggestions into the classes")
+    add("--fix", help="write the labels that there is evidence for into the classes")
+    add(
+        "--from",
+        dest="reports",
+        nargs="+",
+        action="extend",
+        metavar="REPORT_DIR",
+        help="take these runs as evidence, and list the tests that ran in none of them",
+    )
     add("--csv", metavar="FILE", help="write the tracking sheet")
     add("--markdown", metavar="FILE", help="the same, with the progress of each owner")
     add("--json", help="print all as JSON")

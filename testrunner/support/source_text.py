@@ -2,6 +2,7 @@
 
 import ast
 import os
+import tokenize
 import warnings
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -15,6 +16,14 @@ def read_source(path: str) -> str:
             return file.read()
     except OSError:
         return ""
+
+
+def read_python(path: str) -> str:
+    """In the encoding that it declares. This one raises, for a caller that no worker follows."""
+    if not os.path.isfile(path):
+        raise OSError("it is not a regular file")
+    with tokenize.open(path) as file:
+        return file.read()
 
 
 def parse_quietly(source: str | bytes) -> ast.Module:

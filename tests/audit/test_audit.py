@@ -121,7 +121,9 @@ def test_the_baseline_only_shrinks(project):
 
 @pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
 def test_fix_only_adds_lines(project, start, newline):
-    after = '''class TestA(TestCase):
+    after = '''import unittest, torch
+from unittest import TestCase
+class TestA(TestCase):
 \t"""Döc."""
 +
 +\tci_hardware = "generic"
@@ -133,14 +135,16 @@ class TestB(
 +    ci_hardware = "device-specific:cuda"
 +
     # About the test.
-    @mark
+    @unittest.skipUnless(torch.cuda.is_available(), "")
+    def test_it(self): x.cuda()
+class TestOnlyWords(TestCase):
     def test_it(self): x.cuda()
 class TestBase(TestCase):
     def test_it(self): pass
 class TestDerived(TestBase):
     def test_more(self): x.cuda()
-class TestUnseen(Imported):
-    def test_it(self): pass'''.splitlines()
+class TestUnseen(TestCase):
+    def test_it(self): import elsewhere'''.splitlines()
     before = [line for line in after if not line.startswith("+")]
     project.write({"test_a.py": (start + newline.join(before)).encode()})
     for _ in range(2):
@@ -167,3 +171,46 @@ def test_the_tracking_sheet(project):
     ]
     assert "| =cmd\\|&lt;b&gt; | 1 | 0 | 0% |" in project.read("sheet.md")
     assert "| \\@nn | 1 | 1 | 100% |" in project.read("sheet.md")
+
+
+def test_reports_settle_doubts_and_show_what_never_ran(project):
+    jobs = "ci: {jobs: [{config: pull, device: cpu}]}"
+    source = """
+        import sys, pytest
+        class TestMayskip:
+            @pytest.mark.skipif(sys.maxsize < 0, reason="")
+            def test_it(self): pass
+        class TestSkips:
+            @pytest.mark.parametrize("n", [1, 2])
+            def test_it(self, n):
+                if n == 2: pytest.skip("too large")
+        class TestNightly:
+            ci_frequency = "periodic"
+            def test_it(self): pass
+    """
+    project.write({"testrunner.yaml": jobs}, test_a=source, test_b=PASSING)
+    for index in (1, 2):
+        project.run("--config", "pull", "--shard", index, 2, "--report-dir", f"shards/{index}")
+    project.run("merge", "shards").expect(0)
+    assert "labelled 0 of 4" in project.run("audit", "--fix", "--from", "shards").stderr
+    done = project.run("audit", "--fix", "--from", project.report).expect(0)
+    assert "labelled 1 of 4" in done.stderr
+    assert 'class TestMayskip:\n    ci_hardware = "generic"' in project.read("test_a.py")
+    assert (
+        "Tests skipped in every job that took them: 1\n"
+        "  test_a.py::TestSkips::test_it[2]: too large\n\n"
+        "Tests left out of every job: 1\n"
+        "  test_a.py::TestNightly::test_it: it is in no report (unclassified)\n"
+    ) in done.stdout
+    assert "this is no report directory" in project.run("audit", "--from", "gone").expect(2).stderr
+
+
+def test_files_that_cannot_be_read_are_named(project):
+    latin = "# coding: latin-1\nclass TestGr\xf6\xdfe:\n    def test_it(self): pass\n"
+    project.write(
+        {"test_a.py": latin.encode("latin-1"), "test_b.py": b"x = '\xff'"}, test_c="\ndef"
+    )
+    found = json.loads(project.run("audit", "--json", "--fix").expect(0).stdout)
+    assert [(c["name"], c["kind"]) for c in found["classes"]] == [("TestGr\xf6\xdfe", "generic")]
+    assert [each["file"] for each in found["unreadable"]] == ["test_b.py", "test_c.py"]
+    assert found["unreadable"][1]["cause"] == "line 1: invalid syntax"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from testrunner.audit import baseline, sheets
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.engine.auditing import audit, audited_jobs
+from testrunner.engine.auditing import audit
 from testrunner.engine.engine import open_engine
 from testrunner.model import ExitCode
 from testrunner.support.baseline import Baseline
@@ -19,16 +19,18 @@ def execute(arguments: Arguments) -> ExitCode:
     with open_engine(request) as engine:
         path = flags.baseline or engine.settings.audit_baseline
     known = Baseline(path, "classes", flags.update_baseline, "baseline")
-    jobs = audited_jobs(engine)
-    rows = audit(engine, jobs, flags.slow, flags.fix)
+    found, is_written = audit(engine, flags.reports or (), flags.slow, flags.fix)
+    rows = found.rows
     for sheet, render in ((flags.csv, sheets.as_csv), (flags.markdown, sheets.as_markdown)):
         if sheet:
             write_output(sheet, render(rows))
     if flags.json:
-        print(json.dumps(sheets.document(rows, jobs), indent=1))
+        print(json.dumps(sheets.document(found), indent=1))
     else:
-        print("\n".join(sheets.as_text(rows, jobs, flags.each_class)))
+        print("\n".join(sheets.as_text(found, flags.each_class)))
     if flags.update_baseline:
         baseline.shrink(known, rows, engine.discovered.is_narrowed)
+    if not is_written:
+        return ExitCode.USAGE
     is_checked = flags.check or flags.update_baseline
     return baseline.check(rows, known.entries, engine.notify) if is_checked else ExitCode.PASSED
