@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from testrunner.audit.codebase import Codebase
@@ -60,7 +60,8 @@ class Heirs:
         """It holds the whole module, or imports the class inside a function."""
         inner = (loaded for piece in scope.pieces for loaded in piece.loads)
         modules = (*scope.loads, *(loaded.removesuffix(f".{name}") for loaded in inner))
-        return any(self._may_be(module, scope, path) for module in modules)
+        ending = _module_name(path)
+        return any(self._may_be(m, scope, path) for m in modules if m.endswith(ending))
 
     def _may_be(self, module: str, importer: Scope, path: str) -> bool:
         """One that is not found may be reached through `sys.path`."""
@@ -71,6 +72,7 @@ class Heirs:
         return not is_found or files[-1] == path or "sys.path" in self._code.texts[importer.path]
 
 
+@cache
 def _module_name(path: str) -> str:
     file = Path(path)
     return file.parent.name if file.stem == "__init__" else file.stem

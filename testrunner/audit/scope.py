@@ -15,6 +15,9 @@ _AROUND_EACH_TEST = re.compile(
     r"pytest_(?:runtest_(?:setup|call|protocol)|pyfunc_call|generate_tests)"
 )
 _IMPORTERS = ("import_module", "__import__", "importorskip")
+# Built once, since each node of each file is tested against them.
+_NAMES, _ARGUMENTS = (ast.Name, ast.Attribute), (ast.arg, ast.keyword)
+_IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 @dataclass(eq=False)
@@ -29,6 +32,7 @@ class Piece:
     strings: set[str] = field(default_factory=set)  # But for docstrings.
     targets: set[str] = field(default_factory=set)  # The constants that it gives to `.to()`.
     patched: set[str] = field(default_factory=set)  # The attributes that it assigns to.
+    rebound: set[str] = field(default_factory=set)  # What it declares global.
     imports: dict[str, str] = field(default_factory=dict)  # Those inside it, by what they bind.
     loads: set[str] = field(default_factory=set)  # All that it imports.
     fixtures: dict[str, bool] = field(default_factory=dict)  # True if nothing else can be meant.
@@ -53,7 +57,7 @@ def read_scope(path: str, tree: ast.Module) -> Scope:
     """This cuts the tree down."""
     scope = Scope(path)
     for statement, guards, is_main in _statements(tree.body, (), is_main=False):
-        if isinstance(statement, ast.Import | ast.ImportFrom):
+        if isinstance(statement, _IMPORTS):
             _add_import(scope, statement, guards)
         elif _called(statement) != _PARAMETRIZER and not _is_docstring(statement):
             _add(scope, statement, guards, is_main)
@@ -124,9 +128,8 @@ def _add(scope: Scope, statement: ast.stmt, guards: Sequence[ast.AST], is_main: 
         names = [statement.name]
     elif not is_value:
         names = list(_stored_in(statement))
-    assigned: set[str] = set()
-    scope.pieces.append(piece := _piece(scope.path, statement, guards, assigned))
-    for name in {*names, *assigned}:
+    scope.pieces.append(piece := _piece(scope.path, statement, guards))
+    for name in {*names, *piece.rebound}:
         scope.definitions[name].append(piece)
     is_autouse = isinstance(statement, Function) and "autouse" in piece.words
     if is_autouse or any(map(_AROUND_EACH_TEST.fullmatch, names)):
@@ -144,33 +147,37 @@ def _add(scope: Scope, statement: ast.stmt, guards: Sequence[ast.AST], is_main: 
         function.body = body if len(body) == 1 and isinstance(body[0], ast.Return) else []
 
 
-def _piece(
-    path: str, statement: ast.stmt, guards: Sequence[ast.AST], assigned: set[str] | None = None
-) -> Piece:
-    """Adds to `assigned` the names that it declares global."""
+def _piece(path: str, statement: ast.stmt, guards: Sequence[ast.AST]) -> Piece:
     piece = Piece(path, statement, is_conditional=bool(guards))
-    waiting: list[ast.AST] = [statement, *guards]
-    while waiting:
-        node = waiting.pop()
-        if name := dotted(node):
-            if not isinstance(getattr(node, "ctx", None), ast.Store):
-                piece.names.add(name)
-            elif "." in name:
-                piece.names.add(name)
-                piece.patched.add(name)
-            else:
-                piece.words.add(name)
-        elif isinstance(node, ast.Constant):
-            if isinstance(node.value, str):
-                piece.strings.add(node.value)
-        elif not _is_docstring(node):
-            _note(piece, node)
-            if isinstance(node, ast.Global) and assigned is not None:
-                assigned.update(node.names)
-            waiting += ast.iter_child_nodes(node)
+    _walk(piece, [statement, *guards], frozenset())
     piece.words.update(word for name in piece.names for word in name.split("."))
     piece.fixtures.update(_fixtures_of(statement))
     return piece
+
+
+def _walk(piece: Piece, waiting: list[ast.AST], parameters: frozenset[str]) -> None:
+    """Parameters hide the module's names. Other local names are taken for those, to be safe."""
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Constant):
+            if isinstance(node.value, str):
+                piece.strings.add(node.value)
+        elif isinstance(node, _NAMES) and (name := dotted(node)):
+            is_stored = isinstance(node.ctx, ast.Store)
+            if is_stored and "." in name:
+                piece.patched.add(name)
+            if name.partition(".")[0] in parameters or (is_stored and "." not in name):
+                piece.words.update(name.split("."))
+            else:
+                piece.names.add(name)
+        elif isinstance(node, Function):
+            piece.words.add(node.name)
+            waiting += (node.args, *node.decorator_list)
+            own = (arg.arg for arg in ast.iter_child_nodes(node.args) if isinstance(arg, ast.arg))
+            _walk(piece, list(node.body), parameters.union(own))
+        elif not _is_docstring(node):
+            _note(piece, node)
+            waiting += ast.iter_child_nodes(node)
 
 
 def _note(piece: Piece, node: ast.AST) -> None:
@@ -185,11 +192,13 @@ def _note(piece: Piece, node: ast.AST) -> None:
             piece.loads.update(constants[:1])
     elif isinstance(node, ast.Attribute):
         piece.words.add(node.attr)
-    elif isinstance(node, ast.arg | ast.keyword):
+    elif isinstance(node, _ARGUMENTS):
         piece.words.add(node.arg or "")
-    elif isinstance(node, Function | ast.ClassDef):
+    elif isinstance(node, ast.ClassDef):
         piece.words.add(node.name)
-    elif isinstance(node, ast.Import | ast.ImportFrom):
+    elif isinstance(node, ast.Global):
+        piece.rebound.update(node.names)
+    elif isinstance(node, _IMPORTS):
         for name, origin, loaded in bound_by(node):
             piece.imports[name] = origin
             piece.loads.add(loaded)

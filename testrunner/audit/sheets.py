@@ -26,7 +26,7 @@ def document(audit: Audit) -> dict[str, Any]:
         return {
             **{
                 name: getattr(entry, name)
-                for name in ("id", "file", "name", "line", "kind", "owners")
+                for name in ("id", "file", "name", "line", "kind", "owners", "runs_through")
             },
             **{name: getattr(row, name) for name in ("status", "jobs", "in_no_job", "twice")},
             "tests": sum(entry.groups.values()),

@@ -76,6 +76,7 @@ GENERIC = {
     "a plain helper": source("double(2)", "from helpers import double"),
     "a plain helper from a star": source("double(2)", "from helpers import *"),
     "a gated neighbour": source(top="@unittest.skipUnless(HAS, '')\nclass TestB: pass"),
+    "a parameter with a gate's name": source(more="def f(self, HAS): return HAS"),
     "a script": source() + "if __name__ == '__main__':\n    unittest.main()",
     "plain fixtures": source(
         top="@pytest.fixture\ndef two(tmp_path): return 2",
@@ -89,6 +90,7 @@ GENERIC = {
 SETS_DEFAULT = "torch.set_default_device(where())"
 DOUBTFUL = {
     "a default": source("torch.ones(1).to(D)", "D = 'cuda' if HAS else 'cpu'"),
+    "a default argument": source(more="def f(self, HAS=HAS): return HAS"),
     "an imported default": source("x.to(helpers.where())", "import helpers"),
     "a renamed import": source("x.to(w())", "from helpers import where as w"),
     "a star": source("x.to(where())", "from helpers import *"),
