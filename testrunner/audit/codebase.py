@@ -159,7 +159,7 @@ def _both(path: str, source: str) -> tuple[Module, Scope]:
 
 
 def _holds_source(directory: Path) -> bool:
-    is_environment = any((directory / mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
+    is_environment = any(os.path.exists(directory / mark) for mark in ("pyvenv.cfg", "conda-meta"))
     return not (directory.name.startswith((".", "node_modules")) or is_environment)
 
 

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from testrunner.support.source_text import Function, assignments
@@ -82,6 +82,11 @@ def dotted(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def is_fixture(function: Function) -> bool:
+    decorators = (getattr(node, "func", node) for node in function.decorator_list)
+    return any(dotted(node).endswith("fixture") for node in decorators)
+
+
 def _statements(
     body: Sequence[ast.stmt], guards: tuple[ast.AST, ...], is_main: bool
 ) -> Iterator[tuple[ast.stmt, tuple[ast.AST, ...], bool]]:
@@ -131,7 +136,7 @@ def _add(scope: Scope, statement: ast.stmt, guards: Sequence[ast.AST], is_main: 
     scope.pieces.append(piece := _piece(scope.path, statement, guards))
     for name in {*names, *piece.rebound}:
         scope.definitions[name].append(piece)
-    is_autouse = isinstance(statement, Function) and "autouse" in piece.words
+    is_autouse = not isinstance(statement, ast.ClassDef) and "autouse" in piece.words
     if is_autouse or any(map(_AROUND_EACH_TEST.fullmatch, names)):
         scope.effects.append(piece)
     elif "pytest_plugins" in names:
@@ -208,22 +213,26 @@ def _fixtures_of(statement: ast.stmt) -> Iterator[tuple[str, bool]]:
     functions = list(_functions(statement))
     is_method = isinstance(statement, ast.ClassDef)
     outer = statement.decorator_list if isinstance(statement, ast.ClassDef) else []
-    own = {function.name for function in functions} if is_method else ()
+    own = {function.name for function in functions if is_method and is_fixture(function)}
     for function in functions:
         arguments = (*function.args.args[is_method:], *function.args.kwonlyargs)
-        if not arguments:
-            continue
-        written = " ".join(map(ast.unparse, (*outer, *function.decorator_list)))
-        is_fixture = bool(re.search(r"\bfixture\b", written))
-        if is_fixture or (is_method and function.name.startswith("test")):
-            # Any other decorator may supply an argument.
-            is_sure = is_fixture or not written
-            yield from ((each.arg, is_sure) for each in arguments if each.arg not in own)
+        is_test = is_method and function.name.startswith("test")
+        if arguments and (is_test or is_fixture(function)):
+            written = list(map(ast.unparse, (*outer, *function.decorator_list)))
+            # Any decorator but a mark may supply an argument.
+            is_sure = not is_test or all("mark." in decorator for decorator in written)
+            named = re.findall(r"\w+", " ".join(w for w in written if "parametrize(" in w))
+            wanted = (each.arg for each in arguments if each.arg not in own)
+            yield from ((name, is_sure and name not in named) for name in wanted)
 
 
-def _functions(statement: ast.stmt) -> Iterable[Function]:
-    inside = statement.body if isinstance(statement, ast.ClassDef) else [statement]
-    return (node for node in inside if isinstance(node, Function))
+def _functions(statement: ast.AST) -> Iterator[Function]:
+    """Itself, or the methods of a class and of the classes inside it."""
+    if isinstance(statement, Function):
+        yield statement
+    elif isinstance(statement, ast.ClassDef | ast.If):
+        for inner in ast.iter_child_nodes(statement):
+            yield from _functions(inner)
 
 
 def _stored_in(statement: ast.stmt) -> Iterator[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from testrunner.audit.evidence import Sign, Signs, signs_in, signs_of_gate
+from testrunner.audit.scope import is_fixture
 from testrunner.discovery.outline import Declarations
 from testrunner.errors import MetadataError
 from testrunner.metadata import parse_classification
@@ -60,7 +61,7 @@ class _Reader:
         for statement, gates in statements:
             if isinstance(statement, ast.ClassDef):
                 self._add_class(statement, {**everywhere, **gates})
-            elif isinstance(statement, Function) and statement.name.startswith("test"):
+            elif isinstance(statement, Function) and _is_test(statement):
                 outside.tests[statement.name] = self._test(statement, {}, gates)
             self._note_use(statement)
 
@@ -111,7 +112,7 @@ class _Reader:
             )
         found = Class(node.name, node.lineno, list(map(ast.unparse, node.bases)), declared, signs)
         for statement, gates in _unconditional(node.body, {}):
-            if isinstance(statement, Function) and statement.name.startswith("test"):
+            if isinstance(statement, Function) and _is_test(statement):
                 found.tests[statement.name] = self._test(statement, members, gates)
         self.module.classes[node.name] = found
 
@@ -182,6 +183,10 @@ class _Reader:
                             stated.get("only_for", []),
                             stated.get("except_for", []),
                         )
+
+
+def _is_test(function: Function) -> bool:
+    return function.name.startswith("test") and not is_fixture(function)
 
 
 def _defined_by(statement: ast.stmt) -> list[str]:

@@ -38,8 +38,8 @@ class Spelling:
         path = str(entry.path)
         users, ours = self._users[_PYTORCHS], self._users[_OURS]
         # A file's own habit comes first, and then that of most files.
-        is_usual = len(users) >= max(1, len(ours))
-        if path not in users and (path in ours or not is_usual):
+        is_usual = len(users) >= len(ours) and any(map(self._has_value, users))
+        if not self._has_value(path) and (path in ours or not is_usual):
             return Label(hardware, f'{_OURS} = "{hardware}"')
         member = next((name for name in _MEMBERS if parse_classification(name) == hardware), None)
         if not member:
@@ -51,7 +51,7 @@ class Spelling:
                     text = member.lower() if value.value.islower() else member
                     return Label(hardware, f'{_PYTORCHS} = "{text}"')
                 enum = dotted(value).rpartition(".")[0]
-                if enum and self._has(enum, member, user):
+                if enum and self._has_member(enum, member, user):
                     needs = self._import_of(enum, user, scope, entry.line)
                     if needs is not None:
                         return Label(hardware, f"{_PYTORCHS} = {enum}.{member}", needs)
@@ -67,7 +67,10 @@ class Spelling:
             for name, pattern in _ASSIGNED.items()
         }
 
-    def _has(self, enum: str, member: str, user: Piece) -> bool:
+    def _has_value(self, path: str) -> bool:
+        return any(_values(self._code.scope(path)))
+
+    def _has_member(self, enum: str, member: str, user: Piece) -> bool:
         """An enum that cannot be read is taken for PyTorch's."""
         pieces = (m for m in self._code.meanings(enum, user) if isinstance(m, Piece))
         return all(member in " ".join((*p.words, *p.strings)).split() for p in pieces)
@@ -116,4 +119,5 @@ def _values(scope: Scope) -> Iterator[tuple[Piece, ast.expr]]:
     for piece in scope.pieces:
         body = piece.node.body if isinstance(piece.node, ast.ClassDef) else [piece.node]
         pairs = (pair for statement in body for pair in assignments(statement))
-        yield from ((piece, value) for name, value in pairs if name == _PYTORCHS and value)
+        values = (value for name, value in pairs if name == _PYTORCHS and value)
+        yield from ((piece, value) for value in values if ast.unparse(value) != "None")

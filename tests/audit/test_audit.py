@@ -210,7 +210,14 @@ def test_files_that_cannot_be_read_are_named(project):
     project.write(
         {"test_a.py": latin.encode("latin-1"), "test_b.py": b"x = '\xff'"}, test_c="\ndef"
     )
-    found = json.loads(project.run("audit", "--json", "--fix").expect(0).stdout)
+    done = project.run("audit", "--json", "--fix", "--check").expect(1)
+    assert "test_c.py: unreadable: line 1" in done.stderr
+    found = json.loads(done.stdout)
     assert [(c["name"], c["kind"]) for c in found["classes"]] == [("TestGr\xf6\xdfe", "generic")]
     assert [each["file"] for each in found["unreadable"]] == ["test_b.py", "test_c.py"]
     assert found["unreadable"][1]["cause"] == "line 1: invalid syntax"
+    known = {"test_b.py": ["unreadable"], "test_c.py::TestHidden": ["twice"]}
+    project.write({"known.json": json.dumps({"schema": 1, "classes": known})})
+    done = project.run("audit", "--baseline", "known.json", "--update-baseline").expect(1)
+    assert "test_b.py: unreadable" not in done.stderr
+    assert json.loads(project.read("known.json"))["classes"] == known

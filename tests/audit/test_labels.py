@@ -80,7 +80,7 @@ GENERIC = {
     "a script": source() + "if __name__ == '__main__':\n    unittest.main()",
     "plain fixtures": source(
         top="@pytest.fixture\ndef two(tmp_path): return 2",
-        more="def test_more(self, two, capsys): pass",
+        more="@pytest.mark.parametrize('n', [1])\n    def test_more(self, n, two, capsys): pass",
         base="",
     ),
     "PyTorch's harness": source(
@@ -125,6 +125,10 @@ DOUBTFUL = {
         more="def test_more(self, b): pass",
     ),
     "a plugin's fixture": source(more="def test_more(self, odd): pass"),
+    "a plugin's fixture beside parameters": source(
+        more="@pytest.mark.parametrize('n', [1])\n    def test_more(self, n, odd): pass"
+    ),
+    "an inner class's fixture": source(more="class TestIn:\n        def test_it(self, odd): pass"),
     "a project's mark": source(on_test="@pytest.mark.heavy"),
     "another skip": source(on_test="@unittest.skipIf(sys.platform == 'win32', '')"),
     "added tests": source() + "setattr(TestIt, 'test_b', f)",

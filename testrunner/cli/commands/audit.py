@@ -20,17 +20,16 @@ def execute(arguments: Arguments) -> ExitCode:
         path = flags.baseline or engine.settings.audit_baseline
     known = Baseline(path, "classes", flags.update_baseline, "baseline")
     found, is_written = audit(engine, flags.reports or (), flags.slow, flags.fix)
-    rows = found.rows
     for sheet, render in ((flags.csv, sheets.as_csv), (flags.markdown, sheets.as_markdown)):
         if sheet:
-            write_output(sheet, render(rows))
+            write_output(sheet, render(found.rows))
     if flags.json:
         print(json.dumps(sheets.document(found), indent=1))
     else:
         print("\n".join(sheets.as_text(found, flags.each_class)))
     if flags.update_baseline:
-        baseline.shrink(known, rows, engine.discovered.is_narrowed)
+        baseline.shrink(known, found, engine.discovered.is_narrowed)
     if not is_written:
         return ExitCode.USAGE
     is_checked = flags.check or flags.update_baseline
-    return baseline.check(rows, known.entries, engine.notify) if is_checked else ExitCode.PASSED
+    return baseline.check(found, known.entries, engine.notify) if is_checked else ExitCode.PASSED
