@@ -37,6 +37,7 @@ _DEVICE = (
     r"accelerat|device|privateuse|autocast|gradscaler|dataparallel|data_parallel|pin_?memory|"
     r"is_available|map_location|tensor_type|/dev/(?!null)|/proc/|/sys/)"
 )
+_STAYS = re.compile(r"^'(?:cpu|meta)'$|^torch\.\w+$|dtype$")  # As the argument of `.to()`.
 _SHORT_NAMES = ("xpu", "mps", "xla", "hpu", "npu", "tpu", "hip", "mtia", "metal")
 _BY_WORD = {
     Concern.SETS_DEVICE: {"set_default_device", "set_default_tensor_type"},
@@ -49,7 +50,8 @@ _BY_LIBRARY_NAME = {
     Concern.UNSEEN: re.compile(
         r"(?:os\.(?:environb?|getenv|system|popen|exec\w+|spawn\w+)|sys\.(?:argv|modules)|"
         r"shutil\.which|subprocess|ctypes|importlib|pkgutil|runpy|multiprocessing|"
-        r"torch\.(?:Stream|Event|version))(?:\.|$)|(?:os|sys|torch)$"
+        r"torch\.(?:Stream|Event|version))(?:\.|$)|(?:os|sys|torch)$|"
+        r"torch\.(?:amp|backends|distributed|hub|multiprocessing|onnx|profiler|utils|_inductor)$"
     ),
     Concern.SKIPS: re.compile(
         r"unittest\.(?:case\.)?skip|pytest\.mark\.(?!parametrize|filterwarnings|usefixtures)"
@@ -169,7 +171,8 @@ class Reach:
             if match := self.device_word.search(text):
                 yield Concern.DEVICE, text if text.isidentifier() else repr(match[0])
                 break
-        yield from ((Concern.DEVICE, f".to({to})") for to in piece.targets - {"cpu", "meta"})
+        moves = (target for target in sorted(piece.targets) if not _STAYS.search(target))
+        yield from ((Concern.DEVICE, f".to({target})") for target in moves)
         yield from ((Concern.UNSEEN, name) for name in sorted(_DYNAMIC & piece.names))
         yield from ((Concern.HALTS, name) for name in {"exit", "quit", "SystemExit"} & piece.names)
         if piece.is_conditional and isinstance(piece.node, ast.ClassDef | ast.Raise):

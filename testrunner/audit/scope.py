@@ -30,7 +30,7 @@ class Piece:
     names: set[str] = field(default_factory=set)  # With their attributes: `torch.nn.Linear`.
     words: set[str] = field(default_factory=set)  # Every identifier.
     strings: set[str] = field(default_factory=set)  # But for docstrings.
-    targets: set[str] = field(default_factory=set)  # The constants that it gives to `.to()`.
+    targets: set[str] = field(default_factory=set)  # What it gives to `.to()`.
     patched: set[str] = field(default_factory=set)  # The attributes that it assigns to.
     rebound: set[str] = field(default_factory=set)  # What it declares global.
     imports: dict[str, str] = field(default_factory=dict)  # Those inside it, by what they bind.
@@ -190,7 +190,7 @@ def _note(piece: Piece, node: ast.AST) -> None:
         constants = [str(a.value) for a in node.args if isinstance(a, ast.Constant)]
         function = getattr(node.func, "attr", getattr(node.func, "id", ""))
         if function == "to":
-            piece.targets.update(constants[:1])
+            piece.targets.update(map(ast.unparse, node.args[:1]))
         elif function == "usefixtures":
             piece.fixtures.update(dict.fromkeys(constants, True))
         elif function in _IMPORTERS:

@@ -96,6 +96,8 @@ DOUBTFUL = {
     "a star": source("x.to(where())", "from helpers import *"),
     "an import in the test": source("from helpers import where; where()"),
     "a card's number": source("torch.ones(1).to(0)"),
+    "a place from a file": source("torch.ones(1).to(open('where').read())"),
+    "a renamed part of torch": source("d = torch.distributed; d.init_process_group()"),
     "a job's device": source("torch.ones(1).chip()"),
     "a skip in the body": source("if absent(): self.skipTest('')", "from helpers import absent"),
     "a silent return": source("if not HAS: return"),
