@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 from common import RUNNER
@@ -49,15 +50,22 @@ def run(tree, report, *words):
     options = ("--keep-going", "--no-retry", "-j", "1", "--report-dir", report)
     subprocess.run([*RUNNER, *options, *words], cwd=tree, capture_output=True)
     tests = json.loads(Path(report, "results.json").read_text())["tests"]
-    outcomes = {test["id"]: test["outcome"] for test in tests}
-    print(f"{report.name}: {dict(Counter(outcomes.values()))}", flush=True)
+    return {test["id"]: test["outcome"] for test in tests}
+
+
+def shown(title, outcomes):
+    failed = [test for test in outcomes if outcomes[test] == "failed"]
+    print(f"{title}: {dict(Counter(outcomes.values()))}", *failed, sep="\n  failed: ", flush=True)
     return outcomes
 
 
 def run_classes(tree, report, classes):
-    """With no job, so that nothing is left out."""
+    """With no job, so nothing is left out; file by file, since one without tests ends a run."""
     ids = [f"{entry['runs_through']}::{entry['name']}" for entry in classes]
-    outcomes = run(tree, report, *ids) if ids else {}
+    outcomes = {}
+    for _, group in groupby(sorted(ids), key=lambda name: name.partition("::")[0]):
+        outcomes.update(run(tree, report, "--no-fork", *group))
+    shown(report.name, outcomes)
     started = {"::".join(test.split("::")[:2]) for test in outcomes}
     print(f"  {len(started)} of {len(ids)} classes; not started: {sorted(set(ids) - started)}")
     return outcomes
@@ -68,12 +76,12 @@ def main(original, *words):
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         tree = shutil.copytree(original, scratch / "tree", symlinks=True)
-        before = run(tree, scratch / "before", *JOB, "-i", *names)
+        before = shown("before", run(tree, scratch / "before", *JOB, "-i", *names))
         evidence = ("--from", scratch / "before") if "--with-report" in words else ()
         unclassified = {c["id"] for c in audit(tree) if "unclassified" in c["kind"]}
         classes = [c for c in audit(tree, "--fix", *evidence) if c["id"] in unclassified]
         print(f"labels: {dict(Counter(entry['kind'] for entry in classes))}", flush=True)
-        after = run(tree, scratch / "after", *JOB, "-i", *names)
+        after = shown("after", run(tree, scratch / "after", *JOB, "-i", *names))
         generic = [entry for entry in classes if entry["kind"] == "generic"]
         for_cards = [entry for entry in classes if "specific" in entry["kind"]]
         of_generic = run_classes(tree, scratch / "generic", generic)
