@@ -10,7 +10,7 @@ def of_list(add: Add) -> None:
 
 def of_plan(add: Add) -> None:
     add("--shards", type=parse_shards, help="how many shards")
-    add("--target-time", type=parse_seconds, help="instead, as many as end within this time")
+    add("--target-time", type=parse_seconds, help="as many as end within this time, up to --shards")
     add("--json", help="print the plan as JSON")
     add("--tests", help="add test ids; this imports the files")
 
@@ -61,6 +61,8 @@ def of_report(add: Add) -> None:
     add("--html", metavar="FILE", help="one page that needs nothing else")
     add("--markdown", metavar="FILE", help="a summary; with no option, it is printed")
     add("--annotations", help="print the failures for GitHub Actions")
+    add("--update-expected-failures", help="add to the list what failed, and drop what passed")
+    add("--expected-failures", metavar="FILE", help="that list (default: the job's)")
     history(add)
     root(add)
 
