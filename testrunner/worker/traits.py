@@ -86,9 +86,11 @@ def _declared(item: pytest.Item, functions: list[object]) -> Traits:
     is_guessable = not is_own_spelling and hardware != Requirement(Hardware.GENERIC)
     min_devices = _read(owners, "ci_min_devices", metadata.parse_min_devices)
     is_multi = bool(hardware and hardware.kind.is_multi_device)
+    # PyTorch's spellings have no other kind for a class with a test or two for several cards.
+    is_as_on_one = is_own_spelling and hardware == Requirement(Hardware.DEVICE_GENERIC)
     return Traits(
         hardware=hardware,
-        needs_just_one=not is_multi and (min_devices or int(is_own_spelling)) == 1,
+        needs_just_one=not is_multi and (min_devices or int(is_as_on_one)) == 1,
         frequency=_read(owners, "ci_frequency", metadata.parse_frequency) or Frequency.PULL,
         min_devices=min_devices,
         variant=variant,

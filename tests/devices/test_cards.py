@@ -31,7 +31,8 @@ def seen(project):
 def test_no_test_vanishes_or_skips_for_want_of_a_card_that_the_job_has(cards):
     two = "@pytest.mark.skipif(CARDS < 2, reason='one card')\n"
     cards.write(
-        test_plain=f"{HEAD}{two}def test_it(): {SEEN}\nif CARDS > 1:\n    def test_more(): pass",
+        test_plain=f"{HEAD}ci_hardware = 'device-specific:cuda'\n"
+        f"{two}def test_it(): {SEEN}\nif CARDS > 1:\n    def test_more(): pass",
         test_serial=f"{HEAD}{two}@pytest.mark.serial\ndef test_it(): {SEEN}",
         test_declared=f"{HEAD}ci_hardware = 'device-generic'\ndef test_it(): {SEEN}",
         test_each=f"{HEAD}ci_hardware = 'device-generic'\n"
