@@ -42,13 +42,18 @@ def scopes(engine: Engine, unit: Unit) -> tuple[str, str]:
     return first, second
 
 
-def read_notes(engine: Engine, files: Iterable[str]) -> Notes:
-    """With paths from the top of the repository. A link counts as itself and as its target."""
+def notes_as_written(files: Iterable[str]) -> Notes:
     found: Notes = defaultdict(set)
     for file in files:
         with suppress(OSError):
             for entry in filter(None, os.fsdecode(Path(file).read_bytes()).split("\0")):
                 found[Note(entry[0])].add(entry[1:])
+    return found
+
+
+def read_notes(engine: Engine, files: Iterable[str]) -> Notes:
+    """With paths from the top of the repository. A link counts as itself and as its target."""
+    found = notes_as_written(files)
     for note in (Note.READ, Note.WRITTEN, Note.LISTED):
         paths = (path for given in found[note] for path in engine.tree.names_of(given))
         found[note] = {path for path in paths if not is_a_tools(path)}

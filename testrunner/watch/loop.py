@@ -18,7 +18,7 @@ from testrunner.engine.ordering import last_failed, ordered_units
 from testrunner.engine.request import Request
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
-from testrunner.engine.uses import read_notes
+from testrunner.engine.uses import notes_as_written, read_notes
 from testrunner.errors import UsageError
 from testrunner.execution.interrupts import counting_interrupts
 from testrunner.execution.warmth import Warmth
@@ -71,7 +71,8 @@ class _Watch:
         self._written: Collection[str] = ()  # By the last round's tests, and by the lead session.
         self._said: set[str] = set()
         self._last_failure = ""
-        self._opened = 0.0
+        self._leads_modules: list[str] = []  # Also those outside the project.
+        self._opened = self._led_since = 0.0
         self._has_begun = False
 
     def run(self) -> None:
@@ -116,10 +117,13 @@ class _Watch:
             if has_waited or self._keys.is_typing or self._saves.is_checking_out():
                 engine.pool.warm(engine.setup, engine.units)
                 self._wait(until=lambda: self._wish)
-            if self._is_over or not self._still_holds(engine):
+            is_behind = has_waited or bool(self._unseen)
+            if self._is_over or not self._is_as_asked(engine):
+                return
+            if is_behind and not self._still_holds(engine):
                 return
             self._saves.forget_bytecode(self._wish.saved)
-            is_behind, self._unseen, self._opened = has_waited or self._unseen, set(), time.time()
+            self._unseen, self._opened = set(), time.time()
             if is_behind:
                 engine.catch_up()
             run = self._choose(engine)
@@ -133,23 +137,31 @@ class _Watch:
 
     def _get_to_know(self, engine: Engine) -> None:
         self._has_begun, lead = True, engine.leadership.lead
-        notes = read_notes(engine, [engine.setup.uses_of(lead.log)] if lead else [])
+        notes = read_notes(engine, files := [engine.setup.uses_of(lead.log)] if lead else [])
+        modules = (path for path in notes_as_written(files)[Note.READ] if path.endswith(".py"))
+        self._leads_modules, self._led_since = list(filter(os.path.exists, modules)), self._opened
         self._of_the_lead = notes[Note.READ] | changes.inputs_of(engine)
         self._written = {*self._written, *notes[Note.WRITTEN]}
         self._saves.inputs |= self._of_the_lead | changes.stable_inputs(engine)
         news = {text: None for text in engine.notify.said if text not in self._said}
         engine.notify.said = news
 
+    def _is_as_asked(self, engine: Engine) -> bool:
+        wants_verdicts = self._wish.key is Key.DIAGNOSE
+        return (engine.request.keyword, engine.settings.retry) == (
+            self._request.keyword,
+            wants_verdicts,
+        )
+
     def _still_holds(self, engine: Engine) -> bool:
         """Whether a new engine would find the same files, and start the same session."""
-        is_as_asked = engine.request.keyword == self._request.keyword
-        is_as_asked &= engine.settings.retry == (self._wish.key is Key.DIAGNOSE)
         known, top = self._saves.inputs - self._of_the_lead, engine.tree.top
         are_edits = all(
             path in known and not kind_for_all(path) and os.path.exists(os.path.join(top, path))
             for path in self._unseen
         )
-        return is_as_asked and are_edits and not engine.pool.launcher.is_outdated()
+        is_outdated = self._saves.newer(self._leads_modules, self._led_since)
+        return are_edits and not (is_outdated or engine.pool.launcher.is_outdated())
 
     def _choose(self, engine: Engine) -> Run | None:
         wish, units = self._wish, ordered_units(engine)

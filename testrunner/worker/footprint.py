@@ -102,7 +102,7 @@ class Footprint:
         parts = outline([*roots, *self._paths], Owners(str(config.rootpath), ()), _MOST_OBJECTS)[0]
         pid = getpid()
         is_cut_short = len(parts) >= _MOST_OBJECTS
-        return is_cut_short or any(p == pid or (type(p) is str and str(pid) in p) for p in parts)
+        return is_cut_short or any(_holds(part, pid) for part in parts)
 
     def on_disk(self) -> dict[str, object]:
         """How the paths that were written or removed stand now."""
@@ -128,7 +128,8 @@ class Footprint:
             return
         if event == "open" and (not arguments[2] & _WRITING or arguments[2] & os.O_APPEND):
             return
-        if not (actors := _actors()) or arguments[:1] in ((":memory:",), (os.devnull,)):
+        texts = (argument for argument in arguments[:1] if isinstance(argument, str))
+        if not (actors := _actors()) or next(texts, "") in (":memory:", os.devnull):
             return
         if event in _OUT_OF_SIGHT and actors[0] in _PRELOADED:
             return  # They ask the compiler for its version, and the like.
@@ -156,6 +157,11 @@ class Footprint:
     def _asks(self) -> None:
         if sys._getframe(2).f_globals.get("__name__") != "argparse":  # That reads every option.
             self.asker = self.asker or "".join(_actors(in_imports=True)[:1])
+
+
+def _holds(value: object, pid: int) -> bool:
+    """By its type, since `-bb` forbids comparing bytes with a number or a text."""
+    return value == pid if type(value) is int else type(value) is str and str(pid) in value
 
 
 def is_a_suites_doing(harmless: tuple[str, ...]) -> bool:

@@ -67,4 +67,5 @@ def _sources() -> tuple[str, ...]:
     """With the directories of installed packages, which change when a plugin is added."""
     modules = filter(None, map(file_of, list(sys.modules.values())))
     installed = (entry for entry in sys.path if entry.endswith("-packages"))
-    return tuple(filter(os.path.exists, {*modules, *installed, *USES.files_read()}))
+    data = (path for path in USES.files_read() if not path.startswith(("/dev/", "/proc/", "/sys/")))
+    return tuple(filter(os.path.exists, {*modules, *installed, *filter(os.path.isfile, data)}))

@@ -42,6 +42,7 @@ class _Uses:
         self._is_listening = False
         self._handlers: dict[str, Callable[[tuple[Any, ...]], object]] = {
             "open": self._opened,
+            "exec": self._executed,  # Its bytecode may lie elsewhere.
             "sqlite3.connect": lambda arguments: self._opened((arguments[0], None, os.O_RDWR)),
             "ctypes.dlopen": lambda arguments: self._path(Note.READ, arguments[0]),
             **dict.fromkeys(("os.listdir", "os.scandir"), self._listed),
@@ -65,7 +66,8 @@ class _Uses:
     def begin(self, assignment: Assignment) -> None:
         """Also in a fork, which has used all that its parent has."""
         self._inherited = self._inherited or set(sys.modules)
-        self._file, self._tops = "", assignment.tops
+        # A lead session may wait for long, while a library beside the project is edited.
+        self._file, self._tops = "", ("",) if assignment.leading else assignment.tops
         notes, self._notes = self._notes, {}
         for note, text in notes:
             if note is Note.PROGRAM or text.startswith(self._tops):
@@ -103,6 +105,10 @@ class _Uses:
             self._path(Note.READ, path)
         if flags & _WRITING and (written := self._path(Note.WRITTEN, path)) and is_anew:
             self._made.add(written)
+
+    def _executed(self, arguments: tuple[Any, ...]) -> None:
+        if (file := getattr(arguments[0], "co_filename", "")).endswith(".py") and isabs(file):
+            self._path(Note.READ, file)
 
     def _changed(self, place: int, arguments: tuple[Any, ...]) -> None:
         """The last argument is a directory's descriptor, as when a whole tree is removed."""

@@ -175,6 +175,16 @@ def test_a_server_stays_until_what_it_has_imported_changes(project, watch):
     assert len(project.read(imports).split()) == 2
 
 
+def test_the_waiting_session_is_given_up_for_a_library_beside_the_project(project, watch):
+    project.variables["PYTHONPATH"] = str(project.path.parent / "beside")
+    project.write({"../beside/three.py": "VALUE = 3"}, conftest="import three")
+    watching = watch("test_one.py")
+    watching.until()
+    time.sleep(2)
+    project.write({"../beside/three.py": "VALUE = 33"})
+    assert "PASSED" in watching.save(test_one="import three\ndef test_it(): assert three.VALUE > 3")
+
+
 def test_a_switch_of_branch(project, watch):
     def git(*words):
         project.execute(["git", "-c", "user.name=t", "-c", "user.email=", *words]).expect(0)

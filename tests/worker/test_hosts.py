@@ -1,5 +1,7 @@
 """Workers that are forked from a started session, or from a collected file."""
 
+import sys
+
 import pytest
 from harness import PASSING
 
@@ -179,6 +181,12 @@ def test_a_crash_and_its_output_are_those_of_the_fork(project):
     assert run.outcomes == {"test_a": "crashed", "test_b": "crashed", "test_c": "passed"}
     assert run.stdout.count("last words") == run.stdout.count("second words") == 1
     assert count(project, "import") == 1
+
+
+def test_looking_for_a_kept_process_id_compares_no_bytes(project):
+    conftest = "import os\nos.getpid()\nRAW = b'x'\nopen(b'made', 'w').close()"
+    project.write(**FILES, conftest=conftest)
+    project.execute([sys.executable, "-bb", *project.command()[1:]]).expect(0)
 
 
 def test_a_host_that_dies_loses_no_test(project):
