@@ -11,7 +11,6 @@ from pathlib import Path
 from testrunner import events
 from testrunner.engine.engine import Engine
 from testrunner.history import uses
-from testrunner.history.reach import is_a_tools
 from testrunner.history.uses import Use
 from testrunner.model import WHOLE, Outcome, Unit
 from testrunner.protocol import Note
@@ -52,11 +51,10 @@ def notes_as_written(files: Iterable[str]) -> Notes:
 
 
 def read_notes(engine: Engine, files: Iterable[str]) -> Notes:
-    """With paths from the top of the repository. A link counts as itself and as its target."""
+    """With paths from the top of the repository."""
     found = notes_as_written(files)
     for note in (Note.READ, Note.WRITTEN, Note.LISTED):
-        paths = (path for given in found[note] for path in engine.tree.names_of(given))
-        found[note] = {path for path in paths if not is_a_tools(path)}
+        found[note] = {path for given in found[note] for path in engine.tree.used_as(given)}
     return found
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from testrunner.history.uses import Records, Use
-from testrunner.support.fingerprints import Fingerprints, is_scratch
+from testrunner.support.fingerprints import Fingerprints
+from testrunner.support.repository import is_a_tools
 from testrunner.support.wording import counted, matches_any
 
 # A change to one of these can have any effect, and no test is seen to read it.
@@ -54,10 +55,6 @@ def kind_for_all(path: str) -> str | None:
     directory, name = posixpath.split(path.lower())
     name = f"requirements{name}" if posixpath.basename(directory) == "requirements" else name
     return next((kind for kind, names in _FOR_ALL.items() if matches_any(name, names)), None)
-
-
-def is_a_tools(path: str) -> bool:
-    return any(map(is_scratch, path.split("/")))
 
 
 class Change:

@@ -6,7 +6,12 @@ from functools import cache
 from pathlib import Path
 
 from testrunner.errors import UsageError
+from testrunner.support.fingerprints import is_scratch
 from testrunner.support.working_tree import git
+
+
+def is_a_tools(path: str) -> bool:
+    return any(map(is_scratch, path.split("/")))
 
 
 class Repository:
@@ -16,6 +21,11 @@ class Repository:
         self.top = os.path.realpath(top)
         self.spellings = tuple({os.path.join(str(name), ""): None for name in (top, self.top)})
         self._resolved = cache(os.path.realpath)
+        self.used_as = cache(self._used_as)  # Most test files use the same modules.
+
+    def _used_as(self, path: str) -> tuple[str, ...]:
+        """Its names, unless it is a tool's. A link counts as itself and as its target."""
+        return tuple(name for name in self.names_of(path) if not is_a_tools(name))
 
     def names_of(self, path: str, follows: bool = True) -> Iterator[str]:
         """From the top, if it lies there. If it `follows` a link, the target has a name too."""

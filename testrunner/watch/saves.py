@@ -10,8 +10,8 @@ from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
 from testrunner.errors import UsageError
-from testrunner.history.reach import is_a_tools, kind_for_all
-from testrunner.support.repository import Repository
+from testrunner.history.reach import kind_for_all
+from testrunner.support.repository import Repository, is_a_tools
 
 # A batch ends once nothing has changed for a step, or else at the limit. Milliseconds.
 _STEP, _LONGEST_BATCH = 15, 100
