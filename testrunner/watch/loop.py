@@ -127,7 +127,8 @@ class _Watch:
             if is_behind:
                 engine.catch_up()
             run = self._choose(engine)
-            self._wish = _Wish()
+            is_aside = self._wish.key in (Key.FAILURES, Key.DIAGNOSE)  # What is saved runs next.
+            self._wish = replace(self._wish, key=None) if is_aside else _Wish()
             if run:
                 self._perform(run)
             if not (self._wish or self._is_over):
@@ -147,11 +148,8 @@ class _Watch:
         engine.notify.said = news
 
     def _is_as_asked(self, engine: Engine) -> bool:
-        wants_verdicts = self._wish.key is Key.DIAGNOSE
-        return (engine.request.keyword, engine.settings.retry) == (
-            self._request.keyword,
-            wants_verdicts,
-        )
+        asked = (self._request.keyword, self._wish.key is Key.DIAGNOSE)
+        return asked == (engine.request.keyword, engine.settings.retry)
 
     def _still_holds(self, engine: Engine) -> bool:
         """Whether a new engine would find the same files, and start the same session."""
@@ -201,8 +199,8 @@ class _Watch:
         finally:
             self._written = run.uses.written()
             self._said.update(t for t in run.engine.notify.said if not t.startswith("left out"))
-            if self._interrupts.count and not self._wish.key:
-                self._wish.owed = run.uses.unfinished
+            if self._interrupts.count:
+                self._wish.owed |= run.uses.unfinished
 
     def _note_failure(self, event: events.Event) -> None:
         match event:
