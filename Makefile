@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins test-queue \
-    test-bisect test-devices test-daily lint
+    test-bisect test-devices test-daily test-pytorch lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
@@ -13,7 +13,7 @@ OF_BISECT := tests/diagnosis/test_bisect.py tests/diagnosis/test_proof.py
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins \
 	    --ignore tests/fleet/server --ignore tests/devices --ignore tests/daily \
-	    $(OF_BISECT:%=--ignore %)
+	    --ignore tests/pytorch $(OF_BISECT:%=--ignore %)
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick
@@ -41,6 +41,9 @@ test-devices: .venv/ready
 
 test-daily: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal tests/daily
+
+test-pytorch: .venv/ready
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" tests/pytorch
 
 test-queue: .venv/ready
 	$(BIN)/python -m pytest -n 4 --dist worksteal tests/fleet/server
