@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from glob import escape, glob
 from importlib import import_module
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from threading import Event, Thread
 
 from testrunner.errors import UsageError
@@ -27,7 +27,8 @@ class Saves:
         self._outputs: set[str] = set()
         self._on_trial: set[str] = set()  # Code that changed during the last run, by whose hand?
         self._idle = (0.0, 0.0)
-        self._batches: SimpleQueue[list[tuple[str, bool]] | Exception] = SimpleQueue()
+        # A SimpleQueue waits for ever if its timeout runs out at the wrong moment.
+        self._batches: Queue[list[tuple[str, bool]] | Exception] = Queue()
         self._stop, self._is_armed = Event(), Event()
         try:
             watch = import_module("watchfiles").watch
