@@ -46,9 +46,13 @@ def as_asked(engine: Engine, units: Sequence[Unit]) -> Affected | None:
         chosen = set(found.units)
         return Affected([*found.units, *(unit for unit in units if unit not in chosen)], {})
     engine.notify(f"{what}; {reached} may be affected{_why(found)}")
+    name_failing_left_out(engine, found)
+    return found
+
+
+def name_failing_left_out(engine: Engine, found: Affected) -> None:
     if failing := found.failing_left_out:
         engine.notify(f"left out, and failing when last run: {first_few(failing, _MOST_NAMED)}")
-    return found
 
 
 def change_of(engine: Engine, paths: Collection[str]) -> Change:

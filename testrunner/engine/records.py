@@ -82,7 +82,7 @@ def update_expected_failures(report: str, project: Project, path: str | None) ->
     started, stream = open_report(report)
     if not path:
         settings = files.resolve(project.profile, project.file, started.recipe.config, {})
-        path = settings.expected_failures or settings.backend(started.job.device).expected_failures
+        path = settings.expected_failures_on(started.job.device)
     facts = started.recipe.machine
     machine = Machine(
         facts.get("device", "").partition(" x ")[2], facts.get("system", "").split(" ")[0]

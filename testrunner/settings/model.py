@@ -85,6 +85,10 @@ class Settings:
         known = (backend for backend in reversed(self.backends) if backend.name == device)
         return next(known, Backend(device or "cpu"))
 
+    def expected_failures_on(self, device: str | None) -> str:
+        """The path of the list for a job on that device, if it has one."""
+        return self.expected_failures or self.backend(device).expected_failures
+
 
 CONFIG_READERS: dict[str, values.Reader] = {f.name: f.metadata["read"] for f in fields(Settings)}
 PER_CONFIG = frozenset(f.name for f in fields(Settings) if f.metadata["per_config"])

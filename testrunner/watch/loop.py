@@ -178,8 +178,7 @@ class _Watch:
         forced = wish.owed | (set(failed) if wish.is_first else set())
         found = changes.affected(engine, units, change, is_fresh_wanted=True, forced=forced)
         what = first_few(sorted(wish.saved), _MOST_NAMED) or "what has changed since the last run"
-        if failing := found.failing_left_out:
-            engine.notify(f"left out, and failing when last run: {first_few(failing, _MOST_NAMED)}")
+        changes.name_failing_left_out(engine, found)
         return self._round(engine, found.units, what, found.left_out)
 
     def _round(

@@ -4,14 +4,13 @@ What they say of the device itself comes first. Nothing is imported here: each o
 adapted when a test file imports it.
 """
 
-import sys
 import unittest
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from typing import Any
 
 from testrunner.worker.import_hooks import after_import
-from testrunner.worker.torch_classes import GENERATORS, INTERNAL, generate_for
+from testrunner.worker.torch_classes import GENERATORS, INTERNAL, generate_for, names_of_device
 
 # The classes that describe operators, modules and optimisers, by their module.
 _INFOS = {
@@ -53,9 +52,7 @@ class _Likeness:
 
     @property
     def _names(self) -> tuple[str, ...]:
-        """A PrivateUse1 backend has its own name only once a class has been set up."""
-        custom = sys.modules["torch"]._C._get_privateuse1_backend_name()
-        return (self._device, "privateuse1") if custom == self._device else (self._device,)
+        return names_of_device(self._device)
 
     def adapt_generators(self, module: Any) -> None:
         generate_for(module, self._device)

@@ -71,14 +71,18 @@ def _wrappers(function: object) -> list[Any]:
     return layers
 
 
+def names_of_device(device: str) -> tuple[str, ...]:
+    """A PrivateUse1 backend has its own name only once a class has been set up."""
+    custom = sys.modules["torch"]._C._get_privateuse1_backend_name()
+    return (device, "privateuse1") if custom == device else (device,)
+
+
 def generate_for(generators: Any, device: str) -> Any:
     """Has PyTorch make classes for this device, also where they have not opted in to it.
 
     Returns their base.
     """
-    bases = generators.device_type_test_bases
-    custom = sys.modules["torch"]._C._get_privateuse1_backend_name()
-    names = (device, "privateuse1") if custom == device else (device,)
+    bases, names = generators.device_type_test_bases, names_of_device(device)
     if base := next((base for base in bases if base.device_type in names), None):
         return base
     bases.append(base := _base_for(generators, device))

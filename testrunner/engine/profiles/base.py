@@ -88,9 +88,7 @@ class Profile(ABC):
 
     @property
     def expected_failures(self) -> str:
-        """The path of the job's list, if it has one."""
-        of_backend = self.settings.backend(self.job.device).expected_failures
-        return self.settings.expected_failures or of_backend
+        return self.settings.expected_failures_on(self.job.device)
 
     def location(self, configured: Configured) -> tuple[str, ...]:
         """These arguments give every worker the same rootdir and ini file."""
