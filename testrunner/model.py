@@ -326,7 +326,7 @@ class StateChange:
 @dataclass(frozen=True)
 class Diagnosis:
     verdict: Verdict | None  # None if the test could not be made to fail.
-    evidence: str = ""  # As in "alone 0/5 failed, after 41 tests 5/5".
+    evidence: str = ""  # As in "failed 0/5 alone, 5/5 after 41 tests".
     note: str = ""
     culprits: tuple[str, ...] = ()
     cleaners: tuple[str, ...] = ()

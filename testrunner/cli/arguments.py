@@ -65,6 +65,15 @@ def looks_like_target(word: str) -> bool:
     return "::" in word or word.endswith(".py") or os.path.exists(word)
 
 
+def known_options(argv: Sequence[str]) -> tuple[str, ...]:
+    """Of the command that these words call, with pytest's usual ones if it passes any on."""
+    command = _command(list(argv))[0]
+    own = tuple(options.build(command, "")._option_string_actions)
+    if command in options.WITHOUT_PYTEST:
+        return own
+    return (*own, *_PYTEST_WITH_VALUE, *_PYTEST_WITHOUT_VALUE, *_COLLECT_ONLY, *_INQUIRIES)
+
+
 def parse(argv: Sequence[str], program: tuple[str, ...], as_upstream: bool) -> Arguments:
     """`run_test.py` has more options, and means something else by some words."""
     command, words = _command(list(argv))
@@ -213,7 +222,7 @@ def _is_path(action: argparse.Action, word: str) -> bool:
     """Whether `word` looks like a path, and is not also a valid value of the option."""
     assert callable(action.type)
     try:
-        value = action.type(word)
+        action.type(word)
     except argparse.ArgumentTypeError:
         return looks_like_target(word)
-    return bool(action.choices and value not in action.choices) and looks_like_target(word)
+    return False

@@ -29,7 +29,9 @@ More commands, each with its own --help:
 --help-all has every option, those of PyTorch's run_test.py too.
 """
 _SHOWN = ("watch", "compare", "repro", "bisect")
-_EVERYDAY = ("--config", "--device", "--root", "-i", "-k", "-j", "--changed", "--report-dir")
+_EVERYDAY = (
+    "--config", "--device", "--root", "-i", "-k", "-j", "--changed", "--report-dir", "--budget",
+)  # fmt: skip
 
 
 def overview(program: str, commands: tuple[str, ...]) -> str:

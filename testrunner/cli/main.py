@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -10,13 +11,14 @@ from contextlib import suppress
 from importlib.util import find_spec
 
 from testrunner.cli import clashes, options
-from testrunner.cli.arguments import Arguments, parse
+from testrunner.cli.arguments import Arguments, known_options, parse
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 from testrunner.support.system import for_the_shell
 from testrunner.support.wording import suggestion
 
 _REQUIRED = {"psutil": "psutil", "pytest": "pytest", "yaml": "pyyaml"}
+_NO_COMMANDS = {"help": "; did you mean '--help'?", "run": "; to run tests, give no command"}
 
 
 def main(argv: Sequence[str] | None = None, program: tuple[str, ...] = ()) -> int:
@@ -31,7 +33,7 @@ def main(argv: Sequence[str] | None = None, program: tuple[str, ...] = ()) -> in
         sys.stdout.flush()
         return exit_code
     except UsageError as error:
-        hint = clashes.hint(argv, str(error)) or _command_meant(argv, str(error))
+        hint = clashes.hint(argv, str(error)) or _word_meant(argv, str(error))
         print(f"error: {error}{hint}", file=sys.stderr)
         return ExitCode.USAGE
     except KeyboardInterrupt:
@@ -73,9 +75,14 @@ def _understand(argv: Sequence[str], program: tuple[str, ...]) -> Arguments:
     return chosen
 
 
-def _command_meant(argv: Sequence[str], error: str) -> str:
-    is_first_word = argv and error == f"no file or directory matches {argv[0]}"
-    return suggestion(argv[0], options.COMMANDS) if is_first_word else ""
+def _word_meant(argv: Sequence[str], error: str) -> str:
+    """For a mistyped option, which pytest may be the one to reject; or a mistyped command."""
+    if rejected := re.search(r"unrecognized arguments: (--[^\s=]+)", error):
+        others = set(known_options(argv)) - {rejected[1]}
+        return suggestion(rejected[1], sorted(others), cutoff=0.75)
+    if not argv or error != f"no file or directory matches {argv[0]}":
+        return ""
+    return _NO_COMMANDS.get(argv[0]) or suggestion(argv[0], options.COMMANDS)
 
 
 def _check_dependencies() -> None:

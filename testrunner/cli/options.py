@@ -1,7 +1,7 @@
 """The commands, and the options that each takes."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, NoReturn
 
@@ -10,6 +10,7 @@ from testrunner.cli import command_flags, flags, upstream_flags
 from testrunner.cli.help import ShortHelp, overview
 from testrunner.errors import UsageError
 from testrunner.support.quantities import parse_seconds
+from testrunner.support.wording import unknown
 
 _DESCRIPTIONS = {
     "run": """Run a pytest or unittest suite, each file in its own process.
@@ -90,7 +91,9 @@ class Parser(argparse.ArgumentParser):
             details["action"] = "store_true"
         if details.get("action") == "store_false":
             details.update(dest=names[0].removeprefix("--no-").replace("-", "_"), default=None)
-        if "choices" not in details and (parse := details.get("type")):
+        if choices := details.get("choices"):
+            details["type"] = partial(_checked, partial(_one_of, choices, details.get("type", str)))
+        elif parse := details.get("type"):
             details = {"metavar": "SECONDS" if parse is parse_seconds else "N", **details}
             details["type"] = partial(_checked, parse)
         return (group or self).add_argument(*names, **details)
@@ -106,6 +109,12 @@ class Parser(argparse.ArgumentParser):
         given = [dest for dest in first_names if getattr(parsed, dest) != self.get_default(dest)]
         vars(parsed).update((dest, self.get_default(dest)) for dest in given)
         return tuple(sorted(first_names[dest] for dest in given))
+
+
+def _one_of(choices: Collection[str], spell: Callable[[str], str], text: str) -> str:
+    if spell(text) not in choices:
+        raise ValueError(unknown("value", text, choices))
+    return spell(text)
 
 
 def _checked(parse: Callable[[str], object], text: str) -> object:

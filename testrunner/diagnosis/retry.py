@@ -187,12 +187,12 @@ class Retrier:
         lab, what = prober.lab(victim), f"the tear-down of {failure.result.torn_down}"
         for count in range(_REPLAYS):
             if lab.run([order], Mode.AS_RUN)[0].passed:
-                evidence = f"{described(order, Mode.AS_RUN)} {count}/{count + 1} failed"
+                evidence = f"failed {count}/{count + 1} {described(order, Mode.AS_RUN)}"
                 return Diagnosis(Verdict.FLAKY, evidence, f"{what} fails only sometimes")
-        evidence = f"{described(order, Mode.AS_RUN)} {_REPLAYS}/{_REPLAYS} failed"
+        evidence = f"failed {_REPLAYS}/{_REPLAYS} {described(order, Mode.AS_RUN)}"
         if all(prober.passes_whole(victim) for _ in range(_REPLAYS)):
             note = f"{what} relies on what the tests leave behind"
-            evidence += f", its whole file{Mode.REFERENCE.value} 0/{_REPLAYS}"
+            evidence += f", 0/{_REPLAYS} in its whole file{Mode.REFERENCE.value}"
             return Diagnosis(Verdict.BRITTLE, evidence, note, is_own_doing=True)
         note = f"{what} fails, which pytest charges to the test that is running then"
         return Diagnosis(Verdict.CONSISTENT, evidence, note)
@@ -248,8 +248,8 @@ class Retrier:
             sides = [(whole, Mode.REFERENCE, True), (failure.before, Mode.AS_RUN, False)] * _REPLAYS
             if all(lab.run([order], mode)[0].passed is wanted for order, mode, wanted in sides):
                 evidence = (
-                    f"{described(failure.before, Mode.AS_RUN)} {_REPLAYS}/{_REPLAYS} failed, "
-                    f"{described(whole, Mode.REFERENCE)} 0/{_REPLAYS}"
+                    f"failed {_REPLAYS}/{_REPLAYS} {described(failure.before, Mode.AS_RUN)}, "
+                    f"0/{_REPLAYS} {described(whole, Mode.REFERENCE)}"
                 )
                 verdict = Verdict.ORDER_DEPENDENT if passes_alone else Verdict.BRITTLE
                 found = Diagnosis(verdict, evidence, _NOT_SEARCHED, is_own_doing=True)

@@ -86,12 +86,11 @@ class Judge:
         parts: list[str] = []
         for arm in (arm for arm in self._arms if arm.trials):
             same, other = arm.count(self.fails_the_same), arm.count(fails)
-            text = f"{described(arm.order, arm.mode)} {same}/{len(arm.trials)}"
-            text += "" if parts else " failed"
+            text = f"{same}/{len(arm.trials)} {described(arm.order, arm.mode)}"
             idle = len(arm.trials) - other - arm.count(passes)
             asides = ((other - same, "failed differently"), (idle, "skipped or not reached"))
             parts.append(text + "".join(f" ({n} {what})" for n, what in asides if n))
-        return ", ".join(parts)
+        return f"failed {', '.join(parts)}" if parts else ""
 
     def fails_the_same(self, trial: Trial) -> bool:
         return fails(trial) and trial.failure == self.failure

@@ -26,7 +26,6 @@ OK, WARNING, PROBLEM = "ok", "warning", "problem"
 
 _FLOORS = {"pytest": (7, 3), "psutil": (5, 9), "pyyaml": (5, 4), "torch": (2, 4)}
 _OPTIONAL = {
-    "torch": "devices",
     "filelock": "leases",
     "jinja2": "the page",
     "rich": "the progress bar",

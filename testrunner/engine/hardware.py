@@ -51,8 +51,8 @@ class Hardware:
             self.job = replace(self.job, device_count=profile.settings.device_count or found.count)
         elif request.runs_tests:
             words = [*request.program, "list", *request.job_arguments(), *request.targets]
-            advice = f"To see what would run there: {for_the_shell(words)}"
-            raise UsageError(f"{absence}\nNothing was run. {advice}")
+            advice = f" To see what would run there: {for_the_shell(words)}" * (not found.known)
+            raise UsageError(f"{absence}\nNothing was run.{advice}")
         else:
             count = self.job.device_count
             profile.notify(f"{absence}; assuming {count} (--device-count says otherwise)")

@@ -21,7 +21,7 @@ _INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
 @dataclass(frozen=True)
 class Request:
     program: tuple[str, ...]  # How the user starts the runner.
-    own_options: tuple[str, ...] = ()  # For suggesting one, where pytest rejects an option.
+    own_options: tuple[str, ...] = ()  # The runner's, which a conftest may define as well.
     given: tuple[tuple[str, ...], ...] = ()  # The words of those that a conftest may want too.
     notes: tuple[str, ...] = ()  # To tell the user.
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from testrunner import protocol
 from testrunner.events import Notice
 from testrunner.execution.batch import Batch, Spawn
-from testrunner.execution.ledger import PYTEST_INTERRUPTED, PYTEST_USAGE, usage_error
+from testrunner.execution.endings import PYTEST_INTERRUPTED, PYTEST_USAGE, usage_error
 from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Work
 from testrunner.execution.supervision import Worker

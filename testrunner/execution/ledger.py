@@ -5,15 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from testrunner import events, protocol
+from testrunner.execution import endings
 from testrunner.execution.division import Division
-from testrunner.execution.limits import Phase
+from testrunner.execution.endings import (
+    PYTEST_FAILED,
+    PYTEST_INTERRUPTED,
+    PYTEST_NO_TESTS,
+    PYTEST_USAGE,
+)
 from testrunner.execution.queue import Work
 from testrunner.execution.rules import Rules, with_suspects
 from testrunner.execution.supervision import Worker
-from testrunner.model import ALL_DEVICES, HALTED, Check, Ending, Leak, Outcome, Result
+from testrunner.model import ALL_DEVICES, Check, Ending, Leak, Outcome, Result
 from testrunner.support.wording import counted, error_line
-
-_PYTEST_FAILED, PYTEST_INTERRUPTED, PYTEST_USAGE, _PYTEST_NO_TESTS = 1, 2, 4, 5
 
 
 class Ledger:
@@ -28,9 +32,8 @@ class Ledger:
         self.unseen: protocol.Unseen | None = None
         self.import_error = ""  # If that is all that the worker has come to.
         self.ended: protocol.Ended | None = None
-        self.explain: Callable[[Result], Result] = lambda failure: (
-            failure
-        )  # By the machine's state.
+        # By the machine's state.
+        self.explain: Callable[[Result], Result] = lambda failure: failure
         self.selected = 0
         self.rejection: str | None = None
         self.running: str | None = None
@@ -307,10 +310,6 @@ class Ledger:
             )
             self._emit(events.Notice(text))
 
-    def _left_running(self) -> list[Leak]:
-        leaks = (*self._earlier_leaks, *self._wider_leaks)
-        return [leak for leak in leaks if leak.is_running][:5]
-
     def _lacks_its_failure(self) -> bool:
         has_run = self._has_progressed and not self._pending
         return self.unit.launch.must_fail and has_run and not self._expected_failures
@@ -369,23 +368,8 @@ class Ledger:
     def _charge_running_test(self, worker: Worker) -> bool:
         if self.running is None:
             return False
-        outcome, ending = Outcome.CRASHED, None
-        if worker.timed_out:
-            outcome, ending, message = Outcome.TIMEOUT, worker.ending, str(worker.ending)
-        elif worker.interrupted:
-            outcome, message = Outcome.NOT_RUN, "interrupted while it was running"
-        elif self.halted:
-            message = f"it called pytest.exit: {self.halted.reason}"[:500]
-        elif self.ended:
-            message = "it ended pytest's session"
-        else:
-            ending, message = worker.ending, f"its worker {worker.ending}"
-        detail = f"{message}\n\n{worker.output()}".strip() if outcome.is_failure else ""
-        test_id, seconds = self.running, round(worker.seconds_in_phase, 3)
-        mark = HALTED if self.halted else ""
-        self._record(
-            Result(test_id, outcome, seconds, message, detail, fingerprint=mark, ending=ending)
-        )
+        test_id = self.running
+        self._record(endings.result_of_cut_test(worker, test_id, self.halted, self.ended))
         for _ in range(self._pending[test_id] if worker.timed_out else 0):
             self._record(Result(test_id, Outcome.NOT_RUN, message="it has just timed out"))
         return True
@@ -397,23 +381,19 @@ class Ledger:
         was_told_to_stop = is_stopping or self._restart is not None
         if code is None or worker.timed_out or worker.process.exit_code != 0:
             self._ending = worker.ending
-            problem = f"its worker {worker.ending} {worker.phase.value}"
-            problem += f" ({memory_death})" * bool(memory_death)
-            if worker.timed_out and worker.phase is Phase.EXIT:
-                problem += "".join(f"; {x.scope} left a {x.state}" for x in self._left_running())
-            if worker.timed_out and worker.phase is Phase.IMPORT:
-                problem += " (the setting is import_timeout)"
+            leaks = (*self._earlier_leaks, *self._wider_leaks)
+            problem = endings.bad_exit(worker, memory_death, leaks)
         elif self._problems or self.rejection or (was_told_to_stop and code == PYTEST_INTERRUPTED):
             return
         elif code == PYTEST_USAGE and self.unit.launch.path and "not found: " in worker.output():
             problem = f"pytest finds no tests in {self.unit.launch.path}"
-        elif code == PYTEST_USAGE and (text := usage_error(worker)):
+        elif code == PYTEST_USAGE and (text := endings.usage_error(worker)):
             self.rejection = text
         elif self._pending and not self._collect_only:
             problem = (
                 f"pytest ended with code {code} before {counted(self._pending.total(), 'test')}"
             )
-        elif code not in (0, _PYTEST_NO_TESTS) and not (code == _PYTEST_FAILED and has_failures):
+        elif code not in (0, PYTEST_NO_TESTS) and not (code == PYTEST_FAILED and has_failures):
             problem = f"it ended with exit code {code}"
         elif self.ended and self.ended.is_overruled and code and not self.failed:
             problem = f"a hook has set its exit code to {code}"
@@ -422,21 +402,11 @@ class Ledger:
         elif self._unconfirmed and not self._has_selected:
             problem = "it started no tests when it was run again"
         if problem:
-            self._problems[f"{problem}\n\n{worker.output()}".strip()] = None
+            self._problems[endings.with_output(problem, worker)] = None
 
 
 def _objections(said: Mapping[str, protocol.Said]) -> dict[str, str]:
     return {hook: each.objection for hook, each in said.items() if each.objection}
-
-
-def usage_error(worker: Worker) -> str | None:
-    """pytest's complaint about its arguments, without the usage text around it."""
-    lines = worker.output().splitlines()
-    for line in lines:
-        if ": error: " in line:
-            return f"pytest: {line.partition(': error: ')[2]}"
-    complaints = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
-    return f"pytest: {'; '.join(complaints)}" if complaints else None
 
 
 def _discard(tests: Counter[str], test_id: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from testrunner import protocol
 from testrunner.events import UnitSelected
 from testrunner.execution.batch import Batch
-from testrunner.execution.ledger import PYTEST_USAGE, usage_error
+from testrunner.execution.endings import PYTEST_USAGE, usage_error
 from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Work
 from testrunner.execution.supervision import Worker

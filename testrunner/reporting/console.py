@@ -1,4 +1,4 @@
-"""What a person reads: a line for each file as it ends, then the failures, then the totals."""
+"""What a person reads: news as the run goes, then the failures, a recap and the totals."""
 
 import heapq
 import os
@@ -10,17 +10,20 @@ from testrunner import events
 from testrunner.model import ExitCode, Outcome, Result, Status
 from testrunner.reporting.causes import Causes
 from testrunner.reporting.command_lines import from_cwd, rerun_line
-from testrunner.reporting.diagnoses import headline
+from testrunner.reporting.diagnoses import reason
 from testrunner.reporting.directory import COVERAGE
 from testrunner.reporting.failures import Failures
 from testrunner.reporting.leaks import LeakSummary
 from testrunner.reporting.output import Output
 from testrunner.reporting.pass_rates import PassRates
 from testrunner.reporting.progress import FileProgress, tally
+from testrunner.reporting.recap import by_weight, print_recap
+from testrunner.reporting.summary import UNAFFECTED
 from testrunner.selection import LeftOut
 from testrunner.support.wording import counted, duration, first_few
 
 _MOST_FILES_NAMED = 10
+_FEW_FILES = 8  # Of more, those that pass get a line only with -v, or in CI.
 
 
 class Console:
@@ -40,6 +43,8 @@ class Console:
         self._output = output
         self._progress = output.progress
         self._verbosity = verbosity
+        # Where CI kills a job, its log may be all that is left.
+        self._is_chatty = verbosity > 0 or (verbosity == 0 and bool(os.environ.get("CI")))
         self._slowest_wanted = slowest
         self._slowest: list[tuple[float, str]] = []
         self._failures = Failures(shows_all=verbosity > 0)
@@ -73,9 +78,11 @@ class Console:
                     label="still running: ",
                     colour="yellow",
                 )
+            case events.Sampled() if self._verbosity >= 0:
+                self._output.keep_alive()
             case events.TestFinished(unit, file, result):
                 self._test_finished(unit, file, result)
-            case events.RetryStarted(test_id) if self._verbosity >= 0:
+            case events.RetryStarted(test_id) if self._is_chatty:
                 self._output.line(test_id, label="retrying: ", colour="yellow")
             case events.TestRetried(_, result) if result.outcome.is_failure:
                 self._retried_failures.setdefault(result.id, result)
@@ -99,8 +106,7 @@ class Console:
                 self._output.line(reason, label="stopping: ", colour="yellow")
             case events.RunFinished():
                 self._output.stop_progress()
-                self._closing_details()
-                self._totals(event)
+                self._totals(event, self._closing_details())
 
     def _header(self, run: events.RunStarted) -> None:
         index, count = run.shard
@@ -148,7 +154,7 @@ class Console:
         is_news = judged.seconds > 0 and not judged.diagnosis.shared_with
         if (verdict := judged.diagnosis.verdict) and self._verbosity >= (not is_news):
             self._output.line(
-                f"{judged.id} - {headline(judged.diagnosis)}",
+                f"{judged.id} - {reason(judged.diagnosis)}",
                 label=f"{verdict.value.upper()} ",
                 colour="yellow" if judged.is_excused else "red",
             )
@@ -162,8 +168,9 @@ class Console:
         state = self._progress.files[event.file]
         word, colour = _file_status(state)
         was_started = bool(state.seconds)
-        if was_started and not state.open_units and self._verbosity >= 0:
-            total = len(self._progress.files)
+        total = len(self._progress.files)
+        is_news = self._is_chatty or total <= _FEW_FILES or word not in ("ok", "empty")
+        if was_started and not state.open_units and is_news and self._verbosity >= 0:
             position = f"[{self._progress.files_done:{len(str(total))}}/{total}]"
             position = f"[{self._progress.files_done}]" if self._run.build else position
             what = tally(state.outcomes) or state.skipped or "no tests"
@@ -173,7 +180,8 @@ class Console:
     def _rerun(self, test_id: str) -> str:
         return self._as_shown(rerun_line(self._run, test_id))
 
-    def _closing_details(self) -> None:
+    def _closing_details(self) -> str:
+        """Returns the command that shows the weightiest failure."""
         if self._summary:
             self._output.line(f"\n{self._summary}")
         if self._slowest:
@@ -182,11 +190,13 @@ class Console:
                 self._output.line(f"{seconds:8.2f}s  {test_id}")
         if self._leaks:
             self._leaks.print(self._output)
-        self._failures.print(self._output)
+        setbacks = by_weight(self._failures.print(self._output))
         self._rates.print(self._output)
         self._causes.print(self._output)
+        print_recap(setbacks, self._output)
+        return next((setback.command for setback in setbacks if setback.command), "")
 
-    def _totals(self, end: events.RunFinished) -> None:
+    def _totals(self, end: events.RunFinished, command: str) -> None:
         files = self._progress.files
         self._output.line()
         if self._left_out.total():
@@ -194,10 +204,10 @@ class Console:
                 f"{self._left_out[why]} {why.value}" for why in LeftOut if self._left_out[why]
             )
             total = counted(self._left_out.total(), "test")
-            self._output.line(f"{total} left out: {reasons} (`list --why` explains each)")
+            self._output.line(f"{total} left out: {reasons} (see list --why)")
         if self._run.unaffected:
             unaffected = counted(self._run.unaffected, "test file")
-            self._output.line(f"{unaffected} left out, which no change can reach")
+            self._output.line(f"{unaffected} {UNAFFECTED}")
         if unknown := [name for name, f in files.items() if not f.is_complete and not f.outcomes]:
             names = first_few(unknown, _MOST_FILES_NAMED)
             self._output.line(f"{counted(len(unknown), 'file')} not reached: {names}")
@@ -206,6 +216,8 @@ class Console:
         warnings = f" ({counted(self._warnings, 'warning')} in its logs)" if self._warnings else ""
         warnings *= not self._summary  # That has them.
         self._output.line(f"Report: {from_cwd(self._run.report_dir, os.getcwd())}{warnings}")
+        if command := command or (self._run.repro if self._gates else ""):
+            self._output.line(command, label="Next: ")
         broken = sum(file.has_error for name, file in files.items() if name != events.MERGE)
         failures = self._failures
         outcomes = tally(self._progress.outcomes - failures.excused_outcomes())

@@ -17,14 +17,24 @@ _MEANINGS = {
 }
 
 
-def headline(diagnosis: Diagnosis) -> str:
-    reason = diagnosis.note or _MEANINGS[diagnosis.verdict]
-    if diagnosis.shared_with:
-        return f"{reason}, as was found for {diagnosis.shared_with}"
-    return f"{reason} ({diagnosis.evidence})" if diagnosis.evidence else reason
+def reason(diagnosis: Diagnosis) -> str:
+    text = diagnosis.note or _MEANINGS[diagnosis.verdict]
+    return f"{text}, as was found for {diagnosis.shared_with}" if diagnosis.shared_with else text
+
+
+def in_brief(diagnosis: Diagnosis) -> str:
+    """The verdict, and whom to blame."""
+    verdict = getattr(diagnosis.verdict, "value", "none")
+    if not diagnosis.culprits:
+        return f"{verdict}: {reason(diagnosis)}"
+    how = "passes only" if diagnosis.verdict is Verdict.BRITTLE else "fails"
+    state = f", through {' and '.join(diagnosis.state)}" * diagnosis.is_proved
+    return f"{verdict}: it {how} after {' and '.join(diagnosis.culprits)}{state}"
 
 
 def findings(diagnosis: Diagnosis, command: str) -> Iterator[str]:
+    if diagnosis.evidence and not diagnosis.shared_with:
+        yield f"  evidence: {diagnosis.evidence}"
     is_brittle = diagnosis.verdict is Verdict.BRITTLE
     role = "state-setter" if is_brittle else "polluter"
     for culprit in diagnosis.culprits:
@@ -79,7 +89,7 @@ def _proved(change: StateChange, is_brittle: bool) -> Iterator[str]:
 
 def explanation(judged: events.TestJudged) -> Iterator[str]:
     diagnosis = judged.diagnosis
-    yield f"Verdict: {getattr(diagnosis.verdict, 'value', 'none')}: {headline(diagnosis)}"
+    yield f"Verdict: {getattr(diagnosis.verdict, 'value', 'none')}: {reason(diagnosis)}"
     yield from findings(diagnosis, judged.command)
     if judged.beside:
         yield f"  running beside it: {', '.join(judged.beside)}"

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from testrunner import events
 from testrunner.model import Outcome, Result, Verdict
-from testrunner.reporting.diagnoses import explanation, since
+from testrunner.reporting.diagnoses import explanation, in_brief, since
 from testrunner.reporting.output import Output
+from testrunner.reporting.recap import Setback
 from testrunner.support.spool import Key, Spool
-from testrunner.support.wording import counted
+from testrunner.support.wording import counted, error_line
 
 _CRASHES = "crashes and timeouts that did not recur"
 _OWN_DOING = "tests that fail here and pass under plain pytest"
@@ -36,12 +37,13 @@ class Failures:
             self._tallied[unit, result.id] = result.outcome
         message = result.machine or result.message
         self._headlines[unit, result.id] = replace(result, message=message, detail="")
-        title = f"{result.outcome.value.upper()} {result.id}"
         machine = f"\n\nThe machine's doing: {result.machine}" if result.machine else ""
-        self._blocks.add(json.dumps([title, result.detail + machine, command]), (unit, result.id))
+        self._blocks.add(
+            json.dumps([result.id, result.detail + machine, command]), (unit, result.id)
+        )
 
     def add_error(self, file: str, error: str, command: str) -> None:
-        self._blocks.add(json.dumps([f"ERROR {file}", error, command]))
+        self._blocks.add(json.dumps([file, error, command]))
 
     def add_history(self, last: events.LastPassed, commit: str) -> None:
         self._history[last.id] = since(last, commit)
@@ -56,29 +58,43 @@ class Failures:
         chosen = (j.diagnosis.verdict for j in self._judged.values() if j.is_excused is excused)
         return Counter(verdict.value for verdict in chosen if verdict)
 
-    def print(self, output: Output) -> None:
+    def print(self, output: Output) -> list[Setback]:
+        """Returns those that stand."""
         self._print_excused(output)
-        excused = set(self._excused())
+        excused, setbacks = set(self._excused()), []
         groups = self._grouped(key for key in self._headlines if key not in excused)
         for key, block in self._blocks.drain():
-            if key in self._headlines and key not in groups:
-                continue
-            judged, others = self._judged.get(key), groups.get(key, [])
-            title, detail, command = json.loads(block)
-            title += f", and {len(others)} more like it" * bool(others)
-            output.line(label=f"\n===== {title} =====", colour="red")
-            output.line(detail)
-            output.line()
-            for line in (*(explanation(judged) if judged else ()), *self._named(others, key)):
-                output.line(line)
-            if key[1] in self._history:
-                output.line(self._history[key[1]])
-            if judged and judged.diagnosis.is_renamed:
-                output.line("Its id changes with each collection, so all its parameters are run.")
-                command = judged.command
-            # Alone, it would pass.
-            if command and not (judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT):
-                output.line(command, label="To rerun: ")
+            subject, detail, command = json.loads(block)
+            if key in groups:
+                setbacks.append(self._print_failure(output, key, groups[key], detail, command))
+            elif key not in self._headlines:
+                output.line(label=f"\n===== ERROR {subject} =====", colour="red")
+                output.line(f"{detail}\n")
+                _print_rerun(output, command)
+                setbacks.append(Setback(subject, error_line(detail), command=command))
+        return setbacks
+
+    def _print_failure(
+        self, output: Output, key: Key, others: list[Key], detail: str, command: str
+    ) -> Setback:
+        result, judged = self._headlines[key], self._judged.get(key)
+        more = f", and {len(others)} more like it" * bool(others)
+        title = f"{result.outcome.value.upper()} {result.id}{more}"
+        output.line(label=f"\n===== {title} =====", colour="red")
+        output.line(f"{detail}\n")
+        for line in (*(explanation(judged) if judged else ()), *self._named(others, key)):
+            output.line(line)
+        if result.id in self._history:
+            output.line(self._history[result.id])
+        if judged and judged.diagnosis.is_renamed:
+            output.line("Its id changes with each collection, so all its parameters are run.")
+            command = judged.command
+        if judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT:
+            command = judged.command  # Alone, it would pass.
+        else:
+            _print_rerun(output, command)
+        why = in_brief(judged.diagnosis) if judged else ""
+        return Setback(result.id, result.message, why, command, 1 + len(others))
 
     def _excused(self) -> list[Key]:
         return [key for key, judged in self._judged.items() if judged.is_excused]
@@ -149,3 +165,8 @@ class Failures:
             yield f"  {key[1]}" + f" - {message}" * (message != self._headlines[first].message)
         if len(others) > _MOST_NAMED:
             yield f"  ... and {len(others) - _MOST_NAMED} more"
+
+
+def _print_rerun(output: Output, command: str) -> None:
+    if command:
+        output.line(command, label="To rerun: ")

@@ -2,15 +2,21 @@
 
 import os
 import sys
+import textwrap
+import time
 
 from testrunner.reporting.progress import Progress
 from testrunner.support.markup import as_log_text
+
+WIDTH = 80
+_LONGEST_SILENCE = 30
 
 
 class Output:
     def __init__(self) -> None:
         self.progress = Progress()
         self._held: list[tuple[str, str, str]] | None = None
+        self._printed_at = time.monotonic()
 
     def line(self, text: str = "", *, label: str = "", colour: str = "") -> None:
         """Print `label`, in `colour` if there is a terminal, and then `text`."""
@@ -18,6 +24,13 @@ class Output:
             self._print(text, label, colour)
         else:
             self._held.append((text, label, colour))
+
+    def paragraph(self, text: str, indent: int) -> None:
+        """Prose. Ids and names in it stay whole, so that they can be copied."""
+        margins = {"initial_indent": " " * indent, "subsequent_indent": " " * (indent + 2)}
+        self.line(
+            textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False, **margins)
+        )
 
     def hold(self, is_held: bool) -> None:
         """While a debugger has the terminal."""
@@ -27,13 +40,19 @@ class Output:
         (self.stop_progress if is_held else self.start_progress)()
 
     def _print(self, text: str, label: str, colour: str) -> None:
+        self._printed_at = time.monotonic()
         try:
             print(as_log_text(label + text), flush=True)
         except OSError:
             discard_stdout()
 
     def start_progress(self) -> None:
-        """A log has a line for each file instead."""
+        """A log has no bar."""
+
+    def keep_alive(self) -> None:
+        """In the place of the bar, a line after a long silence."""
+        if time.monotonic() - self._printed_at >= _LONGEST_SILENCE:
+            self.line(", ".join(self.progress.summary()), label="progress: ")
 
     def stop_progress(self) -> None:
         """There is nothing to take down."""

@@ -11,7 +11,7 @@ from testrunner.history import trends
 from testrunner.history.record import date_of
 from testrunner.model import Leak, without_parameters
 from testrunner.reporting import timeline
-from testrunner.reporting.diagnoses import headline, particulars
+from testrunner.reporting.diagnoses import particulars, reason
 from testrunner.reporting.overview import Overview, Span
 from testrunner.reporting.summary import PARTIAL, UNAFFECTED
 from testrunner.support.wording import counted, duration, size
@@ -36,7 +36,7 @@ def render(overview: Overview, history: trends.Trends | None) -> str:
         duration=_precisely,
         size=size,
         counted=counted,
-        headline=headline,
+        reason=reason,
         particulars=particulars,
         date=date_of,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from testrunner import events
 from testrunner.model import Outcome
+from testrunner.support.wording import duration
 
 
 @dataclass
@@ -87,6 +88,15 @@ class Progress:
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._start
+
+    def summary(self) -> list[str]:
+        parts = (
+            f"{self.files_done}/{len(self.files)} files",
+            duration(self.elapsed),
+            f"about {duration(self.seconds_left())} left" * (not self.is_open_ended),
+            tally(self.outcomes),
+        )
+        return list(filter(None, parts))
 
     def _files(self) -> list[FileProgress]:
         """A copy, for the display's thread."""

@@ -16,7 +16,7 @@ from testrunner.support.wording import counted, duration
 _MOST_FAILURES, _MOST_DETAIL, _MOST_ANNOTATIONS, _SLOWEST = 50, 3000, 10, 5
 
 PARTIAL = "This report is partial: a run was cut off, or is still going."
-UNAFFECTED = "left out, which no change can reach."
+UNAFFECTED = "left out, which no change can reach"
 
 
 def as_markdown(overview: Overview) -> str:
@@ -30,7 +30,7 @@ def _lines(overview: Overview) -> Iterator[str]:
     yield f"## {markdown(overview.run.job)}: {overview.status}\n"
     yield f"{counts} in {duration(overview.seconds)}.{covered}"
     if unaffected := overview.run.unaffected:
-        yield f"\n**{counted(unaffected, 'test file')} {UNAFFECTED}**"
+        yield f"\n**{counted(unaffected, 'test file')} {UNAFFECTED}.**"
     if overview.is_partial:
         yield f"\n**{PARTIAL}**"
         yield from (f"- still running: {markdown(test)}" for test in overview.running.values())

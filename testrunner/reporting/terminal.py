@@ -9,7 +9,6 @@ from rich.table import Table
 from rich.text import Text
 
 from testrunner.reporting.output import Output, discard_stdout
-from testrunner.reporting.progress import tally
 from testrunner.support.wording import duration
 
 _MOST_RUNNING_SHOWN = 8
@@ -34,6 +33,9 @@ class TerminalOutput(Output):
     def start_progress(self) -> None:
         self._live.start(refresh=True)
 
+    def keep_alive(self) -> None:
+        """The bar moves."""
+
     def stop_progress(self) -> None:
         try:
             self._live.stop()
@@ -42,15 +44,9 @@ class TerminalOutput(Output):
 
     def _render(self) -> RenderableType:
         progress = self.progress
-        parts = (
-            f"{progress.files_done}/{len(progress.files)} files",
-            duration(progress.elapsed),
-            f"about {duration(progress.seconds_left())} left" * (not progress.is_open_ended),
-            tally(progress.outcomes),
-        )
         top = Table.grid(padding=(0, 1))
         bar = ProgressBar(total=1, completed=progress.share_done(), width=self._console.width // 5)
-        top.add_row(bar, _one_line("  ".join(filter(None, parts))))
+        top.add_row(bar, _one_line("  ".join(progress.summary())))
         # A copy, since this runs on rich's thread.
         active = sorted(progress.active.copy().values(), key=lambda activity: activity.since)
         now = time.monotonic()

@@ -8,7 +8,7 @@ from traceback import walk_tb
 import pytest
 
 from testrunner.model import Outcome, Result
-from testrunner.support.wording import clipped
+from testrunner.support.wording import clipped, error_line
 
 LOG_SECTION = "output"
 
@@ -115,6 +115,8 @@ def _message(report: pytest.TestReport) -> str:
     crash = getattr(report.longrepr, "reprcrash", None)
     lines = (crash.message if crash else report.longreprtext).strip().splitlines() or [""]
     line = lines[0] if crash else next((x[1:] for x in lines if x.startswith("E ")), lines[-1])
+    if crash and line.rstrip().endswith(":"):  # As where it wraps the error of another process.
+        line = f"{line.rstrip()} {error_line(crash.message.partition(':')[2].strip())}"
     return line.strip()[:_MESSAGE_LIMIT]
 
 

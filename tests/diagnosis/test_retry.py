@@ -45,7 +45,7 @@ def test_the_log_names_victim_polluter_state_and_a_command_that_shows_it(project
     victim = run.tests["test_victim"]
     assert (victim["outcome"], victim["verdict"]) == ("failed", "order-dependent")
     assert victim["culprits"] == ["test_a.py::test_setter"]
-    for text in ("alone 0/", "after 2 tests", "polluter: test_a.py::test_setter", "['READY']"):
+    for text in ("failed 0/", "after 2 tests", "polluter: test_a.py::test_setter", "['READY']"):
         assert text in run.stdout
     assert victim["command"] in run.stdout
     shown = project.execute([*shlex.split(victim["command"]), "--no-retry"]).expect(1)

@@ -127,7 +127,7 @@ def test_wrong_words(tree, project):
         "--exclude-": "could be --exclude-aot-dispatch-tests or",
         "--dynamo --inductor": "exclude each other",
         "--pytest-xdist-workers 65": "1 to 64",
-        "--hw-classification GPU": "invalid choice",
+        "--hw-classification GPU": "unknown value 'GPU'; did you mean",
         "--profile plain test/test_nn.py --dynamo": "unrecognized arguments: --dynamo",
     }.items():
         assert complaint in tree.run(*line.split()).expect(2).stderr

@@ -10,7 +10,7 @@ from testrunner.engine.recorded import as_recorded
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
-from testrunner.reporting.diagnoses import findings, headline
+from testrunner.reporting.diagnoses import findings, reason
 from testrunner.reporting.option_values import as_typed
 from testrunner.reporting.recorded import read_run
 from testrunner.support.system import for_the_shell
@@ -68,7 +68,7 @@ def _show(arguments: Arguments, request: Request, answer: Answer) -> ExitCode:
         print(json.dumps({"schema": SCHEMA, **facts, "command": command}, indent=2))
     else:
         verdict = f" is {found.verdict.value}" if found.verdict else ""
-        print(f"{victim}{verdict}: {headline(found)}.", *findings(found, command), sep="\n")
+        print(f"{victim}{verdict}:\n  {reason(found)}", *findings(found, command), sep="\n")
     if answer.is_interrupted:
         return ExitCode.INTERRUPTED
     return ExitCode.PASSED if found.culprits else ExitCode.FAILED

@@ -10,7 +10,9 @@ from testrunner.engine.records import export_times, import_times
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 from testrunner.support.notices import say
-from testrunner.support.wording import counted
+from testrunner.support.wording import counted, suggestion
+
+_ACTIONS = ("export", "import")
 
 
 def execute(arguments: Arguments) -> ExitCode:
@@ -28,5 +30,6 @@ def execute(arguments: Arguments) -> ExitCode:
         others = f"; {counted(strays, 'test')} of no known file left out" if strays else ""
         print(f"Added {counted(count, 'file')} to the history of {engine.plan.job.name}{others}")
     else:
-        raise UsageError("times takes `export FILE` or `import PATH...`")
+        hint = "" if action in _ACTIONS else suggestion(action, _ACTIONS)
+        raise UsageError(f"times takes `export FILE` or `import PATH...`{hint}")
     return ExitCode.PASSED

@@ -17,7 +17,7 @@ from testrunner.model import Unit
 from testrunner.protocol import Assignment, Configured, Search, Surveyed
 from testrunner.settings.project import Project
 from testrunner.support.notices import Notices
-from testrunner.support.wording import counted, first_few, suggestion
+from testrunner.support.wording import counted, first_few
 
 _MOST_NAMED = 10
 
@@ -47,11 +47,7 @@ class PlainProfile(Profile):
             own_options=request.own_options,
             given=self._given(),
         )
-        try:
-            result = survey(search)
-        except UsageError as error:
-            hint = _own_option_meant(str(error), request.own_options)
-            raise UsageError(f"{error}{hint}") from None
+        result = survey(search)
 
         found = result.found or Surveyed(files=search.arguments)
         for directory, reason in found.skipped.items():
@@ -146,9 +142,3 @@ def _anchored(configured: Configured | None, project: Project, args: list[str]) 
     if is_marked or any(arg.startswith("--rootdir") for arg in args):
         return configured
     return replace(configured, rootdir=str(project.home), confcutdir=configured.confcutdir or "/")
-
-
-def _own_option_meant(complaint: str, own_options: tuple[str, ...]) -> str:
-    _, found, words = complaint.partition("unrecognized arguments: ")
-    option = words.split()[0].partition("=")[0] if found and words.split() else ""
-    return suggestion(option, own_options, cutoff=0.75) if option else ""

@@ -74,7 +74,7 @@ class Watched(Source):
 
 
 class Container(Watched):
-    advice = "use `with mock.patch.dict(...)` or monkeypatch, or undo the change in addCleanup"
+    advice = "undo it in addCleanup or a fixture, or patch in a copy"
     rank = Watched.rank - 1  # Before the attribute that holds it is compared.
     accumulates = True
 

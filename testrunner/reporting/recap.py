@@ -1,0 +1,39 @@
+"""The console's last lines about a red run: what failed and why, without the tracebacks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from testrunner.reporting.output import WIDTH, Output
+from testrunner.support.wording import counted
+
+_MOST_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Setback:
+    """A failure that stands, with those like it; or an error outside any test."""
+
+    subject: str
+    message: str
+    why: str = ""
+    command: str = ""
+    tests: int = 0  # None for an error, which may have kept any number from running.
+
+
+def by_weight(setbacks: Sequence[Setback]) -> list[Setback]:
+    return sorted(setbacks, key=lambda setback: (setback.tests > 0, -setback.tests))
+
+
+def print_recap(setbacks: Sequence[Setback], output: Output) -> None:
+    if setbacks:
+        output.line(label="\nWhat failed", colour="red")
+    for setback in setbacks[:_MOST_SHOWN]:
+        more = f", and {setback.tests - 1} more like it" * (setback.tests > 1)
+        output.line(f"  {setback.subject}{more}")
+        message = f"    {setback.message}"
+        output.line(message if len(message) <= WIDTH else f"{message[: WIDTH - 3]}...")
+        if setback.why:
+            output.paragraph(setback.why, indent=4)
+    if rest := setbacks[_MOST_SHOWN:]:
+        count = sum(setback.tests or 1 for setback in rest)
+        output.line(f"  ... and {counted(count, 'more failure')}, above")
