@@ -12,7 +12,7 @@ from testrunner.fleet.messages import Demand
 from testrunner.fleet.server import DEFAULT_LEASE
 from testrunner.fleet.shares import shares
 from testrunner.model import piece_size
-from testrunner.protocol import Divisible
+from testrunner.protocol.from_worker import Divisible
 
 
 @dataclass

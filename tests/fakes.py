@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from testrunner import events, protocol
+from testrunner import events
 from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.limits import Limits
 from testrunner.execution.monitor import Monitor
@@ -13,6 +13,7 @@ from testrunner.execution.pool import Pool
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Outcome, Result, Unit
+from testrunner.protocol import from_worker, places, to_worker
 from testrunner.selection import Job
 from testrunner.support.codec import from_json, to_line
 
@@ -36,7 +37,7 @@ HANGS = Act(seconds=10_000)
 
 @dataclass
 class Life:
-    assignment: protocol.Assignment
+    assignment: to_worker.Assignment
     born: float
     died: float | None = None
     wakes: float = 0.0
@@ -56,7 +57,7 @@ class World:
         self.notify, self.explain = self.notes.append, bool
         self.on_tick = lambda: None
         self.pool = Pool(self, slots, Interrupts(), Monitor(memory_limit), leases)
-        template = protocol.Assignment(protocol.Task.RUN, Unit(""), str(directory), (), Job(), 0)
+        template = to_worker.Assignment(to_worker.Task.RUN, Unit(""), str(directory), (), Job(), 0)
         self.setup = WorkerSetup(directory, directory, template).assigning(
             timeout=timeout or None, why_not_fork=self.why_not_fork
         )
@@ -106,8 +107,8 @@ class World:
         pass
 
     def start(self, process):
-        with open(protocol.Workplace(process.workplace).assignment, "rb") as file:
-            life = Life(from_json(protocol.Assignment, file.read()), self._time)
+        with open(places.Workplace(process.workplace).assignment, "rb") as file:
+            life = Life(from_json(to_worker.Assignment, file.read()), self._time)
         process.pid = next(self._pids)
         self.lives.append(life)
         self._scripts[process.pid] = (process, life, self._script(life))
@@ -148,43 +149,43 @@ class World:
             yield from tests
             return
         if not rules.is_joining:
-            yield protocol.Divisible(replace(rules.cursor, digest=1), (*range(len(tests) + 1),))
+            yield from_worker.Divisible(replace(rules.cursor, digest=1), (*range(len(tests) + 1),))
         born, path = self._time, Path(rules.cursor.path)
         while (number := path.stat().st_size if path.exists() else 0) < len(tests):
             if self._time - born > rules.cursor.longest:
-                yield protocol.Retired()
+                yield from_worker.Retired()
                 return
             path.write_bytes(b"." * (number + 1))
-            yield from (protocol.Took(number, number + 1), tests[number])
+            yield from (from_worker.Took(number, number + 1), tests[number])
             if self._files[rules.unit.file][tests[number].partition("::")[2]] is HANDS_ON:
-                yield protocol.Handed(tests[number])
+                yield from_worker.Handed(tests[number])
 
     def _script(self, life):
         rules, failures, peak = life.assignment, 0, 0
         acts = {f"{rules.unit.file}::{n}": a for n, a in self._files[rules.unit.file].items()}
         tests = tuple(acts) if rules.unit.tests is None else rules.unit.tests
         if not rules.is_joining:
-            yield protocol.Collected(tests)
+            yield from_worker.Collected(tests)
         yield events.UnitSelected(0, {}, ())
         for test in self._piece_by_piece(rules, tests) if rules.task.runs_tests else ():
             if not isinstance(test, str):
                 yield test
                 continue
             if life.ran and os.path.exists(rules.workplace.stop_request):
-                yield protocol.Ended(2)
+                yield from_worker.Ended(2)
                 return 0
             act = acts[test](life.ran) if callable(acts[test]) else acts[test]
             life.memory, peak = act.memory, max(peak, act.memory)
-            yield protocol.Started(test, 0)
+            yield from_worker.Started(test, 0)
             yield act.seconds
             if act.outcome is Outcome.CRASHED:
                 return -11
             life.memory, life.ran = 0, [*life.ran, test]
-            yield protocol.Finished(Result(test, act.outcome, act.seconds, act.outcome.value))
+            yield from_worker.Finished(Result(test, act.outcome, act.seconds, act.outcome.value))
             failures += act.outcome.is_failure
             if 0 < rules.max_failures <= failures:
-                yield protocol.Restart(None)
-                yield protocol.Ended(2)
+                yield from_worker.Restart(None)
+                yield from_worker.Ended(2)
                 return 0
-        yield protocol.Ended(int(bool(failures)), peak_memory=peak)
+        yield from_worker.Ended(int(bool(failures)), peak_memory=peak)
         return 0

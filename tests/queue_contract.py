@@ -6,7 +6,7 @@ import pytest
 
 from testrunner.execution.queue import Work
 from testrunner.model import Check, Unit
-from testrunner.protocol import Unseen
+from testrunner.protocol.from_worker import Unseen
 
 
 def work(name, origin=None, **details):

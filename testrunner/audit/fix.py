@@ -11,6 +11,7 @@ from pathlib import Path
 
 from testrunner.audit.spelling import Label
 from testrunner.errors import UsageError, blaming
+from testrunner.support.files import replacement
 from testrunner.support.source_text import parse_quietly
 
 
@@ -119,15 +120,12 @@ def _count_up_to(body: list[ast.stmt], line: int) -> int:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    """All at once, so that an interruption leaves no half of a file."""
+    """It keeps its owner and its mode."""
     if not os.access(path, os.W_OK):
         raise UsageError(f"cannot change {path}: it is read-only")
-    partial, before = path.with_name(f".{path.name}.{os.getpid()}"), path.stat()
-    try:
+    before = path.stat()
+    with replacement(path) as partial:
         partial.write_bytes(content)
         with suppress(PermissionError, AttributeError):  # Windows has no owners to keep.
             os.chown(partial, before.st_uid, before.st_gid)
         shutil.copymode(path, partial)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -8,7 +8,8 @@ from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.trials import Mode, Order
 from testrunner.model import Diagnosis, Verdict
-from testrunner.protocol import Probe, Touched
+from testrunner.protocol.from_worker import Touched
+from testrunner.protocol.to_worker import Probe
 
 _NOTE = "two workers collide on a path"
 

@@ -7,7 +7,7 @@ from testrunner.diagnosis.causes import setting
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.trials import Mode, Stopped, is_import
 from testrunner.model import Diagnosis, Tier, Verdict
-from testrunner.protocol import Probe
+from testrunner.protocol.to_worker import Probe
 from testrunner.registration import PATCH_ADVICE
 
 _ALREADY = "reset puts this back in an ordinary run, with no setting"

@@ -25,7 +25,7 @@ from testrunner.execution.queue import Work
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import DREW, SAW_ITEMS, TIMED_OUT, Outcome, Result, Unit
-from testrunner.protocol import Probe, Proof
+from testrunner.protocol.to_worker import Probe, Proof
 from testrunner.support.wording import size
 
 _FATAL = (Outcome.CRASHED, Outcome.TIMEOUT)

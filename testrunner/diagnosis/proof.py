@@ -7,7 +7,7 @@ from itertools import groupby
 
 from testrunner.diagnosis.trials import Lab, Mode, Order, Stopped, Trace, Trial, is_import
 from testrunner.model import ONCE, Diagnosis, StateChange, Tier
-from testrunner.protocol import Proof
+from testrunner.protocol.to_worker import Proof
 from testrunner.support.fewest import Group, fewest
 
 _MOST_GUESSES = 3

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Protocol
 
 from testrunner.model import Diagnosis, Outcome, StateChange, Verdict
-from testrunner.protocol import Proof
+from testrunner.protocol.to_worker import Proof
 from testrunner.support.wording import counted
 
 # What comes before the victim: ids of tests, of classes to set up, and of files to import.

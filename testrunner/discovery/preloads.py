@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
-from testrunner.protocol import Layer
+from testrunner.protocol.with_server import Layer
 from testrunner.support.source_imports import imported_names, is_within
 from testrunner.support.source_text import read_source
 

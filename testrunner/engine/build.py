@@ -4,7 +4,7 @@ import json
 import os
 import socket
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from hashlib import sha256
@@ -28,7 +28,7 @@ from testrunner.fleet.server import DEFAULT_LEASE, Server, checked_lease
 from testrunner.metadata import Isolation
 from testrunner.model import WHOLE, ExitCode, Part, Unit
 from testrunner.planning.plan import Plan, plan_from
-from testrunner.protocol import Arranger
+from testrunner.protocol.with_lead import Arranger
 from testrunner.reporting.directory import COVERAGE, COVERAGE_DATA
 from testrunner.reporting.merging import Merger
 from testrunner.reporting.trust import selecting_arguments
@@ -48,9 +48,10 @@ def server_for(request: Request) -> Server:
         "--lf": request.last_failed,
         "--repeat or --until-failure": request.is_repeated,
         "--rerun-disabled-tests": request.rerun_disabled_tests,
+        "--changed": request.is_by_change,
+        "--changed-first": request.changed_first,
     }
-    for option in filter(refused.get, refused):
-        raise UsageError(f"{option} does not go with --queue")
+    _refuse(filter(refused.get, refused))
     checked_lease(request.queue_lease)
     return Server(request.queue or "", request.build or "")
 
@@ -70,17 +71,20 @@ def run_in_build(engine: Engine, server: Server) -> ExitCode:
             link.leave()
 
 
+def _refuse(options: Iterable[str]) -> None:
+    for option in options:
+        raise UsageError(f"{option} does not go with --queue")
+
+
 def _refuse_what_needs_one_machine(engine: Engine) -> None:
+    """What only the ini file, the variables or the settings have asked for."""
     surveyed = engine.discovered.surveyed
     refused = [arranger.value for arranger in surveyed.arrangers if arranger is not Arranger.ORDER]
     refused += ["--lf"] * surveyed.last_failed
-    refused += ["--changed"] * engine.request.is_by_change
-    refused += ["--changed-first"] * bool(engine.request.changed_first)
     refused += ["--rerun-disabled-tests"] * bool(engine.profile.briefing.filters.repeats)
     refused += ["--dist each"] * any(unit.slot is not None for unit in engine.units)
     refused += ["--isolation none"] * any(u.isolation is Isolation.NONE for u in engine.units)
-    if refused:
-        raise UsageError(f"{refused[0]} does not go with --queue")
+    _refuse(refused)
     if surveyed.arrangers:
         engine.notify("with a queue, pytest-order's marks hold only within each file")
 

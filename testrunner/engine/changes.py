@@ -16,6 +16,7 @@ from testrunner.support.files import read_object
 from testrunner.support.fingerprints import UNKNOWN, Fingerprints
 from testrunner.support.wording import counted, first_few
 
+STILL_FAILING = "left out, and failing when last run"
 _MOST_NAMED = 3
 
 
@@ -52,7 +53,7 @@ def as_asked(engine: Engine, units: Sequence[Unit]) -> Affected | None:
 
 def name_failing_left_out(engine: Engine, found: Affected) -> None:
     if failing := found.failing_left_out:
-        engine.notify(f"left out, and failing when last run: {first_few(failing, _MOST_NAMED)}")
+        engine.notify(f"{STILL_FAILING}: {first_few(failing, _MOST_NAMED)}")
 
 
 def change_of(engine: Engine, paths: Collection[str]) -> Change:

@@ -18,7 +18,7 @@ from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.model import ALL_DEVICES, ExitCode, Outcome, Result, Unit, whole_files
 from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
-from testrunner.protocol import Task
+from testrunner.protocol.to_worker import Task
 from testrunner.reporting.comparison import ABSENT, ERROR, WHOLE_RUN, Comparison, Difference
 from testrunner.support.notices import say
 

@@ -13,7 +13,9 @@ from testrunner.execution.lead import Lead
 from testrunner.execution.probes import run_probes
 from testrunner.execution.queue import Session, Work
 from testrunner.model import ExitCode, Outcome, Result
-from testrunner.protocol import Conclude, Desk, Replay, Said
+from testrunner.protocol.from_worker import Said
+from testrunner.protocol.places import Desk
+from testrunner.protocol.with_lead import Conclude, Replay
 
 _LOG = "0000-lead-session.log"
 _GATE = "the lead session"

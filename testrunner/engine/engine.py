@@ -33,7 +33,9 @@ from testrunner.execution.unit_batch import Collection
 from testrunner.execution.warmth import Warmth
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import WHOLE, Unit, whole_files
-from testrunner.protocol import Assignment, Conftests, Layer, Measuring, Search, Task
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_lead import Conftests, Search
+from testrunner.protocol.with_server import Layer, Measuring
 from testrunner.reporting.coverage import require_coverage
 from testrunner.reporting.directory import COVERAGE_DATA
 from testrunner.settings.expected_failures import ExpectedFailures, Machine

@@ -3,7 +3,7 @@
 from testrunner.engine.engine import Engine
 from testrunner.execution.whole_suite import WholeSuite
 from testrunner.model import ExitCode
-from testrunner.protocol import Task
+from testrunner.protocol.to_worker import Task
 
 _AS_OURS = {0: ExitCode.PASSED, 4: ExitCode.USAGE, 5: ExitCode.NOTHING_SELECTED}
 

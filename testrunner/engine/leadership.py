@@ -11,7 +11,8 @@ from testrunner.execution.lead import Lead
 from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit
-from testrunner.protocol import Conclude, Configured, Desk, Leading, Search, Seated
+from testrunner.protocol.places import Desk
+from testrunner.protocol.with_lead import Conclude, Configured, Leading, Search, Seated
 
 
 class Leadership:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from testrunner.engine.engine import Engine
 from testrunner.execution.whole_suite import WholeSuite
 from testrunner.model import WHOLE, Unit
-from testrunner.protocol import Task
+from testrunner.protocol.to_worker import Task
 from testrunner.selection import LeftOut
 
 _COLLECTED = (0, 5)  # pytest's exit codes.

@@ -11,7 +11,8 @@ from testrunner.model import STARTUP, WHOLE, Unit
 from testrunner.planning.arranging import in_turn, pieces
 from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
-from testrunner.protocol import Arranger, Task
+from testrunner.protocol.to_worker import Task
+from testrunner.protocol.with_lead import Arranger
 from testrunner.support.wording import counted
 
 _ACROSS_FILES = "pytest-order's marks hold within each file, but not across files"

@@ -13,7 +13,7 @@ from testrunner.engine.engine import Engine
 from testrunner.history import uses
 from testrunner.history.uses import Use
 from testrunner.model import WHOLE, Outcome, Unit
-from testrunner.protocol import Note
+from testrunner.protocol.places import Note
 from testrunner.reporting import directory
 from testrunner.support.files import write_json
 from testrunner.support.fingerprints import Fingerprints
@@ -42,11 +42,12 @@ def scopes(engine: Engine, unit: Unit) -> tuple[str, str]:
 
 
 def notes_as_written(files: Iterable[str]) -> Notes:
+    """A note that has no text of its own gets the name of its file."""
     found: Notes = defaultdict(set)
     for file in files:
         with suppress(OSError):
-            for entry in filter(None, os.fsdecode(Path(file).read_bytes()).split("\0")):
-                found[Note(entry[0])].add(entry[1:])
+            for entry in filter(None, os.fsdecode(Path(file).read_bytes()).split("\0")[:-1]):
+                found[Note(entry[0])].add(entry[1:] or file)
     return found
 
 
@@ -112,9 +113,11 @@ class UseLog:
         marks = Fingerprints(engine.tree.top, since=engine.setup.template.began)
         for file, units in self._units.items():
             is_picked = any(unit.tests is not None for unit in units)
-            if file in unfinished or is_picked or not all(map(_is_whole, self._notes[file])):
+            if file in unfinished or is_picked:
                 continue
             notes = read_notes(engine, self._notes[file])
+            if not notes[Note.END].issuperset(self._notes[file]):
+                continue
             read = sorted(path for path in notes[Note.READ] if not marks.is_directory(path))
             places = sorted({"", *map(posixpath.dirname, read), *notes[Note.LISTED]})
             yield Use(
@@ -129,9 +132,3 @@ class UseLog:
                 starts_programs=bool(notes[Note.PROGRAM]) or bool(units[0].launch.steps),
                 has_native_code=bool(notes[Note.NATIVE]),
             )
-
-
-def _is_whole(notes: str) -> bool:
-    with suppress(OSError):
-        return f"\0{Note.END.value}\0".encode() in b"\0" + Path(notes).read_bytes()
-    return False

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from testrunner.execution.queue import Work, WorkQueue
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.protocol import Message
+from testrunner.protocol.from_worker import Message
 
 Spawn = Callable[[WorkerSetup, Work], Worker]
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 
 from testrunner.execution.fork_client import Process
-from testrunner.protocol import WORKER_VARIABLE
+from testrunner.protocol.places import WORKER_VARIABLE
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LAST_GRACE = 1.0

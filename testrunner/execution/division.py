@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 
-from testrunner.protocol import Divisible
+from testrunner.protocol.from_worker import Divisible
 
 _LEAST_TIMED = 0.2
 _OTHER_RUNNERS = 0  # As a member.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from testrunner.execution.limits import Phase
 from testrunner.execution.supervision import Worker
 from testrunner.model import HALTED, Leak, Outcome, Result
-from testrunner.protocol import Ended, Halted
+from testrunner.protocol.from_worker import Ended, Halted
 
 PYTEST_FAILED, PYTEST_INTERRUPTED, PYTEST_USAGE, PYTEST_NO_TESTS = 1, 2, 4, 5
 

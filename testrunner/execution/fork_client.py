@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from testrunner import protocol
 from testrunner.execution.interpreter import Interpreter
-from testrunner.protocol import Depth, ForkRequest, Layer, Parked, Reply, Warmup
+from testrunner.protocol import with_server
+from testrunner.protocol.with_server import Depth, ForkRequest, Layer, Parked, Reply, Warmup
 from testrunner.support.codec import from_line, to_line
 
 Variables = tuple[tuple[str, str], ...]
@@ -112,18 +112,18 @@ class ForkServer:
         *lines, self._received = (self._received + data).split(b"\n")
         for line in lines:
             match reply := from_line(line, Reply):
-                case protocol.Ready(files):
+                case with_server.Ready(files):
                     self.is_ready, self._files = True, files
-                case protocol.Forked(workplace, pid):
+                case with_server.Forked(workplace, pid):
                     self._processes[workplace].pid = pid
                     self._processes[workplace].forked = True
-                case protocol.Exited(workplace, exit_code):
+                case with_server.Exited(workplace, exit_code):
                     self._processes.pop(workplace).exit_code = exit_code
-                case protocol.Refused(reason):
+                case with_server.Refused(reason):
                     self.failure = reason
                 case Parked():
                     self.parked = reply
-                case protocol.Declined(workplace, reason):
+                case with_server.Declined(workplace, reason):
                     self._declined.append((self._processes.pop(workplace), reason))
 
     def close(self) -> list[Process]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.execution.fork_client import ForkServer, Process, Variables
-from testrunner.protocol import HOSTS, Depth, Layer, Parked
+from testrunner.protocol.places import HOSTS
+from testrunner.protocol.with_server import Depth, Layer, Parked
 from testrunner.support.files import short_path
 
 # Idle ones of each depth. Each holds on to memory that its worker has long given up.

@@ -8,7 +8,7 @@ from testrunner.execution.ledger import Ledger
 from testrunner.execution.limits import Phase
 from testrunner.execution.queue import Work
 from testrunner.execution.supervision import Worker
-from testrunner.protocol import Depth
+from testrunner.protocol.with_server import Depth
 
 # A worker joins if so much of the unit's work is left, beyond what its start costs.
 WORTH_JOINING = 2.0

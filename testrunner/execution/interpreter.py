@@ -12,7 +12,7 @@ from pathlib import Path
 
 import testrunner
 from testrunner.metadata import DEVICE_COUNT_VARIABLE, DEVICE_VARIABLE
-from testrunner.protocol import ANSWER
+from testrunner.protocol.places import ANSWER
 from testrunner.selection import Job
 
 _PACKAGE = Path(testrunner.__file__).resolve().parent

@@ -16,7 +16,9 @@ from testrunner.execution.interpreter import Interpreter
 from testrunner.execution.limits import Limits, Phase
 from testrunner.execution.tether import Tether
 from testrunner.execution.warmth import Warmth
-from testrunner.protocol import WORKER_VARIABLE, Layer, Measuring, Stale, Warmup
+from testrunner.protocol.from_worker import Stale
+from testrunner.protocol.places import WORKER_VARIABLE
+from testrunner.protocol.with_server import Layer, Measuring, Warmup
 from testrunner.support.notices import Notices
 from testrunner.support.system import CAN_FORK
 

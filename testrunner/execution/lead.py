@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from testrunner import protocol
 from testrunner.events import Notice
 from testrunner.execution.batch import Batch, Spawn
 from testrunner.execution.endings import PYTEST_INTERRUPTED, PYTEST_USAGE, usage_error
@@ -13,7 +12,10 @@ from testrunner.execution.queue import LocalQueue, Work
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit
-from testrunner.protocol import Conclude, Leading, Message, Order, Search, Task
+from testrunner.protocol import from_worker, with_lead
+from testrunner.protocol.from_worker import Message
+from testrunner.protocol.to_worker import Task
+from testrunner.protocol.with_lead import Conclude, Leading, Order, Search
 from testrunner.support.codec import to_line
 from testrunner.support.log_text import tail
 
@@ -28,11 +30,11 @@ class Lead(Batch):
         """Without `leading`, the session ends with its survey."""
         setup = setup.assigning(task=Task.LEAD, search=search, leading=leading)
         super().__init__(setup, LocalQueue([Work(Unit(file=""))]))
-        self.configured: protocol.Configured | None = None
-        self.found: protocol.Surveyed | None = None  # None if the suite is too broken to look at.
+        self.configured: with_lead.Configured | None = None
+        self.found: with_lead.Surveyed | None = None  # None if the suite is too broken to look at.
         self.around: tuple[str, ...] = ()  # The test files in its surroundings.
-        self.seated: protocol.Seated | None = None
-        self.ended: protocol.Ended | None = None
+        self.seated: with_lead.Seated | None = None
+        self.ended: from_worker.Ended | None = None
         self.summary = self.log = self._obstacle = ""
         self.trouble = ""  # If it was lost, or has ended before its time.
         self._pool, self._search, self._leading = pool, search, leading
@@ -65,23 +67,23 @@ class Lead(Batch):
         self.has_host = bool(worker.process.parked)
         for message in messages:
             match message:
-                case protocol.Configured():
+                case with_lead.Configured():
                     self.configured = message
-                case protocol.Surveyed():
+                case with_lead.Surveyed():
                     self.found = message
-                case protocol.Outside(files):
+                case with_lead.Outside(files):
                     self.around = files
-                case protocol.Seated():
+                case with_lead.Seated():
                     self.seated = self.seated or message
-                case protocol.Concluding(offset):
+                case with_lead.Concluding(offset):
                     self._summary_offset = offset
-                case protocol.Listening():
+                case with_lead.Listening():
                     self._has_begun = True
-                case protocol.Rejected(text):
+                case from_worker.Rejected(text):
                     self.rejection = text
-                case protocol.Problem():
+                case from_worker.Problem():
                     self._has_problem = True
-                case protocol.Ended():
+                case from_worker.Ended():
                     self.ended = message
                 case Notice(text):
                     self._pool.launcher.notify(text)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from testrunner import events, protocol
+from testrunner import events
 from testrunner.execution import endings
 from testrunner.execution.division import Division
 from testrunner.execution.endings import (
@@ -17,6 +17,7 @@ from testrunner.execution.queue import Work
 from testrunner.execution.rules import Rules, with_suspects
 from testrunner.execution.supervision import Worker
 from testrunner.model import ALL_DEVICES, Check, Ending, Leak, Outcome, Result
+from testrunner.protocol import from_worker
 from testrunner.support.wording import counted, error_line
 
 
@@ -28,10 +29,10 @@ class Ledger:
         self.work = work
         self.unit = work.unit
         self.failed: list[Result] = []
-        self.halted: protocol.Halted | None = None
-        self.unseen: protocol.Unseen | None = None
+        self.halted: from_worker.Halted | None = None
+        self.unseen: from_worker.Unseen | None = None
         self.import_error = ""  # If that is all that the worker has come to.
-        self.ended: protocol.Ended | None = None
+        self.ended: from_worker.Ended | None = None
         # By the machine's state.
         self.explain: Callable[[Result], Result] = lambda failure: failure
         self.selected = 0
@@ -48,13 +49,13 @@ class Ledger:
         )
         self._is_owed = work.is_owed
         self._pending: Counter[str] = Counter()
-        self._deferred: dict[protocol.Needs, list[str]] = {}
+        self._deferred: dict[from_worker.Needs, list[str]] = {}
         self._problems: dict[str, None] = {}
         self._import_errors: list[str] = []  # Among those.
         self._skipped: str | None = None
         self._has_selected = False
         self._has_progressed = False
-        self._restart: protocol.Restart | None = None
+        self._restart: from_worker.Restart | None = None
         self._rules = rules
         self._ending: Ending | None = None
         self._leaks: list[Leak] = []  # Of the running test.
@@ -66,7 +67,7 @@ class Ledger:
 
     def expect_early_end(self) -> None:
         """The worker has been asked to leave its further tests to another."""
-        self._restart = self._restart or protocol.Restart(None)
+        self._restart = self._restart or from_worker.Restart(None)
 
     def hand_over_import_error(self) -> str:
         """To another worker, which will either meet it too or show that it is none."""
@@ -80,7 +81,7 @@ class Ledger:
         objections, self._objections = self._objections, {}
         return bool(objections)
 
-    def hand_over_deferred(self, is_wanted: Callable[[protocol.Needs], bool]) -> list[str]:
+    def hand_over_deferred(self, is_wanted: Callable[[from_worker.Needs], bool]) -> list[str]:
         """Tests that the worker has left for another."""
         chosen = list(filter(is_wanted, self._deferred))
         return [test for needs in chosen for test in self._deferred.pop(needs)]
@@ -100,18 +101,18 @@ class Ledger:
         is_any_left = self._pending or (self.division and self.division.untaken)
         return bool(is_any_left) and self._restart is None
 
-    def take(self, message: protocol.Message) -> None:
+    def take(self, message: from_worker.Message) -> None:
         match message:
-            case protocol.Collected(tests, deferred):
+            case from_worker.Collected(tests, deferred):
                 self._collected(tests, deferred)
-            case protocol.Divisible():
+            case from_worker.Divisible():
                 self.division = Division(message, self._announced, self.unit.takes_imports)
                 self._pending.clear()
-            case protocol.Took(start, stop) if self.division:
+            case from_worker.Took(start, stop) if self.division:
                 self._pending.update(self.division.take(self.number, start, stop))
-            case protocol.Handed(test_id) if self.division:
+            case from_worker.Handed(test_id) if self.division:
                 self.division.handed_by = self.division.handed_by or test_id
-            case protocol.Retired():
+            case from_worker.Retired():
                 self._has_retired = True
             case events.UnitLeft():
                 self._emit(replace(message, unit=self.number))
@@ -119,36 +120,36 @@ class Ledger:
                 self._has_selected = True
                 if not self._is_owed:
                     self._emit(replace(message, unit=self.number))
-            case protocol.Started(test_id):
+            case from_worker.Started(test_id):
                 if self.running is not None:
                     self._record(Result(self.running, Outcome.CRASHED, message="it never ended"))
                 self.running = test_id
                 if not self.work.check:
                     self._emit(events.TestStarted(self.number, test_id))
-            case protocol.Finished(result):
+            case from_worker.Finished(result):
                 if result.outcome is Outcome.NOT_RUN:
                     self._problems["a plugin or option keeps pytest from calling tests"] = None
                 self._record(result)
-            case protocol.Leaked(leaks, clues, by_test) if not self.work.check:
+            case from_worker.Leaked(leaks, clues, by_test) if not self.work.check:
                 marked = list(map(self._rules.leaks.marked, leaks))
                 (self._leaks if by_test else self._wider_leaks).extend(marked)
                 self._clues += clues if by_test else ()
-            case protocol.Restart():
+            case from_worker.Restart():
                 self._restart = message
-            case protocol.Halted():
+            case from_worker.Halted():
                 self.halted = message
-            case protocol.Unseen():
+            case from_worker.Unseen():
                 self.unseen = message
-            case protocol.Problem(text, is_import):
+            case from_worker.Problem(text, is_import):
                 is_news = not (self._problems or self._rules.expected.of_import(self.unit.file))
                 self.import_error = text if is_import and is_news else ""
                 self._problems[text] = None
                 self._import_errors += [text] * is_import
-            case protocol.Rejected(text):
+            case from_worker.Rejected(text):
                 self.rejection = text
-            case protocol.FileSkipped(reason):
+            case from_worker.FileSkipped(reason):
                 self._skipped = reason
-            case protocol.Ended():
+            case from_worker.Ended():
                 self.ended, objections = message, _objections(message.said)
                 if self.work.replays:
                     # What the reports alone bring about is left to the lead session.
@@ -170,7 +171,7 @@ class Ledger:
         if self._has_retired and division.untaken and not (is_stopping or self._pending):
             return [Work(self.unit, is_owed=True, joins=division)]
         if division.handed_by and division.is_divided:
-            self.unseen = self.unseen or protocol.Unseen(Check.TESTS, division.handed_by)
+            self.unseen = self.unseen or from_worker.Unseen(Check.TESTS, division.handed_by)
         was_to_blame = not (division.is_divided or self.work.joins)
         if (rest := division.close()) and not was_to_blame:
             self._has_progressed = True
@@ -272,7 +273,7 @@ class Ledger:
             self._skipped = f"its import is expected to fail: {error_line(errors[0])}"
         return "\n\n".join(errors)
 
-    def _with_needs(self, needs: protocol.Needs, tests: Sequence[str]) -> Work:
+    def _with_needs(self, needs: from_worker.Needs, tests: Sequence[str]) -> Work:
         """They keep at least what their unit had."""
         is_serial = needs.is_serial or self.unit.serial
         unit = replace(
@@ -291,7 +292,7 @@ class Ledger:
         if not (self._announced or self._deferred):
             self._problems.clear()
             self._skipped, self._is_void = None, True
-        return self._with_needs(protocol.Needs(False, ALL_DEVICES, None), missing)
+        return self._with_needs(from_worker.Needs(False, ALL_DEVICES, None), missing)
 
     def _was_stopped(self, in_a_test: bool) -> bool:
         """Whether the suite itself has asked that no further test be run."""
@@ -314,7 +315,7 @@ class Ledger:
         has_run = self._has_progressed and not self._pending
         return self.unit.launch.must_fail and has_run and not self._expected_failures
 
-    def _collected(self, tests: tuple[str, ...], deferred: protocol.Needs | None) -> None:
+    def _collected(self, tests: tuple[str, ...], deferred: from_worker.Needs | None) -> None:
         self.import_error = ""  # Only a part of the file is broken, and the rest runs here.
         if deferred:
             self._deferred.setdefault(deferred, []).extend(tests)
@@ -356,7 +357,7 @@ class Ledger:
         file = result.id.partition("::")[0] if self.unit.is_joint else self.unit.file
         self._emit(events.TestFinished(self.number, file, result))
 
-    def _look_for_hidden_failure(self, result: Result, unseen: protocol.Unseen) -> None:
+    def _look_for_hidden_failure(self, result: Result, unseen: from_worker.Unseen) -> None:
         counts = result.outcome.is_failure and (result.torn_down or unseen.check is Check.TESTS)
         if counts and (result.torn_down or result.id) not in self.work.known:
             what = f"the tear-down of {result.torn_down}" if result.torn_down else result.id
@@ -405,7 +406,7 @@ class Ledger:
             self._problems[endings.with_output(problem, worker)] = None
 
 
-def _objections(said: Mapping[str, protocol.Said]) -> dict[str, str]:
+def _objections(said: Mapping[str, from_worker.Said]) -> dict[str, str]:
     return {hook: each.objection for hook, each in said.items() if each.objection}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from testrunner import events, protocol
+from testrunner import events
 from testrunner.execution.batch import Batch
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
@@ -13,6 +13,7 @@ from testrunner.execution.supervision import Worker
 from testrunner.execution.undo import undo
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Result
+from testrunner.protocol import from_worker
 
 
 @dataclass
@@ -20,11 +21,11 @@ class ProbeReport:
     end: events.UnitFinished = field(init=False)
     results: list[Result] = field(default_factory=list)
     checkpoints: list[Result] = field(default_factory=list)
-    witnessed: protocol.Witnessed = protocol.Witnessed((), None)  # noqa: RUF009
-    touched: list[protocol.Touched] = field(default_factory=list)
+    witnessed: from_worker.Witnessed = from_worker.Witnessed((), None)  # noqa: RUF009
+    touched: list[from_worker.Touched] = field(default_factory=list)
     has_written: bool = False  # It or one beside it; that has been undone.
     has_end_hooks: bool = False
-    said: dict[str, protocol.Said] | None = None
+    said: dict[str, from_worker.Said] | None = None
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.TestFinished):
@@ -59,19 +60,19 @@ class _Probes(Batch):
         self.reports = {work: ProbeReport() for work in probes}
         self._ledgers = {w: Ledger(0, w, self.reports[w].take, False, Rules()) for w in probes}
 
-    def hear(self, worker: Worker, messages: Iterable[protocol.Message]) -> None:
+    def hear(self, worker: Worker, messages: Iterable[from_worker.Message]) -> None:
         work = self.running[worker]
         for message in messages:
             match message:
-                case protocol.Checkpoint(result):
+                case from_worker.Checkpoint(result):
                     self.reports[work].checkpoints.append(result)
-                case protocol.Witnessed():
+                case from_worker.Witnessed():
                     self.reports[work].witnessed = message
                 case events.Notice(text) if self.setup.template.originals:
                     self._notify(text)
-                case protocol.Touched():
+                case from_worker.Touched():
                     self.reports[work].touched.append(message)
-                case protocol.Ended():
+                case from_worker.Ended():
                     self.reports[work].has_end_hooks = message.has_end_hooks
                     self.reports[work].said = message.said
             self._ledgers[work].take(message)

@@ -7,7 +7,8 @@ from typing import Protocol
 
 from testrunner.execution.division import Division
 from testrunner.model import Unit
-from testrunner.protocol import Probe, Said, Unseen
+from testrunner.protocol.from_worker import Said, Unseen
+from testrunner.protocol.to_worker import Probe
 
 _LOOK_AHEAD = 8  # Work that may pass some which waits for memory or devices.
 

@@ -8,7 +8,7 @@ from testrunner.execution.ledger import Ledger
 from testrunner.execution.queue import Session, Work
 from testrunner.execution.supervision import Worker
 from testrunner.model import Outcome, Result, Unit, whole_files
-from testrunner.protocol import Said
+from testrunner.protocol.from_worker import Said
 
 # After so many files that no import has helped, the rest are taken to be broken too.
 _MOST_IN_VAIN = 3

@@ -8,7 +8,6 @@ from dataclasses import replace
 from math import inf
 from pathlib import Path
 
-from testrunner import protocol
 from testrunner.events import UnitSelected
 from testrunner.execution.fork_client import Process
 from testrunner.execution.launcher import Launcher
@@ -16,7 +15,10 @@ from testrunner.execution.leases import Lease
 from testrunner.execution.limits import Phase
 from testrunner.execution.usage import Usage
 from testrunner.model import Ending
-from testrunner.protocol import DUMP_SIGNAL, Assignment, Message
+from testrunner.protocol import from_worker, with_lead, with_server
+from testrunner.protocol.from_worker import Message
+from testrunner.protocol.places import DUMP_SIGNAL
+from testrunner.protocol.to_worker import Assignment
 from testrunner.support.codec import from_line, to_json
 from testrunner.support.files import replacing
 from testrunner.support.log_text import worker_output
@@ -55,7 +57,7 @@ class Worker:
         self._workplace = assignment.workplace
         self._log_offset = 0
         self._steps: list[tuple[float, Callable[[Process], None]]] = []
-        self._stale: protocol.Stale | None = None
+        self._stale: from_worker.Stale | None = None
         self._partial = b""
         os.mkdir(process.workplace)
         Path(self._workplace.assignment).write_text(to_json(assignment))
@@ -122,12 +124,14 @@ class Worker:
         has_exited = self.process.exit_code is not None
         for message in self._read():
             # However late the controller gets to read it, as when its own output is blocked.
-            if isinstance(message, protocol.Finished) and self._times_out(message.result.duration):
+            if isinstance(message, from_worker.Finished) and self._times_out(
+                message.result.duration
+            ):
                 self._since = self._launcher.now() - message.result.duration
             # Whatever a test does once its time is up, it has timed out. And an import that
             # our own interrupt cut short is no fault of the file.
             if not self.timed_out and not (
-                self.interrupted and isinstance(message, protocol.Problem)
+                self.interrupted and isinstance(message, from_worker.Problem)
             ):
                 self._track(message)
                 yield message
@@ -188,28 +192,28 @@ class Worker:
 
     def _track(self, message: Message) -> None:
         match message:
-            case protocol.Started(test_id, offset):
+            case from_worker.Started(test_id, offset):
                 self._test, self._is_first_test = test_id, not self._test
                 self._enter(Phase.TEST)
                 self._log_offset = offset
             case UnitSelected():
                 self.import_seconds = round(self.seconds_in_phase, 3)
                 self._enter(Phase.BETWEEN)
-            case protocol.Finished() | protocol.Checkpoint():
+            case from_worker.Finished() | from_worker.Checkpoint():
                 self._enter(Phase.BETWEEN)
-            case protocol.Ended(peak_memory=peak):
+            case from_worker.Ended(peak_memory=peak):
                 self.usage.peak = max(self.usage.peak, peak)
                 self._enter(Phase.EXIT)
-            case protocol.Debugging(is_at_prompt, pid):
+            case from_worker.Debugging(is_at_prompt, pid):
                 self.debugged, self.is_at_prompt, self._debugger = True, is_at_prompt, pid
-            case protocol.Listening(is_idle):
+            case with_lead.Listening(is_idle):
                 self._is_idle = is_idle
                 self._enter(Phase.BETWEEN)
-            case protocol.Stale():
+            case from_worker.Stale():
                 self._stale = message
-            case protocol.Unshared(depth, reason):
-                self._launcher.unshared.update([self.file] * (depth is protocol.Depth.FILE))
-                whose = f" {self.file}" * (depth is protocol.Depth.FILE)
+            case from_worker.Unshared(depth, reason):
+                self._launcher.unshared.update([self.file] * (depth is with_server.Depth.FILE))
+                whose = f" {self.file}" * (depth is with_server.Depth.FILE)
                 whose = whose or " in the lead session" * bool(self.assignment.leading)
                 self._launcher.explain(f"{depth.value}{whose} is not shared, since {reason}")
 

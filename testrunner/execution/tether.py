@@ -23,6 +23,7 @@ class Tether:
                     fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
     def release(self) -> None:
+        """Both ends are disarmed before either closes."""
         for end in self._ends:
             fcntl.fcntl(end, fcntl.F_SETFL, 0)
         for end in self._ends:

@@ -15,7 +15,9 @@ from testrunner.execution.second_looks import SecondLooks
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit, whole_files
-from testrunner.protocol import Depth, Finished, Message, Task
+from testrunner.protocol.from_worker import Finished, Message
+from testrunner.protocol.to_worker import Task
+from testrunner.protocol.with_server import Depth
 from testrunner.selection import LeftOut
 from testrunner.support.wording import counted
 

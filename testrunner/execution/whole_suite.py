@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from testrunner import protocol
 from testrunner.events import UnitSelected
 from testrunner.execution.batch import Batch
 from testrunner.execution.endings import PYTEST_USAGE, usage_error
@@ -11,7 +10,9 @@ from testrunner.execution.queue import LocalQueue, Work
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Choice, Unit
-from testrunner.protocol import Message, Task
+from testrunner.protocol import from_worker
+from testrunner.protocol.from_worker import Message
+from testrunner.protocol.to_worker import Task
 
 
 class WholeSuite(Batch):
@@ -29,16 +30,16 @@ class WholeSuite(Batch):
     def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
         for message in messages:
             match message:
-                case protocol.Collected(tests, _, are_ordered):
+                case from_worker.Collected(tests, _, are_ordered):
                     self.tests += tests
                     self.are_ordered |= are_ordered
                 case UnitSelected(choices=choices):
                     self.choices = choices
-                case protocol.Finished(result):
+                case from_worker.Finished(result):
                     self.broken.add(result.id.partition("::")[0])
-                case protocol.Problem():
+                case from_worker.Problem():
                     self.broken.add("")
-                case protocol.Ended(exit_code):
+                case from_worker.Ended(exit_code):
                     self.exit_code = exit_code
 
     def settle(self, worker: Worker) -> list[Work]:

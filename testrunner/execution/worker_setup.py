@@ -13,7 +13,9 @@ from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.leases import Lease
 from testrunner.execution.queue import Work
 from testrunner.model import LONGEST_UNIT, Unit
-from testrunner.protocol import Assignment, Cursor, Depth, Layer, Task, Workplace
+from testrunner.protocol.places import Cursor, Workplace
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_server import Depth, Layer
 
 
 @dataclass(frozen=True)

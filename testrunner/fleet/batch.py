@@ -19,7 +19,7 @@ from testrunner.fleet.messages import MOST_DEATHS, End, Mark, News, Wish
 from testrunner.fleet.queue import SharedQueue
 from testrunner.fleet.shares import shares
 from testrunner.model import Unit
-from testrunner.protocol import Lacking, Message
+from testrunner.protocol.from_worker import Lacking, Message
 
 KILLER = "two runners were lost while they ran it, so no other runs it"
 

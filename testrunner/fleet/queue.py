@@ -14,7 +14,7 @@ from testrunner.fleet.claim import Claim, claim_of
 from testrunner.fleet.link import Link
 from testrunner.fleet.messages import MOST_DEATHS, WIDEST, End, Grant, Wish, packed, unpack
 from testrunner.model import Unit
-from testrunner.protocol import Workplace
+from testrunner.protocol.places import Workplace
 from testrunner.support.codec import to_json
 from testrunner.support.files import replacing
 

@@ -11,13 +11,14 @@ from testrunner.support.repository import is_a_tools
 from testrunner.support.wording import counted, matches_any
 
 # A change to one of these can have any effect, and no test is seen to read it.
+REQUIREMENT = "a requirement"
 _FOR_ALL = {
     "a conftest": ("conftest.py",),
     "a configuration": (
         "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "setup.cfg",
         "tox.ini", "testrunner.yaml", "sitecustomize.py", "*.pth", ".env",
     ),
-    "a requirement": (
+    REQUIREMENT: (
         "*requirements*.txt", "*requirements*.in", "constraints*.txt", "environment*.yml",
         "environment*.yaml", "pipfile", "*.lock", "setup.py", "pixi.toml", ".python-version",
     ),

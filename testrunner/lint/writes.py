@@ -9,7 +9,7 @@ from enum import Enum, auto
 from testrunner.lint.names import Names, last_name
 from testrunner.registration import DEFAULT_ADVICE, PATCH_ADVICE, State
 from testrunner.state.objects.bookkeeping import MUTATORS
-from testrunner.support.wording import matches_any
+from testrunner.support.wording import matches
 
 _CACHE_NAME = re.compile(r"cache|memo(?!ry)|_seen|seen_|interned|warned", re.IGNORECASE)
 _MODULES = State(
@@ -153,8 +153,8 @@ class Recogniser:
         if (dotted, is_call) not in self._matched:
             # `module.*` stands for its options, not for its functions.
             usable = (p for p in self._patterns if not (is_call and p[0].endswith(".*")))
-            matches = (state for pattern, state in usable if matches_any(dotted, [pattern]))
-            self._matched[dotted, is_call] = self._exact.get(dotted) or next(matches, None)
+            found = (state for pattern, state in usable if matches(dotted, pattern))
+            self._matched[dotted, is_call] = self._exact.get(dotted) or next(found, None)
         return self._matched[dotted, is_call]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from testrunner.pytorch.expressions import Script, addition, exceptions, prefixes
 from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
 from testrunner.support.source_text import assignments, read_source
-from testrunner.support.wording import any_of
+from testrunner.support.wording import matches_any
 
 Found = dict[str, Names]
 
@@ -87,14 +87,16 @@ def checkout_lists(root: Path, layers: Sequence[Found]) -> tuple[CheckoutLists, 
 
 
 def is_listed(name: str, names: Names) -> bool:
-    taken, excepted = _compiled(names)
-    return bool(taken.fullmatch(name)) and not excepted.fullmatch(name)
+    exact, patterns, excepted = _sorted(names)
+    return (name in exact or matches_any(name, patterns)) and not matches_any(name, excepted)
 
 
 @cache
-def _compiled(names: Names) -> tuple[re.Pattern[str], re.Pattern[str]]:
+def _sorted(names: Names) -> tuple[frozenset[str], list[str], list[str]]:
+    """Most are plain names, and each of a thousand files is looked up in each list."""
+    taken = [name for name in names if not name.startswith("!")]
     excepted = [name[1:] for name in names if name.startswith("!")]
-    return any_of(name for name in names if not name.startswith("!")), any_of(excepted)
+    return frozenset(taken), [name for name in taken if "*" in name], excepted
 
 
 def _from_scripts(root: Path, profile: Found) -> Found:

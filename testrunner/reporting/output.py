@@ -27,10 +27,9 @@ class Output:
 
     def paragraph(self, text: str, indent: int) -> None:
         """Prose. Ids and names in it stay whole, so that they can be copied."""
-        margins = {"initial_indent": " " * indent, "subsequent_indent": " " * (indent + 2)}
-        self.line(
-            textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False, **margins)
-        )
+        wrapper = textwrap.TextWrapper(WIDTH, break_long_words=False, break_on_hyphens=False)
+        wrapper.initial_indent, wrapper.subsequent_indent = " " * indent, " " * (indent + 2)
+        self.line(wrapper.fill(text))
 
     def hold(self, is_held: bool) -> None:
         """While a debugger has the terminal."""

@@ -50,15 +50,23 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """So that a reader sees all of the file or none."""
+def replacement(path: Path) -> Iterator[Path]:
+    """Where to write, so that a reader or an interruption finds all of the file or none."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with open(partial, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-            yield file
+        yield partial
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    with (
+        replacement(path) as partial,
+        open(partial, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file,
+    ):
+        yield file
 
 
 def write_output(path: str | Path, text: str) -> None:

@@ -25,12 +25,11 @@ def unknown(what: str, word: object, choices: Iterable[str]) -> str:
 
 
 def matches_any(text: str, patterns: Iterable[str]) -> bool:
-    """Only `*` is special, since the names of states have brackets."""
-    return bool(any_of(patterns).fullmatch(text))
+    return any(matches(text, pattern) for pattern in patterns)
 
 
 def matches(text: str, pattern: str) -> bool:
-    """The same for one pattern, in linear time however many stars it has."""
+    """Only `*` is special, since the names of states have brackets. It takes linear time."""
     first, *parts = pattern.split("*")
     if not parts:
         return text == pattern
@@ -42,11 +41,6 @@ def matches(text: str, pattern: str) -> bool:
             return False
         position += len(part)
     return True
-
-
-def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    expressions = [".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns]
-    return re.compile("|".join(expressions) if expressions else "(?!)", re.DOTALL)
 
 
 def error_line(report: str) -> str:

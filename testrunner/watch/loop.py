@@ -23,9 +23,9 @@ from testrunner.errors import UsageError
 from testrunner.execution.interrupts import counting_interrupts
 from testrunner.execution.warmth import Warmth
 from testrunner.history.last_run import LastRun
-from testrunner.history.reach import kind_for_all
+from testrunner.history.reach import REQUIREMENT, kind_for_all
 from testrunner.model import ExitCode, Unit
-from testrunner.protocol import Note
+from testrunner.protocol.places import Note
 from testrunner.reporting.output import Output
 from testrunner.support.notices import say
 from testrunner.support.repository import Repository
@@ -96,7 +96,7 @@ class _Watch:
 
     @contextmanager
     def _engine(self) -> Iterator[Engine]:
-        if any(kind_for_all(path) == "a requirement" for path in self._unseen):
+        if any(kind_for_all(path) == REQUIREMENT for path in self._unseen):
             self._warmth.cool()
         self._unseen, self._opened = set(), time.time()
         self._saves.forget_bytecode(self._wish.saved)
@@ -197,7 +197,9 @@ class _Watch:
             run_shard(run, self._note_failure)
         finally:
             self._written = run.uses.written()
-            self._said.update(t for t in run.engine.notify.said if not t.startswith("left out"))
+            self._said.update(
+                t for t in run.engine.notify.said if not t.startswith(changes.STILL_FAILING)
+            )
             if self._interrupts.count:
                 self._wish.owed |= run.uses.unfinished
 

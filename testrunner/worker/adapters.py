@@ -8,7 +8,8 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Arranger, Assignment, Task
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_lead import Arranger
 
 _NO_BENCHMARKS = "pytest-benchmark measures nothing beside other workers, as under xdist"
 _TO_MEASURE = "to measure, run pytest itself, or give --no-lead -j 1 for a table in each file's log"

@@ -4,7 +4,7 @@ import json
 import os
 from importlib import import_module
 
-from testrunner.protocol import ANSWER
+from testrunner.protocol.places import ANSWER
 from testrunner.worker import visibility
 
 

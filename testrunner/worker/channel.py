@@ -8,7 +8,7 @@ import os
 from os import close, getpid, write
 from os import open as open_descriptor
 
-from testrunner.protocol import Message
+from testrunner.protocol.from_worker import Message
 from testrunner.support.codec import to_line
 from testrunner.worker.descriptors import identity_of
 

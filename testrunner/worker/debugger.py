@@ -10,7 +10,8 @@ from typing import Any
 import pytest
 
 from testrunner.model import DEBUGGED
-from testrunner.protocol import Assignment, Debugging
+from testrunner.protocol.from_worker import Debugging
+from testrunner.protocol.to_worker import Assignment
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper
 

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
-from testrunner.protocol import ANSWER
+from testrunner.protocol.places import ANSWER
 from testrunner.worker import backend, visibility
 
 _GROUP = "testrunner.backends"

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Assignment
+from testrunner.protocol.to_worker import Assignment
 from testrunner.worker import pytest_internals as internals
 
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from os import _exit
 from typing import NoReturn
 
-from testrunner import protocol
-from testrunner.protocol import ForkRequest, Reply
+from testrunner.protocol import with_server
+from testrunner.protocol.with_server import ForkRequest, Reply
 from testrunner.support.codec import from_json, to_line
 from testrunner.worker import huge_pages
 
@@ -76,14 +76,14 @@ class Server:
         os.set_blocking(wake, False)
         previous_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
         previous_wakeup = signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        self.reply(protocol.Ready(files))
+        self.reply(with_server.Ready(files))
         is_collapsed = False
         while True:
             while b"\n" not in self._received:
                 self._wait(woken)
             request = from_json(ForkRequest, self.next_line())
             if reason := objection():
-                self.reply(protocol.Declined(request.workplace, reason))
+                self.reply(with_server.Declined(request.workplace, reason))
                 continue
             if request.expected >= huge_pages.WORTHWHILE_FORKS and not is_collapsed:
                 huge_pages.collapse()
@@ -91,7 +91,7 @@ class Server:
             if (pid := fork()) == 0:
                 break
             self._workers[pid] = request.workplace
-            self.reply(protocol.Forked(request.workplace, pid))
+            self.reply(with_server.Forked(request.workplace, pid))
         os.setsid()
         signal.set_wakeup_fd(previous_wakeup)
         signal.signal(signal.SIGCHLD, previous_handler)
@@ -116,7 +116,7 @@ class Server:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 self.reply(
-                    protocol.Exited(self._workers.pop(pid), os.waitstatus_to_exitcode(status))
+                    with_server.Exited(self._workers.pop(pid), os.waitstatus_to_exitcode(status))
                 )
 
     def _receive(self) -> None:

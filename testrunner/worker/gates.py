@@ -16,7 +16,9 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Assignment, Depth, Said, Task
+from testrunner.protocol.from_worker import Said
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_server import Depth
 from testrunner.support.log_text import size_of, tail
 from testrunner.worker.gathering import read_by
 from testrunner.worker.options import Wrapper

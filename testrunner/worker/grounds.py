@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from testrunner.model import Grounds
-from testrunner.protocol import Assignment
+from testrunner.protocol.to_worker import Assignment
 from testrunner.worker import pytest_internals as internals
 
 _PYTESTS = {"-k": "keyword", "-m": "markexpr", "--deselect": "deselect"}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from testrunner.protocol import Assignment
+from testrunner.protocol.to_worker import Assignment
 from testrunner.worker.identity import first_written
 
 

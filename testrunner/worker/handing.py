@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Handed
+from testrunner.protocol.from_worker import Handed
 from testrunner.state.threads import other_threads
 from testrunner.state.tracker import Scope
 from testrunner.worker import descriptors

@@ -14,7 +14,10 @@ from time import perf_counter
 
 import pytest
 
-from testrunner.protocol import Assignment, Depth, Parked, Unshared, Workplace
+from testrunner.protocol.from_worker import Unshared
+from testrunner.protocol.places import Workplace
+from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.with_server import Depth, Parked
 from testrunner.support.codec import from_json, to_line
 from testrunner.support.files import short_path
 from testrunner.worker import adapters, descriptors, fork_safety

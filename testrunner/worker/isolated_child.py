@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from testrunner.protocol import DUMP_SIGNAL
+from testrunner.protocol.places import DUMP_SIGNAL
 from testrunner.state.threads import other_threads
 from testrunner.worker import fork_safety, warning_records
 from testrunner.worker import pytest_internals as internals

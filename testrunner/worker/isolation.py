@@ -10,7 +10,7 @@ import pytest
 from testrunner.events import Notice
 from testrunner.metadata import Isolation
 from testrunner.model import Ending
-from testrunner.protocol import Assignment
+from testrunner.protocol.to_worker import Assignment
 from testrunner.support.log_text import worker_output
 from testrunner.worker import adapters, backend, fork_safety, huge_pages, measuring, teardowns
 from testrunner.worker.channel import Channel

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pytest
 
 from testrunner.events import Notice
-from testrunner.protocol import Assignment, Touched
+from testrunner.protocol.from_worker import Touched
+from testrunner.protocol.to_worker import Assignment
 from testrunner.support.originals import Originals
 from testrunner.worker.channel import Channel
 from testrunner.worker.file_access import FileAccess, Use, is_pytests

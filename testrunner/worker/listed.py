@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from testrunner.expectations import Action, Entry, Expectations
-from testrunner.protocol import Assignment
+from testrunner.protocol.to_worker import Assignment
 from testrunner.support.codec import from_json
 from testrunner.worker.identity import id_of
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any
 
 import testrunner
-from testrunner.protocol import Measuring
+from testrunner.protocol.with_server import Measuring
 
 # Each is true of some single worker, and means nothing for the run.
 _WARNINGS = ["no-data-collected", "module-not-imported", "module-not-measured", "already-imported"]

@@ -10,7 +10,8 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Assignment, Depth, Task
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_server import Depth
 from testrunner.worker import adapters
 from testrunner.worker import pytest_internals as internals
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from testrunner.model import WHOLE
-from testrunner.protocol import Assignment, Depth, Task
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_server import Depth
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.debugger import DebuggerPlugin

@@ -12,7 +12,9 @@ import pytest
 
 from testrunner.metadata import Isolation
 from testrunner.model import piece_size
-from testrunner.protocol import Assignment, Cursor, Divisible, Retired, Took
+from testrunner.protocol.from_worker import Divisible, Retired, Took
+from testrunner.protocol.places import Cursor
+from testrunner.protocol.to_worker import Assignment
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.gates import AT_THE_END

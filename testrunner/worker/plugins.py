@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Conventions
+from testrunner.protocol.to_worker import Conventions
 
 # These neither change state between tests nor decide how a session ends.
 _QUIET = (

@@ -18,7 +18,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from testrunner.protocol import WORKER_VARIABLE, Layer, Stale
+from testrunner.protocol.from_worker import Stale
+from testrunner.protocol.places import WORKER_VARIABLE
+from testrunner.protocol.with_server import Layer
 from testrunner.support.environment import Changes, apply, changed, difference
 from testrunner.support.source_imports import imported_names, is_within
 from testrunner.support.source_text import read_source

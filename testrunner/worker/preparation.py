@@ -8,7 +8,9 @@ import tempfile
 from pathlib import Path
 
 from testrunner.model import Ending, Step
-from testrunner.protocol import Assignment, FileSkipped, Problem, Task, Workplace
+from testrunner.protocol.from_worker import FileSkipped, Problem
+from testrunner.protocol.places import Workplace
+from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.support.log_text import tail
 from testrunner.support.system import for_the_shell
 from testrunner.worker.channel import Channel

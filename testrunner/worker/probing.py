@@ -9,7 +9,8 @@ import pytest
 
 from testrunner.metadata import Isolation
 from testrunner.model import SAW_ITEMS, Ending, Outcome, Result
-from testrunner.protocol import Assignment, Checkpoint, Leaked, Probe
+from testrunner.protocol.from_worker import Checkpoint, Leaked
+from testrunner.protocol.to_worker import Assignment, Probe
 from testrunner.worker import fork_safety, results
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.changed_files import ChangedFiles

@@ -8,7 +8,9 @@ import pytest
 
 from testrunner.events import Notice
 from testrunner.model import Outcome, Result
-from testrunner.protocol import Assignment, Depth, Ended, FileSkipped, Finished, Halted, Problem
+from testrunner.protocol.from_worker import Ended, FileSkipped, Finished, Halted, Problem
+from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.with_server import Depth
 from testrunner.worker.channel import Channel
 from testrunner.worker.lifetime import peak_memory
 from testrunner.worker.options import Wrapper

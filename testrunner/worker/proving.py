@@ -13,7 +13,8 @@ import pytest
 
 from testrunner.metadata import Isolation
 from testrunner.model import Outcome, Result, StateChange, Tier
-from testrunner.protocol import Assignment, Checkpoint, Probe, Proof, Witnessed
+from testrunner.protocol.from_worker import Checkpoint, Witnessed
+from testrunner.protocol.to_worker import Assignment, Probe, Proof
 from testrunner.state.owners import Owners
 from testrunner.state.tracker import without_dynamo
 from testrunner.state.witness import Candidate, Witness, in_words

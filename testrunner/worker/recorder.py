@@ -10,7 +10,10 @@ from time import perf_counter
 import pytest
 
 from testrunner.model import Ending, Outcome
-from testrunner.protocol import DUMP_SIGNAL, Assignment, Depth, Finished, Restart, Started
+from testrunner.protocol.from_worker import Finished, Restart, Started
+from testrunner.protocol.places import DUMP_SIGNAL
+from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.with_server import Depth
 from testrunner.support.log_text import size_of
 from testrunner.support.wording import clipped
 from testrunner.worker import backend, measuring, results, seeds

@@ -16,7 +16,9 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Isolation
-from testrunner.protocol import Assignment, Depth, Led
+from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.with_lead import Led
+from testrunner.protocol.with_server import Depth
 from testrunner.worker import results
 from testrunner.worker.channel import Channel
 from testrunner.worker.identity import id_of

@@ -16,7 +16,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import FileSkipped, Problem
+from testrunner.protocol.from_worker import FileSkipped, Problem
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 

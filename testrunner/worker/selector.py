@@ -14,7 +14,8 @@ from testrunner.errors import MetadataError
 from testrunner.events import UnitLeft, UnitSelected
 from testrunner.metadata import Isolation
 from testrunner.model import ALL_DEVICES, WHOLE, Choice, Grounds, without_parameters
-from testrunner.protocol import Assignment, Collected, Lacking, Needs, Problem, Rejected
+from testrunner.protocol.from_worker import Collected, Lacking, Needs, Problem, Rejected
+from testrunner.protocol.to_worker import Assignment
 from testrunner.selection import Decision, LeftOut, Traits, decide
 from testrunner.support.wording import counted, suggestion
 from testrunner.worker import pytest_internals as internals

@@ -6,7 +6,7 @@ import socket
 import sys
 from importlib.util import find_spec
 
-from testrunner import protocol
+from testrunner.protocol import places, with_server
 from testrunner.state.named import registry, torch_compiler
 from testrunner.state.objects import namespaces
 from testrunner.state.owners import file_of
@@ -24,7 +24,7 @@ def main() -> None:
     """Serves until the controller hangs up. Only a forked worker returns, to exit as a cold one."""
     quick_exit = QuickExit()
     server = Server(socket.socket(fileno=int(sys.argv[1])), quick_exit.clean_up_server)
-    warmup = from_json(protocol.Warmup, server.next_line())
+    warmup = from_json(with_server.Warmup, server.next_line())
     gc.disable()
     gc.freeze()  # Or the end of pytest's rehearsal would go through all that is imported.
     try:
@@ -41,7 +41,7 @@ def main() -> None:
     except Exception as error:
         obstacle = f"its imports failed ({type(error).__name__}: {error})"
     if obstacle:
-        server.reply(protocol.Refused(obstacle))
+        server.reply(with_server.Refused(obstacle))
         server.quit()
     quick_exit.note_inheritance()
     files = _sources() if warmup.is_kept else ()
@@ -55,10 +55,10 @@ def main() -> None:
     os.dup2(log, 2)
     os.close(log)
     quick_exit.arm()
-    work(protocol.Workplace(request.workplace), inheritance)
+    work(places.Workplace(request.workplace), inheritance)
 
 
-def _is_the_projects(layer: protocol.Layer) -> bool:
+def _is_the_projects(layer: with_server.Layer) -> bool:
     spec = find_spec(layer.module.partition(".")[0])
     return bool(spec and "-packages" not in (spec.origin or ""))
 

@@ -10,8 +10,10 @@ from typing import NoReturn
 
 import pytest
 
-from testrunner import protocol
-from testrunner.protocol import DUMP_SIGNAL, Assignment, Depth, Task, Workplace
+from testrunner.protocol import from_worker, places
+from testrunner.protocol.places import DUMP_SIGNAL, Workplace
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_server import Depth
 from testrunner.support.codec import from_json
 from testrunner.worker import backend, likeness, measuring, preparation, script, torch_classes
 from testrunner.worker.channel import Channel
@@ -50,7 +52,7 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     USES.begin(assignment)
     log = _prepare_process(assignment)
     if not preparation.prepare(assignment, channel):
-        channel.send(protocol.Ended(0))
+        channel.send(from_worker.Ended(0))
         return
     measuring.begin(assignment.measuring, assignment.task is Task.RUN and not assignment.probe)
     session = _Session(assignment, channel, log, inherited)
@@ -94,7 +96,7 @@ class _Session:
             args += ["--collect-only", "-qq"]
         load = partial(backend.load, rules.backend_module)
         if rules.unit.as_main and (reason := Listed(rules).why_not_import(rules.unit.file)):
-            self._channel.send(protocol.FileSkipped(reason))
+            self._channel.send(from_worker.FileSkipped(reason))
             return 0
         if rules.unit.as_main:
             path = path_of(rules)
@@ -113,19 +115,19 @@ class _Session:
 
     def _go_on_as(self, assignment: Assignment, session: pytest.Session, depth: Depth) -> None:
         die_with_parent()
-        os.environ[protocol.WORKER_VARIABLE] = assignment.workplace.path
+        os.environ[places.WORKER_VARIABLE] = assignment.workplace.path
         USES.begin(assignment)
         self._channel.move_to(assignment.workplace.channel)
         self.outfit.exchange(assignment, session, depth)
 
-    def _start_again(self, stale: protocol.Stale) -> NoReturn:
+    def _start_again(self, stale: from_worker.Stale) -> NoReturn:
         self._channel.send(stale)
         os._exit(0)
 
 
 def _prepare_process(assignment: Assignment) -> int:
     """Returns a descriptor of the log that pytest's capturing does not redirect."""
-    os.environ[protocol.WORKER_VARIABLE] = assignment.workplace.path
+    os.environ[places.WORKER_VARIABLE] = assignment.workplace.path
     if assignment.unit.launch.abroad:
         os.chdir(assignment.rootdir)
     if assignment.task is Task.REFERENCE and not assignment.conventions.runs_scripts:

@@ -29,7 +29,7 @@ from zlib import crc32
 import pytest
 
 from testrunner.model import Check
-from testrunner.protocol import Unseen
+from testrunner.protocol.from_worker import Unseen
 from testrunner.state.owners import Owners, namespace_of
 from testrunner.state.tracker import Scope
 from testrunner.worker import teardowns

@@ -11,7 +11,8 @@ import pytest
 
 from testrunner.events import Notice
 from testrunner.model import ONCE
-from testrunner.protocol import Assignment, Leaked, Restart
+from testrunner.protocol.from_worker import Leaked, Restart
+from testrunner.protocol.to_worker import Assignment
 from testrunner.state.imports import watch_imports
 from testrunner.state.named import registry
 from testrunner.state.objects.namespaces import Namespaces

@@ -13,7 +13,8 @@ from zlib import crc32
 import pytest
 
 from testrunner.model import DREW
-from testrunner.protocol import Assignment, Leaked
+from testrunner.protocol.from_worker import Leaked
+from testrunner.protocol.to_worker import Assignment
 from testrunner.support.codec import to_json
 from testrunner.support.wording import matches_any
 from testrunner.worker.channel import Channel

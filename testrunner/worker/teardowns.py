@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Problem
+from testrunner.protocol.from_worker import Problem
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 from testrunner.worker.options import Wrapper

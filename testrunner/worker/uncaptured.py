@@ -6,7 +6,7 @@ PyTorch's `--capture=sys` is such a mode.
 
 import pytest
 
-from testrunner.protocol import Depth
+from testrunner.protocol.with_server import Depth
 from testrunner.support.log_text import size_of, tail
 from testrunner.worker.options import Wrapper
 from testrunner.worker.results import LOG_SECTION

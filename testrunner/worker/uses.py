@@ -14,7 +14,8 @@ from os import open as open_descriptor
 from os.path import isabs
 from typing import Any
 
-from testrunner.protocol import Assignment, Note
+from testrunner.protocol.places import Note
+from testrunner.protocol.to_worker import Assignment
 from testrunner.state.owners import file_of
 from testrunner.worker.changed_files import source_of
 from testrunner.worker.footprint import is_a_suites_doing

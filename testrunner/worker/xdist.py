@@ -8,7 +8,9 @@ from typing import Any
 import pytest
 
 from testrunner.events import Notice
-from testrunner.protocol import Assignment, Depth, Led
+from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.with_lead import Led
+from testrunner.protocol.with_server import Depth
 from testrunner.support.environment import apply
 from testrunner.worker import adapters
 from testrunner.worker.channel import Channel

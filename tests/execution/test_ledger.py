@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from testrunner import events, protocol
+from testrunner import events
 from testrunner.execution.leases import Lease
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.limits import Phase
@@ -12,16 +12,17 @@ from testrunner.execution.queue import Work
 from testrunner.execution.rules import LeakPolicy, Rules
 from testrunner.expectations import Entry, Expectations, Match
 from testrunner.model import Ending, Leak, Outcome, Result, Unit
+from testrunner.protocol import from_worker
 
 pytestmark = pytest.mark.quick
 
 A, B = "f::a", "f::b"
-COLLECTED = (protocol.Collected((A, B)), events.UnitSelected(0, {}, ()))
+COLLECTED = (from_worker.Collected((A, B)), events.UnitSelected(0, {}, ()))
 LEAK = Leak("os.environ['X']", "(unset)", "'1'", True, "os.environ", "undo it", A)
 
 
 def ran(test, outcome=Outcome.PASSED, *between):
-    return protocol.Started(test, 0), *between, protocol.Finished(Result(test, outcome))
+    return from_worker.Started(test, 0), *between, from_worker.Finished(Result(test, outcome))
 
 
 def settled(*messages, exit_code=0, phase=Phase.EXIT, is_stopping=False, work=None, rules=None):
@@ -48,19 +49,19 @@ def settled(*messages, exit_code=0, phase=Phase.EXIT, is_stopping=False, work=No
 
 
 def test_a_clean_worker_leaves_nothing_open():
-    found = settled(*COLLECTED, *ran(A), *ran(B, Outcome.FAILED), protocol.Ended(1))
+    found = settled(*COLLECTED, *ran(A), *ran(B, Outcome.FAILED), from_worker.Ended(1))
     assert found.outcomes == [(A, "passed"), (B, "failed")]
     assert (found.rest, found.end.error, found.end.complete) == ([], None, True)
 
 
 def test_a_crash_is_charged_to_the_running_test_and_the_rest_is_handed_on():
-    found = settled(*COLLECTED, protocol.Started(A, 0), exit_code=-11, phase=Phase.TEST)
+    found = settled(*COLLECTED, from_worker.Started(A, 0), exit_code=-11, phase=Phase.TEST)
     assert (found.outcomes, found.rest, found.end.error) == ([(A, "crashed")], [(B,)], None)
     assert found.results[0].ending.signal == "SIGSEGV"
 
 
 def test_nothing_is_handed_on_once_the_run_is_stopping():
-    found = settled(*COLLECTED, *ran(A), protocol.Ended(2), is_stopping=True)
+    found = settled(*COLLECTED, *ran(A), from_worker.Ended(2), is_stopping=True)
     assert (found.outcomes, found.rest) == ([(A, "passed"), (B, "not-run")], [])
     assert not found.end.complete
 
@@ -74,10 +75,10 @@ def test_a_worker_that_got_nowhere_is_not_started_again():
 @pytest.mark.parametrize(
     ("ending", "exit_code", "error"),
     [
-        (protocol.Ended(0), -6, "its worker was killed by SIGABRT at exit"),
-        (protocol.Ended(1), 0, "it ended with exit code 1"),
-        (protocol.Ended(3), 0, "it ended with exit code 3"),
-        (protocol.Problem("a hook failed"), 0, "a hook failed"),
+        (from_worker.Ended(0), -6, "its worker was killed by SIGABRT at exit"),
+        (from_worker.Ended(1), 0, "it ended with exit code 1"),
+        (from_worker.Ended(3), 0, "it ended with exit code 3"),
+        (from_worker.Problem("a hook failed"), 0, "a hook failed"),
     ],
 )
 def test_passing_tests_do_not_hide_a_bad_ending(ending, exit_code, error):
@@ -86,21 +87,25 @@ def test_passing_tests_do_not_hide_a_bad_ending(ending, exit_code, error):
 
 
 def test_tests_that_pytest_never_reached_fail_the_unit():
-    found = settled(*COLLECTED, *ran(A), protocol.Ended(0))
+    found = settled(*COLLECTED, *ran(A), from_worker.Ended(0))
     assert found.outcomes == [(A, "passed"), (B, "not-run")]
     assert found.end.error == "pytest ended with code 0 before 1 test"
 
 
 def test_a_test_that_is_owed_cannot_vanish():
     owed = Work(Unit("f", tests=(A, B)), is_owed=True)
-    found = settled(protocol.Collected((A,)), COLLECTED[1], *ran(A), protocol.Ended(0), work=owed)
+    found = settled(
+        from_worker.Collected((A,)), COLLECTED[1], *ran(A), from_worker.Ended(0), work=owed
+    )
     assert found.outcomes == [(A, "passed"), (B, "not-run")]
     assert found.end.error.startswith("1 test vanished")
 
 
 def test_deferred_tests_go_to_another_worker():
-    deferred = protocol.Collected((B,), deferred=protocol.Needs(True, 1, None))
-    found = settled(protocol.Collected((A,)), deferred, COLLECTED[1], *ran(A), protocol.Ended(0))
+    deferred = from_worker.Collected((B,), deferred=from_worker.Needs(True, 1, None))
+    found = settled(
+        from_worker.Collected((A,)), deferred, COLLECTED[1], *ran(A), from_worker.Ended(0)
+    )
     assert (found.outcomes, found.rest, found.end.follow_ups) == ([(A, "passed")], [(B,)], 1)
 
 
@@ -114,12 +119,12 @@ def test_deferred_tests_go_to_another_worker():
     ],
 )
 def test_a_leak_fails_only_its_own_test_and_only_by_the_policy(policy, outcome):
-    leaking = ran(A, Outcome.PASSED, protocol.Leaked((LEAK,), (), by_test=True))
-    found = settled(*COLLECTED, *leaking, *ran(B), protocol.Ended(0), rules=Rules(policy))
+    leaking = ran(A, Outcome.PASSED, from_worker.Leaked((LEAK,), (), by_test=True))
+    found = settled(*COLLECTED, *leaking, *ran(B), from_worker.Ended(0), rules=Rules(policy))
     assert found.outcomes == [(A, outcome), (B, "passed")]
 
 
 def test_expected_failures_explain_pytests_exit_code():
-    messages = (*COLLECTED, *ran(A, Outcome.FAILED), *ran(B), protocol.Ended(1))
+    messages = (*COLLECTED, *ran(A, Outcome.FAILED), *ran(B), from_worker.Ended(1))
     found = settled(*messages, rules=Rules(expected=Expectations([Entry("f", Match.PATTERN, "*")])))
     assert (found.outcomes, found.end.error) == ([(A, "xfailed"), (B, "xpassed")], None)

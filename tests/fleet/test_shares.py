@@ -7,7 +7,8 @@ import pytest
 from testrunner.execution.division import Division
 from testrunner.fleet.messages import Demand
 from testrunner.fleet.shares import shares
-from testrunner.protocol import Cursor, Divisible
+from testrunner.protocol.from_worker import Divisible
+from testrunner.protocol.places import Cursor
 
 pytestmark = pytest.mark.quick
 

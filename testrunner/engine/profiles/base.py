@@ -18,7 +18,8 @@ from testrunner.execution.lead import Lead
 from testrunner.history.database import History
 from testrunner.model import Unit
 from testrunner.planning.durations import Durations
-from testrunner.protocol import Assignment, Configured, Conventions, Search, Surveyed
+from testrunner.protocol.to_worker import Assignment, Conventions
+from testrunner.protocol.with_lead import Configured, Search, Surveyed
 from testrunner.reporting.plans import print_units
 from testrunner.selection import Job
 from testrunner.settings.model import Settings

@@ -14,7 +14,8 @@ from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.execution.lead import Lead
 from testrunner.model import Unit
-from testrunner.protocol import Assignment, Configured, Search, Surveyed
+from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.with_lead import Configured, Search, Surveyed
 from testrunner.settings.project import Project
 from testrunner.support.notices import Notices
 from testrunner.support.wording import counted, first_few

@@ -17,7 +17,8 @@ from testrunner.execution.fork_client import Variables
 from testrunner.execution.lead import Lead
 from testrunner.metadata import Isolation
 from testrunner.model import Launch, Unit
-from testrunner.protocol import Configured, Conventions, Search
+from testrunner.protocol.to_worker import Conventions
+from testrunner.protocol.with_lead import Configured, Search
 from testrunner.pytorch import checkout, environment, ranking
 from testrunner.pytorch.build import InstalledTorch
 from testrunner.pytorch.choice import Chooser

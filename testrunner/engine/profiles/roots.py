@@ -11,7 +11,8 @@ from testrunner.engine.profiles.base import Profile
 from testrunner.engine.profiles.pytorch import PyTorchProfile
 from testrunner.errors import UsageError
 from testrunner.model import Unit
-from testrunner.protocol import Assignment, Conftests
+from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.with_lead import Conftests
 from testrunner.settings.project import is_pytorch
 from testrunner.settings.roots import Root
 from testrunner.support.notices import Notices

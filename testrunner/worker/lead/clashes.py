@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from testrunner.protocol import Search
+from testrunner.protocol.with_lead import Search
 from testrunner.support.system import for_the_shell
 from testrunner.worker import pytest_internals as internals
 

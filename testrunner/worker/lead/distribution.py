@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Leading
+from testrunner.protocol.with_lead import Leading
 from testrunner.worker.plugins import call_alone, hooks_of_others
 
 _LOCAL = re.compile(r"(?:\d+\*)?popen")

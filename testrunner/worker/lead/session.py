@@ -9,9 +9,10 @@ from typing import Any
 
 import pytest
 
-from testrunner import protocol
 from testrunner.events import Notice
-from testrunner.protocol import Assignment, Conclude, Invoked, Leading, Led, Order, Replay
+from testrunner.protocol import from_worker, with_lead
+from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.with_lead import Conclude, Invoked, Leading, Led, Order, Replay
 from testrunner.support.codec import from_line
 from testrunner.support.environment import difference
 from testrunner.support.log_text import size_of
@@ -61,9 +62,9 @@ class LeadPlugin:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
         if refusal := distribution.refusal(self._parsed) or adapters.refusal_to_lead(config):
-            self._channel.send(protocol.Rejected(refusal))
+            self._channel.send(from_worker.Rejected(refusal))
             raise pytest.UsageError(refusal)
-        self._channel.send(protocol.Listening(is_idle=False))
+        self._channel.send(with_lead.Listening(is_idle=False))
         self._environment = dict(os.environ)
         self._invoked = Invoked(self._anchors, (*config.args,), (*config.option.file_or_dir,))
         self._slots, self._dist, notes = distribution.settle(config, self._parsed, self._leading)
@@ -120,7 +121,7 @@ class LeadPlugin:
         has_paths = config.pluginmanager.has_plugin("tmpdir")
         basetemp = str(internals.temporary_paths(config).getbasetemp()) if has_paths else ""
         self._channel.send(
-            protocol.Seated(
+            with_lead.Seated(
                 led=Led(
                     leading.desk,
                     basetemp,
@@ -150,13 +151,13 @@ class LeadPlugin:
 
         while True:
             if not (line := next_line()):
-                self._channel.send(protocol.Listening(is_idle=True))
+                self._channel.send(with_lead.Listening(is_idle=True))
             while not line:
                 time.sleep(_POLL_SECONDS)
                 if os.getppid() != parent:
                     os._exit(1)  # Only Linux ends it with a controller that is killed.
                 line = next_line()
-            self._channel.send(protocol.Listening(is_idle=False))
+            self._channel.send(with_lead.Listening(is_idle=False))
             offset += len(line)
             yield from_line(line, Order)
 
@@ -192,7 +193,7 @@ class LeadPlugin:
             if config.option.reportchars == _USUAL_REPORT:
                 vars(terminal)["short_test_summary"] = _nothing
         sys.stdout.flush()
-        self._channel.send(protocol.Concluding(size_of(self._log)))
+        self._channel.send(with_lead.Concluding(size_of(self._log)))
         config.option.numprocesses = min(self._slots, len(nodes.outputs))
         adapters.join_snapshots(config, nodes.outputs, order.is_whole and not self._has_isolated)
         nodes.take_down()

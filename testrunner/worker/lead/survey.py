@@ -12,7 +12,8 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol import Configured, Conftests, Outside, Problem, Rejected, Search, Surveyed
+from testrunner.protocol.from_worker import Problem, Rejected
+from testrunner.protocol.with_lead import Configured, Conftests, Outside, Search, Surveyed
 from testrunner.worker import adapters
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel

@@ -1,0 +1,236 @@
+"""What a worker says while it works."""
+
+from dataclasses import dataclass, field
+
+from testrunner.events import Notice, UnitLeft, UnitSelected
+from testrunner.model import Check, Leak, Result, StateChange
+from testrunner.protocol.places import Cursor
+from testrunner.protocol.with_lead import (
+    Concluding,
+    Configured,
+    Listening,
+    Outside,
+    Seated,
+    Surveyed,
+)
+from testrunner.protocol.with_server import Depth
+from testrunner.support.environment import Changes
+
+
+@dataclass(frozen=True)
+class Needs:
+    is_serial: bool
+    devices: int
+    slot: int | None
+    is_narrow: bool = False
+
+
+@dataclass(frozen=True)
+class Collected:
+    tests: tuple[str, ...]
+    deferred: Needs | None = None  # If given, this worker leaves them to one that has that.
+    are_ordered: bool = False  # Marks say which of them go first.
+
+
+@dataclass(frozen=True)
+class Lacking:
+    """Tests of its unit that only a runner with so many devices can run."""
+
+    tests: tuple[str, ...]
+    devices: int
+
+
+@dataclass(frozen=True)
+class Divisible:
+    """It is going to take the tests that it has announced piece by piece."""
+
+    cursor: Cursor
+    cuts: tuple[int, ...]  # Where each piece starts, and where the last one ends.
+
+
+@dataclass(frozen=True)
+class Took:
+    """A piece, by its place among those tests."""
+
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Retired:
+    """It has run long enough, and takes no further piece."""
+
+
+@dataclass(frozen=True)
+class Handed:
+    """This test has left something that later ones of its file would find under pytest."""
+
+    test: str
+
+
+@dataclass(frozen=True)
+class Started:
+    id: str
+    log_offset: int
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: Result
+
+
+@dataclass(frozen=True)
+class Leaked:
+    leaks: tuple[Leak, ...]
+    clues: tuple[str, ...]
+    by_test: bool  # The running one; else a class or the module has ended.
+
+
+@dataclass(frozen=True)
+class Witnessed:
+    changes: tuple[StateChange, ...]
+    proved: tuple[str, ...] | None  # By forks. None if those could not tell.
+
+
+@dataclass(frozen=True)
+class Touched:
+    """A path that a test has opened, or has changed."""
+
+    test: str
+    path: str
+    is_written: bool
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """How the victim ended in the next fork."""
+
+    result: Result
+
+
+@dataclass(frozen=True)
+class Restart:
+    """The worker stops after this test, and the rest needs a new one."""
+
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Halted:
+    """The suite has called `pytest.exit`."""
+
+    reason: str
+    is_failure: bool
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """A test has changed something that code in another process would have seen under pytest."""
+
+    check: Check
+    test: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A failure outside any test."""
+
+    text: str
+    is_import: bool = False
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """The command line is wrong in a way that only a worker can see."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class FileSkipped:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Debugging:
+    """Someone is at a debugger's prompt, so timeouts are off."""
+
+    is_at_prompt: bool
+    pid: int = 0  # The worker's, or its isolated child's.
+
+
+@dataclass(frozen=True)
+class Said:
+    """What one hook of a plugin has made of a session's end."""
+
+    objection: str = ""  # How it fails the session.
+    text: str = ""  # What it has printed, if it is the project's.
+    takes_outputs: bool = False  # Its plugin gets what workers send by xdist's way.
+    has_gathered: bool = False  # A guess: what it reads has changed since the session began.
+
+
+@dataclass(frozen=True)
+class Ended:
+    """pytest or the script returned. Only the interpreter's exit is left."""
+
+    exit_code: int
+    warnings: int = 0
+    peak_memory: int = 0
+    has_end_hooks: bool = False  # A plugin or a conftest may have a say in the exit code,
+    is_overruled: bool = False  # and one has set it.
+    has_started: bool = True  # Its session, as far as the collection.
+    said: dict[str, Said] = field(default_factory=dict)  # By hook. The exit code is without them.
+    session_fixtures: dict[str, float] = field(default_factory=dict)  # Their set-ups' seconds.
+
+
+@dataclass(frozen=True)
+class Stale:
+    """A preloaded module is not what this worker would have imported, so it has quit."""
+
+    module: str
+    reason: str
+    changes: Changes | None = None  # With these, a preloaded module would have been right.
+
+
+@dataclass(frozen=True)
+class Unshared:
+    """A worker has left no host."""
+
+    depth: Depth
+    reason: str
+
+
+# A worker does not know the number of its unit, so its events have 0.
+Message = (
+    Collected
+    | UnitLeft
+    | UnitSelected
+    | Lacking
+    | Divisible
+    | Took
+    | Retired
+    | Handed
+    | Started
+    | Finished
+    | Leaked
+    | Witnessed
+    | Touched
+    | Checkpoint
+    | Notice
+    | Restart
+    | Halted
+    | Unseen
+    | Problem
+    | Rejected
+    | FileSkipped
+    | Debugging
+    | Ended
+    | Stale
+    | Unshared
+    | Configured
+    | Surveyed
+    | Outside
+    | Seated
+    | Listening
+    | Concluding
+)
