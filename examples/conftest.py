@@ -4,6 +4,8 @@ from tinynet import TinyNet
 
 import testrunner
 
+collect_ignore = ["library", "red_shard"]  # Projects of their own.
+
 
 @pytest.fixture
 def device():

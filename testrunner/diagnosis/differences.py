@@ -10,15 +10,12 @@ from testrunner.diagnosis.search import Search
 from testrunner.diagnosis.trials import Lab, Mode, Stopped, Trial, is_import
 from testrunner.diagnosis.verdict import Arm, IsHit
 from testrunner.model import LEAKED, Diagnosis, Result, Verdict
+from testrunner.reporting.comparison import with_cure
 
 _CHANCE = (
     "its outcome under pytest did not recur when the same tests ran again in one process; it may "
     "hang on time, or on random numbers, of which each test here gets its own"
 )
-
-
-def with_cure(cause: str, cure: str) -> str:
-    return f"{cause}. To remove the difference: {cure}"
 
 
 class Explainer:

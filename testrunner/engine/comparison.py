@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
-from testrunner.diagnosis.differences import Explainer, with_cure
+from testrunner.diagnosis.differences import Explainer
 from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.prober import deadline_in
 from testrunner.diagnosis.retry import prober_for
@@ -19,7 +19,14 @@ from testrunner.model import ALL_DEVICES, ExitCode, Outcome, Result, Unit, whole
 from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
 from testrunner.protocol.to_worker import Task
-from testrunner.reporting.comparison import ABSENT, ERROR, WHOLE_RUN, Comparison, Difference
+from testrunner.reporting.comparison import (
+    ABSENT,
+    ERROR,
+    WHOLE_RUN,
+    Comparison,
+    Difference,
+    with_cure,
+)
 from testrunner.support.notices import say
 
 _BUDGET = 600.0

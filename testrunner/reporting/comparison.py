@@ -14,6 +14,11 @@ SCHEMA = 1
 ABSENT, ERROR, WHOLE_RUN = "absent", "error", "(the run)"
 
 _MOST_NAMED = 5
+_CURE = "To remove the difference: "
+
+
+def with_cure(cause: str, cure: str) -> str:
+    return f"{cause}. {_CURE}{cure}"
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Comparison:
                 line(f"  {test_id}")
             if len(ids) > len(shown):
                 line(f"  ... and {len(ids) - len(shown)} more (-v names each)")
-            line(f"Cause: {cause}")
+            line(f"Cause: {cause}".replace(f". {_CURE}", f"\n{_CURE}"))
         line(f"\nReport: {from_cwd(self.report, os.getcwd())}")
         codes = f"pytest exits {self.reference_code:d}, the runner {self.runner_code:d}"
         if self.differences:

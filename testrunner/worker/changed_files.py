@@ -10,6 +10,10 @@ from typing import Any
 
 # An environment's, and those of tools that keep what they have worked out.
 _NOT_THE_PROJECTS = {"site-packages", ".hypothesis", ".testrunner"}
+# pytest reads these at each start. The rest of its cache is what tests and plugins keep.
+_PYTESTS_OWN = tuple(
+    os.path.join(os.sep, "v", "cache", name) for name in ("nodeids", "lastfailed", "stepwise")
+)
 # Files are stamped by a clock that lags by up to a tick.
 _TICK = 0.01
 
@@ -50,6 +54,7 @@ class ChangedFiles:
 
     def _is_projects(self, path: str) -> bool:
         is_inside = path.startswith(self._root) and not path.startswith(self._others)
+        is_inside &= not path.endswith(_PYTESTS_OWN)
         return is_inside and _NOT_THE_PROJECTS.isdisjoint(path[len(self._root) :].split(os.sep))
 
 

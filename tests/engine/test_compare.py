@@ -55,6 +55,17 @@ def test_each_difference_has_its_cause_and_what_removes_it(project):
     project.write({"testrunner.yaml": keep}).run("compare", "tests/test_a.py").expect(0)
 
 
+def test_the_cache_that_pytest_has_left_does_not_keep_a_failure_from_being_excused(project):
+    source = """
+        import os
+        def test_sets(): os.environ["READY"] = "1"
+        def test_needs(): assert "READY" in os.environ
+        """
+    run = project.write(test_a=source).run("compare").expect(1)
+    assert run.lines[-1].endswith("pytest exits 0, the runner 0")
+    assert """To remove the difference: keep_state: ["os.environ['READY']"]""" in run.lines
+
+
 def test_a_gate_that_only_one_side_trips_is_a_difference(project):
     gate = "def pytest_sessionfinish(session):\n  if len(session.items) > 1: session.exitstatus = 1"
     run = project.write(conftest=gate, test_a=PASSING, test_b=PASSING).run("compare").expect(1)

@@ -1,0 +1,101 @@
+"""What the console's last lines say, and how much a run prints on its way."""
+
+import re
+import shlex
+
+import pytest
+from harness import FAILING, PASSING
+
+from testrunner.reporting import output
+from testrunner.reporting.output import WIDTH, Output
+from testrunner.reporting.recap import Setback, by_weight, print_recap
+
+ALIKE = """
+    import pytest
+    @pytest.mark.parametrize("n", range(4))
+    def test_many(n): raise OSError("no disk " * 30)
+"""
+
+
+def recap(run):
+    return run.lines[run.lines.index("What failed") + 1 :]
+
+
+def next_command(run):
+    assert run.lines[-2].startswith("Next: ")
+    return run.lines[-2].removeprefix("Next: ")
+
+
+def test_errors_come_first_and_then_the_largest_group(project):
+    run = project.write(test_a=FAILING, test_b=ALIKE, test_c="import nonesuch").run().expect(1)
+    assert recap(run)[:6] == [
+        "  test_c.py",
+        "    ModuleNotFoundError: No module named 'nonesuch'",
+        "  test_b.py::test_many[0], and 3 more like it",
+        f"    OSError: {'no disk ' * 30}"[: WIDTH - 3] + "...",
+        "  test_a.py::test_it",
+        "    assert 1 == 2",
+    ]
+    assert shlex.split(next_command(run))[-1] == "test_c.py"
+
+
+def test_the_next_command_shows_the_failure_again_also_after_a_merge(project):
+    project.retries = True
+    source = "SEEN = []\ndef test_adds(): SEEN.append(1)\ndef test_victim(): assert not SEEN"
+    run = project.write(test_a=source).run().expect(1)
+    assert "fails after test_a.py::test_adds" in recap(run)[2]
+    shard = run.report.rename(project.path.parent / "shard")
+    command = next_command(project.run("merge", shard).expect(1))
+    assert command == next_command(run)
+    again = project.execute(["sh", "-c", command]).expect(1)
+    assert again.lines[-1].startswith("FAILED: 1 passed, 1 failed (1 order-dependent)")
+
+
+def test_after_a_gate_the_next_command_runs_all_again(project):
+    gate = "def pytest_sessionfinish(session): session.exitstatus = 1"
+    run = project.write(conftest=gate, test_a=PASSING).run().expect(1)
+    assert "pytest_sessionfinish" in recap(run)[0]
+    assert shlex.split(next_command(run))[-2:] == ["repro", str(run.report)]
+
+
+def test_a_green_run_of_many_files_is_a_few_lines_but_in_ci(project):
+    project.write({f"test_{number}.py": PASSING for number in range(9)})
+    quiet = project.run().expect(0).lines
+    assert len([line for line in quiet if not line.startswith("progress: ")]) == 4
+    assert project.run(CI="1").expect(0).stdout.count(": 1 passed (") == 9
+    red = project.write(test_0=FAILING).run().expect(1).stdout
+    assert re.findall(r"^\[\d/9\] (\w+ +\S+)", red, re.MULTILINE) == ["failed  test_0.py:"]
+
+
+def test_a_crash_shows_the_frames_of_the_project_and_the_log_has_all(project):
+    run = project.write(test_a="import os\ndef test_it(): os.abort()").run().expect(1)
+    assert "in test_it" in run.stdout and "more frames of pytest and the runner" in run.stdout
+    assert run.stdout.count('  File "') < 6
+    (log,) = (run.report / "logs").glob("*test_a*")
+    assert log.read_text().count('  File "') > 15
+
+
+def test_an_error_that_wraps_another_has_that_in_its_message(project):
+    text = r"\n\nIn process 1:\nValueError: no such backend\n"
+    run = project.write(test_a=f"def test_it(): raise RuntimeError('{text}')").run().expect(1)
+    assert run.tests["test_it"]["message"] == "RuntimeError: ValueError: no such backend"
+
+
+@pytest.mark.quick
+def test_a_long_recap_is_cut_and_counts_the_rest(capsys):
+    setbacks = [Setback(f"test_{size}", "no", tests=size) for size in range(1, 8)]
+    print_recap(by_weight(setbacks), Output())
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[2] == "  test_7, and 6 more like it"
+    assert lines[-1] == "  ... and 3 more failures, above"
+
+
+@pytest.mark.quick
+def test_a_log_is_told_the_progress_only_after_a_silence(capsys, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(output.time, "monotonic", lambda: now[0])
+    log = Output()
+    for now[0] in (29, 31, 35):
+        log.keep_alive()
+    (line,) = capsys.readouterr().out.splitlines()
+    assert line.startswith("progress: 0/0 files, 31.0s")
