@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from testrunner import events
 from testrunner.model import Outcome
-from testrunner.reporting.output import Output
+from testrunner.reporting.output import Output, cut
 from testrunner.support.torch_errors import missing_operator
 from testrunner.support.wording import counted, error_line
 
@@ -71,6 +71,6 @@ def _ranked(causes: dict[str, Cause]) -> list[Cause]:
 def _lines(causes: list[Cause], most: int) -> Iterator[str]:
     for cause in causes[:most]:
         files = f" (and the import of {counted(cause.files, 'file')})" * bool(cause.files)
-        yield f"{cause.tests:>9}  {cause.name}{files}"
+        yield cut(f"{cause.tests:>9}  {cause.name}") + files
     if rest := causes[most:]:
         yield f"{sum(c.tests for c in rest):>9}  by {len(rest)} more; results.json has them all"

@@ -162,7 +162,9 @@ class Console:
     def _unit_finished(self, event: events.UnitFinished) -> None:
         self._warnings += event.warnings
         if event.error:
-            self._failures.add_error(event.file, event.error, self._rerun(event.file))
+            # A shard's own failures say more than that it failed.
+            if not (event.is_shards_failure and self._failures.do_any_stand()):
+                self._failures.add_error(event.file, event.error, self._rerun(event.file))
             first_line = event.error.partition("\n")[0].removesuffix(":")
             self._output.line(f"{event.file} - {first_line}", label="ERROR ", colour="red")
         state = self._progress.files[event.file]
@@ -181,7 +183,7 @@ class Console:
         return self._as_shown(rerun_line(self._run, test_id))
 
     def _closing_details(self) -> str:
-        """Returns the command that shows the weightiest failure."""
+        """Returns the command that shows the weightiest failure, or else the whole run."""
         if self._summary:
             self._output.line(f"\n{self._summary}")
         if self._slowest:
@@ -194,7 +196,8 @@ class Console:
         self._rates.print(self._output)
         self._causes.print(self._output)
         print_recap(setbacks, self._output)
-        return next((setback.command for setback in setbacks if setback.command), "")
+        whole = self._run.repro if setbacks and not self._run.build else ""
+        return next((setback.command for setback in setbacks if setback.command), whole)
 
     def _totals(self, end: events.RunFinished, command: str) -> None:
         files = self._progress.files
@@ -204,7 +207,7 @@ class Console:
                 f"{self._left_out[why]} {why.value}" for why in LeftOut if self._left_out[why]
             )
             total = counted(self._left_out.total(), "test")
-            self._output.line(f"{total} left out: {reasons} (see list --why)")
+            self._output.line(f"{total} left out: {reasons} (list --why)")
         if self._run.unaffected:
             unaffected = counted(self._run.unaffected, "test file")
             self._output.line(f"{unaffected} {UNAFFECTED}")
@@ -216,7 +219,7 @@ class Console:
         warnings = f" ({counted(self._warnings, 'warning')} in its logs)" if self._warnings else ""
         warnings *= not self._summary  # That has them.
         self._output.line(f"Report: {from_cwd(self._run.report_dir, os.getcwd())}{warnings}")
-        if command := command or (self._run.repro if self._gates else ""):
+        if command:
             self._output.line(command, label="Next: ")
         broken = sum(file.has_error for name, file in files.items() if name != events.MERGE)
         failures = self._failures

@@ -28,6 +28,7 @@ class Failures:
         self._tallied: dict[Key, Outcome] = {}
         self._judged: dict[Key, events.TestJudged] = {}
         self._history: dict[str, str] = {}
+        self._has_errors = False
 
     def __contains__(self, key: Key) -> bool:
         return key in self._headlines
@@ -43,7 +44,11 @@ class Failures:
         )
 
     def add_error(self, file: str, error: str, command: str) -> None:
+        self._has_errors = True
         self._blocks.add(json.dumps([file, error, command]))
+
+    def do_any_stand(self) -> bool:
+        return self._has_errors or bool(self._headlines.keys() - self._excused())
 
     def add_history(self, last: events.LastPassed, commit: str) -> None:
         self._history[last.id] = since(last, commit)
@@ -69,7 +74,7 @@ class Failures:
                 setbacks.append(self._print_failure(output, key, groups[key], detail, command))
             elif key not in self._headlines:
                 output.line(label=f"\n===== ERROR {subject} =====", colour="red")
-                output.line(f"{detail}\n")
+                output.line(detail + "\n" * bool(command))
                 _print_rerun(output, command)
                 setbacks.append(Setback(subject, error_line(detail), command=command))
         return setbacks

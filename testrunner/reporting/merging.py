@@ -48,9 +48,8 @@ class Merger:
         self.endings: list[events.RunFinished] = []
         self._numbers = itertools.count(1)
         self._emit = emit
-        self._expected = dict.fromkeys(
-            expected, 1
-        )  # More than 1 if a plugin gives tests the same id.
+        # More than 1 if a plugin gives tests the same id.
+        self._expected = dict.fromkeys(expected, 1)
         self._ran: defaultdict[str, list[str]] = defaultdict(list)
         self._grounds: dict[str, Grounds] = {}  # By shard, of all its units together.
         for shard in shards:

@@ -57,6 +57,11 @@ class Output:
         """There is nothing to take down."""
 
 
+def cut(line: str) -> str:
+    """For a text that stands whole elsewhere."""
+    return line if len(line) <= WIDTH else f"{line[: WIDTH - 3]}..."
+
+
 def discard_stdout() -> None:
     """The reader has gone, as `| head` does. The run and its reports go on without it."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from testrunner.reporting.output import WIDTH, Output
+from testrunner.reporting.output import Output, cut
 from testrunner.support.wording import counted
 
 _MOST_SHOWN = 5
@@ -17,7 +17,7 @@ class Setback:
     message: str
     why: str = ""
     command: str = ""
-    tests: int = 0  # None for an error, which may have kept any number from running.
+    tests: int = 0  # 0 for an error, which may have kept any number from running.
 
 
 def by_weight(setbacks: Sequence[Setback]) -> list[Setback]:
@@ -30,8 +30,7 @@ def print_recap(setbacks: Sequence[Setback], output: Output) -> None:
     for setback in setbacks[:_MOST_SHOWN]:
         more = f", and {setback.tests - 1} more like it" * (setback.tests > 1)
         output.line(f"  {setback.subject}{more}")
-        message = f"    {setback.message}"
-        output.line(message if len(message) <= WIDTH else f"{message[: WIDTH - 3]}...")
+        output.line(cut(f"    {setback.message}"))
         if setback.why:
             output.paragraph(setback.why, indent=4)
     if rest := setbacks[_MOST_SHOWN:]:

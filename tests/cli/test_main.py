@@ -3,6 +3,7 @@
 import sys
 import textwrap
 
+import pytest
 from harness import CHECKOUT, FAILING, PASSING, RUNNER
 
 
@@ -60,5 +61,21 @@ def test_help_fits_one_screen_and_all_of_it_has_the_rest(project):
     assert "--no-fork" in everything and "--exclude-jit-executor" in everything
 
 
-def test_a_mistyped_command_gets_the_nearest(project):
-    assert "did you mean 'bisect'" in project.execute([*RUNNER, "bisct", "x"]).expect(2).stderr
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("bisct x", "did you mean 'bisect'?"),
+        ("help", "did you mean '--help'?"),
+        ("run", "to run tests, give no command"),
+        ("--confg trunk", "did you mean '--config'?"),
+        ("--deselct x", "did you mean '--deselect'?"),
+        ("--profile pytorch --keep-gonig", "did you mean '--keep-going'?"),
+        ("lint --formt github", "did you mean '--format'?"),
+        ("--on-leak fial", "did you mean 'fail'?"),
+        ("ci githb", "did you mean 'github'?"),
+        ("times exprt x.json", "did you mean 'export'?"),
+    ],
+)
+def test_a_mistyped_word_gets_the_nearest(project, words, advice):
+    run = project.write(test_a=PASSING).execute([*RUNNER, *words.split()])
+    assert advice in run.expect(2).stderr

@@ -45,8 +45,9 @@ def test_the_next_command_shows_the_failure_again_also_after_a_merge(project):
     run = project.write(test_a=source).run().expect(1)
     assert "fails after test_a.py::test_adds" in recap(run)[2]
     shard = run.report.rename(project.path.parent / "shard")
-    command = next_command(project.run("merge", shard).expect(1))
-    assert command == next_command(run)
+    merged = project.run("merge", shard).expect(1)
+    command = next_command(merged)
+    assert command == next_command(run) and recap(merged)[:3] == recap(run)[:3]
     again = project.execute(["sh", "-c", command]).expect(1)
     assert again.lines[-1].startswith("FAILED: 1 passed, 1 failed (1 order-dependent)")
 
