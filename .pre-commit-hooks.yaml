@@ -2,7 +2,7 @@
   name: global state in tests
   description: Finds changes to global state that nothing puts back.
   entry: run-tests lint
-  # The project's own environment has the runner; one of pre-commit's would download torch.
+  # The project's own environment has the runner, in the version that runs its tests.
   language: system
   files: (^|/)(test_[^/]*|[^/]*_test|conftest)\.py$
   require_serial: true

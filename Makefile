@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins test-queue \
-    test-bisect test-devices test-daily test-pytorch test-worker lint
+    test-bisect test-devices test-daily test-pytorch test-worker test-manual lint
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
@@ -13,7 +13,7 @@ OF_BISECT := tests/diagnosis/test_bisect.py tests/diagnosis/test_proof.py
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins \
 	    --ignore tests/fleet/server --ignore tests/devices --ignore tests/daily \
-	    --ignore tests/pytorch --ignore tests/worker $(OF_BISECT:%=--ignore %)
+	    --ignore tests/pytorch --ignore tests/worker --ignore tests/manual $(OF_BISECT:%=--ignore %)
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick
@@ -47,6 +47,9 @@ test-pytorch: .venv/ready
 
 test-worker: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" tests/worker
+
+test-manual: .venv/ready
+	$(BIN)/python -m pytest -n auto --dist worksteal tests/manual
 
 test-queue: .venv/ready
 	$(BIN)/python -m pytest -n 4 --dist worksteal tests/fleet/server

@@ -115,7 +115,9 @@ def _forking(engine: Engine) -> Iterator[Finding]:
             text = " ".join(dict.fromkeys((file, lines[0], lines[-1])))
             yield Finding(PROBLEM, "imports", text, f"`list {file}` shows the traceback")
     if reasons := dict.fromkeys(engine.pool.launcher.fork_troubles):
-        advice = "results are the same, but each file starts slower; see docs/forking.md"
+        advice = (
+            "results are the same, but each file starts slower; see docs/architecture.md#forking"
+        )
         yield from (Finding(WARNING, "forking", reason, advice) for reason in reasons)
     else:
         yield Finding(OK, "forking", "it is safe" if engine.settings.fork else "it is turned off")

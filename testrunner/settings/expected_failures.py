@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from testrunner.errors import UsageError, blaming
 from testrunner.expectations import Action, Entry, Expectations, Match
+from testrunner.support.baseline import check_list
 from testrunner.support.files import read_object, replacing
 from testrunner.support.wording import matches, suggestion, unknown
 
@@ -35,12 +36,7 @@ class ExpectedFailures:
 
     def __init__(self, path: str | None, machine: Machine, is_updated: bool) -> None:
         self.path, self.machine = path or "", machine
-        if is_updated and not path:
-            raise UsageError(
-                "--update-expected-failures needs --expected-failures FILE, or its setting"
-            )
-        if is_updated and not os.path.isdir(os.path.dirname(os.path.abspath(self.path))):
-            raise UsageError(f"cannot write {path}: there is no such directory")
+        check_list(path, is_updated, "expected-failures")
         self._may_be_new = is_updated
         self.read()
 

@@ -13,18 +13,26 @@ class Baseline:
     """`entries` are lists of findings, by what they were found in."""
 
     def __init__(self, path: str | None, section: str, is_updated: bool, option: str) -> None:
-        """`option` names the file, and `--update-` before it has the file written anew."""
         self.path, self._section = path or "", section
-        if is_updated and not path:
-            raise UsageError(f"--update-{option} needs --{option} FILE, or its setting")
-        if is_updated and not os.path.isdir(os.path.dirname(os.path.abspath(self.path))):
-            raise UsageError(f"cannot write the baseline {path}: there is no such directory")
+        check_list(path, is_updated, option)
         self.is_new = not path or (is_updated and not os.path.exists(path))
         self.entries = {} if self.is_new else _read(self.path, section)
 
     def write(self, entries: Mapping[str, Iterable[str]]) -> None:
         self.entries = {name: found for name in sorted(entries) if (found := sorted(entries[name]))}
         write_json(self.path, {"schema": SCHEMA, self._section: self.entries}, "the baseline ")
+
+
+def check_list(path: str | None, is_updated: bool, option: str) -> None:
+    """`option` names the file, and `--update-` before it has the file written anew."""
+    if is_updated and not path:
+        raise UsageError(f"--update-{option} needs --{option} FILE, or its setting")
+    if not path or os.path.exists(path):
+        return
+    if not is_updated:
+        raise UsageError(f"{path}: No such file or directory; --update-{option} makes it")
+    if not os.path.isdir(os.path.dirname(os.path.abspath(path))):
+        raise UsageError(f"cannot write {path}: there is no such directory")
 
 
 def _read(path: str, section: str) -> dict[str, list[str]]:
