@@ -1,4 +1,4 @@
-"""Times 23 short PyTorch files under run_test.py, pytest-xdist and this runner.
+"""Times 23 short PyTorch files under run_test.py, pytest, pytest-xdist and this runner.
 
 Run it with the Python that the tree's tests need: python benchmarks/speed_set.py PYTORCH_TREE
 """
@@ -38,9 +38,13 @@ def main():
             (memory / "history.sqlite").unlink(missing_ok=True)
         return ours()
 
-    xdist = [*PYTEST, "-q", "-n", "2", "--dist", "loadfile", *(f"{name}.py" for name in FILES)]
+    pytest = [*PYTEST, "-q", *(f"{name}.py" for name in FILES)]
+    xdist = [*pytest, "-n", "2", "--dist", "loadfile"]
     upstream = [sys.executable, "test/run_test.py", "--keep-going", "-i", *FILES]
-    peers = {"pytest -n 2 --dist loadfile": lambda: timed(xdist, tree / "test")}
+    peers = {
+        "pytest": lambda: timed(pytest, tree / "test"),
+        "pytest -n 2 --dist loadfile": lambda: timed(xdist, tree / "test"),
+    }
     if not args.skip_upstream:
         peers["run_test.py"] = lambda: timed(upstream, tree)
     runs = {"testrunner, first run": ours_without_memory, "testrunner, durations known": ours}

@@ -131,7 +131,8 @@ class Run:
         engine.pool.monitor = Monitor(engine.settings.memory_limit, peaks, places, self.emit)
 
     def _console(self, cleanup: ExitStack) -> Console:
-        engine, request, output = self.engine, self.engine.request, Output()
+        engine, request = self.engine, self.engine.request
+        output = Output(is_shared=request.is_interactive)
         if request.is_interactive and (fence := command_fence()):
             # The tests print straight to the log.
             print(fence[0], flush=True)

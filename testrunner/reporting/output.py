@@ -13,7 +13,9 @@ _LONGEST_SILENCE = 30
 
 
 class Output:
-    def __init__(self) -> None:
+    def __init__(self, is_shared: bool = False) -> None:
+        """If it `is_shared`, the tests print there too, and may be asking for input."""
+        self._is_shared = is_shared
         self.progress = Progress()
         self._held: list[tuple[str, str, str]] | None = None
         self._printed_at = time.monotonic()
@@ -50,7 +52,8 @@ class Output:
 
     def keep_alive(self) -> None:
         """In the place of the bar, a line after a long silence."""
-        if time.monotonic() - self._printed_at >= _LONGEST_SILENCE:
+        is_ours = self._held is None and not self._is_shared
+        if is_ours and time.monotonic() - self._printed_at >= _LONGEST_SILENCE:
             self.line(", ".join(self.progress.summary()), label="progress: ")
 
     def stop_progress(self) -> None:

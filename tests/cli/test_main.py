@@ -79,3 +79,9 @@ def test_help_fits_one_screen_and_all_of_it_has_the_rest(project):
 def test_a_mistyped_word_gets_the_nearest(project, words, advice):
     run = project.write(test_a=PASSING).execute([*RUNNER, *words.split()])
     assert advice in run.expect(2).stderr
+
+
+@pytest.mark.parametrize("option", ["expected-failures", "leak-baseline"])
+def test_a_list_that_is_missing_names_the_option_that_makes_it(project, option):
+    run = project.write(test_a=PASSING).run(f"--{option}", "known.json").expect(2)
+    assert f"known.json: No such file or directory; --update-{option} makes it" in run.stderr

@@ -92,11 +92,16 @@ def test_a_long_recap_is_cut_and_counts_the_rest(capsys):
 
 
 @pytest.mark.quick
-def test_a_log_is_told_the_progress_only_after_a_silence(capsys, monkeypatch):
+def test_a_log_is_told_the_progress_after_a_silence_and_a_debuggers_prompt_is_not(
+    capsys, monkeypatch
+):
     now = [0.0]
     monkeypatch.setattr(output.time, "monotonic", lambda: now[0])
-    log = Output()
+    log, shared, lent = Output(), Output(is_shared=True), Output()
+    lent.hold(True)
     for now[0] in (29, 31, 35):
-        log.keep_alive()
+        for each in (log, shared, lent):
+            each.keep_alive()
+    lent.hold(False)
     (line,) = capsys.readouterr().out.splitlines()
     assert line.startswith("progress: 0/0 files, 31.0s")
