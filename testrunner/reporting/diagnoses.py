@@ -1,6 +1,6 @@
 """A diagnosis in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from testrunner import events
 from testrunner.model import Diagnosis, StateChange, Verdict
@@ -22,14 +22,20 @@ def reason(diagnosis: Diagnosis) -> str:
     return f"{text}, as was found for {diagnosis.shared_with}" if diagnosis.shared_with else text
 
 
-def in_brief(diagnosis: Diagnosis) -> str:
-    """The verdict, and whom to blame."""
-    verdict = getattr(diagnosis.verdict, "value", "none")
+def in_brief(diagnosis: Diagnosis) -> list[str]:
+    """The words of the verdict, with whom to blame."""
+    verdict = f"{getattr(diagnosis.verdict, 'value', 'none')}:"
     if not diagnosis.culprits:
-        return f"{verdict}: {reason(diagnosis)}"
-    how = "passes only" if diagnosis.verdict is Verdict.BRITTLE else "fails"
-    state = f", through {' and '.join(diagnosis.state)}" * diagnosis.is_proved
-    return f"{verdict}: it {how} after {' and '.join(diagnosis.culprits)}{state}"
+        return [verdict, *reason(diagnosis).split()]
+    how = "it passes only after" if diagnosis.verdict is Verdict.BRITTLE else "it fails after"
+    words = [verdict, how, *_joined(diagnosis.culprits)]
+    if diagnosis.is_proved and diagnosis.state:
+        return [*words[:-1], f"{words[-1]},", "through", *_joined(diagnosis.state)]
+    return words
+
+
+def _joined(names: Sequence[str]) -> list[str]:
+    return [word for name in names for word in ("and", name)][1:]
 
 
 def findings(diagnosis: Diagnosis, command: str) -> Iterator[str]:

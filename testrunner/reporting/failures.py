@@ -98,7 +98,7 @@ class Failures:
             command = judged.command  # Alone, it would pass.
         else:
             _print_rerun(output, command)
-        why = in_brief(judged.diagnosis) if judged else ""
+        why = in_brief(judged.diagnosis) if judged else ()
         return Setback(result.id, result.message, why, command, 1 + len(others))
 
     def _excused(self) -> list[Key]:

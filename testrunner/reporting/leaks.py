@@ -66,7 +66,7 @@ class LeakSummary:
         # Any of these may have spared a test that fails under pytest.
         named = {leak.state for _, group in shown for leak in group.examples}
         if rest := [state for state in self._restored if state not in named]:
-            output.paragraph(f"Also restored: {first_few(rest, _MOST_NAMED)}", indent=2)
+            output.line(f"  Also restored: {first_few(rest, _MOST_NAMED)}")
         if total > sum(len(group.examples) for _, group in shown):
             others = len(order) - len(shown)
             more = f"... and {counted(others, 'more state')}. " if others else ""

@@ -2,8 +2,8 @@
 
 import os
 import sys
-import textwrap
 import time
+from collections.abc import Sequence
 
 from testrunner.reporting.progress import Progress
 from testrunner.support.markup import as_log_text
@@ -27,11 +27,15 @@ class Output:
         else:
             self._held.append((text, label, colour))
 
-    def paragraph(self, text: str, indent: int) -> None:
-        """Prose. Ids and names in it stay whole, so that they can be copied."""
-        wrapper = textwrap.TextWrapper(WIDTH, break_long_words=False, break_on_hyphens=False)
-        wrapper.initial_indent, wrapper.subsequent_indent = " " * indent, " " * (indent + 2)
-        self.line(wrapper.fill(text))
+    def paragraph(self, words: Sequence[str], indent: int) -> None:
+        """A word may be an id or a name with spaces, and stays whole so that it can be copied."""
+        line = " " * indent + words[0]
+        for word in words[1:]:
+            if len(f"{line} {word}") > WIDTH:
+                self.line(line)
+                line = " " * (indent + 1)
+            line += f" {word}"
+        self.line(line)
 
     def hold(self, is_held: bool) -> None:
         """While a debugger has the terminal."""

@@ -15,7 +15,7 @@ class Setback:
 
     subject: str
     message: str
-    why: str = ""
+    why: Sequence[str] = ()  # In words.
     command: str = ""
     tests: int = 0  # 0 for an error, which may have kept any number from running.
 

@@ -24,8 +24,8 @@ sys.exit(main())
 VARYING = {
     r"\b(\d+\.\d|\d+m\d\d)s\b": "TIME",
     r"reports/\d{8}-\S+": "REPORT",
-    r"\b0/\d+": "NONE",  # How many trials are affordable depends on how long each takes.
-    r"\b(\d+)/\1\b": "ALL",
+    # Which trials are affordable depends on how long each takes.
+    r"failed 0/\d+ alone, (\d+)/\1 after \d+ tests?": "EVIDENCE",
 }
 
 

@@ -382,7 +382,9 @@ def test_without_its_server_a_runner_fails_with_what_it_has_finished(build, rest
         build.server.start()
     run = build.finish(held).expect(1)
     assert run.outcomes == {"test_first": "passed", "test_held": "not-run"}
-    assert run.text.count(words) == 1 and words in build.finish(merging).expect(2).stderr
+    told, _, recap = run.text.partition("What failed")
+    assert told.count(words) == 1 and "the build" in recap
+    assert words in build.finish(merging).expect(2).stderr
 
 
 def test_an_outage_longer_than_the_lease_is_ridden_out(build, server):
