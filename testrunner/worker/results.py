@@ -116,7 +116,7 @@ def _message(report: pytest.TestReport) -> str:
     lines = (crash.message if crash else report.longreprtext).strip().splitlines() or [""]
     line = lines[0] if crash else next((x[1:] for x in lines if x.startswith("E ")), lines[-1])
     if crash and line.rstrip().endswith(":"):  # As where it wraps the error of another process.
-        line = f"{line.rstrip()} {error_line(crash.message.partition(':')[2].strip())}"
+        line = f"{line.rstrip()} " + error_line("\n".join(lines[1:]).strip())
     return line.strip()[:_MESSAGE_LIMIT]
 
 

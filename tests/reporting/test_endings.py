@@ -76,10 +76,18 @@ def test_a_crash_shows_the_frames_of_the_project_and_the_log_has_all(project):
     assert log.read_text().count('  File "') > 15
 
 
-def test_an_error_that_wraps_another_has_that_in_its_message(project):
-    text = r"\n\nIn process 1:\nValueError: no such backend\n"
-    run = project.write(test_a=f"def test_it(): raise RuntimeError('{text}')").run().expect(1)
-    assert run.tests["test_it"]["message"] == "RuntimeError: ValueError: no such backend"
+def test_a_message_that_ends_with_a_colon_goes_on(project):
+    source = r"""
+        def test_wraps(): raise RuntimeError("\n\nIn process 1:\nValueError: no such backend\n")
+        def test_lists(): raise RuntimeError("these differ:\n  a\n  b")
+        def test_ends(): raise RuntimeError("none:")
+    """
+    tests = project.write(test_a=source).run().expect(1).tests
+    assert [test["message"].removeprefix("RuntimeError: ") for test in tests.values()] == [
+        "ValueError: no such backend",
+        "these differ: a",
+        "none:",
+    ]
 
 
 @pytest.mark.quick
