@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from testrunner.ci import shard_index
@@ -184,8 +184,8 @@ class _Splitter:
             values = list(map(str, shard_index.detect(os.environ, count)))
         elif action.nargs == "+":
             values = _values(words)
-            # A path ends a list of kinds or tiers, but is a way to name a file.
-            while action.metavar != "NAME" and len(values) > 1 and _is_path(action, values[-1]):
+            # A path ends a list of kinds or tiers, but not one of files or reports.
+            while callable(action.type) and len(values) > 1 and _is_path(action.type, values[-1]):
                 words.appendleft(values.pop())
         elif action.nargs == "?":
             takes_next = words and not words[0].startswith("-") and ".py" not in words[0][-3:]
@@ -218,11 +218,10 @@ def _values(words: deque[str]) -> list[str]:
     return values
 
 
-def _is_path(action: argparse.Action, word: str) -> bool:
+def _is_path(parse_value: Callable[[str], object], word: str) -> bool:
     """Whether `word` looks like a path, and is not also a valid value of the option."""
-    assert callable(action.type)
     try:
-        action.type(word)
+        parse_value(word)
     except argparse.ArgumentTypeError:
         return looks_like_target(word)
     return False

@@ -1,7 +1,9 @@
 """`testrunner.main`, called by a program that goes on afterwards."""
 
+import json
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from harness import CHECKOUT, FAILING, PASSING, RUNNER
@@ -85,3 +87,11 @@ def test_a_mistyped_word_gets_the_nearest(project, words, advice):
 def test_a_list_that_is_missing_names_the_option_that_makes_it(project, option):
     run = project.write(test_a=PASSING).run(f"--{option}", "known.json").expect(2)
     assert f"known.json: No such file or directory; --update-{option} makes it" in run.stderr
+
+
+def test_an_option_for_reports_takes_several(project):
+    project.write(test_a=PASSING)
+    for name in ("one", "two"):
+        project.run("--device", "cpu", "--report-dir", name).expect(0)
+    found = json.loads(project.run("audit", "--json", "--from", "one", "two").expect(0).stdout)
+    assert [Path(report["directory"]).name for report in found["reports"]] == ["one", "two"]
