@@ -36,7 +36,7 @@ def timing(method):
 Tracker.open, Tracker.close = timing(Tracker.open), timing(Tracker.close)
 
 def pytest_sessionfinish(session):
-    if not session.config.option.collectonly:
+    if session.items and not session.config.option.collectonly:  # the lead session has none
         with open("seconds", "w") as file:
             print(spent / len(session.items), file=file)
 """
