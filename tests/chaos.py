@@ -105,8 +105,10 @@ def check(report):
     errors = {unit["file"]: unit["error"] for unit in results["units"] if unit["error"]}
     assert {errors[file] for file in errors if file != "merge"} <= {KILLER}, errors
     wanted = {f"{file}::test_it[{n}]" for file, size in SIZES.items() for n in range(size)}
-    assert set(outcomes) == wanted, set(outcomes) ^ wanted
-    given_up = {name for name, test in outcomes.items() if test["message"] == KILLER}
+    # If the runner that lists a unit's tests is lost too, only the file's error stands for them.
+    unlisted = {name for name in wanted - set(outcomes) if name.partition("::")[0] in errors}
+    assert set(outcomes) == wanted - unlisted, set(outcomes) ^ wanted
+    given_up = unlisted | {name for name, test in outcomes.items() if test["message"] == KILLER}
     for name in wanted - given_up:
         assert outcomes[name]["outcome"] == ("failed" if name in BROKEN else "passed"), name
     return len(given_up)

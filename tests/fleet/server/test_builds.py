@@ -250,6 +250,19 @@ def test_work_that_has_killed_two_runners_is_an_error(build):
     assert merged.outcomes == {"test_first": "not-run", "test_held": "not-run", "test_it": "passed"}
 
 
+def test_a_file_whose_import_kills_runners_is_an_error_without_tests(build):
+    source = 'from helpers import *\nnote("held")\nwait_for("go")\ndef test_never(): pass'
+    build.project.write(test_a=source, test_b=PASSING)
+    for me in "abc":
+        process = build.start("--queue-lease", 2, me=me)
+        wait_until(lambda me=me: f"held {me}" in build.ran)
+        process.kill()
+    build.run(me="d").expect(1)
+    merged = build.merge().expect(1)
+    assert merged.errors["test_a.py"] == KILLER and "held d" not in build.ran
+    assert merged.outcomes == {"test_it": "passed"}
+
+
 def test_merge_gives_up_when_no_runner_is_alive(build):
     build.project.write(test_a=HELD)
     build.holding("--queue-lease", 1).kill()
