@@ -22,7 +22,6 @@ from typing import Any, NoReturn
 import pytest
 
 from testrunner.protocol.places import DUMP_SIGNAL
-from testrunner.state.threads import other_threads
 from testrunner.worker import fork_safety, warning_records
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.forking import flush, fork
@@ -184,8 +183,8 @@ class _Runner:
 
     def _let_go(self) -> bool:
         """Do now all of the exit that the next test could notice, such as freeing a port."""
-        if other_threads():
-            return False
+        if len(listdir("/proc/self/task")) > 1:
+            return False  # Another thread, perhaps a native one, may be using a descriptor.
         atexit._run_exitfuncs()
         flush()
         for descriptor in map(int, listdir("/proc/self/fd")):

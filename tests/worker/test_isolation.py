@@ -210,3 +210,26 @@ def test_a_test_is_over_only_when_its_process_has_let_go(project):
     )
     outcomes = project.run("--isolation", "test").expect(1).outcomes
     assert [name for name in outcomes if outcomes[name] != "passed"] == ["test_exit"]
+
+
+def test_a_thread_unknown_to_threading_keeps_its_descriptors_to_the_end(project):
+    """As the event loop of a TCPStore, which aborts if they are closed."""
+    write(
+        project,
+        """
+        import _thread
+        def serve(reading):
+            try:
+                os.read(reading, 1)
+            finally:
+                os.abort()
+        @pytest.mark.parametrize("n", range(10))
+        def test_serves(n):
+            reading, _ = os.pipe()
+            _thread.start_new_thread(serve, (reading,))
+            for _ in range(300):  # Closing these would give the thread time to notice.
+                os.dup(reading)
+        """,
+    )
+    outcomes = project.run("--isolation", "test", "--no-retry").expect(0).outcomes
+    assert list(outcomes.values()) == ["passed"] * 10
