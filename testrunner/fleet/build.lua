@@ -156,9 +156,10 @@ local function take_expired(lane, wish)
 end
 
 local function take(wish)
+  local reclaims = now >= count('reclaims_from')
   for _, lane in ipairs(lanes()) do
     if lane.devices <= request.devices and (wish.takes_serial or not lane.is_serial) then
-      local granted = request.reclaims and lane.open > lane.fresh and take_expired(lane, wish)
+      local granted = reclaims and lane.open > lane.fresh and take_expired(lane, wish)
       if granted then return granted end
       if lane.fresh > 0 then
         local read = redis.call(
@@ -291,6 +292,9 @@ function operations.exchange()
   -- The connection was cut before the reply got through.
   if request.turn == member.turn then return cjson.decode(call('HGET', 'replies', token)) end
   if request.turn ~= member.turn + 1 then refuse('FORGOTTEN') end
+  -- After an outage all leases look expired, so their holders get time to renew them.
+  local grace = math.floor(count('lease') / 2)
+  if now - count('heard') > grace then set('reclaims_from', now + grace) end
 
   local held, lost = {[0] = {name = ''}}, {}
   for _, claim in ipairs(request.held) do

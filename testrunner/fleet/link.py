@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from dataclasses import replace
 
 from testrunner.errors import UsageError
@@ -32,7 +31,6 @@ class Link:
         self._unread: list[News] = []
         self._turn = self._answered = 0
         self._is_due = self._leaves = False
-        self._heard, self._reclaims_from = time.monotonic(), 0.0
         self.first = self._exchange()
         self._is_over = not self.first.runner
         threading.Thread(target=self._keep_exchanging, args=[self.first], daemon=True).start()
@@ -104,7 +102,6 @@ class Link:
             self._turn, self._is_due, leaves = self._turn + 1, False, self._leaves
             parcels, self._parcels, self._is_sending = self._parcels, [], bool(self._parcels)
             wish, (stop, under) = self._wish, self._stop
-        self._note_silence()
         news = self.server.call(
             News,
             "exchange",
@@ -115,10 +112,8 @@ class Link:
             parcels=parcels,
             stop=stop,
             stop_under=under,
-            reclaims=time.monotonic() >= self._reclaims_from,
             leaves=leaves,
         )
-        self._note_silence()
         for lease in (*news.lost, *(p.lease for p in parcels if p.end is not End.NOT_YET)):
             self._held.pop(lease, None)
         self._held.update((grant.lease, grant.name) for grant in news.grants)
@@ -129,9 +124,3 @@ class Link:
             self._answered, self._is_sending, self._is_over = self._turn, False, leaves
             self._changed.notify_all()
         return news
-
-    def _note_silence(self) -> None:
-        """After an outage all leases look expired, so their holders get time to renew them."""
-        if (now := time.monotonic()) - self._heard > self._lease / 2:
-            self._reclaims_from = now + self._lease / 2
-        self._heard = now

@@ -404,9 +404,14 @@ def test_an_outage_longer_than_the_lease_is_ridden_out(build, server):
     build.project.write(test_a=HELD.replace("assert False", "pass"))
     held, other = build.holding("--queue-lease", 4), build.start(me="b")
     build.wait_for_runners(2)
+    time.sleep(1)  # By then the other is asking for work.
     server.stop(keeps_data=True)
     time.sleep(5)
+    held.send_signal(signal.SIGSTOP)  # So the other is the first to be heard again.
+    back = time.time()
     server.start()
+    wait_until(lambda: int(server.client.hget(server.key("build"), "heard")) > 1000 * back)
+    held.send_signal(signal.SIGCONT)
     time.sleep(1)
     build.release()
     assert [build.finish(process).code for process in (held, other)] == [0, 0]

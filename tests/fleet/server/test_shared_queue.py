@@ -61,7 +61,7 @@ class ByHand:
     def say(self, *parcels, wish=Wish(), stop="", leaves=False):  # noqa: B008
         self.turn += 1
         details = {"held": list(self.held.items()), "parcels": parcels, "stop": stop}
-        details.update(stop_under=list(self.held), reclaims=True, leaves=leaves, wish=wish)
+        details.update(stop_under=list(self.held), leaves=leaves, wish=wish)
         self.again = lambda: self._client.call(
             News, "exchange", **self._identity, turn=self.turn, **details
         )
@@ -79,11 +79,29 @@ def entries(count):
     return [Entry(str(n), n) for n in range(count)]
 
 
+def let_leases_expire(client):
+    """Somebody is heard meanwhile, or the server would take the silence for an outage."""
+    bystander, start = ByHand(client), time.monotonic()
+    while time.monotonic() < start + 1.5 * LEASE:
+        bystander.say()
+        time.sleep(LEASE / 20)
+
+
+def test_after_a_silence_of_all_a_lease_is_taken_only_once_its_holder_has_had_time(server):
+    client = published(server, entries(1), LEASE)
+    ByHand(client).take()
+    time.sleep(1.5 * LEASE)
+    newcomer = ByHand(client)
+    assert not newcomer.take()
+    let_leases_expire(client)
+    assert newcomer.take().name == "0"
+
+
 def test_a_runner_that_comes_back_late_changes_nothing(server):
     client = published(server, entries(1), LEASE)
     late, other = ByHand(client), ByHand(client)
     old = late.take()
-    time.sleep(LEASE)
+    let_leases_expire(client)
     new = other.take()
     assert (new.name, new.deaths) == (old.name, 1) and new.lease > old.lease
     gift = Entry("0.1.1", 0, tests=("t",)).posted()
@@ -98,7 +116,7 @@ def test_a_lease_that_is_renewed_stays_and_so_does_one_that_nobody_wants(server)
     client = published(server, entries(1), LEASE)
     holder, other = ByHand(client), ByHand(client)
     grant = holder.take()
-    time.sleep(1.5 * LEASE)
+    let_leases_expire(client)
     assert not holder.say().lost and not other.take()
     assert not holder.say(Parcel(grant.lease, end=End.DONE)).open
 
@@ -130,7 +148,7 @@ def test_what_a_lost_runner_gave_away_is_not_given_out_with_its_unit_again(serve
     client = published(server, entries(1), LEASE)
     giver, gift = ByHand(client), Entry("0.1.1", 0, tests=("t",)).posted()
     giver.say(Parcel(giver.take().lease, gifts=[gift], ids="names"))
-    time.sleep(LEASE)
+    let_leases_expire(client)
     heir = ByHand(client)
     assert heir.take(Wish(idle=1, takes_suspect=False)).name == "0.1.1"
     grant = heir.take()
