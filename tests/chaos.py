@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -33,6 +34,8 @@ def test_it(n):
 """
 BROKEN = {f"{file}::test_it[4]" for file in ("test_1.py", "test_7.py", "test_long.py")}
 BLOWS = ("kill", "kill with its workers", "term", "pause", "short pause", "cut")
+# A runner that is cut off before its first answer gives up after 8 s. Later it waits for 15.
+NEVER_JOINED = re.compile(r"error: the queue at \S+ has not answered for ([89]|1[0-4]) s")
 
 
 class Runner:
@@ -64,7 +67,7 @@ class Runner:
 
     def is_running(self):
         if self.process.poll() is not None:
-            errors = self.process.communicate()[1].decode()
+            errors = NEVER_JOINED.sub("", self.process.communicate()[1].decode())
             assert "Traceback" not in errors and "error:" not in errors, errors
             self.wire.close()
             return False
