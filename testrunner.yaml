@@ -1,6 +1,7 @@
 # In this checkout the runner runs the example suite. Its own tests are run with pytest.
 schema: 1
 root: examples
+jobs: auto
 coverage_source: [examples]
 
 backends:

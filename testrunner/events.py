@@ -106,7 +106,8 @@ class UnitStarted:
     devices: tuple[str, ...] = ()  # Those that it has leased.
     at: float = 0.0  # Seconds into its shard's run.
     has_imports: bool = False  # It imports the other files too.
-    shard: int = 0  # Only in a merged report.
+    shard: int = 0  # Only in a merged report,
+    shards_seed: int | None = None  # as is this, since each shard may draw its own.
     is_joining: bool = False  # It takes tests from a unit that is still running.
     is_piece: bool = False  # It shares its unit's tests with other workers, running or not.
     files: tuple[str, ...] = ()  # If it is several; `file` is then their directory.
@@ -186,6 +187,7 @@ class UnitFinished:
     leaks: tuple[Leak, ...] = ()  # Those of its classes and its module.
     import_seconds: float = 0.0
     peak_memory: int = 0  # Bytes, of its whole process tree.
+    cpu_seconds: float = 0.0  # Of that tree, when it was last measured.
     ending: Ending | None = None  # If the error is that its worker was lost.
     import_error: str = ""  # It is the `error` too, unless it is expected.
     is_shards_failure: bool = False  # In a merge: the error only says that a shard failed.

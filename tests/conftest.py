@@ -25,7 +25,7 @@ def project(tmp_path, request):
 def tree(project):
     """A checkout with none of PyTorch's scripts, and a torch that answers at once."""
     project.variables["PYTHONPATH"] = str(project.path / "site")
-    return project.write({"pytest.ini": INI, "test/run_test.py": "", **fake_torch()})
+    return project.write({"pytest.ini": INI, "test/pytest_shard_custom.py": "", **fake_torch()})
 
 
 @pytest.fixture

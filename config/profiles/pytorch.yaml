@@ -1,9 +1,13 @@
 # A PyTorch checkout.
 schema: 1
 keep_going: false
+jobs: auto
+seed: 0
 planned_jobs: 3
 unit_startup: 5
 # run_test.py passes these, since its retry starts at the failing test.
+on_flaky: warn
+on_flaky_crash: warn
 on_order_dependent: warn
 on_brittle: warn
 pytest_args: [-p, "no:xdist"]

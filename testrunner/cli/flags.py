@@ -9,11 +9,12 @@ from testrunner.model import DIST_MODES, MOST_SHARDS
 from testrunner.selection import PERIODIC, parse_kind, parse_tier
 from testrunner.support.quantities import (
     parse_count,
+    parse_jobs,
     parse_seconds,
-    parse_seed,
     parse_size,
     parse_whole,
 )
+from testrunner.support.seeds import parse_seed
 from testrunner.support.wording import unknown
 
 Add = Callable[..., object]
@@ -94,8 +95,9 @@ def workers(add: Add) -> None:
         "--jobs",
         "-n",
         "--numprocesses",
-        type=_parse_jobs,
-        help="workers at a time (default: the usable cores)",
+        type=parse_jobs,
+        metavar="N|auto",
+        help="workers at a time; auto is one for each core (default: 1; auto in PyTorch)",
     )
     add(
         "--workers-per-device",
@@ -114,7 +116,11 @@ def workers(add: Add) -> None:
         help="in the place of one that a plugin hands the workers",
     )
     add("--test-timeout", type=parse_seconds, help="for each test; 0 for none")
-    add("--seed", type=parse_seed, help="for hashing and random numbers (default 0)")
+    add(
+        "--seed",
+        type=parse_seed,
+        help="for hashing and random numbers (default: a new one; 0 in PyTorch)",
+    )
 
 
 def running(add: Add) -> None:
@@ -213,14 +219,22 @@ def budget(add: Add) -> None:
 
 def retries(add: Add) -> None:
     add("--no-retry", action="store_false", help="judge no failure")
-    for verdict, default in (
-        ("flaky", "warn"),
-        ("flaky-crash", "warn"),
-        ("order-dependent", "fail; warn in a PyTorch checkout"),
-        ("brittle", "the same"),
-    ):
-        choices: dict[str, Any] = {"choices": ("warn", "fail"), "metavar": "warn|fail"}
-        add(f"--on-{verdict}", type=str.lower, **choices, help=f"default: {default}")
+    _on_verdicts(add, "order-dependent", "brittle")
+
+
+def flakes(add: Add) -> None:
+    _on_verdicts(add, "flaky", "flaky-crash")
+
+
+def _on_verdicts(add: Add, *verdicts: str) -> None:
+    for verdict in verdicts:
+        add(
+            f"--on-{verdict}",
+            type=str.lower,
+            choices=("warn", "fail"),
+            metavar="warn|fail",
+            help="default: fail; warn in a PyTorch checkout",
+        )
 
 
 def parse_shards(text: str) -> int:
@@ -233,11 +247,6 @@ def _parse_plugin_seed(text: str) -> tuple[str, int]:
     if not (match := re.fullmatch(r"(.+)=(-?\d{1,40})", text)):
         raise ValueError(f"{text!r} is not NAME=NUMBER")
     return match[1], int(match[2])
-
-
-def _parse_jobs(text: str) -> int:
-    """0 stands for the default; pytest-xdist's `-n 0` is one process."""
-    return 0 if text in ("auto", "logical") else max(1, parse_whole(text))
 
 
 def _parse_interval(text: str) -> object:

@@ -21,7 +21,7 @@ Runs a pytest or unittest suite, each file in its own process.
   -i NAME...        only these files, as in nn/test_dropout
   --changed, --lf   only what uncommitted changes affect; what failed last time
   --shard I N       shard I of N
-  -j N              workers at a time (default: the usable cores)
+  -j N, -j auto     workers at a time (default: 1; auto in a PyTorch checkout)
   --report-dir DIR  default: a new directory under .testrunner/reports
 
 More commands, each with its own --help:

@@ -188,6 +188,7 @@ _GROUPS = (
     ("global state", flags.leaks, "run watch compare repro"),
     ("failures", flags.budget, "run watch compare bisect shuffle repro"),
     ("failures", flags.retries, "run compare repro"),
+    ("failures", flags.flakes, "run compare shuffle repro"),
     ("failures", flags.expectations, "run watch compare list bisect shuffle repro"),
     ("failures", flags.updating_expectations, "run compare repro"),
     ("failures", flags.only_expectations, "run list repro"),

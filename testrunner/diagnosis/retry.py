@@ -20,6 +20,7 @@ from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.metadata import WITHIN_A_FILE
 from testrunner.model import WHOLE, Diagnosis, Outcome, Result, Verdict
+from testrunner.settings.model import Settings
 
 FLAKY_CRASH = "flaky crash"
 _NEEDS_REPEATING = "it fails the first time in a process, and passes when it is repeated there"
@@ -44,6 +45,11 @@ class Retrying:
     command: Callable[[str, Diagnosis], str]
     samples: bool = True  # A mass failure is not retried in full.
     if_own_doing: Collection[Verdict] = ()  # Excused if the test passes as pytest would run it.
+
+
+def excused_flakes(settings: Settings) -> list[str]:
+    choices = {Verdict.FLAKY: settings.on_flaky, FLAKY_CRASH: settings.on_flaky_crash}
+    return [verdict for verdict, choice in choices.items() if choice == "warn"]
 
 
 @dataclass(eq=False)

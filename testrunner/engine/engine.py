@@ -41,8 +41,10 @@ from testrunner.reporting.directory import COVERAGE_DATA
 from testrunner.settings.expected_failures import ExpectedFailures, Machine
 from testrunner.support.codec import to_json
 from testrunner.support.notices import Notices
+from testrunner.support.quantities import ALL_CORES
 from testrunner.support.repository import Repository
 from testrunner.support.resources import usable_cores
+from testrunner.support.seeds import varied
 
 _WORKERS_FOR_A_FILE = 4
 
@@ -150,11 +152,11 @@ class Engine:
     @property
     def jobs(self) -> int:
         dividing = sum(unit.may_divide and not unit.serial for unit in self.units)
-        return self._workers(len(self.units), dividing, self.are_slots_asked_for)
+        return self._workers(len(self.units), dividing)
 
-    def _workers(self, units: int, dividing: int, is_asked_for: bool) -> int:
+    def _workers(self, units: int, dividing: int) -> int:
         """They share the cores' threads, so a file that is not divided after all keeps some."""
-        for_each = self.pool.slots if is_asked_for else _WORKERS_FOR_A_FILE
+        for_each = _WORKERS_FOR_A_FILE if self.settings.jobs == ALL_CORES else self.pool.slots
         return max(1, min(self.pool.slots, units + dividing * (for_each - 1)))
 
     def collect(
@@ -171,6 +173,16 @@ class Engine:
         """A test, or an error that a run would report."""
         found = self.collect(units, until_one_test=True)
         return bool(found.tests) or any(ending.error for ending in found.endings.values())
+
+    @property
+    def seed(self) -> int:
+        return self.setup.template.seed
+
+    def next_round(self) -> None:
+        """Plugins draw their seeds anew, and so does the runner unless one is stated."""
+        if self.settings.seed is None:
+            self._unled = self._unled.assigning(seed=varied(self.seed, 1))
+        self.renew_lead(is_same=False)
 
     def renew_lead(self, is_same: bool) -> None:
         self.leadership.renew(is_same)
@@ -230,7 +242,7 @@ class Engine:
             rootdir=str(self.project.home),
             pytest_args=(*settings.pytest_args, *briefing.arguments(profile.scratch), *keyword),
             job=self.hardware.job,
-            seed=settings.seed,
+            seed=profile.seed,
             timeout=settings.test_timeout or None,
             main_args=briefing.main_args,
             fallback_path=profile.fallback_path,
@@ -262,7 +274,7 @@ class Engine:
         request, template = self.request, self.setup.template
         likely = likely_files(search.arguments, max(2, self.pool.slots))
         dividing = len(likely) * ("::" not in "".join(search.typed))
-        workers = self._workers(len(likely), dividing, self.settings.jobs is not None)
+        workers = self._workers(len(likely), dividing)
         workers = workers if likely and not self._is_kept_warm else self.pool.slots
         variables = self._variables(workers)
         self.pool.launcher.head_start(variables)

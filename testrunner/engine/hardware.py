@@ -7,6 +7,7 @@ from testrunner.engine.profiles.base import Profile
 from testrunner.errors import UsageError
 from testrunner.execution.devices import Devices, detect
 from testrunner.execution.leases import Leases
+from testrunner.support.quantities import ALL_CORES
 from testrunner.support.resources import usable_cores
 from testrunner.support.system import for_the_shell
 
@@ -30,9 +31,9 @@ class Hardware:
         if self.found and self.found.count:
             self._settle_count(self.found)
         stated = 1 if profile.request.is_interactive else profile.settings.jobs
-        self.workers = (
-            (profile.request.runs_tests and self._share(stated)) or stated or usable_cores()
-        )
+        self.workers = usable_cores() if stated == ALL_CORES else stated or 1
+        if profile.request.runs_tests:
+            self.workers = self._share(stated) or self.workers
 
     @property
     def name(self) -> str:

@@ -13,6 +13,7 @@ from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit
 from testrunner.protocol.places import Desk
 from testrunner.protocol.with_lead import Conclude, Configured, Leading, Search, Seated
+from testrunner.support.resources import usable_cores
 
 
 class Leadership:
@@ -68,9 +69,9 @@ class Leadership:
         profile, pool, leading = self._profile, self._pool, None
         if profile.settings.lead and not profile.request.inquiry:
             desk, uid = Desk(tempfile.mkdtemp("", "lead-", profile.scratch)), os.urandom(16).hex()
-            dist = profile.request.dist
+            dist, cores = profile.request.dist, usable_cores()
             leading = Leading(
-                desk, pool.slots, self._are_slots_stated, dist, uid, is_reporting, seeds
+                desk, pool.slots, self._are_slots_stated, dist, uid, is_reporting, seeds, cores
             )
             setup = replace(setup, lead=desk.path)
         pool.launcher.release(None)

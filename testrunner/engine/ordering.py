@@ -33,6 +33,8 @@ def longest_by_history(engine: Engine) -> list[Unit]:
 
 def ordered_units(engine: Engine) -> list[Unit]:
     units = longest_by_history(engine)
+    if engine.pool.slots == 1 and engine.profile.is_one_session:
+        units = _in_pytests_order(engine, units)
     surveyed, last_run = engine.discovered.surveyed, LastRun(engine.project.state)
     if surveyed.clears_cache:
         last_run.forget()
@@ -40,6 +42,12 @@ def ordered_units(engine: Engine) -> list[Unit]:
     is_asked = engine.request.last_failed or surveyed.last_failed
     units = last_failed(engine, units, last_run.before) if is_asked else units
     return joined(units, engine.setup.files)
+
+
+def _in_pytests_order(engine: Engine, units: list[Unit]) -> list[Unit]:
+    """One worker gains nothing by another order, and a file may need what an earlier one wrote."""
+    places = {file: place for place, file in enumerate(engine.setup.files)}
+    return sorted(units, key=lambda unit: places.get(unit.file, len(places)))
 
 
 def last_failed(
@@ -101,9 +109,6 @@ def _keeps_order_of_files(engine: Engine, arranged: list[Unit]) -> bool:
             "--order-scope=module"
         )
     else:
-        engine.notify(
-            "files run one at a time, in pytest-order's order; -j N runs them side by side"
-        )
         return True
     return False
 

@@ -19,12 +19,14 @@ from testrunner.planning.plan import Plan
 from testrunner.reporting.command_lines import from_cwd
 from testrunner.selection import Job
 from testrunner.settings.model import Settings
+from testrunner.support.seeds import collection_seed
 from testrunner.support.source_text import read_source
 from testrunner.support.wording import counted
 
 
 def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) -> Plan:
     request, settings = profile.request, profile.settings
+    seed = collection_seed(settings.seed or 0)  # A seed that is drawn differs between shards.
     is_packed = request.plan is None and request.reads_durations
     durations = profile.durations(job) if is_packed else Durations()
     # A count that was only detected must not decide what a shard holds.
@@ -32,7 +34,7 @@ def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) 
     workloads = _workloads(profile, found, Estimator(stated, durations), not keeps_files)
     if request.plan:
         path, stored = request.plan
-        plan = replace(_adapted(request, path, stored, workloads), job=job, seed=settings.seed)
+        plan = replace(_adapted(request, path, stored, workloads), job=job, seed=seed)
         if plan.digest != stored.digest:
             made_for = f"{stored.job.name} with seed {stored.seed}"
             raise UsageError(f"{path} was made for another job: {made_for}")
@@ -45,7 +47,7 @@ def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) 
     shards = pack(everything, count, capacity)
     if request.splits_files:
         shards = tuple(tuple(p for u in s for p in u.sliced(profile.slices(u))) for s in shards)
-    return Plan(job, settings.seed, shards, capacity, found.is_narrowed)
+    return Plan(job, seed, shards, capacity, found.is_narrowed)
 
 
 def _workloads(

@@ -24,7 +24,8 @@ from testrunner.settings import files
 from testrunner.settings.model import ON_LEAK, PROFILES
 from testrunner.settings.project import Project, locate
 from testrunner.support.environment import changed
-from testrunner.support.quantities import parse_count, parse_seconds, parse_seed
+from testrunner.support.quantities import parse_count, parse_seconds
+from testrunner.support.seeds import parse_seed
 from testrunner.support.system import for_the_shell
 from testrunner.support.wording import counted, unknown
 
@@ -38,7 +39,9 @@ def as_planned(request: Request, path: str) -> Request:
     job = Job() if request.config or "device" in request.settings else plan.job
     # A name only picks among this checkout's own configs.
     config = job.config if job.config and not files.is_file_name(job.config) else request.config
-    return replace(_with_job(request, job, plan.seed, path), config=config, plan=(path, plan))
+    # A plan has the seed 0 where none was stated, and each shard then draws its own.
+    request = _with_job(request, job, plan.seed or None, path)
+    return replace(request, config=config, plan=(path, plan))
 
 
 @contextmanager
@@ -88,14 +91,14 @@ def as_recorded(
         )
 
 
-def _with_job(request: Request, job: Job, seed: int, source: str) -> Request:
+def _with_job(request: Request, job: Job, seed: int | None, source: str) -> Request:
     """A stored job is checked as flags are."""
     with blaming(source, ValueError):
         return request.defaulting(
             device=job.device and parse_device(job.device),
             frequencies=job.frequencies or None,
             hardware=tuple(map(parse_kind, job.hardware)) or None,
-            seed=parse_seed(str(seed)),
+            seed=None if seed is None else parse_seed(str(seed)),
         )
 
 

@@ -14,6 +14,7 @@ from testrunner.selection import Job
 from testrunner.settings import files
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project, locate
+from testrunner.support.seeds import draw_seed, varied
 
 _INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
 
@@ -70,6 +71,8 @@ class Request:
     plugin_seeds: tuple[tuple[str, int], ...] = ()
     rerun_disabled_tests: bool = False
     threads_as_on: tuple[int, int] | None = None  # The cores and workers of a recorded run.
+    drawn_seed: int = field(default_factory=draw_seed)  # For where no seed is stated.
+    round: int = 0  # Of `watch`. Each has a seed of its own.
 
     # What to tell and to write.
     verbose: int = 0
@@ -94,6 +97,11 @@ class Request:
         return self.queue is not None and self.build is not None
 
     @property
+    def is_sharded(self) -> bool:
+        """Other commands have parts of the same job, and must collect the same tests."""
+        return self.shard is None or self.shards > 1 or self.has_peers or self.plan is not None
+
+    @property
     def is_by_change(self) -> bool:
         """It leaves out the files that no change can reach."""
         return self.changed or self.changed_since is not None
@@ -115,6 +123,13 @@ class Request:
         project, flags = self.project, {**stated, **self.settings}
         return files.resolve(project.profile, project.file, self.config, flags, defaults)
 
+    def seed(self, settings: Settings) -> int:
+        if settings.seed is not None:
+            return settings.seed
+        if self.is_sharded:
+            return varied(0, self.drawn_seed)
+        return varied(self.drawn_seed, self.round)
+
     def job(self, settings: Settings) -> Job:
         """As stated, before the machine is asked about its device."""
         config, every = self.config and files.config_name(self.config), self.every
@@ -129,7 +144,7 @@ class Request:
         stated = {**vars(self), **self.settings}
         arguments = [f"--hardware={kind}" for kind in stated.get("hardware", ())]
         arguments += [f"--frequency={tier}" for tier in stated.get("frequencies", ())]
-        for name in ("root", "profile", "config", "device", "device_count", "every", "seed"):
+        for name in ("root", "profile", "config", "device", "device_count", "every"):
             if stated.get(name) is not None:
                 arguments += [f"--{name.replace('_', '-')}", str(stated[name])]
         return arguments + [option for option in OF_A_JOB if option in self.upstream]

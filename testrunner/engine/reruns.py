@@ -53,6 +53,8 @@ class Reruns:
         """With a test's path and id, this runs it as the engine does."""
         request, stated = self._request, self._request.settings
         words = [*self._env, *request.program, *request.job_arguments()]
+        if "seed" in stated or self._engine.settings.seed is None:
+            words += ["--seed", str(self._engine.seed)]
         if request.project.is_elsewhere:
             words += ["--root", os.path.relpath(request.project.root)]
         words += [f"--no-{name}" for name in ("fork", "lead", "reset") if stated.get(name) is False]

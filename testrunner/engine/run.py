@@ -165,7 +165,7 @@ class Run:
             digest=engine.plan.digest,
             estimates={file: round(seconds, 3) for file, seconds in estimates.items()},
             workers=engine.jobs if self.build else max(1, min(engine.jobs, files)),
-            seed=engine.settings.seed,
+            seed=engine.seed,
             rootdir=self.setup.template.rootdir,
             cwd=cwd,
             rerun=tuple(self.reruns.start),

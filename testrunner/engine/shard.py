@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from testrunner import events
 from testrunner.diagnosis.failures import FailureLog
-from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
+from testrunner.diagnosis.retry import Retrier, Retrying, excused_flakes
 from testrunner.engine.conclusion import Conclusion
 from testrunner.engine.engine import Engine
+from testrunner.engine.idle_cores import IdleCores
 from testrunner.engine.matching import files_without_a_match
 from testrunner.engine.run import Run
 from testrunner.execution.rules import LeakPolicy, Rules
@@ -57,7 +58,8 @@ def run_shard(
     is_whole = not (run.is_partial or engine.shard[1] > 1 or engine.plan.is_narrowed)
     review = Review(engine.known, is_whole) if engine.known.path else None
     uses = run.uses if run.setup.template.tops else None
-    observers = (*observers, *filter(None, [conclusion, membership, review, uses]))
+    idle_cores = IdleCores(engine)
+    observers = (*observers, idle_cores, *filter(None, [conclusion, membership, review, uses]))
     with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
         limit = request.max_failures
         limit = engine.discovered.surveyed.max_failures if limit is None else limit
@@ -78,6 +80,7 @@ def run_shard(
         for note in review.conclude(request.update_expected_failures) if review else ():
             engine.notify(note)
         _advise_on_fixtures(run)
+        idle_cores.advise()
         if conclusion:
             conclusion.conclude()
         _conclude_coverage(run)
@@ -127,15 +130,14 @@ def _retrying(run: Run, leaks_fail: bool) -> Retrying:
     )
     if run.engine.request.is_repeated:
         return rules
-    choices = {
-        Verdict.FLAKY: settings.on_flaky,
-        FLAKY_CRASH: settings.on_flaky_crash,
+    stated = {
         Verdict.ORDER_DEPENDENT: settings.on_order_dependent,
         Verdict.BRITTLE: settings.on_brittle,
     }
-    excused = [verdict for verdict, choice in choices.items() if choice == "warn"]
-    unstated = [v for v in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE) if choices[v] is None]
-    unstated += [Verdict.INCONCLUSIVE] * (settings.on_brittle != "fail")
+    excused = [*excused_flakes(settings), *(v for v in stated if stated[v] == "warn")]
+    unstated = [verdict for verdict in stated if stated[verdict] is None]
+    if settings.on_brittle != "fail":
+        unstated.append(Verdict.INCONCLUSIVE)
     return replace(rules, excused=excused, if_own_doing=unstated)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from testrunner import events
 from testrunner.diagnosis.orders import ALONE, USUAL, OrderLog, other_orders
-from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
+from testrunner.diagnosis.retry import Retrier, Retrying, excused_flakes
 from testrunner.engine.engine import Engine
 from testrunner.engine.ordering import as_pytest_arranges
 from testrunner.engine.run import Run
@@ -41,7 +41,7 @@ def _selected(engine: Engine) -> list[Unit]:
 def _go_on(run: Run, log: OrderLog, orders: int) -> int:
     """After the usual order. Returns by how many the failures that count have gone down."""
     engine, pool = run.engine, run.engine.pool
-    for circumstances, changed in other_orders(run.units, log.tests, orders, engine.settings.seed):
+    for circumstances, changed in other_orders(run.units, log.tests, orders, engine.seed):
         undo(run.setup.template.originals)
         if changed and not pool.interrupts.count:
             run.emit(events.Notice(f"running {circumstances}"))
@@ -61,7 +61,7 @@ def _go_on(run: Run, log: OrderLog, orders: int) -> int:
         else:
             found = Diagnosis(Verdict.CONSISTENT, f"it failed in {count - 1} orders, and alone")
             run.emit(events.TestJudged(failure.unit_number, failure.result.id, found, False))
-    budget, excused = engine.settings.retry_budget or 0, (Verdict.FLAKY, FLAKY_CRASH)
+    budget, excused = engine.settings.retry_budget or 0, excused_flakes(engine.settings)
     command = partial(run.reruns.next_step, run.directory)
     rules = Retrying(budget, excused, False, command, samples=False)
     return Retrier(pool, run.setup, rules, run.emit).judge(doubtful) - added

@@ -68,7 +68,7 @@ class ForkServer:
             popen = subprocess.Popen(
                 interpreter.command("server", str(theirs.fileno())),
                 cwd=interpreter.cwd,
-                env={**interpreter.environment, **dict(variables)},
+                env=interpreter.starting_environment(dict(variables)),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -15,6 +15,9 @@ from testrunner.metadata import DEVICE_COUNT_VARIABLE, DEVICE_VARIABLE
 from testrunner.protocol.places import ANSWER
 from testrunner.selection import Job
 
+HASH_SEED = "PYTHONHASHSEED"
+
+_USERS_HASH_SEED = "TESTRUNNER_USERS_HASH_SEED"  # `worker/bootstrap.py` reads it.
 _PACKAGE = Path(testrunner.__file__).resolve().parent
 _QUERY_TIMEOUT = 120
 
@@ -27,13 +30,21 @@ class NoAnswer(Exception):
 class Interpreter:
     flags: tuple[str, ...]
     cwd: str
-    environment: Mapping[str, str]
+    environment: Mapping[str, str]  # As tests see it.
+    hash_seed: str  # Parameters drawn from a set must be the same in every worker.
     answers: dict[tuple[str, ...], bytes] = field(default_factory=dict, compare=False)
 
     def command(self, module: str, *arguments: str) -> list[str]:
         """To call `main` in this module of the worker package."""
         bootstrap = str(_PACKAGE / "worker" / "bootstrap.py")
         return [sys.executable, *self.flags, bootstrap, module, *arguments]
+
+    def starting_environment(self, more: Mapping[str, str]) -> dict[str, str]:
+        """With the hash seed, which the process takes out again so that no child inherits it."""
+        environment = {**self.environment, **more}
+        environment[_USERS_HASH_SEED] = environment.get(HASH_SEED, "")
+        environment[HASH_SEED] = self.hash_seed
+        return environment
 
     def ask(self, module: str, *arguments: str) -> bytes:
         """The JSON that `main` prints, from a throwaway process, since it may start a driver."""
@@ -46,7 +57,7 @@ class Interpreter:
             done = subprocess.run(
                 self.command(module, *arguments),
                 cwd=self.cwd,
-                env=self.environment,
+                env=self.starting_environment({}),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_QUERY_TIMEOUT,
@@ -61,17 +72,15 @@ class Interpreter:
 
 
 def interpreter(
-    scratch: Path, cwd: Path, flags: Sequence[str], variables: Mapping[str, str], seed: int
+    scratch: Path, cwd: Path, flags: Sequence[str], variables: Mapping[str, str], hash_seed: str
 ) -> Interpreter:
     environment = {**os.environ, **variables}
-    # Parameters drawn from a set must be the same in every worker and on every shard.
-    environment.setdefault("PYTHONHASHSEED", str(seed))
     if not _is_installed():
         search = (str(_expose_package(scratch)), environment.get("PYTHONPATH"))
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
     # The same helper as multiprocessing uses to pass on -O, -W, -X and the like.
     inherited = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    return Interpreter((*inherited, *flags), str(cwd), environment)
+    return Interpreter((*inherited, *flags), str(cwd), environment, hash_seed)
 
 
 def job_variables(job: Job) -> dict[str, str]:

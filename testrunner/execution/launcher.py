@@ -234,7 +234,7 @@ class Launcher:
             popen = subprocess.Popen(
                 [*process.wrapper, *self.interpreter.command("session", process.workplace)],
                 cwd=self.interpreter.cwd,
-                env={**self.interpreter.environment, **own},
+                env=self.interpreter.starting_environment(own),
                 stdin=None if self._foreground else subprocess.DEVNULL,
                 stdout=None if self._foreground else log,
                 stderr=None if self._foreground else log,

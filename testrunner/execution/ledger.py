@@ -249,6 +249,7 @@ class Ledger:
                 leaks=tuple(self._wider_leaks),
                 import_seconds=worker.import_seconds,
                 peak_memory=worker.usage.peak,
+                cpu_seconds=round(worker.usage.cpu_seconds, 3),
                 ending=self._ending,
                 import_error=import_error,
             )

@@ -17,7 +17,8 @@ class Usage:
     cpu_share: float = 0.0  # Of one core, lately.
     is_runnable: bool = False
     active_at: float = 0.0  # When it last printed or computed.
-    _cpu_seconds = _measured_at = 0.0
+    cpu_seconds: float = 0.0
+    _measured_at = 0.0
     _printed = 0
 
     def measure(self, pid: int, outputs: tuple[str, ...], now: float) -> None:
@@ -30,9 +31,9 @@ class Usage:
                 memory += process.memory_info().rss
                 seconds += sum(process.cpu_times()[:4])
         printed = sum(map(size_of, outputs))
-        share = (seconds - self._cpu_seconds) / (now - self._measured_at)
+        share = (seconds - self.cpu_seconds) / (now - self._measured_at)
         if share > _IDLE_SHARE or printed != self._printed or not self.active_at:
             self.active_at = now
         self.cpu_share = (self.cpu_share + max(share, 0.0)) / 2
         self.memory, self.peak = memory, max(self.peak, memory)
-        self._cpu_seconds, self._measured_at, self._printed = seconds, now, printed
+        self.cpu_seconds, self._measured_at, self._printed = seconds, now, printed

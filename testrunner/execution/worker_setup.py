@@ -16,6 +16,7 @@ from testrunner.model import LONGEST_UNIT, Unit
 from testrunner.protocol.places import Cursor, Workplace
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_server import Depth, Layer
+from testrunner.support.seeds import collection_seed
 
 
 @dataclass(frozen=True)
@@ -96,9 +97,9 @@ class WorkerSetup:
             template,
             unit=unit,
             slot=slot,
-            # The same for a file wherever and whenever it runs, and different between files.
-            seed=zlib.crc32(f"{self.template.seed}:{unit.file}".encode(errors="replace")),
-            run_seed=template.seed,
+            seed=_seed_for(unit.file, template.seed),
+            import_seed=_seed_for(unit.file, collection_seed(template.seed)),
+            start_seed=collection_seed(template.seed),
             parks=depths,
             log=process.log,
             workplace=Workplace(process.workplace),
@@ -130,3 +131,8 @@ class WorkerSetup:
             return ()
         depths = (Depth.START,) * bool(rules.led or rules.leading)
         return depths + (Depth.FILE,) * (rules.task is Task.RUN and self.reuses_files)
+
+
+def _seed_for(file: str, seed: int) -> int:
+    """The same for a file wherever it runs, and different between files."""
+    return zlib.crc32(f"{seed}:{file}".encode(errors="replace"))

@@ -107,7 +107,8 @@ class Assignment:
     leased: int = 0  # Tests that need more devices are left to another worker. 0 is no limit.
     leasable: int = 0
     sees_others: bool = False  # Devices, besides the one that it has leased.
-    run_seed: int = 0  # For the session's start, which is the same for every file.
+    import_seed: int = 0  # For the collection, which is the same on every shard.
+    start_seed: int = 0  # For the session's start, which is the same for every file.
     parks: tuple[Depth, ...] = ()  # Where it may leave a host.
     cursor: Cursor | None = None  # If it may share its unit with other workers.
     originals: str = ""  # The directory that keeps the files as they were before the tests.

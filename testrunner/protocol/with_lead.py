@@ -38,6 +38,7 @@ class Leading:
     uid: str
     is_reporting: bool  # Tests are going to run, and plugins to write their reports.
     seeds: dict[str, int] = field(default_factory=dict)  # In the place of those that it hands out.
+    cores: int = 1  # For `-n auto`.
     is_replacement: bool = False  # For one that was lost in the middle of a run.
 
 

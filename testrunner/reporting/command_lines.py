@@ -23,7 +23,13 @@ def command_line(start: Sequence[str], more: Sequence[str]) -> str:
     return for_the_shell([*start[:end], *more, *start[end:]])
 
 
-def rerun_line(run: RunStarted, test_id: str) -> str:
+def rerun_line(run: RunStarted, test_id: str, shards_seed: int | None) -> str:
+    """A merged run has the command of its first shard, and the test may be of another."""
     if run.merged and test_id == MERGE:
         return ""
-    return command_line(run.rerun, [as_target(test_id, run.rootdir, run.cwd)])
+    start = list(run.rerun)
+    for index, word in enumerate(start[:-1]):
+        if word in ("--seed", "--runner-seed") and shards_seed is not None:
+            start[index + 1] = str(shards_seed)
+            break
+    return command_line(start, [as_target(test_id, run.rootdir, run.cwd)])

@@ -53,6 +53,7 @@ class Console:
         self._rates, self._causes = PassRates(), Causes()
         self._warnings = 0
         self._coverage = self._summary = ""
+        self._seeds: dict[int, int] = {}  # By unit, in a merged run.
         self._gates: list[str] = []
         self._leaks = LeakSummary(shows_all=verbosity > 0) if shows_leaks else None
 
@@ -69,6 +70,8 @@ class Console:
                 self._output.start_progress()
             case events.Notice(text):
                 self._output.line(text, label="note: ", colour="yellow")
+            case events.UnitStarted(unit, shards_seed=int(seed)):
+                self._seeds[unit] = seed
             case events.UnitSelected(_, left_out):
                 self._left_out.update(left_out)
             case events.StillRunning(_, subject, seconds, is_quiet):
@@ -139,7 +142,7 @@ class Console:
             )
         if result.outcome.is_failure:
             _, separator, inner = result.id.partition("::")
-            self._failures.add(unit, result, self._rerun(file + separator + inner))
+            self._failures.add(unit, result, self._rerun(unit, file + separator + inner))
         if self._slowest_wanted is not None:
             heapq.heappush(self._slowest, (result.duration, result.id))
             if 0 < self._slowest_wanted < len(self._slowest):
@@ -148,7 +151,8 @@ class Console:
     def _test_judged(self, judged: events.TestJudged) -> None:
         found = self._retried_failures.pop(judged.id, None)
         if found and (judged.unit, judged.id) not in self._failures:
-            self._failures.add(judged.unit, found, self._rerun(judged.id), is_first_attempt=False)
+            command = self._rerun(judged.unit, judged.id)
+            self._failures.add(judged.unit, found, command, is_first_attempt=False)
         self._failures.judge(replace(judged, command=self._as_shown(judged.command)))
         # A verdict that was taken over, or never sought, is no news.
         is_news = judged.seconds > 0 and not judged.diagnosis.shared_with
@@ -164,7 +168,9 @@ class Console:
         if event.error:
             # A shard's own failures say more than that it failed.
             if not (event.is_shards_failure and self._failures.do_any_stand()):
-                self._failures.add_error(event.file, event.error, self._rerun(event.file))
+                self._failures.add_error(
+                    event.file, event.error, self._rerun(event.unit, event.file)
+                )
             first_line = event.error.partition("\n")[0].removesuffix(":")
             self._output.line(f"{event.file} - {first_line}", label="ERROR ", colour="red")
         state = self._progress.files[event.file]
@@ -179,8 +185,8 @@ class Console:
             text = f"{event.file}: {what} ({duration(state.seconds)})"
             self._output.line(text, label=f"{position} {word:<7} ", colour=colour)
 
-    def _rerun(self, test_id: str) -> str:
-        return self._as_shown(rerun_line(self._run, test_id))
+    def _rerun(self, unit: int, test_id: str) -> str:
+        return self._as_shown(rerun_line(self._run, test_id, self._seeds.get(unit)))
 
     def _closing_details(self) -> str:
         """Returns the command that shows the weightiest failure, or else the whole run."""

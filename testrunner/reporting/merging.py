@@ -115,7 +115,7 @@ class Merger:
             if not isinstance(event, (*_OF_ONE_SHARD, events.RunStarted, events.RunFinished)):
                 changes: Any = {"unit": numbers[event.unit]} if hasattr(event, "unit") else {}
                 if isinstance(event, events.UnitStarted):
-                    changes["shard"] = shard.started.shard[0]
+                    changes.update(shard=shard.started.shard[0], shards_seed=shard.started.seed)
                 self._emit(replace(event, **changes))
         started = shard.started
         machine = summary_of(started.recipe.machine)

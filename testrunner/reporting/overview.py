@@ -52,6 +52,7 @@ class Span:
     import_seconds: float = 0.0
     peak_memory: int = 0
     is_retry: bool = False
+    shards_seed: int | None = None
 
 
 @dataclass
@@ -107,7 +108,9 @@ class Overview:
         match event:
             case events.UnitStarted(unit, file):
                 shard = event.shard or self.run.shard[0]
-                self.spans[unit] = Span(file, shard, event.at, event.at, event.devices)
+                self.spans[unit] = Span(
+                    file, shard, event.at, event.at, event.devices, shards_seed=event.shards_seed
+                )
             case events.UnitCollected(unit, tests):
                 self._pending.update(dict.fromkeys(tests, unit))
             case events.UnitGave(_, tests):
@@ -118,7 +121,7 @@ class Overview:
             case events.TestFinished(unit, file, result):
                 self._test_finished(unit, file, result)
             case events.TestRetried(_, result) if result.outcome.is_failure:
-                self.failures.setdefault(result.id, self._failure(result))
+                self.failures.setdefault(result.id, self._failure(0, result))
             case events.TestJudged(id=test_id) if test_id in self.failures:
                 failure = self.failures[test_id]
                 failure.judged = event
@@ -154,7 +157,7 @@ class Overview:
         self.class_seconds["::".join(filter(None, (file, class_of(result.id))))] += result.duration
         self.tests.append((result.id, result.outcome.value, result.duration, self._shard_of(unit)))
         if result.outcome.is_failure:
-            self.failures[result.id] = self._failure(result)
+            self.failures[result.id] = self._failure(unit, result)
         if span := self.spans.get(unit):
             span.tests += 1
             span.end += result.duration  # Until the worker's own end is known.
@@ -168,16 +171,19 @@ class Overview:
         # A shard's own failures say more than that it failed.
         if event.error and not (event.is_shards_failure and self.standing()):
             message = event.error.partition("\n")[0].removesuffix(":")
-            failure = Failure(
-                event.file, "error", message, event.error, rerun_line(self.run, event.file)
-            )
+            command = self._rerun(event.unit, event.file)
+            failure = Failure(event.file, "error", message, event.error, command)
             self.failures[f"{event.unit} {event.file}"] = failure
 
-    def _failure(self, result: Result) -> Failure:
+    def _failure(self, unit: int, result: Result) -> Failure:
         is_kept = len(self.failures) < _MOST_DETAILS
         detail = result.detail if is_kept else "Its output is in events.jsonl and junit.xml."
-        facts = (result.outcome.value, result.message, detail, rerun_line(self.run, result.id))
+        facts = (result.outcome.value, result.message, detail, self._rerun(unit, result.id))
         return Failure(result.id, *facts, result.machine, result.leaks)
+
+    def _rerun(self, unit: int, test_id: str) -> str:
+        seed = self.spans[unit].shards_seed if unit in self.spans else None
+        return rerun_line(self.run, test_id, seed)
 
     def _shard_of(self, unit: int) -> int:
         return self.spans[unit].shard if unit in self.spans else self.run.shard[0]

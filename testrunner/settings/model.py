@@ -29,7 +29,7 @@ class Settings:
     device: str | None = _setting(values.device, None, per_config=True)
     device_count: int | None = _setting(values.count, None, per_config=True)
 
-    jobs: int | None = _setting(values.count, None)
+    jobs: int | None = _setting(values.jobs, None)  # A number, or `ALL_CORES`.
     workers_per_device: int | None = _setting(values.count, None)
     lease_dir: str | None = _setting(values.path, None)
     memory_limit: int | None = _setting(values.size, None)
@@ -39,7 +39,7 @@ class Settings:
     keep_going: bool = _setting(values.boolean, True)
     fork: bool = _setting(values.boolean, True)
     lead: bool = _setting(values.boolean, True)
-    seed: int = _setting(values.seed, 0)
+    seed: int | None = _setting(values.seed, None)  # None draws one for each run.
     test_timeout: float = _setting(values.seconds, 900.0)
     import_timeout: float | None = _setting(values.seconds, None)
     kill_grace: float = _setting(values.seconds, 5.0)
@@ -57,8 +57,8 @@ class Settings:
     isolation: Isolation = _setting(values.isolation, Isolation.FILE)  # noqa: RUF009
     retry: bool = _setting(values.boolean, True)
     retry_budget: float | None = _setting(values.seconds, None)
-    on_flaky: str = _setting(values.one_of(ON_VERDICT), "warn")
-    on_flaky_crash: str = _setting(values.one_of(ON_VERDICT), "warn")
+    on_flaky: str = _setting(values.one_of(ON_VERDICT), "fail")
+    on_flaky_crash: str = _setting(values.one_of(ON_VERDICT), "fail")
     # Unless stated, these two fail a run only if the test would fail under pytest as well.
     on_order_dependent: str | None = _setting(values.one_of(ON_VERDICT), None)
     on_brittle: str | None = _setting(values.one_of(ON_VERDICT), None)

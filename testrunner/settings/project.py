@@ -11,7 +11,7 @@ from testrunner.settings.model import Settings
 
 STATE_DIRECTORY = ".testrunner"
 
-_PYTORCH_MARKERS = ("run_test.py", "pytest_shard_custom.py")
+_PYTORCHS_TOOLS = ("discover_tests.py", "test_selections.py")  # In its `tools/testing/`.
 
 
 @dataclass(frozen=True)
@@ -86,4 +86,9 @@ def _nearest_file(directory: Path) -> ProjectFile:
 
 
 def is_pytorch(directory: Path) -> bool:
-    return any(os.path.isfile(directory / marker) for marker in _PYTORCH_MARKERS)
+    """Any project may have a `run_test.py`, so that alone says nothing."""
+    if os.path.isfile(directory / "pytest_shard_custom.py"):
+        return True
+    tools = directory.parent / "tools" / "testing"
+    has_tools = any(os.path.isfile(tools / name) for name in _PYTORCHS_TOOLS)
+    return has_tools and os.path.isfile(directory / "run_test.py")

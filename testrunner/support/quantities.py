@@ -3,11 +3,11 @@
 import math
 import re
 
-_SEED_LIMIT = 2**32 - 1  # That of PYTHONHASHSEED.
+ALL_CORES = 0  # As a number of workers: one for each core.
 
 
-def parse_whole(text: str, least: int = 0) -> int:
-    if not re.fullmatch(r"\d{1,10}", text.strip()) or int(text) < least:
+def parse_whole(text: str, least: int = 0, most_digits: int = 10) -> int:
+    if not re.fullmatch(rf"\d{{1,{most_digits}}}", text.strip()) or int(text) < least:
         raise ValueError(f"expected a whole number, {least} or more, not {text!r}")
     return int(text)
 
@@ -16,10 +16,14 @@ def parse_count(text: str) -> int:
     return parse_whole(text, least=1)
 
 
-def parse_seed(text: str) -> int:
-    if (seed := parse_whole(text)) > _SEED_LIMIT:
-        raise ValueError(f"a seed is at most {_SEED_LIMIT}")
-    return seed
+def parse_jobs(text: str) -> int:
+    """pytest-xdist's `-n 0` is one process."""
+    if text.strip().lower() in ("auto", "logical"):
+        return ALL_CORES
+    try:
+        return max(1, parse_whole(text))
+    except ValueError:
+        raise ValueError(f"expected a whole number or 'auto', not {text!r}") from None
 
 
 def parse_seconds(text: str) -> float:

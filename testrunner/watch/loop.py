@@ -102,6 +102,7 @@ class _Watch:
         self._saves.forget_bytecode(self._wish.saved)
         self._interrupts.look_around = self._while_opening
         # A copy reads the project's settings anew. Verdicts wait for their key.
+        self._request = replace(self._request, round=self._request.round + 1)
         request = self._request.stating(retry=self._wish.key is Key.DIAGNOSE)
         with open_engine(request, holds_notes=True, warmth=self._warmth) as engine:
             try:

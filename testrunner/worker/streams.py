@@ -34,7 +34,7 @@ class StreamsPlugin:
         self.relay: str | None = None  # A file, by which isolated children hand on what runs on.
         self._assignment = assignment
         self._channel = channel
-        self._number = assignment.run_seed if assignment.invoked else assignment.seed
+        self._number = assignment.start_seed if assignment.invoked else assignment.import_seed
         if assignment.leading:  # Plugins draw their seeds there.
             self._number = int.from_bytes(os.urandom(4), "big")
         self._shared: int | None = None  # For the generators that are not seeded by test.
@@ -68,7 +68,7 @@ class StreamsPlugin:
     def reassign(self, assignment: Assignment) -> None:
         """In a host's fork."""
         if self._assignment.leading:
-            self._number, self._untouched = assignment.run_seed, {}
+            self._number, self._untouched = assignment.start_seed, {}
             for generator in (g for g in self._unclaimed() if not g.was_reseeded()):
                 self._seed(generator)
         self._assignment = assignment
@@ -77,7 +77,8 @@ class StreamsPlugin:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         if isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package):
             self._claim_for(collector.session, self._unclaimed())
-            self._begin(id_of(collector, self._assignment.unit), self._unclaimed())
+            label = id_of(collector, self._assignment.unit)
+            self._begin(label, self._assignment.import_seed, self._unclaimed())
         yield
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -89,7 +90,8 @@ class StreamsPlugin:
             chain = item.listchain()
             self._claims = {g: node for g, node in self._claims.items() if node in (None, *chain)}
             self._take_over()
-        self._begin(id_of(item, self._assignment.unit), self._unclaimed(), _name_of_code(item))
+        label = id_of(item, self._assignment.unit)
+        self._begin(label, self._assignment.seed, self._unclaimed(), _name_of_code(item))
         before = {g: g.state() for g in self._claims} if self._assignment.probe else {}
         probe, own = self._assignment.probe, {}
         if probe and id_of(item, self._assignment.unit) == probe.victim:
@@ -114,7 +116,7 @@ class StreamsPlugin:
         known, numbers = set(self._generators), (self._number, self._shared)
         saved = {g: (g.seeded_with, g.state()) for g in self._unclaimed() if not g.was_reseeded()}
         names = (request.node.nodeid, fixturedef.baseid, fixturedef.argname, request.param_index)
-        self._begin(":".join(map(str, names)), list(saved))
+        self._begin(":".join(map(str, names)), self._assignment.seed, list(saved))
         yield
         self._number, self._shared = numbers
         ours = [g for g in self._unclaimed() if g in saved or g not in known]
@@ -143,11 +145,11 @@ class StreamsPlugin:
     def _claim_for(self, node: Any, generators: list[Generator]) -> None:
         self._claims.update((g, node) for g in generators if g.was_reseeded())
 
-    def _begin(self, label: str, generators: list[Generator], name: str = "") -> None:
+    def _begin(self, label: str, seed: int, generators: list[Generator], name: str = "") -> None:
         """Without the `name` of a test's code, its id still tells apart the runs of that code."""
         labels = (label, label.replace(f"::{name}", "::"))
         encoded = (each.encode(errors="backslashreplace") for each in labels)
-        self._number, self._shared = (crc32(each, self._assignment.seed) for each in encoded)
+        self._number, self._shared = (crc32(each, seed) for each in encoded)
         for generator in generators:
             self._seed(generator)
 

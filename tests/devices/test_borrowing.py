@@ -74,7 +74,7 @@ VENDOR = """
 
 
 def test_a_backend_like_cuda_runs_a_checkouts_operators_and_ranks_what_is_missing(project):
-    project.write({"pytorch/test/run_test.py": "", "pytorch/test/test_ops.py": UPSTREAM})
+    project.write({"pytorch/test/pytest_shard_custom.py": "", "pytorch/test/test_ops.py": UPSTREAM})
     project.write({"vendor/testrunner.yaml": VENDOR, "vendor/tests/test_own.py": PASSING})
     project.write({"vendor/known.json": '{"schema": 2, "expected_failures": {}}'})
     shutil.copy(CHECKOUT / "examples" / "tinychip.py", project.path / "vendor")
@@ -132,7 +132,7 @@ def roots(project):
             "other/pytest.ini": "[pytest]\npython_functions = test_* check_*",
             "other/conftest.py": conftest.format("other"),
             "other/test_a.py": f"{asks}\ndef check_it(): pass",
-            "torch/test/run_test.py": "",
+            "torch/test/pytest_shard_custom.py": "",
             "torch/test/test_a.py": light(test_it="assert __name__ == '__main__'"),
             "torch/test/test_b.py": FAILING,
         }

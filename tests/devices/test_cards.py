@@ -57,7 +57,9 @@ def test_a_job_for_more_cards_than_there_are_is_refused(cards):
 
 
 def test_on_rocm_workers_stay_on_the_cards_that_cudas_variable_gives(cards):
-    cards.write({"test/run_test.py": "", "test/test_a.py": f"{HEAD}def test_it(): {SEEN}"})
+    cards.write(
+        {"test/pytest_shard_custom.py": "", "test/test_a.py": f"{HEAD}def test_it(): {SEEN}"}
+    )
     machine = {"DRIVER_CARDS": "4", "DRIVER_ROCM": "1", "BUILD_ENVIRONMENT": "rocm"}
     cards.run(**machine, CUDA_VISIBLE_DEVICES="2,3").expect(0)
     assert sorted(seen(cards)["test_a"]) == [2, 3]
@@ -65,7 +67,7 @@ def test_on_rocm_workers_stay_on_the_cards_that_cudas_variable_gives(cards):
 
 def test_only_workers_on_a_card_get_a_share_of_its_memory(cards):
     body = "print(os.environ.get('NUM_PARALLEL_PROCS'), file=open(os.environ['SEEN'], 'a'))"
-    cards.write({"test/run_test.py": "", "test/test_a.py": script(body)})
+    cards.write({"test/pytest_shard_custom.py": "", "test/test_a.py": script(body)})
     cards.run("--device", "cpu", "-j12").expect(0)
     cards.run("--device", "cuda", "-j3").expect(0)
     assert cards.read("seen").split() == ["None", "3"]

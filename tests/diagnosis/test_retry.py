@@ -107,7 +107,9 @@ def test_a_run_goes_on_after_a_failure_that_is_excused(project, stop):
 
 
 def test_a_pytorch_checkout_warns_of_order_but_not_of_a_test_that_never_passed(project):
-    project.write({"test/run_test.py": "", "test/test_a.py": VICTIM, "test/test_b.py": BRITTLE})
+    project.write(
+        {"test/pytest_shard_custom.py": "", "test/test_a.py": VICTIM, "test/test_b.py": BRITTLE}
+    )
     run = project.run().expect(0)
     assert run.verdicts == {"test_victim": "order-dependent", "test_brittle": "brittle"}
     differently = VICTIM.replace("assert next(counter) == 0", "assert 1 / next(counter) == 0")

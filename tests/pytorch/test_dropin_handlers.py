@@ -58,7 +58,7 @@ def notes(tree):
 
 
 def test_gloo_for_real(project):
-    project.write({"pytest.ini": INI, "test/run_test.py": "", SPAWN: GLOO})
+    project.write({"pytest.ini": INI, "test/pytest_shard_custom.py": "", SPAWN: GLOO})
     run = project.run("--distributed-tests", CI="1").expect(0)
     assert run.outcomes == {"TestIt::test_sum[gloo]": "passed"}
     ((_, file, *case),) = cases(project, "dist-gloo-init-file")

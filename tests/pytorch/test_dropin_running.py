@@ -155,7 +155,7 @@ def test_torch_skips_what_the_lists_name(project):
     project.write(
         {
             "pytest.ini": INI,
-            "test/run_test.py": "",
+            "test/pytest_shard_custom.py": "",
             "test/test_a.py": source,
             "test/slow_tests.json": '\ufeff{"test_slow (__main__.TestIt)": 99}',
             "test/.pytorch-disabled-tests.json": json.dumps(entries),

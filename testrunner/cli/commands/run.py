@@ -47,7 +47,7 @@ def execute(arguments: Arguments) -> ExitCode:
             exit_code = run_shard(Run(engine, units, unaffected=unaffected))
             if exit_code is not ExitCode.PASSED or number == most or not units:
                 break
-            engine.renew_lead(is_same=False)
+            engine.next_round()
         if exit_code is ExitCode.FAILED:
             print(f"It failed in round {number}.")
         return exit_code

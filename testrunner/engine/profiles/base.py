@@ -13,7 +13,7 @@ from testrunner.engine.profiles.briefing import Briefing
 from testrunner.engine.request import Request
 from testrunner.execution.devices import Devices
 from testrunner.execution.fork_client import Variables
-from testrunner.execution.interpreter import Interpreter, interpreter
+from testrunner.execution.interpreter import HASH_SEED, Interpreter, interpreter
 from testrunner.execution.lead import Lead
 from testrunner.history.database import History
 from testrunner.model import Unit
@@ -24,6 +24,7 @@ from testrunner.reporting.plans import print_units
 from testrunner.selection import Job
 from testrunner.settings.model import Settings
 from testrunner.support.notices import Notices
+from testrunner.support.seeds import collection_seed
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Profile(ABC):
     ) -> None:
         self.request, self.project, self.settings = request, request.project, settings
         self.scratch, self.notify = scratch, notify
+        self.seed = request.seed(settings)
         job = request.job(settings)
         self.job = replace(job, like=settings.backend(job.device).like or None)
         self.history = History(settings.history, self.project.state)
@@ -77,15 +79,16 @@ class Profile(ABC):
 
     @cached_property
     def python(self) -> Interpreter:
-        settings, name = self.settings, "PYTHONHASHSEED"
-        variables, seed = {**self.briefing.variables, **dict(settings.env)}, str(settings.seed)
-        is_sharded = self.request.shard is None or self.request.shards > 1 or self.request.has_peers
-        if is_sharded and name not in variables and os.environ.get(name, seed) != seed:
+        variables = {**self.briefing.variables, **dict(self.settings.env)}
+        ours = str(collection_seed(self.seed))
+        hash_seed = variables.get(HASH_SEED) or os.environ.get(HASH_SEED) or ours
+        if self.request.is_sharded and HASH_SEED not in variables and hash_seed != ours:
             self.notify(
-                f"{name} is {seed} in the workers, as all shards must agree on it; --seed sets it"
+                f"{HASH_SEED} is {ours} in the workers, as all shards must agree on it; "
+                "--seed sets it"
             )
-            variables[name] = seed
-        return interpreter(self.scratch, self.cwd, self.python_flags, variables, settings.seed)
+            hash_seed = ours
+        return interpreter(self.scratch, self.cwd, self.python_flags, variables, hash_seed)
 
     @property
     def expected_failures(self) -> str:

@@ -33,7 +33,7 @@ def settle(
     """The number of slots, the mode of `--dist`, and notes for the user."""
     notes = [text for name, text in _IDLE.items() if given.get(name)]
     slots = leading.slots
-    wanted = _workers_wanted(config, given)
+    wanted = _workers_wanted(config, given, leading.cores)
     if wanted is not None and not leading.are_slots_stated:
         slots = max(1, wanted)
     slots = min(slots, given.get("maxprocesses") or slots)
@@ -47,12 +47,12 @@ def settle(
     return slots, "load" if dist == "no" else dist, notes
 
 
-def _workers_wanted(config: pytest.Config, given: Mapping[str, Any]) -> int | None:
+def _workers_wanted(config: pytest.Config, given: Mapping[str, Any], cores: int) -> int | None:
     local = sum(int(spec.rpartition("*")[0] or 1) for spec in given.get("tx") or ())
     if (number := given.get("numprocesses")) in ("auto", "logical"):
         name = "pytest_xdist_auto_num_workers"
         counts = (call_alone(config, name, hook) for hook in _of_plugins(config, name).values())
-        return next(filter(None, counts), None)
+        return next(filter(None, counts), cores)
     return local or number
 
 

@@ -1,0 +1,53 @@
+"""Tells the user, once in a project, that a long run could have used more cores."""
+
+from dataclasses import dataclass
+
+from testrunner import events
+from testrunner.engine.engine import Engine
+from testrunner.support.cache import Cache
+from testrunner.support.resources import usable_cores
+from testrunner.support.wording import duration
+
+_LONG = 10.0  # Seconds.
+_BUSY = 0.6  # Of all cores. Tests that use so many by their own threads gain little from workers.
+_ONE_TEST = 0.75  # Of the time. Workers cannot share a test that takes so much of it.
+
+
+@dataclass(frozen=True)
+class _Advice:
+    schema: int = 1
+    has_named_jobs: bool = False
+
+
+class IdleCores:
+    """A consumer of the run's events."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._seconds = self._longest_test = 0.0
+        self._cpu_seconds = 0.0
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.TestFinished(result=result):
+                self._longest_test = max(self._longest_test, result.duration)
+            case events.UnitFinished():
+                self._seconds += event.duration
+                self._cpu_seconds += event.cpu_seconds
+
+    def advise(self) -> None:
+        engine, cores = self._engine, usable_cores()
+        if engine.are_slots_asked_for or engine.hardware.leases or cores == 1:
+            return
+        if self._seconds < _LONG or self._longest_test > _ONE_TEST * self._seconds:
+            return
+        if self._cpu_seconds > _BUSY * cores * self._seconds:
+            return
+        memory = Cache(engine.project.state / "advice.json", _Advice)
+        if not memory.load().has_named_jobs:
+            memory.save(_Advice(has_named_jobs=True))
+            engine.notify(
+                f"one worker took {duration(self._seconds)} while other cores were idle; "
+                f"-j auto, or `jobs: auto` in testrunner.yaml, uses all {cores}, and "
+                "`compare -j auto` tells whether that is safe for this suite"
+            )
