@@ -42,6 +42,7 @@ class Recipe:
     cores: int = 1  # With `jobs`, this decides each worker's threads.
     pytest_args: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
+    hidden_variables: tuple[str, ...] = ()  # Set too, but not known to have harmless values.
     machine: dict[str, str] = field(default_factory=dict)  # Only ever compared.
     plugin_seeds: dict[str, int] = field(default_factory=dict)
     dist: str | None = None

@@ -1,7 +1,8 @@
 """The frozen values that planning, execution, workers and reports share."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 from hashlib import sha256
@@ -68,6 +69,24 @@ def without_parameters(test_id: str) -> str:
     """A path may have brackets too, and parameters may have `::`."""
     file, separator, inner = test_id.partition("::")
     return file + separator + inner.partition("[")[0]
+
+
+def renamings(ids: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """For two collections whose parameters differ: the ids, each with the known one that it is.
+
+    They are paired in order, where a test has as many strange ids as known ones are missing.
+    """
+    common = set(ids).intersection(known)
+    strange: defaultdict[str, list[str]] = defaultdict(list)
+    missing: defaultdict[str, list[str]] = defaultdict(list)
+    for names, by_test in ((ids, strange), (known, missing)):
+        for name in (name for name in names if name not in common):
+            by_test[without_parameters(name)].append(name)
+    pairs: dict[str, str] = {}
+    for test in strange:
+        if len(strange[test]) == len(missing[test]):
+            pairs.update(zip(strange[test], missing[test], strict=True))
+    return pairs
 
 
 def class_of(test_id: str) -> str:

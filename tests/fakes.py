@@ -58,7 +58,7 @@ class World:
         self.on_tick = lambda: None
         self.pool = Pool(self, slots, Interrupts(), Monitor(memory_limit), leases)
         template = to_worker.Assignment(to_worker.Task.RUN, Unit(""), str(directory), (), Job(), 0)
-        self.setup = WorkerSetup(directory, directory, template).assigning(
+        self.setup = WorkerSetup(directory, None, template).assigning(
             timeout=timeout or None, why_not_fork=self.why_not_fork
         )
         self.units = [Unit(name, serial=name.startswith("serial")) for name in files]

@@ -3,10 +3,8 @@
 import ast
 import io
 import os
-import shutil
 import tokenize
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from testrunner.audit.spelling import Label
@@ -120,12 +118,7 @@ def _count_up_to(body: list[ast.stmt], line: int) -> int:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    """It keeps its owner and its mode."""
     if not os.access(path, os.W_OK):
         raise UsageError(f"cannot change {path}: it is read-only")
-    before = path.stat()
     with replacement(path) as partial:
         partial.write_bytes(content)
-        with suppress(PermissionError, AttributeError):  # Windows has no owners to keep.
-            os.chown(partial, before.st_uid, before.st_gid)
-        shutil.copymode(path, partial)

@@ -9,7 +9,7 @@ from testrunner import events
 from testrunner.audit.census import Entry
 from testrunner.model import Outcome, Status, class_of
 from testrunner.planning.plan import read_plan
-from testrunner.reporting.directory import PLAN
+from testrunner.reporting.layout import PLAN
 from testrunner.reporting.recorded import open_report, reports_in
 from testrunner.selection import Job, LeftOut
 

@@ -15,7 +15,8 @@ _SCRIPT = """#!/usr/bin/env bash
 # Run it from the top of a checkout that the nodes share, in the environment of the tests.
 # Its arguments go to sbatch. It waits for the merge, and ends with that one's exit code.
 {crontab}set -euo pipefail
-export WORK="${{WORK:-$PWD/.testrunner/ci/{name}}}"
+# Never inherited: on many clusters this variable names the user's own storage.
+export WORK="$PWD/.testrunner/ci/{name}"
 
 case "${{TESTRUNNER_STEP:-}}" in
 plan)

@@ -58,6 +58,7 @@ class Arguments:
     after_x: list[str] = field(default_factory=list)  # Names to exclude, or paths to run.
     inquiry: list[str] = field(default_factory=list)
     given: list[tuple[str, ...]] = field(default_factory=list)  # Ours, which a conftest may share.
+    has_xdists_option: bool = False  # The workers were asked for by `-n`, and not by `-j`.
     operands: list[str] = field(default_factory=list)
 
 
@@ -144,6 +145,7 @@ class _Splitter:
             elif self._is_ours(name):
                 start = len(self._own)
                 self._take_own(word, name, words)
+                self._arguments.has_xdists_option |= name in ("-n", "--numprocesses")
                 if name.startswith("--") and name not in (*_ALWAYS_OURS, "--quiet", "--verbose"):
                     attached = filter(None, [self._own[start].partition("=")[2]])
                     self._arguments.given.append((name, *attached, *self._own[start + 1 :]))

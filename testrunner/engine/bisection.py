@@ -16,9 +16,9 @@ from testrunner.engine.engine import Engine, open_engine
 from testrunner.engine.request import Request
 from testrunner.engine.reruns import Reruns
 from testrunner.errors import UsageError
-from testrunner.execution.undo import keeping_originals
 from testrunner.history.bookmark import Bookmark, bookmark_of
 from testrunner.model import ALL_DEVICES, Diagnosis, Unit, Verdict
+from testrunner.reporting.masking import masked
 from testrunner.reporting.recorded import RecordedRun
 from testrunner.support.notices import Notices, say
 from testrunner.support.wording import counted, suggestion
@@ -56,6 +56,7 @@ def bisect(
         found = search.with_cure(search.after_itself(found))
         reruns, victim = Reruns(search.engine), search.case.victim
         command = reruns.as_shown(reruns.showing(victim, found))
+        found = masked(found, search.engine.secrets)
         return Answer(victim, found, command, bool(search.engine.pool.interrupts.count))
 
 
@@ -67,10 +68,10 @@ def _is_unexplained(found: Diagnosis) -> bool:
 def _searching(
     request: Request, wanted: str, run: RecordedRun | None, is_joint: bool
 ) -> Iterator["_Bisection"]:
-    with open_engine(request) as engine, keeping_originals(engine.project.state) as originals:
+    with open_engine(request) as engine, engine.profile.restoring(engine.kept) as restorer:
         parts = _recorded(engine, run, wanted) if run else _in_file_order(engine, wanted, is_joint)
         prober, case = parts
-        prober.setup = prober.setup.assigning(originals=originals)
+        prober.setup = prober.setup.undone_by(restorer)
         yield _Bisection(engine, prober, replace(case, tries_cold=engine.pool.launcher.forks))
 
 

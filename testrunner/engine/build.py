@@ -29,7 +29,7 @@ from testrunner.metadata import Isolation
 from testrunner.model import WHOLE, ExitCode, Part, Unit
 from testrunner.planning.plan import Plan, plan_from
 from testrunner.protocol.with_lead import Arranger
-from testrunner.reporting.directory import COVERAGE, COVERAGE_DATA
+from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA
 from testrunner.reporting.merging import Merger
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.codec import to_json

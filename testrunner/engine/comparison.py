@@ -1,24 +1,32 @@
-"""The same selection under plain pytest and under the runner."""
+"""The same selection under plain pytest and under the runner, each on the same files."""
 
 import os
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from testrunner import events
 from testrunner.diagnosis.differences import Explainer
 from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.prober import deadline_in
 from testrunner.diagnosis.retry import prober_for
-from testrunner.engine.engine import Engine
-from testrunner.engine.ordering import as_pytest_arranges
+from testrunner.engine.engine import Engine, open_profile
+from testrunner.engine.ordering import as_pytest_arranges, by_priority
+from testrunner.engine.profiles.base import Profile
+from testrunner.engine.reference import Typed, run_apart, under_pytest
+from testrunner.engine.request import Request
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
-from testrunner.execution.unit_batch import Policy, UnitBatch
-from testrunner.model import ALL_DEVICES, ExitCode, Outcome, Result, Unit, whole_files
+from testrunner.errors import UsageError
+from testrunner.execution.endings import PYTEST_NO_TESTS, PYTEST_USAGE
+from testrunner.execution.plain_pytest import PytestRun
+from testrunner.execution.undo.records import recover
+from testrunner.execution.undo.restorer import Restorer
+from testrunner.model import ExitCode, Outcome, Result, renamings
 from testrunner.planning.joining import joined
-from testrunner.planning.packing import longest_first
-from testrunner.protocol.to_worker import Task
+from testrunner.reporting import directory
 from testrunner.reporting.comparison import (
     ABSENT,
     ERROR,
@@ -27,10 +35,15 @@ from testrunner.reporting.comparison import (
     Difference,
     with_cure,
 )
+from testrunner.reporting.layout import PYTESTS_LOG
+from testrunner.reporting.masking import masked
+from testrunner.support.kept import Kept
+from testrunner.support.log_text import tail
 from testrunner.support.notices import say
+from testrunner.support.system import for_the_shell
 
 _BUDGET = 600.0
-_PYTEST = "pytest"  # In the place of a file, for the one worker that runs them all.
+_UNCOLLECTED = "could not be collected"
 
 
 @dataclass
@@ -40,14 +53,15 @@ class _Side:
     results: dict[str, Result] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     judged: dict[str, events.TestJudged] = field(default_factory=dict)
-    exit_code: ExitCode = ExitCode.PASSED
+    exit_code: int = 0
+    overwritten: set[str] = field(default_factory=set)  # The files whose bytes it has not left.
 
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.TestFinished(result=result) if "::" in result.id:
                 self.results[result.id] = replace(result, detail="", leaks=(), clues=())
             case events.TestFinished(result=result):
-                self.errors[result.id] = "could not be collected"
+                self.errors[result.id] = _UNCOLLECTED
             case events.TestJudged():
                 self.judged[event.id] = event
             case events.GateFailed(gate, reason):
@@ -58,96 +72,208 @@ class _Side:
     def outcome(self, test_id: str) -> str:
         return self.results[test_id].outcome.value if test_id in self.results else ABSENT
 
-
-def compare(engine: Engine) -> Comparison:
-    say("Running under plain pytest")
-    theirs, ours = _under_pytest(engine), _Side()
-    units = sorted(longest_first(engine.units), key=lambda unit: unit.serial)
-    units = joined(as_pytest_arranges(engine, units), engine.setup.files)
-    log = FailureLog(units, lambda r: theirs.outcome(r.id) not in (r.outcome.value, ABSENT))
-    say("Running under the runner")
-    engine.began = time.monotonic()
-    ours.exit_code = run_shard(run := Run(engine, units, has_console=False), ours, log)
-    differences = [*_of_tests(engine, theirs, ours, log), *_of_files(theirs, ours)]
-    if engine.pool.interrupts.count:
-        raise KeyboardInterrupt
-    if theirs.exit_code != ours.exit_code and not differences:
-        codes = (f"exit {int(side.exit_code)}" for side in (theirs, ours))
-        excused = ", ".join(test for test, judged in ours.judged.items() if judged.is_excused)
-        cause = f"the failure of {excused} is excused" if excused else "they select other tests"
-        differences.append(Difference(WHOLE_RUN, next(codes), next(codes), cause))
-    count = len({*theirs.results, *ours.results})
-    return Comparison(count, differences, theirs.exit_code, ours.exit_code, str(run.directory))
+    def put_files_back(self, restorer: Restorer) -> None:
+        lost = restorer.lost_files()
+        self.overwritten |= lost.intersection(restorer.put_back())
 
 
-def _under_pytest(engine: Engine) -> _Side:
-    """One cold process for all files, or else for each."""
-    setup = replace(
-        engine.setup.assigning(task=Task.REFERENCE, led=None), is_cold=True, cold_variables=()
-    )
-    units = [replace(unit, devices=ALL_DEVICES) for unit in whole_files(engine.units)]
-    if engine.profile.is_one_session:
-        whole = setup.with_arguments(*engine.pytests_targets()).assigning(is_bare=True).template
-        adapted, abroad = setup.adapted, [unit for unit in units if unit.launch.abroad]
-        setup = replace(
-            setup, adapted=lambda u, rules: adapted(u, rules) if u.launch.abroad else whole
+def compare(request: Request, typed: Typed) -> Comparison:
+    if request.report_dir:
+        directory.refuse_if_in_use(Path(request.report_dir))
+    with open_profile(request) as profile:
+        recover(profile.project.state, profile.notify)
+        with profile.restoring(Kept.new(profile.project.state)) as restorer:
+            return masked(_Comparer(profile, restorer).compare(typed), profile.secrets)
+
+
+class _Comparer:
+    def __init__(self, profile: Profile, restorer: Restorer) -> None:
+        self._profile, self._restorer = profile, restorer
+        self._theirs, self._ours = _Side(), _Side()
+        self._pytest: PytestRun | None = None
+
+    def compare(self, typed: Typed) -> Comparison:
+        say("Running under plain pytest")
+        # Before the runner has started any session, which might hold a port or move a file.
+        if self._profile.is_one_session:
+            self._restorer.expect_changes()
+            self._pytest = under_pytest(self._profile, typed)
+            self._theirs.put_files_back(self._restorer)
+            self._theirs.exit_code = self._pytest.exit_code if self._pytest else PYTEST_NO_TESTS
+        with ExitStack() as cleanup:
+            self._restorer.expect_changes()
+            try:
+                engine = Engine(self._profile, cleanup, None)
+            except UsageError as error:
+                return self._refused(error)
+            return self._with(engine)
+
+    def _with(self, engine: Engine) -> Comparison:
+        theirs, ours = self._theirs, self._ours
+        self._run_apart(engine)
+        if self._pytest:
+            self._take(self._pytest, engine.discovered.suite.rootdir)
+        units = joined(as_pytest_arranges(engine, by_priority(engine)), engine.setup.files)
+        log = FailureLog(units, lambda r: theirs.outcome(r.id) not in (r.outcome.value, ABSENT))
+        say("Running under the runner")
+        engine.began = time.monotonic()
+        run = Run(engine, units, has_console=False)
+        try:
+            ours.exit_code = run_shard(run, ours, log)
+        except UsageError as error:
+            if not run.rejection:
+                raise
+            return self._refused(error)
+        ours.put_files_back(self._restorer)
+        if self._pytest:
+            run.add_log(self._profile.scratch / PYTESTS_LOG, PYTESTS_LOG)
+        for name, our_name in renamings(list(theirs.results), list(ours.results)).items():
+            theirs.results[our_name] = theirs.results.pop(name)
+        differences = [*self._of_tests(engine, log), *self._of_errors(), *self._of_files()]
+        if engine.pool.interrupts.count:
+            raise KeyboardInterrupt
+        if not (differences or _agree(theirs.exit_code, ours.exit_code)):
+            differences.append(self._of_exit_codes(self._why_unlike()))
+        count = len({*theirs.results, *ours.results})
+        return Comparison(count, differences, theirs.exit_code, ours.exit_code, str(run.directory))
+
+    def _run_apart(self, engine: Engine) -> None:
+        theirs = self._theirs
+        if self._profile.is_one_session and not any(unit.launch.abroad for unit in engine.units):
+            return
+        has_failed = run_apart(engine, theirs)
+        theirs.put_files_back(self._restorer)
+        self._restorer.expect_changes()
+        engine.catch_up()
+        if theirs.exit_code in (ExitCode.PASSED, PYTEST_NO_TESTS) and (
+            has_failed or theirs.results
+        ):
+            theirs.exit_code = ExitCode.FAILED if has_failed else ExitCode.PASSED
+
+    def _take(self, run: PytestRun, rootdir: Path) -> None:
+        """With the ids that the runner has for these tests."""
+
+        def as_ours(name: str) -> str:
+            path, separator, inner = name.partition("::")
+            return Path(os.path.relpath(path, rootdir)).as_posix() + separator + inner
+
+        why = f"pytest.exit was called: {run.halted}" if run.halted else self._pytests_last_words()
+        unrun = (Result(test, Outcome.NOT_RUN, message=why) for test in run.unrun)
+        for result in (*run.results.values(), *unrun):
+            self._theirs.results[as_ours(result.id)] = replace(result, id=as_ours(result.id))
+        self._theirs.errors.update(dict.fromkeys(map(as_ours, run.broken), _UNCOLLECTED))
+
+    def _refused(self, error: UsageError) -> Comparison:
+        """The runner does not take the command line. That is a difference if pytest does."""
+        if not self._pytest or self._pytest.exit_code == PYTEST_USAGE:
+            raise error
+        self._ours.exit_code = ExitCode.USAGE
+        difference = self._of_exit_codes(f"the runner refuses the command: {error}")
+        count = len(self._pytest.results)
+        return Comparison(count, [difference], self._theirs.exit_code, ExitCode.USAGE, None)
+
+    def _of_tests(self, engine: Engine, log: FailureLog) -> Iterator[Difference]:
+        theirs, ours = self._theirs, self._ours
+        other_settings = self._other_settings(engine)
+        causes = {} if other_settings else self._searched(engine, log)
+        for test in {**theirs.results, **ours.results}:
+            if theirs.outcome(test) != ours.outcome(test):
+                cause = other_settings or causes.get(test) or self._why_unrun(engine, test)
+                yield Difference(test, theirs.outcome(test), ours.outcome(test), cause)
+
+    def _other_settings(self, engine: Engine) -> str:
+        """Empty if both have read the same ini file."""
+        if not self._pytest or self._pytest.inifile == engine.discovered.configured.inifile:
+            return ""
+        files = (self._pytest.inifile, engine.discovered.configured.inifile)
+        theirs, ours = (os.path.relpath(file) if file else "no file" for file in files)
+        cause = f"pytest takes its settings from {theirs}, and the runner from {ours}"
+        return with_cure(cause, for_the_shell(["-c", theirs])) if files[0] else cause
+
+    def _searched(self, engine: Engine, log: FailureLog) -> dict[str, str]:
+        theirs, ours = self._theirs, self._ours
+        shared = [test for test in theirs.results if test in ours.results]
+        explainer, budget = Explainer(shared), engine.settings.retry_budget
+        deadline, causes = deadline_in(engine.pool, _BUDGET if budget is None else budget), {}
+        if log.failures:
+            say("Looking for the causes of the differences")
+            engine.renew_lead(is_same=True)
+        setup = engine.setup.undone_by(self._restorer).assigning(began=0.0)
+        for failure in log.failures:
+            test = failure.result.id
+            if Outcome.NOT_RUN in (failure.result.outcome, theirs.results[test].outcome):
+                continue
+            prober = prober_for(failure, engine.pool, setup, lambda _: None)
+            prober.tests, prober.deadline = shared, deadline
+            judged = ours.judged.get(test)
+            causes[test] = explainer.cause(failure, theirs.results[test], judged, prober)
+        return causes
+
+    def _why_unrun(self, engine: Engine, test: str) -> str:
+        file = test.partition("::")[0]
+        for side, who in ((self._ours, "here"), (self._theirs, "under pytest")):
+            if side.outcome(test) in (ABSENT, Outcome.NOT_RUN.value):
+                if error := side.errors.get(file):
+                    return f"{who}, {file}: {error}"
+                if test in side.results:
+                    return f"{who}, {side.results[test].message}"
+        if test in self._ours.results and test in self._theirs.results:
+            return "its parameters change with each collection"
+        if all(file not in unit.files for unit in engine.units):
+            cause = f"the runner does not take {file}"
+            if (engine.discovered.suite.rootdir / file).is_relative_to(engine.project.root):
+                return cause
+            root = os.path.relpath(engine.project.root)
+            return with_cure(f"{cause}, which lies outside {root}", "root: .")
+        if not any(other.startswith(f"{file}::") for other in self._theirs.results):
+            return f"pytest does not take {file}, and ends with: {self._pytests_last_words()}"
+        return (
+            f"{file} has other tests when it is collected with the rest of the suite, whose "
+            "imports or hooks make the difference"
         )
-        units = [Unit(_PYTEST, serial=True, devices=ALL_DEVICES)] * (units != abroad) + abroad
-    side = _Side()
-    batch = UnitBatch(engine.pool, setup, units, Policy(1), side)
-    batch.run()
-    engine.pool.raise_if_cut_off(batch)
-    if batch.has_failed:
-        side.exit_code = ExitCode.FAILED
-    elif not batch.selected and engine.profile.needs_tests:
-        side.exit_code = ExitCode.NOTHING_SELECTED
-    return side
+
+    def _of_errors(self) -> Iterator[Difference]:
+        """What a hook does to pytest's one session, it may do to that of any file here."""
+        theirs, ours = self._theirs, self._ours
+        has_failures = any(result.outcome.is_failure for result in theirs.results.values())
+        is_session_bad = theirs.exit_code not in (ExitCode.PASSED, PYTEST_NO_TESTS) and not (
+            has_failures or theirs.errors
+        )
+        if is_session_bad and not ours.errors:
+            yield Difference(WHOLE_RUN, ERROR, "no error", self._why_unlike())
+        for file, error in ours.errors.items():
+            if file not in theirs.errors and not is_session_bad:
+                cause = f"in a session of its own, {file}: {error}"
+                yield Difference(file, "no error", ERROR, cause)
+        for file, error in theirs.errors.items():
+            if file not in ours.errors:
+                cause = f"in one session with the rest of the suite, {file}: {error}"
+                yield Difference(file, ERROR, "no error", cause)
+
+    def _of_files(self) -> Iterator[Difference]:
+        cause = (
+            "the suite changes this file and changes it back, which goes wrong where two of its "
+            "sessions are live at once; the file has been put back"
+        )
+        for path in sorted(self._ours.overwritten - self._theirs.overwritten):
+            yield Difference(os.path.relpath(path), "intact", "overwritten", cause)
+
+    def _of_exit_codes(self, cause: str) -> Difference:
+        codes = (f"exit {side.exit_code:d}" for side in (self._theirs, self._ours))
+        return Difference(WHOLE_RUN, next(codes), next(codes), cause)
+
+    def _why_unlike(self) -> str:
+        if excused := [test for test, judged in self._ours.judged.items() if judged.is_excused]:
+            return f"the failure of {', '.join(excused)} is excused"
+        return f"pytest has one session for all files, and ends with: {self._pytests_last_words()}"
+
+    def _pytests_last_words(self) -> str:
+        lines = tail(str(self._profile.scratch / PYTESTS_LOG)).splitlines()
+        return lines[-1].strip("= ") if lines else "no output"
 
 
-def _of_tests(engine: Engine, theirs: _Side, ours: _Side, log: FailureLog) -> Iterator[Difference]:
-    shared = [test for test in theirs.results if test in ours.results]
-    explainer, budget = Explainer(shared), engine.settings.retry_budget
-    deadline, causes = deadline_in(engine.pool, _BUDGET if budget is None else budget), {}
-    if log.failures:
-        say("Looking for the causes of the differences")
-        engine.renew_lead(is_same=True)
-    for failure in log.failures:
-        test = failure.result.id
-        if Outcome.NOT_RUN in (failure.result.outcome, theirs.results[test].outcome):
-            continue
-        prober = prober_for(failure, engine.pool, engine.setup, lambda _: None)
-        prober.tests, prober.deadline = shared, deadline
-        causes[test] = explainer.cause(failure, theirs.results[test], ours.judged.get(test), prober)
-    for test in {**theirs.results, **ours.results}:
-        if (outcomes := (theirs.outcome(test), ours.outcome(test)))[0] != outcomes[1]:
-            cause = causes.get(test) or _why_unrun(engine, test, theirs, ours)
-            yield Difference(test, *outcomes, cause)
-
-
-def _why_unrun(engine: Engine, test: str, theirs: _Side, ours: _Side) -> str:
-    file = test.partition("::")[0]
-    for side, who in ((ours, "here"), (theirs, "under pytest")):
-        if side.outcome(test) in (ABSENT, Outcome.NOT_RUN.value):
-            if error := side.errors.get(file):
-                return f"{who}, {file}: {error}"
-            if test in side.results:
-                return f"{who}, {side.results[test].message}"
-    if all(unit.file != file for unit in engine.units):
-        return with_cure(f"{file} lies outside {os.path.relpath(engine.project.root)}", "root: .")
-    return (
-        f"{file} has other tests when it is collected with the rest of the suite, whose imports "
-        "or hooks make the difference"
-    )
-
-
-def _of_files(theirs: _Side, ours: _Side) -> Iterator[Difference]:
-    """What a hook does to pytest's one session, it may do to that of any file here."""
-    for file in {**theirs.errors, **ours.errors}:
-        if file in theirs.errors and file in ours.errors:
-            continue
-        if file in ours.errors and _PYTEST not in theirs.errors:
-            cause = f"in a session of its own, {file}: {ours.errors[file]}"
-            yield Difference(file, "no error", ERROR, cause)
-        elif file in theirs.errors and not (file == _PYTEST and ours.errors):
-            cause = f"in one session with the rest of the suite, {file}: {theirs.errors[file]}"
-            yield Difference(WHOLE_RUN if file == _PYTEST else file, ERROR, "no error", cause)
+def _agree(pytests: int, ours: int) -> bool:
+    """pytest has more codes than the runner for a run that has gone wrong."""
+    if {pytests, ours}.isdisjoint((ExitCode.PASSED, ExitCode.NOTHING_SELECTED)):
+        return True
+    return pytests == ours

@@ -1,7 +1,6 @@
 """Tells the lead session how the run goes, and takes its say in the end."""
 
 import re
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -16,8 +15,8 @@ from testrunner.model import ExitCode, Outcome, Result
 from testrunner.protocol.from_worker import Said
 from testrunner.protocol.places import Desk
 from testrunner.protocol.with_lead import Conclude, Replay
+from testrunner.reporting.layout import LEADS_LOG
 
-_LOG = "0000-lead-session.log"
 _GATE = "the lead session"
 _NO_TESTS = 5
 _MOST_SHOWN = 50
@@ -66,7 +65,7 @@ class Conclusion:
             lead.order(self._held[unit])
         has_failed = run.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED)
         lead.conclude(Conclude(True, has_failed, self._is_whole, self._excused))
-        shutil.copyfile(lead.log, run.setup.logs / _LOG)
+        run.add_log(lead.log, LEADS_LOG)
         summary, gates = lead.summary, {_GATE: lead.trouble}
         for hook, said in lead.ended.said.items() if lead.ended else ():
             if self._is_per_file(hook, said):

@@ -12,6 +12,7 @@ from testrunner.engine.engine import Engine
 from testrunner.engine.run import Run
 from testrunner.execution.unit_batch import Policy
 from testrunner.model import WHOLE, Diagnosis, ExitCode, Outcome, Unit, Verdict
+from testrunner.reporting.masking import masking
 from testrunner.support.wording import counted
 
 _BUDGET = 1800.0
@@ -20,12 +21,13 @@ _BUDGET = 1800.0
 def rerun_disabled(engine: Engine, units: list[Unit]) -> ExitCode:
     """A disabled test is expected to fail, so no failure fails the run."""
     units = [u for u in units if not engine.profile.is_entry(u.file) and not u.launch.must_fail]
-    run, for_ci = Run(engine, units), list(engine.profile.consumers(units))
+    run = Run(engine, units)
+    for_ci = masking(events.broadcast(*engine.profile.consumers(units)), engine.secrets)
     with run.reporting():
         seen = _Repetitions(run.emit)
         policy = Policy(engine.jobs, excuse=lambda: _judge_all(run, seen))
         # Upstream's statistics count a case for each repetition.
-        run.execute(policy, events.broadcast(seen, *for_ci), may_fail=False)
+        run.execute(policy, events.broadcast(seen, for_ci), may_fail=False)
         run.add_to_history(has_passed=False)
     return run.exit_code
 

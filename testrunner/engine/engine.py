@@ -1,7 +1,6 @@
 """What every command that looks at tests starts from: the suite, the plan and the pool."""
 
 import os
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,7 +8,6 @@ from dataclasses import replace
 from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from testrunner.discovery.preloads import PreloadFinder, likely_files
 from testrunner.discovery.suite import Picks
@@ -19,7 +17,7 @@ from testrunner.engine.planner import make_plan
 from testrunner.engine.profiles import profile_of
 from testrunner.engine.profiles.base import Profile
 from testrunner.engine.request import Request
-from testrunner.errors import UsageError
+from testrunner.engine.templates import expected_failures, worker_template
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import job_variables, thread_variables
 from testrunner.execution.interrupts import counting_interrupts
@@ -28,22 +26,22 @@ from testrunner.execution.lead import Lead
 from testrunner.execution.limits import Limits
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.pool import Pool
-from testrunner.execution.undo import recover
+from testrunner.execution.undo.records import recover
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.warmth import Warmth
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import WHOLE, Unit, whole_files
-from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_lead import Conftests, Search
 from testrunner.protocol.with_server import Layer, Measuring
 from testrunner.reporting.coverage import require_coverage
-from testrunner.reporting.directory import COVERAGE_DATA
-from testrunner.settings.expected_failures import ExpectedFailures, Machine
-from testrunner.support.codec import to_json
+from testrunner.reporting.layout import COVERAGE_DATA
+from testrunner.support.kept import Kept
 from testrunner.support.notices import Notices
 from testrunner.support.quantities import ALL_CORES
 from testrunner.support.repository import Repository
 from testrunner.support.resources import usable_cores
+from testrunner.support.scratch import scratch_directory
 from testrunner.support.seeds import varied
 
 _WORKERS_FOR_A_FILE = 4
@@ -54,6 +52,15 @@ def open_engine(
     request: Request, holds_notes: bool = False, warmth: Warmth | None = None
 ) -> Iterator["Engine"]:
     """Notes that are held wait for a run's event stream."""
+    with open_profile(request, holds_notes, warmth) as profile, ExitStack() as cleanup:
+        yield Engine(profile, cleanup, warmth)
+
+
+@contextmanager
+def open_profile(
+    request: Request, holds_notes: bool = False, warmth: Warmth | None = None
+) -> Iterator[Profile]:
+    """This starts no session of the suite's yet."""
     notify = Notices(holds_notes)
     for note in request.notes:
         notify(note)
@@ -62,16 +69,12 @@ def open_engine(
             scratch = warmth.scratch
             cleanup.callback(warmth.clear_scratch)
         else:
-            scratch = Path(cleanup.enter_context(scratch_directory()))
+            scratch = cleanup.enter_context(scratch_directory())
         profile = profile_of(request.project)(request, scratch, notify)
         if warmth:
             profile.python.answers.update(warmth.answers)
             warmth.answers = profile.python.answers
-        yield Engine(profile, cleanup, warmth)
-
-
-def scratch_directory() -> TemporaryDirectory[str]:
-    return TemporaryDirectory(prefix="testrunner-", ignore_cleanup_errors=True)
+        yield profile
 
 
 class Engine:
@@ -79,21 +82,24 @@ class Engine:
         self.profile, self.began, self._is_kept_warm = profile, time.monotonic(), bool(warmth)
         self.request = request = profile.request
         self.project, self.settings, self.notify = profile.project, profile.settings, profile.notify
+        self.secrets = profile.secrets
         self.tree = Repository(self.project.home)
         recover(self.project.state, self.notify)
+        self.kept = Kept.new(self.project.state)
         self.hardware = hardware = Hardware(profile)
-        self.known = self._expected_failures()
+        self.known = expected_failures(profile, hardware)
         python, settings = profile.python, profile.settings
         of_the_job = {**job_variables(hardware.job), **hardware.variables}
         python = replace(python, environment={**python.environment, **of_the_job})
         limits = Limits(settings.test_timeout, settings.import_timeout, settings.kill_grace)
         interrupts = warmth.interrupts if warmth else cleanup.enter_context(counting_interrupts())
         launcher = Launcher(python, profile.scratch, settings.fork, limits, self.notify, warmth)
+        launcher.secrets = self.secrets
         launcher.is_verbose = request.verbose > 0
         cleanup.callback(launcher.close)
         monitor = Monitor(settings.memory_limit)
         self.pool = Pool(launcher, hardware.workers, interrupts, monitor, hardware.leases)
-        self.setup = WorkerSetup(profile.scratch, profile.scratch, self._template())
+        self.setup = WorkerSetup(profile.scratch, None, self._template())
         launcher.most_servers += self.setup.template.leasable
         launcher.measuring = self.setup.template.measuring
         self.leadership = Leadership(profile, hardware, self.pool)
@@ -200,6 +206,10 @@ class Engine:
         is_chosen = found.is_narrowed or project.root_is_stated or self.settings.exclude
         if self.profile.is_one_session and not is_chosen and project.home == Path.cwd():
             return []
+        return self.chosen_targets()
+
+    def chosen_targets(self) -> list[str]:
+        """The project's own files, or the ids that were asked for in them."""
         pairs = (
             (file, inner) for file, select in self._own_picks.items() for inner in select or [""]
         )
@@ -213,53 +223,14 @@ class Engine:
         others = [unit for shard in self.plan.shards for unit in shard if unit.file not in own]
         return not self.has_any(others)
 
-    def _expected_failures(self) -> ExpectedFailures:
-        request, found, path = self.request, self.hardware.found, self.profile.expected_failures
-        if request.only_expected_failures and not path:
-            raise UsageError(
-                "--only-expected-failures needs --expected-failures FILE, or its setting"
-            )
-        # A new backend can be listed and planned before its first run has written the file.
-        is_needed = request.runs_tests or request.only_expected_failures
-        machine = Machine(found.name if found else "", sys.platform)
-        return ExpectedFailures(path * is_needed, machine, request.update_expected_failures)
-
     def _template(self) -> Assignment:
-        request, settings, profile = self.request, self.settings, self.profile
-        devices, leases, briefing = self.hardware.found, self.hardware.leases, profile.briefing
-        keyword = [] if request.keyword is None else ["-k", request.keyword]
-        own = filter(None, (str(profile.scratch), request.report_dir))
-        listed = ""
-        if (expectations := self.known.expectations) or request.only_expected_failures:
-            Path(listed := str(profile.scratch / "listed.json")).write_text(
-                to_json(expectations.entries)
-            )
-        return Assignment(
-            expected_failures=listed,
-            takes_only_listed=request.only_expected_failures,
-            task=Task.RUN,
-            unit=Unit(""),
-            rootdir=str(self.project.home),
-            pytest_args=(*settings.pytest_args, *briefing.arguments(profile.scratch), *keyword),
-            job=self.hardware.job,
-            seed=profile.seed,
-            timeout=settings.test_timeout or None,
-            main_args=briefing.main_args,
-            fallback_path=profile.fallback_path,
-            slow_tests=briefing.slow_tests,
-            assume_device=bool(devices and not devices.count),
-            backend_module=devices.module if devices else "",
-            leasable=len(leases.ids) if leases else 0,
-            measuring=self._measuring() if settings.coverage and request.runs_tests else None,
-            reset=settings.reset,
-            kept_state=settings.keep_state,
-            listed_state=settings.restore_state,
-            conventions=profile.conventions,
-            began=time.time(),
-            own_directories=tuple(map(os.path.abspath, own)),
+        request = self.request
+        return replace(
+            worker_template(self.profile, self.hardware, self.known),
+            measuring=self._measuring() if self.settings.coverage and request.runs_tests else None,
+            kept=self.kept,
             why_not_fork=self.pool.launcher.why_not_fork,
-            has_peers=request.has_peers,
-            tops=self.tree.spellings * (request.is_reported and not request.has_peers),
+            tops=self.tree.spellings if request.is_reported and not request.has_peers else (),
         )
 
     def _measuring(self) -> Measuring:

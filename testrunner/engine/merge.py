@@ -16,7 +16,7 @@ from testrunner.history import uses
 from testrunner.history.database import History
 from testrunner.history.record import RunRecord
 from testrunner.model import MOST_SHARDS, ExitCode, Status
-from testrunner.reporting import coverage, directory
+from testrunner.reporting import coverage, directory, layout
 from testrunner.reporting.console import Console
 from testrunner.reporting.merging import Merger, Shard, disagreements
 from testrunner.reporting.output import Output
@@ -51,16 +51,17 @@ def merge(reports: Sequence[str], destination: Destination) -> ExitCode:
             raise UsageError(f"--report-dir would overwrite {shard}")
         if not 1 <= shard.started.shard[0] <= shard.started.shard[1] <= MOST_SHARDS:
             raise UsageError(f"{shard.name}: there is no shard {shard.started.shard}")
-    with directory.claimed(destination.report_dir, Path.cwd() / STATE_DIRECTORY) as report_dir:
+    state, inputs = Path.cwd() / STATE_DIRECTORY, [shard.name for shard in shards]
+    with directory.claimed(destination.report_dir, state, inputs) as report_dir:
         with suppress(OSError):
-            shutil.copyfile(Path(shards[0].name, directory.PLAN), report_dir / directory.PLAN)
+            shutil.copyfile(Path(shards[0].name, layout.PLAN), report_dir / layout.PLAN)
         report = _Report(shards, report_dir, destination)
         try:
             merger = Merger(shards, report.emit, disagreements(shards))
         except KeyError as error:
-            text = f"an {directory.EVENTS} speaks of {error}, which never began"
+            text = f"an {layout.EVENTS} speaks of {error}, which never began"
             raise UsageError(text) from None
-        parts = [Path(shard.name, directory.COVERAGE, directory.COVERAGE_DATA) for shard in shards]
+        parts = [Path(shard.name, layout.COVERAGE, layout.COVERAGE_DATA) for shard in shards]
         missing = [str(s) for s, part in zip(shards, parts, strict=True) if not part.is_file()]
         if not missing:
             report.join_coverage(parts)
@@ -79,7 +80,7 @@ def merge_build(url: str, build: str, lease: float | None, destination: Destinat
         record = Record(server, status)
         if not record.shards:
             raise UsageError(f"no runner of build {build} is alive, and none has reported anything")
-        (report_dir / directory.PLAN).write_text(record.header.plan + "\n")
+        (report_dir / layout.PLAN).write_text(record.header.plan + "\n")
         report = _Report(record.shards, report_dir, destination)
         for note in record.notes:
             report.emit(events.Notice(note))
@@ -131,7 +132,7 @@ class _Report:
 
 def _joined_uses(shards: list[Shard]) -> list[uses.Use]:
     """Of the files for which every shard that had a part has a record."""
-    paths = [os.path.join(shard.name, directory.USES) for shard in shards]
+    paths = [os.path.join(shard.name, layout.USES) for shard in shards]
     if len(shards) < shards[0].started.shard[1] or not all(map(os.path.isfile, paths)):
         return []
     joined: dict[str, uses.Use] = {}

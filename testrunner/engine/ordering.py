@@ -31,10 +31,17 @@ def longest_by_history(engine: Engine) -> list[Unit]:
     return sorted(longest_first(units), key=lambda unit: (unit.serial, -unit.launch.priority))
 
 
-def ordered_units(engine: Engine) -> list[Unit]:
+def by_priority(engine: Engine) -> list[Unit]:
     units = longest_by_history(engine)
-    if engine.pool.slots == 1 and engine.profile.is_one_session:
-        units = _in_pytests_order(engine, units)
+    if engine.pool.slots > 1 or not engine.profile.is_one_session:
+        return units
+    # One worker gains nothing by another order, and a file may need what an earlier one wrote.
+    places = {file: place for place, file in enumerate(engine.setup.files)}
+    return sorted(units, key=lambda unit: places.get(unit.file, len(places)))
+
+
+def ordered_units(engine: Engine) -> list[Unit]:
+    units = by_priority(engine)
     surveyed, last_run = engine.discovered.surveyed, LastRun(engine.project.state)
     if surveyed.clears_cache:
         last_run.forget()
@@ -42,12 +49,6 @@ def ordered_units(engine: Engine) -> list[Unit]:
     is_asked = engine.request.last_failed or surveyed.last_failed
     units = last_failed(engine, units, last_run.before) if is_asked else units
     return joined(units, engine.setup.files)
-
-
-def _in_pytests_order(engine: Engine, units: list[Unit]) -> list[Unit]:
-    """One worker gains nothing by another order, and a file may need what an earlier one wrote."""
-    places = {file: place for place, file in enumerate(engine.setup.files)}
-    return sorted(units, key=lambda unit: places.get(unit.file, len(places)))
 
 
 def last_failed(

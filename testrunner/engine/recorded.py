@@ -16,7 +16,7 @@ from testrunner.metadata import parse_device
 from testrunner.model import DIST_MODES
 from testrunner.planning.plan import read_plan
 from testrunner.pytorch.checkout import is_entry
-from testrunner.reporting.directory import EVENTS
+from testrunner.reporting.layout import EVENTS
 from testrunner.reporting.recorded import RecordedRun
 from testrunner.reporting.trust import portable_variables, trusted_arguments
 from testrunner.selection import Job, parse_kind
@@ -75,7 +75,13 @@ def as_recorded(
         )
     targets, location = _targets(run, file_ids, rest, project)
     patterns = project.common_settings().record_env
-    ours = dict.fromkeys(portable_variables(os.environ, patterns))
+    here = portable_variables(os.environ, patterns)
+    ours = dict.fromkeys(name for name in here if name not in recipe.hidden_variables)
+    if unset := [name for name in recipe.hidden_variables if name not in os.environ]:
+        notes.append(
+            f"that run had {', '.join(unset)}, whose values were not recorded; set them here, "
+            "and list in record_env those that are no secret"
+        )
     with changed({**ours, **portable_variables(recipe.variables, patterns)}):
         yield replace(
             request.defaulting(**settings),

@@ -1,6 +1,5 @@
 """What goes into the history and the lists from outside a run, and what comes out of them."""
 
-import json
 import os
 from collections.abc import Sequence
 from itertools import chain
@@ -9,7 +8,7 @@ from pathlib import Path
 from testrunner import events
 from testrunner.engine.engine import Engine
 from testrunner.engine.request import Request
-from testrunner.errors import UsageError
+from testrunner.errors import UsageError, blaming
 from testrunner.history import uses
 from testrunner.history.database import History, Times
 from testrunner.history.junit_times import dotted, read_junit_times
@@ -19,14 +18,14 @@ from testrunner.model import STARTUP, Status
 from testrunner.planning import durations
 from testrunner.planning.plan import read_plan
 from testrunner.pytorch import published
-from testrunner.reporting import directory
+from testrunner.reporting import layout
 from testrunner.reporting.expected import Review
 from testrunner.reporting.recorded import open_report
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.settings import files
 from testrunner.settings.expected_failures import ExpectedFailures, Machine
 from testrunner.settings.project import Project
-from testrunner.support.files import write_json, write_output
+from testrunner.support.files import read_object, write_json
 from testrunner.support.wording import counted
 
 
@@ -87,7 +86,7 @@ def update_expected_failures(report: str, project: Project, path: str | None) ->
     machine = Machine(
         facts.get("device", "").partition(" x ")[2], facts.get("system", "").split(" ")[0]
     )
-    plan = os.path.join(report, directory.PLAN)
+    plan = os.path.join(report, layout.PLAN)
     is_narrowed = started.is_partial or not os.path.exists(plan) or read_plan(plan).is_narrowed
     review = Review(
         ExpectedFailures(path, machine, True), started.shard[1] == 1 and not is_narrowed
@@ -104,12 +103,17 @@ def trends_of(history: History, job: str, quarantine: str | None) -> Trends:
 
 def quarantine_flaky_tests(path: str, found: Sequence[Trends]) -> int:
     """No victims, which need their polluters mended. Returns how many are new in the file."""
-    entries = published.read_disabled_list(path) if os.path.exists(path) else {}
+    entries = {}
+    if os.path.exists(path):
+        published.read_disabled_list(path)  # For its errors: what it returns lacks issue numbers.
+        entries = read_object(path, "a disabled-test list", is_edited=True)
     before = len(entries)
     for job in found:
         for test in job.flaky:
             owner, method = published.names_in(test.id)
             reason = f"flaky in {test.failures} of {test.runs} runs of {job.job}"
             entries.setdefault(f"{method} (__main__.{owner})", (reason, []))
-    write_output(path, json.dumps(entries, indent=1, sort_keys=True) + "\n")
+    with blaming(f"cannot write {path}", OSError):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    write_json(path, dict(sorted(entries.items())))
     return len(entries) - before

@@ -11,7 +11,7 @@ from testrunner.engine.shard import run_shard
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode, Launch, Unit
 from testrunner.planning.plan import Plan, read_plan
-from testrunner.reporting import directory
+from testrunner.reporting import layout
 from testrunner.reporting.recorded import RecordedRun, RecordedUnit
 from testrunner.support.machine import describe_machine, differences
 
@@ -59,15 +59,16 @@ def reproduce(request: Request, recorded: RecordedRun, until: str | None) -> Exi
         engine.plan, engine.shard = replace(plan, job=engine.plan.job), started.shard
         engine.units, engine.setup = tuple(units), engine.setup.assigning(requires_all=True)
         run = Run(engine, units)
+        run.inputs = [str(recorded.directory)]
         run.is_partial = bool(until or started.build)
         return run_shard(run)
 
 
 def _plan_of(run: RecordedRun) -> Plan:
-    plan = read_plan(str(path := run.directory / directory.PLAN))
+    plan = read_plan(str(path := run.directory / layout.PLAN))
     index, count = run.started.shard
     if plan.digest != run.started.digest or not 1 <= index <= count == len(plan.shards):
-        raise UsageError(f"{path} is not the plan of the run in {directory.EVENTS}")
+        raise UsageError(f"{path} is not the plan of the run in {layout.EVENTS}")
     return plan
 
 

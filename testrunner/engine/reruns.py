@@ -9,7 +9,7 @@ from testrunner.metadata import WITHIN_A_FILE
 from testrunner.model import Diagnosis, Verdict, without_parameters
 from testrunner.reporting.command_lines import as_target, command_line, from_cwd
 from testrunner.reporting.option_values import Harmless, as_typed, options_in
-from testrunner.reporting.trust import portable_variables
+from testrunner.reporting.trust import harmless_variables, portable_variables
 from testrunner.settings import files
 from testrunner.support.machine import describe_machine
 from testrunner.support.resources import usable_cores
@@ -39,11 +39,17 @@ class Reruns:
         # As typed, a seed may be a word such as `last`.
         others = (words for name, words in options_in(found.pytest_args) if name not in pinned)
         self._typed = (*(word for words in others for word in words), *pinned.values())
-        known = (*pinned, *(name for name, _ in options_in(found.surveyed.forwarded)))
-        harmless = Harmless((*settings.record_options, *known), found.surveyed.choices)
+        # A seed that is no number may be a wallet's.
+        known = [name for name, word in pinned.items() if word.partition("=")[2].isdecimal()]
+        known += dict(options_in(found.surveyed.forwarded))
+        options = (*settings.record_options, *known)
+        harmless = Harmless(engine.secrets, options, found.surveyed.choices)
         self._pytest_args = harmless.recorded(self._typed)
-        environment = engine.pool.launcher.interpreter.environment
-        self._variables = portable_variables(environment, settings.record_env)
+        portable = portable_variables(
+            engine.pool.launcher.interpreter.environment, settings.record_env
+        )
+        self._variables = harmless_variables(portable, settings.record_env, engine.secrets)
+        self._hidden_variables = tuple(name for name in portable if name not in self._variables)
         # The shell that a command is pasted into will lack these.
         words = [f"{name}={value}" for name, value in self._variables.items() if name in os.environ]
         self._env = ["env", *words] if words and os.name == "posix" else []
@@ -75,7 +81,7 @@ class Reruns:
 
     def as_shown(self, text: str) -> str:
         """Gives a command back the values that its user has typed, unless the log may be public."""
-        recorded, typed = self._pytest_args, as_typed(self._typed)
+        recorded, typed = self._pytest_args, as_typed(self._typed, self._engine.secrets)
         is_private = recorded != typed and not os.environ.get("CI")
         return text.replace(for_the_shell(recorded), for_the_shell(typed)) if is_private else text
 
@@ -117,8 +123,12 @@ class Reruns:
             profile=request.profile,
             jobs=jobs,
             cores=cores,
-            pytest_args=(*([] if keyword is None else ["-k", keyword]), *self._pytest_args),
+            pytest_args=(
+                *([] if keyword is None else ["-k", engine.secrets.mask_in_name(keyword)]),
+                *self._pytest_args,
+            ),
             variables=self._variables,
+            hidden_variables=self._hidden_variables,
             plugin_seeds=self._seeds,
             dist=self._dist,
             machine=describe_machine(project.home, engine.hardware.name),

@@ -15,13 +15,15 @@ from testrunner.engine.reruns import Reruns
 from testrunner.engine.uses import UseLog
 from testrunner.errors import UsageError
 from testrunner.execution.monitor import Monitor
+from testrunner.execution.public_log import PublicLog
 from testrunner.execution.queue import Session
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.history.record import RunRecord
 from testrunner.model import ExitCode, Status, Unit
-from testrunner.reporting import directory
+from testrunner.reporting import directory, layout
 from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.console import Console
+from testrunner.reporting.masking import masking
 from testrunner.reporting.output import Output
 from testrunner.support.codec import to_json
 from testrunner.support.markup import command_fence
@@ -47,6 +49,7 @@ class Run:
         self.sessions: Sequence[Session] = ()
         self.session_fixtures: dict[str, list[float]] = {}
         self.unaffected = unaffected
+        self.inputs: Sequence[str] = ()  # The reports that it was made from.
         self.build = self.runner = ""  # If it takes its units from a queue.
         self._has_console = has_console
         self._record = RunRecord()
@@ -54,18 +57,24 @@ class Run:
         self.rejection: str | None = None
 
     @contextmanager
-    def reporting(self, *consumers: events.Consumer) -> Iterator[None]:
-        """From the first event to the last. Notes become events, the earlier ones too."""
+    def reporting(
+        self, *consumers: events.Consumer, unmasked: Sequence[events.Consumer] = ()
+    ) -> Iterator[None]:
+        """From the first event to the last. Notes become events, the earlier ones too.
+
+        Only the `unmasked` consumers see secrets, since they compare what the workers have said.
+        """
         engine, notify = self.engine, self.engine.notify
         with ExitStack() as cleanup:
-            claim = directory.claimed(engine.request.report_dir, engine.project.state)
+            claim = directory.claimed(engine.request.report_dir, engine.project.state, self.inputs)
             self.directory = cleanup.enter_context(claim)
-            (self.directory / directory.PLAN).write_text(to_json(engine.plan.document()) + "\n")
-            self.setup = replace(self.setup, logs=self.directory / directory.LOGS)
+            (self.directory / layout.PLAN).write_text(to_json(engine.plan.document()) + "\n")
+            self.setup = replace(self.setup, logs=self.directory / layout.LOGS)
             junit_copy = engine.request.junitxml or engine.discovered.surveyed.junit_xml
             files = directory.writers(self.directory, junit_copy)
             console = [self._console(cleanup)] if self._has_console else []
-            self._emit = events.broadcast(*files, *console, self._record, *consumers)
+            public = events.broadcast(*files, *console, self._record, *consumers)
+            self._emit = events.broadcast(*unmasked, masking(public, engine.secrets))
             self.emit(self._started())
             if (seated := engine.leadership.seated) and seated.header:
                 self.emit(events.PluginOutput(seated.header, is_header=True))
@@ -103,6 +112,10 @@ class Run:
         self.emit(events.GateFailed(gate, reason))
         if self.exit_code in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):
             self.exit_code = ExitCode.FAILED
+
+    def add_log(self, private: str | Path, name: str) -> None:
+        """Of a process that is none of its workers."""
+        PublicLog(private, self.directory / layout.LOGS / name, self.engine.secrets).finish()
 
     def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
         with self.engine.notify.instead_of_errors():

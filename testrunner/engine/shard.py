@@ -59,8 +59,9 @@ def run_shard(
     review = Review(engine.known, is_whole) if engine.known.path else None
     uses = run.uses if run.setup.template.tops else None
     idle_cores = IdleCores(engine)
-    observers = (*observers, idle_cores, *filter(None, [conclusion, membership, review, uses]))
-    with run.reporting(LastRun(engine.project.state), log, *observers, *updaters, *for_ci):
+    observers = (*observers, log, *updaters)
+    consumers = filter(None, [idle_cores, conclusion, membership, review, uses])
+    with run.reporting(LastRun(engine.project.state), *consumers, *for_ci, unmasked=observers):
         limit = request.max_failures
         limit = engine.discovered.surveyed.max_failures if limit is None else limit
         policy = Policy(engine.jobs, settings.keep_going, limit, rules)
@@ -81,6 +82,8 @@ def run_shard(
             engine.notify(note)
         _advise_on_fixtures(run)
         idle_cores.advise()
+        for note in engine.kept.notes():
+            engine.notify(note)
         if conclusion:
             conclusion.conclude()
         _conclude_coverage(run)

@@ -10,7 +10,7 @@ from testrunner.engine.engine import Engine
 from testrunner.engine.ordering import as_pytest_arranges
 from testrunner.engine.run import Run
 from testrunner.errors import UsageError
-from testrunner.execution.undo import keeping_originals, undo
+from testrunner.execution.undo.restorer import Restorer
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.metadata import Isolation
 from testrunner.model import Diagnosis, ExitCode, Unit, Verdict, whole_files
@@ -26,9 +26,9 @@ def shuffle(engine: Engine, orders: int, across_files: bool) -> ExitCode:
         units = joined([replace(u, isolation=Isolation.NONE) for u in units], engine.setup.files)
     run = Run(engine, units)
     log = OrderLog(run.units)
-    with keeping_originals(engine.project.state) as originals, run.reporting():
-        run.setup = run.setup.assigning(originals=originals, began=0.0)
-        policy = Policy(engine.jobs, excuse=lambda: _go_on(run, log, orders))
+    with run.reporting(), engine.profile.restoring(engine.kept) as restorer:
+        run.setup = run.setup.undone_by(restorer).assigning(began=0.0)
+        policy = Policy(engine.jobs, excuse=lambda: _go_on(run, restorer, log, orders))
         run.execute(policy, events.broadcast(run.emit, log))
     return run.exit_code
 
@@ -38,11 +38,11 @@ def _selected(engine: Engine) -> list[Unit]:
     return longest_first(whole_files(units) if any(unit.tests for unit in units) else units)
 
 
-def _go_on(run: Run, log: OrderLog, orders: int) -> int:
+def _go_on(run: Run, restorer: Restorer, log: OrderLog, orders: int) -> int:
     """After the usual order. Returns by how many the failures that count have gone down."""
     engine, pool = run.engine, run.engine.pool
     for circumstances, changed in other_orders(run.units, log.tests, orders, engine.seed):
-        undo(run.setup.template.originals)
+        restorer.put_back()
         if changed and not pool.interrupts.count:
             run.emit(events.Notice(f"running {circumstances}"))
             log.begin(circumstances)
@@ -50,7 +50,7 @@ def _go_on(run: Run, log: OrderLog, orders: int) -> int:
             setup = run.setup.assigning(reset=circumstances == ALONE)
             UnitBatch(pool, setup, changed, Policy(engine.jobs), log).run()
 
-    undo(run.setup.template.originals)
+    restorer.put_back()
     doubtful, added = [], 0
     for circumstances, failure, count in log.finds():
         if circumstances != USUAL:

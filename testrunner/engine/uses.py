@@ -14,7 +14,7 @@ from testrunner.history import uses
 from testrunner.history.uses import Use
 from testrunner.model import WHOLE, Outcome, Unit
 from testrunner.protocol.places import Note
-from testrunner.reporting import directory
+from testrunner.reporting import layout
 from testrunner.support.files import write_json
 from testrunner.support.fingerprints import Fingerprints
 
@@ -106,7 +106,7 @@ class UseLog:
         is_sharded = self._engine.shard[1] > 1 or self._engine.request.plan
         uses.save(self._engine.profile.history, whole if is_sharded else found)
         if is_sharded:
-            write_json(str(report_dir / directory.USES), uses.document(found))
+            write_json(str(report_dir / layout.USES), uses.document(found))
 
     def _records(self) -> Iterator[Use]:
         engine, unfinished = self._engine, self.unfinished

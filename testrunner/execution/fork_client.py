@@ -29,6 +29,7 @@ class Process:
     log: str
     variables: Variables
     layers: tuple[Layer, ...]
+    public_log: str = ""  # Where the report has a copy of its log, if it belongs to one.
     must_be_cold: bool = False
     wrapper: tuple[str, ...] = ()
     file: str = ""

@@ -20,6 +20,7 @@ from testrunner.protocol.from_worker import Stale
 from testrunner.protocol.places import WORKER_VARIABLE
 from testrunner.protocol.with_server import Layer, Measuring, Warmup
 from testrunner.support.notices import Notices
+from testrunner.support.secrets import Secrets
 from testrunner.support.system import CAN_FORK
 
 _TICK = 0.025
@@ -60,6 +61,7 @@ class Launcher:
         self._sightings: Counter[tuple[Layer, ...]] = Counter()
         self._cold: list[tuple[subprocess.Popen[bytes], Process, Tether]] = []
         self.is_verbose = False
+        self.secrets = Secrets({})  # Workers add those that the suite sets.
         self.unshared: set[str] = set()  # Files that are slow to collect, and have no host.
         self._hosts = Hosts(scratch, self._selector, self.explain) if self.forks else None
         if fork and not self.forks:

@@ -10,7 +10,6 @@ from testrunner.execution.pool import Pool
 from testrunner.execution.queue import LocalQueue, Work
 from testrunner.execution.rules import Rules
 from testrunner.execution.supervision import Worker
-from testrunner.execution.undo import undo
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Result
 from testrunner.protocol import from_worker
@@ -45,7 +44,7 @@ def run_probes(
     if not batch.is_done:
         batch.cancel("the budget is spent")
         pool.run(batch)
-    if setup.template.originals and undo(setup.template.originals):
+    if setup.restorer and setup.restorer.put_back():
         for report in batch.reports.values():
             report.has_written = True
     return None if batch.is_stopping else list(batch.reports.values())
@@ -68,7 +67,7 @@ class _Probes(Batch):
                     self.reports[work].checkpoints.append(result)
                 case from_worker.Witnessed():
                     self.reports[work].witnessed = message
-                case events.Notice(text) if self.setup.template.originals:
+                case events.Notice(text) if self.setup.restorer:
                     self._notify(text)
                 case from_worker.Touched():
                     self.reports[work].touched.append(message)

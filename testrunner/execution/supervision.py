@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 from pathlib import Path
@@ -13,6 +14,7 @@ from testrunner.execution.fork_client import Process
 from testrunner.execution.launcher import Launcher
 from testrunner.execution.leases import Lease
 from testrunner.execution.limits import Phase
+from testrunner.execution.public_log import PublicLog
 from testrunner.execution.usage import Usage
 from testrunner.model import Ending
 from testrunner.protocol import from_worker, with_lead, with_server
@@ -62,6 +64,9 @@ class Worker:
         os.mkdir(process.workplace)
         Path(self._workplace.assignment).write_text(to_json(assignment))
         Path(process.log).write_bytes(b"")
+        self._public_log = None
+        if process.public_log:
+            self._public_log = PublicLog(process.log, process.public_log, launcher.secrets)
         self._channel = open(self._workplace.channel, "w+b")  # noqa: SIM115
         launcher.start(process)
 
@@ -123,6 +128,9 @@ class Worker:
             self._born = self._since = self._launcher.now()
         has_exited = self.process.exit_code is not None
         for message in self._read():
+            if isinstance(message, from_worker.SecretsSet):
+                self._launcher.secrets.learn(message.variables)
+                continue
             # However late the controller gets to read it, as when its own output is blocked.
             if isinstance(message, from_worker.Finished) and self._times_out(
                 message.result.duration
@@ -135,6 +143,10 @@ class Worker:
             ):
                 self._track(message)
                 yield message
+        if self._public_log and has_exited:
+            self._public_log.finish()
+        elif self._public_log:
+            self._public_log.update()
         if not has_exited:
             self._enforce()
         elif self._stale and not self.interrupted:
@@ -144,6 +156,8 @@ class Worker:
             )
             self._stale = self._born = None
             os.truncate(self.process.log, 0)
+            if self._public_log:
+                self._public_log.start_again()
             self._launcher.start(self.process)
         else:
             self.is_done = True
@@ -180,6 +194,9 @@ class Worker:
         self._channel.close()
         self._launcher.end(self.process)
         shutil.rmtree(self._workplace.path, ignore_errors=True)
+        if self._public_log:
+            with suppress(OSError):
+                os.unlink(self.process.log)
 
     def _read(self) -> Iterator[Message]:
         # Only what is there now, so that a fast worker cannot starve the others.

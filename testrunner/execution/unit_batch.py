@@ -156,7 +156,7 @@ class UnitBatch(Batch):
                 file=unit.file,
                 seed=worker.assignment.seed,
                 serial=unit.serial,
-                log=worker.process.log,
+                log=worker.process.public_log or worker.process.log,
                 isolation=unit.isolation,
                 part=unit.part,
                 is_follow_up=work.is_owed or bool(work.import_error or work.replays),
@@ -322,7 +322,7 @@ class Collection:
         units: Sequence[Unit],
         until: Callable[[], bool] = bool,
     ) -> UnitBatch:
-        setup = replace(setup.assigning(task=Task.COLLECT), logs=setup.scratch)
+        setup = replace(setup.assigning(task=Task.COLLECT), logs=None)
         batch = UnitBatch(pool, setup, units, Policy(pool.slots), self)
         batch.run(until)
         return batch

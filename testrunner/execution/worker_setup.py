@@ -12,6 +12,7 @@ from typing import Any
 from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.leases import Lease
 from testrunner.execution.queue import Work
+from testrunner.execution.undo.restorer import Restorer
 from testrunner.model import LONGEST_UNIT, Unit
 from testrunner.protocol.places import Cursor, Workplace
 from testrunner.protocol.to_worker import Assignment, Task
@@ -22,7 +23,7 @@ from testrunner.support.seeds import collection_seed
 @dataclass(frozen=True)
 class WorkerSetup:
     scratch: Path
-    logs: Path
+    logs: Path | None  # The report's directory for them.
     template: Assignment  # Its seed is the run's.
     layers_of: Callable[[Unit], tuple[Layer, ...]] = lambda unit: ()
     variables_of: Callable[[Unit], Variables] = lambda unit: ()
@@ -35,6 +36,7 @@ class WorkerSetup:
     leads_arguments: tuple[str, ...] | None = None  # and with these, a session starts as it did.
     divides: bool = False  # Idle workers may join those of long units.
     reuses_files: bool = True  # Forks of a collected file may do work on it that follows.
+    restorer: Restorer | None = None  # It puts files back after each batch of probes.
     _numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     @property
@@ -51,6 +53,9 @@ class WorkerSetup:
         """Nor isolation, so that the tests of a file share all that they would under pytest."""
         return self.assigning(reset=False, isolates=False)
 
+    def undone_by(self, restorer: Restorer) -> "WorkerSetup":
+        return replace(self.assigning(undo=restorer.record, kept=restorer.kept), restorer=restorer)
+
     def uses_of(self, log: str) -> str:
         """Where the worker with this log notes what it uses."""
         return str(self.scratch / f"{Path(log).name}.uses")
@@ -66,6 +71,7 @@ class WorkerSetup:
     def for_worker(self, work: Work, lease: Lease, slot: int) -> tuple[Process, Assignment]:
         unit, number = work.unit, next(self._numbers)
         name = re.sub(r"[^\w-]+", ".", unit.file.removesuffix(".py"), flags=re.ASCII).strip(".")
+        log_name = f"{number:04}-{name[-120:]}.log"
         template = self.adapted(unit, self.template)
         depths = self._depths(work, template)
         is_as_lead = template.leading or template.pytest_args == self.leads_arguments
@@ -73,7 +79,8 @@ class WorkerSetup:
         imports = (unit.imports or (unit.file,), work.probe.only_imports if work.probe else ())
         process = Process(
             workplace=str(self.scratch / f"worker-{number}"),
-            log=str(self.logs / f"{number:04}-{name[-120:]}.log"),
+            log=str(self.scratch / log_name),
+            public_log=str(self.logs / log_name) if self.logs else "",
             variables=(*self.variables(unit), *lease.variables),
             layers=self.layers_of(unit),
             must_be_cold=self.is_cold or bool(unit.launch.wrapper),

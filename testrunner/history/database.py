@@ -100,8 +100,15 @@ class History:
                 sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level=None)
             ) as database,
         ):
-            if (schema := database.execute("PRAGMA user_version").fetchone()[0]) > SCHEMA:
+            # In one statement, since another runner may be making the tables just now.
+            query = (
+                "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+            )
+            schema, tables = database.execute(query).fetchone()
+            if schema > SCHEMA:
                 raise sqlite3.Error(f"schema {schema} is newer than this runner")
+            if not schema and tables:
+                raise sqlite3.Error("it is another program's database")
             yield database
 
 

@@ -116,6 +116,13 @@ class Restart:
 
 
 @dataclass(frozen=True)
+class SecretsSet:
+    """Those in its environment, to which the suite may have added."""
+
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Halted:
     """The suite has called `pytest.exit`."""
 
@@ -218,6 +225,7 @@ Message = (
     | Checkpoint
     | Notice
     | Restart
+    | SecretsSet
     | Halted
     | Unseen
     | Problem

@@ -5,9 +5,11 @@ from enum import Enum
 
 from testrunner.model import Unit
 from testrunner.protocol.places import Cursor, Workplace
+from testrunner.protocol.undo import UndoRecord
 from testrunner.protocol.with_lead import Conftests, Invoked, Leading, Led, Search
 from testrunner.protocol.with_server import Depth, Measuring
 from testrunner.selection import Job
+from testrunner.support.kept import Kept
 
 _NOWHERE, _NO_CONFTESTS = Workplace(""), Conftests()
 
@@ -97,7 +99,7 @@ class Assignment:
     isolates: bool = True  # False overrides the unit and its classes.
     conventions: Conventions = Conventions()
     began: float = 0.0  # The run, in Unix seconds. With 0, a probe does not watch what it reads.
-    own_directories: tuple[str, ...] = ()  # What the runner writes there is not the project's.
+    own_paths: tuple[str, ...] = ()  # What the runner writes there is not the project's.
     is_bare: bool = False  # pytest finds the files, as it does when it is given none.
     why_not_fork: str | None = None  # For isolation, which then takes fresh workers.
     probe: Probe | None = None
@@ -111,7 +113,8 @@ class Assignment:
     start_seed: int = 0  # For the session's start, which is the same for every file.
     parks: tuple[Depth, ...] = ()  # Where it may leave a host.
     cursor: Cursor | None = None  # If it may share its unit with other workers.
-    originals: str = ""  # The directory that keeps the files as they were before the tests.
+    undo: UndoRecord | None = None  # If what its tests do to files is going to be undone.
+    kept: Kept | None = None  # For what stands in the way when a proof puts a file back.
     expected_failures: str = ""  # The file with the entries that hold on this machine.
     takes_only_listed: bool = False  # Of the tests, those that it has.
     uses: str = ""  # The file for its notes,

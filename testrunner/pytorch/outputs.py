@@ -17,7 +17,7 @@ from testrunner.pytorch.lists import SANITY_CHECK
 from testrunner.pytorch.log_lines import ClassifierLines, WorkerLogs
 from testrunner.pytorch.options import UpstreamOptions
 from testrunner.pytorch.ranking import Ranked
-from testrunner.reporting.directory import COVERAGE, COVERAGE_DATA
+from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA, COVERAGE_PAGES
 from testrunner.support.notices import say
 
 
@@ -109,7 +109,7 @@ class Outputs:
 
 def add_coverage(report_dir: Path, root: Path) -> None:
     """PyTorch's CI calls the runner many times, and reads the sum in `test/.coverage`."""
-    data, pages = report_dir / COVERAGE / COVERAGE_DATA, report_dir / COVERAGE / "html"
+    data, pages = report_dir / COVERAGE / COVERAGE_DATA, report_dir / COVERAGE / COVERAGE_PAGES
     coverage = import_module("coverage").Coverage(data_file=str(root / ".coverage"), messages=False)
     if environment.sums_coverage():
         coverage.load()

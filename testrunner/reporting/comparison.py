@@ -35,7 +35,7 @@ class Comparison:
     differences: list[Difference]
     reference_code: int
     runner_code: int
-    report: str
+    report: str | None  # None if the runner has refused the command.
 
     def document(self) -> dict[str, Any]:
         return {
@@ -59,7 +59,9 @@ class Comparison:
             if len(ids) > len(shown):
                 line(f"  ... and {len(ids) - len(shown)} more (-v names each)")
             line(f"Cause: {cause}".replace(f". {_CURE}", f"\n{_CURE}"))
-        line(f"\nReport: {from_cwd(self.report, os.getcwd())}")
+        line()
+        if self.report:
+            line(f"Report: {from_cwd(self.report, os.getcwd())}")
         codes = f"pytest exits {self.reference_code:d}, the runner {self.runner_code:d}"
         if self.differences:
             count = counted(len(self.differences), "difference")

@@ -11,8 +11,8 @@ from testrunner.model import ExitCode, Outcome, Result, Status
 from testrunner.reporting.causes import Causes
 from testrunner.reporting.command_lines import from_cwd, rerun_line
 from testrunner.reporting.diagnoses import reason
-from testrunner.reporting.directory import COVERAGE
 from testrunner.reporting.failures import Failures
+from testrunner.reporting.layout import COVERAGE
 from testrunner.reporting.leaks import LeakSummary
 from testrunner.reporting.output import Output
 from testrunner.reporting.pass_rates import PassRates

@@ -9,7 +9,7 @@ from typing import Any
 
 from testrunner import events
 from testrunner.errors import UsageError
-from testrunner.reporting.directory import COVERAGE, COVERAGE_DATA
+from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA, COVERAGE_PAGES, COVERAGE_XML
 
 GATE = "coverage"
 
@@ -42,8 +42,10 @@ def conclude(
             _combine(coverage, parts, same_places)
             if not is_whole:
                 return None
-            coverage.xml_report(outfile=str(directory / "coverage.xml"), ignore_errors=True)
-            total = coverage.html_report(directory=str(directory / "html"), ignore_errors=True)
+            coverage.xml_report(outfile=str(directory / COVERAGE_XML), ignore_errors=True)
+            total = coverage.html_report(
+                directory=str(directory / COVERAGE_PAGES), ignore_errors=True
+            )
     except library.CoverageException as error:
         emit(events.Notice(f"coverage: {error}"))
         return f"there is no total, and fail_under is {least:g}" if least else None

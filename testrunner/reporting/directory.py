@@ -2,82 +2,80 @@
 
 import os
 import re
-import shutil
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from testrunner import events
 from testrunner.errors import UsageError, blaming
+from testrunner.reporting.cleaning import in_the_way, remove_report
 from testrunner.reporting.event_log import EventLog
 from testrunner.reporting.junit import JUnitFile
+from testrunner.reporting.layout import EVENTS, JUNIT, LOGS, RESULTS
 from testrunner.reporting.results import ResultsFile
 from testrunner.support.files import make_ignored_directory
-from testrunner.support.system import fcntl
-
-PLAN = "plan.json"
-EVENTS = "events.jsonl"
-RESULTS = "results.json"
-JUNIT = "junit.xml"
-USES = "uses.json"
-LOGS = "logs"
-COVERAGE = "coverage"
-# Not hidden, as coverage.py would have it: CI systems leave such files out of their artifacts.
-COVERAGE_DATA = "data"
+from testrunner.support.locks import Lock, locked
+from testrunner.support.wording import first_few
 
 _RUNS_KEPT = 10
+_DATED = re.compile(r"\d{8}-\d{6}-")
 
 
 @contextmanager
-def claimed(requested: str | None, state: Path) -> Iterator[Path]:
-    """The report directory, cleared of an earlier run's reports and closed to other runs."""
-    directory = Path(os.path.abspath(requested)) if requested else _fresh(state)
+def claimed(requested: str | None, state: Path, inputs: Collection[str] = ()) -> Iterator[Path]:
+    """The report directory, cleared of an earlier run's reports and closed to other runs.
+
+    `inputs` are reports that the command reads, and that must not make room for its own.
+    """
+    directory = Path(os.path.abspath(requested)) if requested else _fresh(state, inputs)
     with ExitStack() as cleanup:
         with blaming(f"cannot write reports to {directory}", OSError):
-            (directory / LOGS).mkdir(parents=True, exist_ok=True)
-            _lock(directory, cleanup)
-            _clear(directory)
+            directory.mkdir(parents=True, exist_ok=True)
+            if cleanup.enter_context(locked(directory)) is Lock.TAKEN:
+                raise UsageError(
+                    f"another run is writing to {directory}; choose another --report-dir"
+                )
+            refuse_if_in_use(directory)
+            remove_report(directory)
+            (directory / LOGS).mkdir(exist_ok=True)
+            (directory / EVENTS).write_bytes(b"")
         yield directory
 
 
-def _lock(directory: Path, cleanup: ExitStack) -> None:
-    """On the directory itself, since a lock file would end up among the artifacts."""
-    if fcntl:
-        descriptor = os.open(directory, os.O_RDONLY)
-        cleanup.callback(os.close, descriptor)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(
-                f"another run is writing to {directory}; choose another --report-dir"
-            ) from None
-        except OSError:
-            pass  # Some network file systems have no locks.
+def refuse_if_in_use(directory: Path) -> None:
+    if foreign := in_the_way(directory):
+        names = first_few([path.relative_to(directory).as_posix() for path in foreign], 8)
+        raise UsageError(
+            f"{directory} has files that a report would replace, and that no run has written: "
+            f"{names}; choose another --report-dir"
+        )
 
 
-def _clear(directory: Path) -> None:
-    logs = [p for p in (directory / LOGS).iterdir() if re.fullmatch(r"\d{4,}-.*\.log", p.name)]
-    for stale in (*(directory / name for name in (PLAN, RESULTS, JUNIT, USES)), *logs):
-        stale.unlink(missing_ok=True)
-    if (directory / COVERAGE / COVERAGE_DATA).exists():
-        shutil.rmtree(directory / COVERAGE)
-    (directory / EVENTS).write_bytes(b"")
-
-
-def _fresh(state: Path) -> Path:
+def _fresh(state: Path, inputs: Collection[str]) -> Path:
     prefix = time.strftime("%Y%m%d-%H%M%S-")
     try:
         make_ignored_directory(state)
         (state / "reports").mkdir(exist_ok=True)
-        # One without results may belong to a runner that is still going.
-        finished = sorted(path.parent for path in (state / "reports").glob(f"*/{RESULTS}"))
-        for old in finished[: 1 - _RUNS_KEPT]:
-            shutil.rmtree(old, ignore_errors=True)
+        _make_room(state / "reports", inputs)
         return Path(tempfile.mkdtemp(prefix=prefix, dir=state / "reports"))
     except OSError:
         return Path(tempfile.mkdtemp(prefix=f"testrunner-{prefix}"))
+
+
+def _make_room(reports: Path, inputs: Collection[str]) -> None:
+    """One that the user has named is not dated, and stays."""
+    found = (path.parent for path in reports.glob(f"*/{EVENTS}"))
+    spared = set(map(os.path.realpath, inputs))
+    for old in sorted(path for path in found if _DATED.match(path.name))[: 1 - _RUNS_KEPT]:
+        if os.path.realpath(old) in spared:
+            continue
+        with suppress(OSError), locked(old) as lock:
+            if lock is Lock.HELD or (lock is Lock.UNSUPPORTED and (old / RESULTS).exists()):
+                remove_report(old)
+                (old / LOGS).rmdir()
+                old.rmdir()
 
 
 def writers(report_dir: Path, junit_copy: str | None) -> list[events.Consumer]:

@@ -5,20 +5,26 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from testrunner.support.secrets import Secrets, is_a_switch, is_secret_name
 from testrunner.support.wording import matches_any
 
 HIDDEN = "(hidden)"
 
-_SECRET = re.compile(r"token|secret|pass|pwd|dsn|cookie|credential|auth|key(?!word)", re.IGNORECASE)
 _LOGIN = re.compile(r"://[^/]*@")
-# A number, or a word as short as `true` or `fp16`.
-_SWITCH = re.compile(r"-?\d{1,10}(?:\.\d+)?|[A-Za-z][a-z\d]{0,5}")
 # pytest's own, which name tests, plugins, files and styles.
 _PYTESTS = (
     "-c", "-k", "-m", "-p", "-r", "-W", "--assert", "--basetemp", "--capture", "--color",
     "--confcutdir", "--config-file", "--deselect", "--doctest-*", "--ignore", "--ignore-glob",
     "--import-mode", "--log-*level", "--pdbcls", "--pythonwarnings", "--rootdir",
-    "--show-capture", "--tb",
+    "--show-capture", "--tb", "--durations-min", "--max-warnings", "--verbosity", "--lfnf",
+    "--last-failed-no-failures",
+)  # fmt: skip
+# Those of well-known plugins, which take counts, times and names of modes.
+_PLUGINS = (
+    "--asyncio-mode", "--count", "--cov", "--cov-fail-under", "--cov-report", "--flake-runs",
+    "--group", "--hypothesis-*", "--maxprocesses", "--only-rerun", "--order-*", "--reruns*",
+    "--rerun-except", "--session-timeout", "--splits", "--splitting-algorithm", "--timeout",
+    "--timeout-method",
 )  # fmt: skip
 
 
@@ -26,6 +32,7 @@ _PYTESTS = (
 class Harmless:
     """What is known of the options, beyond their looks."""
 
+    secrets: Secrets
     options: Sequence[str] = ()  # Patterns, from the setting `record_options`.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
@@ -34,28 +41,52 @@ class Harmless:
         return _hiding(args, self._is_known)
 
     def _is_known(self, name: str, value: str) -> bool:
-        if matches_any(name, (*_PYTESTS, *self.options)) or value in self.choices.get(name, ()):
+        if _LOGIN.search(value) or self.secrets.mask_in_name(value) != value:
+            return False
+        if matches_any(name, (*_PYTESTS, *_PLUGINS, *self.options)):
             return True
         is_here = any(map(os.path.exists, (value, f"{value.replace('.', os.sep)}.py")))
-        return _seems_harmless(name, value) and (is_here or bool(_SWITCH.fullmatch(value)))
+        is_known = is_here or is_a_switch(value) or value in self.choices.get(name, ())
+        return is_known and _seems_harmless(name, value)
 
 
-def as_typed(args: Iterable[str]) -> tuple[str, ...]:
+def as_typed(args: Iterable[str], secrets: Secrets) -> tuple[str, ...]:
     """For the person who has typed them: all but what looks like a secret."""
-    return _hiding(args, lambda name, v: matches_any(name, _PYTESTS) or _seems_harmless(name, v))
+
+    def is_shown(name: str, value: str) -> bool:
+        if secrets.mask_in_name(value) != value:
+            return False
+        return matches_any(name, _PYTESTS) or _seems_harmless(name, value)
+
+    return _hiding(args, is_shown)
+
+
+def option_values(args: Iterable[str]) -> dict[str, str]:
+    """By the option's name, or by the key in `-o key=value`."""
+    values = {}
+    for name, words in options_in(args):
+        value = next(_values(name, words), "")
+        key, is_pair, inner = value.partition("=")
+        if is_pair and is_secret_name(key) and not is_secret_name(name):
+            name, value = key, inner
+        if not os.path.exists(value.partition("::")[0]):  # A path may follow a switch.
+            values[name] = value
+    return values
 
 
 def _seems_harmless(name: str, value: str) -> bool:
-    return not (
-        _SECRET.search(name) or _SECRET.search(value.rpartition("=")[0]) or _LOGIN.search(value)
-    )
+    names = (name, value.rpartition("=")[0])
+    return not (any(map(is_secret_name, names)) or _LOGIN.search(value))
+
+
+def _values(name: str, words: list[str]) -> Iterator[str]:
+    return filter(None, [words[0].removeprefix(name).removeprefix("="), *words[1:]])
 
 
 def _hiding(args: Iterable[str], is_shown: Callable[[str, str], bool]) -> tuple[str, ...]:
     shown: list[str] = []
     for name, words in options_in(args):
-        values = filter(None, [words[0].removeprefix(name).removeprefix("="), *words[1:]])
-        if not name.startswith("-") or all(is_shown(name, value) for value in values):
+        if not name.startswith("-") or all(is_shown(name, v) for v in _values(name, words)):
             shown += words
         else:
             shown.append(f"{name}={HIDDEN}")

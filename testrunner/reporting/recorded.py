@@ -8,7 +8,7 @@ from pathlib import Path
 from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.model import Result
-from testrunner.reporting import directory
+from testrunner.reporting import layout
 from testrunner.reporting.event_log import read_events
 from testrunner.support.wording import suggestion
 
@@ -67,9 +67,9 @@ class RecordedRun:
 
 
 def open_report(report_dir: str) -> tuple[events.RunStarted, Iterator[events.Event]]:
-    path = Path(report_dir, directory.EVENTS)
+    path = Path(report_dir, layout.EVENTS)
     if not is_report(report_dir):
-        raise UsageError(f"{report_dir}: this is no report directory; it has no {directory.EVENTS}")
+        raise UsageError(f"{report_dir}: this is no report directory; it has no {layout.EVENTS}")
     stream = read_events(path)
     if not isinstance(first := next(stream, None), events.RunStarted):
         raise UsageError(f"{path}:1: it does not begin with the start of a run")
@@ -98,13 +98,13 @@ def read_run(report_dir: str) -> RecordedRun:
 
 
 def is_report(path: str) -> bool:
-    return Path(path, directory.EVENTS).is_file()
+    return Path(path, layout.EVENTS).is_file()
 
 
 def reports_in(paths: Iterable[str]) -> list[str]:
     """Downloaded artifacts lie side by side in one directory."""
     found = []
     for given in paths:
-        inside = [] if is_report(given) else sorted(Path(given).rglob(directory.EVENTS))
+        inside = [] if is_report(given) else sorted(Path(given).rglob(layout.EVENTS))
         found += [str(path.parent) for path in inside] or [os.path.normpath(given)]
     return list(dict.fromkeys(found))

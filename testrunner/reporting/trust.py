@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from testrunner.reporting.option_values import options_in
+from testrunner.support.secrets import Secrets, is_a_switch, is_secret_name
 from testrunner.support.wording import matches_any
 
 _VARIABLES = (
@@ -15,7 +16,17 @@ _VARIABLES = (
     "MKL_*", "CUBLAS_*", "CUDNN_*", "CUDA_LAUNCH_BLOCKING", "NVIDIA_TF32_OVERRIDE", "BACKEND",
     "WORLD_SIZE", "PYTHONHASHSEED", "TEST_CONFIG", "BUILD_ENVIRONMENT", "CI", "TZ",
 )  # fmt: skip
-_SECRET = re.compile(r"token|secret|passw|credential|auth|key(?!word)", re.IGNORECASE)
+# Of those, the ones whose values are known to be settings. Any other may be a job's secret.
+_SETTINGS = (
+    "ATEN_CPU_CAPABILITY", "BACKEND", "BUILD_ENVIRONMENT", "CI", "CUBLAS_WORKSPACE_CONFIG",
+    "MKL_CBWR", "MKL_THREADING_LAYER", "*_NUM_THREADS", "NCCL_ALGO", "NCCL_DEBUG", "NCCL_PROTO",
+    "OMP_PLACES", "OMP_PROC_BIND", "OMP_SCHEDULE", "OMP_WAIT_POLICY", "PYTHONHASHSEED",
+    "PYTORCH_*ALLOC_CONF", "PYTORCH_NUM_PROCESS_RETRIES", "PYTORCH_NUM_PYTEST_RERUNS",
+    "PYTORCH_OPINFO_SAMPLE_INPUT_INDEX", "PYTORCH_ROCM_ARCH", "PYTORCH_TESTING_DEVICE_*_FOR",
+    "PYTORCH_TEST_RANGE_END", "PYTORCH_TEST_RANGE_START", "TEST_CONFIG", "TORCH_CPP_LOG_LEVEL",
+    "TORCH_CUDA_ARCH_LIST", "TORCH_DISTRIBUTED_DEBUG", "TORCH_LOGS",
+    "TORCHINDUCTOR_COMPILE_THREADS", "TZ", "WORLD_SIZE",
+)  # fmt: skip
 _NAMES_CODE = re.compile(
     r"(?:^|[_-])(?:LD|DYLD|PATH|DIR|HOME|FILE|CMD|COMMAND|EXEC\w*|SCRIPT|SHELL|PRELOAD|LIBRARY"
     r"|PLUGINS?|CC|CXX|NVCC|COMPILER|BIN|BINARY|PYTHON(?!HASHSEED)\w*|ADDOPTS)(?:$|[_-])",
@@ -30,14 +41,26 @@ _UNSAFE_OPTIONS = (
 
 
 def portable_variables(environment: Mapping[str, str], more: Sequence[str]) -> dict[str, str]:
-    """Both on the way into a report and on the way out. `more` are the project's patterns."""
+    """Those that `repro` may set. `more` are the project's patterns."""
     return {
         name: value
         for name, value in sorted(environment.items())
         if matches_any(name, (*_VARIABLES, *more))
         and re.fullmatch(r"\w+", name)
-        and not (_SECRET.search(name) or _NAMES_CODE.search(name))
+        and not (is_secret_name(name) or _NAMES_CODE.search(name))
         and _PLAIN_VALUE.fullmatch(value)
+    }
+
+
+def harmless_variables(
+    portable: Mapping[str, str], more: Sequence[str], secrets: Secrets
+) -> dict[str, str]:
+    """Those of them that a report may hold."""
+    return {
+        name: value
+        for name, value in portable.items()
+        if is_a_switch(value) or matches_any(name, (*_SETTINGS, *more))
+        if secrets.mask_in_name(value) == value
     }
 
 

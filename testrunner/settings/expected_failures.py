@@ -70,8 +70,7 @@ class ExpectedFailures:
             table.setdefault(entry.file, []).append(item)
             if not isinstance(item, str):
                 self._document["schema"] = SCHEMA
-        target = Path(os.path.realpath(self.path))
-        with blaming(f"cannot write {self.path}", OSError), replacing(target) as text:
+        with blaming(f"cannot write {self.path}", OSError), replacing(Path(self.path)) as text:
             text.write(_formatted(self._document) + "\n")
 
     def _of_layers(self) -> Iterator[Entry]:

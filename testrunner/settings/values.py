@@ -143,7 +143,11 @@ def _parsed_by(parser: Callable[[str], Any]) -> Reader:
 
 
 count, seed, seconds, size = map(_parsed_by, (parse_count, parse_seed, parse_seconds, parse_size))
-device, isolation, jobs = _parsed_by(parse_device), _parsed_by(parse_isolation), _parsed_by(parse_jobs)
+device, isolation, jobs = (
+    _parsed_by(parse_device),
+    _parsed_by(parse_isolation),
+    _parsed_by(parse_jobs),
+)
 
 
 def boolean(value: Value) -> bool:

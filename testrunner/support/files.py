@@ -2,8 +2,9 @@
 
 import json
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -51,10 +52,23 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 @contextmanager
 def replacement(path: Path) -> Iterator[Path]:
-    """Where to write, so that a reader or an interruption finds all of the file or none."""
+    """Where to write, so that a reader or an interruption finds all of the file or none.
+
+    A file that is there keeps its mode and its owner, and a link to it stays a link.
+    """
+    if path.exists() and not path.is_file():
+        yield path  # A device cannot be replaced.
+        return
+    path = Path(os.path.realpath(path))
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
+        if before := path.exists() and path.stat():
+            partial.touch(0o600)  # What it is going to hold may be private.
         yield partial
+        if before:
+            with suppress(PermissionError, AttributeError):  # Windows has no owners to keep.
+                os.chown(partial, before.st_uid, before.st_gid)
+            partial.chmod(stat.S_IMODE(before.st_mode))
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
@@ -62,11 +76,20 @@ def replacement(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
+    """Lines end as they did in the file that it replaces."""
+    newline = line_ending(path)
     with (
         replacement(path) as partial,
-        open(partial, "w", encoding="utf-8", errors="backslashreplace", newline="\n") as file,
+        open(partial, "w", encoding="utf-8", errors="backslashreplace", newline=newline) as file,
     ):
         yield file
+
+
+def line_ending(path: Path) -> str:
+    if not path.is_file():
+        return "\n"
+    with open(path, "rb") as file:
+        return "\r\n" if file.readline(2**16).endswith(b"\r\n") else "\n"
 
 
 def write_output(path: str | Path, text: str) -> None:
@@ -79,7 +102,8 @@ def write_output(path: str | Path, text: str) -> None:
 
 def make_ignored_directory(path: Path) -> None:
     path.mkdir(exist_ok=True)
-    if not (ignore := path / ".gitignore").exists():
+    ignore = path / ".gitignore"
+    if not (ignore.exists() and ignore.stat().st_size):  # A full disk leaves it empty.
         ignore.write_text("*\n")
 
 

@@ -1,22 +1,24 @@
-"""A directory that keeps what paths held before they were changed, so that it can be put back.
+"""What paths held before they were changed, and putting that back.
 
 Each path's entry is complete before the change goes ahead, so a kill at any moment loses nothing.
-`keep` runs in the middle of tests, which may have patched `open` and `os`.
+`Originals.keep` runs in the middle of tests, which may have patched `open` and `os`.
 """
 
 import os
 import shutil
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from io import FileIO
 from os import fsencode, getpid, link, lstat, readlink, unlink
 from shutil import copyfileobj
 
 from testrunner.support.codec import from_json, to_json
+from testrunner.support.kept import DISPLACED, Folder, Kept, are_alike
 
-_LARGEST = 256 * 2**20
+_LARGEST = 256 * 2**20  # To copy for each probe. A larger file gets a hard link instead.
 _ENTRY = ".json"
 
 
@@ -27,100 +29,170 @@ class Original:
     size: int = 0
     modified: int = 0  # Nanoseconds.
     target: str = ""  # Of a link.
+    inode: int = 0
+    status_changed: int = 0  # Nanoseconds.
+    # Its copy is a hard link, which survives a rename or a removal but not a write.
+    is_linked: bool = field(default=False, compare=False)
     schema: int = 1
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_directory(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_special(self) -> bool:
+        """A device, a pipe or a socket."""
+        return bool(self.mode) and not (self.is_file or self.is_directory or self.target)
+
+
+@dataclass(frozen=True)
+class Saved:
+    original: Original
+    copy: str  # Where its bytes are, if it was a file.
+
+    @property
+    def path(self) -> str:
+        return self.original.path
+
+    def has_bytes(self) -> bool:
+        """Whether it was a file, and the copy still holds what that held."""
+        original, copy = self.original, as_it_is(self.copy)
+        if original.is_linked:
+            return (copy.size, copy.modified) == (original.size, original.modified)
+        return original.is_file and copy.is_file
+
+    def can_be_restored(self) -> bool:
+        return self.has_bytes() or not self.original.is_file
+
+    def has_changed(self) -> bool:
+        original = self.original
+        now = as_it_is(self.path) if _is_reached_directly(self.path) else Original(self.path)
+        for name in ("mode", "size", "modified", "target"):
+            if getattr(now, name) != getattr(original, name):
+                return True
+        return self.has_bytes() and not are_alike(self.path, self.copy)
 
 
 class Originals:
+    """A directory of them, to which several processes may add."""
+
     def __init__(self, directory: str) -> None:
         self.directory = directory
 
     def keep(self, path: str) -> None:
         """Unless this or another process has. Devices, pipes and sockets are left out."""
-        entry, now = self.copy_of(path) + _ENTRY, _as_it_is(path)
-        is_kind_kept = not now.mode or now.target or stat.S_ISDIR(now.mode) or _is_file(now)
-        if _as_it_is(entry).mode or not is_kind_kept:
+        copy, now = copy_of(path, self.directory), as_it_is(path)
+        if now.is_special or as_it_is(copy + _ENTRY).mode:
             return
+        draft = f"{copy}.{getpid()}"
         if now.size > _LARGEST:
-            raise OSError(f"it is larger than the limit of {_LARGEST // 2**20} MiB")
-        draft = f"{self.copy_of(path)}.{getpid()}"
-        if _is_file(now):
-            with FileIO(path) as source, FileIO(draft, "w") as copy:
-                copyfileobj(source, copy)
-            _publish(draft, self.copy_of(path))
+            now = replace(now, is_linked=True)
+            with suppress(FileExistsError):
+                link(path, copy)
+        elif now.is_file:
+            with FileIO(path) as source, FileIO(draft, "w") as file:
+                copyfileobj(source, file)
+            _publish(draft, copy)
         with FileIO(draft, "w") as file:
             file.write(to_json(now).encode())
-        _publish(draft, entry)
+        _publish(draft, copy + _ENTRY)
 
-    def copy_of(self, path: str) -> str:
-        return os.path.join(self.directory, sha256(fsencode(path)).hexdigest()[:32])
-
-    def changed(self) -> list[Original]:
-        """Parents come before their children."""
+    def saved(self) -> list[Saved]:
         found = []
         for name in (name for name in os.listdir(self.directory) if name.endswith(_ENTRY)):
             with open(os.path.join(self.directory, name), "rb") as file:
-                found.append(from_json(Original, file.read()))
-        return sorted(filter(self._differs, found), key=lambda original: original.path)
+                original = from_json(Original, file.read())
+            found.append(Saved(original, copy_of(original.path, self.directory)))
+        return sorted(found, key=lambda saved: saved.path)
 
-    def put_back(self, originals: list[Original]) -> list[str]:
-        """Returns the paths that had something before, and could not be given it again."""
-        for original in reversed(originals):
-            now = _as_it_is(original.path)
-            if now.mode and (now.target or stat.S_IFMT(now.mode) != stat.S_IFMT(original.mode)):
-                # A directory stays if something that nobody has seen coming is in it.
-                with suppress(OSError):
-                    (os.rmdir if stat.S_ISDIR(now.mode) else os.unlink)(original.path)
-        failed = []
-        for original in (original for original in originals if original.mode):
-            try:
-                self._recreate(original)
-            except OSError:
-                failed.append(original.path)
-        return failed
+    def changed(self) -> list[Saved]:
+        return [saved for saved in self.saved() if saved.has_changed()]
 
     def forget(self) -> None:
         """The entries first, since each one needs its copy."""
         for name in sorted(os.listdir(self.directory), key=lambda n: not n.endswith(_ENTRY)):
             os.unlink(os.path.join(self.directory, name))
 
-    def _differs(self, original: Original) -> bool:
-        now = _as_it_is(original.path)
-        if (now.mode, now.size, now.target) != (original.mode, original.size, original.target):
-            return True
-        if not _is_file(now) or now.modified != original.modified:
-            return _is_file(now)
-        with FileIO(now.path) as file, FileIO(self.copy_of(now.path)) as copy:
-            return file.readall() != copy.readall()
 
-    def _recreate(self, original: Original) -> None:
-        path = original.path
-        if original.target:
-            os.symlink(original.target, path)
-            return
-        if stat.S_ISDIR(original.mode):
-            os.makedirs(path, exist_ok=True)
-        else:
-            with suppress(FileNotFoundError):
-                os.chmod(path, stat.S_IMODE(original.mode) | stat.S_IWUSR)
-            shutil.copyfile(self.copy_of(path), path)
-            os.utime(path, ns=(original.modified, original.modified))
-        os.chmod(path, stat.S_IMODE(original.mode))
+def copy_of(path: str, directory: str) -> str:
+    return os.path.join(directory, sha256(fsencode(path)).hexdigest()[:32])
 
 
-def _as_it_is(path: str) -> Original:
+def as_it_is(path: str) -> Original:
     try:
         status = lstat(path)
+        target = readlink(path) if stat.S_ISLNK(status.st_mode) else ""
     except OSError:
         return Original(path)
-    if stat.S_ISREG(status.st_mode):
-        return Original(path, status.st_mode, status.st_size, status.st_mtime_ns)
-    return Original(
-        path, status.st_mode, target=readlink(path) if stat.S_ISLNK(status.st_mode) else ""
-    )
+    if not stat.S_ISREG(status.st_mode):
+        return Original(path, status.st_mode, target=target)
+    facts = (status.st_mode, status.st_size, status.st_mtime_ns)
+    return Original(path, *facts, inode=status.st_ino, status_changed=status.st_ctime_ns)
 
 
-def _is_file(original: Original) -> bool:
-    return stat.S_ISREG(original.mode)
+def put_back(changed: Sequence[Saved], kept: Kept) -> None:
+    """Whatever stands at these paths is kept first. Where that fails, it stays."""
+    parents_first = sorted(filter(Saved.can_be_restored, changed), key=lambda saved: saved.path)
+    displaced = Folder(kept, DISPLACED, [x.copy for x in parents_first if x.has_bytes()])
+    cleared = []
+    for saved in reversed(parents_first):
+        with suppress(OSError):
+            _make_room(saved.original, displaced)
+            cleared.append(saved)
+    for saved in reversed(cleared):
+        with suppress(OSError):
+            _recreate(saved)
+
+
+def _make_room(original: Original, displaced: Folder) -> None:
+    path, now = original.path, as_it_is(original.path)
+    if not now.mode or not _is_reached_directly(path):
+        return
+    if now.is_directory:
+        if not original.is_directory:
+            os.rmdir(path)  # It stays if something that is not undone is in it.
+    elif now.is_special:
+        os.unlink(path)
+    elif not _is_the_same_file(now, original):
+        displaced.move(path)
+    elif not original.is_linked:
+        displaced.copy(path)  # It is written in place, for its other names and its owner.
+
+
+def _recreate(saved: Saved) -> None:
+    original, path = saved.original, saved.path
+    if not original.mode or not _is_reached_directly(path):
+        return
+    if original.target:
+        os.symlink(original.target, path)
+        return
+    if original.is_directory:
+        os.makedirs(path, exist_ok=True)
+    elif original.is_linked:
+        if not _is_the_same_file(as_it_is(path), original):
+            os.link(saved.copy, path)
+    else:
+        if _is_the_same_file(as_it_is(path), original):
+            os.chmod(path, stat.S_IMODE(original.mode) | stat.S_IWUSR)
+        else:
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        shutil.copyfile(saved.copy, path)
+        os.utime(path, ns=(original.modified, original.modified))
+    os.chmod(path, stat.S_IMODE(original.mode))
+
+
+def _is_the_same_file(now: Original, original: Original) -> bool:
+    return now.is_file and original.is_file and now.inode == original.inode
+
+
+def _is_reached_directly(path: str) -> bool:
+    """False if a link has taken the place of a directory above it, and leads somewhere else."""
+    directory = os.path.dirname(path)
+    return os.path.realpath(directory) == directory
 
 
 def _publish(draft: str, path: str) -> None:

@@ -9,11 +9,10 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from testrunner import events
 from testrunner.engine import changes
-from testrunner.engine.engine import Engine, open_engine, scratch_directory
+from testrunner.engine.engine import Engine, open_engine
 from testrunner.engine.ordering import last_failed, ordered_units
 from testrunner.engine.request import Request
 from testrunner.engine.run import Run
@@ -29,6 +28,7 @@ from testrunner.protocol.places import Note
 from testrunner.reporting.output import Output
 from testrunner.support.notices import say
 from testrunner.support.repository import Repository
+from testrunner.support.scratch import scratch_directory
 from testrunner.support.wording import counted, first_few
 from testrunner.watch.keys import HELP, Key, Keys
 from testrunner.watch.saves import Saves
@@ -54,7 +54,7 @@ def watch(request: Request) -> ExitCode:
     with ExitStack() as cleanup:
         interrupts = cleanup.enter_context(counting_interrupts())
         saves = cleanup.enter_context(closing(Saves(Repository(request.project.home))))
-        warmth = Warmth(Path(cleanup.enter_context(scratch_directory())), interrupts)
+        warmth = Warmth(cleanup.enter_context(scratch_directory()), interrupts)
         cleanup.callback(warmth.cool)
         cleanup.callback((keys := Keys()).release)
         _Watch(request, warmth, saves, keys).run()

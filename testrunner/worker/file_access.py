@@ -7,14 +7,17 @@ from contextlib import contextmanager, suppress
 from enum import Enum, auto
 from functools import partial
 from os import fsdecode, readlink, walk
-from os.path import isdir, islink, join, realpath, relpath, split
+from os.path import exists, isdir, islink, join, realpath, relpath, split
 from threading import local
 from typing import Any
 
 import pytest
 
 from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.undo import SQLITE_COMPANIONS
+from testrunner.support.caches import is_cache
 from testrunner.worker import pytest_internals as internals
+from testrunner.worker import sqlite_access
 
 
 class Use(Enum):
@@ -32,23 +35,24 @@ _CHANGES: dict[str, tuple[tuple[int, int | None], ...]] = {
     "os.rmdir": ((0, 1),),
     "os.mkdir": ((0, 2),),
     "os.rename": ((0, 2), (1, 3)),
-    "os.link": ((1, 3),),
+    "os.link": ((0, 2), (1, 3)),  # The file can be written by its new name from then on.
     "os.symlink": ((1, 2),),
 }
-_THROUGH_LINKS = ("os.chmod", "os.truncate", "os.utime", "sqlite3.connect")
-# What tools have worked out or downloaded is slow to get again, and is not what a test reads.
-_CACHES = ("__pycache__", ".pytest_cache", ".cache", ".hypothesis", ".testrunner", ".triton")
-_CACHE_PREFIXES = ("torchinductor_", ".coverage")
+_THROUGH_LINKS = ("os.chmod", "os.truncate", "os.utime", sqlite_access.WRITE)
+_OPENINGS = ("open", sqlite_access.CONNECT)
+_PROGRAMS = ("subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn")
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 
 
 class FileAccess:
     def __init__(self, assignment: Assignment) -> None:
         self._listeners: list[Listener] = []
-        own = (*assignment.own_directories, os.path.dirname(assignment.workplace.path))
+        self._on_program: Callable[[], None] | None = None
+        own = (*assignment.own_paths, os.path.dirname(assignment.workplace.path))
         self._others = (*(join(realpath(directory), "") for directory in own), *_SYSTEM)
         self._root = realpath(assignment.rootdir)
         self._thread = local()
+        sqlite_access.announce_writes()
         sys.addaudithook(self._audit)
 
     @contextmanager
@@ -64,6 +68,15 @@ class FileAccess:
             self._listeners.remove(listener)
             if real:
                 serialization._open_zipfile_writer = real
+
+    @contextmanager
+    def listening_for_programs(self, listener: Callable[[], None]) -> Iterator[None]:
+        """What a program does to files raises no event here."""
+        self._on_program = listener
+        try:
+            yield
+        finally:
+            self._on_program = None
 
     def _saving(self, real: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
         self._audit("open", (target, None, _WRITING))
@@ -86,7 +99,10 @@ class FileAccess:
         return f"file .../{name}" if is_temporary else f"file {path}"
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        is_known = event == "open" or event in _CHANGES or event in _THROUGH_LINKS
+        if event in _PROGRAMS and self._on_program:
+            with suppress(OSError):
+                self._on_program()
+        is_known = event in _OPENINGS or event in _CHANGES or event in _THROUGH_LINKS
         if is_known and self._listeners and not getattr(self._thread, "is_busy", False):
             with self.unseen(), suppress(OSError, TypeError, ValueError):
                 for path, use in _paths(event, arguments):
@@ -94,8 +110,7 @@ class FileAccess:
                         listener(path, use)
 
     def _counts(self, path: str) -> bool:
-        parts = _parts(path.removeprefix(self._root))
-        is_cached = any(part in _CACHES or part.startswith(_CACHE_PREFIXES) for part in parts)
+        is_cached = any(map(is_cache, _parts(path.removeprefix(self._root))))
         return not (is_cached or path.startswith(self._others))
 
 
@@ -113,15 +128,17 @@ def _parts(path: str) -> list[str]:
 
 
 def _paths(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Use]]:
-    if event not in _CHANGES:
-        path = realpath(fsdecode(arguments[0]))
-        flags = arguments[2] if event == "open" else _WRITING
-        yield (
-            path,
-            Use.APPEND if flags & os.O_APPEND else Use.WRITE if flags & _WRITING else Use.READ,
-        )
-        if event == "sqlite3.connect":
-            yield from ((path + ending, Use.WRITE) for ending in ("-journal", "-wal", "-shm"))
+    if event == "open":
+        yield realpath(fsdecode(arguments[0])), _use_by(flags=arguments[2])
+        return
+    if event == sqlite_access.CONNECT:
+        if database := sqlite_access.file_of(arguments[0]):
+            yield database, Use.READ if exists(database) else Use.WRITE
+        return
+    if event in _THROUGH_LINKS:
+        yield (path := realpath(fsdecode(arguments[0]))), Use.WRITE
+        if event == sqlite_access.WRITE:
+            yield from ((path + ending, Use.WRITE) for ending in SQLITE_COMPANIONS)
         return
     paths = []
     for place, base in _CHANGES[event]:
@@ -134,3 +151,9 @@ def _paths(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Use]]:
         for parent, directories, files in walk(paths[0]):
             inside = (relpath(join(parent, name), paths[0]) for name in (*directories, *files))
             yield from ((join(top, name), Use.WRITE) for name in inside for top in paths)
+
+
+def _use_by(flags: int) -> Use:
+    if flags & os.O_APPEND:
+        return Use.APPEND
+    return Use.WRITE if flags & _WRITING else Use.READ

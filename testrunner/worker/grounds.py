@@ -8,6 +8,7 @@ import pytest
 
 from testrunner.model import Grounds
 from testrunner.protocol.to_worker import Assignment
+from testrunner.support.secrets import is_secret_name
 from testrunner.worker import pytest_internals as internals
 
 _PYTESTS = {"-k": "keyword", "-m": "markexpr", "--deselect": "deselect"}
@@ -40,7 +41,7 @@ class GroundsPlugin:
 
 
 def _other_options(config: pytest.Config) -> str:
-    """Those that were given. A value may be a secret, so only a few bits of each are kept."""
+    """Those that were given. Any value may be a secret, so at most a few bits of it are kept."""
     parser: Any = internals.argument_parser(config)
     groups = (
         g for g in parser._action_groups if not any(w in str(g.title).lower() for w in _IDLE_GROUPS)
@@ -50,7 +51,8 @@ def _other_options(config: pytest.Config) -> str:
     for dest, action in sorted(actions.items()):
         value = repr(getattr(config.option, dest, action.default))
         if dest not in skipped and value not in (repr(action.default), "None", "False"):
-            words.append(f"{dest}#{_digest(value.replace(str(config.rootpath), ''))}")
+            digest = _digest(value.replace(str(config.rootpath), ""))
+            words.append(dest if is_secret_name(dest) else f"{dest}#{digest}")
     return " ".join(words)
 
 

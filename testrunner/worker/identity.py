@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import Any
 
 import pytest
 
-from testrunner.model import Unit, without_parameters
+from testrunner.model import Unit, renamings, without_parameters
+from testrunner.support.secrets import Secrets
 from testrunner.worker import pytest_internals as internals
 
 _ID, _RENAMED = "_testrunner_id", "_testrunner_is_renamed"
@@ -51,10 +52,17 @@ def repetition(item: pytest.Item) -> pytest.Item:
 
 def number_namesakes(items: Iterable[pytest.Item], unit: Unit, taken: Counter[str]) -> None:
     """The second test of one name ends with `[#2]`."""
+    secrets = Secrets(os.environ)
     for item in items:
         if _ID not in vars(item):
-            taken[name := _own_id(item, unit)] += 1
+            taken[name := without_secrets(_own_id(item, unit), secrets)] += 1
             vars(item)[_ID] = f"{name}[#{taken[name]}]" if taken[name] > 1 else name
+
+
+def without_secrets(test_id: str, secrets: Secrets) -> str:
+    """A parameter may be one, and ids are in every report."""
+    stem = without_parameters(test_id)
+    return stem + secrets.mask_in_name(test_id[len(stem) :])
 
 
 def first_written(record: str, ours: Any) -> Any:
@@ -82,15 +90,9 @@ def agree_with_first(items: Sequence[pytest.Item], record: str) -> bool:
     theirs: list[str] = first_written(record, ours)
     if theirs is ours:
         return True
-    common = set(theirs).intersection(ours)
-    missing: dict[str, list[str]] = defaultdict(list)
-    strangers: dict[str, list[pytest.Item]] = defaultdict(list)
-    for name in (name for name in theirs if name not in common):
-        missing[without_parameters(name)].append(name)
+    pairs = renamings(ours, theirs)
     for name, item in zip(ours, items, strict=True):
-        if name not in common:
-            strangers[without_parameters(name)].append(item)
-    for stem in [stem for stem in strangers if len(strangers[stem]) == len(missing.get(stem, ()))]:
-        for item, name in zip(strangers.pop(stem), missing.pop(stem), strict=True):
-            vars(item).update({_ID: name, _RENAMED: True})
-    return not (missing and strangers)
+        if name in pairs:
+            vars(item).update({_ID: pairs[name], _RENAMED: True})
+    named = {pairs.get(name, name) for name in ours}
+    return named.issubset(theirs) or named.issuperset(theirs)

@@ -26,6 +26,7 @@ from testrunner.worker.probing import ProbePlugin
 from testrunner.worker.problems import ProblemsPlugin
 from testrunner.worker.recorder import RecorderPlugin
 from testrunner.worker.relay import RelayPlugin
+from testrunner.worker.secrets import SecretsPlugin
 from testrunner.worker.selector import SelectorPlugin
 from testrunner.worker.sharing import SharingPlugin
 from testrunner.worker.state_plugin import StatePlugin
@@ -90,7 +91,7 @@ class Outfit:
         channel = self._channel
         if assignment.search:
             yield SurveyPlugin(assignment.search, channel, goes_on=bool(assignment.leading))
-        yield from (self.problems, OptionsPlugin(assignment, self.paths))
+        yield from (self.problems, OptionsPlugin(assignment, self.paths), SecretsPlugin(channel))
         if assignment.led or assignment.leading:
             yield self.gates
         if assignment.led:
@@ -142,13 +143,13 @@ class Outfit:
         probe = assignment.probe
         if probe:
             yield (probing := ProbePlugin(assignment, probe, channel, state, isolation_of))
-        if assignment.originals or (probe and (probe.proof or probe.tells_paths)):
+        if assignment.undo or (probe and (probe.proof or probe.tells_paths)):
             # Only a diagnosis pays for these imports.
             from testrunner.worker import file_access, keeping, proving
 
             access = file_access.FileAccess(assignment)
-            if assignment.originals:
-                yield keeping.KeepingPlugin(assignment.originals, channel, access)
+            if assignment.undo:
+                yield keeping.KeepingPlugin(assignment.undo, channel, access)
             if probe and probe.tells_paths:
                 yield keeping.TouchingPlugin(assignment, channel, access)
             if probe and probe.proof:

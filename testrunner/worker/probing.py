@@ -33,9 +33,7 @@ class ProbePlugin:
 
     def __post_init__(self) -> None:
         rules = self._assignment
-        self._files = rules.began and ChangedFiles(
-            rules.rootdir, rules.began, rules.own_directories
-        )
+        self._files = rules.began and ChangedFiles(rules.rootdir, rules.began, rules.own_paths)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Wrapper:

@@ -15,11 +15,12 @@ from testrunner.metadata import Isolation
 from testrunner.model import Outcome, Result, StateChange, Tier
 from testrunner.protocol.from_worker import Checkpoint, Witnessed
 from testrunner.protocol.to_worker import Assignment, Probe, Proof
+from testrunner.protocol.undo import SQLITE_COMPANIONS
 from testrunner.state.owners import Owners
 from testrunner.state.tracker import without_dynamo
 from testrunner.state.witness import Candidate, Witness, in_words
 from testrunner.support.fewest import Group, fewest
-from testrunner.support.originals import Original, Originals
+from testrunner.support.originals import Originals, Saved, put_back
 from testrunner.worker import fork_safety
 from testrunner.worker.channel import Channel
 from testrunner.worker.file_access import FileAccess, Use
@@ -149,7 +150,9 @@ class ProofPlugin:
                 sides = in_words("as seeded", "moved on")
                 yield Candidate(generator.name, Tier.NAMED, sides, _SEED_ADVICE, restore)
 
-    def _of_a_file(self, original: Original) -> Candidate:
+    def _of_a_file(self, saved: Saved) -> Candidate:
+        original = saved.original
+
         def sides() -> tuple[str, str]:
             after = "changed" if original.mode else "there"
             return (
@@ -159,10 +162,12 @@ class ProofPlugin:
 
         def restore() -> None:
             inside = os.path.join(original.path, "")
-            changed = self._originals.changed()
-            self._originals.put_back(
-                [x for x in changed if x == original or x.path.startswith(inside)]
-            )
+            paths = [original.path, *(original.path + ending for ending in SQLITE_COMPANIONS)]
+            changed = [
+                x for x in self._originals.changed() if x.path in paths or x.path.startswith(inside)
+            ]
+            if kept := self._assignment.kept:
+                put_back(changed, kept)
 
         name = self._access.name_of(original.path)
         return Candidate(name, Tier.FILE, sides, _FILE_ADVICE, restore)

@@ -1,5 +1,6 @@
 """Cuts the collected tests down to the unit's, and reports them."""
 
+import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from testrunner.model import ALL_DEVICES, WHOLE, Choice, Grounds, without_parame
 from testrunner.protocol.from_worker import Collected, Lacking, Needs, Problem, Rejected
 from testrunner.protocol.to_worker import Assignment
 from testrunner.selection import Decision, LeftOut, Traits, decide
+from testrunner.support.secrets import Secrets
 from testrunner.support.wording import counted, suggestion
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
@@ -280,7 +282,7 @@ class SelectorPlugin:
         """The tests that the user's ids name, in the order given, as pytest has it."""
         names = [(id_of(item, self._unit).partition("::")[2], item) for item in items]
         chosen: dict[pytest.Item, None] = {}
-        for wanted in self._unit.select:
+        for wanted in map(Secrets(os.environ).mask_in_name, self._unit.select):
             inside = (f"{wanted}::", f"{wanted}[")
             matches = [item for name, item in names if name == wanted or name.startswith(inside)]
             # With variants, another pass over the file may have it.

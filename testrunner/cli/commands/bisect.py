@@ -1,6 +1,7 @@
 """`bisect`: the tests that make one fail, or that it relies on."""
 
 import json
+import os
 from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
@@ -13,6 +14,7 @@ from testrunner.model import ExitCode
 from testrunner.reporting.diagnoses import findings, reason
 from testrunner.reporting.option_values import as_typed
 from testrunner.reporting.recorded import read_run
+from testrunner.support.secrets import Secrets
 from testrunner.support.system import for_the_shell
 
 SCHEMA = 1
@@ -50,7 +52,7 @@ def execute(arguments: Arguments) -> ExitCode:
 def _show(arguments: Arguments, request: Request, answer: Answer) -> ExitCode:
     victim, found, command = answer.victim, answer.diagnosis, answer.command
     if found.is_cut_short and not found.culprits:
-        command = for_the_shell([*request.program, *as_typed(arguments.words)])
+        command = for_the_shell([*request.program, *as_typed(arguments.words, Secrets(os.environ))])
     if arguments.flags.json:
         names = (
             "verdict",

@@ -8,14 +8,17 @@ import yaml
 
 from testrunner.cli.arguments import Arguments
 from testrunner.engine.profiles import profile_of
-from testrunner.errors import UsageError
+from testrunner.errors import UsageError, blaming
 from testrunner.model import ExitCode
 from testrunner.pytorch.lists import checkout_lists
 from testrunner.settings import files
 from testrunner.settings.project import locate
-from testrunner.support.files import replacing
-from testrunner.support.source_text import read_source
+from testrunner.support.files import line_ending, replacement
+from testrunner.support.kept import DISPLACED, Folder, Kept
 from testrunner.support.wording import squash
+
+_BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
+_BLANK = " \t\r\n"
 
 
 def execute(arguments: Arguments) -> ExitCode:
@@ -31,18 +34,37 @@ def execute(arguments: Arguments) -> ExitCode:
         "root": Path(os.path.relpath(project.root, path.parent)).as_posix(),
         "checkout_lists": {key: list(names) for key, names in vars(known).items()},
     }
-    kept = _without(read_source(str(path)), set(map(squash, new)), path)
-    with replacing(path) as file:
-        file.write(kept + yaml.safe_dump(new, sort_keys=False))
+    old = _lines_of(path)
+    rest = _without(old, set(map(squash, new)), path)
+    newline = line_ending(path)
+    added = [line + newline for line in yaml.safe_dump(new, sort_keys=False).splitlines()]
+    if rest and not rest[-1].endswith("\n") and rest[-1] != _BOM:
+        rest[-1] += newline
+    with blaming(f"cannot write {path}", OSError):
+        if {line.strip(_BLANK) for line in old} - {line.strip(_BLANK) for line in (*rest, *added)}:
+            place = Folder(Kept.new(project.state), DISPLACED).copy(str(path.resolve()))
+            print(f"Some of its lines are replaced, so the old file is kept in {place}")
+        with replacement(path) as partial:
+            partial.write_bytes("".join([*rest, *added]).encode())
     print(f"Wrote the lists to {os.path.relpath(path)}; the runner no longer needs run_test.py")
     return ExitCode.PASSED
 
 
-def _without(text: str, keys: set[str], path: Path) -> str:
+def _lines_of(path: Path) -> list[str]:
+    """With their endings. A byte order mark is an entry of its own, so that it outlasts a line."""
+    with blaming(f"{path} must be UTF-8 text", UnicodeDecodeError):
+        text = path.read_bytes().decode() if path.exists() else ""
+    lines = text.removeprefix(_BOM).splitlines(keepends=True)
+    return [_BOM, *lines] if text.startswith(_BOM) else lines
+
+
+def _without(old: list[str], keys: set[str], path: Path) -> list[str]:
     """All other lines stay as they are, comments too."""
-    document: Any = yaml.compose(text, yaml.SafeLoader)
-    lines = text.splitlines()
-    if document and (document.flow_style or document.start_mark.column or "..." in lines):
+    if old[:1] == [_BOM]:
+        return [_BOM, *_without(old[1:], keys, path)]
+    document: Any = yaml.compose("".join(old), yaml.SafeLoader)
+    lines, has_end = list(old), "..." in map(str.rstrip, old)
+    if document and (document.flow_style or document.start_mark.column or has_end):
         raise UsageError(f"{path}: write it as plain lines of 'key: value', so it can be added to")
     for key, value in reversed(document.value if document else []):
         if squash(key.value) in keys:
@@ -51,4 +73,4 @@ def _without(text: str, keys: set[str], path: Path) -> str:
                     value.value[-1][-1] if isinstance(value, yaml.MappingNode) else value.value[-1]
                 )
             del lines[key.start_mark.line : value.end_mark.line + 1]
-    return "".join(f"{line}\n" for line in lines)
+    return lines

@@ -7,7 +7,7 @@ from testrunner.engine.records import trends_of, update_expected_failures
 from testrunner.errors import UsageError
 from testrunner.history.database import History
 from testrunner.model import ExitCode
-from testrunner.reporting import directory, page, summary
+from testrunner.reporting import layout, page, summary
 from testrunner.reporting.overview import read_overview
 from testrunner.reporting.recorded import open_report
 from testrunner.settings.project import locate
@@ -17,7 +17,7 @@ from testrunner.support.files import write_output
 def execute(arguments: Arguments) -> ExitCode:
     flags, project = arguments.flags, locate(arguments.flags.root, None, [])
     settings = project.common_settings()
-    recent = (project.state / "reports").glob(f"*/{directory.EVENTS}")
+    recent = (project.state / "reports").glob(f"*/{layout.EVENTS}")
     latest = max(recent, key=lambda path: path.stat().st_mtime, default=None)
     if not (flags.report or latest):
         raise UsageError("there is no report of a run here; name its directory")

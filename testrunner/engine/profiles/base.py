@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,15 +16,21 @@ from testrunner.execution.devices import Devices
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import HASH_SEED, Interpreter, interpreter
 from testrunner.execution.lead import Lead
+from testrunner.execution.undo.records import restoring
+from testrunner.execution.undo.restorer import Restorer
 from testrunner.history.database import History
 from testrunner.model import Unit
 from testrunner.planning.durations import Durations
 from testrunner.protocol.to_worker import Assignment, Conventions
 from testrunner.protocol.with_lead import Configured, Search, Surveyed
+from testrunner.reporting import layout
+from testrunner.reporting.option_values import option_values
 from testrunner.reporting.plans import print_units
 from testrunner.selection import Job
 from testrunner.settings.model import Settings
+from testrunner.support.kept import Kept
 from testrunner.support.notices import Notices
+from testrunner.support.secrets import Secrets
 from testrunner.support.seeds import collection_seed
 
 
@@ -63,6 +70,8 @@ class Profile(ABC):
     ) -> None:
         self.request, self.project, self.settings = request, request.project, settings
         self.scratch, self.notify = scratch, notify
+        self.secrets = Secrets({**os.environ, **dict(settings.env)})
+        self.secrets.learn(option_values((*settings.pytest_args, *request.pytest_args)))
         self.seed = request.seed(settings)
         job = request.job(settings)
         self.job = replace(job, like=settings.backend(job.device).like or None)
@@ -89,6 +98,30 @@ class Profile(ABC):
             )
             hash_seed = ours
         return interpreter(self.scratch, self.cwd, self.python_flags, variables, hash_seed)
+
+    @property
+    def shared_options(self) -> tuple[tuple[str, ...], ...]:
+        """The runner's options, for a suite that has them too. A config's device counts as one."""
+        device, request = self.settings.device, self.request
+        is_from_file = device and "device" not in request.settings
+        return (*request.given, ("--device", str(device))) if is_from_file else request.given
+
+    @property
+    def own_paths(self) -> tuple[str, ...]:
+        """What the runner writes during a run, which may lie in the project."""
+        request, paths = self.request, [str(self.scratch)]
+        if request.report_dir:
+            paths += [os.path.join(request.report_dir, name) for name in layout.ENTRIES]
+        paths += filter(None, (request.junitxml, self.settings.history))
+        return tuple(map(os.path.abspath, paths))
+
+    @property
+    def top(self) -> Path:
+        """The directory in which tests are expected to change files."""
+        return self.project.home
+
+    def restoring(self, kept: Kept) -> AbstractContextManager[Restorer]:
+        return restoring(self.top, self.own_paths, self.project.state, kept, self.notify)
 
     @property
     def expected_failures(self) -> str:

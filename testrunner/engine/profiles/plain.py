@@ -46,7 +46,7 @@ class PlainProfile(Profile):
             surroundings=str(project.home) * looks_around,
             typed=tuple(map(_typed, own)),
             own_options=request.own_options,
-            given=self._given(),
+            given=self.shared_options,
         )
         result = survey(search)
 
@@ -98,12 +98,6 @@ class PlainProfile(Profile):
 
     def _root_of(self, path: Path) -> OtherRoot | None:
         return next((root for root in self._roots if path.is_relative_to(root.directory)), None)
-
-    def _given(self) -> tuple[tuple[str, ...], ...]:
-        """A device that a config states counts as if it had been typed."""
-        device, request = self.settings.device, self.request
-        is_from_file = device and "device" not in request.settings
-        return (*request.given, ("--device", str(device))) if is_from_file else request.given
 
 
 def _without(words: tuple[str, ...], run: tuple[str, ...]) -> tuple[str, ...]:

@@ -67,6 +67,11 @@ class PyTorchProfile(Profile):
         self._handlers = Handlers(options, self._checkout, self._known, self._torch, scratch)
         self._outputs = Outputs(options, self._suite)
 
+    @property
+    def top(self) -> Path:
+        """Not the whole checkout, with its gigabytes of sources and builds."""
+        return self.project.root
+
     def durations_files(self) -> list[str]:
         return super().durations_files() or checkout.usual_durations(self.project.root)
 

@@ -1,0 +1,57 @@
+"""A worker's log as the report has it.
+
+The worker writes to a private file, and the controller copies that without the secrets. So the
+report holds none at any moment, also if the run is killed.
+"""
+
+import re
+from pathlib import Path
+
+from testrunner.support.secrets import Secrets
+
+_BLOCK = 4 * 2**20
+_LAST_WORD = re.compile(rb"\s(\S{0,4096})\Z")
+
+
+class PublicLog:
+    def __init__(self, private: str | Path, public: str | Path, secrets: Secrets) -> None:
+        self._private, self._public, self._secrets = Path(private), Path(public), secrets
+        self.start_again()
+
+    def start_again(self) -> None:
+        self._public.write_bytes(b"")
+        self._copied, self._secrets_known = 0, len(self._secrets)
+
+    def update(self) -> None:
+        """By one block at most, so that a flood of output holds up no other worker."""
+        self._copy_block(is_growing=True)
+
+    def finish(self) -> None:
+        end = self._private.stat().st_size  # A process that the worker has left may print on.
+        while self._copy_block(is_growing=False) and self._copied < end:
+            pass
+
+    def _copy_block(self, is_growing: bool) -> bool:
+        if len(self._secrets) != self._secrets_known:
+            self.start_again()
+        with open(self._private, "rb") as private:
+            private.seek(self._copied)
+            block = private.read(_BLOCK)
+        if self._secrets:
+            block = _in_whole_words(block) if is_growing or len(block) == _BLOCK else block
+            text = self._secrets.mask(block.decode(errors="surrogateescape"))
+            masked = text.encode(errors="surrogateescape")
+        else:
+            masked = block
+        if block:
+            with open(self._public, "ab") as public:
+                public.write(masked)
+        self._copied += len(block)
+        return bool(block)
+
+
+def _in_whole_words(block: bytes) -> bytes:
+    """Its last word may be the beginning of a secret."""
+    if found := _LAST_WORD.search(block, max(0, len(block) - 4097)):
+        return block[: found.start(1)]
+    return block if len(block) > 4096 else b""

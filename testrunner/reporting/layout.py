@@ -1,0 +1,18 @@
+"""The names in a report directory."""
+
+PLAN = "plan.json"
+EVENTS = "events.jsonl"
+RESULTS = "results.json"
+JUNIT = "junit.xml"
+USES = "uses.json"
+LOGS = "logs"
+COVERAGE = "coverage"
+ENTRIES = (PLAN, EVENTS, RESULTS, JUNIT, USES, LOGS, COVERAGE)
+
+LEADS_LOG = "0000-lead-session.log"
+PYTESTS_LOG = "0000-pytest.log"  # Of the reference in `compare`.
+
+# Not hidden, as coverage.py would have it: CI systems leave such files out of their artifacts.
+COVERAGE_DATA = "data"
+COVERAGE_XML = "coverage.xml"
+COVERAGE_PAGES = "html"
