@@ -9,7 +9,8 @@ unexport PYTHONDONTWRITEBYTECODE
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
 
-OF_BISECT := tests/diagnosis/test_bisect.py tests/diagnosis/test_proof.py
+OF_BISECT := tests/diagnosis/test_bisect.py tests/diagnosis/test_proof.py \
+    tests/diagnosis/test_undo.py
 test: .venv/ready
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins \
 	    --ignore tests/fleet/server --ignore tests/devices --ignore tests/daily \
@@ -23,7 +24,7 @@ test-all: .venv/ready
 
 SUITES ?= 2000
 test-generated: .venv/ready
-	$(BIN)/python tests/generated.py $(SUITES) --together 6
+	$(BIN)/python tests/generated.py $(SUITES)
 
 ON_PYTEST_INTERNALS := pytest_internals awkward_names forking isolation pytorch_checkout \
     lead habits hosts

@@ -290,6 +290,7 @@ class Result:
     fingerprint: str = ""  # Equal for two failures that are the same.
     machine: str = ""  # What was wrong with the machine when it failed.
     is_out_of_memory: bool = False
+    is_killed_for_limit: bool = False  # By the runner, as all workers together had too much memory.
     is_in_fixture: bool = False  # It failed first in its set-up or tear-down.
     ending: Ending | None = None  # Of its process, for a crash or a timeout.
     is_listed: bool = False  # As an expected failure, by the runner rather than by a mark.

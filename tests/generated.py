@@ -1,60 +1,72 @@
-"""Generates small suites, and checks the runner against plain pytest on them.
+"""Generates small suites, and checks the runner against real pytest on them, test by test.
 
-For many: python tests/generated.py COUNT [--first SEED] [--together N]
+For many: python tests/generated.py COUNT [--first SEED] [--known]
 """
 
 import argparse
 import itertools
-import multiprocessing
+import json
 import os
 import random
 import re
+import shutil
 import sys
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-import pytest
 from harness import Project
-from motifs import MOTIFS, UNSEEN
+from motifs import ACROSS_FILES, KNOWN_DIFFERENCES, MOTIFS, UNSEEN
 
 # With many workers, files are made slow, so that they get hosts and idle workers join them.
-MANY = 16
-MODES = list(itertools.product(("file", "class", "test"), (1, 2)))
-RARER_MODES = {6: ("none", 2), 7: ("file", MANY)}
+MANY = ("-j", "16")
+# For every other suite. The rest have the default settings.
+OPTIONS = [
+    ("-j", "2"),
+    ("--isolation", "class"),
+    ("--isolation", "test"),
+    ("--isolation", "class", "-j", "2"),
+    ("--isolation", "test", "-j", "2"),
+    ("--isolation", "none", "-j", "2"),
+    MANY,
+]
 WAIT = "time.sleep(float(os.environ.get('SLOWNESS', 0)) * {})"
-INI = {"pytest.ini": "[pytest]\nmarkers = serial"}
-IMPORTS = "import os, random, sys, time, unittest\nfrom unittest import mock\nimport pytest"
-
-
-def mode_of(seed):
-    return RARER_MODES.get(seed % 8, MODES[seed % len(MODES)])
+IMPORTS = (
+    "import os, random, sys, time, unittest, warnings\n"
+    "from unittest import mock\nimport pytest\nimport product"
+)
+DIRECTORIES = ("tests", "tests", "tests/api", "tests/db")
+INI_FILES = {
+    "pytest.ini": "[pytest]\n{}",
+    "tox.ini": "[pytest]\n{}",
+    "setup.cfg": "[tool:pytest]\n{}",
+    "pyproject.toml": "[tool.pytest.ini_options]\n{}",
+}
+# What a motif's tear-down says when it fails, and what its gate says.
+COMPLAINT = re.compile(r"^E +AssertionError: (complaint_\d+)", re.MULTILINE)
+OBJECTION = re.compile(r"^objection_\d+", re.MULTILINE)
 
 
 @dataclass
 class Suite:
     seed: int
-    files: dict[str, str]
-    victims: dict[str, str]
-    outcomes: dict[str, str] = field(default_factory=dict)  # Under pytest,
-    is_green: bool = False  # as is this,
-    swallowed: dict[str, str] = field(default_factory=dict)  # and tear-down errors under an xfail.
+    options: tuple[str, ...]
+    files: dict[str, str] = field(default_factory=dict)
+    victims: dict[str, str] = field(default_factory=dict)
+    # All that follows is as under pytest.
+    exit_code: int = 0
+    outcomes: dict[str, str] = field(default_factory=dict)
+    own: dict[str, str] = field(default_factory=dict)  # Apart from the errors of tear-downs.
+    complaints: set[str] = field(default_factory=set)  # Of tear-downs and gates.
+    swallowed: set[str] = field(default_factory=set)  # Those that an xfail test has hidden.
+    left: dict[str, bytes] = field(default_factory=dict)  # What became of its files.
 
     @property
-    def mode(self):
-        return mode_of(self.seed)
-
-    def owns(self, test_id):
-        return test_id.startswith(f"s{self.seed}/")
-
-    def hides(self, test):
-        """Whether pytest has this error too, but charges it to an xfail test of another file."""
-        return any(
-            message == test["message"] and other.split("::")[0] != test["id"].split("::")[0]
-            for other, message in self.swallowed.items()
-        )
+    def isolation(self):
+        return self.options[1] if "--isolation" in self.options else "file"
 
     def class_processes(self):
         """For each test, the number of its process under `--isolation class`."""
@@ -62,157 +74,190 @@ class Suite:
         return {test: number for number, (_, tests) in enumerate(groups) for test in tests}
 
 
-def generate(seed):
-    generator, home = random.Random(seed), f"s{seed}"
-    count = generator.choice([1, 1, 2])
-    tops, queues = [[] for _ in range(count)], [[] for _ in range(count)]
-    product, conftest, victims = ["import os"], [], {}
-    for number in range(max(count, generator.choice([1, 1, 2, 3]))):
-        motif = generator.choice(MOTIFS)(generator.choice)
-
-        def named(text, mark=f"{seed}x{number}"):
-            return re.sub(r"(?<=[_'])N\b", mark, text)
-
-        tops[number % count].append(named(motif.top))
-        tops[0].append(named(motif.other_file))
-        queues[number % count].append(list(map(named, motif.tests)))
-        product.append(named(motif.product))
-        conftest += [named(motif.conftest)] * bool(motif.conftest)
-        victims.update({named(test): named(state) for test, state in motif.victims.items()})
-    files = {f"{home}/product_{home}.py": "\n".join(product), f"{home}/__init__.py": ""}
-    if conftest:
-        files[f"{home}/conftest.py"] = f"{IMPORTS}\n{conftest[0]}"
-    for index, (top, waiting) in enumerate(zip(tops, queues, strict=True)):
-        tests = []
-        while waiting := [queue for queue in waiting if queue]:
-            tests.append(generator.choice(waiting).pop(0))
-        head = [IMPORTS, f"from . import product_{home} as product"]
-        if mode_of(seed)[1] == MANY:
-            head.append(WAIT.format(generator.choice([0, 1.1])))
-            for number in range(12):
-                place = generator.randint(0, len(tests)) if number > 3 else 0
-                tests.insert(place, f"def test_waits_{number}(): {WAIT.format(0.3)}")
-        files[f"{home}/test_{index}.py"] = "\n".join([*head, *top, *tests])
-    return Suite(seed, files, victims)
-
-
-class Outcomes(dict):
-    __hash__ = object.__hash__
-
-    def __init__(self):
-        self.swallowed = {}
-
-    def pytest_runtest_logreport(self, report):
-        if report.when == "teardown" and hasattr(report, "wasxfail"):
-            self.swallowed[report.nodeid] = report.longrepr.reprcrash.message
-        if report.failed or (
-            report.nodeid not in self and (report.skipped or report.when == "call")
-        ):
-            expected = {"passed": "xpassed", "skipped": "xfailed"}.get(report.outcome)
-            is_marked = expected and hasattr(report, "wasxfail")
-            self[report.nodeid] = expected if is_marked else report.outcome
-
-
-def _plain_pytest(directory, answer):
-    os.chdir(directory)
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    code = pytest.main(["-p", "no:cacheprovider", "--tb=no"], [outcomes := Outcomes()])
-    answer.send((dict(outcomes), code == 0, outcomes.swallowed))
-
-
-def with_reference(seed):
-    """Plain pytest runs in a process that has imported nothing but pytest."""
-    suite, context = generate(seed), multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["generated"])
-    with tempfile.TemporaryDirectory() as directory:
-        project = Project(Path(directory, "project")).write({**INI, **suite.files})
-        ours, theirs = context.Pipe()
-        (process := context.Process(target=_plain_pytest, args=(project.path, theirs))).start()
-        theirs.close()
-        suite.outcomes, suite.is_green, suite.swallowed = ours.recv()
-        process.join()
+def generate(seed, only=None, known=False):
+    """With `only`, the suite has just that motif. With `known`, it may have known differences."""
+    generator = random.Random(seed)
+    suite = Suite(seed, OPTIONS[seed // 2 % len(OPTIONS)] if seed % 2 and not only else ())
+    choices = [*MOTIFS, *(KNOWN_DIFFERENCES if known else ())]
+    if "-j" not in suite.options:  # Workers run files side by side, as under `pytest -n`.
+        choices += ACROSS_FILES
+    makers = [only] if only else generator.choices(choices, k=generator.randint(2, 5))
+    directories = generator.choices(DIRECTORIES, k=generator.randint(2, 4))
+    # In pytest's order, which takes a directory's subdirectories before these files.
+    names = sorted(f"{directory}/test_{index}.py" for index, directory in enumerate(directories))
+    parts, queues = defaultdict(list), defaultdict(list)
+    for number, maker in enumerate(makers):
+        _place(maker(generator.choice).numbered(number), generator, names, parts, queues, suite)
+    for name in names:
+        if suite.options == MANY:
+            parts[name].append(WAIT.format(generator.choice([0, 1.1])))
+        parts[name] += _interleaved(queues[name], generator, is_slow=suite.options == MANY)
+    suite.files.update(_ini_file(parts.pop("ini", []), generator))
+    suite.files["product.py"] = "\n".join(["import os", *parts.pop("product", [])])
+    suite.files.update({name: "\n".join([IMPORTS, *lines]) for name, lines in parts.items()})
+    suite.files.update({f"{directory}/__init__.py": "" for directory in ("tests", *directories)})
     return suite
 
 
-def project_of(suites, directory):
-    project = Project(Path(directory, "generated"))
+def _place(motif, generator, names, parts, queues, suite):
+    earlier, later = sorted(generator.sample(names, 2))
+    own = earlier if motif.later_file else generator.choice(names)
+    parts[own].append(motif.top)
+    queues[own].append(list(motif.tests))
+    queues[later].append(list(motif.later_file))
+    parts[names[0]].append(motif.first_file)
+    parts["product"].append(motif.product)
+    parts["ini"] += motif.ini
+    if motif.conftest:
+        above = ["", "tests/"]
+        if not (motif.later_file or motif.is_initial):
+            above.append(f"{os.path.dirname(own)}/")
+        parts[f"{generator.choice(above)}conftest.py"].append(motif.conftest)
+    suite.files.update(motif.files)
+    suite.victims.update(motif.victims)
+
+
+def _interleaved(queues, generator, is_slow):
+    tests = []
+    while queues := [queue for queue in queues if queue]:
+        tests.append(generator.choice(queues).pop(0))
+    for number in range(12 if is_slow else 0):
+        place = generator.randint(0, len(tests)) if number > 3 else 0
+        tests.insert(place, f"def test_waits_{number}(): {WAIT.format(0.3)}")
+    return tests
+
+
+def _ini_file(settings, generator):
+    settings = {"markers": "serial", **dict(settings)}
+    if generator.random() < 0.3:
+        settings.setdefault("testpaths", "tests")
+    name = generator.choice(list(INI_FILES))
+    spell = json.dumps if name.endswith(".toml") else str
+    lines = "".join(f"{key} = {spell(value)}\n" for key, value in settings.items())
+    return {name: INI_FILES[name].format(lines)}
+
+
+def project_of(suite, directory, name="generated"):
+    project = Project(Path(directory, name))
     project.retries, project.variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = True, "1"
-    return project.write({**INI, **{k: v for suite in suites for k, v in suite.files.items()}})
+    return project.write(suite.files)
 
 
-def broken_rules(suites, directory):
-    """Runs these in one command, in the mode of the first."""
-    isolation, jobs = suites[0].mode
-    run = project_of(suites, directory).run("--isolation", isolation, "-j", jobs, SLOWNESS="1")
-    broken, is_any_red = [], False
-    for suite in suites:
-        tests = [test for test in run.results["tests"] if suite.owns(test["id"])]
-        standing = [t["id"] for t in tests if t["outcome"] == "failed" and not t.get("excused")]
-        standing += (file for file in run.errors if suite.owns(f"{file}/") or file == ".")
-        is_any_red |= bool(standing)
-        ran = Counter(t["id"] for t in tests if t["outcome"] != "not-run")
-        if ran != Counter(list(suite.outcomes)):
-            broken.append(f"{suite.seed}: each test must have one outcome, and these have: {ran}")
-        hidden = {t["id"] for t in tests if t["outcome"] == "failed" and suite.hides(t)}
-        if suite.is_green and set(standing) - hidden:
-            broken.append(f"{suite.seed}: red by the runner's doing: {standing}")
-        if not (suite.is_green or standing or _is_prevented(suite, run)):
-            broken.append(f"{suite.seed}: green by mistake")
-    if run.code != is_any_red or "may have been missed" in run.text:
-        broken.append(f"{[suite.seed for suite in suites]}: exit {run.code}\n{run.text}")
+def with_reference(suite, directory):
+    """Fills in what a real pytest process makes of a fresh copy."""
+    project, plugins = project_of(suite, directory, "reference"), Path(directory, "plugins")
+    plugins.mkdir()
+    shutil.copy(Path(__file__).with_name("oracle_plugin.py"), plugins)
+    answer = plugins / "answer.json"
+    run = project.execute(
+        [sys.executable, "-m", "pytest", "-p", "oracle_plugin", "--tb=short"],
+        PYTHONPATH=str(plugins),
+        ORACLE_FILE=str(answer),
+    )
+    found = json.loads(answer.read_text())
+    suite.exit_code, suite.outcomes, suite.own = run.code, found["outcomes"], found["own"]
+    suite.complaints = {*COMPLAINT.findall(run.text), *OBJECTION.findall(run.text)}
+    suite.swallowed = set(COMPLAINT.findall("\n".join(found["swallowed"])))
+    suite.left = _files_left(suite, project)
+    return suite
+
+
+def _files_left(suite, project):
+    paths = {name: project.path / name for name in suite.files}
+    return {name: path.read_bytes() for name, path in paths.items() if path.exists()}
+
+
+def broken_rules(suite, directory):
+    project = project_of(with_reference(suite, directory), directory)
+    run = project.run(*suite.options, SLOWNESS="1")
+    if run.code not in (0, 1):
+        return [f"exit {run.code}:\n{run.text}"]
+    results = {e["result"]["id"]: e["result"] for e in run.events if e["type"] == "TestFinished"}
+    ran = {test for test, outcome in run.by_id.items() if outcome != "not-run"}
+    excused = {test["id"] for test in run.results["tests"] if test.get("excused")}
+    broken = [f"{test} has run on one side only" for test in sorted(ran ^ set(suite.own))]
+    for test in sorted(ran & set(suite.own)):
+        broken += _of_a_test(suite, run, results[test], is_excused=test in excused)
+    standing = [
+        r for test, r in results.items() if r["outcome"] == "failed" and test not in excused
+    ]
+    errors = [*run.errors.values(), *(gate["reason"] for gate in run.results.get("gates", ()))]
+    broken += _of_the_session(suite, run, standing, errors)
+    if run.code != bool(standing or errors) or "may have been missed" in run.text:
+        broken.append(f"exit {run.code} does not fit the report:\n{run.text}")
+    if (left := _files_left(suite, project)) != suite.left:
+        broken.append(f"files differ: {dict(left.items() ^ suite.left.items()).keys()}")
     return broken
 
 
-def _is_prevented(suite, run):
-    """Whether all that fails under pytest is kept from a leak that the summary names."""
-    leaks = [leak for found in run.leaks.values() for leak in found if leak["state"] in run.stdout]
-    process = suite.class_processes() if suite.mode[0] == "class" else {}
+def _of_a_test(suite, run, result, is_excused):
+    """The error of a tear-down is left to the session, since it may be charged to any test."""
+    test, theirs = result["id"], suite.own[result["id"]]
+    ours = result["outcome"]
+    if COMPLAINT.search(result["detail"]) and not is_excused:
+        return []
+    if theirs == "failed" and (ours != "failed" or is_excused):
+        # Of a file that was divided, the run as a whole gives the file an error.
+        is_error = f"def {test.rpartition('::')[2]}(" in run.errors.get(test.partition("::")[0], "")
+        return [] if is_error or _is_spared(suite, run, test) else [f"{test} is green by mistake"]
+    if ours == "failed" and theirs != "failed":
+        # Nothing is excused in a session that fails without it, as it does under pytest too.
+        (note,) = (entry.get("note", "") for entry in run.results["tests"] if entry["id"] == test)
+        is_red_anyway = (suite.complaints or suite.swallowed) and "fails even without it" in note
+        return [] if is_excused or is_red_anyway else [f"{test} is red by the runner's doing"]
+    return [] if ours == theirs else [f"{test} is {ours} here, and {theirs} under pytest"]
 
-    def is_spared(test):
-        state = suite.victims.get(test.rpartition("::")[2])
-        if state is None or state == UNSEEN:
-            return state == UNSEEN and suite.mode[0] == "test"
-        own = process.get(test)
-        return any(
-            state in leak["state"] and (leak["restored"] or process.get(leak["scope"], own) != own)
-            for leak in leaks
-        )
 
-    failed = [test for test, outcome in suite.outcomes.items() if outcome == "failed"]
-    return bool(failed) and all(map(is_spared, failed))
+def _of_the_session(suite, run, standing, errors):
+    said = "\n".join([*(result["detail"] for result in standing), *errors])
+    ours = set(COMPLAINT.findall(said))
+    if run.code:  # A gate prints to the summary, or to the log of the file that it has failed.
+        logs = [Path(unit["log"]).read_text() for unit in run.results["units"] if unit["log"]]
+        ours.update(OBJECTION.findall("\n".join([run.stdout, *logs])))
+    broken = [f"{name} is lost" for name in sorted(suite.complaints - ours)]
+    strange = ours - suite.complaints - suite.swallowed
+    broken += [f"{name} is the runner's doing" for name in sorted(strange)]
+    if errors and not (suite.exit_code or suite.swallowed):
+        broken.append(f"errors by the runner's doing: {errors}")
+    return broken
 
 
-def _in_scratch(suites):
+def _is_spared(suite, run, test):
+    """Whether reset or isolation keeps from it what fails it under pytest."""
+    state = suite.victims.get(test.rpartition("::")[2])
+    if state is None or state == UNSEEN:
+        return state == UNSEEN and suite.isolation == "test"
+    leaks = (leak for found in run.leaks.values() for leak in found)
+    named = [leak for leak in leaks if state in leak["state"] and leak["state"] in run.stdout]
+    process = suite.class_processes() if suite.isolation == "class" else {}
+    own, file = process.get(test), test.partition("::")[0]
+    return any(
+        leak["restored"]
+        or process.get(leak["scope"], own) != own
+        or not leak["scope"].startswith(file)
+        for leak in named
+    )
+
+
+def _checked(seed, known):
     with tempfile.TemporaryDirectory() as directory:
-        return suites, broken_rules(suites, directory)
-
-
-def _batches(seeds, size):
-    """A run of several has one exit code, so they agree in their mode and in pytest's result."""
-    groups = defaultdict(list)
-    for suite in map(with_reference, seeds):
-        (group := groups[key := (suite.mode, suite.is_green)]).append(suite)
-        # Files that share a worker share its error, which then is no one suite's.
-        if len(group) == size or (suite.mode[0] == "none" and not suite.is_green):
-            yield groups.pop(key)
-    yield from groups.values()
+        suite = generate(seed, known=known)
+        return suite, broken_rules(suite, directory)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
-    parser.add_argument("--together", type=int, default=1, metavar="N", help="suites in one run")
+    parser.add_argument("--known", action="store_true", help="with the known differences too")
     args = parser.parse_args()
-    batches = _batches(range(args.first, args.first + args.count), args.together)
-    done, green, wrong = 0, 0, 0
+    seeds, green, wrong = range(args.first, args.first + args.count), 0, 0
     with ThreadPool(os.cpu_count() + 1) as pool:
-        for suites, broken in pool.imap_unordered(_in_scratch, batches):
-            done, wrong = done + len(suites), wrong + len(broken)
-            green += sum(suite.is_green for suite in suites)
-            progress = f"{done} suites, {green} green under pytest; {wrong} broken rules"
-            print(*broken, progress, sep="\n", flush=True)
+        for suite, broken in pool.imap_unordered(partial(_checked, known=args.known), seeds):
+            green, wrong = green + (suite.exit_code == 0), wrong + bool(broken)
+            for text in broken:
+                print(f"{suite.seed} {' '.join(suite.options)}: {text}", flush=True)
+    print(f"{args.count} suites, {green} green under pytest; {wrong} break a rule")
     return bool(wrong)
 
 

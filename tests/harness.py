@@ -164,8 +164,8 @@ class Project:
             start_new_session=True,
         )
 
-    def finish(self, process):
-        stdout, stderr = process.communicate(timeout=60)
+    def finish(self, process, seconds=60):
+        stdout, stderr = process.communicate(timeout=seconds)
         return Run(process.returncode, stdout, stderr, self.report)
 
     def listed(self, *args, **options):

@@ -13,8 +13,8 @@ from testrunner.model import LEAKED, Diagnosis, Result, Verdict
 from testrunner.reporting.comparison import with_cure
 
 _CHANCE = (
-    "its outcome under pytest did not recur when the same tests ran again in one process; it may "
-    "hang on time, or on random numbers, of which each test here gets its own"
+    "its outcome under pytest did not recur when a worker ran the same tests again; it may hang on "
+    "time, on random numbers, or on what sets a worker apart, such as xdist's variables"
 )
 
 

@@ -45,6 +45,7 @@ class Retrying:
     command: Callable[[str, Diagnosis], str]
     samples: bool = True  # A mass failure is not retried in full.
     if_own_doing: Collection[Verdict] = ()  # Excused if the test passes as pytest would run it.
+    excuses_own_kills: bool = False  # For `memory_limit`, if the test passes alone within it.
 
 
 def excused_flakes(settings: Settings) -> list[str]:
@@ -280,6 +281,7 @@ class Retrier:
         is_excused = (FLAKY_CRASH if is_crash else found.verdict) in self._rules.excused or (
             found.is_own_doing and found.verdict in self._rules.if_own_doing
         )
+        is_excused |= is_crash and result.is_killed_for_limit and self._rules.excuses_own_kills
         if not is_excused and found.verdict is not Verdict.FLAKY:
             return found, False
         if unlike := prober.unlike.get(result.id):

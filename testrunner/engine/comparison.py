@@ -226,7 +226,7 @@ class _Comparer:
             root = os.path.relpath(engine.project.root)
             return with_cure(f"{cause}, which lies outside {root}", "root: .")
         if not any(other.startswith(f"{file}::") for other in self._theirs.results):
-            return f"pytest does not take {file}, and ends with: {self._pytests_last_words()}"
+            return f"pytest does not take {file}; its last line is: {self._pytests_last_words()}"
         return (
             f"{file} has other tests when it is collected with the rest of the suite, whose "
             "imports or hooks make the difference"
@@ -252,8 +252,8 @@ class _Comparer:
 
     def _of_files(self) -> Iterator[Difference]:
         cause = (
-            "the suite changes this file and changes it back, which goes wrong where two of its "
-            "sessions are live at once; the file has been put back"
+            "the run has destroyed what this file held, as when two sessions move it aside at "
+            "once; compare has put it back, and an ordinary run would not"
         )
         for path in sorted(self._ours.overwritten - self._theirs.overwritten):
             yield Difference(os.path.relpath(path), "intact", "overwritten", cause)
@@ -265,7 +265,9 @@ class _Comparer:
     def _why_unlike(self) -> str:
         if excused := [test for test, judged in self._ours.judged.items() if judged.is_excused]:
             return f"the failure of {', '.join(excused)} is excused"
-        return f"pytest has one session for all files, and ends with: {self._pytests_last_words()}"
+        return (
+            f"pytest has one session for all files; its last line is: {self._pytests_last_words()}"
+        )
 
     def _pytests_last_words(self) -> str:
         lines = tail(str(self._profile.scratch / PYTESTS_LOG)).splitlines()

@@ -1,6 +1,7 @@
 """How to run something again: commands to print, and the recipe in a report."""
 
 import os
+import re
 from pathlib import Path
 
 from testrunner.engine.engine import Engine
@@ -14,6 +15,8 @@ from testrunner.settings import files
 from testrunner.support.machine import describe_machine
 from testrunner.support.resources import usable_cores
 from testrunner.support.system import for_the_shell
+
+_NUMBER = re.compile(r"\d{1,20}|0x[\da-f]{1,16}")
 
 RECORDED_SETTINGS = (
     "fork",
@@ -39,8 +42,9 @@ class Reruns:
         # As typed, a seed may be a word such as `last`.
         others = (words for name, words in options_in(found.pytest_args) if name not in pinned)
         self._typed = (*(word for words in others for word in words), *pinned.values())
-        # A seed that is no number may be a wallet's.
-        known = [name for name, word in pinned.items() if word.partition("=")[2].isdecimal()]
+        # A seed that was typed, and is no number, may be a wallet's.
+        typed = dict(options_in(found.pytest_args))
+        known = [n for n in pinned if n not in typed or _NUMBER.fullmatch(pinned[n], len(n) + 1)]
         known += dict(options_in(found.surveyed.forwarded))
         options = (*settings.record_options, *known)
         harmless = Harmless(engine.secrets, options, found.surveyed.choices)

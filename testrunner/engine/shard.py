@@ -141,7 +141,8 @@ def _retrying(run: Run, leaks_fail: bool) -> Retrying:
     unstated = [verdict for verdict in stated if stated[verdict] is None]
     if settings.on_brittle != "fail":
         unstated.append(Verdict.INCONCLUSIVE)
-    return replace(rules, excused=excused, if_own_doing=unstated)
+    own_kills = settings.on_flaky_crash is None
+    return replace(rules, excused=excused, if_own_doing=unstated, excuses_own_kills=own_kills)
 
 
 def _advise_on_fixtures(run: Run) -> None:

@@ -77,7 +77,8 @@ class Monitor:
         ):
             lack = f"{_OUT_OF_MEMORY}: {size(free)} were free"
         machine = lack or self._other_cause(failure, worker)
-        return replace(failure, machine=machine, is_out_of_memory=bool(lack))
+        failure = replace(failure, machine=machine, is_out_of_memory=bool(lack))
+        return replace(failure, is_killed_for_limit=bool(lack) and worker.is_over_memory)
 
     def _other_cause(self, result: Result, worker: Worker) -> str:
         if _DISK_ERROR.search(result.detail):

@@ -58,8 +58,8 @@ class Settings:
     retry: bool = _setting(values.boolean, True)
     retry_budget: float | None = _setting(values.seconds, None)
     on_flaky: str = _setting(values.one_of(ON_VERDICT), "fail")
-    on_flaky_crash: str = _setting(values.one_of(ON_VERDICT), "fail")
-    # Unless stated, these two fail a run only if the test would fail under pytest as well.
+    # Unless stated, these three fail a run only if the test would fail under pytest as well.
+    on_flaky_crash: str | None = _setting(values.one_of(ON_VERDICT), None)
     on_order_dependent: str | None = _setting(values.one_of(ON_VERDICT), None)
     on_brittle: str | None = _setting(values.one_of(ON_VERDICT), None)
     coverage: bool = _setting(values.boolean, False)

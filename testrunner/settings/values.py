@@ -15,7 +15,7 @@ from testrunner.errors import UsageError
 from testrunner.metadata import Frequency, Isolation, parse_device, parse_isolation
 from testrunner.selection import parse_kind, parse_tier
 from testrunner.support.files import read_limited
-from testrunner.support.quantities import parse_count, parse_jobs, parse_seconds, parse_size
+from testrunner.support.quantities import ALL_CORES, parse_count, parse_seconds, parse_size
 from testrunner.support.seeds import parse_seed
 from testrunner.support.wording import squash, unknown
 
@@ -143,11 +143,11 @@ def _parsed_by(parser: Callable[[str], Any]) -> Reader:
 
 
 count, seed, seconds, size = map(_parsed_by, (parse_count, parse_seed, parse_seconds, parse_size))
-device, isolation, jobs = (
-    _parsed_by(parse_device),
-    _parsed_by(parse_isolation),
-    _parsed_by(parse_jobs),
-)
+device, isolation = _parsed_by(parse_device), _parsed_by(parse_isolation)
+
+
+def jobs(value: Value) -> int:
+    return ALL_CORES if value.text().lower() == "auto" else int(count(value))
 
 
 def boolean(value: Value) -> bool:

@@ -48,8 +48,8 @@ class Kept:
         """Tell the user of all that it holds."""
         if displaced := sorted({name for name, _ in self._files(DISPLACED)}):
             yield (
-                f"what stood in the place of {counted(len(displaced), 'path')} when they were put "
-                f"back is kept in {self.directory}: {first_few(displaced, _MOST_NAMED)}"
+                f"putting files back has displaced {counted(len(displaced), 'file')}, kept in "
+                f"{self.directory}: {first_few(displaced, _MOST_NAMED)}"
             )
         before = sorted(self._files(BEFORE))
         for name, place in before[:_MOST_NAMED]:

@@ -108,7 +108,9 @@ def hide_progress(terminal: Any) -> None:
 
 
 def silence(hook: Any, plugin: object) -> None:
-    hook._remove_plugin(plugin)
+    """A plugin may have several implementations of one hook, by `specname`."""
+    while any(each.plugin is plugin for each in hook.get_hookimpls()):
+        hook._remove_plugin(plugin)
 
 
 def divert(hook: Any, receive: Callable[..., object]) -> None:

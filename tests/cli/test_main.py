@@ -17,12 +17,13 @@ def program(project, source):
 def test_it_returns_the_exit_code_of_each_call(project):
     source = """
         from pathlib import Path
-        calls = ([Path("test_a.py")], ["--no-retry"], ["-k", "none"], ["--shard"], ["--help"])
+        failing = ["--no-retry", "--seed", "7"]
+        calls = ([Path("test_a.py")], failing, ["-k", "none"], ["--shard"], ["--help"])
         print([testrunner.main(arguments) for arguments in calls])
     """
     run = program(project.write(test_a=PASSING, test_b=FAILING), source)
     assert run.lines[-1] == "[0, 1, 5, 2, 0]"
-    assert f"To rerun: {sys.executable} -m testrunner test_b.py::test_it" in run.lines
+    assert f"To rerun: {sys.executable} -m testrunner --seed 7 test_b.py::test_it" in run.lines
 
 
 def test_it_leaves_its_callers_children_variables_and_handlers_alone(project):

@@ -92,8 +92,9 @@ def test_a_card_draws_by_the_seed_whichever_test_starts_it(cards):
                 assert torch.cuda.initial_seed() == 7
         """,
     )
-    cards.run("--device", "cuda").expect(0)
-    cards.run("--device", "cuda", "test_a.py::test_draws[1]", "--isolation", "test").expect(0)
+    job = ("--device", "cuda", "--seed", 4)
+    cards.run(*job).expect(0)
+    cards.run(*job, "test_a.py::test_draws[1]", "--isolation", "test").expect(0)
     first, second, alone = cards.read("seen").split()
     assert first != second == alone
 

@@ -128,7 +128,7 @@ def test_from_a_report_that_was_copied_to_another_checkout(project, tmp_path):
             """,
     }
     order = ("tests/test_a.py::test_polluter", "tests/test_a.py::test_victim")
-    project.write(files).run(*order, "--no-reset", "--flavour=x", TORCH_MODE="1").expect(1)
+    project.write(files).run(*order, "--no-reset", "--flavour=on", TORCH_MODE="1").expect(1)
     other = Project(tmp_path / "elsewhere").write(files)
     shutil.move(project.report, other.path / "artifact")
     shutil.rmtree(project.path)

@@ -68,6 +68,7 @@ def test_an_excused_failure_hides_no_gate_of_the_session(project, condition):
             if "skipped" in stats and {condition}: session.exitstatus = 1
         """
     project.write(conftest=gate, test_a=FAILS_ONCE + "def test_skips(): pytest.skip()")
+    project.write({"testrunner.yaml": "on_flaky: warn"})
     assert "its session fails even without it" in project.run().expect(1).stdout
     (project.path / "../tried").unlink()
     project.run("-k", "flaky").expect(0)

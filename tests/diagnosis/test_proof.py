@@ -228,13 +228,6 @@ def test_an_ordinary_run_points_to_a_file_that_an_earlier_test_has_left(project)
     )
 
 
-def test_a_file_past_the_limit_is_named(project):
-    os.truncate(project.write(big="").path / "big.py", 2**28 + 1)
-    os.rename(project.path / "big.py", project.path / "big.bin")
-    project.write(test_a="def test_it(): open('big.bin', 'a')")
-    assert "big.bin is not undone" in project.run("bisect", "test_a.py::test_it").expect(1).stderr
-
-
 def test_shuffle_finds_a_dependence_through_a_file(project):
     source = "import os\ndef test_victim(): assert not os.path.exists('x')\n"
     before = files_of(project.write(test_a=f"{source}def test_polluter(): open('x', 'w')"))
@@ -312,7 +305,7 @@ def test_two_workers_that_collide_on_a_path_are_named_as_that(project):
                 open("../met", "a").close()
     """
     project.write(test_a=holder, test_b=victim).retries = True
-    run = project.run("-j2").expect(0)
+    run = project.run("-j2").expect(1)
     judged = run.tests["test_victim"]
     assert (judged["verdict"], judged["state"]) == ("order-dependent", ["file scratch.txt"])
     assert judged["culprits"] == ["test_a.py::test_holder"] and "collide on a path" in run.stdout

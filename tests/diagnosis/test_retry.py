@@ -59,10 +59,10 @@ def test_a_polluter_that_reset_cannot_see_is_found_too(project):
     project.run("--on-order-dependent", "warn").expect(0)
 
 
-def test_a_flaky_test_passes_the_run_and_every_attempt_is_kept(project):
+def test_an_excused_flaky_test_passes_the_run_and_every_attempt_is_kept(project):
     slow = "import time\ndef test_it(): time.sleep(1)"
     project.write(test_a=FAILS_ONCE.format("assert False, '<first>'"), test_b=slow)
-    run = project.run("-j", 2).expect(0)
+    run = project.run("-j", 2, "--on-flaky", "warn").expect(0)
     assert run.verdicts == {"test_flaky": "flaky"}
     assert run.results["status"] == "passed" and run.outcomes["test_flaky"] == "failed"
     assert "running beside it: test_b.py" in run.stdout
@@ -74,17 +74,17 @@ def test_a_flaky_test_passes_the_run_and_every_attempt_is_kept(project):
     assert 'failures="0"' in (run.report / "junit.xml").read_text()
 
     (project.path / "tried").unlink()
-    project.run("test_a.py", "--on-flaky", "fail").expect(1)
+    project.run("test_a.py", "--on-flaky-crash", "warn").expect(1)
 
 
 @pytest.mark.parametrize("ending", ["os.abort()", "time.sleep(60)"])
 def test_a_crash_or_timeout_that_does_not_recur_is_listed_apart(project, ending):
     project.write(test_a=FAILS_ONCE.format(ending))
-    run = project.run("--test-timeout", 1, "--on-flaky", "fail").expect(0)
+    run = project.run("--test-timeout", 1, "--on-flaky-crash", "warn").expect(0)
     assert "Crashes and timeouts that did not recur" in run.stdout
     assert run.outcomes["test_after"] == "passed"
     (project.path / "tried").unlink()
-    project.run("--test-timeout", 1, "--on-flaky-crash", "fail").expect(1)
+    project.run("--test-timeout", 1, "--on-flaky", "warn").expect(1)
 
 
 @pytest.mark.parametrize("ending", ["os.abort()", "time.sleep(60)"])
@@ -97,11 +97,10 @@ def test_a_crash_or_timeout_has_a_polluter_like_any_failure(project, ending):
 @pytest.mark.parametrize("stop", ["-x", "--no-keep-going"])
 def test_a_run_goes_on_after_a_failure_that_is_excused(project, stop):
     project.write(test_a=FAILS_ONCE.format("assert False"), test_b=PASSING)
-    run = project.run("-j", 1, stop).expect(0)
+    run = project.run(stop, "--on-flaky=warn").expect(0)
     assert list(run.by_id.values()).count("passed") == 3
 
     project.write(test_a=f"{FAILING}\ndef test_more(): pass")
-    (project.path / ".testrunner" / "history.sqlite").unlink()  # Or it would order the files.
     run = project.run("-j", 1, stop).expect(1)
     assert run.by_id["test_b.py::test_it"] == "not-run"
 

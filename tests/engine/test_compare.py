@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from harness import FAILING, PASSING
 
 
@@ -13,9 +14,8 @@ def differences(run):
 
 def test_a_suite_that_ends_the_same_way_agrees_whether_green_or_red(project):
     project.write(test_a=PASSING, test_b=FAILING, test_c="import missing")
-    assert (
-        project.run("compare").expect(0).lines[-1].startswith("THE SAME: 2 tests; pytest exits 1")
-    )
+    run = project.run("compare").expect(0)
+    assert run.lines[-1] == "THE SAME: 2 tests; pytest exits 2, the runner 1"
     narrowed = project.run("compare", "--json", "test_a.py::test_it").expect(0)
     assert json.loads(narrowed.stdout)["tests"] == 1
     assert "not found" in project.run("compare", "test_a.py::test_no").expect(2).stderr
@@ -83,3 +83,114 @@ def test_in_a_pytorch_checkout_the_reference_is_each_file_as_a_script(tree):
         """
     run = tree.write({"test/test_a.py": source}).run("compare", "--json", "-i", "test_a")
     assert list(differences(run.expect(1))) == ["test/test_a.py::TestIt::test_2"]
+
+
+def codes(run):
+    return tuple(json.loads(run.stdout)["exit_codes"].values())
+
+
+def test_the_reference_is_pytest_with_the_users_words_in_the_users_directory(project):
+    source = """
+        import os, sys
+        def test_it(request):
+            if not hasattr(request.config, "workerinput"):
+                words = " ".join(request.config.invocation_params.args[3:])
+                facts = (os.getcwd(), sys.argv[0], words, os.getenv("PYTHONHASHSEED"))
+                print(*facts, file=open(os.environ["TOLD"], "w"))
+        """
+    project.write({"sub/test_a.py": source}).variables["TOLD"] = str(project.path.parent / "told")
+    project.run("compare", "test_a.py", "--tb", "short", "-j", "2", cwd="sub").expect(0)
+    cwd, program, *words = project.read("../told").split()
+    assert cwd == str(project.path / "sub") and program.endswith("pytest/__main__.py")
+    assert words == ["test_a.py", "--tb", "short", "None"]
+
+
+def test_another_ini_file_is_named_as_the_cause(project):
+    project.write(
+        {
+            "pytest.ini": "[pytest]\nfilterwarnings = error",
+            "tests/pytest.ini": "[pytest]",
+            "tests/test_a.py": "import warnings\ndef test_it(): warnings.warn('old')",
+        }
+    )
+    run = project.run("compare", "--json").expect(1)
+    ((reference, runner, cause),) = differences(run).values()
+    assert (reference, runner, codes(run)) == ("failed", "passed", (1, 0))
+    assert "from pytest.ini, and the runner from tests/pytest.ini" in cause
+    project.run("compare", "-c", "pytest.ini").expect(0)
+
+
+def test_a_command_that_only_the_runner_refuses_is_a_difference(project):
+    project.write({"src/shop.py": "", "tests/test_a.py": PASSING})
+    run = project.run("compare", "--json", "src", "tests").expect(1)
+    assert codes(run) == (0, 2) and "refuses" in differences(run)["(the run)"][2]
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "code"),
+    [("os.abort()", (), -6), ("time.sleep(60)", ("--test-timeout", 3), 2), ("1 / 0", (), 1)],
+)
+def test_the_tests_after_one_that_stops_pytest_are_compared_too(project, body, options, code):
+    source = f"import os, time\ndef test_first(): {body}\ndef test_second(): pass"
+    project.write({"pytest.ini": "[pytest]\naddopts = -x"}, test_a=source)
+    run = project.run("compare", "--json", "--no-retry", *options).expect(0)
+    assert codes(run) == (code, 1) and json.loads(run.stdout)["tests"] == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ("", ("-i", "test_a", "-k", "not slow")),
+        ("", ("--exclude", "test_b", "--config", "pull")),
+        ("exclude: [test_b]", ("--config", "pull", "tests")),
+    ],
+)
+def test_what_the_user_has_left_out_runs_on_neither_side(project, settings, options):
+    forbidden = "open(os.environ['FORBIDDEN'], 'w')"
+    slow = f"class TestSlow:\n    ci_frequency = 'periodic'\n    def test_it(self): {forbidden}"
+    project.write(
+        {
+            "testrunner.yaml": f"root: tests\n{settings}",
+            "tests/test_a.py": f"import os\n{PASSING}\n{slow}",
+            "tests/test_b.py": f"import os\ndef test_it(): {forbidden}",
+            "other/test_c.py": f"import os\ndef test_it(): {forbidden}",
+        }
+    )
+    run = project.run("compare", *options, FORBIDDEN=str(project.path.parent / "ran")).expect(0)
+    assert "THE SAME: 1 test" in run.stdout and not (project.path.parent / "ran").exists()
+
+
+def test_xdists_option_is_one_of_the_users_words(project):
+    project.write(test_a="def test_it(request): assert request.config.workerinput")
+    assert codes(project.run("compare", "--json", "-p", "xdist.plugin", "-n", 2).expect(0)) == (
+        0,
+        0,
+    )
+    assert codes(project.run("compare", "--json", "-n", 2).expect(1)) == (1, 0)
+
+
+def test_parameters_that_change_with_each_collection_are_no_difference(project):
+    source = "import os, pytest\n@pytest.mark.parametrize('n', [os.getpid()])\ndef test_it(n): pass"
+    assert "THE SAME: 1 test" in project.write(test_a=source).run("compare").expect(0).stdout
+
+
+def test_it_tells_that_workers_are_unsafe_and_loses_nothing_by_trying(project):
+    conftest = """
+        import os, pytest
+        @pytest.fixture(scope="session")
+        def aside():
+            os.replace("local.ini", "saved"); open("local.ini", "w").close()
+            yield
+            os.path.exists("saved") and os.replace("saved", "local.ini")
+        """
+    source = "import time\ndef test_it(aside): time.sleep(2)"
+    project.write({"local.ini": "mine"}, conftest=conftest, test_a=source, test_b=source)
+    project.run("compare").expect(0)
+    found = differences(project.run("compare", "--json", "-j", 2).expect(1))
+    assert found["local.ini"][:2] == ("intact", "overwritten")
+    assert project.read("local.ini") == "mine\n"
+
+
+def test_the_runner_does_not_find_the_files_that_pytest_has_left(project):
+    source = "import os\ndef test_it(): os.mkdir('out')"
+    assert codes(project.write(test_a=source).run("compare", "--json").expect(0)) == (0, 0)

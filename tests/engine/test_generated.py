@@ -3,27 +3,35 @@
 import json
 
 import pytest
-from generated import broken_rules, project_of, with_reference
-
-# An xfail in another file swallows a tear-down's error; a class stands between leak and victim.
-RARE = [1729, 1904]
+from generated import broken_rules, generate, project_of, with_reference
+from motifs import KNOWN_DIFFERENCES
 
 
-@pytest.mark.parametrize("seed", [*range(32), *RARE])
+@pytest.mark.parametrize("seed", range(40))
 def test_the_rules_hold(seed, tmp_path):
-    assert broken_rules([with_reference(seed)], tmp_path) == []
+    assert broken_rules(generate(seed), tmp_path) == []
 
 
-@pytest.mark.parametrize("seed", range(32, 40))
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="each file has a session of its own")
+@pytest.mark.parametrize("motif", KNOWN_DIFFERENCES)
+def test_the_rules_hold_where_a_suite_needs_one_session(motif, tmp_path):
+    assert broken_rules(generate(0, only=motif), tmp_path) == []
+
+
+@pytest.mark.parametrize("motif", KNOWN_DIFFERENCES)
+def test_compare_has_pytests_exit_code_and_finds_each_known_difference(motif, tmp_path):
+    suite = with_reference(generate(0, only=motif), tmp_path)
+    answer = json.loads(project_of(suite, tmp_path).run("compare", "--json").expect(1).stdout)
+    assert answer["exit_codes"]["reference"] == suite.exit_code and answer["differences"]
+
+
+@pytest.mark.parametrize("seed", range(40, 48))
 def test_compare_lists_exactly_what_differs_from_plain_pytest(seed, tmp_path):
-    suite = with_reference(seed)
-    isolation, jobs = suite.mode
-    run = project_of([suite], tmp_path).run(
-        "compare", "--json", "--isolation", isolation, "-j", jobs, SLOWNESS="1"
-    )
+    suite = with_reference(generate(seed), tmp_path)
+    run = project_of(suite, tmp_path).run("compare", "--json", *suite.options)
     answer = json.loads(run.stdout)
     differing = {t: (o, run.by_id[t]) for t, o in suite.outcomes.items() if o != run.by_id[t]}
     listed = {d["id"]: (d["reference"], d["runner"]) for d in answer["differences"]}
     assert {test: pair for test, pair in listed.items() if "::" in test} == differing
-    assert (answer["exit_codes"]["reference"] == 0) == suite.is_green
+    assert answer["exit_codes"]["reference"] == suite.exit_code
     assert run.code == bool(listed) and answer["tests"] == len(suite.outcomes)

@@ -39,16 +39,16 @@ def test_files_run_side_by_side_each_in_its_own_process(project, mode):
 def test_longest_first_by_the_durations_file(project):
     times = {"times.json": json.dumps({"test_a": 1, "test_b": 30, "test_c": 5})}
     project.write(times, test_a=PASSING, test_b=PASSING, test_c=PASSING)
-    run = project.run("-j", "1", "--test-times", "times.json").expect(0)
+    run = project.run("-j", "2", "--test-times", "times.json").expect(0)
     assert run.files == ["test_b.py", "test_c.py", "test_a.py"]
 
 
 def test_longest_first_by_the_last_run(project):
     project.write(test_a=PASSING, test_b="import time\ndef test(): time.sleep(1.5)")
-    assert project.run("-j", "1").files == ["test_a.py", "test_b.py"]
-    assert project.run("-j", "1").files == ["test_b.py", "test_a.py"]
+    assert project.run("-j", "2").files == ["test_a.py", "test_b.py"]
+    assert project.run("-j", "2").files == ["test_b.py", "test_a.py"]
     project.write({".testrunner/last-run.json": '{"schema": 1, "failed": [1]}'})
-    assert project.run("-j", "1", "--lf").expect(0).files == ["test_b.py", "test_a.py"]
+    assert project.run("-j", "2", "--lf").expect(0).files == ["test_b.py", "test_a.py"]
 
 
 def test_serial_files_and_tests_run_alone_and_no_other_file_twice(project):
@@ -74,7 +74,7 @@ def test_threads_are_shared_out_unless_the_user_set_them(project):
     cores = min(len(os.sched_getaffinity(0)), 2)
     pinned = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
     files = dict.fromkeys(("test_a", "test_b", "test_c"), SHOWS_THREADS)
-    project.write({"testrunner.yaml": "serial: test_c"}, **files)
+    project.write({"testrunner.yaml": "serial: test_c\njobs: auto"}, **files)
     run = project.execute(["taskset", "-c", pinned, *project.command()]).expect(0)
     assert run.events[0]["workers"] == cores
     assert [project.read(name) for name in files] == ["1", "1", str(cores)]

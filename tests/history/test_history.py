@@ -23,8 +23,8 @@ def exported(project, *args):
 
 def test_runs_are_recorded_order_a_shard_and_export_for_ci(project):
     project.write(test_a="".join(f"def test_{n}(): pass\n" for n in range(20)), test_b=TIMED)
-    assert project.run("-j", 1, "--config", "pull").expect(0).files == ["test_a.py", "test_b.py"]
-    assert project.run("-j", 1, "--config", "pull").expect(0).files == ["test_b.py", "test_a.py"]
+    assert project.run("-j", 2, "--config", "pull").expect(0).files == ["test_a.py", "test_b.py"]
+    assert project.run("-j", 2, "--config", "pull").expect(0).files == ["test_b.py", "test_a.py"]
     project.run("-k", "function").expect(0)
     ((job, files),) = exported(project).items()
     assert (job, sorted(files["test_b.py"])) == ("pull on cpu", ["", "TestSlow"])

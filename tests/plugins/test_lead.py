@@ -95,7 +95,8 @@ def test_a_reporter_hears_of_each_test_once_as_the_run_has_judged_it(project):
         "test_known.py": "def test_known(): assert False",
         "known.json": '{"schema": 1, "expected_failures": {"test_known.py": ["test_known"]}}',
     }
-    project.write(files, conftest=REPORTER).run("--expected-failures=known.json").expect(1)
+    project.write(files, conftest=REPORTER)
+    project.run("--expected-failures=known.json", "--on-flaky=warn").expect(1)
     heard = {"after": "passed", "crash": "failed", "flaky": "passed", "known": "skipped"}
     assert json.loads(project.read("reports.log")) == [[[f"test_{n}", heard[n]] for n in heard], 1]
 

@@ -115,7 +115,7 @@ def test_cov_keeps_neither_a_retrys_lines_nor_loses_them_to_a_listing(suite):
             os.mkdir("seen"); assert False
     """
     suite.using("pytest_cov", {**COVERED, "test_d.py": flaky}).project.retries = True
-    assert suite.run().expect(0).verdicts == {"test_flaky": "flaky"}
+    assert suite.run("--on-flaky=warn").expect(0).verdicts == {"test_flaky": "flaky"}
     report, data = suite.project.read("coverage.json"), suite.project.path / ".coverage"
     assert json.loads(report)["files"]["lib.py"]["missing_lines"] == [8]
     before = data.read_bytes()

@@ -32,6 +32,7 @@ SUITES = {
 
 def masked(run):
     text = run.text.replace(" ".join(RUNNER), "run-tests").replace(str(run.report), "REPORT")
+    text = text.replace(f"seed {run.results['seed']}", "seed SEED")
     # How many trials are affordable depends on how long each takes.
     text = re.sub(r"\b(0?)\d*/\d+(?=[ ,)])", lambda match: f"{match[1] or 'N'}/N", text)
     text = re.sub(r" +\^+\n", "", text)  # Only some versions of Python have these.

@@ -65,7 +65,7 @@ def test_forks_preloads_and_retries_change_nothing(suite, how):
     suite.variables["PYTHONPATH"] = str(suite.path)
     expected = plain(suite, ".")
     (suite.path / "seen").unlink()
-    run = suite.run("--coverage", *how).expect(0)
+    run = suite.run("--coverage", "--on-flaky=warn", *how).expect(0)
     assert lines(run.report / "coverage/data", suite.path) == expected
     assert run.verdicts == {"test_flaky": "flaky"} and "Coverage: 8" in run.stdout
     assert (run.report / "coverage/html/index.html").exists()

@@ -12,6 +12,7 @@ from testrunner.model import Outcome, Result
 from testrunner.reporting import event_log
 from testrunner.reporting.option_values import Harmless, as_typed
 from testrunner.state.values import show
+from testrunner.support.secrets import Secrets
 
 SECRET = "made-up-4f9c2e71"
 
@@ -62,17 +63,20 @@ def test_a_value_is_shown_only_if_it_is_known_to_be_harmless(value, shown):
 @pytest.mark.parametrize(
     "given, recorded, typed",
     [
-        ("-m smoke --tb=short --runslow --repeat 3", None, None),
-        ("--colour magenta --flavour=peppermint --data / --dtype fp16", None, None),
+        ("-m smoke --tb=short --runslow --reruns 3", None, None),
+        ("--colour magenta --flavour=peppermint --data / --strict true", None, None),
+        ("--dtype fp16 --size 3", "--dtype=(hidden) --size=(hidden)", None),
+        (f"-k {SECRET}", *["-k=(hidden)"] * 2),
         ("--db=hunter2 -Dhunter2", "--db=(hidden) -D=(hidden)", None),
         ("--db-pass 1234 -o api_key=abc", *["--db-pass=(hidden) -o=(hidden)"] * 2),
         ("--url=x://me:abc@host", *["--url=(hidden)"] * 2),
     ],
 )
 def test_which_options_keep_their_values(given, recorded, typed):
-    harmless = Harmless(options=["--flav*"], choices={"--colour": ["magenta"]})
+    secrets = Secrets({"API_TOKEN": SECRET})
+    harmless = Harmless(secrets, options=["--flav*"], choices={"--colour": ["magenta"]})
     assert " ".join(harmless.recorded(given.split())) == (recorded or given)
-    assert " ".join(as_typed(given.split())) == (typed or given)
+    assert " ".join(as_typed(given.split(), secrets)) == (typed or given)
 
 
 @pytest.mark.parametrize("options", [(), ("-s",)])

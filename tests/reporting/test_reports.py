@@ -68,11 +68,10 @@ def test_failures_come_last_with_a_command_that_works(project):
 
 def test_a_log_gets_plain_lines(project):
     project.write(test_a=f"print('chatter')\n{PASSING}")
-    lines = [
-        re.sub(r"\d+\.\d+s", "Ts", line) for line in project.run("-v", "--durations", "1").lines
-    ]
+    run = project.run("-v", "--durations", "1")
+    lines = [re.sub(r"\d+\.\d+s", "Ts", line) for line in run.lines]
     assert lines == [
-        "Running all tests, 1 file, 1 worker, seed 0",
+        f"Running all tests, 1 file, 1 worker, seed {run.results['seed']}",
         "PASSED test_a.py::test_it (Ts)",
         "[1/1] ok      test_a.py: 1 passed (Ts)",
         "",

@@ -52,7 +52,7 @@ def a_second_file(project):
 def test_a_worker_sees_the_same_process_either_way(project):
     project.write(test_a=DESCRIBES_ITSELF, test_b=DESCRIBES_ITSELF)
     seen = []
-    for mode in ((), ("--no-fork",), ("--seed", "1")):
+    for mode in (("--seed", 0), ("--seed", 0, "--no-fork"), ("--seed", 1)):
         project.run("-j", "2", *mode).expect(0)
         seen.append([json.loads(project.read(f"test_{name}.json")) for name in "ab"])
     forked, cold, reseeded = seen

@@ -114,8 +114,8 @@ def test_a_shared_start_gives_the_random_numbers_of_a_cold_one(project, drawing)
             conftest.tally(f"{getattr(conftest, 'FIRST', 0)},{AT_IMPORT},{random.random()}")
     """
     project.write(conftest=f"{TALLY}\nimport random\n{drawing}", test_a=source, test_b=source)
-    project.run("-j", 1).expect(0)
-    project.run("-j", 1, "--no-fork").expect(0)
+    project.run("--seed", 2**40 + 1).expect(0)
+    project.run("--seed", 2**40 + 1, "--no-fork").expect(0)
     lines = project.read("../tally").split()
     assert sorted(lines[:2]) == sorted(lines[2:])
 

@@ -18,7 +18,7 @@ DRAWS = """
 
 
 def drawn(project, *args):
-    project.run(*args).expect(0)
+    project.run("--seed", 0, *args).expect(0)
     lines = project.read("../draws").splitlines()
     (project.path / "../draws").unlink()
     return lines

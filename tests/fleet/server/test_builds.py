@@ -296,7 +296,7 @@ def test_a_flaky_test_is_excused_and_stops_nothing(build):
     build.project.retries = True
     flaky = "import os\ndef test_it():\n if not os.path.exists('../x'): os.mkdir('../x'); assert 0"
     build.project.write(test_a=flaky, test_b=PASSING, test_c=PASSING)
-    assert [run.code for run in build.together(2, "-x")] == [0, 0]
+    assert [run.code for run in build.together(2, "-x", "--on-flaky=warn")] == [0, 0]
     assert build.merge().expect(0).results["counts"] == {"failed": 1, "passed": 2}
 
 
