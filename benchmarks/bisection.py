@@ -42,7 +42,7 @@ def attempt(command, suite):
 
 def race(suite, victim, culprits):
     """Our seconds and the peer's, each None without the right answer."""
-    ours, output = attempt([*RUNNER, "bisect", victim, "--json", "--test-timeout", "10"], suite)
+    ours, output = attempt([*RUNNER, "bisect", victim, "-j", "auto", "--json", "--test-timeout", "10"], suite)
     found = json.loads(output)
     limited = ["timeout", str(PEER_LIMIT), *PEER]
     peer, output = attempt([*limited, "--failing-test", victim, "--tests", "."], suite)
@@ -91,7 +91,7 @@ def large(scratch):
 def coins(scratch):
     for number in range(20):
         (scratch / f"test_{number}.py").write_text(COINS)
-    command = [*RUNNER, "--report-dir", "report", "--retry-budget", "0"]
+    command = [*RUNNER, "-j", "auto", "--report-dir", "report", "--retry-budget", "0"]
     subprocess.run(command, cwd=scratch, capture_output=True)
     tests = json.loads((scratch / "report" / "results.json").read_text())["tests"]
     print(dict(Counter(test["verdict"] for test in tests if test["outcome"] == "failed")))

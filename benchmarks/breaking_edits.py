@@ -45,7 +45,7 @@ def run(directory, scratch, history, arguments):
     report = scratch / "report"
     options = ["--report-dir", report, "--history", scratch / history, "--test-timeout", "20"]
     start = time.perf_counter()
-    command = [*RUNNER, "--no-retry", "--keep-going", *options, *arguments]
+    command = [*RUNNER, "-j", "auto", "--no-retry", "--keep-going", *options, *arguments]
     subprocess.run(command, cwd=directory, capture_output=True)
     seconds = time.perf_counter() - start
     results = json.loads((report / "results.json").read_text())

@@ -66,7 +66,7 @@ def alternate(contestants, rounds, unit="s"):
 def run_for_outcomes(arguments, cwd):
     """Each test's outcome under the runner, and `error` for each file that had one."""
     with tempfile.TemporaryDirectory() as directory:
-        command = [*RUNNER, "--keep-going", "--report-dir", directory, *arguments]
+        command = [*RUNNER, "-j", "auto", "--keep-going", "--report-dir", directory, *arguments]
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
         if done.returncode not in (0, 1):
             sys.exit(f"the runner exited with {done.returncode}:\n{done.stderr}")

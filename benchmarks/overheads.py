@@ -67,7 +67,7 @@ def memory(scratch):
     )
     for files in (100, 1):
         suite = write_suite(scratch / f"tests{files}", files, source.format(100_000 // files))
-        ours = peak_megabytes([*RUNNER, "--report-dir", "report"], suite)
+        ours = peak_megabytes([*RUNNER, "-j", "auto", "--report-dir", "report"], suite)
         counts = json.loads((suite / "report" / "results.json").read_text())["counts"]
         assert counts == {"passed": 100_000}, counts
         peer = peak_megabytes([*PYTEST, "-q"], suite)

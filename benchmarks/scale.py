@@ -40,7 +40,7 @@ def main(sizes):
             for number in range(size):
                 (top / f"test_file_{number}.py").write_text(SOURCE)
             print(f"{size} files, {size * 250} tests")
-            measure(top, "--report-dir", "run")
+            measure(top, "-j", "auto", "--report-dir", "run")
             measure(top, "plan", "--shards", "16")
             measure(top, "merge", "run", "--report-dir", "merged")
             measure(top, "trends")
