@@ -42,7 +42,9 @@ def attempt(command, suite):
 
 def race(suite, victim, culprits):
     """Our seconds and the peer's, each None without the right answer."""
-    ours, output = attempt([*RUNNER, "bisect", victim, "-j", "auto", "--json", "--test-timeout", "10"], suite)
+    ours, output = attempt(
+        [*RUNNER, "bisect", victim, "-j", "auto", "--json", "--test-timeout", "10"], suite
+    )
     found = json.loads(output)
     limited = ["timeout", str(PEER_LIMIT), *PEER]
     peer, output = attempt([*limited, "--failing-test", victim, "--tests", "."], suite)

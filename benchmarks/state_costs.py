@@ -69,7 +69,9 @@ def isolation(scratch, rounds, count=1000):
     print(f"A process for each of {count} tests in one file")
     suite = write_suite(scratch / "isolation", count)
     contestants = {
-        "testrunner --isolation test": lambda: timed([*RUNNER, "-j", "auto", "--isolation", "test"], suite),
+        "testrunner --isolation test": lambda: timed(
+            [*RUNNER, "-j", "auto", "--isolation", "test"], suite
+        ),
         "pytest --forked": lambda: timed([*PYTEST, "-q", "--forked"], suite),
     }
     ours, peer = alternate(contestants, rounds).values()

@@ -25,7 +25,9 @@ class Watching:
     def __init__(self, directory, edited, selection):
         self.edited, self.original, self.numbers = edited, edited.read_bytes(), itertools.count()
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
-        self.process = psutil.Popen([*RUNNER, "watch", "-j", "auto", *selection], cwd=directory, **streams)
+        self.process = psutil.Popen(
+            [*RUNNER, "watch", "-j", "auto", *selection], cwd=directory, **streams
+        )
         self.read_to("Watching")
 
     def read_to(self, *starts):

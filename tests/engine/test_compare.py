@@ -18,7 +18,7 @@ def test_a_suite_that_ends_the_same_way_agrees_whether_green_or_red(project):
     assert run.lines[-1] == "THE SAME: 2 tests; pytest exits 2, the runner 1"
     narrowed = project.run("compare", "--json", "test_a.py::test_it").expect(0)
     assert json.loads(narrowed.stdout)["tests"] == 1
-    assert "not found" in project.run("compare", "test_a.py::test_no").expect(2).stderr
+    assert "no test matches" in project.run("compare", "test_a.py::test_no").expect(2).stderr
 
 
 def test_each_difference_has_its_cause_and_what_removes_it(project):

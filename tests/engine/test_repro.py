@@ -19,7 +19,7 @@ SUITE = {
     "tests/conftest.py": "def pytest_addoption(parser):\n"
     "    parser.addoption('--flavour'); parser.addoption('--api-token')",
     **{f"tests/test_{letter}.py": NOTING for letter in "abc"},
-    "testrunner.yaml": "record_options: [--flavour]",
+    "testrunner.yaml": "root: tests\nrecord_options: [--flavour]",
     "times.json": json.dumps({"test_a": 14, "test_b": 5, "test_c": 9}),
 }
 IN_CI = ("--shard", 2, 2, "-j", 1, "--test-times", "times.json", "--seed", 3, "--flavour=hot")

@@ -39,6 +39,7 @@ def test_files_run_side_by_side_each_in_its_own_process(project, mode):
 def test_longest_first_by_the_durations_file(project):
     times = {"times.json": json.dumps({"test_a": 1, "test_b": 30, "test_c": 5})}
     project.write(times, test_a=PASSING, test_b=PASSING, test_c=PASSING)
+    project.write({"testrunner.yaml": "keep_whole: ['*']"})
     run = project.run("-j", "2", "--test-times", "times.json").expect(0)
     assert run.files == ["test_b.py", "test_c.py", "test_a.py"]
 
