@@ -116,10 +116,15 @@ _CLASSIFICATIONS = {
 }
 
 
-def parse_classification(value: object) -> Requirement:
-    """A `hw_classification`: a member of PyTorch's `HardwareClassification`, or its name."""
+def parse_classification(value: object) -> Requirement | None:
+    """A `hw_classification`: a member of PyTorch's `HardwareClassification`, or its name.
+
+    None for a member that a later torch has added, which unlike a name cannot be a typo.
+    """
     name = str(getattr(value, "name", value)).strip().lower()
     if name not in _CLASSIFICATIONS:
+        if isinstance(value, Enum):
+            return None
         valid = map(str.upper, _CLASSIFICATIONS)
         raise MetadataError(unknown("hw_classification", getattr(value, "name", value), valid))
     return _CLASSIFICATIONS[name]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum
 from hashlib import sha256
+from pathlib import PurePath
 from signal import Signals
 
 from testrunner.metadata import Isolation
@@ -141,6 +142,22 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Handler:
+    """A function of PyTorch's `run_test.py`, which alone knows how to run a unit."""
+
+    name: str  # Of the file, as the script knows it.
+    options: tuple[tuple[str, ...], ...]  # For the script, each with its values.
+    pytest_args: tuple[str, ...]
+
+    def id_for(self, file: str, test_id: str) -> str:
+        """Where it runs another file, the name of that comes between the unit's and the test's."""
+        path, _, inner = test_id.partition("::")
+        if PurePath(path).stem == PurePath(self.name).name:
+            return f"{file}::{inner}"
+        return f"{file}::{PurePath(path).name}::{inner}"
+
+
+@dataclass(frozen=True)
 class Launch:
     """What is special about starting a unit. It is worked out on each machine, and never stored."""
 
@@ -149,6 +166,8 @@ class Launch:
     abroad: str = ""  # The path of a file that lies in another root.
     variables: tuple[tuple[str, str], ...] = ()
     keyword: str = ""  # An expression that the tests must match, besides `-k`.
+    arguments: tuple[str, ...] = ()  # More for pytest.
+    handler: Handler | None = None
     wrapper: tuple[str, ...] = ()  # An MPI launcher; the first rank reports.
     steps: tuple[Step, ...] = ()
     installs: tuple[str, ...] = ()  # Where the steps put packages.
@@ -250,6 +269,7 @@ class Leak:
 # The fingerprints of a test that has called `pytest.exit`, failed only for its leak, or hung.
 HALTED, LEAKED, TIMED_OUT = "pytest.exit", "leak", "timeout"
 DEBUGGED = "debugger"  # And of one that has stopped at a breakpoint, as any retry would.
+RETRIED = "retried"  # And of one that its handler has retried already.
 # Clues that only a probe's victim gets.
 DREW, SAW_ITEMS = "random numbers of its own", "session.items"
 ONCE = "that may be given only once"  # The end of the clue that a warning is.

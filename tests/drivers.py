@@ -14,7 +14,8 @@ CARDS = """
         for prefix in ("ROCR", hip) if IS_ROCM else ("CUDA",):
             if (listed := os.environ.get(f"{prefix}_VISIBLE_DEVICES")) is not None:
                 cards = [cards[int(number)] for number in listed.split(",") if number]
-        return cards
+        # Until CUDA has started, torch counts the physical cards.
+        return cards[:1] if context.owner and "DRIVER_MIG" in os.environ else cards
 
     def plug_in(torch):
         cuda, gib = torch.cuda, 8 * 2**30
@@ -68,6 +69,8 @@ NO_POSIX = """
     import faulthandler, os, select, signal, sys
     import asyncio, multiprocessing.connection, subprocess  # They look at what is taken away.
 
+    import psutil, types
+    psutil.signal = types.SimpleNamespace(**vars(signal))  # On Windows it has another way to kill.
     sys.modules["fcntl"] = None
     WINDOWS = ("SIGABRT", "SIGFPE", "SIGILL", "SIGINT", "SIGSEGV", "SIGTERM", "SIG_DFL", "SIG_IGN")
     for module, names in (

@@ -40,7 +40,7 @@ def fake_torch(backends=("gloo",), gpus=0, lapack=True, cuda=None, hip=None, cap
             cuda = N(
                 is_available=lambda: {gpus > 0},
                 device_count=lambda: {gpus},
-                get_device_properties=lambda _: N(major={capability}, minor=0),
+                get_device_properties=lambda _: N(major={capability}, minor=0, total_memory=2**36),
             )
             __version__ = "0"
         """

@@ -11,12 +11,11 @@ on_flaky_crash: warn
 on_order_dependent: warn
 on_brittle: warn
 pytest_args: [-p, "no:xdist"]
-serial: ["*distributed*"]
 keep_whole: [test_ci_sanity_check_fail]
 coverage_source: [torch]
 
-# As PyTorch's main branch has them. Each is replaced by the list in the checkout's own scripts, and
-# that by the one in testrunner.yaml. `*` is any text, and `!` makes an exception.
+# For a checkout without a run_test.py, as PyTorch's main branch has them. Each is replaced by the
+# one in testrunner.yaml. `*` is any text, and `!` makes an exception.
 checkout_lists:
   blocked_prefixes: [
     ao, custom_backend, fx, jit, mobile, onnx_caffe2, package, quantization, autograd,

@@ -14,6 +14,7 @@ from testrunner.metadata import Requirement, parse_classification
 from testrunner.support.source_text import assignments
 
 _OURS, _PYTORCHS = "ci_hardware", "hw_classification"
+_PYTORCHS_ENUM = "HardwareClassification"
 ATTRIBUTES = frozenset({_OURS, _PYTORCHS})
 _MEMBERS = ("GENERIC", "ACCELERATOR", "CPU", "CUDA", "MPS", "XPU")
 _ASSIGNED = {name: re.compile(rf"(?m)^[ \t]*{name}\b[^=\n]*=(?!=)") for name in ATTRIBUTES}
@@ -54,6 +55,8 @@ class Spelling:
                 if enum and self._has_member(enum, member, user):
                     needs = self._import_of(enum, user, scope, entry.line)
                     if needs is not None:
+                        if enum.rpartition(".")[2] == _PYTORCHS_ENUM:
+                            _check_as_pytorchs_linter(entry, member)
                         return Label(hardware, f"{_PYTORCHS} = {enum}.{member}", needs)
         raise UnspellableError(
             f"it is {hardware}, but no {_PYTORCHS} shows how this file can import that value"
@@ -107,6 +110,17 @@ class Spelling:
         is_local = any(file.startswith(beside + os.sep) for file in files[:1])
         is_elsewhere = os.path.dirname(scope.path) != beside
         return not (is_local and is_elsewhere) and "sys.path" not in self._code.texts[model.path]
+
+
+def _check_as_pytorchs_linter(entry: Entry, member: str) -> None:
+    """It takes no other label on a class that is not generated, as no unclassified one is."""
+    if member == "GENERIC":
+        return
+    only_for = "" if member == "ACCELERATOR" else f', only_for="{member.lower()}"'
+    raise UnspellableError(
+        f"it is {member}, for which PyTorch's linter wants a `device` parameter on each test, and "
+        f"instantiate_device_type_tests({entry.name}, globals(){only_for})"
+    )
 
 
 def _is_bound_before(line: int, name: str, scope: Scope) -> bool:

@@ -75,7 +75,7 @@ def outputs(add: Add) -> None:
     add("--save-xml", nargs="?", const="", metavar="DIR", help="JUnit files as in CI")
     add("--pipe-logs", help="copy the workers' logs to test-reports")
     add("--save-torchci-reports", metavar="DIR", help="passed on to each file")
-    add("--upload-artifacts-while-running", help="accepted; uploads nothing")
+    add("--upload-artifacts-while-running", help="in CI, call the checkout's uploader")
 
 
 def names() -> list[str]:

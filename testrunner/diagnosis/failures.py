@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.diagnosis.trials import Order
-from testrunner.model import DEBUGGED, HALTED, WHOLE, Leak, Part, Result, Unit, whole_files
+from testrunner.model import DEBUGGED, HALTED, RETRIED, WHOLE, Leak, Part, Result, Unit, whole_files
 
 _HINT_LIMIT = 4000
 _MOST_MET = 50
@@ -67,7 +67,7 @@ class _Active:
 
 
 def _can_be_retried(result: Result) -> bool:
-    return result.outcome.is_failure and result.fingerprint not in (HALTED, DEBUGGED)
+    return result.outcome.is_failure and result.fingerprint not in (HALTED, DEBUGGED, RETRIED)
 
 
 class FailureLog:

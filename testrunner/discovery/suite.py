@@ -4,11 +4,11 @@ import importlib.util
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
 
 from testrunner.errors import UsageError
+from testrunner.support.file_names import clean, is_named_by, is_under
 from testrunner.support.wording import suggestion
 
 # For each file, what the user wrote after `file::`. Empty for the whole file.
@@ -60,9 +60,7 @@ class Suite:
         return _relative(file, self.rootdir)
 
     def matches(self, file: Path, patterns: Iterable[str]) -> bool:
-        name = self.name(file)
-        cleaned = (_clean(pattern) for pattern in patterns)
-        return any(fnmatchcase(name, p) or _is_under(name, p) for p in cleaned)
+        return is_named_by(self.name(file), patterns)
 
 
 def find_target(text: str, root: Path | None = None) -> Target | None:
@@ -161,8 +159,8 @@ def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
     written, _, inner = text.partition("::")
     names = suite.by_name
     # `test_nn.TestNN.test_x`, as run_test.py's users write it.
-    module, _, dotted = _clean(written).partition(".")
-    readings = [(_clean(written), inner), (module, dotted.replace(".", "::"))]
+    module, _, dotted = clean(written).partition(".")
+    readings = [(clean(written), inner), (module, dotted.replace(".", "::"))]
     if target := find_target(written, suite.root):
         readings.append((suite.name(target.path), inner))
     for name, selector in readings:
@@ -173,7 +171,7 @@ def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
             return [(file, "") for file in files]
     for file in suite.files:
         # A directory stands for its files when they could not be listed.
-        if _is_under(_clean(written), suite.name(file)) and file.is_dir():
+        if is_under(clean(written), suite.name(file)) and file.is_dir():
             return [] if flag == "-x" else [(file, "")]
     for file in suite.blocked:
         if suite.matches(file, [module]):
@@ -188,14 +186,6 @@ def _blocked_message(suite: Suite, asked: str, file: Path) -> str:
     if suite.root / f"{umbrella}.py" in suite.files:
         return f"{asked}: these tests run through an umbrella file; use -i {umbrella} and -k"
     return f"{asked}: PyTorch's discovery rules block {suite.name(file)}; --profile plain runs it"
-
-
-def _clean(name: str) -> str:
-    return name.replace("\\", "/").removeprefix("./").rstrip("/").removesuffix(".py")
-
-
-def _is_under(name: str, directory: str) -> bool:
-    return directory in (".", name) or name.startswith(f"{directory}/")
 
 
 @cache

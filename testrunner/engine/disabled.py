@@ -20,7 +20,8 @@ _BUDGET = 1800.0
 
 def rerun_disabled(engine: Engine, units: list[Unit]) -> ExitCode:
     """A disabled test is expected to fail, so no failure fails the run."""
-    units = [u for u in units if not engine.profile.is_entry(u.file) and not u.launch.must_fail]
+    units = [unit for unit in units if not engine.profile.is_entry(unit.file)]
+    units = [unit for unit in units if not (unit.launch.must_fail or unit.launch.handler)]
     run = Run(engine, units)
     for_ci = masking(events.broadcast(*engine.profile.consumers(units)), engine.secrets)
     with run.reporting():

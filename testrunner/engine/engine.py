@@ -18,6 +18,7 @@ from testrunner.engine.profiles import profile_of
 from testrunner.engine.profiles.base import Profile
 from testrunner.engine.request import Request
 from testrunner.engine.templates import expected_failures, worker_template
+from testrunner.execution.asking import Asker
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import job_variables, thread_variables
 from testrunner.execution.interrupts import counting_interrupts
@@ -33,9 +34,11 @@ from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import WHOLE, Unit, whole_files
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_lead import Conftests, Search
+from testrunner.protocol.with_script import Answer, Question
 from testrunner.protocol.with_server import Layer, Measuring
 from testrunner.reporting.coverage import require_coverage
 from testrunner.reporting.layout import COVERAGE_DATA
+from testrunner.settings.model import Settings
 from testrunner.support.kept import Kept
 from testrunner.support.notices import Notices
 from testrunner.support.quantities import ALL_CORES
@@ -77,6 +80,10 @@ def open_profile(
         yield profile
 
 
+def _limits(settings: Settings) -> Limits:
+    return Limits(settings.test_timeout, settings.import_timeout, settings.kill_grace)
+
+
 class Engine:
     def __init__(self, profile: Profile, cleanup: ExitStack, warmth: Warmth | None) -> None:
         self.profile, self.began, self._is_kept_warm = profile, time.monotonic(), bool(warmth)
@@ -91,17 +98,22 @@ class Engine:
         python, settings = profile.python, profile.settings
         of_the_job = {**job_variables(hardware.job), **hardware.variables}
         python = replace(python, environment={**python.environment, **of_the_job})
-        limits = Limits(settings.test_timeout, settings.import_timeout, settings.kill_grace)
         interrupts = warmth.interrupts if warmth else cleanup.enter_context(counting_interrupts())
+        limits = _limits(settings)
         launcher = Launcher(python, profile.scratch, settings.fork, limits, self.notify, warmth)
         launcher.secrets = self.secrets
         launcher.is_verbose = request.verbose > 0
         cleanup.callback(launcher.close)
         monitor = Monitor(settings.memory_limit)
         self.pool = Pool(launcher, hardware.workers, interrupts, monitor, hardware.leases)
+        launcher.measuring = self._measuring() if settings.coverage and request.runs_tests else None
+        launcher.pytest_args = (*settings.pytest_args, *request.pytest_args)
+        self._asker = Asker(launcher, interrupts, profile.scratch, self.project.state)
+        profile.consult(self._ask)
+        self.settings = settings = profile.settings
+        launcher.limits = _limits(settings)
         self.setup = WorkerSetup(profile.scratch, None, self._template())
         launcher.most_servers += self.setup.template.leasable
-        launcher.measuring = self.setup.template.measuring
         self.leadership = Leadership(profile, hardware, self.pool)
         cleanup.callback(self.leadership.close)
 
@@ -134,6 +146,22 @@ class Engine:
             adapted=profile.assigned,
         )
         self.setup = self.leadership.apply_to(self._unled, found.configured)
+
+    def _ask(self, question: Question, likely: Sequence[Unit]) -> Answer:
+        """`likely` are some of the units that will run, each with the whole path of its file."""
+        if answer := self._asker.kept(question):
+            return answer
+        if self.hardware.leases or self.pool.launcher.measuring or not self.request.runs_tests:
+            return self._asker.ask(question, ())
+        dividing = sum(not unit.serial for unit in likely)
+        workers = self.pool.slots if self._is_kept_warm else self._workers(len(likely), dividing)
+        preloads = self._preload_finder(self.project.root, Conftests())
+        servers = [
+            (self._variables(workers, unit.serial), preloads.layers(Path(unit.file)))
+            for serial in (False, True)
+            for unit in [unit for unit in likely if unit.serial is serial][:1]
+        ]
+        return self._asker.ask(question, servers)
 
     def _make_plan(self) -> None:
         request, seated = self.request, self.leadership.seated
@@ -227,7 +255,7 @@ class Engine:
         request = self.request
         return replace(
             worker_template(self.profile, self.hardware, self.known),
-            measuring=self._measuring() if self.settings.coverage and request.runs_tests else None,
+            measuring=self.pool.launcher.measuring,
             kept=self.kept,
             why_not_fork=self.pool.launcher.why_not_fork,
             tops=self.tree.spellings if request.is_reported and not request.has_peers else (),
@@ -270,7 +298,8 @@ class Engine:
         is_lone = path == self._lone_file and len(self.units) == 1
         if is_lone and unit.file not in self.pool.launcher.unshared:
             return ()
-        layers = () if unit.launch.path else self._preloads.layers(path, bool(rules.backend_module))
+        is_special = unit.launch.path or unit.launch.handler
+        layers = () if is_special else self._preloads.layers(path, bool(rules.backend_module))
         seated = self.leadership.seated
         if seated and seated.measured is not None:
             measured = {

@@ -81,7 +81,8 @@ class Hardware:
             stated = stated or usual.workers
             cards = devices_of(profile, usual.leased) if usual.leased else Devices(0)
             if cards.count < 2:
-                self._per_card = stated * usual.has_cuda
+                if usual.has_cuda:
+                    stated = self._per_card = profile.that_fit_on_a_card(stated)
                 return stated
             self.variables = cards.showing(cards.ids)
         else:
@@ -89,7 +90,8 @@ class Hardware:
         needed = math.ceil(stated / cards.count) if stated else None
         per_device = settings.workers_per_device or needed or profile.workers_per_card(cards)
         device = self.job.device_type or "cuda"
-        self._per_card = per_device * (device == "cuda")
+        if device == "cuda":
+            per_device = self._per_card = profile.that_fit_on_a_card(per_device)
         self.leases = Leases(device, cards, per_device, settings.lease_dir)
         room = cards.count * per_device
         most = room if settings.workers_per_device else max(usable_cores(), cards.count)

@@ -60,7 +60,8 @@ def last_failed(
         if tests or not failures[unit.file]:
             failed.append(replace(unit, tests=tests) if tests else unit)
     # They may have been renamed since.
-    if any(unit.tests is None or unit.launch.steps for unit in failed) or engine.has_any(failed):
+    is_unknown = any(u.tests is None or u.launch.steps or u.launch.handler for u in failed)
+    if is_unknown or engine.has_any(failed):
         return failed
     if not failures and engine.discovered.surveyed.none_unless_failed:
         return []

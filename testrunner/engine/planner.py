@@ -72,10 +72,10 @@ def _workloads(
             estimate=estimate.seconds,
             isolation=_isolation(settings, suite, file),
         )
-        unit = profile.planned(unit, source)
+        unit = profile.planned(unit)
         if unit.serial:
             unit = replace(unit, devices=ALL_DEVICES)
-        is_kept = file_id in suite.entries or select or suite.matches(file, settings.keep_whole)
+        is_kept = profile.keeps_whole(unit) or select or suite.matches(file, settings.keep_whole)
         unit = replace(unit, may_divide=may_split and not is_kept, startup=estimate.startup)
         is_known = unit.may_divide and estimate.is_measured
         workloads[file_id] = Workload(unit, estimate.classes if is_known else None)

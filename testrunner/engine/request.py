@@ -32,6 +32,7 @@ class Request:
     detects_devices: bool = True
     reads_durations: bool = True
     splits_files: bool = False
+    stores_lists: bool = False  # Those of a checkout's script.
 
     # The job.
     root: str | None = None

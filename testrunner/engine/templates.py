@@ -42,6 +42,7 @@ def worker_template(profile: Profile, hardware: Hardware, known: ExpectedFailure
         seed=profile.seed,
         timeout=settings.test_timeout or None,
         main_args=briefing.main_args,
+        reporting_args=briefing.reporting_args,
         fallback_path=profile.fallback_path,
         slow_tests=briefing.slow_tests,
         assume_device=bool(devices and not devices.count),

@@ -120,6 +120,7 @@ class UseLog:
                 continue
             read = sorted(path for path in notes[Note.READ] if not marks.is_directory(path))
             places = sorted({"", *map(posixpath.dirname, read), *notes[Note.LISTED]})
+            launch = units[0].launch
             yield Use(
                 file=file,
                 job=engine.plan.job.name,
@@ -129,6 +130,6 @@ class UseLog:
                 listed=tuple(sorted(notes[Note.LISTED])),
                 written=tuple(sorted(notes[Note.WRITTEN])),
                 libraries=tuple(sorted(notes[Note.LIBRARY])),
-                starts_programs=bool(notes[Note.PROGRAM]) or bool(units[0].launch.steps),
+                starts_programs=bool(notes[Note.PROGRAM] or launch.steps or launch.handler),
                 has_native_code=bool(notes[Note.NATIVE]),
             )

@@ -136,6 +136,8 @@ class Ledger:
                 self._clues += clues if by_test else ()
             case from_worker.Restart():
                 self._restart = message
+                if message.repeats_test:
+                    self.running, self._leaks, self._clues = None, [], []
             case from_worker.Halted():
                 self.halted = message
             case from_worker.Unseen():

@@ -216,7 +216,7 @@ class Worker:
             case UnitSelected():
                 self.import_seconds = round(self.seconds_in_phase, 3)
                 self._enter(Phase.BETWEEN)
-            case from_worker.Finished() | from_worker.Checkpoint():
+            case from_worker.Finished() | from_worker.Checkpoint() | from_worker.Progressed():
                 self._enter(Phase.BETWEEN)
             case from_worker.Ended(peak_memory=peak):
                 self.usage.peak = max(self.usage.peak, peak)

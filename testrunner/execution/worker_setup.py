@@ -83,7 +83,7 @@ class WorkerSetup:
             public_log=str(self.logs / log_name) if self.logs else "",
             variables=(*self.variables(unit), *lease.variables),
             layers=self.layers_of(unit),
-            must_be_cold=self.is_cold or bool(unit.launch.wrapper),
+            must_be_cold=self.is_cold or bool(unit.launch.wrapper or unit.launch.handler),
             wrapper=unit.launch.wrapper,
             file=unit.file,
             slot=slot,

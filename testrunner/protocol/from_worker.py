@@ -109,10 +109,16 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class Progressed:
+    """A test has begun or ended in a process whose results come only at the end."""
+
+
+@dataclass(frozen=True)
 class Restart:
     """The worker stops after this test, and the rest needs a new one."""
 
     reason: str | None
+    repeats_test: bool = False  # The running one gets no result here, and is part of that rest.
 
 
 @dataclass(frozen=True)
@@ -224,6 +230,7 @@ Message = (
     | Touched
     | Checkpoint
     | Notice
+    | Progressed
     | Restart
     | SecretsSet
     | Halted

@@ -47,6 +47,15 @@ class Workplace:
         return os.path.join(self.path, "assignment.json")
 
     @property
+    def question(self) -> str:
+        """In the place of an assignment: what to ask a checkout's `run_test.py`."""
+        return os.path.join(self.path, "question.json")
+
+    @property
+    def answer(self) -> str:
+        return os.path.join(self.path, "answer.json")
+
+    @property
     def channel(self) -> str:
         return os.path.join(self.path, "channel.jsonl")
 
@@ -68,6 +77,11 @@ class Workplace:
         """Shared by the run's workers: the ids that the first to collect this file found."""
         digest = sha256(ascii((file, variant)).encode()).hexdigest()[:32]
         return os.path.join(os.path.dirname(self.path), f"ids-{digest}.json")
+
+    def usual_skip(self, reason: str) -> str:
+        """Shared by the run's workers: it exists if a test has skipped so without any failure."""
+        digest = sha256(ascii(reason).encode()).hexdigest()[:32]
+        return os.path.join(os.path.dirname(self.path), f"skip-{digest}")
 
     def group(self, name: str) -> str:
         """Shared by the run's workers: the slot that an `xdist_group` runs in."""

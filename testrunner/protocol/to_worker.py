@@ -61,6 +61,7 @@ class Conventions:
     runs_scripts: bool = False  # So its directory is not on `sys.path`.
     divides_files: bool = False  # Into parts, and into serial tests and the rest.
     lists_by_prefix: bool = False  # A class on its slow list also stands for longer names.
+    marks_functions_multigpu: bool = False  # All of them, so the marker says nothing there.
     only_reports_at_the_end: bool = False  # In all hooks but `pytest_sessionfinish`.
 
 
@@ -73,6 +74,7 @@ class Assignment:
     job: Job
     seed: int
     main_args: tuple[str, ...] = ()  # More arguments for a file that runs as `__main__`.
+    reporting_args: tuple[str, ...] = ()  # And more still, unless it is a retry or a listing.
     fallback_path: str | None = None  # Goes last on `sys.path`.
     slow_tests: tuple[tuple[str, str], ...] = ()  # Class and method names.
     assume_device: bool = False  # List the job's device variants although the device is absent.

@@ -30,6 +30,7 @@ class Cards:
     gpus: int = 0
     capability: int = 0  # 89 is SM 8.9.
     architecture: str = ""
+    memory: int = 0  # Bytes, of each.
 
 
 @dataclass(frozen=True)

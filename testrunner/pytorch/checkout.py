@@ -2,12 +2,11 @@
 
 import glob
 import os
-import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testrunner.discovery.suite import Suite
+from testrunner.protocol.with_script import Answer
 from testrunner.pytorch import lists
 from testrunner.settings.checkout_lists import CheckoutLists
 
@@ -20,36 +19,31 @@ SOURCES = {
     lists.OPENREG: f"{OPENREG_PROJECT}/tests",
 }
 
-# As statements, so that a comment has no say.
-_MAIN_BLOCK = re.compile(
-    r"""^[ \t]*(?:el)?if\b[^#\n]*(?:__name__\s*==\s*["']__main__|__main__["']\s*==\s*__name__)""",
-    re.MULTILINE,
-)
-_TORCH_HELPERS = re.compile(
-    r"^[ \t]*(?:(?:from|import) [^#\n]*(?:torch\.testing\._internal|\brun_tests\b)"
-    r"|[\w.]*run_tests[,(\n])",
-    re.MULTILINE,
-)
-
 
 @dataclass(frozen=True)
 class Checkout:
     suite: Suite
     inifile: Path | None
     binaries: dict[str, str]  # C++ tests, by name.
-    only_if_named: frozenset[str]
+    only_if_named: frozenset[str] = frozenset()
 
 
-def inspect(root: Path, known: CheckoutLists, guessed: Collection[str]) -> Checkout:
-    """`guessed` are the keys of `known` that this checkout has not confirmed."""
-    inifile = next((p for d in (root, root.parent) if (p := d / "pytest.ini").is_file()), None)
-    rootdir = inifile.parent if inifile else root
+def as_answered(root: Path, answer: Answer) -> Checkout:
+    """As its script knows it."""
+    tests = set(answer.tests)
+    binaries = {name: path for name, path in _binaries().items() if name in tests}
+    # It has a handler for each name that is no file. Any other is missing, and fails as that.
+    entries = {name for name in answer.with_handlers if not (root / f"{name}.py").is_file()}
+    entries.update(binaries)
+    files = tests - entries
+    return _checkout(root, files, test_files(root) - files, entries, binaries)
 
+
+def as_listed(root: Path, known: CheckoutLists, has_own_lists: bool) -> Checkout:
     def is_blocked(name: str) -> bool:
         return name.startswith(known.blocked_prefixes) or name in known.blocked
 
-    found = glob.glob("**/test_*.py", root_dir=root, recursive=True)
-    names = {path.removesuffix(".py").replace(os.sep, "/") for path in found}
+    names = test_files(root)
     blocked = set(filter(is_blocked, names))
     extra = {name for name in known.extra if (root / f"{name}.py").is_file()}
     files = names - blocked | extra
@@ -59,17 +53,28 @@ def inspect(root: Path, known: CheckoutLists, guessed: Collection[str]) -> Check
     files -= present
     handled = {lists.DOCTESTS, *SOURCES} - files
     usual = handled.intersection(known.extra)
-    if "extra" in guessed:
+    if not has_own_lists:
         # A tree with none of PyTorch's extra files is no place for torch's doctests either.
         usual &= present | ({lists.DOCTESTS} if present or extra else set())
-    entries = frozenset({*handled, *binaries})
-    paths = [
-        *(root / f"{name}.py" for name in sorted(files)),
-        *(rootdir / e for e in sorted(entries)),
-    ]
-    others = tuple(root / f"{name}.py" for name in sorted(blocked - extra))
-    suite = Suite(root, rootdir, tuple(paths), others, entries)
-    return Checkout(suite, inifile, binaries, frozenset(handled - usual))
+    found = _checkout(root, files, blocked - extra, {*handled, *binaries}, binaries)
+    return replace(found, only_if_named=frozenset(handled - usual))
+
+
+def test_files(root: Path) -> set[str]:
+    found = glob.glob("**/test_*.py", root_dir=root, recursive=True)
+    return {path.removesuffix(".py").replace(os.sep, "/") for path in found}
+
+
+def _checkout(
+    root: Path, files: set[str], blocked: set[str], entries: set[str], binaries: dict[str, str]
+) -> Checkout:
+    inifile = next((p for d in (root, root.parent) if (p := d / "pytest.ini").is_file()), None)
+    rootdir = inifile.parent if inifile else root
+    paths = [root / f"{name}.py" for name in sorted(files)]
+    paths += [rootdir / entry for entry in sorted(entries)]
+    others = tuple(root / f"{name}.py" for name in sorted(blocked))
+    suite = Suite(root, rootdir, tuple(paths), others, frozenset(entries))
+    return Checkout(suite, inifile, binaries)
 
 
 def _binaries() -> dict[str, str]:
@@ -85,12 +90,7 @@ def _binaries() -> dict[str, str]:
 
 
 def is_entry(file_id: str) -> bool:
-    return file_id in (lists.DOCTESTS, *SOURCES) or (file_id.startswith(CPP) and "." not in file_id)
-
-
-def runs_as_main(source: str) -> bool:
-    """All do, but for plain pytest and unittest files that have no `__main__` block."""
-    return bool(_TORCH_HELPERS.search(source) or _MAIN_BLOCK.search(source))
+    return "." not in file_id.rpartition("/")[2]
 
 
 def usual_durations(root: Path) -> list[str]:

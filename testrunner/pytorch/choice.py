@@ -1,4 +1,4 @@
-"""Which files run: `run_test.py`'s groups and block lists, in its order."""
+"""Which files run by the stored groups and block lists, in the order of `run_test.py`."""
 
 import os
 import platform
@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from testrunner.pytorch.build import InstalledTorch
 from testrunner.pytorch.environment import is_on
-from testrunner.pytorch.expressions import prefixes
-from testrunner.pytorch.lists import is_listed
+from testrunner.pytorch.lists import is_listed, prefixes
 from testrunner.pytorch.options import EXCLUDING, NARROWING, REPLACING, UpstreamOptions
 from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
 
@@ -23,8 +22,12 @@ class _Rule:
     reason: str  # It completes "Excluding test_nn ...".
     applies: Callable[[], bool] = lambda: True  # Asked last, since it may import torch.
     is_loud: bool = False  # Else it speaks only of files that were asked for by name.
-    is_stated: bool = False  # By an option, so that it also holds for a path.
     option: str = ""
+
+
+def _is_for_another_python(name: str) -> bool:
+    version = re.search(r"(?:^|/)cpython/v?(\d+)_(\d+)/", name)
+    return version is not None and tuple(map(int, version.groups())) != sys.version_info[:2]
 
 
 @dataclass(eq=False)
@@ -34,14 +37,8 @@ class Chooser:
     _torch: InstalledTorch
     _notify: Callable[[str], None]
 
-    def choose(
-        self,
-        names: Iterable[str],
-        named: Collection[str],
-        by_path: Collection[str],
-        excluded: Collection[str],
-    ) -> list[str]:
-        """`named` were asked for as upstream's users do; `by_path` pass every block list."""
+    def by_options(self, names: Iterable[str], named: Collection[str]) -> list[str]:
+        """`named` were asked for one by one, so that none of them is dropped in silence."""
         chosen = list(names)
         rules = list(self._narrowing())
         for option, group in REPLACING.items():
@@ -50,8 +47,29 @@ class Chooser:
                 self._say([n for n in named if n not in replacement], f"as {option} replaces it")
                 chosen = list(replacement)
                 rules = [rule for rule in rules if rule.option == "--onnx"]
-        for rule in (*rules, *self._excluding(excluded), *self._gates(), *self._block_lists()):
-            dropped = [n for n in chosen if rule.drops(n) and (rule.is_stated or n not in by_path)]
+        return self._apply((*rules, *self._excluding()), chosen, named, ())
+
+    def by_lists(
+        self,
+        names: list[str],
+        named: Collection[str],
+        by_path: Collection[str],
+        excluded: Collection[str],
+    ) -> list[str]:
+        """Those `by_path` pass every gate and block list."""
+        reason = "since -x goes by prefix in this checkout"
+        by_prefix = _Rule(self._excluded_with(tuple(excluded)), reason, is_loud=True)
+        return self._apply((by_prefix, *self._gates(), *self._block_lists()), names, named, by_path)
+
+    def _apply(
+        self,
+        rules: Iterable[_Rule],
+        chosen: list[str],
+        named: Collection[str],
+        spared: Collection[str],
+    ) -> list[str]:
+        for rule in rules:
+            dropped = [name for name in chosen if rule.drops(name) and name not in spared]
             if dropped and rule.applies():
                 chosen = [name for name in chosen if name not in dropped]
                 self._say([name for name in dropped if rule.is_loud or name in named], rule.reason)
@@ -77,18 +95,13 @@ class Chooser:
         for option, group in NARROWING.items():
             if option in self._options:
                 reason = f"as it is not in the group of {option}"
-                yield _Rule(
-                    outside(getattr(self._lists, group)), reason, is_stated=True, option=option
-                )
+                yield _Rule(outside(getattr(self._lists, group)), reason, option=option)
 
-    def _excluding(self, excluded: Collection[str]) -> Iterator[_Rule]:
-        yield _Rule(excluded.__contains__, "by -x", is_stated=True)
-        reason = "since -x goes by prefix in this checkout"
-        yield _Rule(self._excluded_with(tuple(excluded)), reason, is_loud=True)
+    def _excluding(self) -> Iterator[_Rule]:
         for option, group in EXCLUDING.items():
             if option in self._options:
                 drops = self._excluded_with(getattr(self._lists, group))
-                yield _Rule(drops, f"by {option}", is_stated=True)
+                yield _Rule(drops, f"by {option}")
 
     def _gates(self) -> Iterator[_Rule]:
         lists = self._lists
@@ -108,11 +121,7 @@ class Chooser:
         )
         if sys.version_info >= (3, 12):
             yield _Rule(self._excluded_with(lists.not_on_python_3_12), "on Python 3.12 and later")
-        own = "cpython/v{}_{}/".format(*sys.version_info)
-        yield _Rule(
-            lambda name: bool(re.match(r"cpython/", name)) and not name.startswith(own),
-            "as it is for another version of Python",
-        )
+        yield _Rule(_is_for_another_python, "as it is for another version of Python")
 
     def _block_lists(self) -> Iterator[_Rule]:
         lists, torch = self._lists, self._torch

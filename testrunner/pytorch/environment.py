@@ -34,8 +34,21 @@ def build_environment() -> str:
     return environ.get("BUILD_ENVIRONMENT", "")
 
 
-def pipes_logs(options: UpstreamOptions) -> bool:
-    return "--pipe-logs" in options or (is_ci() and not is_truthy("VERBOSE_TEST_LOGS"))
+def usual_switches(options: UpstreamOptions) -> dict[str, bool]:
+    """The defaults of the options that go by variables, for where the script does not give them."""
+    shows_locals = options.showlocals
+    return {
+        "--continue-through-error": is_truthy("CONTINUE_THROUGH_ERROR"),
+        "--enable-timeout": is_ci() and not is_truthy("NO_TEST_TIMEOUT"),
+        "--pipe-logs": is_ci() and not is_truthy("VERBOSE_TEST_LOGS"),
+        "--showlocals": is_truthy("TEST_SHOWLOCALS") if shows_locals is None else shows_locals,
+        "--upload-artifacts-while-running": False,
+    }
+
+
+def is_all_serial() -> bool:
+    switches = ("PYTORCH_TEST_RUN_EVERYTHING_IN_SERIAL", "PYTORCH_TEST_CUDA_MEM_LEAK_CHECK")
+    return "distributed" in test_config() or any(map(is_on, switches))
 
 
 def sums_coverage() -> bool:
@@ -52,7 +65,7 @@ def reruns_in_process() -> int:
 
 def default_settings(options: UpstreamOptions) -> Layer:
     """The project's own settings beat these."""
-    if "--enable-timeout" in options or (is_ci() and not is_truthy("NO_TEST_TIMEOUT")):
+    if "--enable-timeout" in options:
         is_long = "slow" in test_config() + " " + build_environment() or test_config() == "periodic"
         return {"test_timeout": _TIMEOUT * (2 if is_long or "--dynamo" in options else 1)}
     return {"test_timeout": 0.0} if is_truthy("NO_TEST_TIMEOUT") else {}
@@ -63,15 +76,12 @@ def stated_settings(options: UpstreamOptions) -> Layer:
     if "--dynamo" in options and "--inductor" in options:
         raise UsageError("--dynamo and --inductor exclude each other")
     layer: Layer = {}
-    if is_truthy("CONTINUE_THROUGH_ERROR"):
+    if "--continue-through-error" in options:
         layer["keep_going"] = True
     if sums_coverage():
         layer["coverage"] = True
     if options.pytest_xdist_workers:
         layer["jobs"] = options.pytest_xdist_workers
-    switches = ("PYTORCH_TEST_RUN_EVERYTHING_IN_SERIAL", "PYTORCH_TEST_CUDA_MEM_LEAK_CHECK")
-    if "distributed" in test_config() or any(map(is_on, switches)):
-        layer["serial"] = ("*",)
     if not _count("PYTORCH_NUM_PROCESS_RETRIES"):
         # These are what only a new process would have let pass.
         layer.update(on_flaky_crash="fail", on_order_dependent="fail")
@@ -80,6 +90,7 @@ def stated_settings(options: UpstreamOptions) -> Layer:
 
 
 def worker_variables(options: UpstreamOptions, known: CheckoutLists) -> dict[str, str]:
+    """Those that the script would set, in a checkout that has none."""
     switches = {
         "PYTORCH_TEST_WITH_DYNAMO": "--dynamo" in options,
         "PYTORCH_TEST_WITH_INDUCTOR": "--inductor" in options,
@@ -92,10 +103,6 @@ def worker_variables(options: UpstreamOptions, known: CheckoutLists) -> dict[str
     if "--mps" in options and known.has(ScriptFeature.MPS_CLASSES_ONLY):
         variables["PYTORCH_TESTING_DEVICE_ONLY_FOR"] = "mps"
     return variables
-
-
-def shows_locals(options: UpstreamOptions) -> bool:
-    return is_truthy("TEST_SHOWLOCALS") if options.showlocals is None else bool(options.showlocals)
 
 
 def is_td_usual(known: CheckoutLists) -> bool:

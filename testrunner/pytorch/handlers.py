@@ -1,4 +1,4 @@
-"""How to start the entries for which `run_test.py` has a handler."""
+"""How to start a file: as the checkout's script has answered, or else by the stored lists."""
 
 import os
 import shutil
@@ -12,13 +12,12 @@ from pathlib import Path
 from testrunner.errors import UsageError
 from testrunner.metadata import Isolation
 from testrunner.model import Launch, Step, Unit
+from testrunner.protocol.with_script import REPORT_SOURCE, Answer, Pass
 from testrunner.pytorch import environment, lists
 from testrunner.pytorch.build import InstalledTorch
 from testrunner.pytorch.checkout import OPENREG_PROJECT, SOURCES, Checkout
 from testrunner.pytorch.options import UpstreamOptions
 from testrunner.settings.checkout_lists import CheckoutLists, ScriptFeature
-
-REPORT_SOURCE = "TEST_REPORT_SOURCE_OVERRIDE"
 
 _MPI_RANKS = 3
 _UCC = {
@@ -36,11 +35,17 @@ class Handlers:
     known: CheckoutLists
     torch: InstalledTorch
     scratch: Path
+    answer: Answer | None  # Of the checkout's script, if it has one.
+    gpus: int | None  # How many the job has, if it states a device.
 
-    def has(self, name: str) -> bool:
+    def is_serial(self, name: str) -> bool:
+        if self.answer:
+            return name in self.answer.serial
+        if "distributed" in name or name in lists.NAMED_HANDLERS or environment.is_all_serial():
+            return True
         known = self.known
-        listed = (*known.process_per_test, *known.each_backend, *known.unknown_handlers)
-        return name in lists.NAMED_HANDLERS or lists.is_listed(name, listed)
+        with_handlers = (*known.process_per_test, *known.each_backend, *known.unknown_handlers)
+        return lists.is_listed(name, known.serial) or lists.is_listed(name, with_handlers)
 
     def require_packages(self, names: list[str]) -> None:
         needs = {"pytest_cpp": self.checkout.binaries.keys(), "xdoctest": {lists.DOCTESTS}}
@@ -51,30 +56,69 @@ class Handlers:
 
     def units(self, name: str, unit: Unit) -> list[Unit]:
         """A planned unit as it is started: once, or once for each distributed backend."""
-        known = self.known
-        has_reruns = not lists.is_listed(name, known.no_reruns)
+        if self.answer:
+            passes = self.answer.passes.get(name) or (Pass(self.answer.variables),)
+        else:
+            passes = tuple(self._listed_passes(name))
+        units = [self._started(name, unit, start) for start in passes]
+        # An id that ends with a backend's name is for that backend alone.
+        named = [u for u in units if u.launch.variant and u.select and all(map(u.takes, u.select))]
+        return named or units
+
+    def _started(self, name: str, unit: Unit, start: Pass) -> Unit:
+        variables = dict(start.variables)
+        if start.backend:
+            temporary = self.scratch / "backends" / unit.file / start.backend
+            for inner in ("barrier", "test_dir"):
+                (temporary / inner).mkdir(parents=True, exist_ok=True)
+            variables["TEMP_DIR"] = str(temporary)
+        keywords = [f"({keyword})" for keyword in (unit.launch.keyword, start.keyword) if keyword]
         launch = replace(
             unit.launch,
-            reruns=environment.reruns_in_process() * has_reruns,
-            must_fail=name == lists.SANITY_CHECK,
+            variant=start.backend,
+            variables=tuple({**variables, **dict(unit.launch.variables)}.items()),
+            keyword=" and ".join(keywords),
+            arguments=start.arguments,
+            wrapper=start.launcher,
+            isolates=start.isolates,
+            shared_classes=start.shared_classes,
+            reruns=environment.reruns_in_process() if start.has_reruns else 0,
+            must_fail=name == lists.SANITY_CHECK and not unit.launch.handler,
         )
-        if lists.is_listed(name, known.process_per_test):
-            classes = (
-                x.partition("::")[2] for x in known.shared_classes if x.startswith(f"{name}::")
-            )
-            launch = replace(launch, shared_classes=tuple(classes), isolates=True)
+        if start.isolates:
             unit = replace(unit, isolation=Isolation.TEST)
-        if lists.is_listed(name, known.each_backend):
-            passes = [self._on_backend(b, ranks, unit, launch) for b, ranks in self._backends()]
-            # An id that ends with a backend's name is for that backend alone.
-            return [p for p in passes if p.select and all(map(p.takes, p.select))] or passes
-        if name in self.checkout.suite.entries:
+        if name in self.checkout.suite.entries and not launch.handler:
             launch = self._entry(name, launch)
             unit = replace(unit, as_main=name in (*lists.EXTENSIONS, *lists.AUTOLOAD))
-        return [replace(unit, launch=launch)]
+        return replace(unit, launch=launch)
+
+    def _listed_passes(self, name: str) -> Iterator[Pass]:
+        known = self.known
+        classes = (x.partition("::")[2] for x in known.shared_classes if x.startswith(f"{name}::"))
+        usual = Pass(
+            environment.worker_variables(self.options, known),
+            isolates=lists.is_listed(name, known.process_per_test),
+            shared_classes=tuple(classes),
+            has_reruns=not lists.is_listed(name, known.no_reruns),
+        )
+        if not lists.is_listed(name, known.each_backend):
+            yield usual
+            return
+        for backend, ranks in self._backends():
+            variables = {**usual.variables, "BACKEND": backend, "WORLD_SIZE": str(ranks)}
+            source = "" if backend == "test" else f"dist-{backend}"
+            if source := source + "-init-file" * known.has(ScriptFeature.INIT_LABELS):
+                variables[REPORT_SOURCE] = source
+            variables.update(_UCC if backend == "ucc" else {})
+            if backend == "mpi":
+                yield replace(usual, variables=variables, launcher=_mpiexec())
+            else:
+                isolates = usual.isolates or known.has(ScriptFeature.BACKENDS_PER_TEST)
+                yield replace(usual, variables=variables, isolates=isolates)
 
     def _backends(self) -> Iterator[tuple[str, int]]:
-        build, gpus = self.torch.build, self.torch.cards.gpus
+        build = self.torch.build
+        gpus = self.torch.cards.gpus if self.gpus is None else self.gpus
         is_fixed = self.known.has(ScriptFeature.TWO_OR_THREE_RANKS)
         ranks = (2 if gpus == 2 else 3) if is_fixed else gpus or 3
         is_usable = {
@@ -87,22 +131,6 @@ class Handlers:
         for backend in ("gloo",) if sys.platform == "win32" else ("test", *build.backends):
             if is_usable[backend]:
                 yield backend, {"test": 1, "mpi": _MPI_RANKS}.get(backend, ranks)
-
-    def _on_backend(self, backend: str, ranks: int, unit: Unit, launch: Launch) -> Unit:
-        temporary = self.scratch / "backends" / unit.file / backend
-        for inner in ("barrier", "test_dir"):
-            (temporary / inner).mkdir(parents=True, exist_ok=True)
-        variables = {"BACKEND": backend, "WORLD_SIZE": str(ranks), "TEMP_DIR": str(temporary)}
-        source = "" if backend == "test" else f"dist-{backend}"
-        if source := source + "-init-file" * (self.known.has(ScriptFeature.INIT_LABELS)):
-            variables[REPORT_SOURCE] = source
-        variables.update(_UCC if backend == "ucc" else {})
-        launch = replace(launch, variant=backend, variables=tuple(variables.items()))
-        if backend == "mpi":
-            launch = replace(launch, wrapper=_mpiexec())
-        elif self.known.has(ScriptFeature.BACKENDS_PER_TEST):
-            unit, launch = replace(unit, isolation=Isolation.TEST), replace(launch, isolates=True)
-        return replace(unit, launch=launch)
 
     def _entry(self, name: str, launch: Launch) -> Launch:
         if name in self.checkout.binaries:
@@ -128,7 +156,7 @@ class Handlers:
         return replace(
             launch,
             path=str(root / SOURCES[name]),
-            variables=tuple(variables.items()),
+            variables=(*launch.variables, *variables.items()),
             steps=tuple(steps),
             installs=tuple(installs),
         )
@@ -139,10 +167,9 @@ class Handlers:
         directory = project / "python_agnostic_extension"
         if directory.is_dir() and (self.torch.cards.gpus or self.torch.build.xpu):
             yield Step(str(directory), (sys.executable, "-m", "build", "--wheel", "--no-isolation"))
-        if (
-            directory := project / "libtorch_agnostic_extension"
-        ).is_dir() and self.torch.cards.gpus:
-            yield self._install(directory)
+        for directory in sorted(project.glob("libtorch_agn*_extension")):
+            if self.torch.cards.gpus:
+                yield self._install(directory)
 
     def _install(self, project: Path) -> Step:
         how = ("-m", "pip", "install", "--no-build-isolation", ".")

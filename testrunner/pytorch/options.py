@@ -1,6 +1,7 @@
 """The options that only `run_test.py` has. They exist in a PyTorch checkout alone."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 # Each with its group in `CheckoutLists`.
 NARROWING = {
@@ -46,3 +47,13 @@ class UpstreamOptions:
 
     def __contains__(self, switch: str) -> bool:
         return switch in self.switches
+
+    def with_defaults(self, defaults: Mapping[str, bool]) -> "UpstreamOptions":
+        return replace(self, switches=self.switches.union(s for s in defaults if defaults[s]))
+
+    def for_the_script(self) -> list[tuple[str, ...]]:
+        """The others are applied to each test, which the runner does itself."""
+        options: list[tuple[str, ...]] = [(switch,) for switch in sorted(self.switches)]
+        if self.showlocals is False:
+            options.append(("--no-showlocals",))
+        return options

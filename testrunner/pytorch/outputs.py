@@ -3,17 +3,16 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 
 from testrunner import events
 from testrunner.discovery.suite import Suite
 from testrunner.model import Unit
+from testrunner.protocol.with_script import REPORT_SOURCE
 from testrunner.pytorch import ci_files, environment
-from testrunner.pytorch.handlers import REPORT_SOURCE
 from testrunner.pytorch.junit import UpstreamJUnit
-from testrunner.pytorch.lists import SANITY_CHECK
 from testrunner.pytorch.log_lines import ClassifierLines, WorkerLogs
 from testrunner.pytorch.options import UpstreamOptions
 from testrunner.pytorch.ranking import Ranked
@@ -54,13 +53,17 @@ class Outputs:
 
     def consumers(self, units: Sequence[Unit]) -> Iterator[events.Consumer]:
         options, reports = self._options, self._suite.root / "test-reports"
-        is_ci, pipes_logs = environment.is_ci(), environment.pipes_logs(options)
+        is_ci, pipes_logs = environment.is_ci(), "--pipe-logs" in options
+        # The sanity check's failure must not reach whatever reads the artifacts.
+        unseen = {unit.file for unit in units if unit.launch.must_fail}
         if is_ci or pipes_logs:
             reports.mkdir(exist_ok=True)
             logs = WorkerLogs(self._label, reports if pipes_logs else None)
-            yield self._without_sanity_check(logs)
+            yield _without(logs, unseen)
         if is_ci or options.save_xml is not None:
-            yield self._without_sanity_check(self._junit(units, reports))
+            # In CI, a handler writes JUnit files of its own.
+            handled = {unit.file for unit in units if unit.launch.handler and is_ci}
+            yield _without(self._junit(units, reports), unseen | handled)
         if is_ci or not sys.stderr.isatty():
             yield ClassifierLines(self._label)
         if is_ci:
@@ -86,25 +89,22 @@ class Outputs:
 
         return UpstreamJUnit(self._suite.name_of, place)
 
-    def _without_sanity_check(self, consume: events.Consumer) -> events.Consumer:
-        """Its failure is expected, and must not reach whatever reads the artifacts."""
-        hidden: set[int] = set()
-
-        def filtered(event: events.Event) -> None:
-            if (
-                isinstance(event, events.UnitStarted)
-                and self._suite.name_of(event.file) == SANITY_CHECK
-            ):
-                hidden.add(event.unit)
-            if getattr(event, "unit", None) not in hidden:
-                consume(event)
-
-        return filtered
-
     def _label(self, started: events.UnitStarted) -> str:
         return self._labels.get(
             (started.file, started.part), f"{self._suite.name_of(started.file)} 1/1"
         )
+
+
+def _without(consume: events.Consumer, files: Collection[str]) -> events.Consumer:
+    hidden: set[int] = set()
+
+    def filtered(event: events.Event) -> None:
+        if isinstance(event, events.UnitStarted) and event.file in files:
+            hidden.add(event.unit)
+        if getattr(event, "unit", None) not in hidden:
+            consume(event)
+
+    return filtered
 
 
 def add_coverage(report_dir: Path, root: Path) -> None:

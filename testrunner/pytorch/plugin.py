@@ -54,9 +54,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         issue = next((issue for issue, platforms in entries if _is_one_of(platforms)), None)
         if filters.repeats is None:
             kept.append(item)
-            # torch's TestCase skips itself, and says how to undo that.
-            if issue is not None and not _is_torch_test(item):
-                item.add_marker(pytest.mark.skip(f"Test is disabled: {issue}"))
+            # torch looks at the list in `setUp`, which a class may replace.
+            if issue is not None:
+                reason = f"Test is disabled because an issue exists disabling it: {issue}"
+                item.add_marker(pytest.mark.skip(reason))
         elif issue is not None:
             is_distributed = item.nodeid.removeprefix("test/").startswith("distributed")
             kept += [item, *(repetition(item) for _ in range(filters.repeats[is_distributed] - 1))]
@@ -90,14 +91,11 @@ def _classifications(cls: type | None) -> set[str]:
     except MetadataError:
         # Kept, so that the selector reports it with its place.
         return set(CLASSIFICATIONS)
+    if requirement is None:
+        return set()
     if requirement.kind is Hardware.GENERIC:
         return {"GENERIC"}
     return set(map(str.upper, requirement.devices)) or {"ACCELERATOR"}
-
-
-def _is_torch_test(item: pytest.Item) -> bool:
-    bases = getattr(getattr(item, "cls", None), "__mro__", ())
-    return any(base.__module__ == "torch.testing._internal.common_utils" for base in bases)
 
 
 def _is_one_of(platforms: tuple[str, ...]) -> bool:

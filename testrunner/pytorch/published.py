@@ -75,6 +75,11 @@ def read_disabled_list(path: str, reenabled: Collection[str] = ()) -> Disabled:
     return disabled
 
 
+def urls_of(kind: str, urls: Iterable[str]) -> tuple[str, ...]:
+    """Of the addresses from which a script downloads, those of the `slow` or `disabled` list."""
+    return tuple(url for url in urls if kind in url.rpartition("/")[2])
+
+
 def refresh(copy: Path, url: str, notify: Callable[[str], None]) -> None:
     """A failure is not fatal: an old copy serves, and without one every test runs."""
     with suppress(OSError):

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from testrunner.errors import UsageError
+from testrunner.protocol.with_script import Share
 from testrunner.support.codec import MISMATCHES, from_data
 from testrunner.support.files import read_object
 
@@ -57,6 +58,20 @@ def rank(names: Collection[str], scores: Sequence[Ranked]) -> list[Ranked]:
         by_file.get(entry.test_file, []).append(entry)
     ranked = [part for name, parts in by_file.items() for part in (*parts, *_rest(name, parts))]
     return sorted(ranked, key=lambda entry: (-entry.score, str(entry)))
+
+
+def cut_by_script(
+    names: Collection[str], shares: Sequence[Share], scores: Sequence[Ranked]
+) -> tuple[list[Ranked], list[Ranked]]:
+    """Those that run, and the others."""
+    by_part = {replace(entry, score=0.0): entry for entry in scores}
+    by_file: dict[str, list[Ranked]] = {name: [] for name in names}
+    for share in shares:
+        entry = Ranked(share.name, share.included, share.excluded)
+        by_file.get(share.name, []).append(by_part.get(entry, entry))
+    kept = [part for parts in by_file.values() for part in parts]
+    dropped = [part for name, parts in by_file.items() for part in _rest(name, parts)]
+    return sorted(kept, key=lambda entry: (-entry.score, str(entry))), dropped
 
 
 def _rest(name: str, parts: list[Ranked]) -> list[Ranked]:

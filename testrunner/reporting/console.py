@@ -50,6 +50,8 @@ class Console:
         self._failures = Failures(shows_all=verbosity > 0)
         self._retried_failures: dict[str, Result] = {}
         self._left_out: Counter[LeftOut] = Counter()
+        self._narrowed_units: set[int] = set()  # They have tests that they were not to run,
+        self._narrowed: set[str] = set()  # and these are their files.
         self._rates, self._causes = PassRates(), Causes()
         self._warnings = 0
         self._coverage = self._summary = ""
@@ -74,6 +76,10 @@ class Console:
                 self._seeds[unit] = seed
             case events.UnitSelected(_, left_out):
                 self._left_out.update(left_out)
+                if any(left_out.values()):
+                    self._narrowed_units.add(event.unit)
+            case events.UnitLeft(unit):
+                self._narrowed_units.add(unit)
             case events.StillRunning(_, subject, seconds, is_quiet):
                 quiet = "; it neither prints nor computes" * is_quiet
                 self._output.line(
@@ -165,6 +171,8 @@ class Console:
 
     def _unit_finished(self, event: events.UnitFinished) -> None:
         self._warnings += event.warnings
+        if event.unit in self._narrowed_units:
+            self._narrowed.add(event.file)
         if event.error:
             # A shard's own failures say more than that it failed.
             if not (event.is_shards_failure and self._failures.do_any_stand()):
@@ -205,6 +213,12 @@ class Console:
         whole = self._run.repro if setbacks and not self._run.build else ""
         return next((setback.command for setback in setbacks if setback.command), whole)
 
+    def _has_no_tests(self, name: str, file: FileProgress) -> bool:
+        """Of its own accord, and not by the selection."""
+        return (
+            bool(file.seconds) and _file_status(file)[0] == "empty" and name not in self._narrowed
+        )
+
     def _totals(self, end: events.RunFinished, command: str) -> None:
         files = self._progress.files
         self._output.line()
@@ -220,6 +234,8 @@ class Console:
         if unknown := [name for name, f in files.items() if not f.is_complete and not f.outcomes]:
             names = first_few(unknown, _MOST_FILES_NAMED)
             self._output.line(f"{counted(len(unknown), 'file')} not reached: {names}")
+        if idle := sorted(name for name in files if self._has_no_tests(name, files[name])):
+            self._output.line(f"{counted(len(idle), 'file')} started no test: {', '.join(idle)}")
         if self._coverage:
             self._output.line(self._coverage)
         warnings = f" ({counted(self._warnings, 'warning')} in its logs)" if self._warnings else ""

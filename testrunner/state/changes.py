@@ -1,6 +1,6 @@
 """A change to global state, and what every watcher of state can say about one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -35,6 +35,7 @@ class Circumstances:
     owners: Owners
     is_test: bool  # Else it is a class or a module that has ended.
     changes: Sequence[Change]  # All that the scope has left.
+    bases: Collection[str] = ()  # The modules of its class's bases, which have a part in it.
 
     def has_changed(self, kind: str) -> bool:
         return any(change.source.kind(change) == kind for change in self.changes)

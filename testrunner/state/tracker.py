@@ -39,6 +39,7 @@ class Reset:
 class Scope:
     id: str
     is_test: bool = False
+    bases: tuple[str, ...] = ()  # The modules of its class's bases.
     account: dict[Entry, Any] = field(default_factory=dict)
     # Values from before someone else's change. Going back to one is no leak.
     tolerated: dict[Entry, Any] = field(default_factory=dict)
@@ -202,7 +203,7 @@ class Tracker:
     def _settle(self, scope: Scope) -> None:
         entries = sorted(scope.account, key=lambda entry: entry[0].rank)
         changes = list(filter(None, (self._outstanding(scope, entry) for entry in entries)))
-        circumstances = Circumstances(self.owners, scope.is_test, changes)
+        circumstances = Circumstances(self.owners, scope.is_test, changes, scope.bases)
         for entry in entries:
             with self._harmless():
                 if change := self._outstanding(scope, entry):

@@ -26,5 +26,6 @@ def main() -> None:
         card = torch.cuda.get_device_properties(0)
         answer["gpus"] = torch.cuda.device_count()
         answer["capability"] = card.major * 10 + card.minor
+        answer["memory"] = card.total_memory
         answer["architecture"] = getattr(card, "gcnArchName", "")
     print(ANSWER + json.dumps(answer))

@@ -43,8 +43,12 @@ def _describe(described: dict[str, Any], answer: dict[str, Any]) -> None:
     elif device_type not in known:
         answer["known"] = known
     elif module.is_available() and (name != "rocm" or is_rocm):
+        if device_type == "cuda":
+            module.init()  # Until then torch counts the physical cards, also under MIG.
         answer["count"] = getattr(module, "device_count", lambda: 1)()
     ids = visibility.ids(variables, answer["count"])
+    if device_type == "xpu" and ids:
+        ids = visibility.xpu_ids(module, variables[0], answer["count"]) or ids
     answer.update(
         visibility=variables, ids=ids, identities=visibility.identities(module, ids, is_rocm)
     )

@@ -116,11 +116,11 @@ def _import(layer: Layer) -> _Import:
     with warnings.catch_warnings(record=True) as issued, changed(_WITHOUT_STARTING_CUDA):
         warnings.resetwarnings()
         warnings.simplefilter("always")
-        (marker,) = warnings.filters
+        (marker,) = _filters()
         importlib.import_module(layer.module)
         for helper in layer.dependencies_of:
             _import_dependencies(helper)
-        filters = list(warnings.filters)
+        filters = list(_filters())
     split = filters.index(marker) if marker in filters else len(filters)
     return _Import(
         name=layer.module,
@@ -132,6 +132,11 @@ def _import(layer: Layer) -> _Import:
         filters_behind=filters[split + 1 :],
         issued=issued,
     )
+
+
+def _filters() -> Any:
+    """Free-threaded builds keep them in a context variable."""
+    return warnings._get_filters() if hasattr(warnings, "_get_filters") else warnings.filters
 
 
 def _import_dependencies(helper: str) -> None:
@@ -150,7 +155,7 @@ def _import_dependencies(helper: str) -> None:
 def _replay(hidden: _Import) -> None:
     apply(hidden.variables)
     sys.path.extend(hidden.paths)
-    filters: Any = warnings.filters
+    filters = _filters()
     filters[:] = [*hidden.filters_in_front, *filters, *hidden.filters_behind]
     warnings._filters_mutated()  # type: ignore[attr-defined]
     for warning in hidden.issued:

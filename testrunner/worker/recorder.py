@@ -4,12 +4,13 @@ import faulthandler
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from os import F_OK, _exit, access, getpid
+from os import F_OK, O_CREAT, O_WRONLY, _exit, access, close, getpid
+from os import open as open_descriptor
 from time import perf_counter
 
 import pytest
 
-from testrunner.model import Ending, Outcome
+from testrunner.model import Ending, Outcome, Result
 from testrunner.protocol.from_worker import Finished, Restart, Started
 from testrunner.protocol.places import DUMP_SIGNAL
 from testrunner.protocol.to_worker import Assignment
@@ -29,6 +30,12 @@ _MOST_OUTPUT = 4 * 2**20
 class _Clock:
     # On a class, since freezegun and its like replace clocks in every module's globals.
     now = staticmethod(perf_counter)
+
+
+def _is_skipped_by_declaration(item: pytest.Item) -> bool:
+    owner = getattr(item, "cls", None)
+    function = getattr(owner, getattr(item, "originalname", ""), None)
+    return bool(getattr(function, "__unittest_skip__", False))
 
 
 class RecorderPlugin:
@@ -97,6 +104,11 @@ class RecorderPlugin:
             result = replace(result, ending=ending, fingerprint="", is_in_fixture=False)
         for listener in self.after_test:
             listener(item)
+        if self._may_be_skipped_for_a_failure(item, result):
+            reason = f"{result.id} has skipped itself after a failure in its process"
+            self._channel.send(Restart(reason, repeats_test=True))
+            item.session.shouldstop = "a new worker goes on"
+            return
         # A test that ended the session has no result yet: the controller charges that to it.
         if is_whole or result.outcome.is_failure:
             self._channel.send(Finished(result))
@@ -111,6 +123,21 @@ class RecorderPlugin:
             self._channel.send(Restart(f"{result.id} {why_dead}"))
         if is_at_limit or why_dead or access(self._stop_request, F_OK):
             item.session.shouldstop = "the run is stopping"
+
+    def _may_be_skipped_for_a_failure(self, item: pytest.Item, result: Result) -> bool:
+        """`run_test.py` goes on in a new process after any failure, and some classes count on it.
+
+        `MultiProcContinuousTest` is one: it skips all its further tests.
+        """
+        rules = self._assignment
+        if result.outcome is not Outcome.SKIPPED or not rules.conventions.runs_scripts:
+            return False
+        if rules.probe or _is_skipped_by_declaration(item):
+            return False
+        usual = rules.workplace.usual_skip(result.message)
+        if not self._failures:
+            close(open_descriptor(usual, O_CREAT | O_WRONLY, 0o600))
+        return not access(usual, F_OK)
 
     def _why_unusable(self) -> str | None:
         # Capturing fails in each phase from then on, so it shows in the tear-down.

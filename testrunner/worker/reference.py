@@ -1,10 +1,11 @@
-"""The plugin with which `compare` watches a real pytest process.
+"""The plugin that watches a real pytest process, for `compare` or under a checkout's handler.
 
 It records how each test ends. Where the user has asked for a job or a list of expected failures,
 which pytest knows nothing of, it also leaves out what those leave out. It changes nothing else.
 """
 
 import os
+import shlex
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 import pytest
 
 from testrunner.errors import MetadataError
-from testrunner.model import Outcome, Result
+from testrunner.model import Handler, Outcome, Result
 from testrunner.protocol.from_worker import Collected, Finished, Halted, Started
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_lead import Configured
@@ -32,6 +33,12 @@ from testrunner.worker.secrets import SecretsPlugin
 from testrunner.worker.traits import TraitReader
 
 _WORKERS = "--numprocesses"
+
+
+def addopts_for(assignment: Assignment, handler: Handler) -> str:
+    """To append to `PYTEST_ADDOPTS`, by which any pytest that the handler starts is reached."""
+    ours = ["-p", __name__, f"--testrunner-assignment={assignment.workplace.assignment}"]
+    return " " + shlex.join([*ours, *handler.pytest_args])
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -92,9 +99,25 @@ class _Observer:
         yield
         done = set(self._assignment.unit.avoided)
         items[:] = [item for item in self._in_job(items) if self._id_of(item) not in done]
+        items[:] = filter(self._is_asked_for, items)
         self._listed.mark_skips(items)
 
+    def _is_asked_for(self, item: pytest.Item) -> bool:
+        unit = self._assignment.unit
+        if not (handler := unit.launch.handler):
+            return True
+        test_id = handler.id_for(unit.file, self._id_of(item))
+        if unit.tests is not None:
+            return test_id in unit.tests
+        named = [f"{unit.file}::{inner}" for inner in unit.select] or [unit.file]
+        return any(test_id == n or test_id.startswith((f"{n}::", f"{n}[")) for n in named)
+
     def pytest_collection_finish(self, session: pytest.Session) -> None:
+        handler = self._assignment.unit.launch.handler
+        if handler and not session.config.option.collectonly:
+            # A pytest that a test starts is not one of the handler's.
+            ours = addopts_for(self._assignment, handler)
+            os.environ["PYTEST_ADDOPTS"] = os.environ.get("PYTEST_ADDOPTS", "").replace(ours, "")
         self._channel.send(Collected(tuple(map(self._id_of, session.items))))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -125,7 +148,7 @@ class _Observer:
         job = self._assignment.job
         if not (job.device or job.hardware or job.frequencies):
             return items
-        reader, chosen = TraitReader(self._assignment.slow_tests, lists_by_prefix=False), []
+        reader, chosen = TraitReader(self._assignment.slow_tests, self._assignment.conventions), []
         for item in items:
             try:
                 is_left_out = decide(job, reader.traits(item)).left_out is not None

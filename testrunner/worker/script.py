@@ -4,14 +4,17 @@ Their last block decides whether to run at all, and turns on checks. The runner 
 the point where that block calls `pytest.main` or `unittest.main`.
 """
 
+import dis
 import os
 import sys
 import traceback
 import unittest
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.machinery import SourceFileLoader
+from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import pytest
@@ -21,6 +24,8 @@ from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
 
 RunPytest = Callable[[Sequence[str], Sequence[object]], int]
+
+_IS_MAIN = (("LOAD_NAME", "__name__"), ("LOAD_CONST", "__main__"))
 
 
 def run(
@@ -46,6 +51,28 @@ def run(
     return exit_code
 
 
+def is_script(path: str) -> bool:
+    """All of a checkout's files are, but for plain pytest and unittest ones without a last block.
+
+    It goes by the file's instructions, so that no comment or string has a say.
+    """
+    try:
+        instructions = list(dis.get_instructions(_compiled(path)))
+    except (OSError, SyntaxError, ValueError):
+        return True  # It fails as a script, where pytest would call the command line wrong.
+    imports = (str(each.argval) for each in instructions if each.opname.startswith("IMPORT_"))
+    if any(name == "run_tests" or name.startswith("torch.testing._internal") for name in imports):
+        return True
+    steps = ((each.opname, each.argval) for each in instructions if each.opname != "EXTENDED_ARG")
+    pairs = pairwise(steps)
+    return any(pair in (_IS_MAIN, _IS_MAIN[::-1]) for pair in pairs)
+
+
+@cache
+def _compiled(path: str) -> CodeType:
+    return compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
+
+
 def _execute(path: str, channel: Channel) -> int:
     # The same module object, since preloaded code such as multiprocessing has kept hold of it.
     namespace = vars(sys.modules["__main__"])
@@ -54,7 +81,7 @@ def _execute(path: str, channel: Channel) -> int:
     loader = SourceFileLoader("__main__", path)
     namespace.update(__doc__=None, __file__=path, __cached__=None, __loader__=loader)
     try:
-        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), namespace)
+        exec(_compiled(path), namespace)
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from testrunner.errors import MetadataError
-from testrunner.events import UnitLeft, UnitSelected
+from testrunner.events import Notice, UnitLeft, UnitSelected
 from testrunner.metadata import Isolation
 from testrunner.model import ALL_DEVICES, WHOLE, Choice, Grounds, without_parameters
 from testrunner.protocol.from_worker import Collected, Lacking, Needs, Problem, Rejected
@@ -45,9 +45,7 @@ class SelectorPlugin:
 
     def __post_init__(self) -> None:
         self._unit = self._assignment.unit
-        self._reader = TraitReader(
-            self._assignment.slow_tests, self._assignment.conventions.lists_by_prefix
-        )
+        self._reader = TraitReader(self._assignment.slow_tests, self._assignment.conventions)
         self._listed = Listed(self._assignment)
         self._entries: tuple[str, ...] = ()
         self._names: Counter[str] = Counter()
@@ -179,6 +177,9 @@ class SelectorPlugin:
         if dropped := remaining.difference(chosen):
             config.hook.pytest_deselected(items=[item for item in items if item in dropped])
         items[:] = chosen
+        for kind in sorted(self._reader.unknown_kinds):
+            text = f"hw_classification {kind} is new to the runner, so its tests are unclassified"
+            self._channel.send(Notice(text))
         self._listed.mark_skips(chosen)
         self._entries = self._listed.entries_for(set(everything).difference(chosen))
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from typing import NoReturn
 
 import pytest
@@ -43,6 +44,8 @@ def main() -> None:
 def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     """Do the assignment. The result goes down the channel, so the exit code is left at 0."""
     die_with_parent()
+    if os.path.exists(workplace.question):
+        _answer(workplace, inherited)
     with open(workplace.assignment, "rb") as file:
         assignment = from_json(Assignment, file.read())
     is_follower = bool(assignment.unit.launch.wrapper) and preparation.is_later_rank()
@@ -51,6 +54,9 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     channel = Channel(assignment.workplace.channel)
     USES.begin(assignment)
     log = _prepare_process(assignment)
+    if handler := assignment.unit.launch.handler:
+        import_module("testrunner.worker.upstream.handler").run(assignment, handler, channel)
+        return
     if not preparation.prepare(assignment, channel):
         channel.send(from_worker.Ended(0))
         return
@@ -64,6 +70,13 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     channel.send(replace(outfit.problems.ending(int(exit_code)), said=outfit.gates.said))
     if inherited:
         inherited.quick_exit.leave_early()
+
+
+def _answer(workplace: Workplace, inherited: Inheritance | None) -> None:
+    """It ends the process. If that leaves no answer, the controller asks a cold one."""
+    if inherited:
+        inherited.preloaded.on_stale = lambda _: os._exit(0)
+    import_module("testrunner.worker.upstream.query").answer(workplace)
 
 
 class _Session:
@@ -91,16 +104,19 @@ class _Session:
             )
 
     def run(self) -> int:
-        rules, args = self._assignment, list(self._assignment.pytest_args)
+        rules = self._assignment
+        args = [*rules.pytest_args, *rules.unit.launch.arguments]
         if rules.task is Task.COLLECT or (rules.search and not rules.leading):
             args += ["--collect-only", "-qq"]
         load = partial(backend.load, rules.backend_module)
         if rules.unit.as_main and (reason := Listed(rules).why_not_import(rules.unit.file)):
             self._channel.send(from_worker.FileSkipped(reason))
             return 0
-        if rules.unit.as_main:
-            path = path_of(rules)
-            return script.run(path, args, rules.main_args, load, self._run_pytest, self._channel)
+        if rules.unit.as_main and script.is_script(path_of(rules)):
+            path, main_args = path_of(rules), rules.main_args
+            if rules.task is Task.RUN and not rules.probe:
+                main_args += rules.reporting_args
+            return script.run(path, args, main_args, load, self._run_pytest, self._channel)
         paths = rules.invoked.args if rules.invoked else self.outfit.paths
         sys.argv[:] = ["pytest", *([] if rules.search else paths), *args]
         load()

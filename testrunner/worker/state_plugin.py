@@ -1,5 +1,6 @@
 """Tells the tracker of global state where pytest's scopes begin and end, and reports its finds."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -134,7 +135,9 @@ class StatePlugin:
     def _set_up(self, node: Any, real: Callable[[Any], None]) -> None:
         __tracebackhide__ = True
         scope_id = id_of(node, self._assignment.unit) or self._assignment.unit.file
-        self._scopes[node] = Scope(scope_id, is_test=isinstance(node, pytest.Item))
+        cls = getattr(node, "cls", None) or object
+        bases = tuple(base.__module__ for base in inspect.getmro(cls))
+        self._scopes[node] = Scope(scope_id, isinstance(node, pytest.Item), bases)
         self.tracker.open(self._scopes[node])
         del node.setup
         real(node)

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from enum import Enum
 from typing import Any, TypeVar
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from testrunner import metadata
 from testrunner.errors import MetadataError
 from testrunner.metadata import Frequency, Hardware, Requirement
+from testrunner.protocol.to_worker import Conventions
 from testrunner.selection import HOST_VARIANTS, Traits
 from testrunner.worker import torch_classes
 
@@ -19,8 +21,9 @@ _ATTRIBUTES = frozenset({*metadata.PARSERS, "hw_classification"})
 
 
 class TraitReader:
-    def __init__(self, slow_tests: Iterable[tuple[str, str]], lists_by_prefix: bool) -> None:
-        self._lists_by_prefix = lists_by_prefix
+    def __init__(self, slow_tests: Iterable[tuple[str, str]], conventions: Conventions) -> None:
+        self._conventions = conventions
+        self.unknown_kinds: set[str] = set()  # Of PyTorch's enum. Their tests are unclassified.
         self._slow_classes: dict[str, list[str]] = {}
         for class_name, method in slow_tests:
             self._slow_classes.setdefault(method, []).append(class_name)
@@ -29,7 +32,7 @@ class TraitReader:
     def traits(self, item: pytest.Item) -> Traits:
         function = _function(item)
         declares = not _ATTRIBUTES.isdisjoint(getattr(function, "__dict__", ()))
-        traits = _declared(item, [function]) if declares else self._inherited(item)
+        traits = self._declared(item, [function]) if declares else self._inherited(item)
         if traits.needs_just_one and torch_classes.takes_several_devices(function):
             traits = replace(traits, needs_just_one=False)
         # Such a test skips itself outside periodic jobs, so no other frequency would ever run it.
@@ -46,8 +49,18 @@ class TraitReader:
     def _inherited(self, item: pytest.Item) -> Traits:
         key = (item.parent, item.get_closest_marker("multigpu") is not None)
         if key not in self._by_parent:
-            self._by_parent[key] = _declared(item, [])
+            self._by_parent[key] = self._declared(item, [])
         return self._by_parent[key]
+
+    def _declared(self, item: pytest.Item, functions: list[object]) -> Traits:
+        cls = getattr(item, "cls", None)
+        stated = getattr(cls, "hw_classification", None)
+        if isinstance(stated, Enum) and metadata.parse_classification(stated) is None:
+            self.unknown_kinds.add(stated.name)
+        is_marked = item.get_closest_marker("multigpu") is not None
+        if cls is None and self._conventions.marks_functions_multigpu:
+            is_marked = False
+        return _declared(item, functions, is_marked)
 
     def _is_slow(self, item: pytest.Item, function: object, traits: Traits) -> bool:
         if item.get_closest_marker("periodic") or torch_classes.is_slow_test(function):
@@ -56,7 +69,7 @@ class TraitReader:
         class_name = getattr(getattr(item, "cls", None), "__name__", "")
         names = {item.name, item.name.rpartition(f"_{traits.variant}")[0]}
         listed = (prefix for name in names for prefix in self._slow_classes.get(name, ()))
-        if self._lists_by_prefix or traits.variant:
+        if self._conventions.lists_by_prefix or traits.variant:
             return any(map(class_name.startswith, listed))
         return class_name in listed
 
@@ -68,7 +81,7 @@ def _function(item: pytest.Item) -> object:
     return getattr(item.cls or item.module, item.originalname, None)
 
 
-def _declared(item: pytest.Item, functions: list[object]) -> Traits:
+def _declared(item: pytest.Item, functions: list[object], is_multigpu: bool) -> Traits:
     owners = list(functions)  # The nearest declaration wins.
     if isinstance(item, pytest.Function):
         for node in reversed(item.listchain()):
@@ -95,8 +108,7 @@ def _declared(item: pytest.Item, functions: list[object]) -> Traits:
         min_devices=min_devices,
         variant=variant,
         isolation=_read(owners, "ci_isolation", metadata.parse_isolation),
-        uses_several_devices=is_guessable
-        and (bool(item.get_closest_marker("multigpu")) or torch_classes.is_multi_device(cls)),
+        uses_several_devices=is_guessable and (is_multigpu or torch_classes.is_multi_device(cls)),
     )
 
 

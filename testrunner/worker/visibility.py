@@ -1,12 +1,16 @@
 """Which devices a process sees, and how its driver's variables and other machines name them."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 _CUDA, _HIP, _ROCR = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR"))
 _USUAL = {"cuda": (_CUDA,), "xpu": ("ZE_AFFINITY_MASK",)}
+_XPU_IDENTITY = "{0.name} {0.total_memory}"  # Enough to tell an integrated GPU from a card.
+_MOST_INTEGRATED = 1
 
 
 def settle(stated: str | None, device_type: str, is_rocm: bool) -> tuple[str, ...]:
@@ -23,6 +27,28 @@ def settle(stated: str | None, device_type: str, is_rocm: bool) -> tuple[str, ..
 def ids(variables: Sequence[str], count: int) -> list[str]:
     listed = _listed(variables[0]) if variables else []
     return listed[:count] if len(listed) >= count else list(map(str, range(count)))
+
+
+def xpu_ids(xpu: Any, mask: str, count: int) -> list[str]:
+    """The mask also numbers integrated GPUs, which torch hides while it sees a discrete one.
+
+    So each number is tried in a process of its own. Empty if that does not find every device.
+    """
+    wanted = [_XPU_IDENTITY.format(xpu.get_device_properties(index)) for index in range(count)]
+    script = f"import torch; print({_XPU_IDENTITY!r}.format(torch.xpu.get_device_properties(0)))"
+    trials = {
+        number: subprocess.Popen(
+            [sys.executable, "-c", script],
+            env={**os.environ, mask: number},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+        for number in _listed(mask) or map(str, range(count + _MOST_INTEGRATED))
+    }
+    seen = {number: trial.communicate()[0].strip() for number, trial in trials.items()}
+    found = [number for number in seen if seen[number].rpartition("\n")[2] in wanted]
+    return found if len(found) == count else []
 
 
 def identities(module: Any, ids: Sequence[str], is_rocm: bool) -> list[str]:

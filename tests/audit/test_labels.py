@@ -295,6 +295,14 @@ def test_the_checkouts_spelling(rule, statement, value):
     assert rule(source(top=statement), **others).label.needs == ""
 
 
+def test_no_label_is_written_that_pytorchs_linter_refuses(rule):
+    statement = "from torch.testing._internal.common_utils import HardwareClassification"
+    old = labelled_by(statement, "HardwareClassification.CPU")
+    assert rule(source(), test_b=old).label.statement.endswith("HardwareClassification.GENERIC")
+    ruling = rule(CUDA_ONLY["imported"], test_b=old)
+    assert not ruling.label and 'globals(), only_for="cuda")' in ruling.reason
+
+
 def test_a_label_that_the_spelling_cannot_hold(rule):
     old = labelled_by("from kinds import Kind", "Kind.CPU")
     for text in (CUDA_ONLY["imported"], source(top="Kind = 1"), source() + old):

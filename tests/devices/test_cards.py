@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import drivers
 import pytest
 from harness import CHECKOUT, PASSING
-from standin import script
+from script_standin import script_with
+from standin import light, script
 
 from testrunner.execution.devices import Devices
 from testrunner.execution.leases import Leases
@@ -71,6 +72,51 @@ def test_only_workers_on_a_card_get_a_share_of_its_memory(cards):
     cards.run("--device", "cpu", "-j12").expect(0)
     cards.run("--device", "cuda", "-j3").expect(0)
     assert cards.read("seen").split() == ["None", "3"]
+
+
+def test_no_more_workers_share_a_card_than_its_memory_allows(cards):
+    body = "print(os.environ.get('NUM_PARALLEL_PROCS'), file=open(os.environ['SEEN'], 'a'))"
+    cards.write({"test/pytest_shard_custom.py": "", "test/test_a.py": script(body)})
+    for device in ((), ("--device", "cuda")):
+        run = cards.run(*device, "-j12", BUILD_ENVIRONMENT="cuda").expect(0)
+        assert "only 4 workers share a card of 8 GiB" in run.stdout
+    assert cards.read("seen").split() == ["4", "4"]
+
+
+@pytest.mark.parametrize("has_script", [False, True])
+def test_there_are_as_many_ranks_as_the_job_has_cards(cards, has_script):
+    name = "distributed/test_distributed_spawn"
+    body = "os.environ['BACKEND'] == 'test' or self.assertEqual(os.environ['WORLD_SIZE'], '2')"
+    cards.write({"test/pytest_shard_custom.py": "", f"test/{name}.py": light(test_it=body)})
+    if has_script:
+        ranks = "import torch; BACKENDS['gloo'] = torch.cuda.device_count()"
+        handler = f"CUSTOM_HANDLERS = {{{name!r}: test_distributed}}"
+        cards.write({"test/run_test.py": script_with(f"{ranks}\n{handler}")})
+    run = cards.run("--device", "cuda", "--device-count", 2, DRIVER_CARDS="4").expect(0)
+    assert run.outcomes["TestIt::test_it[gloo]"] == "passed"
+
+
+def test_under_mig_the_job_has_the_one_device_that_a_process_can_use(cards):
+    cards.write(test_a="import testrunner\ndef test_it(): assert testrunner.device_count() == 1")
+    cards.run("--device", "cuda", DRIVER_CARDS="8", DRIVER_MIG="1").expect(0)
+
+
+def test_xpus_numbers_are_those_of_the_mask(project):
+    torch = """
+        import os
+        from types import SimpleNamespace as N
+        BOARD = [N(name=name, total_memory=1) for name in ("integrated", "card", "card")]
+        mask = os.environ.get("ZE_AFFINITY_MASK")
+        shown = [BOARD[int(number)] for number in mask.split(",")] if mask else BOARD
+        shown = [gpu for gpu in shown if gpu.name == "card"] or shown
+        xpu = N(is_available=lambda: True, device_count=shown.__len__)
+        xpu.get_device_properties = shown.__getitem__
+        __version__ = "0"
+    """
+    body = "import os\ndef test_it(): assert os.environ['ZE_AFFINITY_MASK'] == '1'"
+    project.write({"site/torch.py": torch, "testrunner.yaml": "lease_dir: leases"}, test_a=body)
+    site = str(project.path / "site")
+    project.run("--device", "xpu", "--device-count", 1, PYTHONPATH=site).expect(0)
 
 
 def test_a_card_draws_by_the_seed_whichever_test_starts_it(cards):

@@ -1,12 +1,10 @@
 """run_test.py's variables and filters, its lists of tests, and what CI reads afterwards."""
 
 import json
-import os
 import subprocess
-import threading
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import pytest
 from standin import INI, cases, light
 
 ONCE = "os.path.exists('../seen') or self.fail(open('../seen', 'w').close())"
@@ -74,6 +72,50 @@ def test_filters(tree):
     words = ("--multigpu-filter=multigpu", "--multigpu-min-gpus", "3")
     run = tree.run(*words, PYTORCH_MULTIGPU_SELECTION_COUNT_FILE=counts).expect(0)
     assert (list(run.outcomes), tree.read("counts")) == (["TestRanks::test_four"], "1\n")
+
+
+def test_the_marker_on_every_function_and_a_new_kind_of_hardware_mean_nothing(tree):
+    source = """
+        import enum, pytest
+        @pytest.mark.multigpu
+        def test_bare(): pass
+        class TestNew:
+            hw_classification = enum.Enum("Kind", "MULTI_DEVICE_GENERIC").MULTI_DEVICE_GENERIC
+            def test_it(self): pass
+    """
+    run = tree.write({"test/test_a.py": source}).run("--config", "trunk").expect(0)
+    assert len(run.by_id) == 2 and "MULTI_DEVICE_GENERIC is new to the runner" in run.stdout
+    several = ("--device", "cuda", "--device-count", "2", "--hardware", "multi-device-generic")
+    assert tree.listed(*several) == []
+
+
+def test_reports_of_test_runs_need_the_installed_torch_and_leave_out_retries(tree):
+    tree.retries = True
+    body = "print('--save-torchci' in str(sys.argv), file=open('../notes', 'a')); self.fail()"
+    tree.write({"test/test_a.py": light(test_it=body)})
+    assert "this torch cannot write" in tree.run("--save-torchci-reports", "out").expect(1).stdout
+    assert "True" not in tree.read("notes")
+    tree.write({"site/torch/testing/_internal/torchci/__init__.py": "", "notes": b""})
+    tree.run("--save-torchci-reports", "out").expect(1)
+    first, *retries = tree.read("notes").split()
+    assert (first, set(retries)) == ("True", {"False"})
+
+
+@pytest.mark.parametrize("isolation", ["file", "class"])
+def test_a_failure_makes_no_later_test_skip(tree, isolation):
+    tree.retries = True
+    poisons = "hasattr(sys, 'poison') and self.skipTest('an earlier test has failed')"
+    source = light(
+        test_a="self.skipTest('usual')",
+        test_b=f"sys.poison = 1; {ONCE}; del sys.poison",
+        test_c="self.skipTest('usual')",
+        test_d=f"{poisons}; self.fail()",
+        test_e="self.skipTest('new')",
+    )
+    run = tree.write({"test/test_a.py": source}).run("--isolation", isolation).expect(1)
+    assert list(run.outcomes.values()) == ["skipped", "failed", "skipped", "failed", "skipped"]
+    assert run.verdicts == {"TestIt::test_b": "flaky", "TestIt::test_d": "consistent"}
+    assert len(run.files) == 3
 
 
 def test_what_ci_reads(tree):
@@ -147,6 +189,9 @@ def test_torch_skips_what_the_lists_name(project):
             def test_back(self): pass
             def test_mac(self): pass
             def test_slow(self): self.fail()
+        class TestItsOwnWay(TestCase):
+            def setUp(self): pass
+            def test_off(self): self.fail()
         if __name__ == "__main__":
             run_tests()
     """
@@ -163,30 +208,7 @@ def test_torch_skips_what_the_lists_name(project):
     )
     outcomes = project.run(CI="1", REENABLED_ISSUES="2,9").expect(0).outcomes
     skipped = {name for name, outcome in outcomes.items() if outcome == "skipped"}
-    assert skipped == {"TestIt::test_off", "TestIt::test_slow"}
-
-
-def test_the_disabled_list_is_downloaded_and_kept(tree):
-    tree.write(
-        {
-            "test/test_a.py": light(test_it="self.fail()"),
-            "bucket/disabled-tests.json": disabled("test_it", platforms=["Linux"]),
-        }
-    )
-    handler = partial(SimpleHTTPRequestHandler, directory=tree.path / "bucket")
-    with HTTPServer(("127.0.0.1", 0), handler) as server:
-        url = f"http://127.0.0.1:{server.server_port}/disabled-tests.json"
-        tree.write({"tools/stats/import_test_stats.py": f'url = "{url}"'})
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            tree.run().expect(1)
-            tree.run(CI="1", no_proxy="*").expect(0)
-        finally:
-            server.shutdown()
-    assert "could not be downloaded" not in tree.run(CI="1").expect(0).text
-    os.utime(tree.path / "test/.pytorch-disabled-tests.json", (0, 0))
-    assert "an older copy is used" in tree.run(CI="1", no_proxy="*").expect(0).stdout
-    tree.run(CI="1", REENABLED_ISSUES="1", no_proxy="*").expect(1)
+    assert skipped == {"TestIt::test_off", "TestIt::test_slow", "TestItsOwnWay::test_off"}
 
 
 def test_any_suite_can_have_a_disabled_list(project):

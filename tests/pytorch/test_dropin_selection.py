@@ -1,4 +1,4 @@
-"""run_test.py's groups, block lists and target determination."""
+"""The groups, block lists and target determination of a checkout that has no run_test.py."""
 
 import json
 import shlex
@@ -14,48 +14,12 @@ ORDINARY = {
     "functorch/test_vmap", "distributions/test_constraints", "cpp_extensions/test_x",
 }  # fmt: skip
 GATED = {"onnx/test_x", "test_xpu", "cpython/v2_7/test_set", "jit/test_part"}
-OLD_SCRIPT = """
-    raise RuntimeError("this is to be read, not run")
-    from tools.testing.discover_tests import PREFIX, TESTS
-    FSDP = [test for test in TESTS if test.startswith("distributed/fsdp")]
-    ROCM_BLOCKLIST = ["test_torch"] + FSDP
-    ROCM_BLOCKLIST += ["dynamo"]
-    CORE_TEST_LIST = ["test_mps", "test_jit"]
-    CI_SERIAL_LIST = ["test_autograd"] + UNKNOWN
-    FUNCTORCH_TESTS = [t for t in TESTS if t.startswith(PREFIX) and "vmap" not in UNKNOWN]
-    CUSTOM_HANDLERS = {"test_torch": run_test_with_subprocess, "test_nn": something_new}
-    def get_selected_tests(options):
-        if options.mps:
-            selected = ["test_mps", "test_nn"]
-        else:
-            options.exclude.extend(["test_mps"])
-        selected_tests = exclude_tests(options.exclude, selected_tests)
-"""
-OLD_DISCOVERY = """
-    PREFIX = "functorch/test_aot"
-    TESTS = discover_tests(
-        blocklisted_patterns=["jit"],
-        blocklisted_tests=["test_quantization", f"{PREFIX}x"],
-        extra_tests=["elastic/api_test", "doctests"],
-    )
-"""
 
 
 @pytest.fixture
 def tree(tree):
     tree.write({f"test/{name}.py": PASSING for name in ORDINARY | GATED})
     return tree.write({"build/bin/test_api": b"", "build/bin/Makefile": b""})
-
-
-@pytest.fixture
-def old(tree):
-    return tree.write(
-        {
-            "test/run_test.py": OLD_SCRIPT,
-            "tools/testing/discover_tests.py": OLD_DISCOVERY,
-            "test/elastic/api_test.py": PASSING,
-        }
-    )
 
 
 def chosen(tree, line="", **variables):
@@ -131,27 +95,6 @@ def test_wrong_words(tree, project):
         "--profile plain test/test_nn.py --dynamo": "unrecognized arguments: --dynamo",
     }.items():
         assert complaint in tree.run(*line.split()).expect(2).stderr
-
-
-def test_the_checkouts_own_lists_win_and_outlive_its_scripts(old):
-    usual = ORDINARY - {"test_mps", "test_quantization"} | {"elastic/api_test", "doctests"}
-    serial = {"test_autograd", "test_torch", "test_nn", "doctests", "distributed/test_store"}
-    old.write({"testrunner.yaml": "# mine\ncheckout_lists:\n  einops:\n    - test_nn\nseed: 3"})
-    for _ in range(2):
-        run = old.run("--dry-run")
-        assert planned(run) == {name: name in serial for name in usual}
-        assert "without their handlers: test_nn" in run.stderr
-        assert chosen(old, "--core") == {"test_jit"}
-        assert chosen(old, "--mps") == {"test_mps", "test_nn"}
-        assert chosen(old, "--functorch") == {"functorch/test_aotdispatch"}
-        assert chosen(old, "--einops") == {"test_nn"}
-        assert chosen(old, "--jit -x test_jit") == set()
-        on_rocm = chosen(old, PYTORCH_TEST_WITH_ROCM="1")
-        assert usual - on_rocm == {"test_torch", "dynamo/test_einops", "dynamo/test_misc"}
-        old.run("migrate").expect(0)
-        for name in ("test/run_test.py", "tools/testing/discover_tests.py"):
-            (old.path / name).unlink(missing_ok=True)
-    assert old.read("testrunner.yaml").startswith("# mine\nseed: 3\n")
 
 
 def test_shards_and_slices_cover_the_selection_once(tree):

@@ -4,21 +4,8 @@ import json
 
 import pytest
 from harness import PASSING
+from script_standin import script_with
 from standin import INI, script
-
-RUN_TEST = """
-    raise RuntimeError("this is to be read, not run")
-    CI_SERIAL_LIST = ["test_big"] + MORE
-    CUSTOM_HANDLERS = {"fx/test_a": handler}
-"""
-DISCOVER_TESTS = """
-    raise RuntimeError("this is to be read, not run")
-    TESTS = discover_tests(
-        blocklisted_patterns=["jit"],
-        blocklisted_tests=["test_blocked", f"{PREFIX}/Makefile"],
-        extra_tests=["elastic/api_test"],
-    )
-"""
 
 
 @pytest.fixture
@@ -27,8 +14,8 @@ def checkout(project):
         {
             "pytest.ini": INI,
             "torch/__init__.py": "raise ImportError('this torch is not built')",
-            "tools/testing/discover_tests.py": DISCOVER_TESTS,
-            "test/run_test.py": RUN_TEST,
+            "tools/testing/discover_tests.py": "",
+            "test/run_test.py": script_with("import torch"),
         }
     )
 
@@ -69,10 +56,46 @@ def test_files_run_as_main(checkout, mode):
     assert "test/test_gated.py: it started no tests" in run.stdout
 
 
-def test_a_comment_does_not_make_a_script_of_a_file(tree):
-    comment = "# It needs no run_tests() under if __name__ == '__main__'."
-    run = tree.write({"test/test_a.py": f"{comment}\ndef test_it(): assert False"}).run()
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# It needs no run_tests() under if __name__ == '__main__'.",
+        'SCRIPT = """\nif __name__ == "__main__":\n    run_tests()\n"""',
+    ],
+)
+def test_no_comment_or_string_makes_a_script_of_a_file(tree, text):
+    run = tree.write({"test/test_a.py": f"{text}\ndef test_it(): assert False"}).run()
     assert run.expect(1).outcomes == {"test_it": "failed"}
+
+
+def test_a_file_that_starts_no_test_is_named_however_quiet_the_run(checkout):
+    helped = script("self.fail()").partition("if __name__")[0]
+    checkout.write({"test/test_helped.py": helped, "test/test_empty.py": ""})
+    run = checkout.write({"test/test_other.py": PASSING}).run("-q", "-k", "not other").expect(0)
+    assert "2 files started no test: test/test_empty.py, test/test_helped.py" in run.lines
+
+
+def test_a_class_with_ranks_goes_on_after_a_failure_and_is_blamed_for_no_leak(checkout):
+    source = """
+        from torch.testing._internal.common_distributed import MultiProcContinuousTest
+        from torch.testing._internal.common_utils import TestCase, run_tests
+        class TestRing(MultiProcContinuousTest):
+            world_size = 2
+            @classmethod
+            def backend_str(cls): return "gloo"
+            def test_a(self): self.fail()
+            def test_b(self): pass
+        class TestSkips(TestCase):
+            def setUp(self): super().setUp(); self.skipTest("not today")
+            def test_it(self): pass
+        class TestVeryLast(TestCase):
+            def test_it(self): pass
+        if __name__ == "__main__":
+            run_tests()
+    """
+    run = checkout.write({"test/test_ring.py": source}).run().expect(1)
+    assert [run.outcomes[f"TestRing::test_{x}"] for x in "ab"] == ["failed", "passed"]
+    assert "start method" not in run.stdout and "sparse" not in run.stdout
 
 
 def test_failures_of_the_script_itself(checkout):

@@ -1,6 +1,9 @@
 """Each kind of state, leaked by one test and looked at by the next."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +15,7 @@ import numpy as np
 import torch, torch._dynamo, torch._inductor.config
 import torch.distributed as dist
 from torch.utils import _pytree, _python_dispatch
-import helper
+import helper, options
 
 B = torch.backends
 TABLE = {"a": [1]}
@@ -92,6 +95,24 @@ LEAKS = {
         "torch.distributions.Distribution.set_default_validate_args(False)",
         "torch.distributions.Distribution._validate_args",
     ),
+    "fp16_accumulation": (
+        "B.cuda.matmul.allow_fp16_accumulation = True",
+        "B.cuda.matmul.allow_fp16_accumulation",
+    ),
+    "profiling_mode": (
+        "torch._C._jit_set_profiling_mode(False)",
+        "[was := torch._C._jit_set_profiling_mode(True), torch._C._jit_set_profiling_mode(was)][0]",
+    ),
+    "opt_einsum": ("B.opt_einsum.strategy = 'greedy'", "B.opt_einsum.strategy"),
+    "set_logs": (
+        "torch._logging._internal.log_state.enable_artifact('graph')",
+        "torch._logging._internal.log_state.is_artifact_enabled('graph')",
+    ),
+    "with_kwargs": (
+        "torch.nn.modules.module.register_module_forward_hook(own, with_kwargs=True)",
+        "len(torch.nn.modules.module._global_forward_hooks_with_kwargs)",
+    ),
+    "options.speed": ("options.speed = 2", "options.speed"),
     "environ['NEW']": ("os.environ['NEW'] = '1'", "os.environ.get('NEW')"),
     "environ['PATH']": ("del os.environ['PATH']", "os.environ.get('PATH')"),
     "getcwd": ("os.chdir('/')", "os.getcwd()"),
@@ -132,6 +153,18 @@ class Base: register = register
 class Heir(Base): pass
 client = Base()
 """
+# No list has this one.
+OPTIONS = """
+import sys
+from torch.utils._config_module import install_config_module
+speed = 1
+install_config_module(sys.modules[__name__])
+"""
+
+
+@pytest.fixture
+def project(project):
+    return project.write(options=OPTIONS)
 
 
 def leaking(kinds, stays=False):
@@ -166,6 +199,13 @@ def test_every_kind_of_state_is_restored_and_charged_to_its_test(project):
     assert all(state in run.stdout for states in run.leaked.values() for state in states)
     assert "note:" not in run.stdout
     assert len(run.lines) < 45, "the summary must stay short"
+
+
+def test_each_state_takes_its_own_value_back():
+    script = Path(__file__).parents[1] / "round_trip.py"
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "torch default tensor type" not in done.stdout
 
 
 def test_ordinary_movement_is_a_clue_and_no_leak(project):

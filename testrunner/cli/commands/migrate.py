@@ -1,18 +1,19 @@
 """`migrate`: a checkout's lists into `testrunner.yaml`, so that its scripts can be deleted."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from testrunner.cli.arguments import Arguments
+from testrunner.engine.engine import open_engine
 from testrunner.engine.profiles import profile_of
+from testrunner.engine.request import Request
 from testrunner.errors import UsageError, blaming
 from testrunner.model import ExitCode
-from testrunner.pytorch.lists import checkout_lists
 from testrunner.settings import files
-from testrunner.settings.project import locate
 from testrunner.support.files import line_ending, replacement
 from testrunner.support.kept import DISPLACED, Folder, Kept
 from testrunner.support.wording import squash
@@ -22,11 +23,12 @@ _BLANK = " \t\r\n"
 
 
 def execute(arguments: Arguments) -> ExitCode:
-    project = locate(arguments.flags.root, None, [])
+    request = Request(arguments.program, root=arguments.flags.root, runs_tests=False)
+    project = request.project
     if not profile_of(project).takes_upstream_options:
         raise UsageError(f"{project.root} is not the test directory of a PyTorch checkout")
-    settings = project.common_settings()
-    known, _ = checkout_lists(project.root, settings.checkout_lists)
+    with open_engine(replace(request, stores_lists=True, reads_durations=False)) as engine:
+        known = engine.profile.stored_lists()
     path = Path(project.file.directory or project.root.parent, files.PROJECT_FILE)
     new = {
         "schema": files.SCHEMA,
@@ -46,7 +48,7 @@ def execute(arguments: Arguments) -> ExitCode:
             print(f"Some of its lines are replaced, so the old file is kept in {place}")
         with replacement(path) as partial:
             partial.write_bytes("".join([*rest, *added]).encode())
-    print(f"Wrote the lists to {os.path.relpath(path)}; the runner no longer needs run_test.py")
+    print(f"Wrote the lists to {os.path.relpath(path)}; they apply once run_test.py is gone")
     return ExitCode.PASSED
 
 

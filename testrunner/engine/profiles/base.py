@@ -23,15 +23,20 @@ from testrunner.model import Unit
 from testrunner.planning.durations import Durations
 from testrunner.protocol.to_worker import Assignment, Conventions
 from testrunner.protocol.with_lead import Configured, Search, Surveyed
+from testrunner.protocol.with_script import Answer, Question
 from testrunner.reporting import layout
 from testrunner.reporting.option_values import option_values
 from testrunner.reporting.plans import print_units
 from testrunner.selection import Job
+from testrunner.settings.checkout_lists import CheckoutLists
 from testrunner.settings.model import Settings
 from testrunner.support.kept import Kept
 from testrunner.support.notices import Notices
 from testrunner.support.secrets import Secrets
 from testrunner.support.seeds import collection_seed
+
+# Besides the question, it takes some of the files that are likely to run.
+Ask = Callable[[Question, Sequence[Unit]], Answer]
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,9 @@ class Profile(ABC):
     def is_entry(file_id: str) -> bool:
         """Whether it stands for something to run that is no file."""
         return False
+
+    def consult(self, ask: Ask) -> None:  # noqa: B027
+        """Before anything else. What a checkout's script answers may change the `settings`."""
 
     @abstractmethod
     def discover(self, survey: Callable[[Search], Lead]) -> Discovered: ...
@@ -147,8 +155,15 @@ class Profile(ABC):
             self.notify(f"there is no durations file {path}, so {outcome}")
         return durations
 
-    def planned(self, unit: Unit, source: str) -> Unit:
+    def planned(self, unit: Unit) -> Unit:
         return unit
+
+    def keeps_whole(self, unit: Unit) -> bool:
+        return False
+
+    def stored_lists(self) -> CheckoutLists:
+        """For `migrate`."""
+        return CheckoutLists()
 
     def slices(self, unit: Unit) -> int:
         """Into which it is cut within its shard."""
@@ -168,6 +183,9 @@ class Profile(ABC):
 
     def workers_per_card(self, cards: Devices) -> int:
         return 1
+
+    def that_fit_on_a_card(self, workers: int) -> int:
+        return workers
 
     def sharing_variables(self, workers: int) -> Variables:
         """For each of so many that share a card."""

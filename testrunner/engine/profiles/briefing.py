@@ -24,6 +24,7 @@ class Briefing:
     variables: dict[str, str] = field(default_factory=dict)
     pytest_args: tuple[str, ...] = ()
     main_args: tuple[str, ...] = _MAIN_ARGS
+    reporting_args: tuple[str, ...] = ()
     slow_tests: tuple[tuple[str, str], ...] = ()
     filters: Filters = field(default_factory=Filters)
 
@@ -51,16 +52,9 @@ def for_checkout(
         periodic_only=environment.takes_periodic_only(known),
         lists_by_prefix=True,
     )
-    briefing = Briefing(
-        variables=environment.worker_variables(options, known),
-        pytest_args=("-l", "--tb=long") * environment.shows_locals(options),
-        filters=filters,
-    )
-    if options.save_torchci_reports and known.has(ScriptFeature.TORCHCI_REPORTS):
-        option = f"--save-torchci-reports={os.path.abspath(options.save_torchci_reports)}"
-        briefing = replace(briefing, main_args=(*_MAIN_ARGS, option))
-    elif options.save_torchci_reports:
-        notify("--save-torchci-reports: this checkout cannot write those; events.jsonl has the run")
+    briefing = Briefing(filters=filters)
+    if "--showlocals" in options:
+        briefing = replace(briefing, pytest_args=("-l", "--tb=long"))
 
     def usual(names: Names, url: Names, is_applied: bool) -> str | None:
         copy = root / names[0]

@@ -7,7 +7,7 @@ from functools import reduce
 from pathlib import Path
 
 from testrunner.discovery.suite import Suite, Target, pick, require_target
-from testrunner.engine.profiles.base import Discovered, Profile
+from testrunner.engine.profiles.base import Ask, Discovered, Profile
 from testrunner.engine.profiles.briefing import for_any_suite
 from testrunner.engine.profiles.roots import OtherRoot, other_root
 from testrunner.engine.request import Request
@@ -31,6 +31,10 @@ class PlainProfile(Profile):
         if self.project.file.directory or self.project.home == self.cwd:
             self.fallback_path = str(self.project.home)
         self._roots = [other_root(root, self) for root in self.settings.roots]
+
+    def consult(self, ask: Ask) -> None:
+        for root in self._roots:
+            root.consult(ask)
 
     def discover(self, survey: Callable[[Search], Lead]) -> Discovered:
         request, project = self.request, self.project
@@ -76,9 +80,13 @@ class PlainProfile(Profile):
         typed = tuple(map(_typed, targets))
         return Discovered(suite, picks, is_narrowed, tuple(args), configured, found, typed)
 
-    def planned(self, unit: Unit, source: str) -> Unit:
+    def planned(self, unit: Unit) -> Unit:
         root = self._root_of(path := self._path_of(unit))
-        return root.planned(unit, path, source) if root else unit
+        return root.planned(unit, path) if root else unit
+
+    def keeps_whole(self, unit: Unit) -> bool:
+        root = self._root_of(path := self._path_of(unit))
+        return root.keeps_whole(unit, path) if root else False
 
     def launched(self, everything: Sequence[Unit], own: Sequence[Unit]) -> tuple[Unit, ...]:
         started: list[Unit] = []

@@ -7,29 +7,38 @@ from dataclasses import replace
 from pathlib import Path
 
 from testrunner import events
-from testrunner.discovery.suite import Picks, Target, excluded, pick
-from testrunner.engine.profiles.base import CardSharing, Discovered, Profile
-from testrunner.engine.profiles.briefing import for_checkout
+from testrunner.engine.profiles import questions
+from testrunner.engine.profiles.base import Ask, CardSharing, Discovered, Profile
+from testrunner.engine.profiles.briefing import Briefing, for_checkout
+from testrunner.engine.profiles.picking import Picker
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.execution.devices import Devices
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.lead import Lead
 from testrunner.metadata import Isolation
-from testrunner.model import Launch, Unit
+from testrunner.model import Handler, Launch, Unit
 from testrunner.protocol.to_worker import Conventions
 from testrunner.protocol.with_lead import Configured, Search
-from testrunner.pytorch import checkout, environment, ranking
+from testrunner.protocol.with_script import SCRIPT, Answer
+from testrunner.pytorch import checkout, environment, migration, published, ranking
 from testrunner.pytorch.build import InstalledTorch
 from testrunner.pytorch.choice import Chooser
 from testrunner.pytorch.handlers import Handlers
 from testrunner.pytorch.lists import checkout_lists, is_listed
-from testrunner.pytorch.options import EXCLUDING, NARROWING, REPLACING
+from testrunner.pytorch.options import EXCLUDING, NARROWING, REPLACING, UpstreamOptions
 from testrunner.pytorch.outputs import Outputs, add_coverage
+from testrunner.pytorch.uploads import UPLOADER, Uploads
+from testrunner.reporting.option_values import options_in
 from testrunner.selection import Job
+from testrunner.settings.checkout_lists import CheckoutLists
+from testrunner.settings.model import Settings
+from testrunner.support.log_text import size_of
 from testrunner.support.notices import Notices
 
 _MOST_ROCM_CARDS = 8
+# PyTorch's helpers set 0.85 GiB aside for each worker, and divide the rest. This leaves each 1 GiB.
+_LEAST_CARD_MEMORY = 1.85 * 2**30
 _FOR_ONE_SESSION = (
     "--cache-clear", "--dist each", "--failed-first", "--ff", "--isolation none", "--new-first",
     "--nf", "--stepwise", "--stepwise-skip", "--sw", "--sw-skip",
@@ -41,31 +50,97 @@ class PyTorchProfile(Profile):
     takes_upstream_options = True
     is_one_session = needs_tests = runs_all_by_default = False
     conventions = Conventions(
-        runs_scripts=True, divides_files=True, lists_by_prefix=True, only_reports_at_the_end=True
+        runs_scripts=True,
+        divides_files=True,
+        lists_by_prefix=True,
+        marks_functions_multigpu=True,
+        only_reports_at_the_end=True,
     )
     python_flags = ("-bb",)
     cold_variables = (("TORCH_SHOW_CPP_STACKTRACES", "1"),)
     is_entry = staticmethod(checkout.is_entry)
 
     def __init__(self, request: Request, scratch: Path, notify: Notices) -> None:
-        self._options = options = request.upstream
-        layers = environment.default_settings(options), environment.stated_settings(options)
-        super().__init__(request, request.resolve(*layers), scratch, notify)
+        self._usual_switches = environment.usual_switches(request.upstream)
+        self._options = request.upstream.with_defaults(self._usual_switches)
+        super().__init__(request, self._resolved(request), scratch, notify)
         if self.settings.roots and not request.located:
             raise UsageError(
                 f"{self.settings.roots[0].place}: a PyTorch checkout takes no further roots; "
                 "run from the other project, and name this checkout in its roots"
             )
-        self.cwd = root = self.project.root
-        self.pipes_logs = environment.pipes_logs(options)
+        self.cwd = self.project.root
         self.sums_coverage = environment.sums_coverage()
-        self._known, guessed = checkout_lists(root, self.settings.checkout_lists)
-        self._checkout = checkout.inspect(root, self._known, guessed)
-        self._suite = self._checkout.suite
-        self.briefing = for_checkout(request, self.settings, self._known, scratch, notify)
+        self.briefing = Briefing()  # Until the script has been consulted.
+        self._lists = checkout_lists(self.settings.checkout_lists)
         self._torch = InstalledTorch(self.python, self.project.state)
-        self._handlers = Handlers(options, self._checkout, self._known, self._torch, scratch)
+        self._answer: Answer | None = None
+
+    def _resolved(self, request: Request) -> Settings:
+        options = self._options
+        layers = environment.default_settings(options), environment.stated_settings(options)
+        return request.resolve(*layers)
+
+    def consult(self, ask: Ask) -> None:
+        request, root, known = self.request, self.project.root, self._lists
+        has_own_lists = len(self.settings.checkout_lists) > 1
+        if size_of(str(root / SCRIPT)):
+            self._answer = answer = ask(questions.question(request), self._likely_units())
+            defaults = {s: answer.switches.get(s, on) for s, on in self._usual_switches.items()}
+            self._options = request.upstream.with_defaults(defaults)
+            self.settings = self._resolved(request)
+            self._checkout = checkout.as_answered(root, answer)
+            known = CheckoutLists(
+                habits=answer.habits,
+                slow_list_url=published.urls_of("slow", answer.urls),
+                disabled_list_url=published.urls_of("disabled", answer.urls),
+            )
+            if has_own_lists and not request.stores_lists:
+                self.notify(f"{SCRIPT} decides what runs; checkout_lists apply once it is gone")
+        else:
+            self._checkout = checkout.as_listed(root, known, has_own_lists)
+        options, self._suite = self._options, self._checkout.suite
+        self.pipes_logs = "--pipe-logs" in options
+        as_meant = replace(request, upstream=options)
+        briefing = for_checkout(as_meant, self.settings, known, self.scratch, self.notify)
+        self.briefing = replace(briefing, reporting_args=self._reporting_args())
+        gpus = self.settings.device_count if self.job.device_type == "cuda" else None
+        self._handlers = Handlers(
+            options, self._checkout, known, self._torch, self.scratch, self._answer, gpus
+        )
         self._outputs = Outputs(options, self._suite)
+
+    def _likely_units(self) -> list[Unit]:
+        """None where the script is going to set variables, since a server must start with those."""
+        if environment.is_ci() or environment.worker_variables(self._options, self._lists):
+            return []
+        return [
+            Unit(str(self.project.root / f"{name}.py"), serial=is_listed(name, self._lists.serial))
+            for name in questions.likely_names(self.request)
+        ]
+
+    def _reporting_args(self) -> tuple[str, ...]:
+        if not (directory := self._options.save_torchci_reports):
+            return ()
+        if Path(self._torch.build.directory, "testing", "_internal", "torchci").is_dir():
+            return (f"--save-torchci-reports={os.path.abspath(directory)}",)
+        self.notify("--save-torchci-reports: this torch cannot write those; events.jsonl has them")
+        return ()
+
+    def stored_lists(self) -> CheckoutLists:
+        if not self._answer:
+            return self._lists
+        known = migration.as_lists(self._answer, self._lists, self.project.root)
+        chooser = Chooser(UpstreamOptions(), known, self._torch, Notices(is_held=True))
+        listed = chooser.by_lists(list(self._answer.tests), (), (), ())
+        for names, remark in (
+            (known.unknown_handlers, f"only {SCRIPT} has the handlers of these"),
+            (set(listed) - set(self._answer.selected), f"only {SCRIPT} leaves these out here"),
+            (set(self._answer.selected) - set(listed), "only the lists leave these out here"),
+        ):
+            if names:
+                self.notify(f"{remark}: {', '.join(sorted(names))}")
+        return known
 
     @property
     def top(self) -> Path:
@@ -78,13 +153,30 @@ class PyTorchProfile(Profile):
     def discover(self, survey: Callable[[Search], Lead]) -> Discovered:
         request, suite, inifile = self.request, self._suite, self._checkout.inifile
         self._refuse_what_needs_a_lead()
-        picks = self._pick(list(map(suite.target, request.targets)))
+        picker = Picker(
+            request,
+            self.settings.exclude,
+            self._checkout,
+            self._answer,
+            self._lists,
+            self._torch,
+            self.notify,
+        )
+        picks = picker.pick(list(map(suite.target, request.targets)))
+        self._outputs.kept, self._outputs.dropped = picker.kept, picker.dropped
         groups = self._options.switches.intersection((*NARROWING, *REPLACING, *EXCLUDING))
         asked = (request.targets, request.include, request.exclude, os.getenv("TESTS_TO_INCLUDE"))
-        is_narrowed = any((*asked, groups, self._outputs.dropped))
+        has_own_options = self._pytest_args() != request.pytest_args
+        is_narrowed = any((*asked, groups, has_own_options, picker.dropped))
         rootdir = str(suite.rootdir)
         configured = Configured(rootdir, str(inifile) if inifile else None, rootdir)
-        return Discovered(suite, picks, is_narrowed, request.pytest_args, configured)
+        return Discovered(suite, picks, is_narrowed, self._pytest_args(), configured)
+
+    def _pytest_args(self) -> tuple[str, ...]:
+        """Without those that have turned out to be the script's."""
+        taken = self._answer.taken if self._answer else ()
+        options = options_in(self.request.pytest_args)
+        return tuple(word for name, words in options if name not in taken for word in words)
 
     def _refuse_what_needs_a_lead(self) -> None:
         names = {arg.partition("=")[0] for arg in self.request.pytest_args}
@@ -99,59 +191,20 @@ class PyTorchProfile(Profile):
         if any(name.startswith("-r") or name == "--max-warnings" for name in names):
             self.notify("-r and --max-warnings apply to each file; its log has pytest's summary")
 
-    def _pick(self, targets: Sequence[Target]) -> Picks:
-        suite, request = self._suite, self.request
-        picks = pick(suite, targets, request.include, (), self.settings.exclude)
-        inner = {suite.name(file): select for file, select in picks.items()}
-        by_path = {suite.name(target.path) for target in targets}
-        named = set(inner) if request.include else by_path
-        wanted = [name.partition(".")[0] for name in os.getenv("TESTS_TO_INCLUDE", "").split()]
-        if wanted and not by_path:
-            if lost := sorted(named.difference(wanted)):
-                self.notify(f"Excluding {', '.join(lost)} as it is not in TESTS_TO_INCLUDE")
-            inner = {n: inner.get(n, ()) for n in wanted if n in named or not request.include}
-            named = set(inner)
-        names = [n for n in inner if n in named or n not in self._checkout.only_if_named]
-        unwanted = set(map(suite.name, excluded(suite, request.exclude)))
-        chooser = Chooser(self._options, self._known, self._torch, self.notify)
-        names = self._ranked(
-            chooser.choose(names, named, by_path, unwanted), bool(wanted or by_path)
-        )
-        if unknown := [name for name in names if name in self._known.unknown_handlers]:
-            self.notify(
-                f"run as ordinary serial files, without their handlers: {', '.join(unknown)}"
-            )
-        return {suite.by_name.get(n, suite.root / f"{n}.py"): inner.get(n, ()) for n in names}
+    def planned(self, unit: Unit) -> Unit:
+        is_serial = self._handlers.is_serial(self._suite.name_of(unit.file))
+        as_main = unit.file not in self._suite.entries
+        return replace(unit, serial=unit.serial or is_serial, as_main=as_main)
 
-    def _ranked(self, names: list[str], is_asked_for: bool) -> list[str]:
-        path = self._suite.root.parent / ".additional_ci_files" / "td_results.json"
-        has_scores = path.is_file()
-        self._outputs.kept = ranking.rank(
-            names, ranking.read_scores(str(path)) if has_scores else ()
-        )
-        if "--enable-td" in self._options or environment.is_td_usual(self._known):
-            if has_scores and not is_asked_for:
-                self._outputs.kept, self._outputs.dropped = ranking.top(self._outputs.kept)
-                self.notify("Running 25% of tests based on TD")
-            else:
-                cause = "the files are named" if has_scores else f"there is no {path}"
-                self.notify(f"target determination is off, since {cause}")
-        return list(dict.fromkeys(entry.test_file for entry in self._outputs.kept))
+    def keeps_whole(self, unit: Unit) -> bool:
+        return unit.file in self._suite.entries or self._is_handled(unit)
 
-    def planned(self, unit: Unit, source: str) -> Unit:
-        name = self._suite.name_of(unit.file)
-        is_serial = is_listed(name, self._known.serial) or self._handlers.has(name)
-        # A missing file fails as a script, where pytest would call the command line wrong.
-        is_missing = not source and name not in self._suite.by_name
-        return replace(
-            unit,
-            serial=unit.serial or is_serial,
-            as_main=is_missing or checkout.runs_as_main(source),
-        )
+    def _is_handled(self, unit: Unit) -> bool:
+        return bool(self._answer and self._suite.name_of(unit.file) in self._answer.handled)
 
     def slices(self, unit: Unit) -> int:
         """Upstream hands some files to pytest-xdist."""
-        if unit.serial or unit.select or self._options.dist:
+        if unit.serial or unit.select or self._options.dist or self._is_handled(unit):
             return 1
         if unit.file in self._checkout.binaries:
             return self.settings.jobs or self.settings.planned_jobs
@@ -161,12 +214,36 @@ class PyTorchProfile(Profile):
         self._outputs.label(everything)
         keywords = ranking.keywords(self._outputs.kept, self._outputs.dropped)
         scores = {entry.test_file: entry.score for entry in reversed(self._outputs.kept)}
+        variables = tuple({**self.briefing.variables, **self._overriding()}.items())
         started = []
         for unit in own:
             name = self._suite.name_of(unit.file)
-            launch = Launch(keyword=keywords.get(name, ""), priority=scores.get(name, 0.0))
+            launch = Launch(
+                variables=variables,
+                keyword=keywords.get(name, ""),
+                handler=self._handler(name) if self._is_handled(unit) else None,
+                priority=scores.get(name, 0.0),
+            )
             started += self._handlers.units(name, replace(unit, launch=launch))
         return tuple(started)
+
+    def _overriding(self) -> dict[str, str]:
+        """The setting `env` beats the variables that the script or the runner would set."""
+        ours = {*self.briefing.variables, *environment.worker_variables(self._options, self._lists)}
+        ours.update(self._answer.variables if self._answer else ())
+        return {name: value for name, value in self.settings.env if name in ours}
+
+    def _handler(self, name: str) -> Handler:
+        options = [*questions.question(self.request).options]
+        if self.settings.keep_going:
+            options.append(("--continue-through-error",))
+        if self._options.xdoctest_command:
+            options.append(("--xdoctest-command", self._options.xdoctest_command))
+        arguments = (*self.briefing.arguments(self.scratch), *self._pytest_args())
+        if keyword := self.request.keyword:
+            options.append((f"--pytest-k-expr={keyword}",))  # Or it might give pytest its own.
+            arguments += ("-k", keyword)
+        return Handler(name, tuple(options), arguments)
 
     def card_sharing(self) -> CardSharing | None:
         if "--xpu" in self._options or "--mps" in self._options:
@@ -183,6 +260,17 @@ class PyTorchProfile(Profile):
     def workers_per_card(self, cards: Devices) -> int:
         return 1 if cards.is_rocm else self.settings.planned_jobs
 
+    def that_fit_on_a_card(self, workers: int) -> int:
+        if workers <= self.settings.planned_jobs or not (memory := self._torch.cards.memory):
+            return workers
+        most = max(self.settings.planned_jobs, int(memory / _LEAST_CARD_MEMORY))
+        if workers > most:
+            self.notify(
+                f"only {most} workers share a card of {memory / 2**30:.0f} GiB, since PyTorch's "
+                "tests would leave more of them no memory; --device cpu has no such limit"
+            )
+        return min(workers, most)
+
     def sharing_variables(self, workers: int) -> Variables:
         """PyTorch's helpers give each process its share of the card's memory by this."""
         return (("NUM_PARALLEL_PROCS", str(workers)),)
@@ -192,11 +280,19 @@ class PyTorchProfile(Profile):
 
     def consumers(self, units: Sequence[Unit]) -> Iterable[events.Consumer]:
         self._handlers.require_packages([self._suite.name_of(unit.file) for unit in units])
-        if "--upload-artifacts-while-running" in self._options:
-            self.notify("nothing is uploaded while running; the workflow collects test-reports/")
         if os.environ.get("PYTORCH_TEST_DO_NOT_USE_PYTEST", "0") != "0":
             self.notify("PYTORCH_TEST_DO_NOT_USE_PYTEST has no effect: all files run under pytest")
-        return self._outputs.consumers(units)
+        return [*self._outputs.consumers(units), *self._uploads()]
+
+    def _uploads(self) -> list[events.Consumer]:
+        top = self.project.root.parent
+        if "--upload-artifacts-while-running" not in self._options:
+            return []
+        if environment.is_ci() and (top / UPLOADER).is_file():
+            return [Uploads(self.python, top)]
+        cause = f"there is no {UPLOADER}" if environment.is_ci() else "CI is not set"
+        self.notify(f"nothing is uploaded while running, since {cause}")
+        return []
 
     def publish_coverage(self, report_dir: Path) -> None:
         add_coverage(report_dir, self.project.root)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from testrunner.discovery.suite import Suite
-from testrunner.engine.profiles.base import Profile
+from testrunner.engine.profiles.base import Ask, Profile
 from testrunner.engine.profiles.pytorch import PyTorchProfile
 from testrunner.errors import UsageError
 from testrunner.model import Unit
@@ -39,8 +39,14 @@ class OtherRoot:
                 )
         return [f for f in files if (suite.matches(f, names) if names else self._is_usual(f))]
 
-    def planned(self, unit: Unit, path: Path, source: str) -> Unit:
+    def consult(self, ask: Ask) -> None:
+        pass
+
+    def planned(self, unit: Unit, path: Path) -> Unit:
         return unit
+
+    def keeps_whole(self, unit: Unit, path: Path) -> bool:
+        return False
 
     def launched(self, unit: Unit, path: Path) -> Sequence[Unit]:
         return [replace(unit, launch=replace(unit.launch, abroad=str(path)))]
@@ -66,23 +72,29 @@ class OtherCheckout(OtherRoot):
         project = replace(host.project, root=self.directory, profile="pytorch")
         request = replace(host.request, located=project, targets=(), include=(), exclude=())
         scratch = Path(tempfile.mkdtemp(dir=host.scratch))
-        self._profile = profile = PyTorchProfile(request, scratch, Notices(is_held=True))
+        self._profile = PyTorchProfile(request, scratch, Notices(is_held=True))
+
+    def consult(self, ask: Ask) -> None:
+        profile = self._profile
+        profile.consult(lambda question, _: ask(question, ()))
         self._found = found = profile.discover(NotImplemented)
         self._arguments = (
-            *profile.briefing.arguments(scratch),
+            *profile.briefing.arguments(profile.scratch),
             *profile.location(found.configured),
         )
 
-    def planned(self, unit: Unit, path: Path, source: str) -> Unit:
-        return replace(self._profile.planned(self._as_theirs(unit, path), source), file=unit.file)
+    def planned(self, unit: Unit, path: Path) -> Unit:
+        return replace(self._profile.planned(self._as_theirs(unit, path)), file=unit.file)
+
+    def keeps_whole(self, unit: Unit, path: Path) -> bool:
+        return self._profile.keeps_whole(self._as_theirs(unit, path))
 
     def launched(self, unit: Unit, path: Path) -> Sequence[Unit]:
-        theirs, started = [self._as_theirs(unit, path)], []
-        for each in self._profile.launched(theirs, theirs):
-            variables = (*self._profile.briefing.variables.items(), *each.launch.variables)
-            launch = replace(each.launch, abroad=str(path), variables=variables)
-            started.append(replace(each, file=unit.file, launch=launch))
-        return started
+        theirs = [self._as_theirs(unit, path)]
+        return [
+            replace(each, file=unit.file, launch=replace(each.launch, abroad=str(path)))
+            for each in self._profile.launched(theirs, theirs)
+        ]
 
     def assigned(self, rules: Assignment) -> Assignment:
         return replace(

@@ -26,7 +26,8 @@ _MANAGED_VARIABLES = {
 }  # fmt: skip
 _ENVIRON: Any = os.environ
 _TEST_VARIABLE = _ENVIRON.encodekey("PYTEST_CURRENT_TEST")
-_SIGNALS = sorted(int(number) for number in signal.valid_signals() if number < 32)
+_UNCATCHABLE = [getattr(signal, name, None) for name in ("SIGKILL", "SIGSTOP")]
+_SIGNALS = sorted(int(n) for n in signal.valid_signals() if n < 32 and n not in _UNCATCHABLE)
 
 
 def _assigned(path: str, advice: str, **details: Any) -> State:
@@ -121,6 +122,13 @@ def _is_no_librarys_hook(change: Any, circumstances: Any) -> bool:
 def _is_usual_place(directory: str) -> bool:
     candidates: list[str] = tempfile._candidate_tempdir_list()  # type: ignore[attr-defined]
     return directory == next(map(os.path.abspath, filter(os.path.isdir, candidates)))
+
+
+def _has_chosen_start_method(change: Any, circumstances: Any) -> bool:
+    """The first process fixes the default, and torch's classes that spawn ranks set their own."""
+    if "torch.testing._internal.common_distributed" in circumstances.bases:
+        return bool(change.after != "spawn")
+    return change.before is not None or change.after != _usual_start()
 
 
 def _usual_start() -> str:
@@ -254,8 +262,7 @@ STATES = (
         "use multiprocessing.get_context(method)",
         "multiprocessing.context",
         ("multiprocessing.set_start_method", "torch.multiprocessing.set_start_method"),
-        # The first process fixes the default.
-        blames=lambda change, _: change.before is not None or change.after != _usual_start(),
+        blames=_has_chosen_start_method,
         has_plain_words=True,
     ),
     # Before the handlers, or it would go off without its own.

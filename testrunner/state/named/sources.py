@@ -11,14 +11,15 @@ from testrunner import registration
 from testrunner.registration import State
 from testrunner.state.changes import Change, Circumstances, Finding, Source
 from testrunner.state.named.registry import BUILT_IN, Complain
+from testrunner.state.named.torch_compiler import config_modules, config_state
 from testrunner.state.values import ABSENT, differences, same, show_pair
 
 _UNREAD: Any = object()
 
 
 class NamedSource(Source):
-    def __init__(self, state: State, rank: int, complain: Complain | None) -> None:
-        """`complain` is for a project's own state; ours may be missing from a version of torch."""
+    def __init__(self, state: State, rank: int, complain: Complain, is_built_in: bool) -> None:
+        """One that is built in may be missing from a version of torch, which needs no complaint."""
         self.state = state
         self.rank = rank
         self.advice = state.advice
@@ -27,7 +28,7 @@ class NamedSource(Source):
         self.accumulates = state.accumulates
         self.is_missing = False
         self._module = sys.modules[state.module]
-        self._complain = complain
+        self._complain, self._is_built_in = complain, is_built_in
         self._value = self.last_look = _UNREAD
         self.look: Callable[[], Any] = partial(state.fingerprint or state.read, self._module)
 
@@ -95,7 +96,7 @@ class NamedSource(Source):
 
     def _failed(self, role: str, error: BaseException) -> None:
         self.last_look = _UNREAD
-        if self._complain:
+        if role == "restorer" or not self._is_built_in:
             self._complain(f"the {role} of {self.state.name}", f"{type(error).__name__}: {error}")
         elif self._value is _UNREAD and isinstance(error, AttributeError | TypeError):
             self.is_missing = True
@@ -104,9 +105,11 @@ class NamedSource(Source):
 class NamedSources:
     def __init__(self, complain: Complain, more: Sequence[State] = ()) -> None:
         self._complain = complain
-        self._waiting: dict[str, list[tuple[State, int, Complain | None]]] = {}
+        self._waiting: dict[str, list[tuple[State, int, bool]]] = {}
         for rank, state in enumerate((*BUILT_IN, *more)):
-            self._waiting.setdefault(state.module, []).append((state, rank, None))
+            self._waiting.setdefault(state.module, []).append((state, rank, True))
+        self._watched_modules = set(self._waiting)
+        self._module_count = 0
         self._registered: dict[str, State] = {}
         self._active: list[NamedSource] = []
 
@@ -128,11 +131,16 @@ class NamedSources:
             for name, state in registration.registered.items():
                 if self._registered.get(name) is not state:
                     self._active = [s for s in self._active if s.state.name != name]
-                    entry = (state, len(BUILT_IN), self._complain)
+                    entry = (state, len(BUILT_IN), False)
                     self._waiting.setdefault(state.module, []).append(entry)
             self._registered = dict(registration.registered)
+        self._find_config_modules()
         if loaded := list(filter(_is_loaded, filter(sys.modules.__contains__, self._waiting))):
-            new = [NamedSource(*entry) for name in loaded for entry in self._waiting.pop(name)]
+            new = [
+                NamedSource(state, rank, self._complain, is_built_in)
+                for name in loaded
+                for state, rank, is_built_in in self._waiting.pop(name)
+            ]
             # Some getters warn once that they are deprecated, which must not fail a test.
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -140,6 +148,15 @@ class NamedSources:
                     if source.state.module != "warnings":
                         source.poll()
             self._active += [source for source in new if not source.is_missing]
+
+    def _find_config_modules(self) -> None:
+        if self._module_count == len(sys.modules):
+            return
+        self._module_count = len(sys.modules)
+        for name in config_modules():
+            if name not in self._watched_modules:
+                self._watched_modules.add(name)
+                self._waiting.setdefault(name, []).append((config_state(name), len(BUILT_IN), True))
 
 
 def _is_loaded(name: str) -> bool:

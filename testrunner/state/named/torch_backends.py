@@ -1,6 +1,7 @@
 """The switches under `torch.backends`, and the precision of float32."""
 
-from operator import methodcaller
+from functools import partial
+from operator import attrgetter, methodcaller
 from typing import Any
 
 from testrunner.registration import DEFAULT_ADVICE, State
@@ -57,6 +58,12 @@ def _preferred_library(kind: str) -> State:
     )
 
 
+def _assign(option: str, module: Any, value: object) -> None:
+    """An assignment hides the value of the module behind this wrapper, which `set_flags` sets."""
+    vars(module).pop(option, None)
+    setattr(module.m, option, value)
+
+
 def _precision(native: Any) -> dict[str, object]:
     fields: dict[str, object] = {}
     for name, flag in _OLD_PRECISION.items():
@@ -111,7 +118,44 @@ STATES = (
         for flag in flags
     ),
     *map(_reduction, ("fp16", "bf16")),
-    *map(_attention_kernel, ("flash", "mem_efficient", "math", "cudnn")),
+    *map(_attention_kernel, ("flash", "mem_efficient", "math", "cudnn", "overrideable", "fa3")),
+    _backend("cuda.matmul.allow_fp16_accumulation", "cublas_allow_fp16_accumulation"),
+    _backend("cudnn.depthwise_kernel", "cudnn_depthwise_kernel"),
+    _backend("miopen.immediate", "miopen_immediate"),
+    native_switch(
+        "torch.backends.cudnn.benchmark_limit",
+        "_cuda_get_cudnn_benchmark_limit",
+        "_cuda_set_cudnn_benchmark_limit",
+        "torch.backends.cudnn.benchmark_limit",
+    ),
+    native_switch(
+        "torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()",
+        "_get_math_sdp_allow_fp16_bf16_reduction",
+        "_set_math_sdp_allow_fp16_bf16_reduction",
+        "torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp",
+    ),
+    *(
+        native_switch(
+            f"torch._C._get_{flag}()", f"_get_{flag}", f"_set_{flag}", f"torch._C._set_{flag}"
+        )
+        for flag in (
+            "sdp_priority_order",
+            "nnpack_enabled",
+            "cublaslt_prefer_grouped_gemm",
+            "sm_carveout_experimental",
+        )
+    ),
+    *(
+        State(
+            f"torch.backends.opt_einsum.{option}",
+            attrgetter(option),
+            partial(_assign, option),
+            "use torch.backends.opt_einsum.flags",
+            "torch.backends.opt_einsum",
+            (f"torch.backends.opt_einsum.{option}",),
+        )
+        for option in ("enabled", "strategy")
+    ),
     getter_and_setter("torch.backends.mha", "get_fastpath_enabled", "set_fastpath_enabled"),
     native_switch(
         "torch.backends.quantized.engine",

@@ -10,6 +10,7 @@ from typing import Any
 from testrunner.registration import State
 from testrunner.state.values import ABSENT, differences, same, show
 
+# The linter imports nothing, so it needs their names. A run finds all of them by their type.
 _CONFIG_MODULES = (
     "torch._dynamo.config", "torch._inductor.config", "torch._functorch.config",
     "torch._export.config", "torch.compiler.config", "torch.fx.experimental._config",
@@ -74,12 +75,22 @@ _config_of = cache(_Config)
 
 def read_defaults() -> None:
     """A fork server does this for its workers."""
-    for module in filter(None, map(sys.modules.get, _CONFIG_MODULES)):
+    for name in config_modules():
         with suppress(Exception):
-            _config_of(module)
+            _config_of(sys.modules[name])
 
 
-def _config(name: str) -> State:
+def config_modules() -> list[str]:
+    """Those that are loaded."""
+    kind = getattr(sys.modules.get("torch.utils._config_module"), "ConfigModule", None)
+    if not isinstance(kind, type):
+        return []
+    kinds: set[type] = set(kind.__subclasses__())  # torch makes one for each module.
+    modules = list(sys.modules.items())
+    return [name for name, m in modules if type(m) in kinds and vars(m).get("__name__") == name]
+
+
+def config_state(name: str) -> State:
     def show_option(key: str, value: object) -> str:
         default = _config_of(sys.modules[name]).defaults.get(key, ABSENT)
         return show(default if value is ABSENT else value)
@@ -105,7 +116,7 @@ def _reset_dynamo(_: object, compiled_before: int) -> None:
 
 
 STATES = (
-    *map(_config, _CONFIG_MODULES),
+    *map(config_state, _CONFIG_MODULES),
     # It patches much of torch, and turns the checks of distributions off.
     State(
         FIRST_COMPILE,

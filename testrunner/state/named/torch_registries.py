@@ -13,23 +13,21 @@ _MODULE_HOOKS = (
     "_global_forward_hooks", "_global_forward_pre_hooks", "_global_backward_hooks",
     "_global_backward_pre_hooks", "_global_buffer_registration_hooks",
     "_global_module_registration_hooks", "_global_parameter_registration_hooks",
+    "_global_forward_hooks_always_called", "_global_forward_hooks_with_kwargs",
 )  # fmt: skip
 _OPTIMIZER_HOOKS = ("_global_optimizer_pre_hooks", "_global_optimizer_post_hooks")
 
 
 def _hooks(kind: str, module: str, tables: tuple[str, ...], setter: str) -> State:
-    get = attrgetter(*tables)
-
     def restore(owner: Any, table: str, hooks: Any) -> None:
         getattr(owner, table).clear()
         getattr(owner, table).update(() if hooks is ABSENT else hooks)
 
     return State(
         f"global {kind} hooks",
+        # Older versions lack some of the tables.
         lambda owner: {
-            table: tuple(hooks.items())
-            for table, hooks in zip(tables, get(owner), strict=True)
-            if hooks
+            table: tuple(hooks.items()) for table in tables if (hooks := vars(owner).get(table))
         },
         restore,
         "use the handle in `with`, or call self.addCleanup(handle.remove)",
@@ -87,7 +85,26 @@ def _restore_safe_global(serialization: Any, entry: object, was_safe: object) ->
     serialization.add_safe_globals(others if was_safe is ABSENT else [*others, entry])
 
 
+def _log_settings(internal: Any) -> dict[str, object]:
+    state = internal.log_state
+    return {"levels": dict(state.log_qname_to_level), "artifacts": set(state.artifact_names)}
+
+
+def _restore_log_settings(internal: Any, settings: dict[str, Any]) -> None:
+    """The loggers themselves are restored as any other."""
+    internal.log_state.log_qname_to_level = dict(settings["levels"])
+    internal.log_state.artifact_names = set(settings["artifacts"])
+
+
 STATES = (
+    State(
+        "torch._logging.set_logs()",
+        _log_settings,
+        _restore_log_settings,
+        "call self.addCleanup(torch._logging.set_logs)",
+        "torch._logging._internal",
+        ("torch._logging.set_logs",),
+    ),
     _hooks("module", "torch.nn.modules.module", _MODULE_HOOKS, "register_module_*_hook"),
     _hooks("optimizer", "torch.optim.optimizer", _OPTIMIZER_HOOKS, "register_optimizer_*_hook"),
     # Removing a backward hook leaves this set, and it then forbids the other kind.

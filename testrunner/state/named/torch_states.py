@@ -12,7 +12,37 @@ from testrunner.registration import State
 from testrunner.state.named.switches import getter_and_setter, native_switch
 from testrunner.state.named.torch_compiler import FIRST_COMPILE
 
+_TORCHS_TEST_CASE = "torch.testing._internal.common_utils"
 _SMALLEST_NORMAL = sys.float_info.min
+_PRIVATE_SWITCHES = (
+    ("_get_autograd_fallback_mode", "_set_autograd_fallback_mode"),
+    ("_is_view_replay_enabled", "_set_view_replay_enabled"),
+    ("_is_grad_layout_enforcement_enabled", "_set_grad_layout_enforcement_enabled"),
+    ("_warn_on_accumulate_grad_stream_mismatch", "_set_warn_on_accumulate_grad_stream_mismatch"),
+    ("_only_lift_cpu_tensors", "_set_only_lift_cpu_tensors"),
+    ("_get_dtensor_allow_implicit_replication", "_set_dtensor_allow_implicit_replication"),
+    ("_jit_texpr_fuser_enabled", "_jit_set_texpr_fuser_enabled"),
+    ("_jit_get_inline_everything_mode", "_jit_set_inline_everything_mode"),
+)
+
+
+def _exchanged(flag: str) -> State:
+    """One of TorchScript's that have no getter, but whose setter returns the old value."""
+    put = f"_jit_set_{flag}"
+
+    def read(native: Any) -> bool:
+        value: bool = getattr(native, put)(True)
+        getattr(native, put)(value)
+        return value
+
+    name = f"torch._C.{put}"
+    return State(
+        f"{name}()",
+        read,
+        lambda native, value: getattr(native, put)(value),
+        module="torch._C",
+        setters=(name,),
+    )
 
 
 def _device_context(torch: Any) -> Any:
@@ -31,6 +61,14 @@ def _restore_function_modes(torch: Any, modes: tuple[Any, ...]) -> None:
     popped = [native._pop_torch_function_stack() for _ in range(native._len_torch_function_stack())]
     for mode in (*(mode for mode in popped if mode is _device_context(torch)), *modes):
         native._push_on_torch_function_stack(mode)
+
+
+def _restore_tensor_type(native: Any, device: str) -> None:
+    """A type has a dtype too, which is a state of its own."""
+    torch, dtype = sys.modules["torch"], native.get_default_dtype()
+    types = torch if device == "cpu" else getattr(torch, device)
+    native._set_default_tensor_type(types.FloatTensor)
+    native._set_default_dtype(dtype)
 
 
 def _dispatch_modes(native: Any) -> tuple[Any, ...]:
@@ -94,6 +132,11 @@ def _dispatch_key_bits(native: Any) -> object:
     return [keys.raw_repr() if hasattr(keys, "raw_repr") else repr(keys) for keys in sets]
 
 
+def _restore_process_group(c10d: Any, existed: bool) -> None:
+    if not existed and c10d.GroupMember.WORLD is not None:
+        c10d.destroy_process_group()
+
+
 def _restore_determinism(native: Any, mode: dict[str, bool]) -> None:
     native._set_deterministic_algorithms(mode["enabled"], warn_only=mode["warn_only"])
     # The public setter writes this too, and may have imported it just to do so.
@@ -145,9 +188,7 @@ STATES = (
     State(
         "torch default tensor type",
         methodcaller("_get_default_device"),
-        lambda native, device: native._set_default_tensor_type(
-            "torch.FloatTensor" if device == "cpu" else f"torch.{device}.FloatTensor"
-        ),
+        _restore_tensor_type,
         "use `with torch.device(...)`",
         "torch._C",
     ),
@@ -293,6 +334,8 @@ STATES = (
         "_set_check_sparse_tensor_invariants",
         "torch.sparse.check_sparse_tensor_invariants.*able",
         advice="use `with torch.sparse.check_sparse_tensor_invariants()`",
+        # torch's `setUp` turns it on, and no `tearDown` follows if the test is then skipped.
+        blames=lambda change, seen: not (change.after and _TORCHS_TEST_CASE in seen.bases),
     ),
     *(
         getter_and_setter(
@@ -320,10 +363,15 @@ STATES = (
         "torch._C._set_graph_executor_optimize",
         advice="use `with torch.jit.optimized_execution(...)`",
     ),
+    *(
+        native_switch(f"torch._C.{get}()", get, put, f"torch._C.{put}")
+        for get, put in _PRIVATE_SWITCHES
+    ),
+    *map(_exchanged, ("profiling_executor", "profiling_mode", "autocast_mode")),
     State(
         "torch.distributed default process group",
         lambda c10d: c10d.GroupMember.WORLD is not None,
-        lambda c10d, existed: existed or c10d.destroy_process_group(),
+        _restore_process_group,
         "call self.addCleanup(dist.destroy_process_group) after init_process_group",
         "torch.distributed.distributed_c10d",
         ("torch.distributed.init_process_group", "torch.distributed.destroy_process_group"),

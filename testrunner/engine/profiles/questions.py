@@ -1,0 +1,57 @@
+"""A request, as it is put to a PyTorch checkout's script."""
+
+import os
+from pathlib import Path
+
+from testrunner.discovery.suite import find_target
+from testrunner.engine.request import Request
+from testrunner.protocol.with_script import Question
+from testrunner.reporting.option_values import options_in
+from testrunner.support.file_names import clean
+
+_ANY_TWO = ("test_ops", "test_nn")  # A whole run has parallel files, and serial ones.
+
+
+def question(request: Request) -> Question:
+    root = request.project.root
+    # An option that the runner does not know may be a new one of the script's.
+    unknown = [tuple(words) for name, words in options_in(request.pytest_args) if name[:2] == "--"]
+    by_path = tuple(_as_path(text, root) for text in request.targets)
+    return Question(
+        root=str(root),
+        cwd=str(root.parent) if request.located else os.getcwd(),
+        options=(*request.upstream.for_the_script(), *unknown),
+        include=(*by_path, *(name for text in request.include for name in _readings(text, root))),
+        exclude=tuple(name for text in request.exclude for name in _readings(text, root)),
+        by_path=by_path,
+        allows_td=not (by_path or request.located or os.getenv("TESTS_TO_INCLUDE", "").strip()),
+        wants_values=request.stores_lists or bool(request.located),
+    )
+
+
+def likely_names(request: Request) -> list[str]:
+    """Of files that are going to run, as far as that can be told without the script."""
+    root = request.project.root
+    names = dict.fromkeys(question(request).include)
+    if not all((root / f"{name}.py").is_file() for name in names):
+        names.update(dict.fromkeys(_ANY_TWO))
+    return [name for name in names or _ANY_TWO if (root / f"{name}.py").is_file()]
+
+
+def _readings(text: str, root: Path) -> list[str]:
+    """It may be a path, or end with a class as in `test_nn.TestNN`. No name has a dot."""
+    name = clean(text.partition("::")[0]).partition(".")[0]
+    return list(dict.fromkeys(filter(None, (name, _as_path(text, root).partition(".")[0])))) or [
+        "."
+    ]
+
+
+def _as_path(text: str, root: Path) -> str:
+    """The name of that file or directory. An entry that is no file stands for itself."""
+    if not (target := find_target(text, root)) or not (
+        target.path.is_relative_to(root) or root.is_relative_to(target.path)
+    ):
+        return clean(text.partition("::")[0])
+    if root.is_relative_to(target.path):
+        return "."
+    return clean(target.path.relative_to(root).as_posix())

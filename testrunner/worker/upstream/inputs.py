@@ -1,0 +1,79 @@
+"""Notes what the script looks at, so that its answer can be kept for as long as that stays."""
+
+import os
+import sys
+import time
+from pathlib import PurePath
+from types import FrameType
+from typing import Any
+
+from testrunner.protocol.with_script import fingerprint, is_output
+
+_ASKING_OTHERS = ("subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect")
+# These change with every build of torch.
+_TORCH = ("torch.version", "torch._C", "torch.testing._internal.common_utils")
+
+
+class Inputs:
+    """It changes this process for good."""
+
+    def __init__(self, checkout: str, scratch: str) -> None:
+        self._checkout = os.path.join(checkout, "")
+        self._ignored = (scratch, "/proc/", "/sys/", "/dev/")
+        self._paths: set[str] = set()
+        self._has_asked_others = False
+        self._is_noting = True
+        self._began = time.time()
+        self._stat = os.stat
+        os.stat = self._noting_stat  # No audit event tells that a file was found to be missing.
+        sys.addaudithook(self._hear)
+
+    def end(self) -> dict[str, str] | None:
+        """None if the answer must not be kept."""
+        self._is_noting, os.stat = False, self._stat
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str) and (name in _TORCH or self._is_checkouts(name, file)):
+                self._paths.add(os.path.realpath(file))
+        self._paths.update(os.path.join(entry, "") for entry in sys.path if os.path.isabs(entry))
+        paths = [
+            path
+            for path in sorted(self._paths)
+            if not path.startswith(self._ignored) and not any(map(is_output, PurePath(path).parts))
+        ]
+        files = filter(os.path.isfile, paths)
+        if self._has_asked_others or any(os.stat(f).st_ctime > self._began for f in files):
+            return None
+        return {path: fingerprint(path) for path in paths}
+
+    def _noting_stat(self, path: Any, *args: Any, **kwargs: Any) -> os.stat_result:
+        self._note(path, "")
+        return self._stat(path, *args, **kwargs)
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._is_noting:
+            return
+        if event == "open":
+            self._note(arguments[0], "")
+        elif event in ("os.listdir", "os.scandir"):
+            self._note(arguments[0] or ".", os.sep)
+        elif event in _ASKING_OTHERS and not self._is_a_librarys_import():
+            self._has_asked_others = True
+
+    def _note(self, path: Any, ending: str) -> None:
+        if isinstance(path, str | bytes | os.PathLike) and not self._is_a_librarys_import():
+            self._paths.add(os.path.abspath(os.fsdecode(path)) + ending)
+
+    def _is_a_librarys_import(self) -> bool:
+        """torch's import starts programs and writes files, and no rule goes by those."""
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        name = str(frame.f_globals.get("__name__")) if frame else "__main__"
+        if frame is None or name == "__main__":
+            return False
+        return not self._is_checkouts(name, frame.f_code.co_filename)
+
+    def _is_checkouts(self, module: str, file: str) -> bool:
+        is_library = module.partition(".")[0] == "torch" or "site-packages" in file
+        return file.startswith(self._checkout) and not is_library
