@@ -41,6 +41,7 @@ def as_lists(answer: Answer, shipped: CheckoutLists, root: Path) -> CheckoutList
     for name in _GROUPS.keys() & values.keys():
         found[_GROUPS[name]] = _as_patterns(values[name], getattr(shipped, _GROUPS[name]), tests)
     found["mps_only"] = tuple(n for n in values.get("--mps", ()) if n not in answer.selected)
+    found["openreg"] = tuple(name for name in shipped.openreg if name not in answer.selected)
     found["not_with_slow_gradcheck"] = values.get("TESTS_NOT_USING_GRADCHECK", ())
     if kept := values.get("TESTS_USING_GRADCHECK"):
         found["not_with_slow_gradcheck"] = ("*", *(f"!{name}" for name in kept))
