@@ -176,5 +176,8 @@ def _timed_files(run: Run) -> set[str]:
         return set()
     if run.engine.request.only_expected_failures:
         return set()
-    narrowed = {u.file for u in run.units if u.select or u.tests or u.imports or u.launch.keyword}
+    narrowed = {unit.file for unit in run.units if unit.select or unit.tests or unit.imports}
+    for unit in run.units:
+        if unit.launch.keyword or selecting_arguments(unit.launch.arguments):
+            narrowed.add(unit.file)
     return {unit.file for unit in run.units} - narrowed

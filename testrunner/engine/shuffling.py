@@ -34,7 +34,9 @@ def shuffle(engine: Engine, orders: int, across_files: bool) -> ExitCode:
 
 
 def _selected(engine: Engine) -> list[Unit]:
-    units = as_pytest_arranges(engine, engine.units)
+    if handled := [unit.file for unit in engine.units if unit.launch.handler]:
+        engine.notify(f"left out, since their handlers choose the order: {', '.join(handled)}")
+    units = as_pytest_arranges(engine, [unit for unit in engine.units if not unit.launch.handler])
     return longest_first(whole_files(units) if any(unit.tests for unit in units) else units)
 
 

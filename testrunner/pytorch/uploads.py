@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from testrunner import events
@@ -20,6 +19,7 @@ class Uploads:
     def __init__(self, python: Interpreter, checkout: Path) -> None:
         self._python, self._checkout = python, checkout
         self._process: subprocess.Popen[bytes] | None = None
+        self._has_died = False
         self._failed: set[int] = set()
 
     def __call__(self, event: events.Event) -> None:
@@ -41,8 +41,10 @@ class Uploads:
             bufsize=0,
         )
         assert self._process.stdin
-        with suppress(OSError):  # It has died, and has said why.
+        try:
             self._process.stdin.write(b"failed\n" if has_failed else b"passed\n")
+        except OSError:
+            self._has_died = True  # It has printed why.
 
     def _finish(self) -> None:
         if not self._process:
@@ -51,5 +53,5 @@ class Uploads:
             self._process.communicate(timeout=_LAST_UPLOAD_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
-        if self._process.wait():
+        if self._process.wait() or self._has_died:
             say(f"{UPLOADER} has failed; the artifacts stay in test-reports/")

@@ -173,6 +173,7 @@ def test_a_new_handler_runs_its_file_and_the_results_are_read_back(tree):
     tree.write({"test/test_a.py": source, "off.json": json.dumps(disabled)})
     change(tree, f"{UNDER_PYTEST}\n    CUSTOM_HANDLERS = {{'test_a': with_pytest}}")
     words = ("-i", "test_a", "--import-disabled-tests", "off.json")
+    assert "their handlers choose the order" in tree.run("shuffle", *words).text
     assert tree.listed(*words) == [] and not (tree.path / "handled").exists()
     run = tree.run(*words, "--save-xml").expect(1)
     assert run.outcomes == {
