@@ -91,7 +91,8 @@ class QuickExit:
 
     def leave_early(self) -> None:
         """Call in the worker when its work is done, and it is about to exit with code 0."""
-        vars(sys)["_testrunner_exit"] = _ExitWhenDropped(self._libc.exit)
+        # `PyDLL` keeps the GIL, which a C++ destructor needs if it holds Python's objects.
+        vars(sys)["_testrunner_exit"] = _ExitWhenDropped(ctypes.PyDLL(None).exit)
 
     def clean_up_server(self) -> None:
         """Remove the temporary directories that imports made, which all workers have shared."""

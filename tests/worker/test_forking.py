@@ -189,6 +189,15 @@ def test_a_worker_shuts_down_in_full(project, mode):
     ]
 
 
+def test_a_native_destructor_that_needs_the_gil_has_it_at_a_forks_exit(project):
+    source = """
+        import ctypes
+        def test_it():
+            ctypes.CDLL(None)["__cxa_atexit"](ctypes.pythonapi.PyThreadState_Get, None, None)
+    """
+    assert not project.write(test_a=source, test_b=source).run().expect(0).errors
+
+
 def test_children_of_a_test_work_and_keep_their_exit_codes(project, mode):
     source = """
         import ctypes, multiprocessing, os, pytest, testrunner
