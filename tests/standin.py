@@ -38,6 +38,7 @@ def fake_torch(backends=("gloo",), gpus=0, lapack=True, cuda=None, hip=None, cap
             distributed = N(is_available=lambda: {bool(backends)}, {", ".join(answers)})
             version, _C = N(cuda={cuda!r}, hip={hip!r}), N(has_lapack={lapack})
             cuda = N(
+                init=lambda: None,
                 is_available=lambda: {gpus > 0},
                 device_count=lambda: {gpus},
                 get_device_properties=lambda _: N(major={capability}, minor=0, total_memory=2**36),
