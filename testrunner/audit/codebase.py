@@ -13,10 +13,11 @@ from testrunner.audit.scope import Piece, Scope, dotted, read_scope
 from testrunner.audit.source import Module, read_module
 from testrunner.discovery.preloads import files_of
 from testrunner.discovery.suite import Suite
+from testrunner.support.ownership import is_installed, is_the_projects
 from testrunner.support.source_text import parse_quietly, read_python
 
 _UNREADABLE = (OSError, SyntaxError, ValueError, LookupError, RecursionError)
-_INSTALLED = re.compile(r"(?:site|dist)-packages|\btorch[/\\]testing\b")
+_TORCHS_TESTING = re.compile(r"\btorch[/\\]testing\b")
 _TORCHS_HELPERS = "torch.testing._internal."
 # These are known by their names, and never read.
 _LIBRARIES = {
@@ -68,7 +69,9 @@ class Codebase:
 
     def is_own(self, path: str) -> bool:
         """It is the project's, and no installed package's."""
-        return path.startswith(f"{self.suite.root}{os.sep}") or not _INSTALLED.search(path)
+        if is_the_projects(path, str(self.suite.root)):
+            return True
+        return not (is_installed(path) or _TORCHS_TESTING.search(path))
 
     def conftests(self, path: str) -> list[str]:
         """The files that pytest may import before this one."""

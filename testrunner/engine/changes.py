@@ -1,20 +1,21 @@
 """`--changed` and its kin: the units that a change can reach, the likeliest to fail first."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from testrunner.engine.engine import Engine
 from testrunner.engine.uses import scopes
 from testrunner.history import uses
 from testrunner.history.last_run import LastRun
-from testrunner.history.reach import Change, Nearness, Reach
+from testrunner.history.reach import Change, Nearness, Reach, known_modules
 from testrunner.model import Unit
 from testrunner.reporting.recorded import is_report
-from testrunner.settings.files import is_file_name
 from testrunner.support.files import read_object
-from testrunner.support.fingerprints import UNKNOWN, Fingerprints
-from testrunner.support.wording import counted, first_few
+from testrunner.support.fingerprints import UNKNOWN
+from testrunner.support.ownership import is_environment
+from testrunner.support.repository import is_a_tools
+from testrunner.support.wording import counted, first_few, matches_any
 
 STILL_FAILING = "left out, and failing when last run"
 _MOST_NAMED = 3
@@ -37,7 +38,10 @@ def as_asked(engine: Engine, units: Sequence[Unit]) -> Affected | None:
     if not (request.is_by_change or request.changed_first):
         return None
     since = request.changed_since or request.changed_first
-    change = change_of(engine, engine.tree.changes(since))
+    touched = touched_since_runs(engine)
+    # git answers for all other files. In a fresh checkout, their times would say nothing.
+    ignored = {path: touched[path] for path in engine.tree.ignored(sorted(touched))}
+    change = change_of(engine, engine.tree.changes(since), ignored)
     found = affected(engine, units, change)
     what = f"{counted(len(change.paths), 'file')} changed" + (f" since {since}" if since else "")
     what += f" ({first_few(change.paths, _MOST_NAMED)})" * bool(change.paths)
@@ -56,30 +60,43 @@ def name_failing_left_out(engine: Engine, found: Affected) -> None:
         engine.notify(f"{STILL_FAILING}: {first_few(failing, _MOST_NAMED)}")
 
 
-def change_of(engine: Engine, paths: Collection[str]) -> Change:
-    tree, tests = engine.tree, _test_files(engine)
-    paths = _without_outputs(engine, paths)
-    return Change(paths, Fingerprints(tree.top), tests, _records(engine), inputs_of(engine))
+def change_of(engine: Engine, paths: Collection[str], touched: Mapping[str, float]) -> Change:
+    counted_paths = that_count(engine, paths)
+    return Change(counted_paths, engine.tree.top, _test_files(engine), _records(engine), touched)
 
 
-def stable_inputs(engine: Engine) -> set[str]:
-    """Test files, and all that tests have read and left as it was."""
+def touched_since_runs(engine: Engine) -> dict[str, float]:
+    """The files that have changed after a record was saved but in no run, with their times."""
+    oldest = _records(engine).oldest
+    if oldest is None:
+        return {}
+    runs = uses.spans(engine.profile.history)
+    touched = {
+        path: when
+        for path, when in engine.tree.modified_since(oldest, _holds_only_output)
+        if not any(began <= when <= ended for began, ended in runs)
+    }
+    return {path: touched[path] for path in that_count(engine, touched)}
+
+
+def modules_of(engine: Engine) -> set[str]:
+    """A change to any other file may reach every test."""
+    return known_modules(_records(engine).newest(), _test_files(engine))
+
+
+def stable_modules(engine: Engine) -> set[str]:
+    """Test files, and the modules that did not change while their importers last ran."""
     read = (pair for use in _records(engine).newest() for pair in use.read.items())
     return _test_files(engine) | {path for path, mark in read if mark != UNKNOWN}
 
 
 def affected(
-    engine: Engine,
-    units: Sequence[Unit],
-    change: Change,
-    is_fresh_wanted: bool = False,
-    forced: Collection[str] = (),
+    engine: Engine, units: Sequence[Unit], change: Change, forced: Collection[str] = ()
 ) -> Affected:
-    """If `is_fresh_wanted`, a file runs too if anything has changed since its own last run."""
     rootdir, reaches = engine.setup.template.rootdir, {}
     for unit, file in ((each, file) for each in units for file in each.files):
         path = next(engine.tree.names_of(os.path.join(rootdir, file), follows=False), "")
-        reaches[file] = change.reach(file, path, scopes(engine, unit), is_fresh_wanted)
+        reaches[file] = change.reach(file, path, scopes(engine, unit))
         if file in forced and not reaches[file].is_reached:
             reaches[file] = Reach(Nearness.DOUBT, "its last run has failed, or was cut off")
     failed = LastRun(engine.project.state).before
@@ -117,29 +134,20 @@ def _records(engine: Engine) -> uses.Records:
     return uses.Records(engine.profile.history, engine.plan.job.name, exported)
 
 
-def inputs_of(engine: Engine) -> set[str]:
-    """What the controller reads, and so no worker is seen to."""
-    settings, config = engine.settings, engine.request.config
-    files = [
-        engine.discovered.configured.inifile,
-        config if config and is_file_name(config) else "",
-    ]
-    files += [engine.profile.expected_failures, settings.leak_baseline]
-    files += [settings.slow_tests, settings.disabled_tests]
-    names = (engine.tree.names_of(os.path.abspath(file)) for file in files if file)
-    return {name for each in names for name in each}
-
-
-def _without_outputs(engine: Engine, paths: Collection[str]) -> list[str]:
-    """Reports and environments that git has not been told to ignore."""
+def that_count(engine: Engine, paths: Collection[str]) -> list[str]:
+    """Without those that are listed as harmless, and without what the runner and tools write."""
     top, settings = engine.tree.top, engine.settings
     outputs = (engine.request.junitxml, settings.history, settings.test_times)
     own = {name for p in outputs if p for name in engine.tree.names_of(os.path.abspath(p))}
     parents = {path[:end] for path in paths for end, mark in enumerate(path) if mark == "/"}
-    apart = tuple(
-        f"{parent}/"
-        for parent in parents
-        if is_report(place := os.path.join(top, parent))
-        or os.path.exists(os.path.join(place, "pyvenv.cfg"))
-    )
-    return [path for path in paths if path not in own and not path.startswith(apart)]
+    apart = tuple(f"{each}/" for each in parents if _holds_only_output(os.path.join(top, each)))
+    return [
+        path
+        for path in paths
+        if not (path in own or path.startswith(apart) or is_a_tools(path))
+        and not matches_any(path, settings.harmless_changes)
+    ]
+
+
+def _holds_only_output(directory: str) -> bool:
+    return is_report(directory) or is_environment(directory)

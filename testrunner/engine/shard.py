@@ -19,7 +19,7 @@ from testrunner.execution.rules import LeakPolicy, Rules
 from testrunner.execution.unit_batch import Policy
 from testrunner.history.last_run import LastRun
 from testrunner.metadata import Isolation
-from testrunner.model import LONGEST_UNIT, ExitCode, Verdict
+from testrunner.model import LONGEST_UNIT, WHOLE, ExitCode, Verdict
 from testrunner.reporting import coverage
 from testrunner.reporting.expected import Review
 from testrunner.reporting.leaks import BaselineUpdate
@@ -61,7 +61,8 @@ def run_shard(
     idle_cores = IdleCores(engine)
     observers = (*observers, log, *updaters)
     consumers = filter(None, [idle_cores, conclusion, membership, review, uses])
-    with run.reporting(LastRun(engine.project.state), *consumers, *for_ci, unmasked=observers):
+    last_run = LastRun(engine.project.state, () if membership else _whole_files(run))
+    with run.reporting(last_run, *consumers, *for_ci, unmasked=observers):
         limit = request.max_failures
         limit = engine.discovered.surveyed.max_failures if limit is None else limit
         policy = Policy(engine.jobs, settings.keep_going, limit, rules)
@@ -168,6 +169,10 @@ def _conclude_coverage(run: Run) -> None:
         shutil.rmtree(parts)
         parts.mkdir()
         profile.publish_coverage(run.directory)
+
+
+def _whole_files(run: Run) -> set[str]:
+    return _timed_files(run) - {unit.file for unit in run.units if unit.part != WHOLE}
 
 
 def _timed_files(run: Run) -> set[str]:

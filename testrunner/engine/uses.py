@@ -1,4 +1,4 @@
-"""Gathers what a run's workers have used into one record for each test file."""
+"""Gathers what a run's workers have imported into one record for each test file."""
 
 import os
 import posixpath
@@ -41,7 +41,7 @@ def scopes(engine: Engine, unit: Unit) -> tuple[str, str]:
     return first, second
 
 
-def notes_as_written(files: Iterable[str]) -> Notes:
+def read_notes(files: Iterable[str]) -> Notes:
     """A note that has no text of its own gets the name of its file."""
     found: Notes = defaultdict(set)
     for file in files:
@@ -51,12 +51,9 @@ def notes_as_written(files: Iterable[str]) -> Notes:
     return found
 
 
-def read_notes(engine: Engine, files: Iterable[str]) -> Notes:
-    """With paths from the top of the repository."""
-    found = notes_as_written(files)
-    for note in (Note.READ, Note.WRITTEN, Note.LISTED):
-        found[note] = {path for given in found[note] for path in engine.tree.used_as(given)}
-    return found
+def modules_in(engine: Engine, notes: Notes) -> set[str]:
+    """By their paths from the top of the repository."""
+    return {path for given in notes[Note.MODULE] for path in engine.tree.used_as(given)}
 
 
 class UseLog:
@@ -94,42 +91,44 @@ class UseLog:
     def unfinished(self) -> set[str]:
         return {file for file, count in self._open.items() if count > 0} | self._cut_short
 
-    def written(self) -> set[str]:
-        """So far, by the tests' own Python code."""
-        files = {file for own in self._notes.values() for file in own}
-        return read_notes(self._engine, files)[Note.WRITTEN]
-
     def save(self, report_dir: Path) -> None:
         """The records of a shard go into its report too, for `merge` to join."""
         found = list(self._records())
         whole = (use for use in found if all(u.part == WHOLE for u in self._units[use.file]))
         is_sharded = self._engine.shard[1] > 1 or self._engine.request.plan
-        uses.save(self._engine.profile.history, whole if is_sharded else found)
+        history = self._engine.profile.history
+        uses.note_run(history, self._engine.setup.template.began)
+        uses.save(history, whole if is_sharded else found)
         if is_sharded:
             write_json(str(report_dir / layout.USES), uses.document(found))
 
     def _records(self) -> Iterator[Use]:
         engine, unfinished = self._engine, self.unfinished
         marks = Fingerprints(engine.tree.top, since=engine.setup.template.began)
+        # A conftest may start a server for the tests in the lead session alone.
+        lead = engine.leadership.lead
+        of_the_lead = [engine.setup.uses_of(lead.log)] if lead else []
         for file, units in self._units.items():
             is_picked = any(unit.tests is not None for unit in units)
             if file in unfinished or is_picked:
                 continue
-            notes = read_notes(engine, self._notes[file])
+            notes = read_notes([*self._notes[file], *of_the_lead])
             if not notes[Note.END].issuperset(self._notes[file]):
                 continue
-            read = sorted(path for path in notes[Note.READ] if not marks.is_directory(path))
-            places = sorted({"", *map(posixpath.dirname, read), *notes[Note.LISTED]})
             launch = units[0].launch
+            # It is no module if it is a script or a text, or if its import has failed.
+            notes[Note.MODULE].add(
+                launch.abroad or os.path.join(engine.setup.template.rootdir, file)
+            )
+            read = sorted(
+                path for path in modules_in(engine, notes) if not marks.is_directory(path)
+            )
+            places = sorted({"", *map(posixpath.dirname, read)})
             yield Use(
                 file=file,
                 job=engine.plan.job.name,
                 scope=scopes(engine, units[0])[0],
                 read={path: marks[path] for path in read},
                 directories={path: marks.names_in(path) for path in places},
-                listed=tuple(sorted(notes[Note.LISTED])),
-                written=tuple(sorted(notes[Note.WRITTEN])),
-                libraries=tuple(sorted(notes[Note.LIBRARY])),
                 starts_programs=bool(notes[Note.PROGRAM] or launch.steps or launch.handler),
-                has_native_code=bool(notes[Note.NATIVE]),
             )

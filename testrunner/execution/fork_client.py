@@ -15,6 +15,7 @@ from testrunner.execution.interpreter import Interpreter
 from testrunner.protocol import with_server
 from testrunner.protocol.with_server import Depth, ForkRequest, Layer, Parked, Reply, Warmup
 from testrunner.support.codec import from_line, to_line
+from testrunner.support.ownership import is_the_projects
 
 Variables = tuple[tuple[str, str], ...]
 # A server is only good for workers that need the same environment and imports.
@@ -93,6 +94,9 @@ class ForkServer:
             return bool(self.failure) or any(os.stat(f).st_ctime > self._born for f in self._files)
         except OSError:
             return True
+
+    def has_imported_from(self, root: str) -> bool:
+        return any(is_the_projects(file, root) for file in self._files)
 
     def fork(self, process: Process) -> None:
         """Returns at once: the request waits in the socket while the server is importing."""

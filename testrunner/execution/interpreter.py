@@ -14,6 +14,7 @@ import testrunner
 from testrunner.metadata import DEVICE_COUNT_VARIABLE, DEVICE_VARIABLE
 from testrunner.protocol.places import ANSWER
 from testrunner.selection import Job
+from testrunner.support.ownership import package_directories
 
 HASH_SEED = "PYTHONHASHSEED"
 
@@ -102,8 +103,7 @@ def thread_variables(environment: Mapping[str, str], cores: int, workers: int) -
 
 def _is_installed() -> bool:
     """Whether a fresh interpreter, anywhere, finds this very copy of the runner."""
-    packages = [path for path in sys.path[1:] if path.endswith(("site-packages", "dist-packages"))]
-    spec = PathFinder.find_spec("testrunner", packages)
+    spec = PathFinder.find_spec("testrunner", package_directories())
     return spec is not None and spec.origin == testrunner.__file__
 
 

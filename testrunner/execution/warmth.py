@@ -36,7 +36,12 @@ class Warmth:
             else:
                 os.unlink(entry)
 
+    def close_servers_of_project(self, tops: tuple[str, ...]) -> None:
+        """Its modules may have read any of its files as they were imported."""
+        for key, server in list(self._servers.items()):
+            if any(map(server.has_imported_from, tops)):
+                self._servers.pop(key).close()
+
     def cool(self) -> None:
-        self.answers.clear()
         while self._servers:
             self._servers.popitem()[1].close()

@@ -29,6 +29,7 @@ _TABLES = (
     "TABLE culprits (run INTEGER, victim TEXT, culprit TEXT)",
     "TABLE uses (job TEXT, file TEXT, scope TEXT, record BLOB, time REAL)",  # See `uses.py`.
     "INDEX by_file ON uses (job, file, scope)",
+    "TABLE spans (began REAL, ended REAL)",
 )
 
 Times = dict[str, dict[str, float]]  # By file and by class.

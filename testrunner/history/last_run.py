@@ -1,5 +1,6 @@
 """What failed last time in this checkout, for `--lf`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,12 +13,18 @@ from testrunner.support.cache import Cache
 class _Memory:
     schema: int = 1
     failed: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    jobs: dict[str, str] = field(default_factory=dict)  # In which each file has last failed.
 
 
 class LastRun:
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, whole: Collection[str] = ()) -> None:
+        """Of the `whole` files, the run that it hears of takes every test of its job."""
         self._cache = Cache(state / "last-run.json", _Memory)
-        self.before = self._cache.load().failed  # By file. With no ids, the file had an error.
+        memory = self._cache.load()
+        self.before = memory.failed  # By file. With no ids, the file had an error.
+        self._jobs, self._job = dict(memory.jobs), ""
+        self._whole = set(whole)
+        self._unmet = {file: set(ids) for file, ids in self.before.items()}
         self._failed = {file: dict.fromkeys(ids) for file, ids in self.before.items()}
         self._broken = {file for file, ids in self.before.items() if not ids}
         self._seen: set[str] = set()
@@ -27,9 +34,14 @@ class LastRun:
         self.before = {}
 
     def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.TestFinished):
+            self._unmet.get(event.file, set()).discard(event.result.id)
         match event:
+            case events.RunStarted(job=job):
+                self._job = job.name
             case events.TestFinished(_, file, result) if result.outcome.is_failure:
                 self._failed.setdefault(file, {})[result.id] = None
+                self._jobs[file] = self._job
             case events.TestFinished(_, file, result) if result.outcome is not Outcome.NOT_RUN:
                 self._failed.get(file, {}).pop(result.id, None)
             # By itself it would fail for good, and under pytest it has not failed at all.
@@ -41,6 +53,18 @@ class LastRun:
                 elif event.complete and file not in self._seen:
                     self._broken.discard(file)
                 self._seen.add(file)
+                if event.error or not event.complete:
+                    self._whole.discard(file)
             case events.RunFinished():
+                self._forget_removed_tests()
                 failed = {file: tuple(ids) for file, ids in self._failed.items() if ids}
-                self._cache.save(_Memory(failed={**failed, **dict.fromkeys(self._broken, ())}))
+                jobs = {file: job for file, job in self._jobs.items() if file in failed}
+                self._cache.save(
+                    _Memory(failed=failed | dict.fromkeys(self._broken, ()), jobs=jobs)
+                )
+
+    def _forget_removed_tests(self) -> None:
+        for file in self._whole & self._seen & self._unmet.keys():
+            if self._jobs.get(file, self._job) == self._job:
+                for test_id in self._unmet[file]:
+                    self._failed[file].pop(test_id, None)

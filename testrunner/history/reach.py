@@ -1,34 +1,22 @@
 """Which test files a change can reach. A file is left out only if a record vouches for it."""
 
+import os
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 
+from testrunner.history.import_graph import importers
 from testrunner.history.uses import Records, Use
 from testrunner.support.fingerprints import Fingerprints
-from testrunner.support.repository import is_a_tools
-from testrunner.support.wording import counted, matches_any
+from testrunner.support.source_text import read_source
+from testrunner.support.wording import counted
 
-# A change to one of these can have any effect, and no test is seen to read it.
-REQUIREMENT = "a requirement"
-_FOR_ALL = {
-    "a conftest": ("conftest.py",),
-    "a configuration": (
-        "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "pyproject.toml", "setup.cfg",
-        "tox.ini", "testrunner.yaml", "sitecustomize.py", "*.pth", ".env",
-    ),
-    REQUIREMENT: (
-        "*requirements*.txt", "*requirements*.in", "constraints*.txt", "environment*.yml",
-        "environment*.yaml", "pipfile", "*.lock", "setup.py", "pixi.toml", ".python-version",
-    ),
-    "a native source": (
-        "*.c", "*.cc", "*.cpp", "*.cxx", "*.h", "*.hh", "*.hpp", "*.cu", "*.cuh", "*.hip", "*.m",
-        "*.mm", "*.metal", "*.pyx", "*.pxd", "*.pxi", "*.rs", "*.f", "*.f90", "*.so", "*.so.*",
-        "*.dll", "*.pyd", "*.dylib", "*.cmake", "cmakelists.txt", "meson.build", "cargo.toml",
-    ),
-}  # fmt: skip
-_PROSE = (".md", ".rst", ".gitignore", "license", "authors", "codeowners")
+# With these, code can use a module without importing it. They only ever make a file run.
+_LOADS_BY_PATH = re.compile(r"\brunpy\b|spec_from_file_location|SourceFileLoader")
+_NAMES_SOURCE_FILES = re.compile(r"""\.py["']""")
 
 
 class Nearness(IntEnum):
@@ -51,88 +39,96 @@ class Reach:
         return self.nearness is not Nearness.NONE
 
 
-def kind_for_all(path: str) -> str | None:
-    """What it is, if a change to it may reach any test."""
-    directory, name = posixpath.split(path.lower())
-    name = f"requirements{name}" if posixpath.basename(directory) == "requirements" else name
-    return next((kind for kind, names in _FOR_ALL.items() if matches_any(name, names)), None)
+def known_modules(records: Iterable[Use], test_files: Collection[str]) -> set[str]:
+    """The files that reach a test only by being imported. pytest itself looks for a conftest."""
+    imported = {path for use in records for path in use.read}
+    sources = (path for path in (*imported, *test_files) if path.endswith(".py"))
+    return {path for path in sources if posixpath.basename(path) != "conftest.py"}
 
 
 class Change:
     def __init__(
         self,
         paths: Iterable[str],
-        now: Fingerprints,
+        top: str,
         test_files: Collection[str],
         records: Records,
-        inputs: Collection[str],
+        touched: Mapping[str, float],
     ) -> None:
-        """`inputs` are the files that the runner itself reads."""
-        self._now, self._test_files, self._records = now, test_files, records
-        newest = records.newest()
-        self.paths = sorted(path for path in paths if not is_a_tools(path))
-        self._read = {p for p in self.paths if any(p in use.read for use in newest)}
-        outputs = {path for use in newest for path in use.written} - self._read
-        self.paths = [path for path in self.paths if path not in outputs or path in test_files]
-        kinds = ((path, self._kind(path, inputs)) for path in self.paths)
-        self.for_all = next((f"{path}, {kind}, has changed" for path, kind in kinds if kind), "")
+        """`touched` are further files with the times of their last change, in Unix seconds.
 
-    def reach(self, file: str, path: str, scopes: Sequence[str], is_fresh_wanted: bool) -> Reach:
+        Each of those counts for the records that are older.
+        """
+        self.paths = sorted(paths)
+        self._now, self._test_files, self._records = Fingerprints(top), test_files, records
+        self._source = cache(lambda path: read_source(os.path.join(top, path)))
+        self._loads_by_path = cache(lambda path: bool(_LOADS_BY_PATH.search(self._source(path))))
+        modules = known_modules(newest := records.newest(), test_files)
+        if any(path.endswith(".py") and path not in modules for path in self.paths):
+            # It is in no new record if its import has failed.
+            modules = known_modules(records.all(), test_files)
+        code = modules.union(p for use in newest for p in use.read if p.endswith(".py"))
+        self._importers = cache(lambda changed: importers(changed, code, self._source))
+        self._other = next((path for path in self.paths if path not in modules), None)
+        others = [(when, path) for path, when in touched.items() if path not in modules]
+        self._last_touched = max(others, default=None)
+
+    def reach(self, file: str, path: str, scopes: Sequence[str]) -> Reach:
         """Of the test file with this id and path. Any record that still holds can vouch for it."""
         if path in self.paths:
             return Reach(Nearness.ITSELF, "it has changed")
         first = None
-        for use in self._records.of(file, scopes):
-            found = self._by_use(path, use) or self._by_doubt(use, is_fresh_wanted)
+        for use, saved in self._records.of(file, scopes):
+            found = self._by_import(path, use)
+            if not found and (doubt := self._doubt(path, use, saved)):
+                found = Reach(Nearness.DOUBT, doubt)
             if not found:
-                used = counted(len(use.read), "file")
-                return Reach(Nearness.NONE, f"it uses {used} of the project, and none has changed")
+                used = counted(len(use.read), "module")
+                return Reach(
+                    Nearness.NONE, f"it imports {used} of the project, and none has changed"
+                )
             first = first or found
-        return first or Reach(Nearness.DOUBT, self.for_all or "it has no record of a whole run")
+        return first or Reach(Nearness.DOUBT, "it has no record of a whole run")
 
-    def _kind(self, path: str, inputs: Collection[str]) -> str | None:
-        if self._now.is_directory(path):
-            return "a submodule or a linked directory"
-        return "a configuration" if path in inputs else kind_for_all(path)
-
-    def _by_use(self, path: str, use: Use) -> Reach | None:
+    def _by_import(self, path: str, use: Use) -> Reach | None:
         hits = [changed for changed in self.paths if changed in use.read]
-        for hit in (hit for hit in hits if _stem(hit).strip("_") in _stem(path)):
-            return Reach(Nearness.NAMESAKE, f"it uses {hit}")
-        return Reach(Nearness.USER, f"it uses {hits[0]}") if hits else None
+        for hit in hits:
+            if _stem(hit).strip("_") in _stem(path):
+                return Reach(Nearness.NAMESAKE, f"it imports {hit}")
+        return Reach(Nearness.USER, f"it imports {hits[0]}") if hits else None
 
-    def _by_doubt(self, use: Use, is_fresh_wanted: bool) -> Reach | None:
-        doubts = (doubt(path, use) for doubt in self._doubts() for path in self.paths)
-        reason = self.for_all or next(filter(None, doubts), None)
-        if not reason and (self.paths or is_fresh_wanted):
-            # It may use other files by now, which this record cannot know.
-            outdated = (path for path, mark in use.read.items() if self._now[path] != mark)
-            reason = next((f"{path} is not as it was in its last run" for path in outdated), None)
-        return Reach(Nearness.DOUBT, reason) if reason else None
+    def _doubt(self, path: str, use: Use, saved: float | None) -> str | None:
+        if self._other:
+            return f"{self._other} has changed, and any test may use it"
+        if saved and self._last_touched and self._last_touched[0] > saved:
+            return (
+                f"{self._last_touched[1]} has changed since the last run, and any test may use it"
+            )
+        # It may import other modules by now, which this record cannot know.
+        for module, fingerprint in use.read.items():
+            if self._now[module] != fingerprint:
+                return f"{module} is not as it was in its last run"
+        for changed in self.paths:
+            if use.starts_programs:
+                return f"it starts programs, which may use {changed}"
+            if doubt := self._loads_unseen(path, use, changed) or self._is_new_beside(changed, use):
+                return doubt
+        return None
 
-    def _doubts(self) -> Iterable[Callable[[str, Use], str | None]]:
-        return self._is_listed, self._is_out_of_sight, self._is_new_beside
-
-    def _is_listed(self, path: str, use: Use) -> str | None:
-        is_listed = posixpath.dirname(path) in use.listed
-        return f"it lists the directory of {path}" if is_listed else None
-
-    def _is_out_of_sight(self, path: str, use: Use) -> str | None:
-        if path.lower().endswith(_PROSE):
-            return None
-        if use.starts_programs:
-            return f"it starts programs, which may use {path}"
-        if path in self._read or path in self._test_files:
-            return None
-        if not path.endswith((".py", ".pyi")):
-            return f"its native code may read {path}" if use.has_native_code else None
-        installed = (name for name in path.removesuffix(".py").split("/") if name in use.libraries)
-        name = next(installed, None)
-        return name and f"it imports an installed {name}, which may be made from {path}"
+    def _loads_unseen(self, path: str, use: Use, changed: str) -> str | None:
+        if _NAMES_SOURCE_FILES.search(self._source(path)):
+            return f"it names Python files, and so may read {changed}"
+        for module in (module for module in use.read if module.endswith(".py")):
+            if module in self._importers(changed):
+                return f"{module} may import {changed}"
+            # Only a test's own code is likely to load another test file.
+            if (module == path or changed not in self._test_files) and self._loads_by_path(module):
+                return f"{module} loads modules by path, and so may use {changed}"
+        return None
 
     def _is_new_beside(self, path: str, use: Use) -> str | None:
-        """A file that comes or goes can shadow a module, or be looked for."""
-        if path in self._test_files or path.lower().endswith(_PROSE):
+        """A module that comes or goes can shadow another, or be looked for."""
+        if path in self._test_files:
             return None
         directory, name = posixpath.split(path)
         while directory and directory not in use.directories:

@@ -1,10 +1,11 @@
-"""What each test file has used of its project: in the history, in a report, and with durations."""
+"""The project's modules that each test file imports, in the history and in documents."""
 
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from testrunner.errors import UsageError
@@ -12,8 +13,10 @@ from testrunner.history.database import History, storable
 from testrunner.support.codec import MISMATCHES, from_data, from_json, to_json
 from testrunner.support.fingerprints import UNKNOWN
 
-SCHEMA = 1
+# Schema 1 also has data files in `read`, and further fields that are not needed.
+SCHEMA = 2
 
+_RUNS_KEPT = 1000
 _KEPT = 4  # For each file and scope, so that one still holds after an edit is taken back.
 
 
@@ -24,13 +27,9 @@ class Use:
     file: str
     job: str
     scope: str  # Stands for the arguments that chose its tests.
-    read: dict[str, str] = field(default_factory=dict)  # With their fingerprints.
+    read: dict[str, str] = field(default_factory=dict)  # Modules, with their fingerprints.
     directories: dict[str, str] = field(default_factory=dict)  # The names in those that hold them.
-    listed: tuple[str, ...] = ()
-    written: tuple[str, ...] = ()
-    libraries: tuple[str, ...] = ()  # The installed packages that it has imported.
     starts_programs: bool = False
-    has_native_code: bool = False
 
     def joined(self, other: "Use") -> "Use":
         """With that of another part of the file."""
@@ -42,11 +41,7 @@ class Use:
             self,
             read=agreed(self.read, other.read),
             directories=agreed(self.directories, other.directories),
-            listed=tuple(sorted({*self.listed, *other.listed})),
-            written=tuple(sorted({*self.written, *other.written})),
-            libraries=tuple(sorted({*self.libraries, *other.libraries})),
             starts_programs=self.starts_programs or other.starts_programs,
-            has_native_code=self.has_native_code or other.has_native_code,
         )
 
 
@@ -66,28 +61,46 @@ def save(history: History, uses: Iterable[Use]) -> None:
             )
 
 
+def note_run(history: History, began: float) -> None:
+    """A run ends now. What has changed on disk since it began is taken for its tests' output."""
+    with history.writing() as database:
+        added = database.execute("INSERT INTO spans VALUES (?, ?)", (began, time.time()))
+        database.execute("DELETE FROM spans WHERE rowid <= ? - ?", (added.lastrowid, _RUNS_KEPT))
+
+
+def spans(history: History) -> list[tuple[float, float]]:
+    """When each of the recent runs began and ended."""
+    return list(history.rows("spans", "SELECT began, ended FROM spans"))
+
+
 class Records:
     """Those of one job, the newest first. Each is unpacked only when it is needed."""
 
     def __init__(self, history: History, job: str, more: Iterable[Use] = ()) -> None:
-        self._files: dict[str, list[tuple[str, bytes | Use]]] = {}
-        query = "SELECT file, scope, record FROM uses WHERE job = ? ORDER BY time DESC"
-        for file, scope, record in history.rows("uses", query, job):
-            self._files.setdefault(file, []).append((scope, record))
+        self._files: dict[str, list[tuple[str, bytes | Use, float | None]]] = {}
+        self.oldest: float | None = None  # When the first of those in the history was saved.
+        query = "SELECT file, scope, record, time FROM uses WHERE job = ? ORDER BY time DESC"
+        for file, scope, record, saved in history.rows("uses", query, job):
+            self._files.setdefault(file, []).append((scope, record, saved))
+            self.oldest = saved
         for use in (use for use in more if use.job == job):
-            self._files.setdefault(storable(use.file), []).append((use.scope, use))
+            self._files.setdefault(storable(use.file), []).append((use.scope, use, None))
 
     def newest(self) -> list[Use]:
-        return list(filter(None, (next(self.of(file), None) for file in self._files)))
+        return [use for file in self._files for use, _ in islice(self.of(file), 1)]
 
-    def of(self, file: str, scopes: Sequence[str] = ()) -> Iterator[Use]:
+    def all(self) -> list[Use]:
+        return [use for file in self._files for use, _ in self.of(file)]
+
+    def of(self, file: str, scopes: Sequence[str] = ()) -> Iterator[tuple[Use, float | None]]:
+        """Each with the time at which it was saved, unless it comes from another machine."""
         records = self._files.get(storable(file), [])
-        for index, (scope, record) in enumerate(records):
+        for index, (scope, record, saved) in enumerate(records):
             if scopes and scope not in scopes:
                 continue
             if use := record if isinstance(record, Use) else _unpack(record):
-                records[index] = (scope, use)
-                yield use
+                records[index] = (scope, use, saved)
+                yield use, saved
 
 
 def newest(history: History, job: str | None) -> list[Use]:
@@ -120,8 +133,8 @@ def document(uses: Iterable[Use]) -> dict[str, Any]:
 
 def from_document(content: Any, place: str) -> list[Use]:
     try:
-        if content["schema"] != SCHEMA:
-            raise ValueError(f"schema {content['schema']!r}, but this runner reads {SCHEMA}")
+        if content["schema"] not in (1, SCHEMA):
+            raise ValueError(f"schema {content['schema']!r}, but this runner reads up to {SCHEMA}")
         pairs = content["paths"]
 
         def spelled_out(file: Any) -> dict[str, Any]:

@@ -25,14 +25,10 @@ DUMP_SIGNAL: int | None = (
 
 
 class Note(str, Enum):
-    """What a worker notes of the project. The first three have a path."""
+    """What a worker notes for `--changed`."""
 
-    READ = "r"
-    WRITTEN = "w"
-    LISTED = "d"
-    LIBRARY = "l"  # With the name of an installed package.
+    MODULE = "m"  # With the path of one that it has imported.
     PROGRAM = "p"
-    NATIVE = "n"
     END = "e"  # Without it, the notes are not whole.
 
 

@@ -9,8 +9,8 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import testrunner
+from testrunner.support.ownership import is_the_projects
 
-_INSTALLED = {"site-packages", "dist-packages"}
 _RUNNER = os.path.dirname(testrunner.__file__)
 
 
@@ -73,9 +73,8 @@ class Owners:
 
     def side_of(self, file: str | None) -> Side:
         if file and file.startswith(self._root) and file not in self._sides:
-            is_installed = not _INSTALLED.isdisjoint(file[len(self._root) :].split(os.sep))
-            is_library = is_installed or file.startswith(self._libraries)
-            self._sides[file] = Side.LIBRARY if is_library else Side.PROJECT
+            is_own = is_the_projects(file, self._root) and not file.startswith(self._libraries)
+            self._sides[file] = Side.PROJECT if is_own else Side.LIBRARY
         return self._sides.get(file, Side.LIBRARY)
 
     def maker_of(self, value: object) -> Side:

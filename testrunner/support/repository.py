@@ -1,7 +1,8 @@
 """The directory in which changes count, and which of its files git says have changed."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -60,6 +61,24 @@ class Repository:
         if changed is None:
             raise UsageError(f"git cannot say what has changed in {top}")
         return changed + new
+
+    def modified_since(
+        self, moment: float, is_skipped: Callable[[str], bool]
+    ) -> Iterator[tuple[str, float]]:
+        """Each such file with its time, outside the directories that are to be skipped."""
+        for parent, directories, files in os.walk(self.top):
+            directories[:] = [
+                name
+                for name in directories
+                if not (is_scratch(name) or is_skipped(os.path.join(parent, name)))
+            ]
+            for path in (os.path.join(parent, name) for name in files):
+                with suppress(OSError):
+                    if (when := os.lstat(path).st_ctime) > moment:
+                        yield os.path.relpath(path, self.top).replace(os.sep, "/"), when
+
+    def tracked(self) -> set[str]:
+        return set(git(Path(self.top), "ls-files", "-z") or ())
 
     def ignored(self, paths: list[str]) -> set[str]:
         text = "\0".join(paths)

@@ -13,6 +13,7 @@ _STATEMENT = re.compile(
     r"|(?:\w+ *= *)?pytest\.importorskip\([\"'](?P<optional>[\w.]+))",
     re.MULTILINE,
 )
+_BEFORE_A_STATEMENT = re.compile(r"[\n:;][ \t]*(?=(?:import|from)[ \t])")
 _FIRST_WORD = re.compile(r"(?:^|,)[\s(]*([\w.]+)")
 
 
@@ -27,6 +28,11 @@ def imported_names(source: str) -> list[str]:
         else:
             names += _FIRST_WORD.findall(match["modules"] or match["optional"])
     return list(dict.fromkeys(names))
+
+
+def all_imported_names(source: str) -> list[str]:
+    """Also those that are imported only in a function, or under a condition."""
+    return imported_names(_BEFORE_A_STATEMENT.sub("\n", source))
 
 
 def is_within(module: str, package: str) -> bool:

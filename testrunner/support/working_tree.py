@@ -7,6 +7,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from testrunner.support.ownership import is_environment
 from testrunner.support.wording import counted
 
 _SKIPPED_DIRECTORIES = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
@@ -19,7 +20,7 @@ def python_files(directory: Path) -> Iterator[Path]:
             for name in directories
             if name[0] != "."
             and name not in _SKIPPED_DIRECTORIES
-            and not os.path.exists(os.path.join(parent, name, "pyvenv.cfg"))
+            and not is_environment(os.path.join(parent, name))
         )
         paths = (Path(parent, name) for name in sorted(files) if name.endswith(".py"))
         yield from filter(Path.is_file, paths)

@@ -6,9 +6,10 @@ It is given up if a save touches anything that this session has used.
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from testrunner import events
 from testrunner.engine import changes
@@ -17,12 +18,11 @@ from testrunner.engine.ordering import last_failed, ordered_units
 from testrunner.engine.request import Request
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
-from testrunner.engine.uses import notes_as_written, read_notes
+from testrunner.engine.uses import modules_in, read_notes
 from testrunner.errors import UsageError
 from testrunner.execution.interrupts import counting_interrupts
 from testrunner.execution.warmth import Warmth
 from testrunner.history.last_run import LastRun
-from testrunner.history.reach import REQUIREMENT, kind_for_all
 from testrunner.model import ExitCode, Unit
 from testrunner.protocol.places import Note
 from testrunner.reporting.output import Output
@@ -67,8 +67,8 @@ class _Watch:
         self._interrupts, self._output = warmth.interrupts, Output()
         self._wish = _Wish(is_first=True)
         self._unseen: set[str] = set()  # Saves that the open engine may not have seen.
-        self._of_the_lead: set[str] = set()  # What the last lead session has read.
-        self._written: Collection[str] = ()  # By the last round's tests, and by the lead session.
+        self._of_the_lead: set[str] = set()  # What the last lead session has imported.
+        self._that_count: Callable[[set[str]], list[str]] = list
         self._said: set[str] = set()
         self._last_failure = ""
         self._leads_modules: list[str] = []  # Also those outside the project.
@@ -96,8 +96,9 @@ class _Watch:
 
     @contextmanager
     def _engine(self) -> Iterator[Engine]:
-        if any(kind_for_all(path) == REQUIREMENT for path in self._unseen):
-            self._warmth.cool()
+        if not self._unseen <= self._saves.modules:
+            self._warmth.answers.clear()
+            self._warmth.close_servers_of_project(self._saves.tree.spellings)
         self._unseen, self._opened = set(), time.time()
         self._saves.forget_bytecode(self._wish.saved)
         self._interrupts.look_around = self._while_opening
@@ -139,12 +140,13 @@ class _Watch:
 
     def _get_to_know(self, engine: Engine) -> None:
         self._has_begun, lead = True, engine.leadership.lead
-        notes = read_notes(engine, files := [engine.setup.uses_of(lead.log)] if lead else [])
-        modules = (path for path in notes_as_written(files)[Note.READ] if path.endswith(".py"))
-        self._leads_modules, self._led_since = list(filter(os.path.exists, modules)), self._opened
-        self._of_the_lead = notes[Note.READ] | changes.inputs_of(engine)
-        self._written = {*self._written, *notes[Note.WRITTEN]}
-        self._saves.inputs |= self._of_the_lead | changes.stable_inputs(engine)
+        notes = read_notes([engine.setup.uses_of(lead.log)] if lead else [])
+        self._leads_modules = list(filter(os.path.exists, notes[Note.MODULE]))
+        self._led_since = self._opened
+        self._of_the_lead = modules_in(engine, notes)
+        self._saves.modules |= changes.modules_of(engine)
+        self._saves.stable |= changes.stable_modules(engine)
+        self._that_count = partial(changes.that_count, engine)
         news = {text: None for text in engine.notify.said if text not in self._said}
         engine.notify.said = news
 
@@ -154,10 +156,9 @@ class _Watch:
 
     def _still_holds(self, engine: Engine) -> bool:
         """Whether a new engine would find the same files, and start the same session."""
-        known, top = self._saves.inputs - self._of_the_lead, engine.tree.top
+        known, top = self._saves.modules - self._of_the_lead, engine.tree.top
         are_edits = all(
-            path in known and not kind_for_all(path) and os.path.exists(os.path.join(top, path))
-            for path in self._unseen
+            path in known and os.path.exists(os.path.join(top, path)) for path in self._unseen
         )
         is_outdated = self._saves.newer(self._leads_modules, self._led_since)
         return are_edits and not (is_outdated or engine.pool.launcher.is_outdated())
@@ -175,9 +176,10 @@ class _Watch:
         if wish.key:
             keyword = self._request.keyword
             return self._round(engine, units, f"-k {keyword}" if keyword else "all tests")
-        change = changes.change_of(engine, wish.saved)
+        touched = changes.touched_since_runs(engine) if wish.is_first else {}
+        change = changes.change_of(engine, wish.saved, touched)
         forced = wish.owed | (set(failed) if wish.is_first else set())
-        found = changes.affected(engine, units, change, is_fresh_wanted=True, forced=forced)
+        found = changes.affected(engine, units, change, forced)
         what = first_few(sorted(wish.saved), _MOST_NAMED) or "what has changed since the last run"
         changes.name_failing_left_out(engine, found)
         return self._round(engine, found.units, what, found.left_out)
@@ -195,9 +197,9 @@ class _Watch:
         if run.engine.request.is_interactive:
             self._keys.release()
         try:
-            run_shard(run, self._note_failure)
+            with self._saves.while_tests_run():
+                run_shard(run, self._note_failure)
         finally:
-            self._written = run.uses.written()
             self._said.update(
                 t for t in run.engine.notify.said if not t.startswith(changes.STILL_FAILING)
             )
@@ -216,7 +218,7 @@ class _Watch:
         while not self._is_over and (
             not until() or self._keys.is_typing or self._saves.is_checking_out()
         ):
-            self._note_saves(self._saves.take(lambda: self._written, _TICK))
+            self._note_saves(self._saves.take(_TICK))
             self._note_keys()
         self._saves.work()
 
@@ -227,9 +229,9 @@ class _Watch:
         self._wait(until=lambda: self._unseen or self._wish.key)
 
     def _while_opening(self) -> None:
-        saved = self._note_saves(self._saves.take(lambda: self._written))
+        saved = self._note_saves(self._saves.take())
         self._note_keys()
-        if self._is_over or not saved.isdisjoint(self._of_the_lead):
+        if self._is_over or not saved <= self._saves.modules - self._of_the_lead:
             self._interrupts.cancel("it is out of date")
 
     def _while_running(self, run: Run) -> None:
@@ -237,16 +239,17 @@ class _Watch:
             self._keys.release()
             return
         engine = run.engine
-        saved = self._note_saves(self._saves.take(lambda: {*self._written, *run.uses.written()}))
+        saved = self._note_saves(self._saves.take())
         if not engine.request.is_interactive and self._note_keys():
             self._interrupts.cancel("a key was pressed")
         elif saved and (unfinished := run.uses.unfinished) and not self._interrupts.count:
             left = [unit for unit in run.units if not unfinished.isdisjoint(unit.files)]
-            if changes.affected(engine, left, changes.change_of(engine, saved)).units:
+            if changes.affected(engine, left, changes.change_of(engine, saved, {})).units:
                 self._interrupts.cancel(f"{first_few(sorted(saved), _MOST_NAMED)} has changed")
 
     def _note_saves(self, saved: set[str]) -> set[str]:
         """Returns those that are news to the open engine."""
+        saved = set(self._that_count(saved)) if saved else saved
         self._wish.saved |= saved
         self._unseen |= (unseen := self._saves.newer(saved, self._opened))
         return unseen

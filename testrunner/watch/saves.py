@@ -3,30 +3,33 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from glob import escape, glob
 from importlib import import_module
 from queue import Empty, Queue
 from threading import Event, Thread
 
 from testrunner.errors import UsageError
-from testrunner.history.reach import kind_for_all
+from testrunner.support.fingerprints import Fingerprints
 from testrunner.support.repository import Repository, is_a_tools
 
 # A batch ends once nothing has changed for a step, or else at the limit. Milliseconds.
 _STEP, _LONGEST_BATCH = 15, 100
-_LATE = 0.3  # Seconds by which news of a deletion may lag.
 _COARSE = 0.01  # Files are stamped by a clock that lags by up to a tick.
 _LONGEST_CHECKOUT = 30.0
 
 
 class Saves:
     def __init__(self, tree: Repository) -> None:
-        self.inputs: set[str] = set()  # Test files, and what tests have read and left as it was.
-        self._tree = tree
+        self.modules: set[str] = set()  # Test files, and those that they are known to import.
+        self.stable: set[str] = set()  # Of those, the ones that a run has left as they were.
+        self._tracked = tree.tracked()
+        self.tree = tree
         self._outputs: set[str] = set()
-        self._on_trial: set[str] = set()  # Code that changed during the last run, by whose hand?
+        self._on_trial: set[str] = set()  # They have changed once while tests ran.
+        self._contents: dict[str, str] = {}  # Their fingerprints after that.
         self._idle = (0.0, 0.0)
+        self._tests_ended = 0.0
         # A SimpleQueue waits for ever if its timeout runs out at the wrong moment.
         self._batches: Queue[list[tuple[str, bool]] | Exception] = Queue()
         self._stop, self._is_armed = Event(), Event()
@@ -47,26 +50,30 @@ class Saves:
     def rest(self) -> None:
         """From now on no test runs, so what changes is the user's doing."""
         self._idle = (time.time(), float("inf"))
-        self._on_trial.clear()
 
     def work(self) -> None:
         self._idle = (self._idle[0], min(self._idle[1], time.time()))
 
-    def take(self, written: Callable[[], Collection[str]], timeout: float = 0.0) -> set[str]:
-        """Paths from the top of the repository. Tests are seen to have `written` some."""
-        if not (paths := set(self._changed(timeout))):
-            return paths
-        by_tests = written()
-        saves = {path for path in paths if self._is_save(path, path in by_tests)}
-        unknown = sorted(saves - self.inputs)
-        return saves - self._tree.ignored(unknown) if unknown else saves
+    @contextmanager
+    def while_tests_run(self) -> Iterator[None]:
+        self._tests_ended = float("inf")
+        try:
+            yield
+        finally:
+            self._tests_ended = time.time()
+
+    def take(self, timeout: float = 0.0) -> set[str]:
+        """Paths from the top of the repository."""
+        saves = {path for path in set(self._changed(timeout)) if self._is_save(path)}
+        unknown = sorted(saves - self.modules)
+        return saves - self.tree.ignored(unknown) if unknown else saves
 
     def newer(self, paths: Collection[str], than: float) -> set[str]:
         """News may come late, of a save that an engine has already seen."""
 
         def is_older(path: str) -> bool:
             with suppress(OSError):
-                return os.lstat(os.path.join(self._tree.top, path)).st_ctime < than - _COARSE
+                return os.lstat(os.path.join(self.tree.top, path)).st_ctime < than - _COARSE
             return False
 
         return {path for path in paths if not is_older(path)}
@@ -74,35 +81,45 @@ class Saves:
     def is_checking_out(self) -> bool:
         """git is in the middle of changing files."""
         with suppress(OSError):
-            lock = os.stat(os.path.join(self._tree.top, ".git", "index.lock"))
+            lock = os.stat(os.path.join(self.tree.top, ".git", "index.lock"))
             return time.time() - lock.st_mtime < _LONGEST_CHECKOUT
         return False
 
     def forget_bytecode(self, paths: Collection[str]) -> None:
         """Python would take it for current after a save of the same size in the same second."""
         for directory, name in (os.path.split(path) for path in paths if path.endswith(".py")):
-            stem = os.path.join(self._tree.top, directory, "__pycache__", name.removesuffix(".py"))
+            stem = os.path.join(self.tree.top, directory, "__pycache__", name.removesuffix(".py"))
             for bytecode in glob(f"{escape(stem)}.*.pyc"):
                 with suppress(OSError):
                     os.unlink(bytecode)
 
-    def _is_save(self, path: str, is_written: bool) -> bool:
-        is_code = path.endswith(".py") or bool(kind_for_all(path))
+    def _is_save(self, path: str) -> bool:
+        may_be_input = path in self.modules or path in self._tracked or path.endswith(".py")
         try:
-            when = os.lstat(os.path.join(self._tree.top, path)).st_ctime
+            when = os.lstat(os.path.join(self.tree.top, path)).st_ctime
         except OSError:
-            if path not in self.inputs and not kind_for_all(path):
+            if not may_be_input:
                 return False  # An editor's temporary file, most often.
-            when = time.time() - _LATE * is_written
+            when = time.time()
         if self._idle[0] < when < self._idle[1]:
-            return is_code or path in self.inputs or path not in self._outputs
-        if path in self.inputs and not is_written:
+            self._on_trial.discard(path)
+            self._contents.pop(path, None)
+            return may_be_input or path not in self._outputs
+        # The suite's code is running, so this may be its doing.
+        if not may_be_input and when < self._tests_ended:
+            self._outputs.add(path)
+            return False
+        contents = Fingerprints(self.tree.top)[path]
+        before, self._contents[path] = self._contents.get(path), contents
+        if contents == before:
+            return False
+        if path in self.stable or os.path.basename(path) == "conftest.py":
             return True
-        if is_code and not (is_written or path in self._on_trial or path in self._outputs):
-            self._on_trial.add(path)
-            return True
-        self._outputs.add(path)
-        return False
+        # The first time it counts. If that happens again, the suite is taken to write it.
+        if path in self._on_trial:
+            self._outputs.add(path)
+        self._on_trial.add(path)
+        return path not in self._outputs
 
     def _changed(self, timeout: float) -> Iterator[str]:
         with suppress(Empty):
@@ -110,7 +127,7 @@ class Saves:
                 batch, timeout = self._batches.get(timeout=timeout), 0.0
                 if isinstance(batch, Exception):
                     raise OSError(
-                        f"cannot watch {self._tree.top}: {batch}; "
+                        f"cannot watch {self.tree.top}: {batch}; "
                         "WATCHFILES_FORCE_POLLING=1 does without the system's help"
                     )
                 for name, is_new in batch:
@@ -118,26 +135,27 @@ class Saves:
 
     def _files_of(self, name: str, is_new: bool) -> Iterator[str]:
         """A directory that is moved stands for all that it holds."""
-        path = os.path.join(self._tree.top, name)
+        path = os.path.join(self.tree.top, name)
         if not os.path.isdir(path):
             yield name
             if not os.path.exists(path):
-                yield from (each for each in self.inputs if each.startswith(f"{name}/"))
+                known = self.modules | self._tracked
+                yield from (each for each in known if each.startswith(f"{name}/"))
         elif is_new:
             inside = (os.path.join(at, file) for at, _, files in os.walk(path) for file in files)
-            names = (n for file in inside for n in self._tree.names_of(file, follows=False))
+            names = (n for file in inside for n in self.tree.names_of(file, follows=False))
             yield from (each for each in names if not is_a_tools(each))
 
     def _listen(self, watch: Callable[..., Iterator[set[tuple[object, str]]]]) -> None:
         timing = {"step": _STEP, "debounce": _LONGEST_BATCH, "rust_timeout": 4 * _STEP}
         manners = {"yield_on_timeout": True, "ignore_permission_denied": True, "watch_filter": None}
         try:
-            for changes in watch(self._tree.top, stop_event=self._stop, **timing, **manners):
+            for changes in watch(self.tree.top, stop_event=self._stop, **timing, **manners):
                 self._is_armed.set()
                 batch = [
                     (name, getattr(change, "name", "") == "added")
                     for change, path in changes
-                    for name in self._tree.names_of(path, follows=False)
+                    for name in self.tree.names_of(path, follows=False)
                     if name and not is_a_tools(name)
                 ]
                 if batch:

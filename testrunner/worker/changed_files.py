@@ -8,8 +8,10 @@ from stat import S_ISREG
 from time import time
 from typing import Any
 
-# An environment's, and those of tools that keep what they have worked out.
-_NOT_THE_PROJECTS = {"site-packages", ".hypothesis", ".testrunner"}
+from testrunner.support.ownership import is_the_projects
+
+# Where tools keep what they have worked out.
+_OF_TOOLS = {".hypothesis", ".testrunner"}
 # pytest reads these at each start. The rest of its cache is what tests and plugins keep.
 _PYTESTS_OWN = tuple(
     os.path.join(os.sep, "v", "cache", name) for name in ("nodeids", "lastfailed", "stepwise")
@@ -53,9 +55,9 @@ class ChangedFiles:
             self.first = self.first or path.removeprefix(self._root)
 
     def _is_projects(self, path: str) -> bool:
-        is_inside = path.startswith(self._root) and not path.startswith(self._others)
+        is_inside = is_the_projects(path, self._root) and not path.startswith(self._others)
         is_inside &= not path.endswith(_PYTESTS_OWN)
-        return is_inside and _NOT_THE_PROJECTS.isdisjoint(path[len(self._root) :].split(os.sep))
+        return is_inside and _OF_TOOLS.isdisjoint(path[len(self._root) :].split(os.sep))
 
 
 def source_of(path: str, flags: int) -> str:

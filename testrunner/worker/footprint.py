@@ -18,6 +18,7 @@ from typing import Any
 import pytest
 
 from testrunner.state.owners import Owners
+from testrunner.support.ownership import is_installed
 from testrunner.worker import descriptors
 from testrunner.worker.noticing import noticing_calls, noticing_reads
 from testrunner.worker.sharing import outline
@@ -164,11 +165,6 @@ def _holds(value: object, pid: int) -> bool:
     return value == pid if type(value) is int else type(value) is str and str(pid) in value
 
 
-def is_a_suites_doing(harmless: tuple[str, ...]) -> bool:
-    """Whether what happens now is more than a library's import, or the work of such a module."""
-    return bool(_actors()) and not any(f.f_globals.get("__name__") in harmless for f in _frames())
-
-
 def _actors(in_imports: bool = False) -> list[str]:
     """The libraries, or the project, whose code is running in this hook, from the inside out.
 
@@ -182,7 +178,7 @@ def _actors(in_imports: bool = False) -> list[str]:
         is_outermost = package == "pluggy" or frame.f_code.co_filename == _BOOTSTRAP
         if is_outermost or (writes_bytecode and not found and not in_imports):
             break
-        is_library = package in _NEUTRAL or package in _PRELOADED or "-packages" in file
+        is_library = package in _NEUTRAL or package in _PRELOADED or is_installed(file)
         is_importing = name != "__main__" and frame.f_code.co_name == "<module>"
         if is_library and is_importing and not in_imports:
             return []

@@ -10,6 +10,7 @@ import warnings
 from contextlib import suppress
 
 from testrunner.state.threads import other_threads
+from testrunner.worker.children import wait_for_own_fork
 
 # Not MPS: only Linux forks, and there torch calls it broken as soon as it has been asked about.
 _DEVICE_MODULES = ("torch.cuda", "torch.xpu", "torch.mtia")
@@ -89,7 +90,7 @@ def _device_lost_by_fork() -> str | None:
             os._exit(_broken_device_number())
         finally:
             os._exit(0)
-    number = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    number = wait_for_own_fork(pid) or 0
     return _DEVICE_MODULES[number - 1] if number > 0 else None
 
 

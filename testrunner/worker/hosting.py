@@ -8,7 +8,7 @@ import os
 import socket
 from collections.abc import Callable
 from functools import partial
-from os import _exit, waitpid
+from os import _exit
 from socket import socket as Socket
 from time import perf_counter
 
@@ -23,6 +23,7 @@ from testrunner.support.files import short_path
 from testrunner.worker import adapters, descriptors, fork_safety
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
+from testrunner.worker.children import wait_for_own_fork
 from testrunner.worker.footprint import Footprint
 from testrunner.worker.forking import Server, fork
 from testrunner.worker.lifetime import QuickExit
@@ -121,7 +122,7 @@ class HostingPlugin:
                 connection.sendall(to_line(Parked(rules.workplace.path, depth, slot, has_imported)))
                 # Twice, so that the tests of this worker find no child that is not theirs.
                 if pid := fork():
-                    waitpid(pid, 0)
+                    wait_for_own_fork(pid)
                     return
             except Exception:  # A suite may forbid connections. The run is only slower for that.
                 return

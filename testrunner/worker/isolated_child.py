@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from json import JSONDecoder, JSONEncoder
-from os import _exit, close, kill, listdir, pipe, read, waitpid, write
+from os import _exit, close, kill, listdir, pipe, read, write
 from typing import Any, NoReturn
 
 import pytest
@@ -24,6 +24,7 @@ import pytest
 from testrunner.protocol.places import DUMP_SIGNAL
 from testrunner.worker import fork_safety, warning_records
 from testrunner.worker import pytest_internals as internals
+from testrunner.worker.children import wait_for_own_fork
 from testrunner.worker.forking import flush, fork
 from testrunner.worker.lifetime import die_with_parent
 
@@ -109,9 +110,7 @@ class Child:
         return self.exit_code
 
     def _reap(self, options: int) -> None:
-        ended, status = waitpid(self._pid, options)
-        if ended:
-            self.exit_code = os.waitstatus_to_exitcode(status)
+        self.exit_code = wait_for_own_fork(self._pid, options)
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """`--isolation class` and `test`: fork after collection and the wider set-up."""
 
+import atexit
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from testrunner.worker.recorder import RecorderPlugin
 from testrunner.worker.sharing import SharingPlugin
 from testrunner.worker.state_plugin import StatePlugin
 from testrunner.worker.streams import StreamsPlugin
+from testrunner.worker.uses import USES
 from testrunner.worker.wide_scopes import WideScopes, disown, wide_parameters
 
 
@@ -49,6 +51,7 @@ class IsolationPlugin:
         if refusal := adapters.refusal_of_isolation(session.config):
             raise pytest.UsageError(refusal)
         session.config.pluginmanager.register(self._wide)
+        USES.note()  # Or each child would note the same.
         self._streams.relay = self._assignment.workplace.generators
         groups = list(self._groups(session.items))
         if not self._obstacle:
@@ -126,6 +129,7 @@ class IsolationPlugin:
         def prepare() -> None:
             self._channel.adopt()
             measuring.save_at_exit()
+            atexit.register(USES.note)
             adapters.in_isolated_child(session.config)
             waiting = teardowns.pending(session, self._state.wide_fixtures)
             finalisers.append(disown(session, self._state))

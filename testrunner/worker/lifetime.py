@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from testrunner.state.owners import file_of
+from testrunner.support.ownership import is_installed
 from testrunner.support.system import SIGKILL
 from testrunner.worker.import_hooks import after_import
 
@@ -108,7 +109,7 @@ class QuickExit:
 
 def _libraries() -> dict[str, Any]:
     modules = ((name, m) for name, m in sys.modules.items() if not name.endswith("_main__"))
-    return {name: m for name, m in modules if "-packages" in (file_of(m) or "")}
+    return {name: m for name, m in modules if is_installed(file_of(m) or "")}
 
 
 def _is_torchs(function: object) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from testrunner.protocol.to_worker import Conventions
+from testrunner.support.ownership import is_installed, is_the_projects
 
 # These neither change state between tests nor decide how a session ends.
 _QUIET = (
@@ -47,8 +48,8 @@ def hooks_of_others(config: pytest.Config, name: str) -> dict[str, Any]:
 def own_file(config: pytest.Config, hook: Any) -> str:
     """Empty unless the hook is the project's."""
     file: str = getattr(getattr(unwrap(hook.function), "__code__", None), "co_filename", "")
-    is_inside = file.startswith(str(config.rootpath)) or os.path.basename(file) == "conftest.py"
-    return file if is_inside and "site-packages" not in file else ""
+    is_conftest = os.path.basename(file) == "conftest.py" and not is_installed(file)
+    return file if is_conftest or is_the_projects(file, str(config.rootpath)) else ""
 
 
 def hooks_of_the_project(config: pytest.Config, names: Iterable[str]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from testrunner.protocol.places import DUMP_SIGNAL
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_server import Depth
 from testrunner.support.log_text import size_of
+from testrunner.support.ownership import is_the_projects
 from testrunner.support.wording import clipped
 from testrunner.worker import backend, measuring, results, seeds
 from testrunner.worker import pytest_internals as internals
@@ -183,7 +184,7 @@ class RecorderPlugin:
             internals.tear_down_until(item.session, None)
 
     def _is_own(self, file: str) -> bool:
-        return file.startswith(self._assignment.rootdir) and "site-packages" not in file
+        return is_the_projects(file, self._assignment.rootdir)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports = results.with_report(self._reports, report)

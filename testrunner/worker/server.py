@@ -4,19 +4,18 @@ import gc
 import os
 import socket
 import sys
-from importlib.util import find_spec
 
 from testrunner.protocol import places, with_server
 from testrunner.state.named import registry, torch_compiler
 from testrunner.state.objects import namespaces
 from testrunner.state.owners import file_of
 from testrunner.support.codec import from_json
+from testrunner.support.ownership import package_directories
 from testrunner.worker import fork_safety, measuring
 from testrunner.worker.forking import Server
 from testrunner.worker.lifetime import QuickExit
 from testrunner.worker.preload import Preloaded
 from testrunner.worker.session import Inheritance, work
-from testrunner.worker.uses import USES
 from testrunner.worker.warm_pytest import WarmPytest
 
 
@@ -29,8 +28,6 @@ def main() -> None:
     gc.freeze()  # Or the end of pytest's rehearsal would go through all that is imported.
     try:
         measuring.start(warmup.measuring)
-        if any(map(_is_the_projects, warmup.layers)):
-            USES.listen()  # For the data that it reads as it is imported.
         inheritance = Inheritance(
             WarmPytest(warmup.pytest_args), Preloaded(warmup.layers), quick_exit
         )
@@ -58,14 +55,7 @@ def main() -> None:
     work(places.Workplace(request.workplace), inheritance)
 
 
-def _is_the_projects(layer: with_server.Layer) -> bool:
-    spec = find_spec(layer.module.partition(".")[0])
-    return bool(spec and "-packages" not in (spec.origin or ""))
-
-
 def _sources() -> tuple[str, ...]:
     """With the directories of installed packages, which change when a plugin is added."""
     modules = filter(None, map(file_of, list(sys.modules.values())))
-    installed = (entry for entry in sys.path if entry.endswith("-packages"))
-    data = (path for path in USES.files_read() if not path.startswith(("/dev/", "/proc/", "/sys/")))
-    return tuple(filter(os.path.exists, {*modules, *installed, *filter(os.path.isfile, data)}))
+    return tuple(filter(os.path.exists, {*modules, *package_directories()}))

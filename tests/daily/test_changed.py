@@ -10,26 +10,23 @@ SUITE = {
     "pkg/one.py": "VALUE = 1",
     "pkg/two.py": "VALUE = 2",
     "pkg/unused.py": "",
+    "pkg/three.py": "VALUE = 3",
     "data/table.txt": "3",
-    "cases/first.txt": "",
     "README.md": "",
+    ".gitignore": "*.log\n__pycache__\nmade/",
+    "testrunner.yaml": 'harmless_changes: ["*.md"]',
     "tests/test_one.py": "from pkg import one\ndef test_it(): assert one.VALUE == 1",
     "tests/test_late.py": """
-        import sys
-        from unittest import mock
+        import importlib
         def test_it():
-            with mock.patch.dict(sys.modules):
-                import pkg.two
+            importlib.import_module("pkg.t" + "wo")
             open("output.log", "w").close()
     """,
-    "tests/test_data.py": """
-        import os, shutil
+    "tests/test_isolated.py": """
         class TestIt:
             ci_isolation = "test"
-            def test_removes(self, tmp_path):
-                (tmp_path / "tox.ini").touch()
-                shutil.rmtree(tmp_path)
-            def test_it(self): assert open("data/table.txt").read() and os.listdir("cases")
+            def test_first(self): pass
+            def test_it(self): import pkg.three
     """,
 }
 
@@ -67,41 +64,100 @@ def test_only_the_files_that_a_change_can_reach_run(repository, mode):
     run = repository.write({"pkg/one.py": "VALUE = 11"}).run("--changed", *mode).expect(1)
     assert ran(run) == ["one"] and run.results["unaffected_files"] == 2
     git(repository, "checkout", ".")
-    repository.write({"pkg/two.py": "VALUE = 22", "data/table.txt": "33", "pkg/unused.py": "#"})
+    repository.write({"pkg/two.py": "VALUE = 22", "pkg/three.py": "VALUE = 33"})
     found = reasons(repository, "--changed")
     assert found.pop("one")[0] == "out"
     assert found == {
-        "data": ("in", "it uses data/table.txt"),
-        "late": ("in", "it uses pkg/two.py"),
+        "isolated": ("in", "it imports pkg/three.py"),
+        "late": ("in", "it imports pkg/two.py"),
     }
+
+
+def chosen(project):
+    return sorted(name for name, (side, _) in reasons(project, "--changed").items() if side == "in")
+
+
+@pytest.mark.parametrize(
+    "path", ["data/table.txt", "pkg/unused.py", "my-packages/a.json", "guide.rst", "made/lib.so"]
+)
+def test_a_change_to_what_is_no_imported_module_runs_everything(repository, path):
+    repository.run().expect(0)
+    repository.run("tests/test_late.py").expect(0)  # Its output is no change for the others.
+    assert not chosen(repository)
+    repository.write({path: "# changed"}).run("tests/test_late.py").expect(0)
+    assert {"isolated", "one"} <= set(chosen(repository))
+
+
+def test_a_module_that_git_ignores_is_compared_too(repository):
+    test = "from made import api\ndef test_it(): assert api.SIZE == 1"
+    commit(repository.write({"made/api.py": "SIZE = 1", "tests/test_api.py": test}))
+    repository.run().expect(0)
+    assert ran(repository.write({"made/api.py": "SIZE = 22"}).run("--changed").expect(1)) == ["api"]
 
 
 def test_a_report_says_what_it_left_out_and_that_it_was_failing(repository):
     commit(repository.write({"pkg/one.py": "VALUE = 11"}))
     repository.run().expect(1)
-    run = repository.write({"cases/second.txt": ""}).run("--changed").expect(0)
-    assert ran(run) == ["data"] and "failing when last run: tests/test_one.py" in run.stdout
+    run = repository.write({"pkg/two.py": ""}).run("--changed").expect(0)
+    assert ran(run) == ["late"] and "failing when last run: tests/test_one.py" in run.stdout
     assert "2 test files left out" in repository.run("report", run.report).expect(0).stdout
     repository.write({"tox.ini": ""})
     order = ran(repository.run("--changed", "-j1"))
     assert order[0] == "one" and len(set(order)) == 3
 
 
+def test_a_failing_test_that_is_gone_is_forgotten(repository):
+    repository.write({"tests/test_one.py": "def test_old(): assert 0"}).run().expect(1)
+    commit(repository.write({"tests/test_one.py": "def test_new(): pass"}))
+    repository.run().expect(0)
+    assert "failing when" not in repository.run("--changed").expect(0).stdout
+
+
+@pytest.mark.parametrize("isolation", ["file", "test"])
 @pytest.mark.parametrize(
     "call",
-    ["subprocess.run(['true'])", "multiprocessing.get_context('spawn').Pool(1).close()"],
+    [
+        "subprocess.run(['true'])",
+        "os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '60')",
+        "multiprocessing.get_context('spawn').Pool(1).close()",
+    ],
 )
-def test_a_file_that_starts_programs_runs_after_any_change(repository, call):
-    test = f"import multiprocessing, subprocess\ndef test_it(): {call}"
+def test_a_file_that_starts_programs_runs_after_any_change(repository, call, isolation):
+    test = f"import multiprocessing, os, subprocess\ndef test_it(): {call}"
     commit(repository.write({"tests/test_program.py": test}))
+    repository.run("--isolation", isolation).expect(0)
+    assert chosen(repository.write({"pkg/one.py": "#"})) == ["one", "program"]
+
+
+def test_a_module_that_a_test_unloads_again_still_counts(repository):
+    test = """
+        import sys, unittest.mock
+        with unittest.mock.patch.dict(sys.modules):
+            from pkg.one import VALUE
+        def test_it(): assert VALUE == 1
+    """
+    commit(repository.write({"tests/test_unloads.py": test}))
     repository.run().expect(0)
-    found = reasons(repository.write({"pkg/unused.py": "#"}), "--changed")
-    assert [name for name in found if found[name][0] == "in"] == ["program"]
+    assert chosen(repository.write({"pkg/one.py": "VALUE = 11"})) == ["one", "unloads"]
+
+
+def test_a_module_whose_import_has_failed_still_counts(repository):
+    commit(repository.write({"pkg/three.py": "import pkg.one"}))
+    repository.run().expect(0)
+    commit(repository.write({"pkg/one.py": "VALUE = ("}))
+    repository.run().expect(1)
+    assert chosen(repository.write({"pkg/one.py": "VALUE = 1 + 0"})) == ["isolated", "one"]
+
+
+def test_importing_torch_is_not_taken_for_a_program(repository, mode):
+    commit(repository.write({"tests/test_torch.py": "import torch\ndef test_it(): torch.ones(1)"}))
+    repository.run(*mode).expect(0)
+    assert chosen(repository.write({"pkg/one.py": "#"})) == ["one"]
 
 
 def test_a_run_of_some_tests_vouches_for_no_others(repository):
     repository.run("-k", "one").expect(0)
-    repository.write({"pkg/two.py": "#"})
+    repository.write({"pkg/one.py": "#"})
     assert reasons(repository, "--changed")["late"] == ("in", "it has no record of a whole run")
     assert reasons(repository, "--changed", "-k", "one")["late"][0] == "out"
 

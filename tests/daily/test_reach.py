@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,7 @@ from testrunner.support.fingerprints import Fingerprints
 pytestmark = pytest.mark.quick
 
 TEST = "tests/test_norm.py"
+MODULES = ("norm", "base", "other", "conftest", *(f"m{n}" for n in range(6)))
 
 
 @pytest.fixture
@@ -29,10 +31,12 @@ def recorded(tree, *paths, file=TEST, **more):
     return Use(file, "job", "all", read, places, **more)
 
 
-def reach(tree, records, *changed):
-    known = Records(History(None, tree.path), "job", records)
-    change = Change(changed, Fingerprints(str(tree.path)), {TEST, "tests/test_new.py"}, known, ())
-    return change.reach(TEST, TEST, ["all"], is_fresh_wanted=False)
+def reach(tree, records, *changed, touched=None, history=None):
+    """Another test file imports each module that was there at the start."""
+    others = recorded(tree, *(f"pkg/{name}.py" for name in MODULES), file="tests/test_other.py")
+    known = Records(history or History(None, tree.path), "job", [*records, others])
+    change = Change(changed, str(tree.path), {TEST, "tests/test_new.py"}, known, touched or {})
+    return change.reach(TEST, TEST, ["all"])
 
 
 @pytest.mark.parametrize(
@@ -42,34 +46,56 @@ def reach(tree, records, *changed):
         ("pkg/norm.py", {}, Nearness.NAMESAKE),
         ("pkg/base.py", {}, Nearness.USER),
         ("pkg/other.py", {}, Nearness.NONE),
-        ("pkg/other.py", {"libraries": ("pkg",)}, Nearness.DOUBT),
         ("pkg/other.py", {"starts_programs": True}, Nearness.DOUBT),
-        ("pkg/new.py", {}, Nearness.DOUBT),
+        ("pkg/m1.py", {}, Nearness.DOUBT),  # It is new, though another file has imported it since.
         ("pkg/inner/__init__.py", {}, Nearness.DOUBT),
         ("tests/test_new.py", {}, Nearness.NONE),
-        ("tests/test_new.py", {"listed": ("tests",)}, Nearness.DOUBT),
-        ("docs/a.md", {"starts_programs": True, "has_native_code": True}, Nearness.NONE),
-        ("pkg/__pycache__/a.pyc", {"has_native_code": True}, Nearness.NONE),
-        ("out.png", {"has_native_code": True, "written": ("out.png",)}, Nearness.NONE),
-        ("pkg/in.png", {"has_native_code": True}, Nearness.DOUBT),
         *(
             (path, {}, Nearness.DOUBT)
-            for path in ("a/conftest.py", "tox.ini", "requirements/dev.txt", "uv.lock", "a/Op.CU")
+            for path in ("pkg/conftest.py", "docs/a.md", "pkg/in.png", "uv.lock", "tools/gen.py")
         ),
     ],
 )
 def test_what_one_change_reaches(tree, changed, facts, nearness):
-    if changed.endswith(".png"):
-        tree.write({changed: ""})
     use = recorded(tree, "pkg/norm.py", "pkg/base.py", **facts)
     assert reach(tree.write({changed: "new"}), [use], changed).nearness is nearness
+
+
+@pytest.mark.parametrize(
+    ("module", "source", "is_reached"),
+    [
+        (TEST, "runpy.run_path(script)", True),
+        (TEST, "Path('pkg').glob('*.py')", True),
+        (TEST, "pytest.importorskip('pkg.other')", True),
+        (TEST, "import pkg.norm", False),
+        (
+            "tests/conftest.py",
+            "with mock.patch.dict(sys.modules):\n    from pkg import other",
+            True,
+        ),
+        ("pkg/base.py", "spec_from_file_location(name, path)", True),
+        ("pkg/base.py", "from .other import name", True),
+        ("pkg/inner/deep.py", "from ..other import name", True),
+        ("pkg/base.py", "from .m2 import name", True),
+        ("pkg/base.py", "from .norm import other", False),
+    ],
+)
+def test_code_that_may_use_a_module_without_leaving_it_imported(tree, module, source, is_reached):
+    use = recorded(tree.write({module: source, "pkg/m2.py": "import pkg.other"}), module)
+    assert reach(tree, [use], "pkg/other.py").is_reached is is_reached
 
 
 def test_a_record_from_before_a_commit_does_not_know_what_that_imports(tree):
     use = recorded(tree, "pkg/norm.py")
     tree.write({"pkg/norm.py": "import pkg.other"})
-    assert "pkg/norm.py is not as it was" in reach(tree, [use], "pkg/other.py").reason
-    assert not reach(tree, [use]).is_reached
+    assert "pkg/norm.py is not as it was" in reach(tree, [use]).reason
+
+
+def test_a_touched_file_counts_for_the_records_that_are_older(tree):
+    history, before = History(None, tree.path), time.time()
+    uses.save(history, [recorded(tree)])
+    assert not reach(tree, [], touched={"lib.so": before}, history=history).is_reached
+    assert reach(tree, [], touched={"lib.so": time.time()}, history=history).is_reached
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -97,9 +123,17 @@ def test_no_change_to_what_a_file_now_imports_is_missed(project, seed):
 
 
 def test_the_history_keeps_a_few_records_and_a_document_keeps_all_of_each(tree):
-    history, use = History(None, tree.path), recorded(tree, "pkg/norm.py", listed=("a b",))
+    history, use = History(None, tree.path), recorded(tree, "pkg/norm.py", "a b.py")
     for number in range(9):
-        uses.save(history, [replace(use, written=(str(number),))])
-    assert ["".join(u.written) for u in Records(history, "job").of(TEST)] == list("8765")
+        uses.save(history, [replace(use, read={str(number): ""})])
+    assert ["".join(u.read) for u, _ in Records(history, "job").of(TEST)] == list("8765")
     both = [use, replace(use, file="other")]
     assert uses.from_document(json.loads(json.dumps(uses.document(both))), "") == both
+
+
+def test_a_document_of_schema_1_is_read():
+    record = {"file": TEST, "job": "job", "scope": "all", "read": "0 1", "directories": ""}
+    record |= {"listed": [], "written": ["x"], "libraries": [], "has_native_code": False}
+    paths = [[TEST, "1a"], ["table.txt", "2b"]]
+    document = {"schema": 1, "paths": paths, "files": [{**record, "starts_programs": True}]}
+    assert uses.from_document(document, "") == [Use(TEST, "job", "all", dict(paths), {}, True)]

@@ -149,7 +149,7 @@ def test_what_tests_write_starts_no_round(project, watch):
     writes = """
         import subprocess, time
         def test_it():
-            print("X =", time.time(), file=open("made.py", "w"))
+            print("X =", time.time(), file=open("made.txt", "w"))
             subprocess.run("date +%N > stamp.txt", shell=True)
             assert open("stamp.txt").read()
     """
@@ -161,6 +161,39 @@ def test_what_tests_write_starts_no_round(project, watch):
         assert watching.text.count("\n--- two.py: ") == int(value) - 2
 
 
+def test_code_that_tests_write_starts_one_round_and_no_more(project, watch):
+    writes = "import time\ndef test_it(): print('X =', time.time(), file=open('made.py', 'w'))"
+    watching = project.write(test_writes=writes) and watch()
+    watching.until("--- made.py: ")
+    watching.until()
+    time.sleep(0.7)
+    assert "--- two.py: " in watching.save(two="VALUE = 2 # edited")
+    time.sleep(0.7)
+    assert watching.text.count("--- made.py: ") == 1
+
+
+def test_a_module_that_each_session_generates_anew_does_not_keep_it_running(project, watch):
+    conftest = "with open('version.py', 'w') as file: file.write('NUMBER = 1')\nimport version"
+    watching = project.write(conftest=conftest) and watch()
+    watching.until("PASSED")
+    for value in "34":
+        time.sleep(1)
+        rounds = watching.text.count("--- ")
+        time.sleep(2)
+        assert watching.text.count("--- ") == rounds
+        project.write(two=f"VALUE = 2 # {value}")
+        watching.until("--- two.py")
+        watching.until()
+
+
+def test_a_save_of_data_runs_everything_unless_it_is_listed_as_harmless(project, watch):
+    project.write({"testrunner.yaml": 'harmless_changes: ["*.md"]', "table.csv": "1"})
+    watching = watch()
+    watching.until()
+    project.write({"notes.md": "new", "table.csv": "22"})
+    assert "--- table.csv: 2 test files to run" in watching.until()
+
+
 def test_a_server_stays_until_what_it_has_imported_changes(project, watch):
     heavy = "import os\nprint(os.getpid(), file=open({!r}, 'a'))\nVALUE = {}"
     imports = str(project.path.parent / "imports")
@@ -168,8 +201,8 @@ def test_a_server_stays_until_what_it_has_imported_changes(project, watch):
     project.write({"testrunner.yaml": "preload: [one]"}, one=heavy.format(imports, 1))
     watching = watch("test_one.py")
     watching.until()
-    for _ in range(2):
-        assert "PASSED" in watching.save(test_one=SUITE["test_one.py"])
+    for number in range(2):
+        assert "PASSED" in watching.save(test_one=f"{SUITE['test_one.py']} # {number}")
     assert len(project.read(imports).split()) == 1
     assert "assert 5 == 1" in watching.save(one=heavy.format(imports, 5))
     assert len(project.read(imports).split()) == 2

@@ -1,6 +1,7 @@
 """A stand-in for PyTorch's tree, on the real torch."""
 
 import json
+import sys
 
 import pytest
 from harness import PASSING
@@ -151,3 +152,27 @@ def test_the_slow_list_makes_tests_periodic(checkout):
     assert checkout.listed("--config", "periodic") == ["TestOpsCPU::test_slow_cpu"]
     checkout.write({"test/slow_tests.json": '{"test_slow": 99}'})
     assert "slow_tests.json: 'test_slow' is not of the form" in checkout.run().expect(2).stderr
+
+
+def test_dynamo_meets_no_frame_of_the_runners(project):
+    """An audit hook in Python would be compiled as well, when the function opens a file."""
+    source = """
+        import os, torch, torch._dynamo.utils
+
+        def frames():
+            torch._dynamo.reset()
+            torch._dynamo.utils.counters.clear()
+            def function(x):
+                open(os.devnull).close()
+                return x + 1
+            torch.compile(function, backend="eager")(torch.ones(1))
+            return torch._dynamo.utils.counters["frames"]["total"]
+
+        def test_it():
+            assert frames() == int(os.environ["FRAMES"])
+
+        if __name__ == "__main__":
+            print(frames())
+    """
+    alone = project.write(test_a=source).execute([sys.executable, "test_a.py"]).expect(0)
+    project.run(FRAMES=alone.stdout.strip()).expect(0)

@@ -14,12 +14,12 @@ from testrunner.support.caches import is_cache
 from testrunner.support.codec import from_json, to_json
 from testrunner.support.files import replacing
 from testrunner.support.originals import Original, Saved, as_it_is, copy_of
+from testrunner.support.ownership import is_environment
 from testrunner.support.wording import counted, first_few
 
 _MOST_PATHS = 50_000
 _MOST_COPIED = 2**30  # Bytes, and at most a quarter of the free space.
 _NOT_THE_PROJECTS = (".git", ".hg", ".tox", ".nox", "node_modules", "site-packages")
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _INDEX, _COPIES = "tree.json", "tree"
 
 
@@ -139,9 +139,7 @@ def _walk(top: str, excluded: set[str]) -> tuple[dict[str, Original], list[str],
     paths, listed, unread, waiting = {top: as_it_is(top)}, [], [], deque([top])
     while waiting:
         directory = waiting.popleft()
-        marks = (os.path.join(directory, name) for name in _ENVIRONMENT_MARKS)
-        is_environment = directory != top and any(map(os.path.exists, marks))
-        if is_environment or not os.access(directory, os.R_OK):
+        if (directory != top and is_environment(directory)) or not os.access(directory, os.R_OK):
             continue
         entries = _entries(directory, excluded)
         if len(paths) + len(entries) > _MOST_PATHS:

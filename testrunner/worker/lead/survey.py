@@ -20,6 +20,7 @@ from testrunner.worker.channel import Channel
 from testrunner.worker.lead import clashes
 from testrunner.worker.options import Wrapper
 from testrunner.worker.results import skip_reason
+from testrunner.worker.uses import USES
 
 # pytest calls a conftest's own hooks of these kinds only for what is in its directory.
 _OF_ONE_DIRECTORY = (
@@ -126,6 +127,7 @@ class SurveyPlugin:
                 found = self._found(session.config)
                 if self._surroundings:
                     self._look_around(session)
+                USES.note()
                 self._channel.send(found)
 
     @pytest.hookimpl(tryfirst=True)

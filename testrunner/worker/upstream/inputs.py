@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from testrunner.protocol.with_script import fingerprint, is_output
+from testrunner.support.ownership import is_the_projects
 
 _ASKING_OTHERS = ("subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect")
 # These change with every build of torch.
@@ -75,5 +76,4 @@ class Inputs:
         return not self._is_checkouts(name, frame.f_code.co_filename)
 
     def _is_checkouts(self, module: str, file: str) -> bool:
-        is_library = module.partition(".")[0] == "torch" or "site-packages" in file
-        return file.startswith(self._checkout) and not is_library
+        return is_the_projects(file, self._checkout) and module.partition(".")[0] != "torch"

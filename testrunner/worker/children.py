@@ -1,0 +1,56 @@
+"""Tells whether this process has started a program, from what the kernel counts anyway.
+
+The work of each child that has been waited for is added to its parent's account. What the runner's
+own forks have added is known, so any remainder is a program's.
+"""
+
+import os
+import sys
+from os import getpid
+from typing import Any
+
+if sys.platform != "win32":
+    from os import wait4
+    from resource import RUSAGE_CHILDREN, getrusage
+
+# By process id, since a fork begins with an empty account.
+_accounted_for: dict[int, int] = {}
+
+
+def wait_for_own_fork(pid: int, options: int = 0) -> int | None:
+    """Returns its exit code, or None if it is still running."""
+    ended, status, usage = wait4(pid, options)
+    if not ended:
+        return None
+    _accounted_for[getpid()] = _accounted_for.get(getpid(), 0) + _work(usage)
+    return os.waitstatus_to_exitcode(status)
+
+
+def forget_programs() -> None:
+    """Those that have ended so far no longer count."""
+    if sys.platform != "win32":
+        _accounted_for[getpid()] = _work(getrusage(RUSAGE_CHILDREN))
+
+
+def has_started_programs() -> bool:
+    if sys.platform == "win32":
+        return True  # It keeps no such account.
+    has_waited = _work(getrusage(RUSAGE_CHILDREN)) > _accounted_for.get(getpid(), 0)
+    return has_waited or _has_children()
+
+
+def _work(usage: Any) -> int:
+    """No process runs without a page fault and a switch of context."""
+    return int(usage.ru_minflt + usage.ru_nvcsw)
+
+
+def _has_children() -> bool:
+    if sys.platform != "linux":
+        import psutil
+
+        return bool(psutil.Process().children())
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
