@@ -33,7 +33,7 @@ class Descendants:
             return found
         with suppress(psutil.Error):
             found.update([psutil.Process(pid)] if worker.exit_code is None else [])
-        # Where orphans are not adopted, the worker's session is what is left to know them by.
+        # Where orphans are not adopted, the worker's process group is what is left to know them by.
         suspects = self._self.children() if sys.platform == "linux" else psutil.process_iter()
         ours = (p for p in suspects if p not in self._foreign)
         return _with_children(found.union(p for p in ours if _belongs(p, pid, worker.workplace)))
@@ -98,7 +98,9 @@ def _with_children(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
 
 def _belongs(process: psutil.Process, worker: int, token: str) -> bool:
     with suppress(OSError, psutil.Error):
-        if process.pid != worker and hasattr(os, "getsid") and os.getsid(process.pid) == worker:
+        # A wrapper such as `mpiexec` leads a session, and gives each rank a group of its own.
+        is_other = process.pid != worker and os.name == "posix"
+        if is_other and worker in (os.getpgid(process.pid), os.getsid(process.pid)):
             return True
         return sys.platform == "linux" and process.environ().get(WORKER_VARIABLE) == token
     return False

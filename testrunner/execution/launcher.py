@@ -23,6 +23,7 @@ from testrunner.support.notices import Notices
 from testrunner.support.secrets import Secrets
 from testrunner.support.system import CAN_FORK
 
+_DETACH = "TESTRUNNER_DETACH"  # `worker/bootstrap.py` reads it.
 _TICK = 0.025
 _MOST_SERVERS = 6  # Each holds a copy of torch.
 
@@ -232,6 +233,8 @@ class Launcher:
 
     def _start_cold(self, process: Process) -> None:
         own = {**dict(process.variables), WORKER_VARIABLE: process.workplace}
+        if os.name == "posix" and not (self._foreground or process.wrapper):
+            own[_DETACH] = "1"
         with open(process.log, "ab") as log:
             popen = subprocess.Popen(
                 [*process.wrapper, *self.interpreter.command("session", process.workplace)],
@@ -240,7 +243,7 @@ class Launcher:
                 stdin=None if self._foreground else subprocess.DEVNULL,
                 stdout=None if self._foreground else log,
                 stderr=None if self._foreground else log,
-                start_new_session=not self._foreground,
+                start_new_session=bool(process.wrapper) and not self._foreground,
             )
         process.pid = popen.pid
         self._cold.append((popen, process, Tether(None if self._foreground else popen.pid)))

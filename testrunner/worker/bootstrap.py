@@ -6,6 +6,21 @@ A file rather than `python -c`, whose frame has no source: tests that compare st
 import os
 import sys
 
+
+def _detach() -> None:
+    """From the terminal and its Ctrl-C. A new session would do that, but forbids `os.setpgrp`."""
+    os.setpgid(0, 0)
+    try:
+        terminal = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return
+    import fcntl
+    import termios
+
+    fcntl.ioctl(terminal, termios.TIOCNOTTY)
+    os.close(terminal)
+
+
 if __name__ == "__main__":
     # Python put this directory first, where its modules would shadow the user's.
     if not getattr(sys.flags, "safe_path", False):
@@ -15,4 +30,6 @@ if __name__ == "__main__":
         os.environ["PYTHONHASHSEED"] = users_hash_seed
     else:
         del os.environ["PYTHONHASHSEED"]
+    if os.environ.pop("TESTRUNNER_DETACH", ""):
+        _detach()
     __import__(f"testrunner.worker.{sys.argv.pop(1)}", fromlist=["main"]).main()

@@ -92,7 +92,7 @@ class Server:
                 break
             self._workers[pid] = request.workplace
             self.reply(with_server.Forked(request.workplace, pid))
-        os.setsid()
+        os.setpgid(0, 0)  # Not a session, whose leader may not call `os.setpgrp`.
         signal.set_wakeup_fd(previous_wakeup)
         signal.signal(signal.SIGCHLD, previous_handler)
         os.close(woken)

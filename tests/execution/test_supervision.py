@@ -212,3 +212,13 @@ def test_closing_every_descriptor_loses_no_result(project, mode):
     project.write(test_a=f"import os\ndef test_closes(): os.closerange(3, 1000)\n{PASSING}")
     run = project.run("--capture=sys", "-p", "no:faulthandler", *mode)
     assert run.outcomes == {"test_closes": "passed", "test_it": "passed"}
+
+
+def test_a_test_may_make_its_process_lead_a_group(project, mode):
+    test = """
+        import os
+        def test_it():
+            assert os.getsid(0) != os.getpid()
+            os.setpgrp()
+    """
+    project.write(test_a=test, test_b=test).run(*mode).expect(0)
