@@ -59,6 +59,14 @@ class Verdict(str, Enum):
     INCONCLUSIVE = "inconclusive"
 
 
+class Watch(IntEnum):
+    """What is looked at after each test, besides the named states."""
+
+    NOTHING = 0
+    PATCHES = 1  # The attributes of modules, classes and global objects.
+    OBJECTS = 2  # Also containers, caches and locks. Copies of these keep their contents alive.
+
+
 class Check(str, Enum):
     """Why a file runs once more, as pytest would run it, and so what counts in that run."""
 

@@ -24,7 +24,7 @@ from testrunner.execution.probes import ProbeReport, run_probes
 from testrunner.execution.queue import Work
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import DREW, SAW_ITEMS, TIMED_OUT, Outcome, Result, Unit
+from testrunner.model import DREW, SAW_ITEMS, TIMED_OUT, Outcome, Result, Unit, Watch
 from testrunner.protocol.to_worker import Probe, Proof
 from testrunner.support.wording import size
 
@@ -202,6 +202,9 @@ class Prober:
             return []
         probes = [self._probe(order, probe) for order in orders]
         setup = self._setup_for(mode)
+        if setup.template.watch and any(len(order) > 1 for order in orders):
+            # What the earlier tests change says where to look for a culprit.
+            setup = setup.assigning(watch=Watch.OBJECTS, reports_objects=True)
         if probe.proof and probe.proof.imports:
             setup = replace(setup, reuses_files=False)
         reports = run_probes(self.pool, setup, probes, self.deadline)
@@ -218,7 +221,7 @@ class Prober:
     def _setup_for(self, mode: Mode) -> WorkerSetup:
         setup = self.setup if mode is Mode.AS_RUN else self.setup.without_reset()
         if mode in (Mode.UNWATCHED, Mode.REFERENCE):
-            setup = setup.assigning(watches_objects=False)
+            setup = setup.assigning(watch=Watch.NOTHING)
         if mode is Mode.REFERENCE and self.needs_cold:
             setup = replace(setup.assigning(why_not_fork="this is the cold trial"), is_cold=True)
         return setup

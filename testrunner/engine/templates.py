@@ -7,7 +7,7 @@ from pathlib import Path
 from testrunner.engine.hardware import Hardware
 from testrunner.engine.profiles.base import Profile
 from testrunner.errors import UsageError
-from testrunner.model import Unit
+from testrunner.model import Unit, Watch
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.settings.expected_failures import ExpectedFailures, Machine
 from testrunner.support.codec import to_json
@@ -31,6 +31,9 @@ def worker_template(profile: Profile, hardware: Hardware, known: ExpectedFailure
     if known.expectations or request.only_expected_failures:
         listed = str(profile.scratch / "listed.json")
         Path(listed).write_text(to_json(known.expectations.entries))
+    reports_objects = bool(
+        settings.watch_objects or settings.on_leak == "fail" or settings.leak_baseline
+    )
     return Assignment(
         expected_failures=listed,
         takes_only_listed=request.only_expected_failures,
@@ -49,6 +52,8 @@ def worker_template(profile: Profile, hardware: Hardware, known: ExpectedFailure
         backend_module=devices.module if devices else "",
         leasable=len(leases.ids) if leases else 0,
         reset=settings.reset,
+        watch=Watch.OBJECTS if reports_objects else Watch.PATCHES,
+        reports_objects=reports_objects,
         kept_state=settings.keep_state,
         listed_state=settings.restore_state,
         conventions=profile.conventions,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from testrunner.model import Unit
+from testrunner.model import Unit, Watch
 from testrunner.protocol.places import Cursor, Workplace
 from testrunner.protocol.undo import UndoRecord
 from testrunner.protocol.with_lead import Conftests, Invoked, Leading, Led, Search
@@ -97,7 +97,8 @@ class Assignment:
     reset: bool = True
     kept_state: tuple[str, ...] = ()
     listed_state: tuple[str, ...] = ()  # The setting `restore_state`.
-    watches_objects: bool = True  # Besides the named states.
+    watch: Watch = Watch.PATCHES  # A worker compares objects anyway where it has to.
+    reports_objects: bool = False
     isolates: bool = True  # False overrides the unit and its classes.
     conventions: Conventions = Conventions()
     began: float = 0.0  # The run, in Unix seconds. With 0, a probe does not watch what it reads.

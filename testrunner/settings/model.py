@@ -51,6 +51,7 @@ class Settings:
     slow_tests: str | None = _setting(values.path, None)
     disabled_tests: str | None = _setting(values.path, None)
     reset: bool = _setting(values.boolean, True)
+    watch_objects: bool = _setting(values.boolean, False)
     on_leak: str = _setting(values.one_of(ON_LEAK), "warn")
     leak_baseline: str | None = _setting(values.path, None)
     lint_baseline: str | None = _setting(values.path, None)

@@ -36,6 +36,7 @@ class Circumstances:
     is_test: bool  # Else it is a class or a module that has ended.
     changes: Sequence[Change]  # All that the scope has left.
     bases: Collection[str] = ()  # The modules of its class's bases, which have a part in it.
+    judges_objects: bool = True  # Else a change that is no patch is at most a clue.
 
     def has_changed(self, kind: str) -> bool:
         return any(change.source.kind(change) == kind for change in self.changes)

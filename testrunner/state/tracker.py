@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from threading import get_ident
 from typing import Any
 
-from testrunner.model import CHILD_PROCESSES, Leak
+from testrunner.model import CHILD_PROCESSES, Leak, Watch
 from testrunner.registration import IMPORT_ADVICE, State
 from testrunner.state.changes import Change, Circumstances, Entry, Finding
 from testrunner.state.named.registry import Complain
@@ -31,7 +31,8 @@ class Reset:
     is_on: bool
     kept: Sequence[str]  # Patterns of states that tests share on purpose,
     listed: Sequence[str]  # and of objects that are to be restored too.
-    watches_objects: bool  # To do so keeps alive what a test may expect to be freed.
+    watch: Watch
+    reports_objects: bool  # They may be compared only to learn whether a file can be divided.
     paths: Sequence[State] = ()  # Those of the listed that no watcher reaches.
 
 
@@ -58,7 +59,7 @@ class Tracker:
         self._reset = reset
         self._complain = complain
         self._named = NamedSources(complain, reset.paths)
-        self._namespaces = Namespaces(owners, reset.listed, reset.watches_objects)
+        self._namespaces = Namespaces(owners, reset.listed, reset.watch)
         self._undone = Undone(self._changes)
         self._named.poll()
         self._open = [self.outermost]
@@ -90,9 +91,11 @@ class Tracker:
             self._owner = None
             self._open.remove(scope)
             self._follows_test = scope.is_test
-            scope.has_left_objects = not self._reset.watches_objects  # Then it may have.
+            scope.has_left_objects = self._reset.watch < Watch.OBJECTS  # Then it may have.
             if scope.account:
                 self._settle(scope)
+            if scope.is_test:
+                self._namespaces.end_test()
         if is_last:
             scope.poison = None
             scope.leaks = [replace(x, restored=x.kind != CHILD_PROCESSES) for x in scope.leaks]
@@ -189,7 +192,7 @@ class Tracker:
                     inner.account.pop(change.entry, None)
                     inner.tolerated.pop(change.entry, None)
         if changes and not (owner and owner.is_test):
-            self._namespaces.follow(changes)
+            self._namespaces.follow(changes, is_in_test=self._open[-1].is_test)
 
     def _excuse(self, change: Change) -> None:
         """No open scope answers for this change, and none may undo it."""
@@ -203,7 +206,10 @@ class Tracker:
     def _settle(self, scope: Scope) -> None:
         entries = sorted(scope.account, key=lambda entry: entry[0].rank)
         changes = list(filter(None, (self._outstanding(scope, entry) for entry in entries)))
-        circumstances = Circumstances(self.owners, scope.is_test, changes, scope.bases)
+        judges_objects = self._reset.reports_objects or bool(self._reset.listed)
+        circumstances = Circumstances(
+            self.owners, scope.is_test, changes, scope.bases, judges_objects
+        )
         for entry in entries:
             with self._harmless():
                 if change := self._outstanding(scope, entry):
@@ -223,6 +229,9 @@ class Tracker:
         source, name = change.source, change.source.name(change)
         judged = self._judge(scope, change, circumstances)
         finding = Finding.LEAK if self._is_listed(change, judged) else judged
+        is_unreported = isinstance(source, Watched) and not self._reset.reports_objects
+        if is_unreported and finding is Finding.LEFT:
+            finding = Finding.CLUE
         if finding in (Finding.LEFT, Finding.LEAK):
             source.settle()
             source.poll()
@@ -237,7 +246,7 @@ class Tracker:
                 self._originals.setdefault(change.entry, change.before)
                 if source.is_poisonous and self._reset.is_on:
                     scope.poison = scope.poison or name
-        elif finding is not Finding.NOTHING:
+        elif finding is not Finding.NOTHING and not is_unreported:
             _note(scope, name)
         if not is_restored:
             self._excuse(change)

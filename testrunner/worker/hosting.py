@@ -134,7 +134,7 @@ class HostingPlugin:
             {log: (rules.log, os.O_WRONLY | os.O_APPEND), out: stdout, err: stderr}
         )
         self._footprint.inherited.update(filter(None, [descriptors.identity_of(rules.log)]))
-        if rules.watches_objects:
+        if rules.watch:
             gc.freeze()  # Or the session's end would go through all that the file has made.
         self._born = self._now()
         self._go_on_as(rules, session, depth)

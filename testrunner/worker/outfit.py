@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from testrunner.metadata import Isolation
 from testrunner.model import WHOLE
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_server import Depth
@@ -20,6 +21,7 @@ from testrunner.worker.isolation import IsolationPlugin
 from testrunner.worker.lead.replay import ReplayPlugin
 from testrunner.worker.lead.session import LeadPlugin
 from testrunner.worker.lead.survey import SurveyPlugin
+from testrunner.worker.load_tests import LoadTestsPlugin
 from testrunner.worker.options import OptionsPlugin
 from testrunner.worker.pieces import PiecesPlugin
 from testrunner.worker.probing import ProbePlugin
@@ -116,17 +118,23 @@ class Outfit:
         recorder = RecorderPlugin(assignment, channel, self._log)
         yield from filter(None, (selector, streams, recorder))
         yield from (UncapturedPlugin(assignment.log), DebuggerPlugin(assignment, channel))
+        if not assignment.conventions.runs_scripts:
+            yield LoadTestsPlugin(channel)
         if assignment.task is not Task.RUN or not streams:
             return
         if (device := assignment.job.device_type) not in (None, "cpu"):
             yield DeviceUsePlugin(str(device), selector.traits_of)
         yield (state := StatePlugin(assignment, channel, self.problems.session_fixtures))
         yield (tear_downs := TearDownPlugin(state, channel))
-        sharing = None
+        sharing, is_split = None, False
         may_hand_on = not (assignment.conventions.divides_files or unit.takes_imports)
         if assignment.isolates and not (assignment.probe or unit.launch.isolates):
             is_split = (unit.part != WHOLE or unit.is_piece) and may_hand_on
             yield (sharing := SharingPlugin(state, channel, is_split))
+        is_shared = is_split or bool(assignment.cursor and may_hand_on)
+        state.needs_objects = lambda items: (
+            is_shared or any(isolation_of(item) is not Isolation.FILE for item in items)
+        )
         wide = WideScopes(tear_downs)
         yield IsolationPlugin(
             assignment, channel, recorder, state, streams, wide, sharing, isolation_of

@@ -58,6 +58,11 @@ def tear_down_until(session: pytest.Session, following: pytest.Item | None) -> N
     session._setupstate.teardown_exact(following)
 
 
+def imported_module(collector: pytest.Module) -> Any:
+    """None if it has not been imported, or if that has failed."""
+    return vars(collector).get("_obj")
+
+
 def forget_run(item: Any) -> None:
     """So that it can be set up again. Other plugins' items have no request."""
     if hasattr(item, "_initrequest"):

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from testrunner.events import Notice
-from testrunner.model import ONCE
+from testrunner.model import ONCE, Watch
 from testrunner.protocol.from_worker import Leaked, Restart
 from testrunner.protocol.to_worker import Assignment
 from testrunner.state.imports import watch_imports
@@ -47,6 +47,8 @@ class StatePlugin:
         """`session_fixtures` gets the seconds of their set-ups."""
         self._session_fixtures = session_fixtures
         self.poison: str | None = None
+        # Whether these tests will be kept apart, so that what they share has to be noticed.
+        self.needs_objects: Callable[[list[pytest.Item]], bool] = lambda items: False
         self.is_child = False  # Its parent replaces it, so there is no need to ask the controller.
         self.runs_one_test = False
         # Those that are set up, each with its node and the tracker's moment from before.
@@ -66,9 +68,11 @@ class StatePlugin:
             return
         registry.load_entry_points(self._complain)
         rules = self._assignment
-        watches_objects = rules.watches_objects and "*" not in rules.kept_state
-        paths = path_states(rules.listed_state * watches_objects, lambda: self.fixture_values)
-        reset = Reset(rules.reset, rules.kept_state, rules.listed_state, watches_objects, paths)
+        watch = _watch(rules, self.needs_objects(session.items))
+        paths = path_states(rules.listed_state if watch else (), lambda: self.fixture_values)
+        reset = Reset(
+            rules.reset, rules.kept_state, rules.listed_state, watch, rules.reports_objects, paths
+        )
         self.tracker = Tracker(Owners(rules.rootdir, _test_files(session)), reset, self._complain)
         between = (f"pytest_runtest_{name}" for name in _BETWEEN_TESTS)
         self.tracker.is_quiet_between_tests = not has_foreign_hooks(session.config, between)
@@ -174,10 +178,17 @@ class StatePlugin:
 
 
 def watch_for_workers(session: pytest.Session, rules: Assignment) -> None:
-    """In a host."""
-    if rules.watches_objects and "*" not in rules.kept_state:
+    """Takes copies of the loaded modules before a host forks, so that its workers need not."""
+    may_divide = bool(rules.cursor or (rules.leading and rules.leading.slots > 1))
+    if watch := _watch(rules, may_divide):
         owners = Owners(rules.rootdir, _test_files(session))
-        Namespaces(owners, rules.listed_state, is_on=True, is_host=True)
+        Namespaces(owners, rules.listed_state, watch, is_host=True)
+
+
+def _watch(rules: Assignment, needs_objects: bool) -> Watch:
+    if not rules.watch or "*" in rules.kept_state:
+        return Watch.NOTHING
+    return Watch.OBJECTS if needs_objects or rules.listed_state else rules.watch
 
 
 def _test_files(session: pytest.Session) -> set[str]:

@@ -124,3 +124,11 @@ def test_merge_fails_if_the_working_trees_differ(project, has_git):
     old = shard(project, 1, "old")
     new = shard(project.write(shop="VAT = 20"), 2, "new")
     assert "the working trees differ" in project.run("merge", old, new).expect(1).stdout
+
+
+def test_a_module_or_a_package_with_load_tests_is_named(project):
+    adds = "def load_tests(loader, tests, pattern): return tests"
+    project.write({"pkg/__init__.py": adds, "pkg/test_b.py": PASSING, "pkg/test_c.py": PASSING})
+    run = project.write(test_a=adds, test_d=PASSING).run().expect(0)
+    named = [line.split()[1] for line in run.lines if "has a load_tests" in line]
+    assert sorted(named) == ["pkg/__init__.py", "test_a.py"]

@@ -180,8 +180,76 @@ def leaking(kinds, stays=False):
     return source
 
 
-def test_other_objects_are_reported_and_left(project):
-    run = project.write(test_a=leaking(OBJECTS, stays=True), helper=HELPER).run().expect(0)
+WATCHING = {"testrunner.yaml": "watch_objects: true"}
+
+
+@pytest.mark.parametrize("words", [(), ("-j", "2"), ("--isolation", "class")], ids=" ".join)
+def test_by_default_other_objects_are_neither_reported_nor_restored(project, words):
+    project.write(test_a=leaking(OBJECTS, stays=True), helper=HELPER)
+    assert not project.run(*words).expect(0).leaks
+
+
+def test_named_state_and_patches_are_restored_by_default(project):
+    run = project.write(test_a=leaking(LEAKS), helper=HELPER).run().expect(0)
+    assert set(run.leaks) == {f"test_leak_{number}" for number in range(len(LEAKS))}
+
+
+def test_restore_state_reports_only_what_it_lists(project):
+    project.write({"testrunner.yaml": "restore_state: [helper.PLUGINS]"}, helper=HELPER)
+    test = "import helper\ndef test_it(): helper.register(1); helper.LIMIT = 2"
+    assert project.write(test_a=test).run().expect(0).leaked == {"test_it": ["helper.PLUGINS"]}
+
+
+def test_a_patch_on_a_module_that_the_same_test_has_imported_is_restored(project):
+    source = """
+        from unittest import mock
+        def test_patches():
+            import helper
+            helper.register = helper.client.send = helper.log.info = mock.Mock()
+        def test_patches_again():
+            import helper
+            assert not isinstance(helper.register, mock.Mock)
+            assert not isinstance(helper.log.info, mock.Mock)
+            helper.Base.register = mock.Mock()
+        def test_finds():
+            import helper
+            assert not isinstance(helper.Base.register, mock.Mock)
+    """
+    project.write(test_a=source, helper=HELPER).run().expect(0)
+
+
+@pytest.mark.parametrize("words", [(), ("-j", "2"), ("--on-leak", "fail")], ids=" ".join)
+def test_a_module_that_a_test_imports_and_unloads_is_freed(project, words):
+    source = """
+        import gc, sys, weakref
+        def test_it():
+            import helper
+            module, client = weakref.ref(helper), weakref.ref(helper.client)
+            del helper, sys.modules["helper"]
+            gc.collect()
+            assert module() is None and client() is None
+    """
+    project.write({"testrunner.yaml": 'allowed_leaks: ["import *"]'})
+    project.write(test_a=source, helper=HELPER).run(*words).expect(0)
+
+
+def test_by_default_what_a_global_container_holds_can_be_freed(project):
+    source = """
+        import weakref, shop
+        def test_it():
+            reference = weakref.ref(shop.POOL.pop())
+            assert reference() is None
+    """
+    project.write(shop="class Thing: pass\nPOOL = [Thing()]", test_a=source).run().expect(0)
+
+
+def test_other_objects_are_reported_and_left_on_request(project):
+    run = (
+        project.write(WATCHING)
+        .write(test_a=leaking(OBJECTS, stays=True), helper=HELPER)
+        .run()
+        .expect(0)
+    )
     for (leak,), word in zip(run.leaks.values(), OBJECTS, strict=True):
         assert word in leak["state"] and not leak["restored"]
 
@@ -435,12 +503,13 @@ def test_what_cannot_be_restored_is_reported(project):
 @pytest.mark.parametrize("poison", ["LOCK.acquire()", "KEEP.__enter__()"])
 def test_poisonous_state_restarts_the_worker(project, poison):
     project.write(
+        WATCHING if "LOCK" in poison else {},
         test_a=f"""
         import threading, torch
         LOCK, KEEP = threading.Lock(), torch.inference_mode()
         def test_poison(): {poison}
         def test_next(): assert not LOCK.locked() and not torch.is_inference_mode_enabled()
-        """
+        """,
     )
     run = project.run().expect(0)
     assert run.files == ["test_a.py"] * 2

@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 
 from testrunner import register_state, registration
+from testrunner.model import Watch
 from testrunner.state.owners import Owners
 from testrunner.state.tracker import Reset, Scope, Tracker
 
@@ -35,7 +36,8 @@ def product(monkeypatch, tmp_path):
 @pytest.fixture
 def track(tmp_path):
     def make(is_on=True, kept=(), listed=(), complain=pytest.fail):
-        return Tracker(Owners(str(tmp_path), []), Reset(is_on, kept, listed, True), complain)
+        reset = Reset(is_on, kept, listed, Watch.OBJECTS, reports_objects=True)
+        return Tracker(Owners(str(tmp_path), []), reset, complain)
 
     return make
 

@@ -80,6 +80,8 @@ class Container(Watched):
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
         place, owners = self.place, circumstances.owners
+        if not circumstances.judges_objects:
+            return Finding.CLUE if self.is_own(owners) else Finding.NOTHING
         if is_written_in(owners.test_files, place.word):
             return Finding.LEFT
         if not self.is_own(owners):
@@ -183,6 +185,8 @@ class Attributes(Watched):
             return Finding.NOTHING
         if self.name(change) in _PYTESTS:
             return Finding.NOTHING
+        if not circumstances.judges_objects:
+            return Finding.NOTHING if side is Side.LIBRARY else Finding.CLUE
         is_emptied = type(before) is type(after) and type(after) in CONTAINERS and not after
         if is_assigned_in(owners.test_files, name) and not is_emptied:
             return Finding.LEFT
@@ -230,12 +234,20 @@ class LoadedModules(Attributes):
     def name(self, change: Change) -> str:
         return f"sys.modules[{change.key!r}]"
 
+    def hold_weakly(self, name: str) -> None:
+        if isinstance(self.copy.get(name), ModuleType):
+            self.copy[name] = _Unheld(self.copy[name])
+
+    def hold(self, name: str) -> None:
+        if name in self.copy:
+            self.copy[name] = _value_of(self.copy[name])
+
     def kind(self, change: Change) -> str:
         return "sys.modules"
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
         """Real imports never come here. What is loaded in other ways has a file or a spec."""
-        module = change.after
+        module = _value_of(change.after)
         is_loaded = file_of(module) or namespace_of(module).get("__spec__")
         is_made_up = type(module) in _STUBS or circumstances.owners.maker_of(module) is Side.TESTS
         is_stub = is_made_up and not is_loaded
@@ -245,7 +257,7 @@ class LoadedModules(Attributes):
         parent, _, child = str(key).rpartition(".")
         siblings = namespace_of(sys.modules.get(parent))
         if value is not ABSENT and siblings.get(child) is sys.modules.get(str(key), ABSENT):
-            siblings[child] = value
+            siblings[child] = _value_of(value)
         super().put(key, value)
 
 
