@@ -1,4 +1,4 @@
-"""Any pytest or unittest suite. pytest itself says what the files are."""
+"""Any pytest suite. pytest itself says what the files are."""
 
 import os
 from collections.abc import Callable, Sequence
