@@ -108,7 +108,7 @@ class Engine:
         self.pool = Pool(launcher, hardware.workers, interrupts, monitor, hardware.leases)
         launcher.measuring = self._measuring() if settings.coverage and request.runs_tests else None
         launcher.pytest_args = (*settings.pytest_args, *request.pytest_args)
-        self._asker = Asker(launcher, interrupts, profile.scratch, self.project.state)
+        self._asker = Asker(self.pool, profile.scratch, self.project.state)
         profile.consult(self._ask)
         self.settings = settings = profile.settings
         launcher.limits = _limits(settings)

@@ -1,6 +1,7 @@
 """Puts a question to a checkout's `run_test.py`, in a throwaway process, and keeps the answer."""
 
 import glob
+import math
 import os
 import platform
 import sys
@@ -13,9 +14,8 @@ from pathlib import Path
 
 from testrunner.errors import UsageError
 from testrunner.execution.fork_client import Process, ServerKey
-from testrunner.execution.interrupts import Interrupts
-from testrunner.execution.launcher import Launcher
 from testrunner.execution.limits import Phase
+from testrunner.execution.pool import Pool
 from testrunner.model import Ending
 from testrunner.protocol.places import Workplace
 from testrunner.protocol.with_script import SCRIPT, Answer, Question, fingerprint
@@ -37,8 +37,7 @@ class _Kept:
 
 @dataclass(frozen=True)
 class Asker:
-    launcher: Launcher
-    interrupts: Interrupts
+    pool: Pool
     scratch: Path
     state: Path
 
@@ -52,7 +51,7 @@ class Asker:
     def ask(self, question: Question, servers: Sequence[ServerKey]) -> Answer:
         """In a fork of the first of the `servers`, which the run is going to need anyway."""
         for variables, layers in servers:
-            self.launcher.warm(variables, layers, 1)
+            self.pool.launcher.warm(variables, layers, 1)
         answer = None
         if servers:
             answer = self._from(question, servers[0])[0]
@@ -63,7 +62,9 @@ class Asker:
         if answer.failure:
             script = os.path.relpath(os.path.join(question.root, SCRIPT))
             raise UsageError(
-                self.launcher.secrets.mask(f"{script} cannot say what to run: {answer.failure}")
+                self.pool.launcher.secrets.mask(
+                    f"{script} cannot say what to run: {answer.failure}"
+                )
                 + "\nNothing was run. Mend that, or move the script away to go by stored lists"
             )
         if answer.inputs:
@@ -71,23 +72,28 @@ class Asker:
         return answer
 
     def _from(self, question: Question, server: ServerKey | None) -> tuple[Answer | None, Process]:
-        launcher = self.launcher
+        launcher = self.pool.launcher
         workplace = Workplace(tempfile.mkdtemp(prefix="question-", dir=self.scratch))
         Path(workplace.question).write_text(to_json(question))
         Path(log := f"{workplace.path}.log").touch()
         process = Process(workplace.path, log, *(server or ((), ())), must_be_cold=not server)
-        began, limit = launcher.now(), launcher.limits.of(Phase.IMPORT)
+        limit = launcher.limits.of(Phase.IMPORT)
+        deadline = launcher.now() + (limit or math.inf)
+
+        def is_over() -> bool:
+            is_overdue = process.pid is not None and launcher.now() > deadline
+            return process.exit_code is not None or is_overdue or self.pool.interrupts.count > 0
+
         launcher.start(process)
         try:
-            while process.exit_code is None:
-                if self.interrupts.count:
-                    raise KeyboardInterrupt
-                if limit and process.pid and launcher.now() - began > limit:
-                    return Answer(f"it has not answered in {limit:g} s (import_timeout)"), process
-                launcher.wait()
+            self.pool.turn_until(is_over)
         finally:
             if process.pid:
                 launcher.kill(process)
+        if self.pool.interrupts.count:
+            raise KeyboardInterrupt
+        if process.exit_code is None:
+            return Answer(f"it has not answered in {limit:g} s (import_timeout)"), process
         if not os.path.exists(workplace.answer):
             return None, process
         answer = from_json(Answer, Path(workplace.answer).read_bytes())
@@ -96,7 +102,7 @@ class Asker:
         return answer, process
 
     def _cache(self, question: Question) -> Cache[_Kept]:
-        environment = self.launcher.interpreter.environment
+        environment = self.pool.launcher.interpreter.environment
         variables = sorted(pair for pair in environment.items() if pair[0] not in _SHELLS_OWN)
         devices = sorted(path for pattern in _DEVICE_FILES for path in glob.glob(pattern))
         machine = (sys.executable, sys.version, platform.node(), devices)

@@ -68,7 +68,7 @@ class Pool:
         """If `until` holds before the batch is done, the batch stays in the pool and goes on."""
         if batch not in self._batches:
             self._batches.append(batch)
-        self._turn_until(lambda: batch.is_done or until())
+        self.turn_until(lambda: batch.is_done or until())
 
     def raise_if_cut_off(self, batch: Batch) -> None:
         """For a caller that needs the whole answer."""
@@ -80,14 +80,14 @@ class Pool:
     def wait_for_room(self, setup: WorkerSetup, unit: Unit) -> None:
         """Until none of this pool's workers is in the unit's way."""
 
-        self._turn_until(lambda: self.has_room(setup, unit) or not self._working)
+        self.turn_until(lambda: self.has_room(setup, unit) or not self._working)
 
     def has_room(self, setup: WorkerSetup, unit: Unit) -> bool:
         if lease := self._admit(setup, unit):
             lease.release()
         return bool(lease)
 
-    def _turn_until(self, is_enough: Callable[[], bool]) -> None:
+    def turn_until(self, is_enough: Callable[[], bool]) -> None:
         ended, last_busy = list[Worker](), self.launcher.now()
         while True:
             self._batches = [batch for batch in self._batches if not batch.is_done]

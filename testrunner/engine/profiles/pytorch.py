@@ -35,6 +35,7 @@ from testrunner.settings.checkout_lists import CheckoutLists
 from testrunner.settings.model import Settings
 from testrunner.support.log_text import size_of
 from testrunner.support.notices import Notices
+from testrunner.support.source_text import read_source
 
 _MOST_ROCM_CARDS = 8
 # PyTorch's helpers set 0.85 GiB aside for each worker, and divide the rest. This leaves each 1 GiB.
@@ -84,7 +85,8 @@ class PyTorchProfile(Profile):
     def consult(self, ask: Ask) -> None:
         request, root, known = self.request, self.project.root, self._lists
         has_own_lists = len(self.settings.checkout_lists) > 1
-        if size_of(str(root / SCRIPT)):
+        script = str(root / SCRIPT)
+        if size_of(script) and not read_source(script).isspace():
             self._answer = answer = ask(questions.question(request), self._likely_units())
             defaults = {s: answer.switches.get(s, on) for s, on in self._usual_switches.items()}
             self._options = request.upstream.with_defaults(defaults)
