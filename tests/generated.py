@@ -56,6 +56,8 @@ class Suite:
     options: tuple[str, ...]
     files: dict[str, str] = field(default_factory=dict)
     victims: dict[str, str] = field(default_factory=dict)
+    # For each victim, the file and the source of the first test of its motif.
+    culprits: dict[str, tuple[str, str]] = field(default_factory=dict)
     # All that follows is as under pytest.
     exit_code: int = 0
     outcomes: dict[str, str] = field(default_factory=dict)
@@ -67,6 +69,10 @@ class Suite:
     @property
     def isolation(self):
         return self.options[1] if "--isolation" in self.options else "file"
+
+    @property
+    def watches_objects(self):
+        return "testrunner.yaml" in self.files
 
     def class_processes(self):
         """For each test, the number of its process under `--isolation class`."""
@@ -93,6 +99,8 @@ def generate(seed, only=None, known=False):
             parts[name].append(WAIT.format(generator.choice([0, 1.1])))
         parts[name] += _interleaved(queues[name], generator, is_slow=suite.options == MANY)
     suite.files.update(_ini_file(parts.pop("ini", []), generator))
+    if seed % 3 == 0 and not only:
+        suite.files["testrunner.yaml"] = "watch_objects: true"
     suite.files["product.py"] = "\n".join(["import os", *parts.pop("product", [])])
     suite.files.update({name: "\n".join([IMPORTS, *lines]) for name, lines in parts.items()})
     suite.files.update({f"{directory}/__init__.py": "" for directory in ("tests", *directories)})
@@ -115,6 +123,8 @@ def _place(motif, generator, names, parts, queues, suite):
         parts[f"{generator.choice(above)}conftest.py"].append(motif.conftest)
     suite.files.update(motif.files)
     suite.victims.update(motif.victims)
+    for victim in motif.victims:
+        suite.culprits[victim] = (own, motif.tests[0])
 
 
 def _interleaved(queues, generator, is_slow):
@@ -231,6 +241,13 @@ def _is_spared(suite, run, test):
     named = [leak for leak in leaks if state in leak["state"] and leak["state"] in run.stdout]
     process = suite.class_processes() if suite.isolation == "class" else {}
     own, file = process.get(test), test.partition("::")[0]
+    if not (named or suite.watches_objects):
+        # No leak is named for an object, so only a process of its own may spare the victim.
+        culprits_file, source = suite.culprits[test.rpartition("::")[2]]
+        culprit = culprits_file + "::" + re.search(r"def (test_\w+)", source)[1]
+        if culprits_file != file:
+            return suite.isolation != "none" or "-j" in suite.options
+        return suite.isolation == "test" or process.get(culprit, own) != own
     return any(
         leak["restored"]
         or process.get(leak["scope"], own) != own

@@ -326,11 +326,27 @@ def passes_the_second_time(pick):
     return Motif([f"def test_needs_N(): {body}"])
 
 
+def forgotten_ini_file(pick):
+    return Motif(
+        ["def test_N(): warnings.warn('old', FutureWarning)"],
+        ini=[("filterwarnings", "error")],
+        files={"tests/pytest.ini": "[pytest]"},
+    )
+
+
+def beside_the_package(pick):
+    return Motif(
+        ["def test_N(): pass"],
+        ini=[("testpaths", "")],
+        files={"test_beside_N.py": "def test_beside(): assert False"},
+    )
+
+
 MOTIFS = (
     *[outcomes] * 3, variable, gathered, product_bug, patch, lazy_set_up, steps, fixture_value,
     guard, guard, tidy_tear_down, failing_fixture, hook, draws, seeded, foreign_import,
     shared_fixture, shared_fixture, overridden_fixture, gate_on_reports, marking_hook,
-    strict_settings, strict_settings,
+    strict_settings, strict_settings, forgotten_ini_file, beside_the_package,
 )  # fmt: skip
 # These hold only where one file runs after another.
 ACROSS_FILES = (
@@ -432,22 +448,6 @@ def skip_under_xdist(pick):
     return Motif([f"{mark}\ndef test_alone_N(): assert False"])
 
 
-def forgotten_ini_file(pick):
-    return Motif(
-        ["def test_N(): warnings.warn('old', FutureWarning)"],
-        ini=[("filterwarnings", "error")],
-        files={"tests/pytest.ini": "[pytest]"},
-    )
-
-
-def beside_the_package(pick):
-    return Motif(
-        ["def test_N(): pass"],
-        ini=[("testpaths", "")],
-        files={"test_beside_N.py": "def test_beside(): assert False"},
-    )
-
-
 def steps_through_a_variable_and_a_file(pick):
     return Motif(
         [
@@ -461,6 +461,5 @@ KNOWN_DIFFERENCES = (
     gate_on_what_fixtures_gather, gate_on_the_number_of_tests, tear_down_that_checks_all_files,
     steps_through_a_session_fixture, session_fixture_that_can_be_set_up_once,
     tear_down_under_a_later_xfail, rule_for_all_tests, hook_that_selects_across_files,
-    hooks_with_a_backup, guard_that_exits, skip_under_xdist, forgotten_ini_file,
-    beside_the_package, steps_through_a_variable_and_a_file,
+    hooks_with_a_backup, guard_that_exits, skip_under_xdist, steps_through_a_variable_and_a_file,
 )  # fmt: skip

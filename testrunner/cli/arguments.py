@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from testrunner.ci import shard_index
 from testrunner.cli import options, upstream_flags
@@ -111,6 +112,7 @@ class _Splitter:
     def __post_init__(self) -> None:
         self._own: list[str] = []
         self._is_verbatim = False
+        self._files_read: set[str] = set()
 
     def split(self, words: deque[str]) -> list[str]:
         """Returns the runner's own arguments, and files the rest."""
@@ -119,6 +121,8 @@ class _Splitter:
             name = word.partition("=")[0] if word.startswith("--") else word[:2]
             if word == "--":
                 self._is_verbatim = True
+            elif word.startswith("@") and not os.path.exists(word):
+                words.extendleft(reversed(self._words_in(word[1:])))
             elif not word.startswith("-"):
                 self._arguments.targets.append(word)
             elif not self._is_ours(name) and (
@@ -152,6 +156,17 @@ class _Splitter:
             elif word not in _COLLECT_ONLY:
                 self._take_pytest(word, name, words)
         return self._own
+
+    def _words_in(self, path: str) -> list[str]:
+        """One on each line, as pytest reads `@FILE`."""
+        if path in self._files_read:
+            raise UsageError(f"@{path}: this file of arguments is named twice")
+        self._files_read.add(path)
+        try:
+            lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+        except (OSError, ValueError) as error:
+            raise UsageError(f"@{path}: its arguments cannot be read: {error}") from None
+        return [line for line in lines if line.strip()]
 
     def _spelled_out(self, word: str) -> str:
         if not self._as_upstream or word.partition("=")[0] in self._arguments.own_options:

@@ -161,7 +161,7 @@ def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
     # `test_nn.TestNN.test_x`, as run_test.py's users write it.
     module, _, dotted = clean(written).partition(".")
     readings = [(clean(written), inner), (module, dotted.replace(".", "::"))]
-    if target := find_target(written, suite.root):
+    if target := find_target(written, suite.root) or find_target(f"{written}.py", suite.root):
         readings.append((suite.name(target.path), inner))
     for name, selector in readings:
         if name in names:

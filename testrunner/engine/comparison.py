@@ -220,11 +220,7 @@ class _Comparer:
         if test in self._ours.results and test in self._theirs.results:
             return "its parameters change with each collection"
         if all(file not in unit.files for unit in engine.units):
-            cause = f"the runner does not take {file}"
-            if (engine.discovered.suite.rootdir / file).is_relative_to(engine.project.root):
-                return cause
-            root = os.path.relpath(engine.project.root)
-            return with_cure(f"{cause}, which lies outside {root}", "root: .")
+            return f"the runner does not take {file}"
         if not any(other.startswith(f"{file}::") for other in self._theirs.results):
             return f"pytest does not take {file}; its last line is: {self._pytests_last_words()}"
         return (

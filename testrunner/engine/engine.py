@@ -271,7 +271,9 @@ class Engine:
     def _survey(self, search: Search) -> Lead:
         """On the server that the files are likely to use, so its imports are paid for once."""
         request, template = self.request, self.setup.template
-        likely = likely_files(search.arguments, max(2, self.pool.slots))
+        likely = likely_files(
+            search.arguments or self.project.likely_paths, max(2, self.pool.slots)
+        )
         dividing = len(likely) * ("::" not in "".join(search.typed))
         workers = self._workers(len(likely), dividing)
         workers = workers if likely and not self._is_kept_warm else self.pool.slots

@@ -34,7 +34,7 @@ class Leadership:
 
     def start(self, setup: WorkerSetup, search: Search) -> Lead:
         setup = setup.with_arguments(*self._shown)
-        self._setup, self._search = setup, replace(search, surroundings="")
+        self._setup, self._search = setup, search
         request = self._profile.request
         return self._start(setup, search, dict(request.plugin_seeds), request.is_reported)
 

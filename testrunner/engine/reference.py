@@ -42,9 +42,7 @@ def under_pytest(profile: Profile, typed: Typed) -> PytestRun | None:
         worker_template(profile, hardware, expected_failures(profile, hardware)),
         workplace=Workplace(str(workplace)),
         log=str(profile.scratch / PYTESTS_LOG),
-        search=Search(
-            (), (), needs_all=False, prefers_testpaths=False, given=profile.shared_options
-        ),
+        search=Search((), given=profile.shared_options),
     )
     variables = {**profile.python.environment, **job_variables(hardware.job), **hardware.variables}
     python = replace(profile.python, environment=variables)

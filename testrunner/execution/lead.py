@@ -32,12 +32,11 @@ class Lead(Batch):
         super().__init__(setup, LocalQueue([Work(Unit(file=""))]))
         self.configured: with_lead.Configured | None = None
         self.found: with_lead.Surveyed | None = None  # None if the suite is too broken to look at.
-        self.around: tuple[str, ...] = ()  # The test files in its surroundings.
         self.seated: with_lead.Seated | None = None
         self.ended: from_worker.Ended | None = None
         self.summary = self.log = self._obstacle = ""
         self.trouble = ""  # If it was lost, or has ended before its time.
-        self._pool, self._search, self._leading = pool, search, leading
+        self._pool, self._leading = pool, leading
         self._attempts_left = _ATTEMPTS
         self._summary_offset: int | None = None
         self.has_host = self._has_problem = self._has_begun = False
@@ -71,8 +70,6 @@ class Lead(Batch):
                     self.configured = message
                 case with_lead.Surveyed():
                     self.found = message
-                case with_lead.Outside(files):
-                    self.around = files
                 case with_lead.Seated():
                     self.seated = self.seated or message
                 case with_lead.Concluding(offset):
@@ -98,8 +95,7 @@ class Lead(Batch):
         self._attempts_left -= 1
         has_died = exit_code is None and not worker.timed_out
         is_lost = exit_code is None or (exit_code == PYTEST_INTERRUPTED and not self.found)
-        may_go_better = not worker.timed_out or (self._search.surroundings and not self.found)
-        if is_lost and may_go_better and self._attempts_left > 0:
+        if is_lost and not worker.timed_out and self._attempts_left > 0:
             self._prepare_replacement()
             return [self.running[worker]]
         if self._leading and not self.seated and (self._has_begun or has_died):
@@ -123,8 +119,6 @@ class Lead(Batch):
 
     def _prepare_replacement(self) -> None:
         """It reads all orders from the start."""
-        self._search = replace(self._search, surroundings="")
-        self.setup = self.setup.assigning(search=self._search)
         if self._leading and self.seated:
             leading = replace(self._leading, seeds=self.seated.seeds, is_replacement=True)
             self.setup = self.setup.with_arguments(*self.seated.pinned).assigning(leading=leading)

@@ -9,7 +9,6 @@ from testrunner.protocol.with_lead import (
     Concluding,
     Configured,
     Listening,
-    Outside,
     Seated,
     Surveyed,
 )
@@ -244,7 +243,6 @@ Message = (
     | Unshared
     | Configured
     | Surveyed
-    | Outside
     | Seated
     | Listening
     | Concluding

@@ -13,10 +13,9 @@ class Search:
     """Where a survey looks, besides at the paths that pytest finds among its arguments."""
 
     targets: tuple[str, ...]
-    defaults: tuple[str, ...]  # For when no path is named,
-    needs_all: bool  # or when this says that names will be looked up in the whole suite.
-    prefers_testpaths: bool  # To the defaults, if pytest's ini file has any.
-    surroundings: str = ""  # Where a bare pytest would look, if that is more than the defaults.
+    root: str = ""  # If it is stated. It stands in for paths where none is named.
+    # Further places in which to list files, since names will be looked up. `testpaths` beat them.
+    lookups: tuple[str, ...] = ()
     typed: tuple[str, ...] = ()  # The targets with their tests' ids.
     own_options: tuple[str, ...] = ()  # The runner's, which a conftest may define as well,
     given: tuple[tuple[str, ...], ...] = ()  # and the words of each that it then gets too.
@@ -24,7 +23,7 @@ class Search:
     @property
     def arguments(self) -> tuple[str, ...]:
         """These go on pytest's command line, where they decide its ini file and rootdir."""
-        return self.targets or self.defaults
+        return self.targets or ((self.root,) if self.root else ())
 
 
 @dataclass(frozen=True)
@@ -92,6 +91,7 @@ class Arranger(str, Enum):
 @dataclass(frozen=True)
 class Surveyed:
     paths: tuple[str, ...] = ()  # The arguments that pytest takes for paths or ids.
+    chosen: tuple[str, ...] = ()  # Where it looks: at all of those, or else where it would.
     files: tuple[str, ...] = ()  # Includes each directory that could not be collected.
     skipped: dict[str, str] = field(default_factory=dict)  # By their conftests, with the reason.
     conftests: Conftests = Conftests()
@@ -104,13 +104,6 @@ class Surveyed:
     clashes: tuple[str, ...] = ()  # The runner's options that the suite defines as well.
     forwarded: tuple[str, ...] = ()  # The words of those that it has been given.
     choices: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Of options with few values.
-
-
-@dataclass(frozen=True)
-class Outside:
-    """The test files in a search's surroundings."""
-
-    files: tuple[str, ...]
 
 
 @dataclass(frozen=True)

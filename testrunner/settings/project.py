@@ -28,6 +28,13 @@ class Project:
     def state(self) -> Path:
         return self.home / STATE_DIRECTORY
 
+    @property
+    def likely_paths(self) -> tuple[str, ...]:
+        """A guess at where a bare pytest finds the tests."""
+        cwd = Path.cwd()
+        below = tuple(str(path) for path in self.default_paths if path.is_relative_to(cwd))
+        return below or (str(cwd),)
+
     def common_settings(self) -> Settings:
         """Without any config or flag."""
         return resolve(self.profile, self.file, None, {})

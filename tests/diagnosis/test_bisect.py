@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 import signal
@@ -186,3 +187,19 @@ def test_a_state_that_only_a_clue_points_to_is_a_guess(project):
     )
     run = project.run("bisect", "test_a.py::test_victim").expect(0)
     assert "state: a UserWarning that may be given only once (a guess)" in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("marker", "cwd", "victim"),
+    [("testrunner.yaml", "tests/b", "test_b.py"), ("tests/pytest.ini", ".", "tests/b/test_b.py")],
+)
+def test_a_culprit_in_another_directory_is_found_from_anywhere(project, marker, cwd, victim):
+    project.write(
+        {
+            marker: "",
+            "tests/a/test_a.py": "import os\ndef test_leaks(): os.environ['MODE'] = '1'",
+            "tests/b/test_b.py": "import os\ndef test_it(): assert 'MODE' not in os.environ",
+        }
+    )
+    run = project.run("bisect", f"{victim}::test_it", cwd=cwd).expect(0)
+    assert re.search(r"polluter: \S*a/test_a.py::test_leaks", run.stdout)

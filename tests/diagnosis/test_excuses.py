@@ -226,9 +226,9 @@ def test_an_object_that_only_the_watch_for_leaks_keeps_alive_fails_no_run(projec
         plugin="",
         test_a="""
         import gc, sys, weakref
+        __import__("plugin")
         def test_unloads():
-            seen = weakref.ref(__import__("plugin"))
-            del sys.modules["plugin"]
+            seen = weakref.ref(sys.modules.pop("plugin"))
             gc.collect()
             assert seen() is None
         """,

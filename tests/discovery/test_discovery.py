@@ -85,10 +85,11 @@ def test_narrowing(project, args, expected):
     [
         ("test_aa.py", "no file or directory matches test_aa.py; did you mean 'test_a.py'?"),
         ("test_a.py::test_on", "no test matches test_a.py::test_on; did you mean 'test_one'?"),
-        ("test_a.py empty", "no test file matches empty"),
+        ("empty", "no test file matches empty"),
+        ("@missing.txt", "@missing.txt: its arguments cannot be read"),
         ("-i test_aa", "-i test_aa: no test file has that name; did you mean 'test_a'?"),
         ("-x test_aa", "-x test_aa: no test file has that name"),
-        ("--confg trunk", "unrecognized arguments: --confg trunk; did you mean '--config'?"),
+        ("--confg trunk", "unrecognized arguments: --confg; did you mean '--config'?"),
         ("-k (", "Wrong expression passed to '-k'"),
         ("--shard 3 2", "the index must be from 1 to 2"),
         ("--config trunk --every daily", "use --config periodic"),
@@ -111,13 +112,66 @@ def test_the_root_is_found_from_anywhere_and_ids_do_not_move(project):
     assert project.run("list", *expected, cwd="a/unit").lines == expected
 
 
-def test_both_usual_directories_and_testpaths(project):
+def test_no_directory_is_preferred_unless_testpaths_says_so(project):
     project.write(
         {"test/test_a.py": PASSING, "tests/test_b.py": PASSING, "docs/test_c.py": PASSING}
     )
-    assert project.run("list").lines == ["test/test_a.py::test_it", "tests/test_b.py::test_it"]
+    assert len(project.run("list").lines) == 3
     project.write({"pytest.ini": "[pytest]\ntestpaths = docs tests"})
     assert project.run("list").lines == ["docs/test_c.py::test_it", "tests/test_b.py::test_it"]
+
+
+LAYOUT = {
+    "pytest.ini": "[pytest]\naddopts = --doctest-modules",
+    "tests/unit/test_a.py": TWO,
+    "tests/slow/test_b.py": PASSING,
+    "shop/test_c.py": PASSING,
+    "shop/prices.py": '""">>> 1\n1"""',
+    "src/plain.txt": "",
+    "GUIDE.rst": ">>> 1\n1",
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "words", "cwd"),
+    [
+        ({}, "", "."),
+        ({}, "", "tests/slow"),
+        ({}, "src tests", "."),
+        ({"testrunner.yaml": "jobs: 1"}, "", "tests/slow"),
+        ({"pytest.ini": "[pytest]\ntestpaths = tests/unit"}, "", "."),
+        ({"pytest.ini": "[pytest]\ntestpaths = tests/unit"}, "", "tests/slow"),
+        ({"tests/pytest.ini": "[pytest]\npython_functions = test_one"}, "", "."),
+        ({"tests/pytest.ini": "[pytest]\npython_functions = test_one"}, "tests", "."),
+        ({"pytest.ini": "[pytest]\naddopts = GUIDE.rst"}, "", "."),
+        ({"pytest.ini": "[pytest]\naddopts = GUIDE.rst"}, "tests/slow", "."),
+        ({"pytest.ini": "[pytest]\naddopts = tests/unit/test_a.py::test_two"}, "", "."),
+        ({"chosen": "tests/unit/test_a.py::test_two\nshop"}, "@chosen", "."),
+        ({"chosen": "tests/unit/test_a.py::test_two"}, "--no-header @chosen", "."),
+    ],
+)
+def test_the_same_words_in_the_same_directory_run_what_pytest_runs(project, files, words, cwd):
+    project.write({**LAYOUT, **files})
+    command = [sys.executable, "-m", "pytest", "--co", "-q", *words.split()]
+    expected = [line for line in project.execute(command, cwd=cwd).expect(0).lines if "::" in line]
+    assert sorted(project.run(*words.split(), cwd=cwd).expect(0).by_id) == sorted(expected)
+
+
+def test_a_file_of_arguments_may_come_from_windows(project):
+    project.write({**LAYOUT, "chosen": b"\xef\xbb\xbftests/unit\r\n\r\n-k\r\ntwo\r\n"})
+    assert project.listed("@chosen") == ["test_two"]
+    assert "named twice" in project.write({"chosen": "@chosen"}).run("@chosen").expect(2).stderr
+
+
+def test_a_stated_root_is_the_default_path_and_names_are_found_from_below_it(project):
+    project.write({**LAYOUT, "testrunner.yaml": "root: tests"})
+    assert len(project.listed()) == len(project.listed(cwd="tests/slow")) == 3
+    (project.path / "testrunner.yaml").unlink()
+    assert project.listed("-i", "shop/test_c") == ["test_it"]
+    project.write({"testrunner.yaml": "jobs: 1"})
+    assert project.listed("-i", "shop/test_c", cwd="tests") == ["test_it"]
+    words = ("--exclude", "shop/test_c", "tests/slow")
+    assert project.listed(*words, cwd="tests") == ["test_one", "test_two"]
 
 
 def test_the_projects_modules_are_importable_and_ours_are_not_in_the_way(project, mode):
@@ -184,7 +238,7 @@ def test_an_option_from_one_testpaths_conftest_reaches_every_file(project):
             "docs/test_a.py": "def test(request): assert request.config.option.size == '3'",
         }
     )
-    assert project.run("--size", "3").expect(0).outcomes == {"test": "passed"}
+    assert project.run("--size=3").expect(0).outcomes == {"test": "passed"}
 
 
 @pytest.mark.skipif(pytest.version_tuple < (8,), reason="older versions skip the whole session")

@@ -47,7 +47,6 @@ def test_each_difference_has_its_cause_and_what_removes_it(project):
         "tests/test_a.py::test_skips": ("skipped", "passed", keep),
         "tests/test_b.py::test_needs_import": ("passed", "failed", "import of tests/test_a.py"),
         "tests/test_b.py::test_needs_test": ("passed", "failed", "test_a.py::test_leaks"),
-        "other/test_c.py::test_it": ("passed", "absent", "root: ."),
     }
     assert found.keys() == expected.keys()
     for test, (reference, runner, words) in expected.items():
@@ -109,21 +108,24 @@ def test_another_ini_file_is_named_as_the_cause(project):
     project.write(
         {
             "pytest.ini": "[pytest]\nfilterwarnings = error",
-            "tests/pytest.ini": "[pytest]",
-            "tests/test_a.py": "import warnings\ndef test_it(): warnings.warn('old')",
+            "shop/__init__.py": "",
+            "shop/pytest.ini": "[pytest]",
+            "shop/test_a.py": "import warnings\ndef test_it(): warnings.warn('old')",
+            "work/notes.md": "",
         }
     )
-    run = project.run("compare", "--json").expect(1)
+    project.variables["PYTHONPATH"] = str(project.path)
+    run = project.run("compare", "--json", "--pyargs", "shop", cwd="work").expect(1)
     ((reference, runner, cause),) = differences(run).values()
     assert (reference, runner, codes(run)) == ("failed", "passed", (1, 0))
-    assert "from pytest.ini, and the runner from tests/pytest.ini" in cause
-    project.run("compare", "-c", "pytest.ini").expect(0)
+    assert "from ../pytest.ini, and the runner from ../shop/pytest.ini" in cause
+    project.run("compare", "--pyargs", "shop", "-c", "../pytest.ini", cwd="work").expect(0)
 
 
 def test_a_command_that_only_the_runner_refuses_is_a_difference(project):
     project.write({"src/shop.py": "", "tests/test_a.py": PASSING})
-    run = project.run("compare", "--json", "src", "tests").expect(1)
-    assert codes(run) == (0, 2) and "refuses" in differences(run)["(the run)"][2]
+    run = project.run("compare", "--json", "src").expect(1)
+    assert codes(run) == (5, 2) and "refuses" in differences(run)["(the run)"][2]
 
 
 @pytest.mark.parametrize(

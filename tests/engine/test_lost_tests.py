@@ -69,15 +69,10 @@ def test_a_failure_whose_id_changes_is_judged_and_can_be_run_again(project):
     project.execute([*shlex.split(command), "--no-retry"]).expect(1)
 
 
-def test_files_that_a_bare_pytest_would_also_collect_are_named(project):
-    project.write(
-        {"tests/test_a.py": PASSING, "shop/test_b.py": FAILING, "requirements/test.txt": "pytest"}
-    )
-    assert (
-        "1 file outside tests, which this run leaves out: shop/test_b.py;" in project.run().stdout
-    )
-    assert "leaves out" not in project.run("tests").expect(0).stdout
-    project.run("--root", ".").expect(1)
+def test_files_outside_the_usual_directory_run_unless_a_root_is_stated(project):
+    project.write({"tests/test_a.py": PASSING, "shop/test_b.py": FAILING})
+    assert project.run().expect(1).by_id["shop/test_b.py::test_it"] == "failed"
+    project.run("--root", "tests").expect(0)
 
 
 def test_outside_pytorch_a_list_names_a_class_exactly(project):

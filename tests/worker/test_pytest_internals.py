@@ -39,6 +39,7 @@ NEEDED = {
     "item._request._fillfixtures": True,
     "item.callspec._arg2scope": True,
     "item.parent._getobj": True,
+    "item.parent._obj": True,
     "fixture._finalizers": True,
     "_pytest.capture.TemporaryFile": True,
     "_pytest.config.get_config": True,

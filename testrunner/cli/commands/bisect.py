@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
@@ -40,7 +41,10 @@ def execute(arguments: Arguments) -> ExitCode:
             return _show(arguments, request, bisect(request, None, wanted, run, is_joint=False))
     request = request.stating(reset=False)
     named = replace(request, targets=(*paths, wanted.partition("::")[0]))
-    root = str(request.project.root) if request.project.is_elsewhere else request.root
+    project = request.project
+    # A culprit may lie outside the directory that a bare pytest would take here.
+    is_below_root = project.root in Path.cwd().parents
+    root = str(project.root) if project.is_elsewhere or is_below_root else request.root
     suite = replace(request, targets=(), root=root)
     if flags.across_files:
         answer = bisect(named if paths else suite, None, wanted, None, is_joint=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
-from testrunner.discovery.suite import Suite, Target, pick, require_target
+from testrunner.discovery.suite import Suite, Target, find_target, pick, require_target
 from testrunner.engine.profiles.base import Ask, Discovered, Profile
 from testrunner.engine.profiles.briefing import for_any_suite
 from testrunner.engine.profiles.roots import OtherRoot, other_root
@@ -18,9 +18,6 @@ from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_lead import Configured, Search, Surveyed
 from testrunner.settings.project import Project
 from testrunner.support.notices import Notices
-from testrunner.support.wording import counted, first_few
-
-_MOST_NAMED = 10
 
 
 class PlainProfile(Profile):
@@ -39,22 +36,18 @@ class PlainProfile(Profile):
     def discover(self, survey: Callable[[Search], Lead]) -> Discovered:
         request, project = self.request, self.project
         targets = [require_target(text, project.root) for text in request.targets]
-        is_guessed = not (project.root_is_stated or request.include)
-        looks_around = is_guessed and project.default_paths != (project.home,)
         own = [target for target in targets if not self._root_of(target.path)]
         search = Search(
             targets=tuple(dict.fromkeys(str(target.path) for target in own)),
-            defaults=tuple(map(str, project.default_paths)),
-            needs_all=bool(request.include or request.exclude),
-            prefers_testpaths=not project.root_is_stated,
-            surroundings=str(project.home) * looks_around,
+            root=str(project.root) if project.root_is_stated else "",
+            lookups=self._lookups(has_paths=bool(targets or request.unsure)),
             typed=tuple(map(_typed, own)),
             own_options=request.own_options,
             given=self.shared_options,
         )
         result = survey(search)
 
-        found = result.found or Surveyed(files=search.arguments)
+        found = result.found or Surveyed(files=search.arguments or project.likely_paths)
         for directory, reason in found.skipped.items():
             self.notify(f"{os.path.relpath(directory)} is skipped: {reason}")
         args, paths = list(request.pytest_args), list(found.paths)
@@ -62,9 +55,13 @@ class PlainProfile(Profile):
             if args[index] in paths:
                 paths.remove(args[index])
                 targets.insert(0, require_target(args.pop(index), project.root))
+        is_narrowed = bool(targets or request.include or request.exclude)
+        # What is left comes from `addopts`, or from a file of arguments.
+        further = list(filter(None, map(find_target, paths)))
+        typed = tuple(_typed(target) for target in (*targets, *further))
+        if targets or (any(target.inner for target in further) and not request.include):
+            targets += further
         files = tuple(map(Path, found.files))
-        if left_out := sorted(set(map(Path, result.around)).difference(files)):
-            self.notify(_left_outside(left_out, project))
         _refuse_separators(files, project.home)
         configured = _anchored(result.configured, project, args)
         files = tuple(file for file in files if not self._root_of(file))
@@ -74,11 +71,34 @@ class PlainProfile(Profile):
             project.root, Path(configured.rootdir), files, other_roots=others
         )
         self._ours_alone = (self.location(configured), found.forwarded)
+        targets = self._with_tests(suite, targets)
         picks = pick(suite, targets, request.include, request.exclude, self.settings.exclude)
-        is_narrowed = bool(targets) or search.needs_all
+        if search.lookups and found.chosen and not (targets or request.include):
+            places = (*map(Path, found.chosen), *others)
+            picks = {file: picks[file] for file in picks if any(map(file.is_relative_to, places))}
         args += found.forwarded
-        typed = tuple(map(_typed, targets))
         return Discovered(suite, picks, is_narrowed, tuple(args), configured, found, typed)
+
+    def _lookups(self, has_paths: bool) -> tuple[str, ...]:
+        """`-i` and `--exclude` may name files that lie outside of what pytest is going to list."""
+        request, project = self.request, self.project
+        is_below_root = project.root in self.cwd.parents
+        if (request.include or request.exclude) and (has_paths or is_below_root):
+            return tuple(map(str, project.default_paths))
+        return ()
+
+    def _with_tests(self, suite: Suite, targets: list[Target]) -> list[Target]:
+        """As under pytest, a directory need have none, if another path has."""
+        empty = [
+            target
+            for target in targets
+            if target.path.is_dir() and not any(f.is_relative_to(target.path) for f in suite.files)
+        ]
+        if len(empty) == len(targets):
+            return targets
+        for target in empty:
+            self.notify(f"no test file is in {target.text}")
+        return [target for target in targets if target not in empty]
 
     def planned(self, unit: Unit) -> Unit:
         root = self._root_of(path := self._path_of(unit))
@@ -116,16 +136,6 @@ def _without(words: tuple[str, ...], run: tuple[str, ...]) -> tuple[str, ...]:
 
 def _typed(target: Target) -> str:
     return f"{target.path}::{target.inner}" if target.inner else str(target.path)
-
-
-def _left_outside(files: list[Path], project: Project) -> str:
-    names = first_few([os.path.relpath(file) for file in files], _MOST_NAMED)
-    places = " and ".join(os.path.relpath(path) for path in project.default_paths)
-    return (
-        f"a bare pytest would also collect {counted(len(files), 'file')} outside {places}, which "
-        f"this run leaves out: {names}; "
-        "--root . takes them in, and stating any root ends this note"
-    )
 
 
 def _refuse_separators(files: tuple[Path, ...], home: Path) -> None:

@@ -6,14 +6,14 @@ other kinds of file. It also settles which arguments are paths, and rejects a wr
 
 import glob
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
 import pytest
 
 from testrunner.protocol.from_worker import Problem, Rejected
-from testrunner.protocol.with_lead import Configured, Conftests, Outside, Search, Surveyed
+from testrunner.protocol.with_lead import Configured, Conftests, Search, Surveyed
 from testrunner.worker import adapters
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.channel import Channel
@@ -36,9 +36,8 @@ class SurveyPlugin:
         self._goes_on = goes_on
         self._search = search
         self._channel = channel
-        self._defaults = list(search.defaults)
-        self._surroundings = search.surroundings
-        self._is_looking_around = False
+        self._chosen: list[str] = []
+        self._lookups: list[str] = []
         self._choices: dict[str, tuple[str, ...]] = {}
         self._files: dict[str, None] = {}
         self._skipped: dict[str, str] = {}
@@ -55,12 +54,10 @@ class SurveyPlugin:
         inifile = str(early_config.inipath) if early_config.inipath else None
         confcutdir = options.confcutdir and os.path.abspath(options.confcutdir)
         self._channel.send(Configured(str(early_config.rootpath), inifile, confcutdir))
-        if self._search.prefers_testpaths:
-            testpaths = _testpaths(early_config)
-            self._defaults = testpaths or self._defaults
-            self._surroundings = "" if testpaths else self._surroundings
-        if not self._search.targets:
-            options.file_or_dir = [*options.file_or_dir, *self._defaults]
+        lookups = list(self._search.lookups)
+        if lookups and not self._search.root:
+            lookups = _testpaths(early_config) or lookups
+        self._lookups = lookups
         outcome = yield
         if not outcome.excinfo:
             self._initial = _far_reaching(early_config)
@@ -89,17 +86,15 @@ class SurveyPlugin:
         for path in self._search.arguments:
             self._paths.remove(path)
         named = [*self._search.targets, *(path.partition("::")[0] for path in self._paths)]
-        self._surroundings = "" if named else self._surroundings
-        config.args = named if named and not self._search.needs_all else named + self._defaults
+        self._chosen = named or list(config.args)
+        config.args = list(dict.fromkeys([*self._chosen, *self._lookups]))
         # Plugins tell by this what the user has asked for.
         config.option.file_or_dir = [*self._search.typed, *self._paths]
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
-        # pytest takes `requirements/test.txt` for doctests, so a text has to show that it has any.
-        is_text = is_file and self._is_looking_around and collector.path.suffix != ".py"
-        if is_file and not is_text:
+        if is_file:
             self._files[str(collector.path)] = None
             collector.collect = list  # type: ignore[method-assign]
         outcome = yield
@@ -108,7 +103,7 @@ class SurveyPlugin:
         report = outcome.get_result()
         if report.skipped:
             self._skipped[str(collector.path)] = skip_reason(report)
-        elif report.failed or (is_text and report.result):
+        elif report.failed:
             # Its worker meets the same trouble, and reports it as the failure that it is.
             is_session = isinstance(collector, pytest.Session)
             broken = collector.config.args if is_session else [str(collector.path)]
@@ -124,11 +119,8 @@ class SurveyPlugin:
             unheard.enter_context(internals.diverting(hook.pytest_collectreport, self._hear))
             outcome = yield
             if not outcome.excinfo:
-                found = self._found(session.config)
-                if self._surroundings:
-                    self._look_around(session)
                 USES.note()
-                self._channel.send(found)
+                self._channel.send(self._found(session.config))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
@@ -145,6 +137,7 @@ class SurveyPlugin:
         steps = config.getoption("stepwise", False) and 1 + config.getoption("stepwise_skip")
         return Surveyed(
             paths=tuple(self._paths),
+            chosen=tuple(map(os.path.abspath, self._chosen)),
             files=tuple(self._files),
             skipped=dict(self._skipped),
             conftests=Conftests(tuple(self._initial), tuple(later)),
@@ -158,16 +151,6 @@ class SurveyPlugin:
             forwarded=tuple(self._forwarded),
             choices=self._choices,
         )
-
-    def _look_around(self, session: pytest.Session) -> None:
-        """The conftests that it meets there have no say in this run."""
-        self._is_looking_around = True
-        known = set(internals.conftests(session.config))
-        with suppress(Exception, pytest.skip.Exception, pytest.fail.Exception):
-            session.perform_collect([self._surroundings])
-        for conftest in set(internals.conftests(session.config)) - known:
-            session.config.pluginmanager.unregister(conftest)
-        self._channel.send(Outside(tuple(filter(os.path.isfile, self._files))))
 
 
 def _far_reaching(config: pytest.Config) -> list[str]:
