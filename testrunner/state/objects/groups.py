@@ -97,7 +97,7 @@ class Group:
         if not _are_same(self._compared):
             parts = (self._compared[n : n + _PART] for n in range(0, len(self._compared), _PART))
             unlike = (watched for part in parts if not _are_same(part) for watched in part)
-            suspects += [watched for watched in unlike if not same(watched.live, watched.copy)]
+            suspects += [watched for watched in unlike if not same(watched.copy, watched.live)]
         return [change for watched in suspects for change in watched.poll()]
 
     def seal(self) -> None:
@@ -111,7 +111,7 @@ class Group:
 
 
 def _are_same(watchers: list[Watched]) -> bool:
-    return same(list(map(_live, watchers)), list(map(_copy, watchers)))
+    return same(list(map(_copy, watchers)), list(map(_live, watchers)))
 
 
 def is_mutable_class(value: Any) -> bool:

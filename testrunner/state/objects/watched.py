@@ -109,6 +109,12 @@ def _lost_and_gained(before: Any, after: Any) -> tuple[list[Any], list[Any]]:
 class _Unheld(weakref.ref[Any]):
     """Stands for a value that watching must not keep alive, since a test may wait for its end."""
 
+    def __eq__(self, other: object) -> bool:
+        """So that the copy of an unchanged namespace equals it, which is checked in one go."""
+        return _value_of(self) is _value_of(other)
+
+    __hash__ = object.__hash__
+
 
 def _value_of(held: Any) -> Any:
     value = held() if type(held) is _Unheld else None
