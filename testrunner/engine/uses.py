@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,10 +18,12 @@ from testrunner.protocol.places import Note
 from testrunner.reporting import layout
 from testrunner.support.files import write_json
 from testrunner.support.fingerprints import Fingerprints
+from testrunner.support.source_text import read_source
 
 Notes = defaultdict[Note, set[str]]
 
 _CHOOSING = ("PYTEST_ADDOPTS", "PYTORCH_TEST")  # Variables that decide which tests run.
+_STARTS_PROGRAMS = re.compile(r"subprocess|multiprocessing|\b(?:system|popen|spawn\w*)\(")
 
 
 def scopes(engine: Engine, unit: Unit) -> tuple[str, str]:
@@ -54,6 +57,15 @@ def read_notes(files: Iterable[str]) -> Notes:
 def modules_in(engine: Engine, notes: Notes) -> set[str]:
     """By their paths from the top of the repository."""
     return {path for given in notes[Note.MODULE] for path in engine.tree.used_as(given)}
+
+
+def _has_projects_programs(engine: Engine, at_start: Notes) -> bool:
+    """Libraries run `uname` or `ldconfig` as a session starts, and those use no module."""
+    if at_start[Note.PROGRAM]:
+        return True
+    paths = (path for path in modules_in(engine, at_start) if path.endswith(".py"))
+    sources = (read_source(os.path.join(engine.tree.top, path)) for path in paths)
+    return bool(at_start[Note.ENDED_PROGRAM]) and any(map(_STARTS_PROGRAMS.search, sources))
 
 
 class UseLog:
@@ -105,17 +117,19 @@ class UseLog:
     def _records(self) -> Iterator[Use]:
         engine, unfinished = self._engine, self.unfinished
         marks = Fingerprints(engine.tree.top, since=engine.setup.template.began)
-        # A conftest may start a server for the tests in the lead session alone.
         lead = engine.leadership.lead
-        of_the_lead = [engine.setup.uses_of(lead.log)] if lead else []
+        at_start = read_notes([engine.setup.uses_of(lead.log)] if lead else [])
+        has_programs_at_start = _has_projects_programs(engine, at_start)
         for file, units in self._units.items():
             is_picked = any(unit.tests is not None for unit in units)
             if file in unfinished or is_picked:
                 continue
-            notes = read_notes([*self._notes[file], *of_the_lead])
+            notes = read_notes(self._notes[file])
             if not notes[Note.END].issuperset(self._notes[file]):
                 continue
             launch = units[0].launch
+            has_programs = notes[Note.PROGRAM] or notes[Note.ENDED_PROGRAM] or has_programs_at_start
+            notes[Note.MODULE] |= at_start[Note.MODULE]
             # It is no module if it is a script or a text, or if its import has failed.
             notes[Note.MODULE].add(
                 launch.abroad or os.path.join(engine.setup.template.rootdir, file)
@@ -130,5 +144,5 @@ class UseLog:
                 scope=scopes(engine, units[0])[0],
                 read={path: marks[path] for path in read},
                 directories={path: marks.names_in(path) for path in places},
-                starts_programs=bool(notes[Note.PROGRAM] or launch.steps or launch.handler),
+                starts_programs=bool(has_programs or launch.steps or launch.handler),
             )

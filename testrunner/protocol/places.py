@@ -28,7 +28,8 @@ class Note(str, Enum):
     """What a worker notes for `--changed`."""
 
     MODULE = "m"  # With the path of one that it has imported.
-    PROGRAM = "p"
+    PROGRAM = "p"  # One that it has started is still running.
+    ENDED_PROGRAM = "q"
     END = "e"  # Without it, the notes are not whole.
 
 

@@ -32,11 +32,10 @@ def forget_programs() -> None:
         _accounted_for[getpid()] = _work(getrusage(RUSAGE_CHILDREN))
 
 
-def has_started_programs() -> bool:
+def has_ended_programs() -> bool:
     if sys.platform == "win32":
-        return True  # It keeps no such account.
-    has_waited = _work(getrusage(RUSAGE_CHILDREN)) > _accounted_for.get(getpid(), 0)
-    return has_waited or _has_children()
+        return False  # It keeps no such account.
+    return _work(getrusage(RUSAGE_CHILDREN)) > _accounted_for.get(getpid(), 0)
 
 
 def _work(usage: Any) -> int:
@@ -44,7 +43,9 @@ def _work(usage: Any) -> int:
     return int(usage.ru_minflt + usage.ru_nvcsw)
 
 
-def _has_children() -> bool:
+def may_have_running_programs() -> bool:
+    if sys.platform == "win32":
+        return True  # Since those that have ended are not seen.
     if sys.platform != "linux":
         import psutil
 

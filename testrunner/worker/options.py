@@ -12,7 +12,7 @@ import pytest
 
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_server import Depth
-from testrunner.worker import adapters
+from testrunner.worker import adapters, children
 from testrunner.worker import pytest_internals as internals
 
 Wrapper = Generator[None, Any, None]
@@ -122,6 +122,8 @@ class OptionsPlugin:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
         config, rules = session.config, self._assignment
+        if rules.led:
+            children.forget_programs()  # The lead session answers for those of the start.
         if not (rules.search or rules.unit.as_main or rules.is_bare):
             config.args = list(self._paths)
         config.args = [_WholePath(a) if "[" in a and os.path.exists(a) else a for a in config.args]

@@ -5,7 +5,6 @@ isolated child adds its own.
 """
 
 import os
-import platform
 import sys
 from contextlib import suppress
 from os import close, fsencode, write
@@ -32,24 +31,29 @@ class _Uses:
         # A lead session may wait for long, while a library beside the project is edited.
         self._tops = (os.path.abspath(os.sep),) if assignment.leading else assignment.tops
         if self._file:
-            # Plugins ask this for their headers. It runs `uname`, and keeps the answer.
-            platform.processor()
             children.forget_programs()
 
     def note(self) -> None:
         """What has happened since the last call."""
         if not self._file:
             return
-        modules = dict(sys.modules)
-        files = {file_of(modules[name]) for name in modules.keys() - self._noted}
-        self._noted.update(modules)
-        notes = [Note.MODULE.value + file for file in files if file and self._is_wanted(file)]
-        if children.has_started_programs():
+        notes = []
+        # To go through the modules would copy many pages, in each isolated child.
+        if len(sys.modules) != len(self._noted):
+            modules = dict(sys.modules)
+            files = {file_of(modules[name]) for name in modules.keys() - self._noted}
+            self._noted = set(modules)
+            notes += [Note.MODULE.value + file for file in files if file and self._is_wanted(file)]
+        if children.may_have_running_programs():
             notes.append(Note.PROGRAM.value)
-        self._write(notes)
+        elif children.has_ended_programs():
+            notes.append(Note.ENDED_PROGRAM.value)
+        if notes:
+            self._write(notes)
 
     def end(self) -> None:
         if self._file:
+            self._noted = set()  # A test may have replaced a module.
             self.note()
             self._write([Note.END.value])
 

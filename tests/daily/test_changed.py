@@ -129,6 +129,21 @@ def test_a_file_that_starts_programs_runs_after_any_change(repository, call, iso
     assert chosen(repository.write({"pkg/one.py": "#"})) == ["one", "program"]
 
 
+@pytest.mark.parametrize(
+    ("conftest", "expected"),
+    [
+        ("import platform\nplatform.processor()", ["one"]),
+        ("import subprocess\nsubprocess.run(['true'])", ["isolated", "late", "one"]),
+    ],
+)
+def test_a_program_at_the_sessions_start_counts_if_it_is_the_projects(
+    repository, mode, conftest, expected
+):
+    commit(repository.write({"tests/conftest.py": conftest}))
+    repository.run(*mode).expect(0)
+    assert chosen(repository.write({"pkg/one.py": "#"})) == expected
+
+
 def test_a_module_that_a_test_unloads_again_still_counts(repository):
     test = """
         import sys, unittest.mock
