@@ -166,7 +166,7 @@ class _Splitter:
             lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
         except (OSError, ValueError) as error:
             raise UsageError(f"@{path}: its arguments cannot be read: {error}") from None
-        return [line for line in lines if line.strip()]
+        return [line.strip() for line in lines if line.strip()]
 
     def _spelled_out(self, word: str) -> str:
         if not self._as_upstream or word.partition("=")[0] in self._arguments.own_options:

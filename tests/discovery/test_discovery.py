@@ -158,7 +158,7 @@ def test_the_same_words_in_the_same_directory_run_what_pytest_runs(project, file
 
 
 def test_a_file_of_arguments_may_come_from_windows(project):
-    project.write({**LAYOUT, "chosen": b"\xef\xbb\xbftests/unit\r\n\r\n-k\r\ntwo\r\n"})
+    project.write({**LAYOUT, "chosen": b"\xef\xbb\xbftests/unit \r\n\r\n-k\r\ntwo\r\n"})
     assert project.listed("@chosen") == ["test_two"]
     assert "named twice" in project.write({"chosen": "@chosen"}).run("@chosen").expect(2).stderr
 
