@@ -59,7 +59,7 @@ class Change:
 
         Each of those counts for the records that are older.
         """
-        self.paths = sorted(paths)
+        self.paths, self._touched = sorted(paths), touched
         self._now, self._test_files, self._records = Fingerprints(top), test_files, records
         self._source = cache(lambda path: read_source(os.path.join(top, path)))
         self._loads_by_path = cache(lambda path: bool(_LOADS_BY_PATH.search(self._source(path))))
@@ -108,7 +108,8 @@ class Change:
         for module, fingerprint in use.read.items():
             if self._now[module] != fingerprint:
                 return f"{module} is not as it was in its last run"
-        for changed in self.paths:
+        touched = (each for each, when in self._touched.items() if saved and when > saved)
+        for changed in (*self.paths, *touched):
             if use.starts_programs:
                 return f"it starts programs, which may use {changed}"
             if doubt := self._loads_unseen(path, use, changed) or self._is_new_beside(changed, use):

@@ -29,6 +29,11 @@ class Project:
         return self.home / STATE_DIRECTORY
 
     @property
+    def is_run_from_below(self) -> bool:
+        """A bare pytest then takes only a part of the root."""
+        return self.root in Path.cwd().parents
+
+    @property
     def likely_paths(self) -> tuple[str, ...]:
         """A guess at where a bare pytest finds the tests."""
         cwd = Path.cwd()

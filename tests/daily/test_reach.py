@@ -91,6 +91,12 @@ def test_a_record_from_before_a_commit_does_not_know_what_that_imports(tree):
     assert "pkg/norm.py is not as it was" in reach(tree, [use]).reason
 
 
+def test_a_touched_module_may_be_used_by_a_program(tree):
+    history = History(None, tree.path)
+    uses.save(history, [recorded(tree, starts_programs=True)])
+    assert reach(tree, [], touched={"pkg/other.py": time.time()}, history=history).is_reached
+
+
 def test_a_touched_file_counts_for_the_records_that_are_older(tree):
     history, before = History(None, tree.path), time.time()
     uses.save(history, [recorded(tree)])

@@ -175,3 +175,12 @@ def test_patterns_match_as_regular_expressions_would():
 )  # fmt: skip
 def test_the_missing_operator_is_read_from_the_exception(text, operator):
     assert missing_operator(text) == operator
+
+
+def test_an_update_from_a_subdirectory_keeps_the_entries_of_the_others(project):
+    fails = "def test_it(): assert False"
+    project.write({"testrunner.yaml": "jobs: 1", "a/test_a.py": fails, "b/test_b.py": fails})
+    update = ("--expected-failures", project.path / "known.json", "--update-expected-failures")
+    project.run(*update).expect(0)
+    project.run(*update, cwd="a").expect(0)
+    assert "b/test_b.py::test_it" in project.read("known.json")

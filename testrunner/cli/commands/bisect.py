@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import replace
-from pathlib import Path
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
@@ -43,8 +42,7 @@ def execute(arguments: Arguments) -> ExitCode:
     named = replace(request, targets=(*paths, wanted.partition("::")[0]))
     project = request.project
     # A culprit may lie outside the directory that a bare pytest would take here.
-    is_below_root = project.root in Path.cwd().parents
-    root = str(project.root) if project.is_elsewhere or is_below_root else request.root
+    root = str(project.root) if project.is_elsewhere or project.is_run_from_below else request.root
     suite = replace(request, targets=(), root=root)
     if flags.across_files:
         answer = bisect(named if paths else suite, None, wanted, None, is_joint=True)

@@ -56,6 +56,8 @@ class PlainProfile(Profile):
                 paths.remove(args[index])
                 targets.insert(0, require_target(args.pop(index), project.root))
         is_narrowed = bool(targets or request.include or request.exclude)
+        is_narrowed |= any(arg.startswith("@") for arg in args)
+        is_narrowed |= project.is_run_from_below and not project.root_is_stated
         # What is left comes from `addopts`, or from a file of arguments.
         further = list(filter(None, map(find_target, paths)))
         typed = tuple(_typed(target) for target in (*targets, *further))
@@ -82,8 +84,7 @@ class PlainProfile(Profile):
     def _lookups(self, has_paths: bool) -> tuple[str, ...]:
         """`-i` and `--exclude` may name files that lie outside of what pytest is going to list."""
         request, project = self.request, self.project
-        is_below_root = project.root in self.cwd.parents
-        if (request.include or request.exclude) and (has_paths or is_below_root):
+        if (request.include or request.exclude) and (has_paths or project.is_run_from_below):
             return tuple(map(str, project.default_paths))
         return ()
 
