@@ -44,12 +44,8 @@ def _work(usage: Any) -> int:
 
 
 def may_have_running_programs() -> bool:
-    if sys.platform == "win32":
-        return True  # Since those that have ended are not seen.
-    if sys.platform != "linux":
-        import psutil
-
-        return bool(psutil.Process().children())
+    if not hasattr(os, "waitid"):
+        return True  # Windows cannot tell, nor can macOS before Python 3.13.
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

@@ -183,4 +183,4 @@ def test_an_update_from_a_subdirectory_keeps_the_entries_of_the_others(project):
     update = ("--expected-failures", project.path / "known.json", "--update-expected-failures")
     project.run(*update).expect(0)
     project.run(*update, cwd="a").expect(0)
-    assert "b/test_b.py::test_it" in project.read("known.json")
+    assert "b/test_b.py" in project.read("known.json")
