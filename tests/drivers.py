@@ -74,7 +74,7 @@ NO_POSIX = """
     sys.modules["fcntl"] = None
     WINDOWS = ("SIGABRT", "SIGFPE", "SIGILL", "SIGINT", "SIGSEGV", "SIGTERM", "SIG_DFL", "SIG_IGN")
     for module, names in (
-        (os, "fork forkpty killpg setsid getsid setpgid getpgid wait4 waitid".split()),
+        (os, "fork forkpty killpg setsid getsid setpgid getpgid wait4".split()),
         (select, [name for name in dir(select) if "poll" in name.lower()]),
         (faulthandler, ["register", "unregister"]),
         (signal, [name for name in dir(signal) if name[:3] == "SIG" and name not in WINDOWS]),

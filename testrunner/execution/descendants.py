@@ -99,7 +99,7 @@ def _with_children(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
 def _belongs(process: psutil.Process, worker: int, token: str) -> bool:
     with suppress(OSError, psutil.Error):
         # A wrapper such as `mpiexec` leads a session, and gives each rank a group of its own.
-        is_other = process.pid != worker and os.name == "posix"
+        is_other = process.pid != worker and hasattr(os, "getpgid")
         if is_other and worker in (os.getpgid(process.pid), os.getsid(process.pid)):
             return True
         return sys.platform == "linux" and process.environ().get(WORKER_VARIABLE) == token

@@ -233,7 +233,7 @@ class Launcher:
 
     def _start_cold(self, process: Process) -> None:
         own = {**dict(process.variables), WORKER_VARIABLE: process.workplace}
-        if os.name == "posix" and not (self._foreground or process.wrapper):
+        if hasattr(os, "setpgid") and not (self._foreground or process.wrapper):
             own[_DETACH] = "1"
         with open(process.log, "ab") as log:
             popen = subprocess.Popen(

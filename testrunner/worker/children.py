@@ -10,16 +10,16 @@ from os import getpid
 from typing import Any
 
 if sys.platform != "win32":
-    from os import wait4
     from resource import RUSAGE_CHILDREN, getrusage
 
+_wait4: Any = getattr(os, "wait4", None)  # Tests patch `os`, and Windows has none.
 # By process id, since a fork begins with an empty account.
 _accounted_for: dict[int, int] = {}
 
 
 def wait_for_own_fork(pid: int, options: int = 0) -> int | None:
     """Returns its exit code, or None if it is still running."""
-    ended, status, usage = wait4(pid, options)
+    ended, status, usage = _wait4(pid, options)
     if not ended:
         return None
     _accounted_for[getpid()] = _accounted_for.get(getpid(), 0) + _work(usage)
