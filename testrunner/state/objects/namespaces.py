@@ -48,6 +48,7 @@ class Namespaces:
         self._newly_imported: dict[str, weakref.ref[Group]] = {}  # By the running test.
         self._has_own_changed = False
         if not watch:
+            self._modules.copy.clear()  # Or it would keep every module alive.
             return
         if not is_host:
             self._group.add(self._modules)
