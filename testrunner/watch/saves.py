@@ -16,6 +16,7 @@ from testrunner.support.repository import Repository, is_a_tools
 # A batch ends once nothing has changed for a step, or else at the limit. Milliseconds.
 _STEP, _LONGEST_BATCH = 15, 100
 _COARSE = 0.01  # Files are stamped by a clock that lags by up to a tick.
+_ONE_SAVE = 0.1  # Seconds. An editor empties a file and fills it, which are two changes.
 _LONGEST_CHECKOUT = 30.0
 
 
@@ -26,8 +27,8 @@ class Saves:
         self._tracked = tree.tracked()
         self.tree = tree
         self._outputs: set[str] = set()
-        self._on_trial: set[str] = set()  # They have changed once while tests ran.
-        self._contents: dict[str, str] = {}  # Their fingerprints after that.
+        self._on_trial: dict[str, float] = {}  # When each first changed while the suite ran.
+        self._contents: dict[str, str] = {}  # Their last fingerprints.
         self._idle = (0.0, 0.0)
         self._tests_ended = 0.0
         # A SimpleQueue waits for ever if its timeout runs out at the wrong moment.
@@ -102,7 +103,7 @@ class Saves:
                 return False  # An editor's temporary file, most often.
             when = time.time()
         if self._idle[0] < when < self._idle[1]:
-            self._on_trial.discard(path)
+            self._on_trial.pop(path, None)
             self._contents.pop(path, None)
             return may_be_input or path not in self._outputs
         # The suite's code is running, so this may be its doing.
@@ -116,10 +117,8 @@ class Saves:
         if path in self.stable or os.path.basename(path) == "conftest.py":
             return True
         # The first time it counts. If that happens again, the suite is taken to write it.
-        if path in self._on_trial:
-            self._outputs.add(path)
-        self._on_trial.add(path)
-        return path not in self._outputs
+        first = self._on_trial.setdefault(path, when)
+        return when - first < _ONE_SAVE and path not in self._outputs
 
     def _changed(self, timeout: float) -> Iterator[str]:
         with suppress(Empty):

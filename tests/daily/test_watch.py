@@ -108,7 +108,9 @@ def test_each_save_runs_what_it_affects_however_it_is_made(project, watch):
     project.write({"testrunner.yaml": "jbos: 1"})
     assert "did you mean 'jobs'" in watching.until()
     project.write({"testrunner.yaml": "jobs: 1"})
-    assert "3 files, 1 worker" in watching.until()
+    # The error comes twice if the file was read before the news of its save arrived.
+    watching.until("3 files, 1 worker")
+    assert "PASSED: 3 passed" in watching.until()
     assert watching.end(lambda: watching.process.send_signal(signal.SIGINT)) == 130
 
 
