@@ -79,15 +79,14 @@ def touched_since_runs(engine: Engine) -> dict[str, float]:
     return {path: touched[path] for path in that_count(engine, touched)}
 
 
-def modules_of(engine: Engine) -> set[str]:
-    """A change to any other file may reach every test."""
-    return known_modules(_records(engine).newest(), _test_files(engine))
+def modules_of(engine: Engine) -> tuple[set[str], set[str]]:
+    """The known modules, and the files that did not change while their importers last ran.
 
-
-def stable_modules(engine: Engine) -> set[str]:
-    """Test files, and the modules that did not change while their importers last ran."""
-    read = (pair for use in _records(engine).newest() for pair in use.read.items())
-    return _test_files(engine) | {path for path, mark in read if mark != UNKNOWN}
+    Test files are among both. A change to what is no known module may reach every test.
+    """
+    newest, test_files = _records(engine).newest(), _test_files(engine)
+    unchanged = {path for use in newest for path, mark in use.read.items() if mark != UNKNOWN}
+    return known_modules(newest, test_files), test_files | unchanged
 
 
 def affected(

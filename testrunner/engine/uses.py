@@ -44,7 +44,7 @@ def scopes(engine: Engine, unit: Unit) -> tuple[str, str]:
     return first, second
 
 
-def read_notes(files: Iterable[str]) -> Notes:
+def _read_notes(files: Iterable[str]) -> Notes:
     """A note that has no text of its own gets the name of its file."""
     found: Notes = defaultdict(set)
     for file in files:
@@ -52,6 +52,11 @@ def read_notes(files: Iterable[str]) -> Notes:
             for entry in filter(None, os.fsdecode(Path(file).read_bytes()).split("\0")[:-1]):
                 found[Note(entry[0])].add(entry[1:] or file)
     return found
+
+
+def leads_notes(engine: Engine) -> Notes:
+    lead = engine.leadership.lead
+    return _read_notes([engine.setup.uses_of(lead.log)] if lead else [])
 
 
 def modules_in(engine: Engine, notes: Notes) -> set[str]:
@@ -117,14 +122,13 @@ class UseLog:
     def _records(self) -> Iterator[Use]:
         engine, unfinished = self._engine, self.unfinished
         marks = Fingerprints(engine.tree.top, since=engine.setup.template.began)
-        lead = engine.leadership.lead
-        at_start = read_notes([engine.setup.uses_of(lead.log)] if lead else [])
+        at_start = leads_notes(engine)
         has_programs_at_start = _has_projects_programs(engine, at_start)
         for file, units in self._units.items():
             is_picked = any(unit.tests is not None for unit in units)
             if file in unfinished or is_picked:
                 continue
-            notes = read_notes(self._notes[file])
+            notes = _read_notes(self._notes[file])
             if not notes[Note.END].issuperset(self._notes[file]):
                 continue
             launch = units[0].launch

@@ -20,7 +20,7 @@ def importers(changed: str, modules: Collection[str], source: Callable[[str], st
     found: set[str] = set()
     waiting = [changed]
     while waiting:
-        target = dotted(waiting.pop())
+        target = _dotted(waiting.pop())
         last_name = target.rpartition(".")[2]
         for module in modules:
             is_candidate = module not in found and last_name in source(module)
@@ -30,7 +30,7 @@ def importers(changed: str, modules: Collection[str], source: Callable[[str], st
     return found
 
 
-def dotted(path: str) -> str:
+def _dotted(path: str) -> str:
     """From the top of the repository, which need not be on `sys.path`."""
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 

@@ -18,7 +18,7 @@ from testrunner.engine.ordering import last_failed, ordered_units
 from testrunner.engine.request import Request
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
-from testrunner.engine.uses import modules_in, read_notes
+from testrunner.engine.uses import leads_notes, modules_in
 from testrunner.errors import UsageError
 from testrunner.execution.interrupts import counting_interrupts
 from testrunner.execution.warmth import Warmth
@@ -139,13 +139,14 @@ class _Watch:
                 return
 
     def _get_to_know(self, engine: Engine) -> None:
-        self._has_begun, lead = True, engine.leadership.lead
-        notes = read_notes([engine.setup.uses_of(lead.log)] if lead else [])
+        self._has_begun = True
+        notes = leads_notes(engine)
         self._leads_modules = list(filter(os.path.exists, notes[Note.MODULE]))
         self._led_since = self._opened
         self._of_the_lead = modules_in(engine, notes)
-        self._saves.modules |= changes.modules_of(engine)
-        self._saves.stable |= changes.stable_modules(engine)
+        modules, stable = changes.modules_of(engine)
+        self._saves.modules |= modules
+        self._saves.stable |= stable
         self._that_count = partial(changes.that_count, engine)
         news = {text: None for text in engine.notify.said if text not in self._said}
         engine.notify.said = news

@@ -38,7 +38,7 @@ class ChangedFiles:
 
     def _opened(self, given: Any, flags: int) -> None:
         try:
-            path = source_of(abspath(fsdecode(given)), flags)
+            path = _source_of(abspath(fsdecode(given)), flags)
             if not self._is_projects(path):
                 return
             # As this process first finds it: what it has written itself is the same in any trial.
@@ -60,7 +60,7 @@ class ChangedFiles:
         return is_inside and _OF_TOOLS.isdisjoint(path[len(self._root) :].split(os.sep))
 
 
-def source_of(path: str, flags: int) -> str:
+def _source_of(path: str, flags: int) -> str:
     """To read a module's bytecode is to read the module."""
     directory, is_cache, name = path.rpartition(f"{os.sep}__pycache__{os.sep}")
     if not is_cache:

@@ -182,5 +182,6 @@ def test_an_update_from_a_subdirectory_keeps_the_entries_of_the_others(project):
     project.write({"testrunner.yaml": "jobs: 1", "a/test_a.py": fails, "b/test_b.py": fails})
     update = ("--expected-failures", project.path / "known.json", "--update-expected-failures")
     project.run(*update).expect(0)
+    before = project.read("known.json")
     project.run(*update, cwd="a").expect(0)
-    assert "b/test_b.py" in project.read("known.json")
+    assert "b/test_b.py" in before and project.read("known.json") == before

@@ -116,7 +116,8 @@ def test_no_directory_is_preferred_unless_testpaths_says_so(project):
     project.write(
         {"test/test_a.py": PASSING, "tests/test_b.py": PASSING, "docs/test_c.py": PASSING}
     )
-    assert len(project.run("list").lines) == 3
+    files = ("docs/test_c.py", "test/test_a.py", "tests/test_b.py")
+    assert project.run("list").lines == [f"{file}::test_it" for file in files]
     project.write({"pytest.ini": "[pytest]\ntestpaths = docs tests"})
     assert project.run("list").lines == ["docs/test_c.py::test_it", "tests/test_b.py::test_it"]
 

@@ -37,7 +37,7 @@ class SurveyPlugin:
         self._search = search
         self._channel = channel
         self._chosen: list[str] = []
-        self._lookups: list[str] = []
+        self._lookups = list(search.lookups)
         self._choices: dict[str, tuple[str, ...]] = {}
         self._files: dict[str, None] = {}
         self._skipped: dict[str, str] = {}
@@ -54,10 +54,8 @@ class SurveyPlugin:
         inifile = str(early_config.inipath) if early_config.inipath else None
         confcutdir = options.confcutdir and os.path.abspath(options.confcutdir)
         self._channel.send(Configured(str(early_config.rootpath), inifile, confcutdir))
-        lookups = list(self._search.lookups)
-        if lookups and not self._search.root:
-            lookups = _testpaths(early_config) or lookups
-        self._lookups = lookups
+        if self._lookups and not self._search.root:
+            self._lookups = _testpaths(early_config) or self._lookups
         outcome = yield
         if not outcome.excinfo:
             self._initial = _far_reaching(early_config)
