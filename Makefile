@@ -27,7 +27,7 @@ test-generated: .venv/ready
 	$(BIN)/python tests/generated.py $(SUITES)
 
 ON_PYTEST_INTERNALS := pytest_internals awkward_names forking isolation pytorch_checkout \
-    lead habits hosts
+    session habits
 test-oldest-pytest: .venv/oldest/ready
 	.venv/oldest/bin/python -m pytest -n auto -k "not cold" $(ON_PYTEST_INTERNALS:%=tests/*/test_%.py)
 

@@ -36,7 +36,7 @@ def timing(method):
 Tracker.open, Tracker.close = timing(Tracker.open), timing(Tracker.close)
 
 def pytest_sessionfinish(session):
-    if session.items and not session.config.option.collectonly:  # the lead session has none
+    if session.items and not session.config.option.collectonly:
         with open("seconds", "w") as file:
             print(spent / len(session.items), file=file)
 """

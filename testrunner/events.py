@@ -31,9 +31,9 @@ class Recipe:
     root: str | None = None  # As given, from the same directory.
     profile: str | None = None
     fork: bool = True
-    lead: bool = True
     reset: bool = True
     isolation: Isolation = Isolation.FILE
+    is_isolation_stated: bool = False
     test_timeout: float = 0.0
     on_leak: str = "warn"
     keep_going: bool = True
@@ -106,7 +106,6 @@ class UnitStarted:
     variant: str = ""
     devices: tuple[str, ...] = ()  # Those that it has leased.
     at: float = 0.0  # Seconds into its shard's run.
-    has_imports: bool = False  # It imports the other files too.
     shard: int = 0  # Only in a merged report,
     shards_seed: int | None = None  # as is this, since each shard may draw its own.
     is_joining: bool = False  # It takes tests from a unit that is still running.
@@ -147,7 +146,6 @@ class UnitSelected:
     left_out: dict[LeftOut, int]
     choices: tuple[Choice, ...]
     grounds: Grounds | None = None
-    is_imported_afresh: bool = False  # Its worker has made a slow import itself, and left a host.
     listed: tuple[str, ...] = ()  # Entries of the expected failures, for tests that it left out.
 
 
@@ -184,6 +182,8 @@ class UnitFinished:
     complete: bool = True  # False if the run stopped before the unit's end.
     follow_ups: int = 0  # How many new units take tests that this one left.
     forked: bool = False
+    host: str = ""  # The session that it ran in, or was forked from. Empty if it had its own.
+    is_kept: bool = False  # Its process has gone on as that session.
     warnings: int = 0
     leaks: tuple[Leak, ...] = ()  # Those of its classes and its module.
     import_seconds: float = 0.0

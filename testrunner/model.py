@@ -72,6 +72,7 @@ class Check(str, Enum):
 
     TEAR_DOWNS = "tear-downs"  # Its tests were isolated from them.
     TESTS = "tests"  # It was split.
+    SESSION = "session"  # All files run again, since the session's end has not seen what they did.
 
 
 def without_parameters(test_id: str) -> str:
@@ -210,6 +211,7 @@ class Unit:
     slot: int | None = None  # If it must run in that one of the pool's.
     startup: float | None = None  # Seconds that its worker takes besides the tests, if known.
     may_divide: bool = False  # Idle workers may take some of its tests.
+    position: int = 0  # Of its first test in `session.items`, where that order is kept.
     is_piece: bool = False  # Its `tests` are those that one of several workers has taken.
     claim: int = 0  # The number of the lease under which a build's queue has given it out.
 
@@ -278,8 +280,7 @@ class Leak:
 HALTED, LEAKED, TIMED_OUT = "pytest.exit", "leak", "timeout"
 DEBUGGED = "debugger"  # And of one that has stopped at a breakpoint, as any retry would.
 RETRIED = "retried"  # And of one that its handler has retried already.
-# Clues that only a probe's victim gets.
-DREW, SAW_ITEMS = "random numbers of its own", "session.items"
+DREW = "random numbers of its own"  # A clue that only a probe's victim gets.
 ONCE = "that may be given only once"  # The end of the clue that a warning is.
 # Kinds of leak.
 THREADS, CHILD_PROCESSES = "threads", "child processes"

@@ -57,7 +57,7 @@ class World:
         self.notify, self.explain = self.notes.append, bool
         self.on_tick = lambda: None
         self.pool = Pool(self, slots, Interrupts(), Monitor(memory_limit), leases)
-        template = to_worker.Assignment(to_worker.Task.RUN, Unit(""), str(directory), (), Job(), 0)
+        template = to_worker.Assignment(to_worker.Task.RUN, Unit(""), str(directory), Job(), 0)
         self.setup = WorkerSetup(directory, None, template).assigning(
             timeout=timeout or None, why_not_fork=self.why_not_fork
         )
@@ -113,7 +113,10 @@ class World:
         self.lives.append(life)
         self._scripts[process.pid] = (process, life, self._script(life))
 
-    def wait(self, seconds=TICK):
+    def wait(self, at_most):
+        self.pass_time(TICK)
+
+    def pass_time(self, seconds):
         """With more than a tick, the controller is held up while the workers go on."""
         for _ in range(round(seconds / TICK)):
             self._time += TICK
@@ -145,14 +148,16 @@ class World:
 
     def _piece_by_piece(self, rules, tests):
         """Each test is a piece. The messages about that come between them."""
-        if not rules.cursor:
+        if not rules.placement.cursor:
             yield from tests
             return
         if not rules.is_joining:
-            yield from_worker.Divisible(replace(rules.cursor, digest=1), (*range(len(tests) + 1),))
-        born, path = self._time, Path(rules.cursor.path)
+            yield from_worker.Divisible(
+                replace(rules.placement.cursor, digest=1), (*range(len(tests) + 1),)
+            )
+        born, path = self._time, Path(rules.placement.cursor.path)
         while (number := path.stat().st_size if path.exists() else 0) < len(tests):
-            if self._time - born > rules.cursor.longest:
+            if self._time - born > rules.placement.cursor.longest:
                 yield from_worker.Retired()
                 return
             path.write_bytes(b"." * (number + 1))

@@ -1,6 +1,6 @@
 """Generates small suites, and checks the runner against real pytest on them, test by test.
 
-For many: python tests/generated.py COUNT [--first SEED] [--known]
+For many: python tests/generated.py COUNT [--first SEED]
 """
 
 import argparse
@@ -14,14 +14,13 @@ import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from harness import Project
-from motifs import ACROSS_FILES, KNOWN_DIFFERENCES, MOTIFS, UNSEEN
+from motifs import ACROSS_FILES, MOTIFS, UNSEEN
 
-# With many workers, files are made slow, so that they get hosts and idle workers join them.
+# With many workers, files are made slow, so that idle workers join them.
 MANY = ("-j", "16")
 # For every other suite. The rest have the default settings.
 OPTIONS = [
@@ -46,7 +45,7 @@ INI_FILES = {
     "pyproject.toml": "[tool.pytest.ini_options]\n{}",
 }
 # What a motif's tear-down says when it fails, and what its gate says.
-COMPLAINT = re.compile(r"^E +AssertionError: (complaint_\d+)", re.MULTILINE)
+COMPLAINT = re.compile(r"^(?:E +)?AssertionError: (complaint_\d+)", re.MULTILINE)
 OBJECTION = re.compile(r"^objection_\d+", re.MULTILINE)
 
 
@@ -80,11 +79,11 @@ class Suite:
         return {test: number for number, (_, tests) in enumerate(groups) for test in tests}
 
 
-def generate(seed, only=None, known=False):
-    """With `only`, the suite has just that motif. With `known`, it may have known differences."""
+def generate(seed, only=None):
+    """With `only`, the suite has just that motif."""
     generator = random.Random(seed)
     suite = Suite(seed, OPTIONS[seed // 2 % len(OPTIONS)] if seed % 2 and not only else ())
-    choices = [*MOTIFS, *(KNOWN_DIFFERENCES if known else ())]
+    choices = list(MOTIFS)
     if "-j" not in suite.options:  # Workers run files side by side, as under `pytest -n`.
         choices += ACROSS_FILES
     makers = [only] if only else generator.choices(choices, k=generator.randint(2, 5))
@@ -95,8 +94,6 @@ def generate(seed, only=None, known=False):
     for number, maker in enumerate(makers):
         _place(maker(generator.choice).numbered(number), generator, names, parts, queues, suite)
     for name in names:
-        if suite.options == MANY:
-            parts[name].append(WAIT.format(generator.choice([0, 1.1])))
         parts[name] += _interleaved(queues[name], generator, is_slow=suite.options == MANY)
     suite.files.update(_ini_file(parts.pop("ini", []), generator))
     if seed % 3 == 0 and not only:
@@ -256,9 +253,9 @@ def _is_spared(suite, run, test):
     )
 
 
-def _checked(seed, known):
+def _checked(seed):
     with tempfile.TemporaryDirectory() as directory:
-        suite = generate(seed, known=known)
+        suite = generate(seed)
         return suite, broken_rules(suite, directory)
 
 
@@ -266,11 +263,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
-    parser.add_argument("--known", action="store_true", help="with the known differences too")
     args = parser.parse_args()
     seeds, green, wrong = range(args.first, args.first + args.count), 0, 0
     with ThreadPool(os.cpu_count() + 1) as pool:
-        for suite, broken in pool.imap_unordered(partial(_checked, known=args.known), seeds):
+        for suite, broken in pool.imap_unordered(_checked, seeds):
             green, wrong = green + (suite.exit_code == 0), wrong + bool(broken)
             for text in broken:
                 print(f"{suite.seed} {' '.join(suite.options)}: {text}", flush=True)

@@ -342,19 +342,7 @@ def beside_the_package(pick):
     )
 
 
-MOTIFS = (
-    *[outcomes] * 3, variable, gathered, product_bug, patch, lazy_set_up, steps, fixture_value,
-    guard, guard, tidy_tear_down, failing_fixture, hook, draws, seeded, foreign_import,
-    shared_fixture, shared_fixture, overridden_fixture, gate_on_reports, marking_hook,
-    strict_settings, strict_settings, forgotten_ini_file, beside_the_package,
-)  # fmt: skip
-# These hold only where one file runs after another.
-ACROSS_FILES = (
-    leak_to_a_later_file, file_for_a_later_file, fixture_with_a_backup, passes_the_second_time,
-)  # fmt: skip
-
-
-# The runner gets each of the following wrong, since it starts a pytest session for each file.
+# Each of the following needs one pytest session for all files.
 
 
 def gate_on_what_fixtures_gather(pick):
@@ -457,7 +445,22 @@ def steps_through_a_variable_and_a_file(pick):
     )
 
 
-KNOWN_DIFFERENCES = (
+MOTIFS = (
+    *[outcomes] * 3, variable, gathered, product_bug, patch, lazy_set_up, steps, fixture_value,
+    guard, guard, tidy_tear_down, failing_fixture, hook, draws, seeded, foreign_import,
+    shared_fixture, shared_fixture, overridden_fixture, gate_on_reports, marking_hook,
+    strict_settings, strict_settings, forgotten_ini_file, beside_the_package,
+    gate_on_what_fixtures_gather, gate_on_the_number_of_tests, rule_for_all_tests,
+    hook_that_selects_across_files,
+)  # fmt: skip
+# These hold only where one file runs after another.
+ACROSS_FILES = (
+    leak_to_a_later_file, file_for_a_later_file, fixture_with_a_backup, passes_the_second_time,
+    tear_down_that_checks_all_files, steps_through_a_session_fixture, hooks_with_a_backup,
+    session_fixture_that_can_be_set_up_once, tear_down_under_a_later_xfail, skip_under_xdist,
+    steps_through_a_variable_and_a_file,
+)  # fmt: skip
+OF_ONE_SESSION = (
     gate_on_what_fixtures_gather, gate_on_the_number_of_tests, tear_down_that_checks_all_files,
     steps_through_a_session_fixture, session_fixture_that_can_be_set_up_once,
     tear_down_under_a_later_xfail, rule_for_all_tests, hook_that_selects_across_files,

@@ -106,7 +106,6 @@ def workers(add: Add) -> None:
     )
     add("--memory-limit", type=parse_size, metavar="SIZE", help="for all workers: 16G")
     add("--no-fork", action="store_false", help="start every worker cold")
-    add("--no-lead", action="store_false", help="each file is a pytest run of its own")
     add(
         "--plugin-seed",
         dest="plugin_seeds",

@@ -55,7 +55,9 @@ def request_from(arguments: Arguments) -> Request:
     if arguments.flags.plan:
         request = as_planned(request, arguments.flags.plan)
     if arguments.flags.pyargs:
-        request = replace(request, targets=tuple(map(installed_path, request.targets)))
+        paths = tuple(map(installed_path, request.targets))
+        packages = request.targets if paths != request.targets else ()
+        request = replace(request, targets=paths, packages=packages)
     if profile_of(request.project).takes_upstream_options:
         request = _with_paths_by_their_looks(request)
     elif after_x and all(map(looks_like_target, after_x)):
@@ -65,7 +67,7 @@ def request_from(arguments: Arguments) -> Request:
 
 
 def _with_paths_by_their_looks(request: Request) -> Request:
-    """No survey is going to ask pytest which words are paths."""
+    """No session is going to ask pytest which words are paths."""
     args, targets = list(request.pytest_args), list(request.targets)
     for index in reversed(request.unsure):
         if "::" in args[index] or args[index].endswith(".py"):

@@ -1,6 +1,7 @@
-"""A test that looked flaky, and in truth met another worker at a path."""
+"""What the paths that tests touch say about a failure: a collision, or help by a written file."""
 
 import os
+from collections import defaultdict
 from dataclasses import replace
 
 from testrunner.diagnosis.causes import setting
@@ -17,9 +18,10 @@ _NOTE = "two workers collide on a path"
 def collision(failure: Failure, prober: Prober, flaky: Diagnosis) -> Diagnosis | None:
     """Runs the tests that were beside it again, so nothing else may be running."""
     victim, rules = failure.result.id, prober.setup.template
-    used = {x.path for x in _touched(prober, (victim,)) if _may_have_changed(x, rules.began)}
+    own = (x for x in _touched(prober, (victim,)) if x.is_read or x.is_written)
+    used = {x.path for x in own if _may_have_changed(x, rules.tracing.began)}
     for unit, tests in failure.neighbours if used else ():
-        other = replace(prober, unit=unit, tests=tests, unlike={}, imports_all=False)
+        other = replace(prober, unit=unit, tests=tests, unlike={})
         for touch in (x for x in _touched(other, tests) if x.is_written and x.path in used):
             is_inside = touch.path.startswith(os.path.join(rules.rootdir, ""))
             path = os.path.relpath(touch.path, rules.rootdir) if is_inside else touch.path
@@ -36,8 +38,27 @@ def collision(failure: Failure, prober: Prober, flaky: Diagnosis) -> Diagnosis |
     return None
 
 
-def _touched(prober: Prober, tests: Order) -> list[Touched]:
-    return prober.reports([tests], Mode.AS_RUN, Probe("", tells_paths=True))[0].touched
+def is_written_only_before(victim: str, prober: Prober) -> bool:
+    """Whether all changed files that it needs are written by tests that precede it under pytest.
+
+    Then pytest would have given it those too, unlike what it or a later test has left.
+    """
+    order, began = prober.as_under_pytest(), prober.setup.template.tracing.began
+    if victim not in order:
+        return False
+    before = set(order[: order.index(victim)])
+    touches = _touched(prober, order, Mode.REFERENCE)
+    writers: defaultdict[str, set[str]] = defaultdict(set)
+    for touch in touches:
+        if touch.is_written or touch.is_appended:
+            writers[touch.path].add(touch.test)
+    used = [x for x in touches if x.is_read and (x.test in before or x.test == victim)]
+    changed = {x.path for x in used if _may_have_changed(x, began) and os.path.isfile(x.path)}
+    return bool(changed) and all(writers[path] and writers[path] <= before for path in changed)
+
+
+def _touched(prober: Prober, tests: Order, mode: Mode = Mode.AS_RUN) -> list[Touched]:
+    return prober.reports([tests], mode, Probe("", tells_paths=True))[0].touched
 
 
 def _may_have_changed(touch: Touched, began: float) -> bool:

@@ -18,7 +18,9 @@ def cure_by_reset(prober: Prober, found: Diagnosis, victim: str) -> str:
     rules = prober.setup.template
 
     def passes_with(listed: tuple[str, ...]) -> bool:
-        setup = prober.setup.assigning(reset=True, listed_state=(*rules.listed_state, *listed))
+        setup = prober.setup.assigning(
+            reset=True, listed_state=(*rules.separation.listed_state, *listed)
+        )
         order, probe = (*found.order, victim), Probe(victim, rules.timeout)
         return replace(prober, setup=setup).trial_apart(order, Mode.AS_RUN, probe).passed
 

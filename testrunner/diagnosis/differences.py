@@ -7,7 +7,7 @@ from testrunner.diagnosis.causes import cause_and_cure, cause_in_the_worker
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.search import Search
-from testrunner.diagnosis.trials import Lab, Mode, Stopped, Trial, is_import
+from testrunner.diagnosis.trials import Lab, Mode, Stopped, Trial
 from testrunner.diagnosis.verdict import Arm, IsHit
 from testrunner.model import LEAKED, Diagnosis, Result, Verdict
 from testrunner.reporting.comparison import with_cure
@@ -39,7 +39,7 @@ class Explainer:
         if torn_down := ours.result.torn_down or theirs.torn_down:
             return (
                 f"the tear-down of {torn_down} fails, and pytest charges that to the test that is "
-                f"running then; here {ours.unit.file} is a session of its own"
+                "running then, which is another one here"
             )
         try:
             return self._by_search(ours, theirs, prober)
@@ -58,18 +58,17 @@ class Explainer:
             return self._by_our_order(ours, lab, alone)
         before = tuple(self._reference[: self._reference.index(victim)])
         own = tuple(test for test in before if test.startswith(f"{file}::"))
-        imports = tuple(other for other in prober.files if other != file)
         for solved in self._solved:
-            is_possible = all(is_import(step) or step in before for step in solved.order)
+            is_possible = all(step in before for step in solved.order)
             if is_possible and is_hit(lab.run([solved.order], Mode.NO_RESET)[0]):
                 return with_cure(*cause_and_cure(ours, solved.culprits, solved.state))
-        for order in filter(None, dict.fromkeys((own, imports + own, imports + before))):
+        for order in filter(None, dict.fromkeys((own, before))):
             arm = Arm(order, Mode.NO_RESET, lab.run([order], Mode.NO_RESET))
             if arm.count(is_hit) and (found := _minimal(lab, arm, is_hit, victim, alone)):
                 self._solved.append(found)
                 return with_cure(*cause_and_cure(ours, found.culprits, found.state))
-        if is_hit(lab.run([imports + own], Mode.REFERENCE)[0]):
-            return with_cure(*cause_in_the_worker(lab, imports + own, is_hit))
+        if is_hit(lab.run([own], Mode.REFERENCE)[0]):
+            return with_cure(*cause_in_the_worker(lab, own, is_hit))
         if unlike := prober.unlike.get(victim):
             return f"pytest ran first, and here {unlike}"
         return _CHANCE

@@ -1,15 +1,29 @@
 """What a diagnosis has to know about each failure of a run, gathered from its events."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.diagnosis.trials import Order
-from testrunner.model import DEBUGGED, HALTED, RETRIED, WHOLE, Leak, Part, Result, Unit, whole_files
+from testrunner.model import (
+    DEBUGGED,
+    HALTED,
+    RETRIED,
+    WHOLE,
+    Leak,
+    Outcome,
+    Part,
+    Result,
+    Unit,
+    whole_files,
+)
 
 _HINT_LIMIT = 4000
 _MOST_MET = 50
+# Earlier files that have taken more seconds than this are replayed only as far as they have leaked.
+_REPLAY, _REPLAY_WHEN_RED = 30.0, 2.0
+_MOST_SUSPECTS = 100
 
 
 @dataclass(eq=False)
@@ -22,7 +36,16 @@ class FileLog:
     seconds: float = 0.0
     workers: int = 0  # That are running.
     is_divided: bool = False
-    is_imported_afresh: bool = False
+
+
+@dataclass(eq=False)
+class Past:
+    """The tests of other workers that had run in a session, when one worker of it ended."""
+
+    host: str = ""
+    kept: Order = ()  # Their process went on as the session, so the worker found what they left.
+    lacking: Order = ()  # Those of them that a trial has to run again to find the same.
+    dropped: Order = ()  # Under pytest it would have found what these left too.
 
 
 @dataclass
@@ -37,13 +60,13 @@ class Failure:
     neighbours: tuple[tuple[Unit, Order], ...] = ()  # The tests of those that ran meanwhile.
     leaks: Sequence[Leak] = ()  # Of its worker.
     part: Part = WHOLE
-    had_imports: bool = False  # The other files were imported with its own.
+    past: Past = field(default_factory=Past)
     file: FileLog = field(default_factory=FileLog)
     passes_after: Order | None = None
 
     @property
     def before(self) -> Order:
-        return tuple(self.order[: self.position])
+        return (*self.past.lacking, *self.order[: self.position])
 
     @property
     def was_split(self) -> bool:
@@ -59,6 +82,9 @@ class _Active:
     seconds: float = 0.0
     beside: set[str] = field(default_factory=set)
     running: str = ""
+    has_failures: bool = False
+    fatal: set[str] = field(default_factory=set)
+    past: Past = field(default_factory=Past)
     met: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # By that test.
 
     @property
@@ -81,6 +107,8 @@ class FailureLog:
         self._active: dict[int, _Active] = {}
         self._files: dict[tuple[str, str], FileLog] = {}
         self._parts_left = Counter(unit.key for unit in units)
+        self._ended: defaultdict[str, list[tuple[_Active, bool]]] = defaultdict(list)  # By host.
+        self._most_seconds = _REPLAY
 
     def has_ripe(self) -> bool:
         return any(map(_is_ripe, self.failures))
@@ -108,8 +136,8 @@ class FailureLog:
                 active.file.collected.setdefault(active.started.part, []).extend(tests)
             case events.UnitGave(number) if number in self._active:
                 self._active[number].file.is_divided = True
-            case events.UnitSelected(number) if number in self._active:
-                self._active[number].file.is_imported_afresh = event.is_imported_afresh
+            case events.TestJudged(is_excused=False):
+                self._most_seconds = _REPLAY_WHEN_RED
             case events.TestStarted(number, test_id):
                 self._test_started(self._active[number], test_id)
             case events.TestFinished(number, _, result) if number in self._active:
@@ -128,6 +156,9 @@ class FailureLog:
     def _test_finished(self, active: _Active, result: Result) -> None:
         if self._is_wanted(result):
             self.failures.append(self._failure(active, result))
+            active.has_failures = True
+        if result.ending or result.outcome is Outcome.NOT_RUN:
+            active.fatal.add(result.id)
         active.order.append(result.id)
         active.leaks += result.leaks
         active.seconds += result.duration
@@ -146,6 +177,19 @@ class FailureLog:
         self._parts_left[key] += event.follow_ups - 1
         if self._parts_left[key] <= 0:
             self._files.pop(key, None)
+        if event.host and active.has_failures:
+            self._fill_past(active, event.host)
+        if event.host:
+            self._ended[event.host].append((active, event.is_kept))
+
+    def _fill_past(self, active: _Active, host: str) -> None:
+        ended, past = self._ended[host], active.past
+        dropped = [each for each, is_kept in ended if not is_kept and each.key != active.key]
+        tests = [(each, test) for each in dropped for test in each.order if test not in each.fatal]
+        if sum(each.seconds for each in dropped) > self._most_seconds:
+            tests = [pair for pair in tests if pair[1] in pair[0].file.suspects][-_MOST_SUSPECTS:]
+        past.host, past.dropped = host, tuple(test for _, test in tests)
+        past.kept = tuple(test for each, is_kept in ended if is_kept for test in each.order)
 
     def _failure(self, active: _Active, result: Result) -> Failure:
         started = active.started
@@ -166,7 +210,7 @@ class FailureLog:
             neighbours=tuple((self._units[key], tuple(met)) for key, met in active.met.items()),
             leaks=active.leaks,
             part=started.part,
-            had_imports=started.has_imports,
+            past=active.past,
             file=active.file,
         )
 

@@ -24,7 +24,7 @@ from testrunner.execution.probes import ProbeReport, run_probes
 from testrunner.execution.queue import Work
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import DREW, SAW_ITEMS, TIMED_OUT, Outcome, Result, Unit, Watch
+from testrunner.model import DREW, TIMED_OUT, Outcome, Result, Unit, Watch
 from testrunner.protocol.to_worker import Probe, Proof
 from testrunner.support.wording import size
 
@@ -45,7 +45,7 @@ class Prober:
     width: int = 1
     deadline: float = math.inf
     files: Sequence[str] = ()  # Those that a probe may import, in order; empty for the unit's own.
-    imports_all: bool = False  # Of those, in every probe.
+    earlier: Order = ()  # Tests of other files that come before the unit's under pytest.
     tests: Sequence[str] = ()  # For the classes that a probe may set up.
     own_tests: Order | None = None  # All of the unit's, in its order, if they are known.
     needs_cold: bool = True  # Or a fork is as good for a trial under pytest's conditions.
@@ -58,7 +58,6 @@ class Prober:
     _too_big: set[str] = field(default_factory=set)  # Those that ran out of memory.
     _seeds: dict[str, str] = field(default_factory=dict)
     _may_end_badly: bool = False
-    _sees_items: bool = False  # A victim has looked at the session's other tests.
     _endings: dict[bool, str] = field(default_factory=dict)
     _together: dict[tuple[Mode, Order], dict[str, bool]] = field(default_factory=dict)
     _everything: Order | None = None
@@ -97,12 +96,12 @@ class Prober:
 
     def whole_order(self, victim: str) -> Order | None:
         """What precedes the victim under pytest. Nothing that the user left out is among it."""
-        everything = self._as_under_pytest()
+        everything = self.as_under_pytest()
         return everything[: everything.index(victim)] if victim in everything else None
 
     def passes_whole(self, victim: str) -> bool:
         """Whether it passes as under pytest, and no tear-down of its file fails."""
-        report = self._through(self._as_under_pytest(), Mode.REFERENCE)
+        report = self._through(self.as_under_pytest(), Mode.REFERENCE)
         is_clean = not report.end.error and not any(result.torn_down for result in report.results)
         if report.results:
             self._compare_conditions(replace(report.results[-1], id=victim), passed=is_clean)
@@ -128,7 +127,7 @@ class Prober:
     def trouble_at_the_end(self, as_run: Sequence[str], as_under_pytest: bool) -> str:
         """What fails a session in which every test passes: a hook, a tear-down, or its end."""
         if self._may_end_badly and as_under_pytest not in self._endings:
-            order = self._as_under_pytest() if as_under_pytest else tuple(as_run)
+            order = self.as_under_pytest() if as_under_pytest else tuple(as_run)
             mode = Mode.REFERENCE if as_under_pytest else Mode.AS_RUN
             report = self._through(order, mode, passes_all=True)
             errors = [f"the tear-down of {r.torn_down}" for r in report.results if r.torn_down]
@@ -136,14 +135,16 @@ class Prober:
             self._endings[as_under_pytest] = [*errors, report.end.error or ""][0].partition("\n")[0]
         return self._endings.get(as_under_pytest, "")
 
-    def _as_under_pytest(self) -> Order:
+    def as_under_pytest(self) -> Order:
         if self._everything is None:
-            unit = replace(self.unit, imports=tuple(self.files) * self.imports_all)
+            unit = replace(self.unit, imports=self.unit.imports * self.unit.is_joint)
             if (tests := self.own_tests) is None:
                 (found := Collection()).fill(self.pool, self.setup, [unit])
                 tests = tuple(found.tests.get(unit.file, ()))
                 self.tests = (*self.tests, *tests)
-            self._everything = (*(file for file in self.files if file != unit.file), *tests)
+            imports = (file for file in self.files if file != unit.file)
+            self._everything = (*imports, *self.earlier, *tests)
+            self.tests = (*self.tests, *self.earlier)
             self.share(Mode.NO_RESET, tests)
             for mode in (Mode.NO_RESET, Mode.REFERENCE):
                 self.share(mode, self._everything)
@@ -202,11 +203,20 @@ class Prober:
             return []
         probes = [self._probe(order, probe) for order in orders]
         setup = self._setup_for(mode)
-        if setup.template.watch and any(len(order) > 1 for order in orders):
+        if setup.template.separation.watch and any(len(order) > 1 for order in orders):
             # What the earlier tests change says where to look for a culprit.
             setup = setup.assigning(watch=Watch.OBJECTS, reports_objects=True)
-        if probe.proof and probe.proof.imports:
+        watches_imports = bool(probe.proof and probe.proof.imports)
+        if watches_imports:
             setup = replace(setup, reuses_files=False)
+        if (sessions := setup.sessions_of(self.unit)) and (watches_imports or setup.is_cold):
+            if len(orders) > 1:  # Two sessions must not be live at once.
+                return [self.reports([order], mode, probe)[0] for order in orders]
+            own = sessions.for_one_trial(setup.imports_of(probes[0].unit))
+            setup = setup.assigning(
+                session=own.startup.session, pytest_args=own.startup.pytest_args
+            )
+            setup = replace(setup, sessions=None)
         reports = run_probes(self.pool, setup, probes, self.deadline)
         if reports is None:
             is_interrupted = self.pool.interrupts.count
@@ -215,7 +225,10 @@ class Prober:
         if reports[0].has_written and len(reports) > 1:
             self.width = 1  # They may have met at those files.
             return [self.reports([order], mode, probe)[0] for order in orders]
-        self._may_end_badly |= any(report.has_end_hooks or report.end.error for report in reports)
+        for report in reports:
+            # The hooks of a session that all files share have their say when the run ends.
+            has_end_hooks = report.ended and report.ended.has_end_hooks and not sessions
+            self._may_end_badly |= bool(has_end_hooks or report.end.error)
         return reports
 
     def _setup_for(self, mode: Mode) -> WorkerSetup:
@@ -239,20 +252,15 @@ class Prober:
         tests = [step if step in known else self._stand_in(step) for step in steps]
         needed = {step.partition("::")[0] for step in order}
         needed.add(self.unit.file)
-        imports = tuple(file for file in self.files if file in needed or self.imports_all)
-        unit = replace(self.unit, tests=tuple(tests), imports=imports)
-        probe = replace(probe, set_up_only=tuple(set(tests).difference(steps)))
-        if not (self.imports_all or self._sees_items or unit.takes_imports):
-            with_tests = {unit.file, *(test.partition("::")[0] for test in tests)}
-            probe = replace(probe, only_imports=tuple(f for f in imports if f not in with_tests))
-        return Work(unit, probe=probe)
+        imports = tuple(file for file in self.files if file in needed)
+        unit = replace(self.unit, tests=tuple(tests), imports=imports or self.unit.imports)
+        return Work(unit, probe=replace(probe, set_up_only=tuple(set(tests).difference(steps))))
 
     def taken(self, result: Result) -> tuple[Result, Trial]:
         """As a trial of the victim that it is a result of."""
         if result.torn_down and result.id in self._own_failures:
             self._may_end_badly = True
             result = replace(result, outcome=result.own_outcome or result.outcome)
-        self._sees_items |= SAW_ITEMS in result.clues
         failure = result.signature if result.outcome.is_failure else None
         passed = result.outcome in _PASSES
         self._compare_conditions(result, passed)
@@ -315,7 +323,7 @@ class VictimLab:
     def sweep(
         self, head: Order, cuts: Sequence[int], tail: Order, mode: Mode
     ) -> list[Trial] | None:
-        if self._prober.setup.template.why_not_fork or any(map(is_import, tail)):
+        if self._prober.setup.template.separation.why_not_fork or any(map(is_import, tail)):
             return None
         imports = sum(map(is_import, head))
         checkpoints = tuple(cut - imports for cut in cuts)

@@ -9,11 +9,10 @@ from functools import partial
 from testrunner import events
 from testrunner.diagnosis import causes
 from testrunner.diagnosis.case import diagnose
-from testrunner.diagnosis.collisions import collision
+from testrunner.diagnosis.collisions import collision, is_written_only_before
 from testrunner.diagnosis.cures import cure_by_reset
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.prober import Prober
-from testrunner.diagnosis.suspects import naming_files
 from testrunner.diagnosis.trials import Mode, Order, Stopped, described, is_import
 from testrunner.diagnosis.verdict import Case
 from testrunner.execution.pool import Pool
@@ -79,6 +78,8 @@ class Retrier:
         self._longest = max([self._longest, *(failure.seconds for failure in batch)])
         self._slowest = max([self._slowest, *(failure.result.duration for failure in batch)])
         probers: dict[int, Prober] = {}  # One for each worker that had failures.
+        if self._setup.sessions:  # A failure's past is known once its worker has ended.
+            self._pool.turn_until(lambda: not any(failure.file.workers for failure in batch))
         for failure in batch:
             if id(failure.order) not in probers:
                 probers[id(failure.order)] = prober_for(
@@ -161,14 +162,13 @@ class Retrier:
         case = Case(
             victim=result.id,
             order=failure.before,
-            reset=self._setup.template.reset,
+            reset=self._setup.template.separation.reset,
             failure=result.signature,
             is_replayed=True,
             hint=result.detail,
             whole=partial(self._whole, failure, prober),
             likely_help=partial(self._likely_help, failure),
-            likely_imports=partial(naming_files, self._setup.template.rootdir, result.message),
-            tries_cold=self._pool.launcher.forks,
+            tries_cold=self._pool.launcher.forks and prober.needs_cold,
             may_be_own=self._rules.if_own_doing,
         )
         deadline = prober.deadline
@@ -233,7 +233,11 @@ class Retrier:
             if not (is_alike and can_run) or result.id in solved.order:
                 continue
             with suppress(Stopped):
-                mode = Mode.AS_RUN if solved.reset == self._setup.template.reset else Mode.NO_RESET
+                mode = (
+                    Mode.AS_RUN
+                    if solved.reset == self._setup.template.separation.reset
+                    else Mode.NO_RESET
+                )
                 alone, after = (prober.together(o, mode).get(result.id) for o in ((), solved.order))
                 is_brittle = solved.verdict is Verdict.BRITTLE
                 if (alone, after) != (not is_brittle, is_brittle):
@@ -284,19 +288,33 @@ class Retrier:
         is_excused |= is_crash and result.is_killed_for_limit and self._rules.excuses_own_kills
         if not is_excused and found.verdict is not Verdict.FLAKY:
             return found, False
-        if unlike := prober.unlike.get(result.id):
+        unlike = prober.unlike.get(result.id)
+        if unlike and not self._is_helped_by_written_file(failure, prober, found):
             note = f"it passed again only under other conditions: {unlike}"
             unsure = Diagnosis(Verdict.INCONCLUSIVE, found.evidence, note)
             if found.is_own_doing:
                 unsure = replace(unsure, cause=found.cause, cure=found.cure)
             return replace(unsure, is_renamed=found.is_renamed), False
+        as_run = (*failure.past.lacking, *failure.order)
         try:
-            trouble = is_excused and prober.trouble_at_the_end(failure.order, found.is_own_doing)
+            trouble = is_excused and prober.trouble_at_the_end(as_run, found.is_own_doing)
         except Stopped as stop:
             trouble = f"it was not seen to end well, as {stop}"
         if trouble:
             return replace(found, note=f"its session fails even without it: {trouble}"), False
         return found, is_excused
+
+    def _is_helped_by_written_file(
+        self, failure: Failure, prober: Prober, found: Diagnosis
+    ) -> bool:
+        """Only while no later file has run, as that may have written to it too."""
+        victim, sessions = failure.result.id, self._setup.sessions_of(failure.unit)
+        is_last = sessions and sessions.has_state_of(failure.past.host)
+        is_for_a_file = victim in prober.changed_files and victim not in prober.renamed
+        if found.is_own_doing and is_last and is_for_a_file:
+            with suppress(Stopped):
+                return is_written_only_before(victim, prober)
+        return False
 
     def _announce(
         self, failure: Failure, diagnosis: Diagnosis, is_excused: bool, seconds: float = 0.0
@@ -313,19 +331,20 @@ class Retrier:
 
 def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Consumer) -> Prober:
     unit, rules = failure.unit, setup.template
-    if failure.was_split and rules.requires_all:
+    if failure.was_split and rules.selection.requires_all:
         unit = replace(unit, tests=None)  # They are those of the part that `repro` was given.
-    files = unit.imports if unit.is_joint else setup.files_beside(unit)
-    prober = Prober(pool, setup, unit, emit, files=files, tests=failure.order)
-    prober.imports_all = failure.had_imports
-    # A cold process would only repeat that import.
-    prober.needs_cold = not failure.file.is_imported_afresh or bool(setup.cold_variables)
+    past, sessions = failure.past, setup.sessions_of(unit)
+    if sessions and not sessions.has_state_of(past.host):
+        past.lacking = past.kept
+    as_run = (*past.lacking, *failure.order)
+    prober = Prober(pool, setup, unit, emit, tests=as_run, needs_cold=not sessions)
+    prober.earlier = (*past.dropped, *past.lacking)
     # Where the suite's own runner cuts files into parts, a part will do for the whole.
     is_whole = failure.part == WHOLE or rules.conventions.divides_files
     collected = failure.file.collected.get(failure.part, ())
-    if is_whole and collected and unit.tests is None and not rules.requires_all:
-        prober.own_tests, prober.tests = tuple(collected), (*failure.order, *collected)
-    prober.share(Mode.AS_RUN, tuple(failure.order))
+    if is_whole and collected and unit.tests is None and not rules.selection.requires_all:
+        prober.own_tests, prober.tests = tuple(collected), (*as_run, *collected)
+    prober.share(Mode.AS_RUN, as_run)
     return prober
 
 

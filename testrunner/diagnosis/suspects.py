@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from testrunner.diagnosis.trials import Order, Trace, is_import
 from testrunner.support.source_text import read_source
 
-_MOST_WORDS = 20
 _NAME = re.compile(r"[A-Za-z_]\w{2,}")
 _VAGUE = {"torch", "get", "set", "default", "enabled", "are", "test", "environ", "sys", "config"}
 
@@ -26,14 +25,6 @@ def ranked_suspects(order: Order, traces: Sequence[Trace], hint: str) -> Iterato
     if len(with_clues := _steps(order, traces)) <= len(order) // 2:
         groups.append(with_clues)
     yield from filter(None, dict.fromkeys(groups))
-
-
-def naming_files(rootdir: str, message: str, files: Order) -> Order:
-    """The few whose source has the rarest word of a failure, as of a name that was not found."""
-    sources = {file: read_source(os.path.join(rootdir, file)) for file in files}
-    words = sorted(set(re.findall(r"\w{4,}", message.partition(": ")[2])))[:_MOST_WORDS]
-    groups = (tuple(file for file in files if word in sources[file]) for word in words)
-    return min((g for g in groups if 0 < len(g) <= len(files) // 2), key=len, default=())
 
 
 def likeliest_files(rootdir: str, own: str, others: Sequence[str]) -> list[str]:

@@ -57,10 +57,9 @@ class Case:
     failure: str | None = None  # The fingerprint, if it has been seen to fail.
     is_replayed: bool = False  # It was seen after this order and under these conditions.
     hint: str = ""
-    # What precedes the test under pytest: the other files, and the rest of its own.
+    # What precedes the test under pytest: earlier files, and the rest of its own.
     whole: Callable[[], Order | None] = lambda: None
     likely_help: Callable[[Order], Order] = tuple  # The part of that to try first.
-    likely_imports: Callable[[Order], Order] = lambda imports: ()
     tries_cold: bool = False
     may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
     possible_cleaners: Sequence[str] = ()
@@ -180,12 +179,10 @@ class Judge:
 
     def _helped(self, reference: Arm) -> Verdict:
         """The test has always failed, and now passes. The least that it needs is tried first."""
-        own = tuple(step for step in reference.order if not is_import(step))
+        file = self._case.victim.partition("::")[0]
+        own = tuple(step for step in reference.order if step.startswith(f"{file}::"))
         helpful = reference
-        imports = tuple(filter(is_import, reference.order))
-        for order in dict.fromkeys(
-            (own, self._case.likely_imports(imports) or own, reference.order)
-        ):
+        for order in dict.fromkeys((own, reference.order)):
             self._arms.insert(-1, arm := Arm(order, Mode.NO_RESET))
             self._fill(arm, 1)
             if arm.count(passes):

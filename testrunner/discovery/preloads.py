@@ -23,18 +23,8 @@ _MOST_DIRECTORIES = 200
 
 
 class PreloadFinder:
-    def __init__(
-        self,
-        configured: Sequence[str],
-        top: Path,
-        search_path: Sequence[Path],
-        conftests: Sequence[str] = (),
-    ) -> None:
-        """The conftest files up to `top` count, and the project's modules on `search_path`.
-
-        `conftests` are loaded for every file.
-        """
-        self._conftests = conftests
+    def __init__(self, configured: Sequence[str], top: Path, search_path: Sequence[Path]) -> None:
+        """The conftest files up to `top` count, and the project's modules on `search_path`."""
         self._configured = configured
         self._top = top
         self._search_path = tuple(map(str, search_path))
@@ -45,7 +35,7 @@ class PreloadFinder:
         directories = [path] if path.is_dir() else []
         directories += [parent for parent in path.parents if parent.is_relative_to(self._top)]
         files = [str(path), *(str(directory / "conftest.py") for directory in directories)]
-        heavy = frozenset().union(*map(self._heavy_imports, (*files, *self._conftests)))
+        heavy = frozenset().union(*map(self._heavy_imports, files))
         layers = []
         if with_torch or "torch" in heavy:
             layers.append(Layer("torch", (_COMMON_UTILS,) if _COMMON_UTILS in heavy else ()))

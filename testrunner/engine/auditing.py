@@ -39,7 +39,7 @@ def _audit(engine: Engine, code: Codebase, runs: Runs, slow: float) -> Audit:
     built = (suite.root / SOURCES[name] for name in map(suite.name, files) if name in SOURCES)
     sources = [file for file in (*files, *filter(Path.exists, built)) if file.suffix == ".py"]
     seconds = _timer(engine)
-    census = Census(suite, code, engine.setup.template.slow_tests)
+    census = Census(suite, code, engine.setup.template.selection.slow_tests)
     entries = census.entries(sources, () if found.is_narrowed else suite.blocked)
     unreadable = {suite.file_id(Path(path)): cause for path, cause in code.unreadable.items()}
     # A label holds in every job, whichever one is audited.

@@ -28,7 +28,6 @@ from testrunner.fleet.server import DEFAULT_LEASE, Server, checked_lease
 from testrunner.metadata import Isolation
 from testrunner.model import WHOLE, ExitCode, Part, Unit
 from testrunner.planning.plan import Plan, plan_from
-from testrunner.protocol.with_lead import Arranger
 from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA
 from testrunner.reporting.merging import Merger
 from testrunner.reporting.trust import selecting_arguments
@@ -78,15 +77,12 @@ def _refuse(options: Iterable[str]) -> None:
 
 def _refuse_what_needs_one_machine(engine: Engine) -> None:
     """What only the ini file, the variables or the settings have asked for."""
-    surveyed = engine.discovered.surveyed
-    refused = [arranger.value for arranger in surveyed.arrangers if arranger is not Arranger.ORDER]
-    refused += ["--lf"] * surveyed.last_failed
+    found = engine.discovered.found
+    refused = [found.by_cache] * bool(found.by_cache) + ["--lf"] * found.last_failed
     refused += ["--rerun-disabled-tests"] * bool(engine.profile.briefing.filters.repeats)
     refused += ["--dist each"] * any(unit.slot is not None for unit in engine.units)
     refused += ["--isolation none"] * any(u.isolation is Isolation.NONE for u in engine.units)
     _refuse(refused)
-    if surveyed.arrangers:
-        engine.notify("with a queue, pytest-order's marks hold only within each file")
 
 
 def _publish(engine: Engine, server: Server) -> Status:
@@ -188,6 +184,9 @@ class Membership:
                 f"build {self._link.server.build} has ended, so this is its result and nothing "
                 "runs; a new --build id runs the tests again"
             )
+        ordered = engine.sessions.first.ordered if engine.sessions else None
+        if self.runner and ordered and ordered.may_object:
+            self._journal.promise_conclusion()
         parts = (engine.pool, run.setup, run.units, policy, run.emit)
         run.perform(BuildBatch(*parts, queue, self._journal))
 

@@ -13,7 +13,7 @@ from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.prober import deadline_in
 from testrunner.diagnosis.retry import prober_for
 from testrunner.engine.engine import Engine, open_profile
-from testrunner.engine.ordering import as_pytest_arranges, by_priority
+from testrunner.engine.ordering import by_priority
 from testrunner.engine.profiles.base import Profile
 from testrunner.engine.reference import Typed, run_apart, under_pytest
 from testrunner.engine.request import Request
@@ -33,14 +33,12 @@ from testrunner.reporting.comparison import (
     WHOLE_RUN,
     Comparison,
     Difference,
-    with_cure,
 )
 from testrunner.reporting.layout import PYTESTS_LOG
 from testrunner.reporting.masking import masked
 from testrunner.support.kept import Kept
 from testrunner.support.log_text import tail
 from testrunner.support.notices import say
-from testrunner.support.system import for_the_shell
 
 _BUDGET = 600.0
 _UNCOLLECTED = "could not be collected"
@@ -113,7 +111,7 @@ class _Comparer:
         self._run_apart(engine)
         if self._pytest:
             self._take(self._pytest, engine.discovered.suite.rootdir)
-        units = joined(as_pytest_arranges(engine, by_priority(engine)), engine.setup.files)
+        units = joined(by_priority(engine), engine.setup.files)
         log = FailureLog(units, lambda r: theirs.outcome(r.id) not in (r.outcome.value, ABSENT))
         say("Running under the runner")
         engine.began = time.monotonic()
@@ -174,21 +172,11 @@ class _Comparer:
 
     def _of_tests(self, engine: Engine, log: FailureLog) -> Iterator[Difference]:
         theirs, ours = self._theirs, self._ours
-        other_settings = self._other_settings(engine)
-        causes = {} if other_settings else self._searched(engine, log)
+        causes = self._searched(engine, log)
         for test in {**theirs.results, **ours.results}:
             if theirs.outcome(test) != ours.outcome(test):
-                cause = other_settings or causes.get(test) or self._why_unrun(engine, test)
+                cause = causes.get(test) or self._why_unrun(engine, test)
                 yield Difference(test, theirs.outcome(test), ours.outcome(test), cause)
-
-    def _other_settings(self, engine: Engine) -> str:
-        """Empty if both have read the same ini file."""
-        if not self._pytest or self._pytest.inifile == engine.discovered.configured.inifile:
-            return ""
-        files = (self._pytest.inifile, engine.discovered.configured.inifile)
-        theirs, ours = (os.path.relpath(file) if file else "no file" for file in files)
-        cause = f"pytest takes its settings from {theirs}, and the runner from {ours}"
-        return with_cure(cause, for_the_shell(["-c", theirs])) if files[0] else cause
 
     def _searched(self, engine: Engine, log: FailureLog) -> dict[str, str]:
         theirs, ours = self._theirs, self._ours
@@ -197,7 +185,7 @@ class _Comparer:
         deadline, causes = deadline_in(engine.pool, _BUDGET if budget is None else budget), {}
         if log.failures:
             say("Looking for the causes of the differences")
-            engine.renew_lead(is_same=True)
+            engine.go_on_with_trials()
         setup = engine.setup.undone_by(self._restorer).assigning(began=0.0)
         for failure in log.failures:
             test = failure.result.id
@@ -223,13 +211,9 @@ class _Comparer:
             return f"the runner does not take {file}"
         if not any(other.startswith(f"{file}::") for other in self._theirs.results):
             return f"pytest does not take {file}; its last line is: {self._pytests_last_words()}"
-        return (
-            f"{file} has other tests when it is collected with the rest of the suite, whose "
-            "imports or hooks make the difference"
-        )
+        return f"{file} has other tests each time that it is collected"
 
     def _of_errors(self) -> Iterator[Difference]:
-        """What a hook does to pytest's one session, it may do to that of any file here."""
         theirs, ours = self._theirs, self._ours
         has_failures = any(result.outcome.is_failure for result in theirs.results.values())
         is_session_bad = theirs.exit_code not in (ExitCode.PASSED, PYTEST_NO_TESTS) and not (
@@ -239,11 +223,11 @@ class _Comparer:
             yield Difference(WHOLE_RUN, ERROR, "no error", self._why_unlike())
         for file, error in ours.errors.items():
             if file not in theirs.errors and not is_session_bad:
-                cause = f"in a session of its own, {file}: {error}"
+                cause = f"here, {file}: {error}"
                 yield Difference(file, "no error", ERROR, cause)
         for file, error in theirs.errors.items():
             if file not in ours.errors:
-                cause = f"in one session with the rest of the suite, {file}: {error}"
+                cause = f"under pytest, {file}: {error}"
                 yield Difference(file, ERROR, "no error", cause)
 
     def _of_files(self) -> Iterator[Difference]:
@@ -261,9 +245,7 @@ class _Comparer:
     def _why_unlike(self) -> str:
         if excused := [test for test, judged in self._ours.judged.items() if judged.is_excused]:
             return f"the failure of {', '.join(excused)} is excused"
-        return (
-            f"pytest has one session for all files; its last line is: {self._pytests_last_words()}"
-        )
+        return f"pytest's last line is: {self._pytests_last_words()}"
 
     def _pytests_last_words(self) -> str:
         lines = tail(str(self._profile.scratch / PYTESTS_LOG)).splitlines()

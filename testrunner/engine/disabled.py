@@ -62,8 +62,8 @@ class _Repetitions:
 def _judge_all(run: Run, seen: _Repetitions) -> int:
     engine, budget = run.engine, run.engine.settings.retry_budget
     everything = replace(engine.profile.briefing.filters, repeats=None, disabled={})
-    setup = run.setup.with_arguments(*everything.arguments(run.setup.scratch / "all.json"))
-    setup = setup.assigning(reset=False)
+    engine.go_on_with_trials(*everything.arguments(run.setup.scratch / "all.json"))
+    setup = replace(engine.setup.assigning(reset=False), logs=run.setup.logs)
     deadline = deadline_in(engine.pool, _BUDGET if budget is None else budget)
     probers: dict[tuple[str, str], Prober] = {}
     for test_id, first in seen.first.items():

@@ -105,16 +105,20 @@ def _devices(engine: Engine) -> Iterator[Finding]:
 
 
 def _forking(engine: Engine) -> Iterator[Finding]:
-    """Tries each fork server that the files would use, on its shortest file."""
+    """Tries each fork server that the files would use, on its shortest file; or the session."""
     units = sorted(engine.units, key=lambda unit: -unit.estimate)
     samples = {engine.setup.layers_of(unit): unit for unit in units if not unit.launch.path}
-    endings = engine.collect(tuple(samples.values())).endings
+    endings = engine.collect(engine.units if engine.sessions else tuple(samples.values())).endings
     for file, ending in endings.items():
         if ending.error:
             lines = ending.error.strip().splitlines()
             text = " ".join(dict.fromkeys((file, lines[0], lines[-1])))
             yield Finding(PROBLEM, "imports", text, f"`list {file}` shows the traceback")
-    if reasons := dict.fromkeys(engine.pool.launcher.fork_troubles):
+    ordered = engine.sessions.first.ordered if engine.sessions else None
+    if ordered and ordered.obstacle and engine.settings.fork:
+        advice = "results are pytest's, but a file's leaks may reach the next; start that later"
+        yield Finding(WARNING, "forking", f"files share a process: {ordered.obstacle}", advice)
+    elif reasons := dict.fromkeys(engine.pool.launcher.fork_troubles):
         advice = (
             "results are the same, but each file starts slower; see docs/architecture.md#forking"
         )

@@ -1,10 +1,12 @@
 """What every command that looks at tests starts from: the suite, the plan and the pool."""
 
 import os
+import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
@@ -12,30 +14,31 @@ from pathlib import Path
 from testrunner.discovery.preloads import PreloadFinder, likely_files
 from testrunner.discovery.suite import Picks
 from testrunner.engine.hardware import Hardware
-from testrunner.engine.leadership import Leadership, on_each_slot
 from testrunner.engine.planner import make_plan
 from testrunner.engine.profiles import profile_of
 from testrunner.engine.profiles.base import Profile
 from testrunner.engine.request import Request
-from testrunner.engine.templates import expected_failures, worker_template
+from testrunner.engine.templates import expected_failures, session_rules, worker_template
 from testrunner.execution.asking import Asker
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import job_variables, thread_variables
 from testrunner.execution.interrupts import counting_interrupts
 from testrunner.execution.launcher import Launcher
-from testrunner.execution.lead import Lead
 from testrunner.execution.limits import Limits
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.pool import Pool
+from testrunner.execution.session import Session
+from testrunner.execution.sessions import Sessions
 from testrunner.execution.undo.records import recover
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.warmth import Warmth
 from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.metadata import Isolation
 from testrunner.model import WHOLE, Unit, whole_files
 from testrunner.protocol.to_worker import Assignment
-from testrunner.protocol.with_lead import Conftests, Search
 from testrunner.protocol.with_script import Answer, Question
 from testrunner.protocol.with_server import Layer, Measuring
+from testrunner.protocol.with_session import Search, Settled
 from testrunner.reporting.coverage import require_coverage
 from testrunner.reporting.layout import COVERAGE_DATA
 from testrunner.settings.model import Settings
@@ -48,6 +51,7 @@ from testrunner.support.scratch import scratch_directory
 from testrunner.support.seeds import varied
 
 _WORKERS_FOR_A_FILE = 4
+_SLOTS_NAME = re.compile(r"\[gw\d+\]$")
 
 
 @contextmanager
@@ -113,39 +117,52 @@ class Engine:
         self.settings = settings = profile.settings
         launcher.limits = _limits(settings)
         self.setup = WorkerSetup(profile.scratch, None, self._template())
-        launcher.most_servers += self.setup.template.leasable
-        self.leadership = Leadership(profile, hardware, self.pool)
-        cleanup.callback(self.leadership.close)
+        launcher.most_servers += self.setup.template.placement.leasable
+        if request.is_interactive and request.runs_tests:
+            launcher.use_foreground()
 
-        self._lone_file: Path | None = None
-        self.discovered = found = profile.discover(self._survey)
-        seated = self.leadership.seated
-        self.pool.slots = seated.slots if seated else self.pool.slots
+        self.sessions: Sessions | None = None  # Those of a plain suite.
+        cleanup.callback(self._close_sessions)
+        self._sharers = 0  # Of the cores' threads.
+        self.discovered = found = profile.discover(self._start_session)
+        if self.settled and self.settled.slots != self.pool.slots:
+            self.pool.slots, self._sharers = self.settled.slots, 0
         self.are_slots_asked_for = settings.jobs is not None or bool(
-            seated and seated.are_slots_asked_for
+            self.settled and self.settled.are_slots_in_ini_file
         )
         self._make_plan()
-        # A server's threads are fixed, so one that is kept has to suit a run of any size.
-        sharers = self.pool.slots if warmth else self.jobs
-        self._sharers = request.threads_as_on[1] if request.threads_as_on else sharers
+        self._sharers = self._sharers or self._sharers_for(self.jobs)
 
-        self._preloads = self._preload_finder(found.suite.rootdir, found.surveyed.conftests)
+        self._preloads = self._preload_finder(found.suite.rootdir)
         setup = self.setup.with_arguments(*found.pytest_args, *profile.location(found.configured))
-        launcher.pytest_args = setup.template.pytest_args
-        named = (Path(os.path.abspath(t.partition("::")[0])) for t in found.typed or ())
-        self._unled = replace(
-            setup.assigning(
-                rootdir=str(found.suite.rootdir),
-                conftests=found.surveyed.conftests,
-                named=None if found.typed is None else tuple(map(str, named)),
-            ),
+        if not self.sessions:
+            launcher.pytest_args = setup.template.startup.pytest_args
+        dist = self.settled.dist if self.settled else request.dist or "load"
+        self.setup = replace(
+            setup.assigning(rootdir=str(found.suite.rootdir), dist=dist),
             layers_of=self._layers,
             variables_of=lambda u: self._variables(self._sharers, u.serial and request.runs_tests),
             cold_variables=profile.cold_variables,
             files=tuple(map(found.suite.file_id, self._own_picks)) * profile.is_one_session,
             adapted=profile.assigned,
+            sessions=self.sessions,
+            imports_apart=request.imports_apart,
         )
-        self.setup = self.leadership.apply_to(self._unled, found.configured)
+        if self.sessions:
+            self.sessions.root = str(found.suite.rootdir)
+        self.import_only(set(self.setup.files))
+
+    @property
+    def settled(self) -> Settled | None:
+        return self.sessions.settled if self.sessions else None
+
+    def import_only(self, files: Container[str]) -> None:
+        """Unless the session has not waited to be told, since the run takes all that it finds."""
+        if self.sessions and self.sessions.rules.waits_for_picks:
+            file_id, picks = self.discovered.suite.file_id, self._own_picks
+            if self.setup.template.placement.dist == "each":  # A session has one id for all slots.
+                picks = {f: tuple(_SLOTS_NAME.sub("", name) for name in picks[f]) for f in picks}
+            self.sessions.picks = {str(f): picks[f] for f in picks if file_id(f) in files}
 
     def _ask(self, question: Question, likely: Sequence[Unit]) -> Answer:
         """`likely` are some of the units that will run, each with the whole path of its file."""
@@ -155,7 +172,7 @@ class Engine:
             return self._asker.ask(question, ())
         dividing = sum(not unit.serial for unit in likely)
         workers = self.pool.slots if self._is_kept_warm else self._workers(len(likely), dividing)
-        preloads = self._preload_finder(self.project.root, Conftests())
+        preloads = self._preload_finder(self.project.root)
         servers = [
             (self._variables(workers, unit.serial), preloads.layers(Path(unit.file)))
             for serial in (False, True)
@@ -164,8 +181,8 @@ class Engine:
         return self._asker.ask(question, servers)
 
     def _make_plan(self) -> None:
-        request, seated = self.request, self.leadership.seated
-        dist = seated.dist if seated else request.dist
+        request = self.request
+        dist = self.settled.dist if self.settled else request.dist
         keeps_files = dist in ("loadfile", "loadscope")
         self.plan = make_plan(self.profile, self.hardware.job, self.discovered, keeps_files)
         self.shard = (request.shard or 1, len(self.plan.shards))
@@ -173,15 +190,14 @@ class Engine:
         own = self.plan.shards[request.shard - 1] if request.shard else everything
         self.units = self.profile.launched(everything, own)
         if dist == "each":
-            self.units = tuple(on_each_slot(self.units, self.pool.slots))
+            self.units = _on_each_slot(self.units, self.pool.slots)
 
     def catch_up(self) -> None:
-        """After a wait, in which nothing has changed that the lead session or a server has used."""
-        self.began, now = time.monotonic(), time.time()
+        """After a wait, in which nothing has changed that the session or a server has used."""
+        self.began = time.monotonic()
         self._make_plan()
-        found = self.discovered
-        self._preloads = self._preload_finder(found.suite.rootdir, found.surveyed.conftests)
-        self.setup, self._unled = (s.assigning(began=now) for s in (self.setup, self._unled))
+        self._preloads = self._preload_finder(self.discovered.suite.rootdir)
+        self.setup = self.setup.assigning(began=time.time())
 
     @property
     def jobs(self) -> int:
@@ -192,6 +208,12 @@ class Engine:
         """They share the cores' threads, so a file that is not divided after all keeps some."""
         for_each = _WORKERS_FOR_A_FILE if self.settings.jobs == ALL_CORES else self.pool.slots
         return max(1, min(self.pool.slots, units + dividing * (for_each - 1)))
+
+    def _sharers_for(self, workers: int) -> int:
+        if self.request.threads_as_on:
+            return self.request.threads_as_on[1]
+        # A server's threads are fixed, so one that is kept has to suit a run of any size.
+        return self.pool.slots if self._is_kept_warm else workers
 
     def collect(
         self, units: Sequence[Unit], explain: bool = False, until_one_test: bool = False
@@ -215,26 +237,28 @@ class Engine:
     def next_round(self) -> None:
         """Plugins draw their seeds anew, and so does the runner unless one is stated."""
         if self.settings.seed is None:
-            self._unled = self._unled.assigning(seed=varied(self.seed, 1))
-        self.renew_lead(is_same=False)
+            self.setup = self.setup.assigning(seed=varied(self.seed, 1))
+        if self.sessions:
+            self._replace_sessions(self.sessions.anew(self.seed))
 
-    def renew_lead(self, is_same: bool) -> None:
-        self.leadership.renew(is_same)
-        self.setup = self.leadership.apply_to(self._unled, self.discovered.configured)
+    def go_on_with_trials(self, *more_arguments: str) -> None:
+        """After a run, which has ended its session."""
+        self.setup = self.setup.with_arguments(*more_arguments)
+        if self.sessions:
+            self._replace_sessions(self.sessions.for_trials(more_arguments))
+
+    def _close_sessions(self) -> None:
+        if self.sessions:
+            self.sessions.close()
+
+    def _replace_sessions(self, sessions: Sessions) -> None:
+        self.sessions, self.setup = sessions, replace(self.setup, sessions=sessions)
 
     @property
     def _own_picks(self) -> Picks:
         """Those of other roots are never in a session with them."""
         suite, picks = self.discovered.suite, self.discovered.picks
         return {file: inner for file, inner in picks.items() if not suite.other_root_of(file)}
-
-    def pytests_targets(self) -> list[str]:
-        """None where the user has chosen nothing, so that pytest shows what we overlook."""
-        project, found = self.project, self.discovered
-        is_chosen = found.is_narrowed or project.root_is_stated or self.settings.exclude
-        if self.profile.is_one_session and not is_chosen and project.home == Path.cwd():
-            return []
-        return self.chosen_targets()
 
     def chosen_targets(self) -> list[str]:
         """The project's own files, or the ids that were asked for in them."""
@@ -252,11 +276,12 @@ class Engine:
         return not self.has_any(others)
 
     def _template(self) -> Assignment:
-        request = self.request
-        return replace(
-            worker_template(self.profile, self.hardware, self.known),
+        request, stated = self.request, self.settings.stated
+        return worker_template(self.profile, self.hardware, self.known).with_fields(
             measuring=self.pool.launcher.measuring,
             kept=self.kept,
+            always_drops="isolation" in stated and self.settings.isolation is not Isolation.NONE,
+            has_terminal=request.is_interactive and request.runs_tests,
             why_not_fork=self.pool.launcher.why_not_fork,
             tops=self.tree.spellings if request.is_reported and not request.has_peers else (),
         )
@@ -268,47 +293,49 @@ class Engine:
         source = (os.path.abspath(s) if os.path.isdir(s) and s != "torch" else s for s in stated)
         return Measuring(str(parts / COVERAGE_DATA), tuple(source))
 
-    def _survey(self, search: Search) -> Lead:
-        """On the server that the files are likely to use, so its imports are paid for once."""
-        request, template = self.request, self.setup.template
-        likely = likely_files(
-            search.arguments or self.project.likely_paths, max(2, self.pool.slots)
-        )
+    def _start_session(self, search: Search, has_picks: bool) -> Session:
+        request, pool = self.request, self.pool
+        likely = likely_files(search.arguments or self.project.likely_paths, max(2, pool.slots))
         dividing = len(likely) * ("::" not in "".join(search.typed))
-        workers = self._workers(len(likely), dividing)
-        workers = workers if likely and not self._is_kept_warm else self.pool.slots
-        variables = self._variables(workers)
-        self.pool.launcher.head_start(variables)
-        sample = likely[0] if likely and request.runs_tests else self.project.default_paths[0]
-        preloads = self._preload_finder(self.project.home, Conftests())
-        layers = preloads.layers(sample, bool(template.backend_module))
-        if find_spec("pytest_cov"):  # It counts what conftests import only in the lead session.
-            layers = tuple(takewhile(lambda x: x.module not in self.settings.preload, layers))
-        # A server saves nothing on one file, whose own import then needs no cold trial.
-        is_run_once = request.is_reported and not (request.is_repeated or self._is_kept_warm)
-        is_first_to_import = not self.settings.preload and not preloads.layers(sample.parent)
-        if len(likely) == 1 and is_run_once and is_first_to_import and not template.backend_module:
-            self._lone_file, layers = sample, ()
-        args = (*search.arguments, *template.pytest_args, *request.pytest_args)
-        self.pool.launcher.pytest_args = args
-        setup = replace(self.setup, layers_of=lambda _: layers, variables_of=lambda _: variables)
-        return self.leadership.start(setup.assigning(pytest_args=args), search)
+        workers = self._workers(len(likely), dividing) if likely else pool.slots
+        self._sharers = self._sharers_for(workers)
+        variables = self._variables(self._sharers)
+        # A server pays only if it starts many sessions.
+        is_warm = self._is_kept_warm or request.imports_apart
+        layers = cache(partial(self._layers_for_sessions, likely))
+        setup = replace(self.setup, layers_of=lambda _: layers(), variables_of=lambda _: variables)
+        rules = session_rules(self.profile, self.hardware, search)
+        is_narrowed_later = self._is_kept_warm or request.is_by_change or request.last_failed
+        if has_picks or is_narrowed_later or not request.is_reported:
+            rules = replace(rules, waits_for_picks=True)
+        pool.launcher.pytest_args = (
+            *search.arguments,
+            *setup.template.startup.pytest_args,
+            *search.options,
+        )
+        self.sessions = Sessions(pool, replace(setup, is_cold=not is_warm), rules)
+        return self.sessions.await_files()
+
+    def _layers_for_sessions(self, likely: Sequence[Path]) -> tuple[Layer, ...]:
+        sample = likely[0] if likely else self.project.default_paths[0]
+        preloads = self._preload_finder(self.project.home)
+        layers = preloads.layers(sample, bool(self.setup.template.startup.backend_module))
+        if find_spec("pytest_cov"):  # It does not count what has been imported before it starts.
+            return tuple(takewhile(lambda x: x.module not in self.settings.preload, layers))
+        return layers
 
     def _layers(self, unit: Unit) -> tuple[Layer, ...]:
+        if self.sessions and not unit.launch.abroad:
+            return self.sessions.setup.layers_of(unit) if self.request.imports_apart else ()
         rules = self.setup.template
         path = Path(os.path.normpath(os.path.join(rules.rootdir, unit.files[0])))
-        is_lone = path == self._lone_file and len(self.units) == 1
-        if is_lone and unit.file not in self.pool.launcher.unshared:
-            return ()
         is_special = unit.launch.path or unit.launch.handler
-        layers = () if is_special else self._preloads.layers(path, bool(rules.backend_module))
-        seated = self.leadership.seated
-        if seated and seated.measured is not None:
-            measured = {
-                name.partition(".")[0] for name in (*seated.measured, *self.settings.preload)
-            }
-            return tuple(takewhile(lambda x: x.module.partition(".")[0] not in measured, layers))
-        if rules.measuring and any(s.partition(".")[0] == "torch" for s in rules.measuring.source):
+        layers = (
+            () if is_special else self._preloads.layers(path, bool(rules.startup.backend_module))
+        )
+        if rules.startup.measuring and any(
+            s.partition(".")[0] == "torch" for s in rules.startup.measuring.source
+        ):
             # What is preloaded on a guess must not count as covered.
             certain = (layer for layer in layers if layer.module != "torch._dynamo")
             return tuple(replace(layer, dependencies_of=()) for layer in certain)
@@ -323,10 +350,17 @@ class Engine:
         on_card = 0 if is_alone else self.hardware.on_one_card(workers)
         return (*threads.items(), *(self.profile.sharing_variables(on_card) * (on_card > 1)))
 
-    def _preload_finder(self, top: Path, conftests: Conftests) -> PreloadFinder:
+    def _preload_finder(self, top: Path) -> PreloadFinder:
         places = (root := self.project.root, *root.parents)
         outside_package = next(p for p in places if not (p / "__init__.py").is_file())
         search_path = dict.fromkeys([root, outside_package, top, top / "src"])
-        return PreloadFinder(
-            self.settings.preload, top, list(search_path), (*conftests.initial, *conftests.later)
-        )
+        return PreloadFinder(self.settings.preload, top, list(search_path))
+
+
+def _on_each_slot(units: Sequence[Unit], slots: int) -> tuple[Unit, ...]:
+    """For `--dist each`. The ids of the tests end with the slot's name."""
+    return tuple(
+        replace(unit, slot=slot, launch=replace(unit.launch, variant=f"gw{slot}"))
+        for unit in units
+        for slot in range(slots)
+    )

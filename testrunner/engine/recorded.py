@@ -12,7 +12,7 @@ from testrunner.engine.request import Request
 from testrunner.engine.reruns import RECORDED_SETTINGS
 from testrunner.errors import UsageError, blaming
 from testrunner.events import Recipe
-from testrunner.metadata import parse_device
+from testrunner.metadata import Isolation, parse_device
 from testrunner.model import DIST_MODES
 from testrunner.planning.plan import read_plan
 from testrunner.pytorch.checkout import is_entry
@@ -50,7 +50,7 @@ def as_recorded(
 ) -> Iterator[Request]:
     """Asks for these files as that run had them, with its variables, but for the flags given now.
 
-    `rest` are the other files of its job, which a verdict may import.
+    `rest` are the other files of its job, which its session has imported too.
     """
     recipe, job, source = run.started.recipe, run.started.job, f"{run.directory / EVENTS}:1"
     notes, file_ids = list(request.notes), list(dict.fromkeys(file_ids))
@@ -67,6 +67,9 @@ def as_recorded(
     settings.update(
         fork=recipe.fork and None, device_count=job.device_count if job.device else None
     )
+
+    if recipe.isolation is Isolation.FILE and not recipe.is_isolation_stated:
+        del settings["isolation"]
 
     trusted, others = trusted_arguments(recipe.pytest_args)
     if others := [word for word in others if word not in request.pytest_args]:
@@ -124,7 +127,7 @@ def _targets(
         else:
             advice = "run from the checkout, or give --root"
             raise UsageError(f"{run.directory} names {file}, which is not here; {advice}")
-    is_needed = profile.is_one_session and rootdir != project.home
+    is_needed = profile.is_one_session and {project.home, Path.cwd()} != {rootdir}
     return tuple(targets), [f"--rootdir={rootdir}"] * is_needed
 
 

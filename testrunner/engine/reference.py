@@ -20,7 +20,7 @@ from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.model import ALL_DEVICES, whole_files
 from testrunner.protocol.places import Workplace
 from testrunner.protocol.to_worker import Task
-from testrunner.protocol.with_lead import Search
+from testrunner.protocol.with_session import Search, SessionRules
 from testrunner.reporting.layout import PYTESTS_LOG
 
 
@@ -38,11 +38,12 @@ def under_pytest(profile: Profile, typed: Typed) -> PytestRun | None:
     if (paths := _paths(profile, typed.paths)) is None:
         return None
     (workplace := profile.scratch / "pytest").mkdir()
-    assignment = replace(
-        worker_template(profile, hardware, expected_failures(profile, hardware)),
+    assignment = worker_template(
+        profile, hardware, expected_failures(profile, hardware)
+    ).with_fields(
         workplace=Workplace(str(workplace)),
         log=str(profile.scratch / PYTESTS_LOG),
-        search=Search((), given=profile.shared_options),
+        session=SessionRules(Search((), given=profile.shared_options)),
     )
     variables = {**profile.python.environment, **job_variables(hardware.job), **hardware.variables}
     python = replace(profile.python, environment=variables)
@@ -50,7 +51,7 @@ def under_pytest(profile: Profile, typed: Typed) -> PytestRun | None:
     with counting_interrupts() as interrupts:
         lease = _all_devices(hardware, interrupts)
         try:
-            words = [*paths, *assignment.pytest_args, *typed.options]
+            words = [*paths, *assignment.startup.pytest_args, *typed.options]
             run = PlainPytest(python, assignment, limits, interrupts).run(words)
         finally:
             lease.release()
@@ -66,7 +67,7 @@ def run_apart(engine: Engine, consumer: Consumer) -> bool:
     are_all_apart = not engine.profile.is_one_session
     files = (unit for unit in whole_files(engine.units) if are_all_apart or unit.launch.abroad)
     units = [replace(unit, devices=ALL_DEVICES) for unit in files]
-    setup = engine.setup.assigning(task=Task.REFERENCE, led=None)
+    setup = engine.setup.assigning(task=Task.REFERENCE)
     setup = replace(setup, is_cold=True, cold_variables=())
     batch = UnitBatch(engine.pool, setup, units, Policy(1), consumer)
     batch.run()

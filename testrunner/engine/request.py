@@ -32,6 +32,7 @@ class Request:
     detects_devices: bool = True
     reads_durations: bool = True
     splits_files: bool = False
+    imports_apart: bool = False  # Its trials import only the files that they name.
     stores_lists: bool = False  # Those of a checkout's script.
 
     # The job.
@@ -45,6 +46,7 @@ class Request:
 
     # Which of its tests.
     targets: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # With `--pyargs`, the targets as they were typed.
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     keyword: str | None = None
@@ -88,6 +90,8 @@ class Request:
     def project(self) -> Project:
         if self.located:
             return self.located
+        if self.packages:  # Where they are installed is no project's place.
+            return locate(self.root, self.profile, [])
         unsure = (self.pytest_args[index] for index in self.unsure)
         found = map(find_target, [*self.targets, *(word for word in unsure if ".py" in word)])
         return locate(self.root, self.profile, [target.path for target in found if target])

@@ -18,36 +18,29 @@ from testrunner.support.system import for_the_shell
 
 _NUMBER = re.compile(r"\d{1,20}|0x[\da-f]{1,16}")
 
-RECORDED_SETTINGS = (
-    "fork",
-    "lead",
-    "reset",
-    "isolation",
-    "test_timeout",
-    "on_leak",
-    "keep_going",
-    "retry",
-)
+RECORDED_SETTINGS = ("fork", "reset", "isolation", "test_timeout", "on_leak", "keep_going", "retry")
 
 
 class Reruns:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._request = engine.request
-        settings, found = engine.settings, engine.discovered
-        seated = engine.leadership.seated
-        self._seeds = seated.seeds if seated else {}
-        self._dist = "each" if engine.setup.template.dist == "each" else engine.request.dist
-        pinned = {word.partition("=")[0]: word for word in (seated.pinned if seated else ())}
+        settings, discovered = engine.settings, engine.discovered
+        settled = engine.settled
+        self._seeds = settled.seeds if settled else {}
+        self._dist = (
+            "each" if engine.setup.template.placement.dist == "each" else engine.request.dist
+        )
+        pinned = {word.partition("=")[0]: word for word in (settled.pinned if settled else ())}
         # As typed, a seed may be a word such as `last`.
-        others = (words for name, words in options_in(found.pytest_args) if name not in pinned)
+        others = (words for name, words in options_in(discovered.pytest_args) if name not in pinned)
         self._typed = (*(word for words in others for word in words), *pinned.values())
         # A seed that was typed, and is no number, may be a wallet's.
-        typed = dict(options_in(found.pytest_args))
+        typed = dict(options_in(discovered.pytest_args))
         known = [n for n in pinned if n not in typed or _NUMBER.fullmatch(pinned[n], len(n) + 1)]
-        known += dict(options_in(found.surveyed.forwarded))
+        known += dict(options_in(discovered.found.forwarded))
         options = (*settings.record_options, *known)
-        harmless = Harmless(engine.secrets, options, found.surveyed.choices)
+        harmless = Harmless(engine.secrets, options, discovered.found.choices)
         self._pytest_args = harmless.recorded(self._typed)
         portable = portable_variables(
             engine.pool.launcher.interpreter.environment, settings.record_env
@@ -67,7 +60,7 @@ class Reruns:
             words += ["--seed", str(self._engine.seed)]
         if request.project.is_elsewhere:
             words += ["--root", os.path.relpath(request.project.root)]
-        words += [f"--no-{name}" for name in ("fork", "lead", "reset") if stated.get(name) is False]
+        words += [f"--no-{name}" for name in ("fork", "reset") if stated.get(name) is False]
         for name in ("isolation", "on_leak", "leak_baseline", "expected_failures"):
             if value := stated.get(name):
                 words += [f"--{name.replace('_', '-')}", str(value)]
@@ -75,11 +68,11 @@ class Reruns:
         if "test_timeout" in stated:
             words += ["--test-timeout", f"{stated['test_timeout']:g}"]
         words += [f"--plugin-seed={name}={seed}" for name, seed in self._seeds.items()]
-        words += ["--dist=each", f"-j{self._engine.pool.slots}"] * (self._dist == "each")
+        words += ["--dist=each"] * (self._dist == "each")
+        if self._dist == "each" or self._seeds:  # Only several workers have a `workerinput`.
+            words.append(f"-j{self._engine.pool.slots}")
         # What the suite was not given then, it must not be given now.
-        apart = set(self._engine.discovered.surveyed.clashes).difference(
-            dict(options_in(self._typed))
-        )
+        apart = set(self._engine.discovered.found.clashes).difference(dict(options_in(self._typed)))
         words = [f"--runner-{w[2:]}" if w.partition("=")[0] in apart else w for w in words]
         return [*words, "--", *self._pytest_args] if self._pytest_args else words
 
@@ -135,6 +128,7 @@ class Reruns:
             hidden_variables=self._hidden_variables,
             plugin_seeds=self._seeds,
             dist=self._dist,
+            is_isolation_stated="isolation" in engine.settings.stated,
             machine=describe_machine(project.home, engine.hardware.name),
             **{name: getattr(engine.settings, name) for name in RECORDED_SETTINGS},
         )

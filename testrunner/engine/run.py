@@ -16,7 +16,6 @@ from testrunner.engine.uses import UseLog
 from testrunner.errors import UsageError
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.public_log import PublicLog
-from testrunner.execution.queue import Session
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.history.record import RunRecord
 from testrunner.model import ExitCode, Status, Unit
@@ -46,8 +45,7 @@ class Run:
         count = sum(len(unit.files) for unit in units)
         self.is_partial = count < len(engine.units) or any(unit.tests for unit in units)
         self.exit_code = ExitCode.FAILED
-        self.sessions: Sequence[Session] = ()
-        self.session_fixtures: dict[str, list[float]] = {}
+        self.is_hidden_from_the_end = False  # Of the session: its hooks have not seen all.
         self.unaffected = unaffected
         self.inputs: Sequence[str] = ()  # The reports that it was made from.
         self.build = self.runner = ""  # If it takes its units from a queue.
@@ -70,14 +68,13 @@ class Run:
             self.directory = cleanup.enter_context(claim)
             (self.directory / layout.PLAN).write_text(to_json(engine.plan.document()) + "\n")
             self.setup = replace(self.setup, logs=self.directory / layout.LOGS)
-            junit_copy = engine.request.junitxml or engine.discovered.surveyed.junit_xml
-            files = directory.writers(self.directory, junit_copy)
+            files = directory.writers(self.directory, self._junit_copy())
             console = [self._console(cleanup)] if self._has_console else []
             public = events.broadcast(*files, *console, self._record, *consumers)
             self._emit = events.broadcast(*unmasked, masking(public, engine.secrets))
             self.emit(self._started())
-            if (seated := engine.leadership.seated) and seated.header:
-                self.emit(events.PluginOutput(seated.header, is_header=True))
+            if engine.settled and engine.settled.header:
+                self.emit(events.PluginOutput(engine.settled.header, is_header=True))
             notify.sink = lambda text: self.emit(events.Notice(text))
             cleanup.callback(setattr, notify, "sink", None)
             for text in notify.said:
@@ -101,8 +98,7 @@ class Run:
 
     def perform(self, batch: UnitBatch, may_fail: bool = True) -> None:
         batch.run()
-        self.rejection, self.sessions = batch.rejection, batch.sessions
-        self.session_fixtures = batch.session_fixtures
+        self.rejection, self.is_hidden_from_the_end = batch.rejection, batch.is_hidden_from_the_end
         try:
             self.exit_code = self._exit_code(batch, may_fail)
         except KeyboardInterrupt:
@@ -120,6 +116,17 @@ class Run:
     def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
         with self.engine.notify.instead_of_errors():
             self._record.save(self.engine.profile.history, has_passed, self.emit, timed)
+
+    def _junit_copy(self) -> str | None:
+        """pytest writes `--junitxml` itself, where one session hears of all tests."""
+        engine = self.engine
+        path = engine.request.junitxml or engine.discovered.found.junit_xml
+        is_all_in_one = not any(unit.launch.abroad for unit in self.units)
+        is_reported = engine.sessions and engine.sessions.rules.is_reporting
+        if path and is_all_in_one and is_reported and engine.discovered.found.junit_xml:
+            directory.prepare_junit(path)
+            return None
+        return path
 
     def _exit_code(self, batch: UnitBatch, may_fail: bool) -> ExitCode:
         if self.engine.pool.interrupts.count:

@@ -13,24 +13,21 @@ from testrunner.diagnosis.retry import Retrier, Retrying, excused_flakes
 from testrunner.engine.conclusion import Conclusion
 from testrunner.engine.engine import Engine
 from testrunner.engine.idle_cores import IdleCores
-from testrunner.engine.matching import files_without_a_match
+from testrunner.engine.ordering import in_sessions_order
 from testrunner.engine.run import Run
 from testrunner.execution.rules import LeakPolicy, Rules
+from testrunner.execution.sessions import Sessions
 from testrunner.execution.unit_batch import Policy
 from testrunner.history.last_run import LastRun
-from testrunner.metadata import Isolation
 from testrunner.model import LONGEST_UNIT, WHOLE, ExitCode, Verdict
 from testrunner.reporting import coverage
 from testrunner.reporting.expected import Review
 from testrunner.reporting.leaks import BaselineUpdate
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.baseline import Baseline
-from testrunner.support.wording import duration
 
 if TYPE_CHECKING:
     from testrunner.engine.build import Membership
-
-_WORTH_A_NOTE, _SHARE_WORTH_A_NOTE = 2.0, 0.25  # Seconds, and of the run's.
 
 
 def run_shard(
@@ -45,48 +42,50 @@ def run_shard(
     )
     rules, updaters = read_known(engine)
     for_ci = engine.profile.consumers(units)
-    run.setup = run.setup.with_arguments(*_verbosity(engine))
-    run.setup = run.setup.assigning(has_terminal=request.is_interactive)
+    has_verdicts = settings.retry and not request.is_interactive
+    run.setup = run.setup.with_arguments(*_verbosity(engine)).assigning(has_verdicts=has_verdicts)
     engine.pool.warm(run.setup, units)  # Before anything else, since all waits for the servers.
-    log, lead, led = FailureLog(units), engine.leadership.lead, run.setup.template.led
+    log, sessions = FailureLog(units), engine.sessions
     divides = bool(membership) or engine.jobs > 1
     divides |= any(unit.estimate > LONGEST_UNIT for unit in units)
     divides &= os.name == "posix"  # Elsewhere, two appends to a cursor may meet.
-    run.setup = replace(run.setup, relays=bool(led), divides=divides)
+    run.setup = replace(run.setup, relays=True, divides=divides)
     counts = membership.counts if membership else None
-    conclusion = Conclusion(run, lead, led.desk, counts) if lead and led else None
+    conclusion = Conclusion(run, sessions, counts) if sessions else None
     is_whole = not (run.is_partial or engine.shard[1] > 1 or engine.plan.is_narrowed)
     review = Review(engine.known, is_whole) if engine.known.path else None
-    uses = run.uses if run.setup.template.tops else None
+    uses = run.uses if run.setup.template.tracing.tops else None
     idle_cores = IdleCores(engine)
     observers = (*observers, log, *updaters)
     consumers = filter(None, [idle_cores, conclusion, membership, review, uses])
     last_run = LastRun(engine.project.state, () if membership else _whole_files(run))
     with run.reporting(last_run, *consumers, *for_ci, unmasked=observers):
+        if sessions:
+            _take_order(run, sessions)
         limit = request.max_failures
-        limit = engine.discovered.surveyed.max_failures if limit is None else limit
+        limit = engine.discovered.found.max_failures if limit is None else limit
         policy = Policy(engine.jobs, settings.keep_going, limit, rules)
-        if settings.retry and not request.is_interactive:
+        if has_verdicts:
             retrier = Retrier(engine.pool, run.setup, _retrying(run, rules.leaks.fails), run.emit)
             policy = replace(
                 policy,
                 excuse=partial(retrier.judge, log.failures),
                 excuse_early=lambda: retrier.judge(log.take_ripe()),
                 has_ripe=log.has_ripe,
-                helps_imports=settings.on_brittle != "fail",
+                judges_at_once=sessions.can_try_at_once if sessions else bool,
             )
         if membership:
             membership.execute(run, policy)
         else:
-            run.execute(replace(policy, unmatched=files_without_a_match(engine, units)))
+            run.execute(replace(policy, unwanted=_without_listed_tests(run)))
         for note in review.conclude(request.update_expected_failures) if review else ():
             engine.notify(note)
-        _advise_on_fixtures(run)
         idle_cores.advise()
         for note in engine.kept.notes():
             engine.notify(note)
         if conclusion:
-            conclusion.conclude()
+            is_final = bool(membership or request.is_repeated or settings.on_brittle == "fail")
+            conclusion.conclude(excuses_own_doing=has_verdicts and not is_final)
         _conclude_coverage(run)
         timed = _timed_files(run)
         if membership:
@@ -112,15 +111,36 @@ def read_known(engine: Engine) -> tuple[Rules, list[events.Consumer]]:
     return Rules(policy, engine.known.expectations, request.update_expected_failures), updaters
 
 
+def _take_order(run: Run, sessions: Sessions) -> None:
+    """One worker keeps pytest's, unless the files are ranked by what has changed."""
+    engine, request = run.engine, run.engine.request
+    is_ranked = bool(request.is_by_change or request.changed_first or request.round)
+    if request.is_by_change or request.round:
+        engine.import_only({file for unit in run.units for file in unit.files})
+    if is_ranked or not (run.units and (ordered := sessions.await_order())):
+        return
+    if engine.pool.slots == 1 or engine.discovered.found.by_cache:
+        run.units = in_sessions_order(run.units, ordered.positions)
+    # A fork that is always dropped could not come back to its file.
+    keeps_order = engine.pool.slots == 1 and not (
+        run.setup.template.separation.always_drops or run.build
+    )
+    run.setup = run.setup.assigning(keeps_order=keeps_order)
+
+
+def _without_listed_tests(run: Run) -> frozenset[str]:
+    if not run.engine.request.only_expected_failures:
+        return frozenset()
+    names = run.engine.known.expectations.names
+    return frozenset(unit.file for unit in run.units if not any(map(names, unit.files)))
+
+
 def _verbosity(engine: Engine) -> list[str]:
-    """It also sets how much of a failed comparison pytest shows. The header is slow to make."""
+    """For a file with a session of its own. It sets how much of a failed comparison is shown."""
     if not engine.request.is_interactive:
-        if engine.setup.template.led:  # Then workers have the lead session's arguments.
-            return []
         louder = ["-v"] * engine.request.verbose
         return (louder or ["--no-header"]) + ["-vv"] * engine.profile.pipes_logs
-    engine.pool.launcher.use_foreground()
-    if len(engine.units) > 1:
+    if len(engine.units) > 1 and not engine.sessions:
         engine.notify(
             "-s and --pdb hand the terminal to the tests, so files run one at a time, cold"
         )
@@ -146,22 +166,8 @@ def _retrying(run: Run, leaks_fail: bool) -> Retrying:
     return replace(rules, excused=excused, if_own_doing=unstated, excuses_own_kills=own_kills)
 
 
-def _advise_on_fixtures(run: Run) -> None:
-    engine, jobs = run.engine, run.engine.jobs
-    if engine.settings.isolation is not Isolation.FILE or not engine.profile.is_one_session:
-        return
-    repeated = {name: sum(each[jobs:]) / jobs for name, each in run.session_fixtures.items()}
-    if sum(repeated.values()) > max(_WORTH_A_NOTE, _SHARE_WORTH_A_NOTE * run.seconds):
-        name = max(repeated, key=repeated.__getitem__)
-        engine.notify(
-            f"the session fixture {name} was set up {len(run.session_fixtures[name])} times; "
-            "--isolation none keeps each worker for many files, as xdist does, and would save "
-            f"about {duration(sum(repeated.values()))}"
-        )
-
-
 def _conclude_coverage(run: Run) -> None:
-    if measuring := run.setup.template.measuring:
+    if measuring := run.setup.template.startup.measuring:
         profile, parts = run.engine.profile, Path(measuring.data_file).parent
         is_whole = run.engine.shard[1] == 1 and not (profile.sums_coverage or run.build)
         if shortfall := coverage.conclude([parts], run.directory, run.emit, is_whole=is_whole):
@@ -177,7 +183,7 @@ def _whole_files(run: Run) -> set[str]:
 
 def _timed_files(run: Run) -> set[str]:
     filters = run.engine.profile.briefing.filters
-    if selecting_arguments(run.setup.template.pytest_args) or filters.narrows:
+    if selecting_arguments(run.setup.template.startup.pytest_args) or filters.narrows:
         return set()
     if run.engine.request.only_expected_failures:
         return set()

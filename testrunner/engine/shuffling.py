@@ -7,13 +7,12 @@ from testrunner import events
 from testrunner.diagnosis.orders import ALONE, USUAL, OrderLog, other_orders
 from testrunner.diagnosis.retry import Retrier, Retrying, excused_flakes
 from testrunner.engine.engine import Engine
-from testrunner.engine.ordering import as_pytest_arranges
 from testrunner.engine.run import Run
 from testrunner.errors import UsageError
 from testrunner.execution.undo.restorer import Restorer
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.metadata import Isolation
-from testrunner.model import Diagnosis, ExitCode, Unit, Verdict, whole_files
+from testrunner.model import Diagnosis, ExitCode, Unit, Verdict
 from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
 
@@ -36,8 +35,8 @@ def shuffle(engine: Engine, orders: int, across_files: bool) -> ExitCode:
 def _selected(engine: Engine) -> list[Unit]:
     if handled := [unit.file for unit in engine.units if unit.launch.handler]:
         engine.notify(f"left out, since their handlers choose the order: {', '.join(handled)}")
-    units = as_pytest_arranges(engine, [unit for unit in engine.units if not unit.launch.handler])
-    return longest_first(whole_files(units) if any(unit.tests for unit in units) else units)
+    units = [unit for unit in engine.units if not unit.launch.handler]
+    return longest_first(units)
 
 
 def _go_on(run: Run, restorer: Restorer, log: OrderLog, orders: int) -> int:

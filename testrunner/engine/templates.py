@@ -1,16 +1,28 @@
 """What all workers of a command are told, before its files are known."""
 
+import os
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from testrunner.engine.hardware import Hardware
 from testrunner.engine.profiles.base import Profile
 from testrunner.errors import UsageError
 from testrunner.model import Unit, Watch
-from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.to_worker import (
+    Assignment,
+    Placement,
+    Selection,
+    Separation,
+    Startup,
+    Task,
+    Tracing,
+)
+from testrunner.protocol.with_session import Search, SessionRules, Slots
 from testrunner.settings.expected_failures import ExpectedFailures, Machine
 from testrunner.support.codec import to_json
+from testrunner.support.resources import usable_cores
 
 
 def expected_failures(profile: Profile, hardware: Hardware) -> ExpectedFailures:
@@ -34,30 +46,61 @@ def worker_template(profile: Profile, hardware: Hardware, known: ExpectedFailure
     reports_objects = bool(
         settings.watch_objects or settings.on_leak == "fail" or settings.leak_baseline
     )
-    return Assignment(
-        expected_failures=listed,
-        takes_only_listed=request.only_expected_failures,
-        task=Task.RUN,
-        unit=Unit(""),
-        rootdir=str(profile.project.home),
+    startup = Startup(
         pytest_args=(*settings.pytest_args, *briefing.arguments(profile.scratch), *keyword),
-        job=hardware.job,
-        seed=profile.seed,
-        timeout=settings.test_timeout or None,
         main_args=briefing.main_args,
         reporting_args=briefing.reporting_args,
         fallback_path=profile.fallback_path,
-        slow_tests=briefing.slow_tests,
         assume_device=bool(devices and not devices.count),
         backend_module=devices.module if devices else "",
-        leasable=len(leases.ids) if leases else 0,
-        reset=settings.reset,
-        watch=Watch.OBJECTS if reports_objects else Watch.PATCHES,
-        reports_objects=reports_objects,
-        kept_state=settings.keep_state,
-        listed_state=settings.restore_state,
-        conventions=profile.conventions,
-        began=time.time(),
-        own_paths=profile.own_paths,
+    )
+    selection = Selection(
+        slow_tests=briefing.slow_tests,
+        expected_failures=listed,
+        takes_only_listed=request.only_expected_failures,
         has_peers=request.has_peers,
     )
+    separation = Separation(
+        reset=settings.reset,
+        kept_state=settings.keep_state,
+        listed_state=settings.restore_state,
+        watch=Watch.OBJECTS if reports_objects else Watch.PATCHES,
+        reports_objects=reports_objects,
+    )
+    return Assignment(
+        task=Task.RUN,
+        unit=Unit(""),
+        rootdir=str(profile.project.home),
+        job=hardware.job,
+        seed=profile.seed,
+        conventions=profile.conventions,
+        timeout=settings.test_timeout or None,
+        startup=startup,
+        selection=selection,
+        placement=Placement(leasable=len(leases.ids) if leases else 0),
+        separation=separation,
+        tracing=Tracing(began=time.time(), own_paths=profile.own_paths),
+    )
+
+
+def session_rules(profile: Profile, hardware: Hardware, search: Search) -> SessionRules:
+    """For a plain suite. pytest gets back those of its options that the runner has taken."""
+    request, leases = profile.request, hardware.leases
+    options = [*search.options, *["-v"] * request.verbose, *["-q"] * min(request.quiet, 1)]
+    if not request.runs_tests:
+        options += ["--collect-only", "-qq"]
+    elif request.is_interactive:
+        options += ["-qq", "--no-header"]
+    if request.junitxml and request.is_reported:
+        options.append(f"--junitxml={request.junitxml}")
+    slots = Slots(
+        count=hardware.workers,
+        is_stated=bool(profile.settings.jobs is not None or leases or request.is_interactive),
+        have_own_devices=bool(leases and len(leases.ids) > 1),
+        dist=request.dist,
+        uid=os.urandom(16).hex(),
+        cores=usable_cores(),
+        seeds=dict(request.plugin_seeds),
+    )
+    search = replace(search, options=tuple(options))
+    return SessionRules(search, slots, is_reporting=request.is_reported)

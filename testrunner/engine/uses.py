@@ -12,6 +12,7 @@ from pathlib import Path
 from testrunner import events
 from testrunner.engine.engine import Engine
 from testrunner.history import uses
+from testrunner.history.import_graph import ImportGraph
 from testrunner.history.uses import Use
 from testrunner.model import WHOLE, Outcome, Unit
 from testrunner.protocol.places import Note
@@ -54,14 +55,13 @@ def _read_notes(files: Iterable[str]) -> Notes:
     return found
 
 
-def leads_notes(engine: Engine) -> Notes:
-    lead = engine.leadership.lead
-    return _read_notes([engine.setup.uses_of(lead.log)] if lead else [])
+def sessions_notes(engine: Engine) -> Notes:
+    return _read_notes(map(engine.setup.uses_of, engine.sessions.logs if engine.sessions else ()))
 
 
-def modules_in(engine: Engine, notes: Notes) -> set[str]:
+def modules_in(engine: Engine, notes: Notes, kind: Note = Note.MODULE) -> set[str]:
     """By their paths from the top of the repository."""
-    return {path for given in notes[Note.MODULE] for path in engine.tree.used_as(given)}
+    return {path for given in notes[kind] for path in engine.tree.used_as(given)}
 
 
 def _has_projects_programs(engine: Engine, at_start: Notes) -> bool:
@@ -86,6 +86,7 @@ class UseLog:
         self._notes: defaultdict[str, list[str]] = defaultdict(list)  # By test file.
         self._open = {file: len(own) for file, own in self._units.items()}
         self._cut_short: set[str] = set()
+        self._kept: list[str] = []  # The notes of workers whose imports later files have found.
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -99,6 +100,8 @@ class UseLog:
                     self._cut_short.add(file)
             case events.UnitFinished(unit, file):
                 started = self._started.pop(unit, None)
+                if started and event.is_kept:
+                    self._kept.append(self._engine.setup.uses_of(started.log))
                 for each in (started and started.files) or self._open.keys() & {file}:
                     self._open[each] += event.follow_ups - 1
                     if not (started and event.complete) or event.ending:
@@ -114,16 +117,20 @@ class UseLog:
         whole = (use for use in found if all(u.part == WHOLE for u in self._units[use.file]))
         is_sharded = self._engine.shard[1] > 1 or self._engine.request.plan
         history = self._engine.profile.history
-        uses.note_run(history, self._engine.setup.template.began)
+        uses.note_run(history, self._engine.setup.template.tracing.began)
         uses.save(history, whole if is_sharded else found)
         if is_sharded:
             write_json(str(report_dir / layout.USES), uses.document(found))
 
     def _records(self) -> Iterator[Use]:
         engine, unfinished = self._engine, self.unfinished
-        marks = Fingerprints(engine.tree.top, since=engine.setup.template.began)
-        at_start = leads_notes(engine)
+        marks = Fingerprints(engine.tree.top, since=engine.setup.template.tracing.began)
+        at_start = sessions_notes(engine)
         has_programs_at_start = _has_projects_programs(engine, at_start)
+        kept = _read_notes(self._kept)
+        has_programs_at_start |= bool(kept[Note.PROGRAM] or kept[Note.ENDED_PROGRAM])
+        shared = modules_in(engine, at_start, Note.LOADED) | modules_in(engine, kept)
+        graph = ImportGraph(shared, lambda path: read_source(os.path.join(engine.tree.top, path)))
         for file, units in self._units.items():
             is_picked = any(unit.tests is not None for unit in units)
             if file in unfinished or is_picked:
@@ -138,9 +145,8 @@ class UseLog:
             notes[Note.MODULE].add(
                 launch.abroad or os.path.join(engine.setup.template.rootdir, file)
             )
-            read = sorted(
-                path for path in modules_in(engine, notes) if not marks.is_directory(path)
-            )
+            used = graph.reached_from(modules_in(engine, notes))
+            read = sorted(path for path in used if not marks.is_directory(path))
             places = sorted({"", *map(posixpath.dirname, read)})
             yield Use(
                 file=file,

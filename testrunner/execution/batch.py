@@ -1,5 +1,6 @@
 """Work that is given to the pool together, and what is made of its workers' messages."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
@@ -30,6 +31,11 @@ class Batch(ABC):
     @property
     def is_done(self) -> bool:
         return not self.running if self.is_stopping else self.queue.is_done
+
+    @property
+    def patience(self) -> float:
+        """The seconds for which the pool may sleep, if no server wakes it."""
+        return math.inf
 
     def tend(self) -> None:  # noqa: B027
         """Called at every turn, before any work is started."""

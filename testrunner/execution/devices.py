@@ -35,7 +35,7 @@ class Devices:
 def detect(interpreter: Interpreter, described: Mapping[str, object]) -> Devices:
     """`described` has the device's `name`, and what the settings say of it."""
     try:
-        found = from_json(Devices, interpreter.ask("device_query", json.dumps(described)))
+        found = from_json(Devices, interpreter.ask("devices.device_query", json.dumps(described)))
     except NoAnswer as error:
         return Devices(0, str(error))
     if found.known:

@@ -26,6 +26,8 @@ def result_of_cut_test(
     elif worker.interrupted:
         outcome, message = Outcome.NOT_RUN, "interrupted while it was running"
     elif halted:
+        # With the code 0 it has ended a plain suite's run, and pytest counts no failure.
+        outcome = Outcome.NOT_RUN if worker.process.host and not halted.is_failure else outcome
         message = f"it called pytest.exit: {halted.reason}"[:500]
     elif ended:
         message = "it ended pytest's session"

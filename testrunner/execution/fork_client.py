@@ -6,14 +6,15 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.execution.interpreter import Interpreter
 from testrunner.protocol import with_server
-from testrunner.protocol.with_server import Depth, ForkRequest, Layer, Parked, Reply, Warmup
+from testrunner.protocol.from_worker import Message
+from testrunner.protocol.with_server import ForkRequest, Layer, Order, Reply, Stayed, Warmup
 from testrunner.support.codec import from_line, to_line
 from testrunner.support.ownership import is_the_projects
 
@@ -22,7 +23,7 @@ Variables = tuple[tuple[str, str], ...]
 ServerKey = tuple[Variables, tuple[Layer, ...]]
 
 
-@dataclass
+@dataclass(eq=False)
 class Process:
     """A worker process, from the moment that it is asked for."""
 
@@ -34,16 +35,24 @@ class Process:
     must_be_cold: bool = False
     wrapper: tuple[str, ...] = ()
     file: str = ""
-    slot: int = 0
-    session: Hashable = None  # Equal for two that start their sessions alike,
-    collection: Hashable = None  # and that collect alike.
-    takes: tuple[Depth, ...] = ()  # The hosts that may fork it, the deepest first.
+    start_by: Callable[["Process"], None] | None = None  # If a plain suite's session provides it.
+    collection: Hashable = None  # Equal for two that collect one file alike.
+    takes_host: bool = False  # One that has the same `collection` may fork it.
+    may_host: bool = False
+
     pid: int | None = None
     exit_code: int | None = None
     forked: bool = False
     is_warm: bool = False  # It has modules that another process imported, besides pytest's.
-    parked: tuple[Depth, ...] = ()  # The hosts that it has left.
     lost_its_server: bool = False
+    as_host: "ForkServer | None" = None  # Once it, or a copy of it, takes orders.
+
+    host: str = ""  # The name of the session that has been asked for it.
+    is_in_place: bool = False  # It is that session's own process.
+    stayed: Stayed | None = None  # Its work is over, and it has not exited.
+    is_adopted: bool = False  # A fork of it has taken its place, and is now the controller's child.
+    is_withdrawn: bool = False
+    refusal: tuple[Message, ...] = ()  # What a session has said instead of collecting.
 
 
 class ForkServer:
@@ -57,7 +66,6 @@ class ForkServer:
         self.is_ready = False
         self.expected = 0
         self.failure: str | None = None
-        self.parked: Parked | None = None
         self._received = b""
         self._processes: dict[str, Process] = {}
         self._declined: list[tuple[Process, str]] = []
@@ -68,7 +76,7 @@ class ForkServer:
         ours, theirs = socket.socketpair()
         with theirs, open(log, "ab") as output:
             popen = subprocess.Popen(
-                interpreter.command("server", str(theirs.fileno())),
+                interpreter.command("process.server", str(theirs.fileno())),
                 cwd=interpreter.cwd,
                 env=interpreter.starting_environment(dict(variables)),
                 stdin=subprocess.DEVNULL,
@@ -80,7 +88,7 @@ class ForkServer:
         return cls(ours, popen)
 
     def warm_up(self, warmup: Warmup) -> None:
-        self._send(warmup)
+        self.send(warmup)
 
     @property
     def is_idle(self) -> bool:
@@ -88,8 +96,7 @@ class ForkServer:
 
     def is_outdated(self) -> bool:
         """Whether it has imported anything that has changed since, or has died."""
-        while not self.failure and select.select([self.connection], [], [], 0)[0]:
-            self.receive()
+        self.drain()
         try:
             return bool(self.failure) or any(os.stat(f).st_ctime > self._born for f in self._files)
         except OSError:
@@ -101,11 +108,16 @@ class ForkServer:
     def fork(self, process: Process) -> None:
         """Returns at once: the request waits in the socket while the server is importing."""
         self._processes[process.workplace] = process
-        self._send(ForkRequest(process.workplace, process.log, self.expected))
+        self.send(ForkRequest(process.workplace, process.log, self.expected))
 
     def take_declined(self) -> list[tuple[Process, str]]:
         declined, self._declined = self._declined, []
         return declined
+
+    def drain(self) -> None:
+        """Takes in all that it has said so far."""
+        while not self.failure and select.select([self.connection], [], [], 0)[0]:
+            self.receive()
 
     def receive(self) -> None:
         try:
@@ -119,15 +131,18 @@ class ForkServer:
             match reply := from_line(line, Reply):
                 case with_server.Ready(files):
                     self.is_ready, self._files = True, files
-                case with_server.Forked(workplace, pid):
-                    self._processes[workplace].pid = pid
-                    self._processes[workplace].forked = True
+                case with_server.Forked(workplace, pid, is_in_place):
+                    process = self._processes[workplace]
+                    process.pid, process.is_in_place = pid, is_in_place
+                    process.forked = not is_in_place
                 case with_server.Exited(workplace, exit_code):
-                    self._processes.pop(workplace).exit_code = exit_code
+                    if not (process := self._processes.pop(workplace)).is_adopted:
+                        process.exit_code = exit_code
+                case Stayed(workplace):
+                    process = self._processes.pop(workplace)
+                    process.stayed, process.exit_code = reply, 0
                 case with_server.Refused(reason):
                     self.failure = reason
-                case Parked():
-                    self.parked = reply
                 case with_server.Declined(workplace, reason):
                     self._declined.append((self._processes.pop(workplace), reason))
 
@@ -140,11 +155,11 @@ class ForkServer:
             self.popen.kill()
             self.popen.wait()
         for process in self._processes.values():
-            if process.pid is not None:
+            if process.pid is not None and process.exit_code is None and not process.is_adopted:
                 process.exit_code, process.lost_its_server = -signal.SIGKILL, True
         return [process for process in self._processes.values() if process.pid is None]
 
-    def _send(self, message: Warmup | ForkRequest) -> None:
+    def send(self, message: Warmup | Order) -> None:
         # If the server is gone, `receive` finds out.
         with suppress(OSError):
             self.connection.sendall(to_line(message))

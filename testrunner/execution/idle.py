@@ -8,7 +8,6 @@ from testrunner.execution.ledger import Ledger
 from testrunner.execution.limits import Phase
 from testrunner.execution.queue import Work
 from testrunner.execution.supervision import Worker
-from testrunner.protocol.with_server import Depth
 
 # A worker joins if so much of the unit's work is left, beyond what its start costs.
 WORTH_JOINING = 2.0
@@ -29,7 +28,7 @@ class Backlog:
     @property
     def start_up(self) -> float:
         """Of a further worker on this machine."""
-        return 0.0 if Depth.FILE in self.worker.process.parked else self.worker.import_seconds
+        return 0.0 if self.worker.process.as_host else self.worker.import_seconds
 
     def for_a_joiner(self) -> Work:
         return Work(self.ledger.unit, is_owed=True, joins=self.division, is_extra=True)

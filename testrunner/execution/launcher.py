@@ -9,11 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from testrunner.execution.descendants import Descendants, kill
 from testrunner.execution.fork_client import ForkServer, Process, ServerKey, Variables
-from testrunner.execution.hosts import Host, Hosts
+from testrunner.execution.hosts import Hosts
 from testrunner.execution.interpreter import Interpreter
 from testrunner.execution.limits import Limits, Phase
+from testrunner.execution.listener import Listener
 from testrunner.execution.tether import Tether
 from testrunner.execution.warmth import Warmth
 from testrunner.protocol.from_worker import Stale
@@ -24,7 +27,6 @@ from testrunner.support.secrets import Secrets
 from testrunner.support.system import CAN_FORK
 
 _DETACH = "TESTRUNNER_DETACH"  # `worker/bootstrap.py` reads it.
-_TICK = 0.025
 _MOST_SERVERS = 6  # Each holds a copy of torch.
 
 
@@ -57,14 +59,14 @@ class Launcher:
         self._selector = selectors.DefaultSelector()
         for server in self._servers.values():
             self._selector.register(server.connection, selectors.EVENT_READ, server)
-        self._blank: dict[Variables, ForkServer] = {}
         self._unsafe: set[ServerKey] = set()
         self._sightings: Counter[tuple[Layer, ...]] = Counter()
         self._cold: list[tuple[subprocess.Popen[bytes], Process, Tether]] = []
         self.is_verbose = False
         self.secrets = Secrets({})  # Workers add those that the suite sets.
-        self.unshared: set[str] = set()  # Files that are slow to collect, and have no host.
-        self._hosts = Hosts(scratch, self._selector, self.explain) if self.forks else None
+        self.listener = Listener(self._selector)
+        self._hosts = Hosts(self.listener)
+        self._adopted: list[Process] = []
         if fork and not self.forks:
             self.why_not_fork = "forking is only safe on Linux"
             self._complain(f"workers start cold: {self.why_not_fork}")
@@ -78,15 +80,15 @@ class Launcher:
         if self.is_verbose:
             self.notify(text)
 
-    def release(self, file: str | None) -> None:
-        """No more forks are needed of this collected file; or with None, of any host."""
-        if self._hosts:
-            self._hosts.release(file)
+    def release(self, file: str) -> None:
+        """No more forks are needed of this collected file."""
+        self._hosts.release(file)
 
-    def head_start(self, variables: Variables) -> None:
-        """For a server whose layers are still being worked out."""
-        if self.forks and all(key[0] != variables for key in self._servers):
-            self._blank[variables] = self._start_server(variables)
+    def adopt(self, process: Process, heir: int) -> None:
+        """The process is about to exit, and a fork of it goes on in its place."""
+        if not process.is_adopted:
+            self._adopted.append(process)
+        process.pid, process.is_adopted = heir, True
 
     def warm(self, variables: Variables, layers: tuple[Layer, ...], workers: int) -> None:
         """Start a server ahead of need, for so many workers."""
@@ -98,14 +100,16 @@ class Launcher:
             self._server((variables, layers)).expected = workers
 
     def start(self, process: Process, cold: bool = False) -> None:
+        if process.start_by:
+            process.start_by(process)
+            return
         while process.layers and (process.variables, process.layers) in self._unsafe:
             process.layers = _lighter(process.layers)
         cold |= process.must_be_cold
         key, process.is_warm = (process.variables, process.layers), False
-        expected = self._servers[key].expected if key in self._servers else 0
-        if not self._hosts or not self.forks or cold or key in self._unsafe:
+        if not self.forks or cold or key in self._unsafe:
             self._start_cold(process)
-        elif not self._hosts.fork(process, expected):
+        elif not self._hosts.fork(process):
             process.is_warm = bool(process.layers)
             self._server(key).fork(process)
 
@@ -123,27 +127,29 @@ class Launcher:
             self.notify(f"{file} {stale.reason}, so it runs without a preloaded {stale.module}")
         return layers[:index]
 
-    def wait(self) -> None:
-        """Sleep until a server has news, or for one tick, and bring each Process up to date."""
-        if self._hosts:
-            for ready, _ in self._selector.select(_TICK):
-                ready.data.receive()
-        else:
-            time.sleep(_TICK)
+    def wait(self, seconds: float) -> None:
+        """Sleep until a server has news, or for so long, and bring each Process up to date."""
+        for ready, _ in self._selector.select(seconds):
+            ready.data.receive()
         for key, server in list(self._servers.items()):
             waited = time.monotonic() - server.started
             if not server.is_ready and (limit := self.limits.of(Phase.IMPORT)) and waited > limit:
                 server.failure = f"its imports took over {limit:g} s"
             if server.failure and self._servers.get(key) is server:
                 self._replace(key, server)
-        for process in self._hosts.tend() if self._hosts else ():
+        for process in self._hosts.tend():
             self.start(process)
         for popen, process, tether in self._cold:
-            process.exit_code = popen.poll()
-            if process.exit_code is not None:
+            if popen.poll() is not None:
                 tether.release()
-        self._cold = [cold for cold in self._cold if cold[1].exit_code is None]
-        self._descendants.tend({*self._pids(), *(cold[0].pid for cold in self._cold)})
+                if not process.is_adopted:
+                    process.exit_code = popen.returncode
+        self._cold = [cold for cold in self._cold if cold[0].returncode is None]
+        for process in self._adopted:
+            process.exit_code = _exit_code_of(process.pid or 0)
+        self._adopted = [process for process in self._adopted if process.exit_code is None]
+        own = {*(cold[0].pid for cold in self._cold), *(p.pid or 0 for p in self._adopted)}
+        self._descendants.tend(self._pids() | own)
 
     def signal(self, process: Process, number: int) -> None:
         if process.pid and process.exit_code is None:
@@ -158,8 +164,8 @@ class Launcher:
         kill(self._descendants.of_worker(process))
 
     def close(self) -> None:
-        if self._hosts:
-            self._hosts.close()
+        self._hosts.close()
+        self.listener.close()
         spared: set[int] = set()
         if self._warmth:
             idle = {key: s for key, s in self._servers.items() if s.is_idle and not s.failure}
@@ -169,7 +175,7 @@ class Launcher:
             spared -= self._pids()
         for server in self._servers.values():
             server.connection.close()
-        for server in (*self._servers.values(), *self._blank.values()):
+        for server in self._servers.values():
             server.close()
         self._selector.close()
         self._descendants.end_all(spared)
@@ -190,23 +196,18 @@ class Launcher:
             idle = list(filter(self._is_idle, self._servers))
             if len(self._servers) >= self.most_servers and idle:
                 self._retire(idle[0])
-            server = self._blank.pop(key[0], None) or self._start_server(key[0])
+            server = ForkServer.start(self.interpreter, key[0], self._scratch / "servers.log")
             server.warm_up(Warmup(key[1], self.pytest_args, self.measuring, bool(self._warmth)))
             self._selector.register(server.connection, selectors.EVENT_READ, server)
         self._servers[key] = server  # Most recently used last.
         return server
 
-    def _start_server(self, variables: Variables) -> ForkServer:
-        return ForkServer.start(self.interpreter, variables, self._scratch / "servers.log")
-
-    def _hosts_of(self, key: ServerKey) -> list[Host]:
-        return self._hosts.descended_from(*key) if self._hosts else []
-
     def _is_idle(self, key: ServerKey) -> bool:
-        return self._servers[key].is_idle and all(h.server.is_idle for h in self._hosts_of(key))
+        hosts = self._hosts.descended_from(key)
+        return self._servers[key].is_idle and all(host.server.is_idle for host in hosts)
 
     def _retire(self, key: ServerKey) -> list[Process]:
-        for host in self._hosts_of(key):
+        for host in self._hosts.descended_from(key):
             host.is_spent = True
         server = self._servers.pop(key)
         self._selector.unregister(server.connection)
@@ -237,7 +238,7 @@ class Launcher:
             own[_DETACH] = "1"
         with open(process.log, "ab") as log:
             popen = subprocess.Popen(
-                [*process.wrapper, *self.interpreter.command("session", process.workplace)],
+                [*process.wrapper, *self.interpreter.command("session.main", process.workplace)],
                 cwd=self.interpreter.cwd,
                 env=self.interpreter.starting_environment(own),
                 stdin=None if self._foreground else subprocess.DEVNULL,
@@ -247,6 +248,15 @@ class Launcher:
             )
         process.pid = popen.pid
         self._cold.append((popen, process, Tether(None if self._foreground else popen.pid)))
+
+
+def _exit_code_of(heir: int) -> int | None:
+    try:
+        ended, status = os.waitpid(heir, os.WNOHANG)
+    except ChildProcessError:
+        # Either its parent has yet to exit, or the system has given it to another process.
+        return None if psutil.pid_exists(heir) else 0
+    return os.waitstatus_to_exitcode(status) if ended else None
 
 
 def _lighter(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:

@@ -1,7 +1,7 @@
 """Accounts for one unit's tests, so that each gets exactly one outcome whatever its worker does."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from testrunner import events
@@ -31,7 +31,7 @@ class Ledger:
         self.failed: list[Result] = []
         self.halted: from_worker.Halted | None = None
         self.unseen: from_worker.Unseen | None = None
-        self.import_error = ""  # If that is all that the worker has come to.
+        self.is_hidden_from_the_end = False  # Hooks there would have seen what its tests did.
         self.ended: from_worker.Ended | None = None
         # By the machine's state.
         self.explain: Callable[[Result], Result] = lambda failure: failure
@@ -63,23 +63,10 @@ class Ledger:
         self._wider_leaks: list[Leak] = []
         self._earlier_leaks: list[Leak] = []
         self._expected_failures = 0
-        self._objections = _objections(work.replays.said) if work.replays else {}
 
     def expect_early_end(self) -> None:
         """The worker has been asked to leave its further tests to another."""
         self._restart = self._restart or from_worker.Restart(None)
-
-    def hand_over_import_error(self) -> str:
-        """To another worker, which will either meet it too or show that it is none."""
-        self._problems.pop(self.import_error)
-        self._unconfirmed.clear()
-        self._expected_failures += 1
-        return self.import_error
-
-    def hand_over_objections(self) -> bool:
-        """Returns whether any hook has objected to the session's end."""
-        objections, self._objections = self._objections, {}
-        return bool(objections)
 
     def hand_over_deferred(self, is_wanted: Callable[[from_worker.Needs], bool]) -> list[str]:
         """Tests that the worker has left for another."""
@@ -140,11 +127,11 @@ class Ledger:
                     self.running, self._leaks, self._clues = None, [], []
             case from_worker.Halted():
                 self.halted = message
+            case from_worker.Unseen(Check.SESSION):
+                self.is_hidden_from_the_end = True
             case from_worker.Unseen():
                 self.unseen = message
             case from_worker.Problem(text, is_import):
-                is_news = not (self._problems or self._rules.expected.of_import(self.unit.file))
-                self.import_error = text if is_import and is_news else ""
                 self._problems[text] = None
                 self._import_errors += [text] * is_import
             case from_worker.Rejected(text):
@@ -152,11 +139,7 @@ class Ledger:
             case from_worker.FileSkipped(reason):
                 self._skipped = reason
             case from_worker.Ended():
-                self.ended, objections = message, _objections(message.said)
-                if self.work.replays:
-                    # What the reports alone bring about is left to the lead session.
-                    objections = {h: o for h, o in self._objections.items() if h not in objections}
-                self._objections = objections
+                self.ended = message
 
     def leave_division(self, is_stopping: bool) -> list[Work]:
         """Call when the worker has ended. The last one answers for the tests that are left."""
@@ -167,7 +150,6 @@ class Ledger:
             # It came late, or could not collect the file beside the others, and has no say.
             division.is_open, self._is_void, self.halted, self.rejection = False, True, None, None
             self._problems.clear()
-            self._objections.clear()
         if division.members:
             return []
         if self._has_retired and division.untaken and not (is_stopping or self._pending):
@@ -186,7 +168,6 @@ class Ledger:
     ) -> list[Work]:
         """Settle all that the worker left open. Returns the units that go on, `more` among them."""
         was_charged, follow_ups = self._charge_running_test(worker), list(more)
-        self._judge_second_import()
         if worker.lease.hides_others and self._unconfirmed and not (is_stopping or memory_death):
             follow_ups.append(self._for_all_devices())
         has_begun = self._pending or self._deferred or self._has_selected or self._problems
@@ -194,11 +175,8 @@ class Ledger:
             self._emit(events.Notice(f"{self.unit.file}: {memory_death}; it is tried again alone"))
             follow_ups.append(Work(replace(self.unit, serial=True), self._is_owed))
             self._unconfirmed.clear()
-        elif not (was_charged or worker.interrupted or self.work.replays or self._is_void):
+        elif not (was_charged or worker.interrupted or self._is_void):
             self._judge_ending(worker, is_stopping, memory_death)
-        for hook, objection in self._objections.items():
-            output = "" if self.work.replays else worker.output()
-            self._problems[f"{hook} {objection}\n\n{output}".strip()] = None
         if (
             self.unit.select
             and self._skipped
@@ -247,6 +225,8 @@ class Ledger:
                 complete=not (worker.interrupted or self.rejection or (is_stopping and rest)),
                 follow_ups=len(follow_ups),
                 forked=worker.process.forked,
+                host=worker.process.host,
+                is_kept=bool(worker.process.stayed and worker.process.stayed.has_run_tests),
                 warnings=self.ended.warnings if self.ended else 0,
                 leaks=tuple(self._wider_leaks),
                 import_seconds=worker.import_seconds,
@@ -268,7 +248,7 @@ class Ledger:
 
     def _settle_import_error(self) -> str:
         """All that went wrong before the file was collected. If expected, it is no failure."""
-        if self._is_owed or self.work.replays or self.unit.takes_imports or self.rejection:
+        if self._is_owed or self.unit.takes_imports or self.rejection:
             return ""
         errors = [p for p in self._problems if p in self._import_errors or not self._has_selected]
         if errors and self._rules.expects_import_error(self.unit.file):
@@ -286,6 +266,7 @@ class Ledger:
             slot=self.unit.slot if needs.slot is None else needs.slot,
             devices=ALL_DEVICES if is_serial else max(needs.devices, self.unit.devices),
             is_narrow=needs.is_narrow,
+            position=needs.position,
         )
         return Work(unit, is_owed=True)
 
@@ -301,25 +282,11 @@ class Ledger:
         """Whether the suite itself has asked that no further test be run."""
         return bool(self.halted or (self.ended and not in_a_test and not self._restart))
 
-    def _judge_second_import(self) -> None:
-        if not self.work.import_error or self.import_error:
-            return
-        if not self.unit.imports:
-            self._problems[f"at the first attempt it {self.work.import_error}"] = None
-        elif not self._problems:
-            errors = (line[1:] for line in self.work.import_error.splitlines() if line[:2] == "E ")
-            text = (
-                f"{self.unit.file} cannot be imported alone ({next(errors, '').strip()}), so it "
-                "ran with the other files imported, as under pytest; have it import what it needs"
-            )
-            self._emit(events.Notice(text))
-
     def _lacks_its_failure(self) -> bool:
         has_run = self._has_progressed and not self._pending
         return self.unit.launch.must_fail and has_run and not self._expected_failures
 
     def _collected(self, tests: tuple[str, ...], deferred: from_worker.Needs | None) -> None:
-        self.import_error = ""  # Only a part of the file is broken, and the rest runs here.
         if deferred:
             self._deferred.setdefault(deferred, []).extend(tests)
         else:
@@ -407,10 +374,6 @@ class Ledger:
             problem = "it started no tests when it was run again"
         if problem:
             self._problems[endings.with_output(problem, worker)] = None
-
-
-def _objections(said: Mapping[str, from_worker.Said]) -> dict[str, str]:
-    return {hook: each.objection for hook, each in said.items() if each.objection}
 
 
 def _discard(tests: Counter[str], test_id: str) -> bool:

@@ -17,7 +17,7 @@ from testrunner.execution.limits import Limits, Phase
 from testrunner.model import Ending, Outcome, Result
 from testrunner.protocol import from_worker
 from testrunner.protocol.to_worker import Assignment
-from testrunner.protocol.with_lead import Configured
+from testrunner.protocol.with_session import Configured
 from testrunner.support.codec import from_line, to_json
 
 _TICK = 0.025

@@ -22,6 +22,7 @@ from testrunner.execution.terminal import Terminal
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit
 
+_TICK = 0.025
 _WAITING_NOTICE = 5.0
 
 
@@ -49,7 +50,7 @@ class Pool:
 
     @property
     def is_idle(self) -> bool:
-        """But for the lead session."""
+        """But for the sessions, which wait for orders."""
         return all(batch.is_done for batch in self._batches if batch.needs_slots)
 
     @property
@@ -60,7 +61,8 @@ class Pool:
         """Start the fork servers ahead of need."""
         if self._leases and len(self._leases.ids) > 1 and setup.runs_tests:
             return  # A server is for one set of devices, which is not known yet.
-        needs = Counter((setup.variables(unit), setup.layers_of(unit)) for unit in units)
+        apart = (unit for unit in units if not setup.sessions_of(unit))
+        needs = Counter((setup.variables(unit), setup.layers_of(unit)) for unit in apart)
         for (variables, layers), count in needs.items():
             self.launcher.warm(variables, layers, count)
 
@@ -97,14 +99,14 @@ class Pool:
                 if count := self.interrupts.count:
                     batch.cancel(self.interrupts.reason, at_once=count > 1)
                 batch.tend()
-                while batch.may_start and (self._start_one_of(batch) or batch.find_more()):
+                while batch.may_start and (self.start_one_of(batch) or batch.find_more()):
                     pass
             # After their successors are under way, since this takes a while.
             for worker in ended:
                 worker.close()
             if is_enough():
                 return
-            self.launcher.wait()
+            self.launcher.wait(min([_TICK, *(batch.patience for batch in self._batches)]))
             now = self.launcher.now()
             last_busy = now if self._working or not self._lacks_device else last_busy
             if now - last_busy > _WAITING_NOTICE:
@@ -113,7 +115,7 @@ class Pool:
             ended = [worker for worker in list(self._running) if self._has_ended(worker)]
             self.terminal.tend(self._working)
 
-    def _start_one_of(self, batch: Batch) -> bool:
+    def start_one_of(self, batch: Batch) -> bool:
         lease, refused = None, set[tuple[int, bool]]()
 
         def accepts(work: Work) -> bool:
@@ -149,7 +151,7 @@ class Pool:
         return Worker(self.launcher, *setup.for_worker(work, lease, slot), lease)
 
     def _taken_slots(self) -> set[int]:
-        return {worker.assignment.slot for worker in self._working}
+        return {worker.assignment.placement.slot for worker in self._working}
 
     def _has_ended(self, worker: Worker) -> bool:
         batch = self._running[worker]

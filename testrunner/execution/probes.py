@@ -23,8 +23,7 @@ class ProbeReport:
     witnessed: from_worker.Witnessed = from_worker.Witnessed((), None)  # noqa: RUF009
     touched: list[from_worker.Touched] = field(default_factory=list)
     has_written: bool = False  # It or one beside it; that has been undone.
-    has_end_hooks: bool = False
-    said: dict[str, from_worker.Said] | None = None
+    ended: from_worker.Ended | None = None
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.TestFinished):
@@ -72,8 +71,7 @@ class _Probes(Batch):
                 case from_worker.Touched():
                     self.reports[work].touched.append(message)
                 case from_worker.Ended():
-                    self.reports[work].has_end_hooks = message.has_end_hooks
-                    self.reports[work].said = message.said
+                    self.reports[work].ended = message
             self._ledgers[work].take(message)
 
     def settle(self, worker: Worker) -> list[Work]:

@@ -1,26 +1,18 @@
 """Hands out work, and takes back what was not finished."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 from typing import Protocol
 
 from testrunner.execution.division import Division
 from testrunner.model import Unit
-from testrunner.protocol.from_worker import Said, Unseen
+from testrunner.protocol.from_worker import Unseen
 from testrunner.protocol.to_worker import Probe
 
 _LOOK_AHEAD = 8  # Work that may pass some which waits for memory or devices.
-
-
-@dataclass(frozen=True)
-class Session:
-    """How a worker's has ended, where plugins have hooks for that."""
-
-    unit: Unit
-    relay: str
-    said: Mapping[str, Said]
-    has_passed: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +22,10 @@ class Work:
     unit: Unit
     is_owed: bool = False  # An earlier worker announced these tests, so none may go missing.
     follows_failure: bool = False  # It finishes a file whose worker crashed or timed out.
-    import_error: str = ""  # With which the last worker could not collect the file.
     # Its tests have their outcomes, and it only looks for failures that those may have hidden.
     check: Unseen | None = None
     known: frozenset[str] = frozenset()  # Tests and tear-downs that have failed already.
     probe: Probe | None = None
-    replays: Session | None = None  # It runs no test, and only ends that session again.
     joins: Division | None = None  # It takes pieces of another worker's unit,
     is_extra: bool = False  # and was not left by a worker that has ended.
 
@@ -56,7 +46,10 @@ class WorkQueue(Protocol):
         """It has come up while other work runs, and goes first."""
 
     def finish(self, work: Work, rest: Sequence[Work]) -> None:
-        """`rest` is what it leaves to other workers. That goes first, but for a check."""
+        """`rest` is what it leaves to other workers. That goes first, but for a check.
+
+        Where pytest's order is kept, it goes to its position in that.
+        """
 
     def withdraw(self) -> list[Work]:
         """All that waits."""
@@ -99,7 +92,8 @@ class LocalQueue:
         self._taken.remove(work)
         for each in rest:
             line = self._line_of(each)
-            line.insert(len(line) if each.check else 0, each)
+            earlier = takewhile(partial(_comes_before, each), line)
+            line.insert(sum(1 for _ in earlier), each)
 
     def withdraw(self) -> list[Work]:
         waiting = [*self._shared, *self._serial]
@@ -109,6 +103,10 @@ class LocalQueue:
 
     def _line_of(self, work: Work) -> deque[Work]:
         return self._serial if work.unit.serial else self._shared
+
+
+def _comes_before(new: Work, waiting: Work) -> bool:
+    return bool(new.check) or waiting.unit.position < new.unit.position
 
 
 def _near_the_front(line: Iterable[Work]) -> Iterator[Work]:

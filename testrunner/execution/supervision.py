@@ -17,10 +17,10 @@ from testrunner.execution.limits import Phase
 from testrunner.execution.public_log import PublicLog
 from testrunner.execution.usage import Usage
 from testrunner.model import Ending
-from testrunner.protocol import from_worker, with_lead, with_server
+from testrunner.protocol import from_worker, with_session
 from testrunner.protocol.from_worker import Message
 from testrunner.protocol.places import DUMP_SIGNAL
-from testrunner.protocol.to_worker import Assignment
+from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.support.codec import from_line, to_json
 from testrunner.support.files import replacing
 from testrunner.support.log_text import worker_output
@@ -36,6 +36,8 @@ class Worker:
     def __init__(
         self, launcher: Launcher, process: Process, assignment: Assignment, lease: Lease
     ) -> None:
+        if process.may_host:
+            assignment = assignment.with_fields(address=launcher.listener.address_for(process))
         self.process = process
         self.assignment = assignment
         self.lease = lease
@@ -122,6 +124,9 @@ class Worker:
 
     def poll(self) -> Iterator[Message]:
         """The new messages. After them, `is_done` says whether there will be more."""
+        if self.process.refusal:
+            yield from self.process.refusal
+            self.process.exit_code, self.is_done = 0, True
         if self.process.pid is None:
             return
         if self._born is None:
@@ -138,9 +143,8 @@ class Worker:
                 self._since = self._launcher.now() - message.result.duration
             # Whatever a test does once its time is up, it has timed out. And an import that
             # our own interrupt cut short is no fault of the file.
-            if not self.timed_out and not (
-                self.interrupted and isinstance(message, from_worker.Problem)
-            ):
+            is_cut_short = self.interrupted and isinstance(message, from_worker.Problem)
+            if not (self.timed_out or is_cut_short or self._stale):
                 self._track(message)
                 yield message
         if self._public_log and has_exited:
@@ -150,10 +154,9 @@ class Worker:
         if not has_exited:
             self._enforce()
         elif self._stale and not self.interrupted:
-            layers = self._launcher.layers_after(self._stale, self.process.layers, self.file)
-            self.process = replace(
-                self.process, layers=layers, pid=None, exit_code=None, forked=False
-            )
+            process = self.process
+            process.layers = self._launcher.layers_after(self._stale, process.layers, self.file)
+            process.pid, process.exit_code, process.forked = None, None, False
             self._stale = self._born = None
             os.truncate(self.process.log, 0)
             if self._public_log:
@@ -162,6 +165,11 @@ class Worker:
         else:
             self.is_done = True
 
+    def expect_work(self, phase: Phase) -> None:
+        """For a session that has been waiting for orders, and so has had no time limit."""
+        self._is_idle = False
+        self._enter(phase)
+
     def request_stop(self) -> None:
         """Ask the worker to start no further test."""
         Path(self._workplace.stop_request).touch()
@@ -169,9 +177,11 @@ class Worker:
     def interrupt(self, at_once: bool) -> None:
         self.interrupted = True
         self.request_stop()
+        if self.process.host and (self.process.pid is None or not self.assignment.task.runs_tests):
+            return  # It would be the session that ends, and that is about to answer anyway.
         if self.process.pid is None:
             # Closing the launcher ends the server that it is waiting for.
-            self.is_done = True
+            self.is_done = self.process.is_withdrawn = True
         elif at_once:
             self._steps = [(0.0, self._launcher.kill)]
         elif not self._steps:
@@ -192,7 +202,8 @@ class Worker:
     def close(self) -> None:
         """End what the worker left running, and remove its files."""
         self._channel.close()
-        self._launcher.end(self.process)
+        if not self.process.stayed:
+            self._launcher.end(self.process)
         shutil.rmtree(self._workplace.path, ignore_errors=True)
         if self._public_log:
             with suppress(OSError):
@@ -223,16 +234,15 @@ class Worker:
                 self._enter(Phase.EXIT)
             case from_worker.Debugging(is_at_prompt, pid):
                 self.debugged, self.is_at_prompt, self._debugger = True, is_at_prompt, pid
-            case with_lead.Listening(is_idle):
-                self._is_idle = is_idle
-                self._enter(Phase.BETWEEN)
-            case from_worker.Stale():
+            case with_session.Importing():
+                self._is_idle = False
+                self._enter(Phase.IMPORT)
+            case with_session.Listening() | with_session.Ordered():
+                self._is_idle = True
+            case from_worker.Stale() if self.assignment.task is not Task.HOST:
                 self._stale = message
-            case from_worker.Unshared(depth, reason):
-                self._launcher.unshared.update([self.file] * (depth is with_server.Depth.FILE))
-                whose = f" {self.file}" * (depth is with_server.Depth.FILE)
-                whose = whose or " in the lead session" * bool(self.assignment.leading)
-                self._launcher.explain(f"{depth.value}{whose} is not shared, since {reason}")
+            case from_worker.Explanation(text):
+                self._launcher.explain(text)
 
     def _enter(self, phase: Phase) -> None:
         self.phase, self._since = phase, self._launcher.now()

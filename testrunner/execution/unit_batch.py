@@ -1,33 +1,28 @@
 """Units in the pool: all that happens to them as events, and when to stop early."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.execution.batch import Batch, Spawn
+from testrunner.execution.checks import Checks
 from testrunner.execution.idle import WORTH_JOINING, Backlog, backlogs
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
-from testrunner.execution.queue import LocalQueue, Session, Work, WorkQueue
+from testrunner.execution.queue import LocalQueue, Work, WorkQueue
 from testrunner.execution.rules import Rules
-from testrunner.execution.second_looks import SecondLooks
 from testrunner.execution.supervision import Worker
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit, whole_files
-from testrunner.protocol.from_worker import Finished, Message
+from testrunner.protocol.from_worker import Finished, Halted, Message
 from testrunner.protocol.to_worker import Task
-from testrunner.protocol.with_server import Depth
 from testrunner.selection import LeftOut
 from testrunner.support.wording import counted
 
 # After an early stop, time spent on naming the tests of the files that were not reached.
 _NAMING_SECONDS = 3.0
 _LONG = 3.0
-_BESIDE_THE_LEAD = (
-    "a worker could not start its session, though the lead session could; if only one at a time "
-    "can, as with a fixed port, give --no-lead -j 1"
-)
 
 
 @dataclass(frozen=True)
@@ -40,8 +35,9 @@ class Policy:
     # The same for those whose files have ended, while others run; and whether there are any.
     excuse_early: Callable[[], int] = int
     has_ripe: Callable[[], bool] = bool
-    unmatched: Mapping[str, int] = field(default_factory=dict)  # Files with only deselected tests.
-    helps_imports: bool = False  # A file that cannot be imported alone is tried with the others.
+    # Whether trials can be forked from the session as it was before the last file, but not later.
+    judges_at_once: Callable[[], bool] = bool
+    unwanted: frozenset[str] = frozenset()  # Files that are known to have no test of the run.
 
 
 class UnitBatch(Batch):
@@ -55,8 +51,8 @@ class UnitBatch(Batch):
         queue: WorkQueue | None = None,
     ) -> None:
         """Without a queue, units start in the order given, the serial ones last."""
-        idle = [unit for unit in units if unit.file in policy.unmatched]
-        units = [unit for unit in units if unit.file not in policy.unmatched]
+        idle = [unit for unit in units if unit.file in policy.unwanted]
+        units = [unit for unit in units if unit.file not in policy.unwanted]
         super().__init__(setup, queue or LocalQueue(map(Work, units)))
         self.selected = 0
         self._pool = pool
@@ -64,26 +60,23 @@ class UnitBatch(Batch):
         self._emit = emit
         self._numbers = itertools.count(1)
         self._ledgers: dict[Worker, Ledger] = {}
-        self._second_looks = SecondLooks(units, setup.files, policy.helps_imports)
+        self._checks = Checks(units)
         self._unexcused = 0
         self._files_going_on = 0  # In a new worker, after a failure.
         self._has_file_failed = self._is_judging = self._is_judging_early = self._is_halted = False
         self._failed_files: set[str] = set()
-        self.session_fixtures: dict[str, list[float]] = {}  # Their seconds in each worker.
+        self._is_excused_stop = False  # The suite has ended the run, with the code 0.
+        self.is_hidden_from_the_end = False  # Of a session, whose hooks would have seen it.
         # Ids that any one variant of their file may have.
         self._unmatched = {u.file: u.select[0] for u in units if u.select and u.launch.variant}
         pool.warm(setup, units)
         for unit, number in zip(idle, self._numbers, strict=False):
-            emit(events.UnitSelected(number, {LeftOut.DESELECTED: policy.unmatched[unit.file]}, ()))
+            emit(events.UnitSelected(number, {LeftOut.DESELECTED: 0}, ()))
             emit(events.UnitFinished(number, unit.file))
 
     @property
-    def sessions(self) -> Sequence[Session]:
-        return self._second_looks.sessions
-
-    @property
     def has_failed(self) -> bool:
-        return bool(self._failures) or self.is_stopping
+        return bool(self._failures) or (self.is_stopping and not self._is_excused_stop)
 
     @property
     def may_start(self) -> bool:
@@ -138,9 +131,9 @@ class UnitBatch(Batch):
         return backlog.seconds > WORTH_JOINING + backlog.start_up
 
     def start(self, work: Work, spawn: Spawn) -> Worker:
-        work = self._second_looks.ready(work)
+        work = self._checks.ready(work)
         unit, limit = work.unit, 0 if work.check else self._policy.max_failures
-        is_first_hand = self.setup.template.task is Task.RUN and not (work.check or work.replays)
+        is_first_hand = self.setup.template.task is Task.RUN and not work.check
         setup = (self.setup.without_reset() if work.check else self.setup).assigning(
             defer_serial=self._policy.jobs > 1 and not unit.serial and self.setup.runs_tests,
             defer_groups=self._pool.slots > 1 and is_first_hand and unit.slot is None,
@@ -159,8 +152,7 @@ class UnitBatch(Batch):
                 log=worker.process.public_log or worker.process.log,
                 isolation=unit.isolation,
                 part=unit.part,
-                is_follow_up=work.is_owed or bool(work.import_error or work.replays),
-                has_imports=bool(unit.imports),
+                is_follow_up=work.is_owed,
                 variant=unit.launch.variant,
                 devices=worker.lease.ids,
                 sees_all_devices=worker.lease.shows_others,
@@ -178,9 +170,6 @@ class UnitBatch(Batch):
         for message in messages:
             if isinstance(message, events.Notice):
                 self._pool.launcher.notify(message.text)
-            elif isinstance(message, events.UnitSelected):
-                is_afresh = Depth.FILE in worker.process.parked and not worker.process.is_warm
-                ledger.take(replace(message, is_imported_afresh=is_afresh))
             else:
                 ledger.take(message)
                 finished += isinstance(message, Finished)
@@ -199,11 +188,9 @@ class UnitBatch(Batch):
         ledger = self._ledgers.pop(worker)
         if worker.debugged and ledger.is_unfinished:
             self.stop("the debugger was quit")
-        if ledger.halted and ledger.halted.is_failure and self.setup.runs_tests:
-            self._is_halted = True
-            self.stop(f"pytest.exit was called: {ledger.halted.reason}")
-        if worker.assignment.led and ledger.ended and not ledger.ended.has_started:
-            self._pool.launcher.notify(_BESIDE_THE_LEAD)
+        if ledger.halted and self.setup.runs_tests:
+            self._halt(ledger.halted, is_shared=bool(worker.process.start_by))
+        self.is_hidden_from_the_end |= ledger.is_hidden_from_the_end
         before, is_cut = len(ledger.failed), self.is_stopping or worker.interrupted
         more = ledger.leave_division(is_cut)
         if ledger.division and ledger.division.handed_by and worker.age > _LONG:
@@ -211,9 +198,9 @@ class UnitBatch(Batch):
                 f"{ledger.unit.file} runs whole in one worker, since {ledger.division.handed_by} "
                 "leaves something for later tests"
             )
-        more += [] if is_cut else self._second_looks.after(ledger, worker)
+        more += [] if is_cut else self._checks.after(ledger)
         rest = ledger.close(worker, is_cut, self._pool.monitor.memory_death(worker), more)
-        self._second_looks.note(ledger)
+        self._checks.note(ledger)
         self._unexcused += len(ledger.failed) - before + ledger.has_error
         self._files_going_on += sum(w.follows_failure for w in rest) - ledger.work.follows_failure
         is_shared = ledger.division and ledger.division.members
@@ -232,10 +219,18 @@ class UnitBatch(Batch):
             self._emit(events.RunStopping(reason))
             super().stop(reason)
 
+    def _halt(self, halted: Halted, is_shared: bool) -> None:
+        """A session that `is_shared` by all files would have run none of the others."""
+        if halted.is_failure or is_shared:
+            self._is_halted |= halted.is_failure
+            self._is_excused_stop = not (halted.is_failure or self.is_stopping)
+            cause = (
+                "a hook has stopped the session" if halted.is_by_hook else "pytest.exit was called"
+            )
+            self.stop(f"{cause}: {halted.reason}")
+
     def _note_ending(self, ledger: Ledger, has_sequel: bool) -> None:
         file = ledger.unit.file
-        for name, seconds in ledger.ended.session_fixtures.items() if ledger.ended else ():
-            self.session_fixtures.setdefault(name, []).append(seconds)
         self._failed_files.update([file] * bool(ledger.failed))
         is_going_on = has_sequel or any(other.unit.file == file for other in self._ledgers.values())
         if not is_going_on and file not in self._failed_files:
@@ -260,8 +255,9 @@ class UnitBatch(Batch):
         return 0 < self._policy.max_failures <= failures
 
     def _needs_verdicts(self) -> bool:
-        """Whether it has to stop, unless its failures are excused."""
-        is_file_enough = self._has_file_failed and self._failures and not self._policy.keep_going
+        """Whether no further worker may start until its failures have been judged."""
+        is_urgent = not self._policy.keep_going or self._policy.judges_at_once()
+        is_file_enough = self._has_file_failed and self._failures and is_urgent
         return not self.is_stopping and bool(is_file_enough or self._is_at_limit(self._failures))
 
     def _stop_unless_excused(self) -> None:
@@ -293,7 +289,7 @@ class UnitBatch(Batch):
         self, rest: list[Work], error: str | None = None, seconds: float = _NAMING_SECONDS
     ) -> None:
         """`seconds` are for naming their tests."""
-        unnamed = [work.unit for work in rest if not (work.is_owed or work.replays)]
+        unnamed = [work.unit for work in rest if not work.is_owed]
         found, now = Collection(), self._pool.launcher.now
         is_cut_off = self._pool.interrupts.count or self.rejection
         if unnamed and seconds and self.setup.runs_tests and not is_cut_off:
@@ -301,7 +297,7 @@ class UnitBatch(Batch):
             found.fill(self._pool, self.setup, whole_files(unnamed), lambda: now() > deadline)
         for work in (work for work in rest if not work.is_extra):
             unit, avoided = work.unit, set(work.unit.avoided)
-            names = () if work.is_owed or work.replays else found.tests.get(unit.file, ())
+            names = () if work.is_owed else found.tests.get(unit.file, ())
             own = filter(unit.takes, unit.tests or names) if names else ()
             self._ledger(work).abandon([test for test in own if test not in avoided], error)
 

@@ -3,21 +3,31 @@
 import itertools
 import math
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.leases import Lease
 from testrunner.execution.queue import Work
 from testrunner.execution.undo.restorer import Restorer
+from testrunner.metadata import WITHIN_A_FILE
 from testrunner.model import LONGEST_UNIT, Unit
 from testrunner.protocol.places import Cursor, Workplace
 from testrunner.protocol.to_worker import Assignment, Task
-from testrunner.protocol.with_server import Depth, Layer
-from testrunner.support.seeds import collection_seed
+from testrunner.protocol.with_server import Layer
+
+
+class Sessions(Protocol):
+    """A plain suite's, which give its workers their processes."""
+
+    def serve(self, rules: Assignment, imports: tuple[str, ...], process: Process) -> None: ...
+
+    def has_state_of(self, host: str) -> bool: ...
+
+    def for_one_trial(self, imports: tuple[str, ...]) -> Assignment: ...
 
 
 @dataclass(frozen=True)
@@ -29,11 +39,12 @@ class WorkerSetup:
     variables_of: Callable[[Unit], Variables] = lambda unit: ()
     adapted: Callable[[Unit, Assignment], Assignment] = lambda unit, rules: rules
     is_cold: bool = False
-    relays: bool = False  # Reports, to the lead session.
+    sessions: Sessions | None = None
+    start_by: Callable[[Process], None] | None = None  # For the session of a slot.
+    imports_apart: bool = False  # A session is to import only the files that the unit names.
+    relays: bool = False  # pytest's reports, to the session's end. Otherwise all work is a trial.
     cold_variables: Variables = ()  # For the cold trial of a failure, to make it say more.
     files: tuple[str, ...] = ()  # Those that plain pytest would import into one process.
-    lead: str = ""  # Tells the lead session from those of other rounds,
-    leads_arguments: tuple[str, ...] | None = None  # and with these, a session starts as it did.
     divides: bool = False  # Idle workers may join those of long units.
     reuses_files: bool = True  # Forks of a collected file may do work on it that follows.
     restorer: Restorer | None = None  # It puts files back after each batch of probes.
@@ -44,10 +55,10 @@ class WorkerSetup:
         return self.template.task.runs_tests
 
     def assigning(self, **changes: Any) -> "WorkerSetup":
-        return replace(self, template=replace(self.template, **changes))
+        return replace(self, template=self.template.with_fields(**changes))
 
     def with_arguments(self, *more: str) -> "WorkerSetup":
-        return self.assigning(pytest_args=(*self.template.pytest_args, *more))
+        return self.assigning(pytest_args=(*self.template.startup.pytest_args, *more))
 
     def without_reset(self) -> "WorkerSetup":
         """Nor isolation, so that the tests of a file share all that they would under pytest."""
@@ -60,9 +71,17 @@ class WorkerSetup:
         """Where the worker with this log notes what it uses."""
         return str(self.scratch / f"{Path(log).name}.uses")
 
-    def files_beside(self, unit: Unit) -> tuple[str, ...]:
-        """Those that plain pytest would import into one process with its file."""
-        return () if unit.launch.abroad else self.files
+    def relay_of(self, log: str) -> str:
+        """Where the worker with this log leaves pytest's reports."""
+        return str(self.scratch / f"{Path(log).name}.reports")
+
+    def sessions_of(self, unit: Unit) -> Sessions | None:
+        """None if it has one of its own."""
+        return None if unit.launch.abroad else self.sessions
+
+    def imports_of(self, unit: Unit) -> tuple[str, ...]:
+        """Empty for all files of the run."""
+        return (unit.imports or (unit.file,)) if self.imports_apart else ()
 
     def variables(self, unit: Unit) -> Variables:
         more = self.cold_variables if self.is_cold else ()
@@ -73,56 +92,56 @@ class WorkerSetup:
         name = re.sub(r"[^\w-]+", ".", unit.file.removesuffix(".py"), flags=re.ASCII).strip(".")
         log_name = f"{number:04}-{name[-120:]}.log"
         template = self.adapted(unit, self.template)
-        depths = self._depths(work, template)
-        is_as_lead = template.leading or template.pytest_args == self.leads_arguments
-        is_sequel = self.reuses_files and (work.is_owed or work.probe)
-        imports = (unit.imports or (unit.file,), work.probe.only_imports if work.probe else ())
+        sessions, is_host = self.sessions_of(unit), template.task is Task.HOST
+        is_reused = self._is_worth_a_host(work, template)
         process = Process(
             workplace=str(self.scratch / f"worker-{number}"),
             log=str(self.scratch / log_name),
             public_log=str(self.logs / log_name) if self.logs else "",
             variables=(*self.variables(unit), *lease.variables),
-            layers=self.layers_of(unit),
+            layers=() if self.is_cold else self.layers_of(unit),
             must_be_cold=self.is_cold or bool(unit.launch.wrapper or unit.launch.handler),
             wrapper=unit.launch.wrapper,
             file=unit.file,
-            slot=slot,
-            session=(
-                self.lead,
-                template.task is Task.COLLECT,
-                None if is_as_lead else template.pytest_args,
-            ),
-            collection=(unit.file, unit.select, imports, unit.takes_imports, unit.launch),
-            takes=tuple(depth for depth in reversed(depths) if is_sequel or depth is Depth.START),
+            start_by=self.start_by,
+            collection=(unit.file, unit.select, unit.launch, template.startup.pytest_args)
+            * is_reused,
+            takes_host=is_reused and bool(work.is_owed or work.probe),
+            may_host=is_reused or is_host,
         )
-        is_noting = template.tops and template.task in (Task.RUN, Task.LEAD) and not work.probe
-        if work.replays:
-            template = replace(template, task=Task.REPLAY, relay=work.replays.relay)
-        elif self.relays and template.led:
-            template = replace(template, relay=template.led.desk.relay(process.log))
-        return process, replace(
-            template,
+        is_noting = (
+            template.tracing.tops and (template.task is Task.RUN or is_host) and not work.probe
+        )
+        is_relayed = bool(sessions and self.relays)
+        rules = template.with_fields(
             unit=unit,
             slot=slot,
-            seed=_seed_for(unit.file, template.seed),
-            import_seed=_seed_for(unit.file, collection_seed(template.seed)),
-            start_seed=collection_seed(template.seed),
-            parks=depths,
             log=process.log,
             workplace=Workplace(process.workplace),
             probe=work.probe,
+            relay=self.relay_of(process.log) if is_relayed else "",
+            keeps_order=template.placement.keeps_order and is_relayed,
+            always_drops=template.separation.always_drops or unit.isolation in WITHIN_A_FILE,
             uses=self.uses_of(process.log) if is_noting else "",
             cursor=self._cursor(work, number),
-            leased=0 if work.probe or not self.template.isolates else len(lease.ids),
+            leased=0 if work.probe or not self.template.separation.isolates else len(lease.ids),
             sees_others=lease.shows_others,
         )
+        if sessions:
+            process.start_by = partial(sessions.serve, rules, self.imports_of(unit))
+        return process, rules
 
     def _cursor(self, work: Work, number: int) -> Cursor | None:
         if work.joins:
             return work.joins.cursor
-        unit, is_plain = work.unit, not (work.probe or work.check or work.replays)
+        unit, is_plain = work.unit, not (work.probe or work.check)
         is_free = unit.may_divide and not (unit.serial or unit.slot is not None)
-        if self.divides and is_plain and is_free and (self.template.reset or unit.is_joint):
+        if (
+            self.divides
+            and is_plain
+            and is_free
+            and (self.template.separation.reset or unit.is_joint)
+        ):
             return Cursor(
                 str(self.scratch / f"cursor-{number}"),
                 None,
@@ -130,16 +149,9 @@ class WorkerSetup:
             )
         return None
 
-    def _depths(self, work: Work, rules: Assignment) -> tuple[Depth, ...]:
-        """At which its process is like those of other work."""
+    def _is_worth_a_host(self, work: Work, rules: Assignment) -> bool:
+        """Only a script's session may end once for each fork: others may have moved files aside."""
         launch = work.unit.launch
-        is_special = work.replays or launch.steps or launch.path or rules.is_bare or rules.measuring
-        if is_special or rules.task not in (Task.LEAD, Task.COLLECT, Task.RUN):
-            return ()
-        depths = (Depth.START,) * bool(rules.led or rules.leading)
-        return depths + (Depth.FILE,) * (rules.task is Task.RUN and self.reuses_files)
-
-
-def _seed_for(file: str, seed: int) -> int:
-    """The same for a file wherever it runs, and different between files."""
-    return zlib.crc32(f"{seed}:{file}".encode(errors="replace"))
+        is_special = launch.steps or launch.path or rules.startup.measuring
+        is_script = rules.conventions.runs_scripts and rules.task is Task.RUN
+        return is_script and self.reuses_files and not is_special

@@ -5,7 +5,6 @@ from dataclasses import replace
 from math import inf
 
 from testrunner import events
-from testrunner.execution.batch import Spawn
 from testrunner.execution.idle import Backlog
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
@@ -87,11 +86,6 @@ class BuildBatch(UnitBatch):
                 failures=self._policy.max_failures,
             )
         )
-
-    def start(self, work: Work, spawn: Spawn) -> Worker:
-        if work.replays:
-            self._journal.promise_conclusion()
-        return super().start(work, spawn)
 
     def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
         ledger, heard = self._ledgers[worker], list(messages)
@@ -185,7 +179,7 @@ class BuildBatch(UnitBatch):
 
     def _lost(self, lease: int) -> None:
         self._journal.forget(lease)
-        self._second_looks.forget_checks()
+        self._checks.forget_checks()
         self._pool.launcher.notify(
             "this runner was silent for longer than its lease, so others have taken over its "
             "work; what it ran of that does not count"

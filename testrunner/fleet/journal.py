@@ -50,7 +50,7 @@ class Journal:
         self.failures = {name: held for name, held in self.failures.items() if held != lease}
 
     def promise_conclusion(self) -> None:
-        """The lead session has to decide on a hook's objection, or the build cannot pass."""
+        """A hook may fail the run at the session's end, so without that the build cannot pass."""
         self._own.mark(self._promise, Mark.UNCONCLUDED)
         self._queue.link.send(self._own.parcel())
 

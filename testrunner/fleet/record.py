@@ -193,7 +193,7 @@ class Record:
             yield from listing(cause, "unit", names)
         yield from listing("{} failed in unfinished units", "test", {*self._unfinished_failures})
         for runner in (name for name, mark in self._marks.items() if mark is Mark.UNCONCLUDED):
-            yield f"{runner} ended before its plugins had judged an objection to a session"
+            yield f"{runner} was lost before the hooks at its session's end had judged its tests"
 
     def _notes(self) -> Iterator[str]:
         for runner in self._lost:

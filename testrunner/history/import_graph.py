@@ -1,18 +1,50 @@
 """Which of the project's modules may import which, by their source.
 
-A record has the modules that were loaded when a file's tests had ended. This adds those whose
-import has failed or was undone. It errs towards an import, and so only ever makes a file run.
+A worker sees the modules that its file was the first to load. This adds those that another file of
+its session had loaded, and those whose import has failed or was undone. It errs towards an import,
+and so only ever makes a file run.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate
 
 from testrunner.support.source_imports import all_imported_names
 
 # As `importorskip`, `import_module` and `mock.patch` take them.
 _NAME_IN_A_CALL = re.compile(r"""\(\s*["']([\w.]+)["']""")
+_COMPUTED_IMPORT = re.compile(
+    r"""\b(?:import_module|__import__|importorskip)\((?!\s*["']\w[\w.]*["']\s*[,)])"""
+    r"|\bsys\.modules\b|\bentry_points\(|\b(?:iter_modules|walk_packages)\("
+)
+
+
+class ImportGraph:
+    def __init__(self, loaded: Collection[str], source: Callable[[str], str]) -> None:
+        """A file finds the `loaded` modules without loading them, so it leaves no sign of that."""
+        self._loaded, self._source = loaded, source
+        self._by_name: defaultdict[str, set[str]] = defaultdict(set)
+        for path in loaded:
+            parts = _dotted(path).split(".")
+            for start in range(len(parts)):
+                self._by_name[".".join(parts[start:])].add(path)
+        self._imports_of = cache(self._read_imports)
+
+    def reached_from(self, modules: set[str]) -> set[str]:
+        found, waiting = set(modules), list(modules) if self._loaded else []
+        while waiting:
+            new = self._imports_of(waiting.pop()) - found
+            found |= new
+            waiting += new
+        return found
+
+    def _read_imports(self, path: str) -> set[str]:
+        source = self._source(path) if path.endswith(".py") else ""
+        if _COMPUTED_IMPORT.search(source):
+            return set(self._loaded)
+        return {each for name in _names_in(path, source) for each in self._by_name.get(name, ())}
 
 
 def importers(changed: str, modules: Collection[str], source: Callable[[str], str]) -> set[str]:

@@ -1,18 +1,19 @@
 """What a worker says while it works."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from testrunner.events import Notice, UnitLeft, UnitSelected
 from testrunner.model import Check, Leak, Result, StateChange
 from testrunner.protocol.places import Cursor
-from testrunner.protocol.with_lead import (
+from testrunner.protocol.with_session import (
     Concluding,
     Configured,
+    Found,
+    Importing,
     Listening,
-    Seated,
-    Surveyed,
+    Ordered,
+    Settled,
 )
-from testrunner.protocol.with_server import Depth
 from testrunner.support.environment import Changes
 
 
@@ -22,13 +23,13 @@ class Needs:
     devices: int
     slot: int | None
     is_narrow: bool = False
+    position: int = 0  # In `session.items`, if tests of other files have to run before these.
 
 
 @dataclass(frozen=True)
 class Collected:
     tests: tuple[str, ...]
     deferred: Needs | None = None  # If given, this worker leaves them to one that has that.
-    are_ordered: bool = False  # Marks say which of them go first.
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,9 @@ class Touched:
 
     test: str
     path: str
+    is_read: bool
     is_written: bool
+    is_appended: bool = False
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,7 @@ class Halted:
 
     reason: str
     is_failure: bool
+    is_by_hook: bool = False  # Which has set the session's `shouldstop` or `shouldfail` instead.
 
 
 @dataclass(frozen=True)
@@ -172,16 +176,6 @@ class Debugging:
 
 
 @dataclass(frozen=True)
-class Said:
-    """What one hook of a plugin has made of a session's end."""
-
-    objection: str = ""  # How it fails the session.
-    text: str = ""  # What it has printed, if it is the project's.
-    takes_outputs: bool = False  # Its plugin gets what workers send by xdist's way.
-    has_gathered: bool = False  # A guess: what it reads has changed since the session began.
-
-
-@dataclass(frozen=True)
 class Ended:
     """pytest or the script returned. Only the interpreter's exit is left."""
 
@@ -190,9 +184,6 @@ class Ended:
     peak_memory: int = 0
     has_end_hooks: bool = False  # A plugin or a conftest may have a say in the exit code,
     is_overruled: bool = False  # and one has set it.
-    has_started: bool = True  # Its session, as far as the collection.
-    said: dict[str, Said] = field(default_factory=dict)  # By hook. The exit code is without them.
-    session_fixtures: dict[str, float] = field(default_factory=dict)  # Their set-ups' seconds.
 
 
 @dataclass(frozen=True)
@@ -205,11 +196,10 @@ class Stale:
 
 
 @dataclass(frozen=True)
-class Unshared:
-    """A worker has left no host."""
+class Explanation:
+    """A note that is shown only with `-v`."""
 
-    depth: Depth
-    reason: str
+    text: str
 
 
 # A worker does not know the number of its unit, so its events have 0.
@@ -240,10 +230,12 @@ Message = (
     | Debugging
     | Ended
     | Stale
-    | Unshared
+    | Explanation
     | Configured
-    | Surveyed
-    | Seated
+    | Importing
+    | Found
+    | Settled
+    | Ordered
     | Listening
     | Concluding
 )

@@ -13,8 +13,6 @@ from testrunner.model import LONGEST_UNIT
 # Inherited by all that a worker starts, which tells whose a stray process is.
 WORKER_VARIABLE = "TESTRUNNER_WORKER"
 
-HOSTS = "hosts"
-
 # Precedes the answer to a query, among whatever else the process prints.
 ANSWER = "testrunner answers: "
 
@@ -28,6 +26,7 @@ class Note(str, Enum):
     """What a worker notes for `--changed`."""
 
     MODULE = "m"  # With the path of one that it has imported.
+    LOADED = "l"  # With the path of one that some test file has imported.
     PROGRAM = "p"  # One that it has started is still running.
     ENDED_PROGRAM = "q"
     END = "e"  # Without it, the notes are not whole.
@@ -65,10 +64,13 @@ class Workplace:
         """Shared by the run's workers: names the unit whose steps ran last."""
         return os.path.join(os.path.dirname(self.path), "last-build")
 
-    @property
-    def hosts(self) -> str:
-        """Shared by the run's workers: the socket at which the controller waits for hosts."""
-        return os.path.join(os.path.dirname(self.path), HOSTS)
+    def worker_input(self, number: int) -> str:
+        """Shared by the run's sessions: what the first hands to that of a slot."""
+        return os.path.join(os.path.dirname(self.path), f"gw{number}.input")
+
+    def worker_output(self, number: int) -> str:
+        """The same, for xdist's `workeroutput` on its way back."""
+        return os.path.join(os.path.dirname(self.path), f"gw{number}.output")
 
     def first_collection(self, file: str, variant: str) -> str:
         """Shared by the run's workers: the ids that the first to collect this file found."""
@@ -101,23 +103,12 @@ class Workplace:
 
 
 @dataclass(frozen=True)
-class Desk:
-    """The directory through which the lead session hears from the controller and the workers."""
+class Address:
+    """Where the controller waits for a process that is going to serve as a host."""
 
-    path: str
-
-    @property
-    def orders(self) -> str:
-        return os.path.join(self.path, "orders.jsonl")
-
-    @property
-    def inputs(self) -> str:
-        """For each slot, xdist's `workerinput`."""
-        return os.path.join(self.path, "inputs")
-
-    def relay(self, log: str) -> str:
-        """Where the worker with this log leaves pytest's reports."""
-        return os.path.join(self.path, f"{os.path.basename(log)}.reports")
+    name: str = ""  # Of an abstract socket, on Linux.
+    port: int = 0  # On the loopback interface, elsewhere.
+    token: str = ""  # It tells the controller which of its processes has connected.
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,25 @@
 """What a worker is asked to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from typing import Any
 
 from testrunner.model import Unit, Watch
-from testrunner.protocol.places import Cursor, Workplace
+from testrunner.protocol.places import Address, Cursor, Workplace
 from testrunner.protocol.undo import UndoRecord
-from testrunner.protocol.with_lead import Conftests, Invoked, Leading, Led, Search
-from testrunner.protocol.with_server import Depth, Measuring
+from testrunner.protocol.with_server import Measuring
+from testrunner.protocol.with_session import SessionRules
 from testrunner.selection import Job
 from testrunner.support.kept import Kept
 
-_NOWHERE, _NO_CONFTESTS = Workplace(""), Conftests()
+_NOWHERE = Workplace("")
 
 
 class Task(str, Enum):
     RUN = "run"
     COLLECT = "collect"
     REFERENCE = "reference"  # Run the tests, with nothing of the runner's but the selection.
-    LEAD = "lead"  # Find the test files, importing none; then hear of all tests, and end the run.
-    REPLAY = "replay"  # End a session that has only the reports of another worker.
+    HOST = "host"  # Collect a plain suite, and fork the workers that are asked for.
     INQUIRE = "inquire"  # Have pytest answer an option such as `--fixtures`.
 
     @property
@@ -49,7 +49,6 @@ class Probe:
     checkpoints: tuple[int, ...] = ()
     tail: int = 1
     passes_all: bool = False  # The session's end is told that no test has failed.
-    only_imports: tuple[str, ...] = ()  # Of the unit's files, those whose tests are not collected.
     proof: Proof | None = None
     tells_paths: bool = False
 
@@ -66,68 +65,105 @@ class Conventions:
 
 
 @dataclass(frozen=True)
-class Assignment:
-    task: Task
-    unit: Unit
-    rootdir: str
-    pytest_args: tuple[str, ...]
-    job: Job
-    seed: int
+class Startup:
+    """For a process that starts a pytest session. A fork of a session has no use for it."""
+
+    pytest_args: tuple[str, ...] = ()
     main_args: tuple[str, ...] = ()  # More arguments for a file that runs as `__main__`.
     reporting_args: tuple[str, ...] = ()  # And more still, unless it is a retry or a listing.
     fallback_path: str | None = None  # Goes last on `sys.path`.
-    slow_tests: tuple[tuple[str, str], ...] = ()  # Class and method names.
     assume_device: bool = False  # List the job's device variants although the device is absent.
+    backend_module: str = ""  # To import before any test: a name, or the path of a file.
+    measuring: Measuring | None = None
+    session: SessionRules | None = None  # If it is a plain suite's.
+    address: Address | None = None  # If the process may serve as a host.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of the collected tests are the job's."""
+
+    slow_tests: tuple[tuple[str, str], ...] = ()  # Class and method names.
     explain: bool = False
-    defer_serial: bool = False
-    max_failures: int = 0
-    timeout: float | None = None
-    log: str = ""
-    workplace: Workplace = _NOWHERE
-    conftests: Conftests = _NO_CONFTESTS
-    named: tuple[str, ...] | None = None  # The files that the user has named. None is all.
-    search: Search | None = None
-    leading: Leading | None = None
-    led: Led | None = None
-    relay: str = ""  # Where a run leaves its reports for the lead session, or a replay finds them.
+    requires_all: bool = False  # Of the unit's `tests`.
+    expected_failures: str = ""  # The file with the entries that hold on this machine.
+    takes_only_listed: bool = False  # Of the tests, those that it has.
+    has_peers: bool = False  # Other runners, which may have more devices.
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The worker's place among the others, and which tests it leaves to those."""
+
     slot: int = 0
     dist: str = "load"
-    has_terminal: bool = False  # Or it has to borrow the controller's.
+    defer_serial: bool = False
     defer_groups: bool = False  # To the slots that they run in.
+    keeps_order: bool = False  # That of `session.items`, also where that alternates between files.
+    leased: int = 0  # Tests that need more devices are left to another worker. 0 is no limit.
+    leasable: int = 0
+    sees_others: bool = False  # Devices, besides the one that it has leased.
+    cursor: Cursor | None = None  # If it may share its unit with other workers.
+
+
+@dataclass(frozen=True)
+class Separation:
+    """How its tests are kept from each other, and from those of other files."""
+
     reset: bool = True
     kept_state: tuple[str, ...] = ()
     listed_state: tuple[str, ...] = ()  # The setting `restore_state`.
     watch: Watch = Watch.PATCHES  # A worker compares objects anyway where it has to.
     reports_objects: bool = False
     isolates: bool = True  # False overrides the unit and its classes.
-    conventions: Conventions = Conventions()
+    always_drops: bool = False  # Its fork, since the isolation is stated.
+    is_in_place: bool = False  # It is to run in the session's own process.
+    why_not_fork: str | None = None
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """What it notes of the files that its tests use."""
+
     began: float = 0.0  # The run, in Unix seconds. With 0, a probe does not watch what it reads.
     own_paths: tuple[str, ...] = ()  # What the runner writes there is not the project's.
-    is_bare: bool = False  # pytest finds the files, as it does when it is given none.
-    why_not_fork: str | None = None  # For isolation, which then takes fresh workers.
-    probe: Probe | None = None
-    requires_all: bool = False  # Of the unit's `tests`.
-    measuring: Measuring | None = None
-    backend_module: str = ""  # To import before any test: a name, or the path of a file.
-    leased: int = 0  # Tests that need more devices are left to another worker. 0 is no limit.
-    leasable: int = 0
-    sees_others: bool = False  # Devices, besides the one that it has leased.
-    import_seed: int = 0  # For the collection, which is the same on every shard.
-    start_seed: int = 0  # For the session's start, which is the same for every file.
-    parks: tuple[Depth, ...] = ()  # Where it may leave a host.
-    cursor: Cursor | None = None  # If it may share its unit with other workers.
     undo: UndoRecord | None = None  # If what its tests do to files is going to be undone.
     kept: Kept | None = None  # For what stands in the way when a proof puts a file back.
-    expected_failures: str = ""  # The file with the entries that hold on this machine.
-    takes_only_listed: bool = False  # Of the tests, those that it has.
-    uses: str = ""  # The file for its notes,
+    uses: str = ""  # The file for its notes of imported modules,
     tops: tuple[str, ...] = ()  # of the paths that begin so.
-    has_peers: bool = False  # Other runners, which may have more devices.
+
+
+@dataclass(frozen=True)
+class Assignment:
+    task: Task
+    unit: Unit
+    rootdir: str
+    job: Job
+    seed: int
+    conventions: Conventions = Conventions()
+    workplace: Workplace = _NOWHERE
+    log: str = ""
+    relay: str = ""  # For pytest's reports. A worker without one is a trial, which leaves nothing.
+    has_terminal: bool = False  # Or it has to borrow the controller's.
+    has_verdicts: bool = False  # Its failures are going to be tried again.
+    max_failures: int = 0
+    timeout: float | None = None
+    probe: Probe | None = None
+    startup: Startup = Startup()
+    selection: Selection = Selection()
+    placement: Placement = Placement()
+    separation: Separation = Separation()
+    tracing: Tracing = Tracing()
 
     @property
     def is_joining(self) -> bool:
-        return bool(self.cursor and self.cursor.digest is not None)
+        cursor = self.placement.cursor
+        return bool(cursor and cursor.digest is not None)
 
-    @property
-    def invoked(self) -> Invoked | None:
-        return self.led.invoked if self.led and not self.is_bare else None
+    def with_fields(self, **changes: Any) -> "Assignment":
+        """Each name is that of a field of its own, or of one of its five parts."""
+        for name in ("startup", "selection", "placement", "separation", "tracing"):
+            part = getattr(self, name)
+            if own := {key: changes.pop(key) for key in vars(part) if key in changes}:
+                changes[name] = replace(part, **own)
+        return replace(self, **changes)

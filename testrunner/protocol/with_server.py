@@ -1,14 +1,8 @@
 """What the controller asks of fork servers and hosts, and what they answer."""
 
 from dataclasses import dataclass
-from enum import Enum
 
-
-class Depth(str, Enum):
-    """How far a host has come."""
-
-    START = "the session's start"
-    FILE = "the collected file"
+from testrunner.protocol.with_session import Collect, Conclude, HandOver
 
 
 @dataclass(frozen=True)
@@ -40,19 +34,30 @@ class Warmup:
 class ForkRequest:
     workplace: str
     log: str
-    expected: int  # How many workers this server is likely to fork in all.
+    expected: int = 0  # How many workers this server is likely to fork in all.
 
 
 @dataclass(frozen=True)
 class Forked:
     workplace: str
     pid: int
+    is_in_place: bool = False  # The host itself works on it, so far.
 
 
 @dataclass(frozen=True)
 class Exited:
     workplace: str
     exit_code: int
+
+
+@dataclass(frozen=True)
+class Stayed:
+    """The work is done, and its process goes on as the session."""
+
+    workplace: str
+    has_run_tests: bool = False
+    is_spent: bool = False  # It must run no further test.
+    is_tainted: bool = False  # No process is left that is as it was before a failure.
 
 
 @dataclass(frozen=True)
@@ -71,18 +76,16 @@ class Refused:
 class Parked:
     """A host's first words."""
 
-    workplace: str  # Of the worker that it is a copy of.
-    depth: Depth
-    slot: int | None  # If it knows which slot it is in, and so serves no other.
-    has_imported: bool  # More than conftests and Python's own modules.
+    token: str  # From its assignment, which no other user can read.
 
 
 @dataclass(frozen=True)
 class Declined:
-    """A host is out of date."""
+    """A fork would be unlike the process that is asked for."""
 
     workplace: str
     reason: str
 
 
-Reply = Ready | Forked | Exited | Refused | Parked | Declined
+Order = ForkRequest | Collect | HandOver | Conclude
+Reply = Ready | Forked | Exited | Stayed | Refused | Parked | Declined

@@ -64,7 +64,7 @@ class InstalledTorch:
     @cached_property
     def _answer(self) -> bytes:
         with suppress(NoAnswer):
-            return self._interpreter.ask("build_query")
+            return self._interpreter.ask("devices.build_query")
         return b"{}"
 
     def _stamp(self, build: Build) -> str:

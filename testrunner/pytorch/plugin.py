@@ -14,8 +14,8 @@ from testrunner.pytorch.filters import OPTION, Filters
 from testrunner.pytorch.options import CLASSIFICATIONS
 from testrunner.pytorch.published import Index, names_in
 from testrunner.support.codec import from_json
-from testrunner.worker import torch_classes
-from testrunner.worker.identity import repetition
+from testrunner.worker.devices import torch_classes
+from testrunner.worker.selection.identity import repetition
 
 _SWITCHES = {
     "asan": ("PYTORCH_TEST_WITH_ASAN",),

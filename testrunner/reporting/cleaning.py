@@ -15,11 +15,11 @@ from testrunner.reporting.layout import (
     COVERAGE_XML,
     EVENTS,
     JUNIT,
-    LEADS_LOG,
     LOGS,
     PLAN,
     PYTESTS_LOG,
     RESULTS,
+    SESSIONS_LOG,
     USES,
 )
 
@@ -86,7 +86,7 @@ def _our_logs(directory: Path) -> Iterator[Path]:
     """Those of the report's units, and of their retries, which differ only in their numbers."""
     if not (_is_ours(directory / EVENTS) and (directory / LOGS).is_dir()):
         return
-    names = {_unnumbered(LEADS_LOG), _unnumbered(PYTESTS_LOG)}
+    names = {_unnumbered(SESSIONS_LOG), _unnumbered(PYTESTS_LOG)}
     with open(directory / EVENTS, "rb") as events:
         for line in events:
             if line.startswith(b'{"type": "UnitStarted"'):

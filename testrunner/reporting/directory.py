@@ -78,13 +78,17 @@ def _make_room(reports: Path, inputs: Collection[str]) -> None:
                 old.rmdir()
 
 
+def prepare_junit(path: str) -> Path:
+    """Empties it, so that the results of an earlier run cannot pass for this one's."""
+    file = Path(os.path.abspath(os.path.expanduser(path)))
+    with blaming(f"cannot write the JUnit report {path}", OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(b"")
+    return file
+
+
 def writers(report_dir: Path, junit_copy: str | None) -> list[events.Consumer]:
-    copy = None
-    if junit_copy:
-        copy = Path(os.path.abspath(os.path.expanduser(junit_copy)))
-        with blaming(f"cannot write the JUnit report {junit_copy}", OSError):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(b"")
+    copy = prepare_junit(junit_copy) if junit_copy else None
     return [
         EventLog(report_dir / EVENTS),
         ResultsFile(report_dir / RESULTS),

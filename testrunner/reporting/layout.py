@@ -9,7 +9,7 @@ LOGS = "logs"
 COVERAGE = "coverage"
 ENTRIES = (PLAN, EVENTS, RESULTS, JUNIT, USES, LOGS, COVERAGE)
 
-LEADS_LOG = "0000-lead-session.log"
+SESSIONS_LOG = "0000-lead-session.log"  # Of the session that ends a plain suite's run.
 PYTESTS_LOG = "0000-pytest.log"  # Of the reference in `compare`.
 
 # Not hidden, as coverage.py would have it: CI systems leave such files out of their artifacts.

@@ -9,7 +9,14 @@ from typing import Any
 import testrunner
 from testrunner.errors import UsageError
 from testrunner.settings import values
-from testrunner.settings.model import ADDITIVE, CONFIG_READERS, PER_CONFIG, PROFILES, Settings
+from testrunner.settings.model import (
+    ADDITIVE,
+    CONFIG_READERS,
+    PER_CONFIG,
+    PROFILES,
+    RETIRED,
+    Settings,
+)
 from testrunner.settings.values import Value
 from testrunner.support.wording import squash, unknown
 
@@ -72,7 +79,8 @@ def resolve(
         for name, value in layer.items():
             merged[name] = (*merged.get(name, ()), *value) if name in ADDITIVE else value
     merged.pop("extends", None)
-    return Settings(**merged)
+    known = {name: value for name, value in merged.items() if name not in RETIRED}
+    return Settings(**known, stated=frozenset(merged))
 
 
 def config_name(config: str) -> str:

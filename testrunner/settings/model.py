@@ -38,7 +38,6 @@ class Settings:
     ci: Ci = _setting(read_ci, Ci())  # noqa: RUF009
     keep_going: bool = _setting(values.boolean, True)
     fork: bool = _setting(values.boolean, True)
-    lead: bool = _setting(values.boolean, True)
     seed: int | None = _setting(values.seed, None)  # None draws one for each run.
     test_timeout: float = _setting(values.seconds, 900.0)
     import_timeout: float | None = _setting(values.seconds, None)
@@ -83,6 +82,8 @@ class Settings:
     backends: tuple[Backend, ...] = _setting(read_backends, (), adds=True)
     checkout_lists: tuple[dict[str, Names], ...] = _setting(read_checkout_lists, (), adds=True)
 
+    stated: frozenset[str] = frozenset()  # The names that a file or a flag has given a value.
+
     def backend(self, device: str | None) -> Backend:
         known = (backend for backend in reversed(self.backends) if backend.name == device)
         return next(known, Backend(device or "cpu"))
@@ -92,6 +93,9 @@ class Settings:
         return self.expected_failures or self.backend(device).expected_failures
 
 
-CONFIG_READERS: dict[str, values.Reader] = {f.name: f.metadata["read"] for f in fields(Settings)}
-PER_CONFIG = frozenset(f.name for f in fields(Settings) if f.metadata["per_config"])
-ADDITIVE = frozenset(f.name for f in fields(Settings) if f.metadata["adds"])
+_SETTINGS = [each for each in fields(Settings) if each.metadata]
+# Files of earlier releases may have these. Each is read, and then has no effect.
+RETIRED: dict[str, values.Reader] = {"lead": values.boolean}
+CONFIG_READERS: dict[str, values.Reader] = {f.name: f.metadata["read"] for f in _SETTINGS} | RETIRED
+PER_CONFIG = frozenset(f.name for f in _SETTINGS if f.metadata["per_config"])
+ADDITIVE = frozenset(f.name for f in _SETTINGS if f.metadata["adds"])

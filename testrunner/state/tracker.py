@@ -91,7 +91,6 @@ class Tracker:
             self._owner = None
             self._open.remove(scope)
             self._follows_test = scope.is_test
-            scope.has_left_objects = self._reset.watch < Watch.OBJECTS  # Then it may have.
             if scope.account:
                 self._settle(scope)
             if scope.is_test:
@@ -110,7 +109,6 @@ class Tracker:
 
     def release(self) -> None:
         """Its copies of namespaces would keep objects from being finalised at exit."""
-        self._namespaces.release()
         del self._namespaces, self._named, self._undone
         outermost = self.outermost
         for table in (self._open, self._originals, outermost.account, outermost.tolerated):

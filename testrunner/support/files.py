@@ -110,14 +110,3 @@ def make_ignored_directory(path: Path) -> None:
 def write_json(path: str, document: object, what: str = "") -> None:
     with blaming(f"cannot write {what}{path}", OSError), replacing(Path(path)) as file:
         file.write(json.dumps(document, indent=1) + "\n")
-
-
-@contextmanager
-def short_path(path: str) -> Iterator[str]:
-    """For a socket, whose path is limited to about a hundred bytes. Linux only."""
-    directory, name = os.path.split(path)
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        yield f"/proc/self/fd/{descriptor}/{name}"
-    finally:
-        os.close(descriptor)

@@ -1,6 +1,6 @@
 """The rounds of `watch`. Each has an engine of its own, and only the fork servers stay.
 
-The next round's engine is opened before it is needed, so that its lead session has already started.
+The next round's engine is opened before it is needed, so that its session has already started.
 It is given up if a save touches anything that this session has used.
 """
 
@@ -18,7 +18,7 @@ from testrunner.engine.ordering import last_failed, ordered_units
 from testrunner.engine.request import Request
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
-from testrunner.engine.uses import leads_notes, modules_in
+from testrunner.engine.uses import modules_in, sessions_notes
 from testrunner.errors import UsageError
 from testrunner.execution.interrupts import counting_interrupts
 from testrunner.execution.warmth import Warmth
@@ -67,12 +67,12 @@ class _Watch:
         self._interrupts, self._output = warmth.interrupts, Output()
         self._wish = _Wish(is_first=True)
         self._unseen: set[str] = set()  # Saves that the open engine may not have seen.
-        self._of_the_lead: set[str] = set()  # What the last lead session has imported.
+        self._of_the_session: set[str] = set()  # What the last session has imported at its start.
         self._that_count: Callable[[set[str]], list[str]] = list
         self._said: set[str] = set()
         self._last_failure = ""
-        self._leads_modules: list[str] = []  # Also those outside the project.
-        self._opened = self._led_since = 0.0
+        self._sessions_modules: list[str] = []  # Also those outside the project.
+        self._opened = self._session_began = 0.0
         self._has_begun = False
 
     def run(self) -> None:
@@ -140,10 +140,10 @@ class _Watch:
 
     def _get_to_know(self, engine: Engine) -> None:
         self._has_begun = True
-        notes = leads_notes(engine)
-        self._leads_modules = list(filter(os.path.exists, notes[Note.MODULE]))
-        self._led_since = self._opened
-        self._of_the_lead = modules_in(engine, notes)
+        notes = sessions_notes(engine)
+        self._sessions_modules = list(filter(os.path.exists, notes[Note.MODULE]))
+        self._session_began = self._opened
+        self._of_the_session = modules_in(engine, notes)
         modules, stable = changes.modules_of(engine)
         self._saves.modules |= modules
         self._saves.stable |= stable
@@ -157,11 +157,11 @@ class _Watch:
 
     def _still_holds(self, engine: Engine) -> bool:
         """Whether a new engine would find the same files, and start the same session."""
-        known, top = self._saves.modules - self._of_the_lead, engine.tree.top
+        known, top = self._saves.modules - self._of_the_session, engine.tree.top
         are_edits = all(
             path in known and os.path.exists(os.path.join(top, path)) for path in self._unseen
         )
-        is_outdated = self._saves.newer(self._leads_modules, self._led_since)
+        is_outdated = self._saves.newer(self._sessions_modules, self._session_began)
         return are_edits and not (is_outdated or engine.pool.launcher.is_outdated())
 
     def _choose(self, engine: Engine) -> Run | None:
@@ -232,7 +232,7 @@ class _Watch:
     def _while_opening(self) -> None:
         saved = self._note_saves(self._saves.take())
         self._note_keys()
-        if self._is_over or not saved <= self._saves.modules - self._of_the_lead:
+        if self._is_over or not saved <= self._saves.modules - self._of_the_session:
             self._interrupts.cancel("it is out of date")
 
     def _while_running(self, run: Run) -> None:

@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from inspect import signature
+from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import _pytest.config
 import _pytest.fixtures
 import _pytest.main
 import _pytest.python
+import _pytest.skipping
 import pytest
 
 # Of a session,
@@ -33,12 +33,12 @@ CAPTURE_FILE = (_pytest.capture, "TemporaryFile")
 GET_CONFIG = (_pytest.config, "get_config")
 GET_PARSER = (pytest.Parser, "_getparser")
 SCANNERS = ((_pytest.main, "scandir"), (_pytest.python, "scandir"))
-NAMED_PATHS = "_initialpaths"  # Of a session.
 
 FIXTURE_DEFINITION = _pytest.fixtures.FixtureDef  # Its `finish` is wrapped,
 setup_state = attrgetter("_setupstate")  # and the `addfinalizer` of this part of a session.
 fixtures_namespace = vars(_pytest.fixtures)
 fixture_marker = _pytest.fixtures.getfixturemarker
+xfail_of = _pytest.skipping.evaluate_xfail_marks
 prepare_config = _pytest.config._prepareconfig
 
 
@@ -99,13 +99,18 @@ def option_names(parser: Any) -> set[str]:
     return {name for group in groups for option in group.options for name in option.names()}
 
 
-def load_conftest(config: Any, file: Path) -> None:
-    """With those above it, as pytest does when it comes to that directory."""
-    manager, more = config.pluginmanager, {}
-    load = getattr(manager, "_loadconftestmodules", None) or manager._getconftestmodules
-    if "consider_namespace_packages" in signature(load).parameters:
-        more["consider_namespace_packages"] = config.getini("consider_namespace_packages")
-    load(file, config.getoption("importmode"), config.rootpath, **more)
+def forget_stop(session: Any) -> None:
+    """From version 8 on, pytest does not let `shouldstop` be unset."""
+    vars(session)["_shouldstop" if "_shouldstop" in vars(session) else "shouldstop"] = False
+
+
+def count_cleanups(config: Any) -> int:
+    stack = getattr(config, "_cleanup_stack", None)
+    return len(stack._exit_callbacks if stack else config._cleanup)
+
+
+def stash_contents(owner: Any) -> dict[object, object]:
+    return dict(owner.stash._storage)
 
 
 def hide_progress(terminal: Any) -> None:
@@ -125,11 +130,6 @@ def divert(hook: Any, receive: Callable[..., object]) -> None:
     hook._hookexec = lambda name, implementations, arguments, first: receive(**arguments)
 
 
-def diverting(hook: Any, receive: Callable[..., object]) -> AbstractContextManager[None]:
-    """As `divert`, for a while."""
-    return patched(hook, "_hookexec", lambda _: lambda *call: receive(**call[2]))
-
-
 def before_next_call(hook: Any, action: Callable[[], object]) -> None:
     """Outside any wrapper. Plugins that the action registers have their part in that call."""
     real = hook._hookexec
@@ -142,33 +142,15 @@ def before_next_call(hook: Any, action: Callable[[], object]) -> None:
     hook._hookexec = call
 
 
-def exchange_plugins(config: Any, old: list[object], new: list[object], place: object) -> None:
-    """Hooks are then called as if the new ones had been registered just before `place`."""
-    manager = config.pluginmanager
-    for plugin in (p for p in old if p not in new and manager.is_registered(p)):
-        manager.unregister(plugin)
-    for plugin in (p for p in new if p not in old):
-        manager.register(plugin)
-    rank = {id(plugin): (n, len(new)) for n, (_, plugin) in enumerate(manager.list_name_plugin())}
-    rank.update((id(plugin), (rank[id(place)][0], n)) for n, plugin in enumerate(new))
-    for hook in vars(manager.hook).values():
-        implementations = hook.get_hookimpls()
-        if any(each.plugin in new for each in implementations):
-            for each in implementations:
-                with suppress(ValueError):  # Some versions remove all of a plugin's at once.
-                    silence(hook, each.plugin)
-            for each in sorted(implementations, key=lambda each: rank[id(each.plugin)]):
-                hook._add_hookimpl(each)
-
-
 def has_made_temporary_paths(config: pytest.Config) -> bool:
     return config.pluginmanager.has_plugin("tmpdir") and bool(temporary_paths(config)._basetemp)
 
 
-def move_temporary_paths(config: pytest.Config) -> None:
-    """To where the option `basetemp` now says."""
-    if config.pluginmanager.has_plugin("tmpdir") and config.option.basetemp:
-        temporary_paths(config)._given_basetemp = Path(config.option.basetemp).absolute()
+def move_temporary_paths(config: pytest.Config, path: str) -> None:
+    config.option.basetemp = path
+    if hasattr(config, "_tmp_path_factory"):
+        factory = temporary_paths(config)
+        factory._given_basetemp, factory._basetemp = Path(path), None
 
 
 def raise_stray_errors(config: pytest.Config) -> None:

@@ -17,20 +17,21 @@ from testrunner.errors import MetadataError
 from testrunner.model import Handler, Outcome, Result
 from testrunner.protocol.from_worker import Collected, Finished, Halted, Started
 from testrunner.protocol.to_worker import Assignment
-from testrunner.protocol.with_lead import Configured
+from testrunner.protocol.with_session import Configured
 from testrunner.selection import decide
 from testrunner.support.codec import from_json
 from testrunner.support.secrets import Secrets
-from testrunner.worker import backend, likeness, results
 from testrunner.worker import pytest_internals as internals
-from testrunner.worker.channel import Channel
-from testrunner.worker.identity import without_secrets
-from testrunner.worker.lead import clashes
-from testrunner.worker.lifetime import die_with_parent
-from testrunner.worker.listed import Listed
-from testrunner.worker.options import Wrapper
-from testrunner.worker.secrets import SecretsPlugin
-from testrunner.worker.traits import TraitReader
+from testrunner.worker.current import Wrapper
+from testrunner.worker.devices import backend, likeness
+from testrunner.worker.process.channel import Channel
+from testrunner.worker.process.lifetime import die_with_parent
+from testrunner.worker.running import results
+from testrunner.worker.selection.identity import is_named, without_secrets
+from testrunner.worker.selection.listed import Listed
+from testrunner.worker.selection.traits import TraitReader
+from testrunner.worker.session import clashes
+from testrunner.worker.session.secrets import SecretsPlugin
 
 _WORKERS = "--numprocesses"
 
@@ -58,12 +59,12 @@ def pytest_load_initial_conftests(
         early_config.pluginmanager.register(plugin)
     if assignment.job.like and assignment.job.device_type:
         likeness.borrow(assignment.job.device_type, assignment.job.like)
-    backend.load(assignment.backend_module)
+    backend.load(assignment.startup.backend_module)
     yield
     if _WORKERS not in internals.option_names(parser):  # Without xdist, only the runner has it.
         args[:] = [arg for arg in args if not arg.startswith(f"{_WORKERS}=")]
-    if assignment.search:
-        args += clashes.forwarded(parser, assignment.search, args)[0]
+    if assignment.startup.session:
+        args += clashes.forwarded(parser, assignment.startup.session.search, args)[0]
 
 
 class _Observer:
@@ -79,7 +80,7 @@ class _Observer:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         inifile = str(config.inipath) if config.inipath else None
-        self._channel.send(Configured(str(config.rootpath), inifile, None))
+        self._channel.send(Configured(str(config.rootpath), inifile))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
@@ -109,8 +110,7 @@ class _Observer:
         test_id = handler.id_for(unit.file, self._id_of(item))
         if unit.tests is not None:
             return test_id in unit.tests
-        named = [f"{unit.file}::{inner}" for inner in unit.select] or [unit.file]
-        return any(test_id == n or test_id.startswith((f"{n}::", f"{n}[")) for n in named)
+        return is_named(test_id, unit)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         handler = self._assignment.unit.launch.handler
@@ -148,7 +148,10 @@ class _Observer:
         job = self._assignment.job
         if not (job.device or job.hardware or job.frequencies):
             return items
-        reader, chosen = TraitReader(self._assignment.slow_tests, self._assignment.conventions), []
+        reader, chosen = (
+            TraitReader(self._assignment.selection.slow_tests, self._assignment.conventions),
+            [],
+        )
         for item in items:
             try:
                 is_left_out = decide(job, reader.traits(item)).left_out is not None

@@ -12,7 +12,7 @@ from standin import light, script
 
 from testrunner.execution.devices import Devices
 from testrunner.execution.leases import Leases
-from testrunner.worker import visibility
+from testrunner.worker.devices import visibility
 
 SEEN = "print(__name__, *sitecustomize.visible(), file=open(os.environ['SEEN'], 'a'))"
 HEAD = "import os, pytest, sitecustomize, torch\nCARDS = torch.cuda.device_count()\n"

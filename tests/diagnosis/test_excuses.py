@@ -69,7 +69,7 @@ def test_an_excused_failure_hides_no_gate_of_the_session(project, condition):
         """
     project.write(conftest=gate, test_a=FAILS_ONCE + "def test_skips(): pytest.skip()")
     project.write({"testrunner.yaml": "on_flaky: warn"})
-    assert "its session fails even without it" in project.run().expect(1).stdout
+    assert "not accepted by the session" in project.run().expect(1).stdout
     (project.path / "../tried").unlink()
     project.run("-k", "flaky").expect(0)
 
@@ -89,7 +89,7 @@ def test_nor_does_an_expected_failure(project):
         conftest="def pytest_sessionfinish(session): session.exitstatus = 1",
         test_a="def test_it(): assert False",
     )
-    assert "a hook has set" in project.run("--expected-failures", "known.json").expect(1).stdout
+    assert "not accepted" in project.run("--expected-failures", "known.json").expect(1).stdout
 
 
 @pytest.mark.parametrize(
@@ -130,19 +130,18 @@ def test_so_does_one_whose_lazy_set_up_was_half_undone(project):
     project.run("--on-order-dependent", "fail").expect(1)
 
 
-def test_failures_for_lack_of_another_files_import_are_one_group(project):
+def test_failures_for_lack_of_another_files_test_are_one_group(project):
     project.write(
         {"shop/__init__.py": "", "shop/prices.py": "VAT = 20"},
-        test_a="import shop.prices\ndef test_it(): pass",
+        test_a="def test_it(): import shop.prices",
         test_b="import pytest, shop\n@pytest.mark.parametrize('n', range(30))\n"
         "def test_vat(n): assert shop.prices.VAT",
-        test_c="import shop\nVAT = shop.prices.VAT\ndef test_at_import(): pass",
     )
     run = project.run().expect(0)
-    assert {tuple(t["culprits"]) for t in run.results["tests"] if t["verdict"]} == {("test_a.py",)}
-    assert run.stdout.count("state-setter: test_a.py (its import)") == 1
+    culprits = {tuple(t["culprits"]) for t in run.results["tests"] if t["verdict"]}
+    assert culprits == {("test_a.py::test_it",)}
+    assert run.stdout.count("state-setter: test_a.py::test_it") == 1
     assert "The same for 29 more tests" in run.stdout
-    assert run.outcomes["test_at_import"] == "passed" and "cannot be imported alone" in run.stdout
     assert sum(event["type"] == "RetryStarted" for event in run.events) == 1
     assert project.run("--no-retry").expect(1).stdout.count("===== FAILED") == 1
 
@@ -244,9 +243,11 @@ def test_a_failure_that_stands_for_a_changed_file_still_gets_its_cure(project):
         import os, pathlib
         DATA = pathlib.Path(__file__).with_name("data.txt")
         def test_sets(): DATA.write_text(DATA.read_text()); os.environ["READY"] = "1"
-        def test_needs(): assert os.environ["READY"]
+        def test_needs(): assert os.environ["READY"] and DATA.read_text()
+        def test_later(): DATA.write_text("y")
         """,
     )
+    project.run("-k", "not later").expect(0)
     run = project.run().expect(1)
     assert "it read data.txt, which has changed" in run.stdout
     assert "cure: keep_state: " in run.stdout

@@ -134,12 +134,18 @@ def test_a_failure_for_a_leak_is_not_retried_away(project):
 
 
 def test_a_failure_that_only_forking_causes_is_reported_as_such(project):
-    project.write(test_a="import sys\ndef test_it(): assert 'server' not in sys.orig_argv")
+    project.write(test_a="import os\nP = [os.getpid()]\ndef test_it(): assert os.getpid() in P")
     assert "cure: run with --no-fork" in project.run().expect(0).stdout
-    assert (
-        "it fails only because its worker is forked"
-        in project.run("--on-brittle", "fail").expect(1).stdout
-    )
+    project.run("--on-brittle", "fail").expect(1)
+    project.write(test_b="def test_broken(): assert False").run().expect(1)
+
+
+def test_so_is_one_that_a_fork_server_causes(project):
+    project.write(pytest_shard_custom="")
+    project.write(test_a="import sys\ndef test_it(): assert 'process.server' not in sys.orig_argv")
+    assert "cure: run with --no-fork" in project.run().expect(0).stdout
+    run = project.run("--on-brittle", "fail").expect(1)
+    assert "it fails only because its worker is forked" in run.stdout
 
 
 def test_failures_share_replays_and_a_mass_failure_is_sampled(project):

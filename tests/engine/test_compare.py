@@ -45,7 +45,6 @@ def test_each_difference_has_its_cause_and_what_removes_it(project):
     expected = {
         "tests/test_a.py::test_victim": ("failed", "passed", keep),
         "tests/test_a.py::test_skips": ("skipped", "passed", keep),
-        "tests/test_b.py::test_needs_import": ("passed", "failed", "import of tests/test_a.py"),
         "tests/test_b.py::test_needs_test": ("passed", "failed", "test_a.py::test_leaks"),
     }
     assert found.keys() == expected.keys()
@@ -66,8 +65,12 @@ def test_the_cache_that_pytest_has_left_does_not_keep_a_failure_from_being_excus
 
 
 def test_a_gate_that_only_one_side_trips_is_a_difference(project):
-    gate = "def pytest_sessionfinish(session):\n  if len(session.items) > 1: session.exitstatus = 1"
-    run = project.write(conftest=gate, test_a=PASSING, test_b=PASSING).run("compare").expect(1)
+    gate = """
+        def pytest_sessionfinish(session):
+            if hasattr(session.config, "workerinput"): open("in-worker", "w")
+            else: session.exitstatus = int(not __import__("os").path.exists("in-worker"))
+        """
+    run = project.write(conftest=gate, test_a=PASSING).run("compare", "-j2").expect(1)
     assert "pytest exits 1, the runner 0" in run.lines[-1]
 
 
@@ -104,7 +107,7 @@ def test_the_reference_is_pytest_with_the_users_words_in_the_users_directory(pro
     assert words == ["test_a.py", "--tb", "short", "None"]
 
 
-def test_another_ini_file_is_named_as_the_cause(project):
+def test_pyargs_reads_the_ini_file_that_pytest_reads(project):
     project.write(
         {
             "pytest.ini": "[pytest]\nfilterwarnings = error",
@@ -115,11 +118,8 @@ def test_another_ini_file_is_named_as_the_cause(project):
         }
     )
     project.variables["PYTHONPATH"] = str(project.path)
-    run = project.run("compare", "--json", "--pyargs", "shop", cwd="work").expect(1)
-    ((reference, runner, cause),) = differences(run).values()
-    assert (reference, runner, codes(run)) == ("failed", "passed", (1, 0))
-    assert "from ../pytest.ini, and the runner from ../shop/pytest.ini" in cause
-    project.run("compare", "--pyargs", "shop", "-c", "../pytest.ini", cwd="work").expect(0)
+    run = project.run("compare", "--json", "--pyargs", "shop", cwd="work").expect(0)
+    assert codes(run) == (1, 1)
 
 
 def test_a_command_that_only_the_runner_refuses_is_a_difference(project):

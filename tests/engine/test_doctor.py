@@ -22,7 +22,7 @@ def findings(project, *words, code):
 def test_a_sound_machine_with_warnings(project):
     project.write(
         {
-            "testrunner.yaml": "preload: [threaded]\ntest_times: times.json",
+            "testrunner.yaml": "test_times: times.json",
             "times.json": '{"test_gone": 1}',
             "site/threaded.py": "import threading, time\n"
             "threading.Thread(target=time.sleep, args=[9], daemon=True).start()",
@@ -36,7 +36,7 @@ def test_a_sound_machine_with_warnings(project):
         "cpu:0: it computes",
         "days old",
         "they cover 0 of 1 file",
-        "threaded is not preloaded",
+        "files share a process: a thread is running",
     ):
         assert text in run.stdout
     assert "forking" in findings(project, "--strict", code=1)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from generated import broken_rules, generate, project_of, with_reference
-from motifs import KNOWN_DIFFERENCES
+from motifs import OF_ONE_SESSION
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -12,17 +12,9 @@ def test_the_rules_hold(seed, tmp_path):
     assert broken_rules(generate(seed), tmp_path) == []
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="each file has a session of its own")
-@pytest.mark.parametrize("motif", KNOWN_DIFFERENCES)
+@pytest.mark.parametrize("motif", OF_ONE_SESSION)
 def test_the_rules_hold_where_a_suite_needs_one_session(motif, tmp_path):
     assert broken_rules(generate(0, only=motif), tmp_path) == []
-
-
-@pytest.mark.parametrize("motif", KNOWN_DIFFERENCES)
-def test_compare_has_pytests_exit_code_and_finds_each_known_difference(motif, tmp_path):
-    suite = with_reference(generate(0, only=motif), tmp_path)
-    answer = json.loads(project_of(suite, tmp_path).run("compare", "--json").expect(1).stdout)
-    assert answer["exit_codes"]["reference"] == suite.exit_code and answer["differences"]
 
 
 @pytest.mark.parametrize("seed", range(40, 48))

@@ -54,19 +54,23 @@ def test_slices_agree_on_ids_that_change_with_each_collection(project):
     assert sorted(map(int, project.read("../ran").split())) == list(range(12))
 
 
-def test_slices_whose_names_change_are_refused(project):
+def test_slices_whose_names_change_between_sessions_are_refused(project):
     names = "{f'test_{uuid.uuid4().hex}': lambda self: None for _ in range(9)}"
     project.write(SLICED, test_a=f"import uuid\nTestIt = type('TestIt', (), {names})")
-    assert "keep_whole" in project.run("-j", 2, "--test-times", "times.json").expect(1).stdout
+    words = ("-j", 2, "--test-times", "times.json")
+    assert len(project.run(*words).expect(0).outcomes) == 9
+    assert "keep_whole" in project.run(*words, "--no-fork").expect(1).stdout
 
 
-def test_a_failure_whose_id_changes_is_judged_and_can_be_run_again(project):
+def test_a_failure_whose_id_changes_is_judged_and_can_be_run_again(project, mode):
     project.retries = True
     project.write(test_a=RANDOM_IDS.replace("print(n,", "assert n; print(n,"))
-    run = project.run().expect(1)
+    run = project.run(*mode).expect(1)
     assert list(run.verdicts.values()) == ["consistent"]
     (command,) = re.findall("To rerun: (.*)", run.stdout)
-    project.execute([*shlex.split(command), "--no-retry"]).expect(1)
+    again = project.execute([*shlex.split(command), "--no-retry"])
+    # Only trials in sessions of their own can tell that the id changes.
+    assert again.code == 1 if mode else "test_it has other parameters" in again.stderr
 
 
 def test_files_outside_the_usual_directory_run_unless_a_root_is_stated(project):

@@ -31,15 +31,14 @@ def by_process(project):
 
 
 def test_two_workers_share_a_file_and_repro_runs_what_each_ran(suite, tmp_path):
-    slow_import = "work('import'); time.sleep(1)\n"
-    run = suite.write(test_a=HEAD + slow_import + LONG.format("", "")).run("-j", 2).expect(0)
+    run = suite.write(test_a=HEAD + LONG.format("", "")).run("-j", 2).expect(0)
     first, second = by_process(suite)
-    assert first[0] == "import" and "import" not in second and len(first) + len(second) == 31
+    assert len(first) + len(second) == 30
     assert run.stdout.count("test_a.py: 30 passed") == 1
     recorded = run.report.rename(tmp_path / "recorded")
     suite.run("merge", recorded).expect(0)
     suite.run("repro", recorded).expect(0)
-    assert sorted(by_process(suite)) == sorted([first, ["import", *second]])
+    assert sorted(by_process(suite)) == [first, second]
 
 
 @pytest.mark.parametrize(
@@ -48,9 +47,8 @@ def test_two_workers_share_a_file_and_repro_runs_what_each_ran(suite, tmp_path):
         ("SEEN = []", "", "SEEN.append(n)"),
         ("random.seed(0)", "", "random.random()"),
         ("@pytest.fixture(scope='module')\ndef seen(): return []", ", seen", "seen.append(n)"),
-        ("open(os.environ['TALLY'] + '.input', 'w').close()", "", ""),
     ],
-    ids=["a global", "a seeded generator", "a fixture's value", "an import that writes"],
+    ids=["a global", "a seeded generator", "a fixture's value"],
 )
 def test_a_file_whose_tests_share_something_stays_whole(suite, top, fixture, deed):
     suite.write(test_a=f"{HEAD}{top}\n{LONG.format(fixture, deed)}").run("-j", 2).expect(0)
@@ -85,13 +83,13 @@ def database():
 """
 
 
-def test_files_share_their_workers_and_session_fixtures_on_request(suite):
+def test_a_session_fixture_is_set_up_once_in_each_slot(suite):
     files = {f"tests/test_{n}.py": "def test_it(): pass" for n in range(6)}
-    run = suite.write({**files, "conftest.py": FIXTURE}).run("-j", 1).expect(0)
-    assert "database was set up 6 times; --isolation none keeps" in run.stdout
-    assert len(by_process(suite)) == 6
-    run = suite.run("-j", 2, "--isolation", "none").expect(0)
-    assert len(run.by_id) == 6 and len(by_process(suite)) == 2
+    suite.write({**files, "conftest.py": FIXTURE}).run().expect(0)
+    assert by_process(suite) == [["set-up"]]
+    for more in ((), ("--isolation", "none")):
+        run = suite.run("-j", 2, *more).expect(0)
+        assert len(run.by_id) == 6 and by_process(suite) == [["set-up"]] * 2
 
 
 def test_without_isolation_a_failure_still_has_its_file_and_its_culprit(project, tmp_path):

@@ -1,12 +1,10 @@
 # A suite that misbehaves. Each entry is a file: `fault` is the body of its middle test, which has a
 # sound test before and after it; `top` goes above them. `outcome` is the middle test's, `others`
-# that of the two around it, `after` that of the later one if it differs, and
-# `error` says whether the file as a whole has one.
+# that of the two around it, and `error` says whether the file as a whole has one.
 segfault: {fault: "ctypes.string_at(0)", outcome: crashed}
 abort: {fault: "os.abort()", outcome: crashed}
 exit_zero: {fault: "os._exit(0)", outcome: crashed}
 system_exit: {fault: "sys.exit(0)", outcome: failed}
-pytest_exit: {fault: "pytest.exit('enough', returncode=0)", outcome: crashed, after: not-run}
 keyboard_interrupt: {fault: "raise KeyboardInterrupt", outcome: crashed}
 kills_itself: {fault: "os.kill(os.getpid(), signal.SIGKILL)", outcome: crashed}
 terminates_itself: {fault: "os.kill(os.getpid(), signal.SIGTERM); time.sleep(9)", outcome: crashed}
@@ -51,6 +49,3 @@ fails_in_class_teardown:
 crashes_at_import: {top: "os.abort()", others: null, error: true}
 exits_at_import: {top: "os._exit(0)", others: null, error: true}
 hangs_at_import: {top: "time.sleep(99)", others: null, error: true}
-crashes_at_exit: {top: "atexit.register(os.abort)", error: true}
-fails_at_exit: {top: "atexit.register(os._exit, 3)", error: true}
-hangs_at_exit: {top: "threading.Thread(target=time.sleep, args=[99]).start()", error: true}

@@ -65,10 +65,7 @@ def test_the_misbehaving_suite(project, mode):
         )
         others = [found.get("test_before"), found.get("test_after")]
         usual = fault.get("others", "passed")
-        is_as_listed = found.get("test_fault") in allowed and others == [
-            usual,
-            fault.get("after", usual),
-        ]
+        is_as_listed = found.get("test_fault") in allowed and others == [usual, usual]
         # A test that breaks pytest itself may fail its file as well.
         if not is_as_listed or (
             len(allowed) == 1 and (file in run.errors) != fault.get("error", False)
@@ -159,7 +156,7 @@ def test_two_runners_cannot_share_a_report_directory(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_a_killed_survey_is_repeated(project, number):
+def test_a_killed_collection_is_repeated(project, number):
     dies_once = f"""
         import os
         def pytest_collection():

@@ -31,7 +31,7 @@ def settled(*messages, exit_code=0, phase=Phase.EXIT, is_stopping=False, work=No
     for message in messages:
         ledger.take(message)
     worker = SimpleNamespace(
-        process=SimpleNamespace(exit_code=exit_code, forked=True),
+        process=SimpleNamespace(exit_code=exit_code, forked=True, host="", stayed=None),
         usage=SimpleNamespace(peak=0, cpu_seconds=0.0),
         ending=Ending(exit_code, None, phase is Phase.EXIT),
         phase=phase,

@@ -67,7 +67,7 @@ def test_a_timeout_counts_although_the_controller_was_held_up(world):
 
     def hold_up():
         made.on_tick = lambda: None
-        made.wait(60)
+        made.pass_time(60)
 
     made.on_tick = hold_up
     assert made.run().has_failed
@@ -186,13 +186,15 @@ def test_any_suite_has_one_outcome_a_test_and_no_failure_lost(world, seed):
 def test_workers_beside_each_other_have_different_slots(world):
     made = world({f"{n}.py": {"test": Act(seconds=1 + n % 3)} for n in range(9)}, slots=3)
     made.run()
-    assert {life.assignment.slot for life in made.lives} == {0, 1, 2}
+    assert {life.assignment.placement.slot for life in made.lives} == {0, 1, 2}
     for life in made.lives:
-        assert life.assignment.slot not in [other.assignment.slot for other in made.beside(life)]
+        assert life.assignment.placement.slot not in [
+            other.assignment.placement.slot for other in made.beside(life)
+        ]
 
 
 def test_work_that_waits_for_one_slot_keeps_no_other_idle(world):
     made = world({f"{n}.py": {f"test_{n}": PASSES} for n in range(21)})
     made.units = [replace(unit, slot=1) for unit in made.units[:20]] + made.units[20:]
     made.run()
-    assert [life.assignment.slot for life in made.lives] == [1, 0] + [1] * 19
+    assert [life.assignment.placement.slot for life in made.lives] == [1, 0] + [1] * 19

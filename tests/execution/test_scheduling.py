@@ -140,9 +140,9 @@ def test_per_process_options_in_the_ini_file_are_the_controllers(project):
     source = """
         import os
         def test(tmp_path):
-            assert os.environ["PYTEST_XDIST_WORKER_COUNT"] == "1"
+            assert "PYTEST_XDIST_WORKER" not in os.environ
             (tmp_path / __name__).touch()
     """
     project.write({"pytest.ini": ini}, test_a=source, test_b=source).run("-j", "1").expect(0)
     assert project.read("all.xml").count("<testcase") == 2
-    assert len(list(project.path.glob("scratch/*/test0/test_*"))) == 2
+    assert len(list(project.path.glob("scratch/test[01]/test_*"))) == 2

@@ -47,7 +47,7 @@ OUTCOMES = """
         monkeypatch.setattr(json, "dumps", None)
         os.write, time.perf_counter = None, None
     def test_passed_last(): pass
-    def test_crashed_by_pytest_exit(): pytest.exit("enough", returncode=0)
+    def test_crashed_by_pytest_exit(): pytest.exit("enough")
 """
 
 STARTS_A_TREE = """
@@ -107,6 +107,18 @@ def test_every_test_gets_its_outcome(project, mode):
         ("import sys; sys.exit(0)", "SystemExit"),
         ("import os; os._exit(0)", "exited with code 0 while importing"),
         ("import os; os.abort()", "SIGABRT while importing"),
+    ],
+    ids=["import", "syntax", "sys-exit", "os-exit", "abort"],
+)
+def test_a_file_that_fails_outside_its_tests(project, source, message):
+    run = project.write(test_a=f"{source}\n{PASSING}", test_b=PASSING).run().expect(1)
+    assert message in run.errors["test_a.py"]
+    assert run.by_id["test_b.py::test_it"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
         ("import atexit, os; atexit.register(os._exit, 3)", "exited with code 3 at exit"),
         (
             "import os\nclass Bomb:\n    def __del__(self, abort=os.abort): abort()\nbomb = Bomb()",
@@ -117,19 +129,24 @@ def test_every_test_gets_its_outcome(project, mode):
             "SIGABRT at exit",
         ),
     ],
-    ids=["import", "syntax", "sys-exit", "os-exit", "abort", "atexit", "finaliser", "c-atexit"],
+    ids=["atexit", "finaliser", "c-atexit"],
 )
-def test_a_file_that_fails_outside_its_tests(project, source, message):
-    run = project.write(test_a=f"{source}\n{PASSING}", test_b=PASSING).run().expect(1)
-    assert message in run.errors["test_a.py"]
-    assert run.by_id["test_b.py::test_it"] == "passed"
+def test_a_bad_exit_of_the_session_fails_the_run(project, source, message):
+    run = project.write(test_a=f"{source}\n{PASSING}").run().expect(1)
+    assert message in run.results["gates"][0]["reason"]
+
+
+def test_a_bad_exit_after_one_file_fails_the_run(project, mode):
+    source = "import atexit, os\ndef test_it(): atexit.register(os.abort)"
+    run = project.write(test_a=source, test_b=PASSING).run("--isolation=file", *mode).expect(1)
+    assert "SIGABRT at exit" in run.stdout and set(run.by_id.values()) == {"passed"}
 
 
 def test_hangs_at_import_and_at_exit(project):
     project.write(
         QUICK_KILL,
         test_a="import time; time.sleep(600)",
-        test_b=f"import threading, time; threading.Thread(target=time.sleep, args=[600]).start()\n{PASSING}",
+        test_b="import threading as t\ndef test_it(): t.Thread(target=t.Event().wait).start()",
     )
     run = project.run("--test-timeout", "1", "-j", "2").expect(1)
     assert "timed out after 8 s while importing" in run.errors["test_a.py"]
@@ -157,10 +174,11 @@ def test_ids_that_change_between_workers_are_not_lost(project):
         @pytest.mark.parametrize("pid", [os.getpid()])
         def test_pid(pid): pass
     """
-    run = project.write(test_a=source).run().expect(1)
+    run = project.write(test_a=source).run("--no-fork").expect(1)
     assert sorted(run.outcomes.values()) == ["crashed", "passed"] and not run.errors
     source = source.replace("[os.getpid()]", "range(os.path.exists('again') or 2)")
-    run = project.write(test_a=source.replace("os.abort()", "open('again', 'w'); os.abort()")).run()
+    project.write(test_a=source.replace("os.abort()", "open('again', 'w'); os.abort()"))
+    run = project.run("--no-fork")
     assert sorted(run.expect(1).outcomes.values()) == ["crashed", "not-run", "passed"]
     assert "vanished" in run.errors["test_a.py"]
 

@@ -90,11 +90,13 @@ def xdist(request):
     return request.param
 
 
-@pytest.mark.parametrize("more", [(), ("--isolation", "test"), ("--no-fork",)], ids=" ".join)
+@pytest.mark.parametrize(
+    "more", ["", "--isolation=test", "--no-fork --isolation=file", "-j2", "-j2 --isolation=test"]
+)
 def test_cov_measures_what_pytest_does(suite, more):
     suite.using("pytest_cov", COVERED).pytest().expect(0)
     theirs = json.loads(suite.take("coverage.json"))
-    run = suite.run("-j2", "--cov-report=term", *more).expect(0)
+    run = suite.run("--cov-report=term", *more.split()).expect(0)
     assert json.loads(suite.take("coverage.json"))["files"] == theirs["files"]
     assert run.stdout.count("TOTAL") == 1
     assert [path.name for path in suite.project.path.glob(".coverage*")] == [".coverage"]
@@ -124,13 +126,9 @@ def test_cov_keeps_neither_a_retrys_lines_nor_loses_them_to_a_listing(suite):
     assert list(suite.project.path.glob(".coverage*")) == [data]
 
 
-def test_cov_does_not_hide_why_there_is_no_lead_session(suite):
+def test_cov_does_not_hide_a_broken_conftest(suite):
     suite.using("pytest_cov", {**COVERED, "conftest.py": "import missing"})
     assert "No module named 'missing'" in suite.run().expect(1).stdout
-    suite.project.write(
-        {"conftest.py": "", ".coveragerc": "[run]\ndynamic_context = test_function"}
-    )
-    assert "--cov-context" in suite.run().expect(2).stderr
 
 
 def test_django_gives_each_slot_a_database(suite):
@@ -283,21 +281,17 @@ def test_order_holds_across_files(suite):
     assert suite.take("ran.log") == theirs == "test_d\ntest_c\ntest_b\ntest_a\n"
 
 
-def test_order_that_would_split_files_is_named(suite):
+def test_an_order_that_alternates_between_files_is_kept(suite):
     files = {"test_a.py": ordered(a=3, b=1), "test_b.py": ordered(c=2)}
-    run = suite.using("pytest_order", files).run().expect(0)
-    assert [name for name in run.outcomes if name != "test_c"] == ["test_b", "test_a"]
-    assert "not across files, since they would split a file" in run.stdout
+    suite.using("pytest_order", {**files, "conftest.py": RAN}).run().expect(0)
+    assert suite.take("ran.log").split() == ["test_b", "test_c", "test_a"]
 
 
-def test_benchmark_is_off_as_under_xdist_and_says_so(suite):
+def test_benchmark_measures_with_one_worker_and_is_off_with_several(suite):
     suite.using("benchmark xdist", {"test_a.py": "def test(benchmark): assert benchmark(int) == 0"})
+    assert "Name (time in" in suite.run("--benchmark-max-time=0.01").expect(0).stdout
     assert "Name (time in" not in suite.pytest(*XDIST).expect(0).stdout
-    assert "pytest-benchmark measures nothing" in suite.run().expect(0).stdout
-    suite.pytest(*XDIST, "--benchmark-only").expect(4)
-    assert "--no-lead -j 1" in suite.run("--benchmark-only").expect(2).stderr
-    run = suite.run("--no-lead", "-j1", "--benchmark-only", "--benchmark-max-time=0.01").expect(0)
-    assert "Name (time in" in next(run.report.glob("logs/*test_a.log")).read_text()
+    assert "pytest-benchmark measures nothing" in suite.run(*XDIST).expect(0).stdout
 
 
 def test_hypothesis(suite):

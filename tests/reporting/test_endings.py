@@ -55,7 +55,7 @@ def test_the_next_command_shows_the_failure_again_also_after_a_merge(project):
 def test_after_a_gate_the_next_command_runs_all_again(project):
     gate = "def pytest_sessionfinish(session): session.exitstatus = 1"
     run = project.write(conftest=gate, test_a=PASSING).run().expect(1)
-    assert "pytest_sessionfinish" in recap(run)[0]
+    assert "the session" in recap(run)[0]
     assert shlex.split(next_command(run))[-2:] == ["repro", str(run.report)]
 
 

@@ -563,7 +563,8 @@ def test_reading_state_imports_nothing(project):
         """,
         test_b="import sys\ndef test_a(): pass\ndef test_b(): assert 'torch' not in sys.modules",
     )
-    assert list(project.run("--no-fork").expect(0).leaked) == ["test_first"]
+    assert list(project.run("test_a.py").expect(0).leaked) == ["test_first"]
+    project.run("test_b.py").expect(0)
 
 
 def test_a_check_in_a_wider_teardown_sees_what_the_tests_did(project):

@@ -43,12 +43,16 @@ PLUGIN = {
 }
 
 
-@pytest.fixture(autouse=True)
-def a_second_file(project):
-    """Or nothing would be preloaded."""
-    project.write(test_z_empty="")
+from_a_server = pytest.mark.usefixtures("checkout")
 
 
+@pytest.fixture
+def checkout(project):
+    """Each of its files has a session of its own, from a fork server."""
+    project.write(pytest_shard_custom="")
+
+
+@from_a_server
 def test_a_worker_sees_the_same_process_either_way(project):
     project.write(test_a=DESCRIBES_ITSELF, test_b=DESCRIBES_ITSELF)
     seen = []
@@ -62,6 +66,7 @@ def test_a_worker_sees_the_same_process_either_way(project):
     assert all(map(lambda a, b: a != b, forked[0]["random"], reseeded[0]["random"]))
 
 
+@from_a_server
 def test_only_what_a_file_imports_is_preloaded(project):
     project.write(
         probe=IS_PRELOADED,
@@ -74,6 +79,7 @@ def test_only_what_a_file_imports_is_preloaded(project):
     assert len(project.run().expect(0).by_id) == 4
 
 
+@from_a_server
 def test_a_variable_set_before_the_import_takes_effect(project):
     source = """
         import os
@@ -85,6 +91,7 @@ def test_a_variable_set_before_the_import_takes_effect(project):
     assert "test_a.py changes OMP_NUM_THREADS, TORCH_SHOW_CPP_STACKTRACES before" in run.stdout
 
 
+@from_a_server
 def test_a_variable_that_the_conftest_sets_gets_a_server_of_its_own(project):
     source = "import probe, heavy\ndef test(): assert heavy.MODE == 'fast' and probe.was_preloaded(heavy)"
     project.write(
@@ -101,11 +108,13 @@ def test_a_variable_that_the_conftest_sets_gets_a_server_of_its_own(project):
     assert len(project.run("-j", "1", PYTHONPATH=str(project.path / "site")).expect(0).by_id) == 3
 
 
+@from_a_server
 def test_a_stub_beside_the_tests_beats_the_preloaded_module(project):
     project.write(numpy="STUB = True", test_a="import numpy\ndef test(): assert numpy.STUB")
     assert project.run().expect(0).outcomes == {"test": "passed"}
 
 
+@from_a_server
 def test_a_warning_at_import_is_still_an_error_if_the_project_says_so(project, mode):
     project.write(
         {
@@ -119,6 +128,7 @@ def test_a_warning_at_import_is_still_an_error_if_the_project_says_so(project, m
     assert "old and tired" in run.errors["test_a.py"]
 
 
+@from_a_server
 def test_openmp_used_in_the_server_does_not_hang_the_worker(project):
     work = "import torch\ntotal = torch.ones(4_000_000).exp().sum()"
     project.write(
@@ -136,6 +146,7 @@ def test_openmp_used_in_the_server_does_not_hang_the_worker(project):
     assert run.outcomes == {"test": "passed"}
 
 
+@from_a_server
 def test_a_plugin_with_a_thread_makes_workers_cold(project):
     plugin = """
         import threading, time
@@ -149,13 +160,14 @@ def test_a_plugin_with_a_thread_makes_workers_cold(project):
     assert run.results["units"][0]["forked"] is False
 
 
+@from_a_server
 def test_a_preload_that_crashes_falls_back(project):
     project.write(
         {"testrunner.yaml": "preload: heavy", "site/heavy.py": "import os; os.abort()"},
         test_a=f"import heavy\n{PASSING}",
         test_b=PASSING,
     )
-    run = project.run(PYTHONPATH=str(project.path / "site")).expect(1)
+    run = project.run("--keep-going", PYTHONPATH=str(project.path / "site")).expect(1)
     assert "heavy is not preloaded" in run.stdout
     assert (list(run.errors), list(run.by_id)) == (["test_a.py"], ["test_b.py::test_it"])
 
@@ -189,6 +201,7 @@ def test_a_worker_shuts_down_in_full(project, mode):
     ]
 
 
+@from_a_server
 def test_a_native_destructor_that_needs_the_gil_has_it_at_a_forks_exit(project):
     source = """
         import ctypes
@@ -218,6 +231,7 @@ def test_children_of_a_test_work_and_keep_their_exit_codes(project, mode):
     assert len(project.write(test_a=source).run(*mode).expect(0).by_id) == 4
 
 
+@from_a_server
 def test_an_import_that_starts_the_device_is_not_preloaded(project):
     driver = """
         import os

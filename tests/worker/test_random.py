@@ -5,7 +5,7 @@ import random
 import numpy
 import pytest
 
-from testrunner.worker.generators import NumPys, Pythons
+from testrunner.worker.reset.generators import NumPys, Pythons
 
 DRAWS = """
     import json, random, numpy, pytest, torch
@@ -61,7 +61,8 @@ def test_what_the_suite_has_seeded_runs_on(project, isolation):
         def test_after(): assert [random.randrange(100) for _ in "12"] != [97, 8]
         """,
     )
-    project.run("--isolation", isolation).expect(0)
+    for path in ("a", "test_scopes.py"):  # The conftest's seed would hold for the whole session.
+        project.run("--isolation", isolation, path).expect(0)
 
 
 def test_a_plugins_rerun_draws_on(project):

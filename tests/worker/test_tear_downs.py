@@ -42,8 +42,8 @@ def test_guards_of_every_scope_see_the_leaks_that_reset_has_undone(project):
     assert {test for test, outcome in run.by_id.items() if outcome != "passed"} == {
         "test_class.py::TestLeaks::test_is_spared",
         "test_module.py::TestClean::test_last",
-        "test_session.py::TestClean::test_last",
     }
+    assert "the guard has seen it" in run.results["gates"][0]["reason"]
     assert "assert 'DEBUG' not in" not in run.stdout
 
 
@@ -68,7 +68,7 @@ def test_hooks_and_finalizers_see_them_too(project):
     )
     project.run().expect(0)
     both = "['a', 'b']"
-    assert project.read("seen").splitlines() == ["['a']", both, "['b']", both, both]
+    assert project.read("seen").splitlines() == ["['a']", "['b']", both, both, both]
 
 
 def test_a_tear_down_may_undo_what_a_test_did(project):
@@ -143,13 +143,19 @@ def test_an_isolated_test_ends_as_a_session_does(project):
 
 def test_a_tear_down_that_always_raises_is_not_blamed_on_order(project):
     project.retries = True
-    project.write(test_a=STUCK_SERVER)
+    project.write(test_a=STUCK_SERVER.replace("session", "module"))
     run = project.run("-k", "not broken", "--on-order-dependent", "warn").expect(1)
     assert run.verdicts == {"test_innocent": "consistent"}
     assert "the tear-down of the fixture server fails" in run.stdout
 
 
-def test_after_an_early_stop_its_error_is_the_last_tests(project):
+@pytest.mark.parametrize("more", ["", "-j2", "--isolation=test"])
+def test_that_of_a_session_fixture_is_an_error_of_the_run(project, more):
+    run = project.write(test_a=STUCK_SERVER).run("-k", "not broken", *more.split()).expect(1)
+    assert "the tear-down of the fixture server failed" in run.results["gates"][0]["reason"]
+
+
+def test_after_an_early_stop_its_error_is_not_lost(project):
     run = project.write(test_a=STUCK_SERVER).run("-x").expect(1)
     assert not run.errors and run.outcomes["test_innocent"] == "not-run"
     assert "wrong answer" in run.stdout and "would not stop" in run.stdout
@@ -165,8 +171,9 @@ def test_pytest_exit_stops_what_follows_and_is_not_retried(project, code):
         def test_next(): pass
         """
     )
-    run = project.run("--isolation", "test" if code == "0" else "file").expect(1)
-    assert run.outcomes == {"test_guard": "crashed", "test_next": "not-run"}
+    run = project.run("--isolation", "test" if code == "0" else "file").expect(code != "0")
+    guard = "not-run" if code == "0" else "crashed"
+    assert run.outcomes == {"test_guard": guard, "test_next": "not-run"}
     assert "bad rig" in run.stdout and project.read("../tries") == "\n"
 
 

@@ -22,6 +22,7 @@ SCHEMA = 1
 
 def execute(arguments: Arguments) -> ExitCode:
     flags, request = arguments.flags, request_from(arguments)
+    request = replace(request, imports_apart=not flags.recorded)
     wanted, *paths = request.targets or ("",)
     if "::" not in wanted:
         raise UsageError("bisect needs the id of one test, as in test_a.py::TestA::test_b")
@@ -30,13 +31,14 @@ def execute(arguments: Arguments) -> ExitCode:
             f"bisect takes one test; further paths, as {paths[0]}, need --across-files"
         )
     if flags.recorded and flags.across_files:
-        raise UsageError("--from and --across-files exclude each other: a run shares no process")
+        raise UsageError("--from and --across-files exclude each other")
     if request.is_interactive:
         raise UsageError("bisect runs a test many times, so it takes neither -s nor a debugger")
     if flags.recorded:
         run = read_run(flags.recorded)
         started = run.find(wanted)[0].started
-        with as_recorded(request, run, started.files or [started.file]) as request:
+        everything = run.started.estimates
+        with as_recorded(request, run, started.files or [started.file], everything) as request:
             return _show(arguments, request, bisect(request, None, wanted, run, is_joint=False))
     request = request.stating(reset=False)
     named = replace(request, targets=(*paths, wanted.partition("::")[0]))

@@ -6,7 +6,6 @@ from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine import changes
 from testrunner.engine.engine import open_engine
-from testrunner.engine.ordering import as_pytest_arranges
 from testrunner.execution.unit_batch import Collection
 from testrunner.model import ExitCode
 from testrunner.reporting.plans import print_errors
@@ -17,7 +16,7 @@ from testrunner.support.wording import counted
 def execute(arguments: Arguments) -> ExitCode:
     request = replace(request_from(arguments), runs_tests=False, splits_files=True)
     with open_engine(request) as engine:
-        units = as_pytest_arranges(engine, engine.units)
+        units = list(engine.units)
         if affected := changes.as_asked(engine, units):
             units = affected.units
             for file, reach in sorted(affected.reaches.items()) if arguments.flags.why else ():

@@ -55,7 +55,7 @@ def execute(arguments: Arguments) -> ExitCode:
 
 def _refuse_half_a_queue(engine: Engine) -> None:
     """Unless a conftest has an option of that name."""
-    request, clashes = engine.request, engine.discovered.surveyed.clashes
+    request, clashes = engine.request, engine.discovered.found.clashes
     given = {"--queue": request.queue, "--build": request.build}
     for name, value in {**given, "--queue-lease": request.queue_lease}.items():
         if value is not None and name not in clashes and not request.has_peers:

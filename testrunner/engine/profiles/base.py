@@ -15,21 +15,21 @@ from testrunner.engine.request import Request
 from testrunner.execution.devices import Devices
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import HASH_SEED, Interpreter, interpreter
-from testrunner.execution.lead import Lead
+from testrunner.execution.session import Session
 from testrunner.execution.undo.records import restoring
 from testrunner.execution.undo.restorer import Restorer
 from testrunner.history.database import History
 from testrunner.model import Unit
 from testrunner.planning.durations import Durations
 from testrunner.protocol.to_worker import Assignment, Conventions
-from testrunner.protocol.with_lead import Configured, Search, Surveyed
 from testrunner.protocol.with_script import Answer, Question
+from testrunner.protocol.with_session import Configured, Found, Search
 from testrunner.reporting import layout
 from testrunner.reporting.option_values import option_values
 from testrunner.reporting.plans import print_units
 from testrunner.selection import Job
 from testrunner.settings.checkout_lists import CheckoutLists
-from testrunner.settings.model import Settings
+from testrunner.settings.model import RETIRED, Settings
 from testrunner.support.kept import Kept
 from testrunner.support.notices import Notices
 from testrunner.support.secrets import Secrets
@@ -37,6 +37,8 @@ from testrunner.support.seeds import collection_seed
 
 # Besides the question, it takes some of the files that are likely to run.
 Ask = Callable[[Question, Sequence[Unit]], Answer]
+# Starts a plain suite's session. With True, that imports no file until it is told which.
+StartSession = Callable[[Search, bool], Session]
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Discovered:
     is_narrowed: bool
     pytest_args: tuple[str, ...]  # The user's, without paths.
     configured: Configured
-    surveyed: Surveyed = field(default_factory=Surveyed)
+    found: Found = field(default_factory=Found)  # By a plain suite's session.
     typed: tuple[str, ...] | None = None  # The paths that the user has named, if pytest is asked.
 
 
@@ -82,6 +84,8 @@ class Profile(ABC):
         self.job = replace(job, like=settings.backend(job.device).like or None)
         self.history = History(settings.history, self.project.state)
         self.cwd = Path.cwd()
+        for name in settings.stated.intersection(RETIRED):
+            notify(f"the setting {name} has no effect any more; remove it")
 
     @staticmethod
     def is_entry(file_id: str) -> bool:
@@ -92,7 +96,7 @@ class Profile(ABC):
         """Before anything else. What a checkout's script answers may change the `settings`."""
 
     @abstractmethod
-    def discover(self, survey: Callable[[Search], Lead]) -> Discovered: ...
+    def discover(self, start: StartSession) -> Discovered: ...
 
     @cached_property
     def python(self) -> Interpreter:
@@ -136,12 +140,8 @@ class Profile(ABC):
         return self.settings.expected_failures_on(self.job.device)
 
     def location(self, configured: Configured) -> tuple[str, ...]:
-        """These arguments give every worker the same rootdir and ini file."""
-        if (inifile := configured.inifile) is None:
-            # Or a worker would look for one of its own, starting from its file.
-            Path(inifile := str(self.scratch / "pytest.ini")).write_text("[pytest]\n")
-        cut = configured.confcutdir or (configured.rootdir if configured.inifile else "/")
-        return f"--rootdir={configured.rootdir}", "-c", inifile, f"--confcutdir={cut}"
+        """Arguments that give the sessions of all files the same rootdir and ini file."""
+        return ()
 
     def durations_files(self) -> list[str]:
         return [path for path in (self.settings.test_times, self.settings.class_times) if path]

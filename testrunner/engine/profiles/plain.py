@@ -1,22 +1,19 @@
 """Any pytest suite. pytest itself says what the files are."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 from testrunner.discovery.suite import Suite, Target, find_target, pick, require_target
-from testrunner.engine.profiles.base import Ask, Discovered, Profile
+from testrunner.engine.profiles.base import Ask, Discovered, Profile, StartSession
 from testrunner.engine.profiles.briefing import for_any_suite
 from testrunner.engine.profiles.roots import OtherRoot, other_root
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
-from testrunner.execution.lead import Lead
 from testrunner.model import Unit
 from testrunner.protocol.to_worker import Assignment
-from testrunner.protocol.with_lead import Configured, Search, Surveyed
-from testrunner.settings.project import Project
+from testrunner.protocol.with_session import Configured, Found, Search
 from testrunner.support.notices import Notices
 
 
@@ -33,21 +30,26 @@ class PlainProfile(Profile):
         for root in self._roots:
             root.consult(ask)
 
-    def discover(self, survey: Callable[[Search], Lead]) -> Discovered:
+    def discover(self, start: StartSession) -> Discovered:
         request, project = self.request, self.project
         targets = [require_target(text, project.root) for text in request.targets]
         own = [target for target in targets if not self._root_of(target.path)]
         search = Search(
             targets=tuple(dict.fromkeys(str(target.path) for target in own)),
+            options=request.pytest_args,
             root=str(project.root) if project.root_is_stated else "",
             lookups=self._lookups(has_paths=bool(targets or request.unsure)),
             typed=tuple(map(_typed, own)),
             own_options=request.own_options,
             given=self.shared_options,
         )
-        result = survey(search)
+        if request.packages:
+            search = _for_packages(search, request.packages, targets)
+        is_picked = request.include or request.exclude or self.settings.exclude or self._roots
+        session = start(search, bool(is_picked or any(target.inner for target in targets)))
 
-        found = result.found or Surveyed(files=search.arguments or project.likely_paths)
+        named = tuple(str(target.path) for target in own) or search.arguments
+        found = session.found or Found(files=named or project.likely_paths)
         for directory, reason in found.skipped.items():
             self.notify(f"{os.path.relpath(directory)} is skipped: {reason}")
         args, paths = list(request.pytest_args), list(found.paths)
@@ -65,14 +67,14 @@ class PlainProfile(Profile):
             targets += further
         files = tuple(map(Path, found.files))
         _refuse_separators(files, project.home)
-        configured = _anchored(result.configured, project, args)
+        configured = session.configured or Configured(str(project.home), None)
         files = tuple(file for file in files if not self._root_of(file))
         files += tuple(dict.fromkeys(file for root in self._roots for file in root.files()))
         others = tuple(root.directory for root in self._roots)
         self._suite = suite = Suite(
             project.root, Path(configured.rootdir), files, other_roots=others
         )
-        self._ours_alone = (self.location(configured), found.forwarded)
+        self._forwarded = found.forwarded
         targets = self._with_tests(suite, targets)
         picks = pick(suite, targets, request.include, request.exclude, self.settings.exclude)
         if search.lookups and found.chosen and not (targets or request.include):
@@ -119,8 +121,8 @@ class PlainProfile(Profile):
     def assigned(self, unit: Unit, rules: Assignment) -> Assignment:
         if not (unit.launch.abroad and (root := self._root_of(Path(unit.launch.abroad)))):
             return rules
-        arguments = reduce(_without, self._ours_alone, rules.pytest_args)
-        return root.assigned(replace(rules, pytest_args=arguments))
+        arguments = _without(rules.startup.pytest_args, self._forwarded)
+        return root.assigned(rules.with_fields(pytest_args=arguments))
 
     def _path_of(self, unit: Unit) -> Path:
         return Path(os.path.normpath(self._suite.rootdir / unit.file))
@@ -148,11 +150,13 @@ def _refuse_separators(files: tuple[Path, ...], home: Path) -> None:
             )
 
 
-def _anchored(configured: Configured | None, project: Project, args: list[str]) -> Configured:
-    """With nothing to mark a rootdir, pytest's depends on where it was started. Ours must not."""
-    if configured is None:
-        return Configured(str(project.home), None, None)
-    is_marked = configured.inifile or os.path.isfile(os.path.join(configured.rootdir, "setup.py"))
-    if is_marked or any(arg.startswith("--rootdir") for arg in args):
-        return configured
-    return replace(configured, rootdir=str(project.home), confcutdir=configured.confcutdir or "/")
+def _for_packages(search: Search, names: Sequence[str], targets: Sequence[Target]) -> Search:
+    """pytest gets the names, so it takes the ini file of this directory. Ids begin at a package."""
+    first = targets[0].path if targets[0].path.is_dir() else targets[0].path.parent
+    above = next(path for path in (first, *first.parents) if not (path / "__init__.py").exists())
+    return replace(
+        search,
+        targets=tuple(dict.fromkeys(name.partition("::")[0] for name in names)),
+        options=("--pyargs", *search.options),
+        ids_from=str(above),
+    )

@@ -2,25 +2,24 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from testrunner import events
 from testrunner.engine.profiles import questions
-from testrunner.engine.profiles.base import Ask, CardSharing, Discovered, Profile
+from testrunner.engine.profiles.base import Ask, CardSharing, Discovered, Profile, StartSession
 from testrunner.engine.profiles.briefing import Briefing, for_checkout
 from testrunner.engine.profiles.picking import Picker
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.execution.devices import Devices
 from testrunner.execution.fork_client import Variables
-from testrunner.execution.lead import Lead
 from testrunner.metadata import Isolation
 from testrunner.model import Handler, Launch, Unit
 from testrunner.protocol.to_worker import Conventions
-from testrunner.protocol.with_lead import Configured, Search
 from testrunner.protocol.with_script import SCRIPT, Answer
+from testrunner.protocol.with_session import Configured
 from testrunner.pytorch import checkout, environment, migration, published, ranking
 from testrunner.pytorch.build import InstalledTorch
 from testrunner.pytorch.choice import Chooser
@@ -152,9 +151,9 @@ class PyTorchProfile(Profile):
     def durations_files(self) -> list[str]:
         return super().durations_files() or checkout.usual_durations(self.project.root)
 
-    def discover(self, survey: Callable[[Search], Lead]) -> Discovered:
+    def discover(self, start: StartSession) -> Discovered:
         request, suite, inifile = self.request, self._suite, self._checkout.inifile
-        self._refuse_what_needs_a_lead()
+        self._refuse_what_needs_one_session()
         picker = Picker(
             request,
             self.settings.exclude,
@@ -171,8 +170,15 @@ class PyTorchProfile(Profile):
         has_own_options = self._pytest_args() != request.pytest_args
         is_narrowed = any((*asked, groups, has_own_options, picker.dropped))
         rootdir = str(suite.rootdir)
-        configured = Configured(rootdir, str(inifile) if inifile else None, rootdir)
+        configured = Configured(rootdir, str(inifile) if inifile else None)
         return Discovered(suite, picks, is_narrowed, self._pytest_args(), configured)
+
+    def location(self, configured: Configured) -> tuple[str, ...]:
+        if (inifile := configured.inifile) is None:
+            # Or a worker would look for one of its own, starting from its file.
+            Path(inifile := str(self.scratch / "pytest.ini")).write_text("[pytest]\n")
+        rootdir = configured.rootdir
+        return f"--rootdir={rootdir}", "-c", inifile, f"--confcutdir={rootdir}"
 
     def _pytest_args(self) -> tuple[str, ...]:
         """Without those that have turned out to be the script's."""
@@ -180,7 +186,7 @@ class PyTorchProfile(Profile):
         options = options_in(self.request.pytest_args)
         return tuple(word for name, words in options if name not in taken for word in words)
 
-    def _refuse_what_needs_a_lead(self) -> None:
+    def _refuse_what_needs_one_session(self) -> None:
         names = {arg.partition("=")[0] for arg in self.request.pytest_args}
         names.update(["--dist each"] * (self.request.dist == "each"))
         levels = (self.settings.isolation, *(level for _, level in self.settings.isolate))

@@ -12,7 +12,6 @@ from testrunner.engine.profiles.pytorch import PyTorchProfile
 from testrunner.errors import UsageError
 from testrunner.model import Unit
 from testrunner.protocol.to_worker import Assignment
-from testrunner.protocol.with_lead import Conftests
 from testrunner.settings.project import is_pytorch
 from testrunner.settings.roots import Root
 from testrunner.support.notices import Notices
@@ -52,8 +51,7 @@ class OtherRoot:
         return [replace(unit, launch=replace(unit.launch, abroad=str(path)))]
 
     def assigned(self, rules: Assignment) -> Assignment:
-        """The lead session has neither its conftests nor its plugins."""
-        return replace(rules, rootdir=str(self.directory), led=None, conftests=Conftests())
+        return replace(rules, rootdir=str(self.directory))
 
     def _suite(self) -> Suite:
         found = (glob.glob(name, root_dir=self.directory, recursive=True) for name in _USUAL_NAMES)
@@ -97,11 +95,14 @@ class OtherCheckout(OtherRoot):
         ]
 
     def assigned(self, rules: Assignment) -> Assignment:
-        return replace(
-            super().assigned(rules),
-            pytest_args=(*rules.pytest_args, *self._arguments),
-            conventions=self._profile.conventions,
-            slow_tests=self._profile.briefing.slow_tests,
+        return (
+            super()
+            .assigned(rules)
+            .with_fields(
+                pytest_args=(*rules.startup.pytest_args, *self._arguments),
+                conventions=self._profile.conventions,
+                slow_tests=self._profile.briefing.slow_tests,
+            )
         )
 
     def _suite(self) -> Suite:

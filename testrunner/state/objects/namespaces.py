@@ -28,58 +28,28 @@ def watch_loaded_modules() -> None:
 
 
 class Namespaces:
-    _of_the_host: "Namespaces | None" = None
-
-    def __init__(
-        self, owners: Owners, listed: Sequence[str], watch: Watch, is_host: bool = False
-    ) -> None:
-        """`listed` are the patterns of `restore_state`.
-
-        A host does for its workers the part that is about neither a test file nor a conftest.
-        """
+    def __init__(self, owners: Owners, listed: Sequence[str], watch: Watch) -> None:
+        """`listed` are the patterns of `restore_state`."""
         self._owners, self._listed, self._watch = owners, listed, watch
-        host = self._of_the_host
-        if host is None or not watch or host._watch < watch or host._listed != listed:
-            host = Namespaces._of_the_host = None
-        base = host._group if host else _inherited
-        self._group: Group = Group(base if watch else None)
+        self._group = Group(_inherited if watch else None)
         self._members = Members(self._group, owners, listed, watch)
         self._modules = LoadedModules()
         self._newly_imported: dict[str, weakref.ref[Group]] = {}  # By the running test.
-        self._has_own_changed = False
         if not watch:
             self._modules.copy.clear()  # Or it would keep every module alive.
             return
-        if not is_host:
-            self._group.add(self._modules)
-        changes, known = self.poll(), base.files
-        new = (name for name in self._modules.copy if name not in known)
-        tests = owners.test_files if is_host else ()
-        self._group.add_modules([name for name in new if file_of(sys.modules[name]) not in tests])
-        # The host has entered the project's, but could not tell which of them hold tests.
-        unseen = host._own_files if host else known
-        self._members.enter_modules([*unseen.items(), *self._group.files.items()])
+        self._group.add(self._modules)
+        changes, known = self.poll(), _inherited.files
+        self._group.add_modules([name for name in self._modules.copy if name not in known])
+        self._members.enter_modules([*known.items(), *self._group.files.items()])
         self.follow(changes)
-        if is_host:
-            self._group.files = files = {**known, **self._group.files}
-            self._own_files: dict[str, str | None] = {
-                n: f for n, f in files.items() if owners.side_of(f)
-            }
-            Namespaces._of_the_host = self
 
     def poll(self) -> list[Change]:
         changes = self._group.poll()
         for reference in self._newly_imported.values():
             if group := reference():
                 changes += group.poll_own()
-        if changes and not self._has_own_changed:
-            self._has_own_changed = any(change.source.is_own(self._owners) for change in changes)
         return changes
-
-    def release(self) -> None:
-        """What was put into the project's modules has to be finalised at exit."""
-        if self._has_own_changed:
-            Namespaces._of_the_host = None
 
     def follow(self, changes: Iterable[Change], is_in_test: bool = False) -> None:
         """Watch what these have brought, which is here to stay."""

@@ -1,0 +1,90 @@
+"""Runs tests again in the session's own process, where nothing is forked, reset or isolated."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
+
+from testrunner import events
+from testrunner.engine.run import Run
+from testrunner.execution.probes import run_probes
+from testrunner.execution.queue import Work
+from testrunner.model import Diagnosis, ExitCode, Outcome, Result, Unit, Verdict, Watch
+from testrunner.protocol.to_worker import Probe
+
+_CAUSE = "its worker is a fork of the session"
+
+
+def run_in_one_process(run: Run, tests: Sequence[str], probe: Probe | None = None) -> list[Result]:
+    files = tuple(dict.fromkeys(test.partition("::")[0] for test in tests))
+    unit = Unit("session", tests=tuple(tests), imports=files, takes_imports=True)
+    setup = run.setup.without_reset().assigning(is_in_place=True, watch=Watch.NOTHING)
+    reports = run_probes(run.engine.pool, replace(setup, logs=None), [Work(unit, probe=probe)], inf)
+    return reports[0].results if reports else []
+
+
+class ForkVictims:
+    """A consumer of the run's events. Trials are forks too, so none can blame the fork."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._standing: dict[str, events.TestFinished] = {}
+        self._consistent: dict[str, Diagnosis] = {}
+        self._dropped: set[int] = set()  # Units whose tests leave nothing to the session's end.
+        self._has_error = False
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.TestFinished(result=result) if result.outcome.is_failure:
+                self._standing[result.id] = event
+            case events.TestJudged(id=test_id, is_excused=True):
+                self._standing.pop(test_id, None)
+            case events.TestJudged(_, test_id, found) if found.verdict is Verdict.CONSISTENT:
+                self._consistent[test_id] = found
+            case events.UnitFinished(unit):
+                self._has_error |= bool(event.error)
+                if event.host and event.forked and not event.is_kept:
+                    self._dropped.add(unit)
+            case events.RunStopping():
+                self._has_error = True
+
+    def excuse(self, everything: Sequence[str]) -> bool:
+        """If they are all that fails the run. Returns whether it has run `everything` for that."""
+        if not self._may_be_all() or not self._passes_in_place(next(iter(self._standing))):
+            return False
+        results = run_in_one_process(self._run, everything, Probe(""))
+        for result in filter(_is_a_sound_pass, results):
+            if failure := self._standing.get(result.id):
+                self._announce(failure)
+        if not self._standing:
+            self._run.exit_code = ExitCode.PASSED
+        return True
+
+    def _may_be_all(self) -> bool:
+        failures = self._standing.values()
+        are_plain = all(
+            each.result.outcome is Outcome.FAILED and each.unit in self._dropped
+            for each in failures
+        )
+        is_judged = not self._standing.keys().isdisjoint(self._consistent)
+        return are_plain and is_judged and not self._has_error
+
+    def _passes_in_place(self, test: str) -> bool:
+        probe = Probe(test, self._run.setup.template.timeout)
+        return any(map(_is_a_sound_pass, run_in_one_process(self._run, [test], probe)))
+
+    def _announce(self, failure: events.TestFinished) -> None:
+        test = failure.result.id
+        earlier = self._consistent.get(test, Diagnosis(None, "failed 1/1"))
+        found = Diagnosis(
+            Verdict.INCONCLUSIVE,
+            evidence=f"{earlier.evidence}, 0/1 in the session's own process",
+            note=f"it fails only because {_CAUSE}",
+            is_own_doing=True,
+            cause=_CAUSE,
+            cure="run with --no-fork",
+        )
+        self._run.emit(events.TestJudged(failure.unit, test, found, is_excused=True))
+
+
+def _is_a_sound_pass(result: Result) -> bool:
+    return result.outcome is Outcome.PASSED and not (result.changed_file or result.is_renamed)

@@ -1,0 +1,1 @@
+"""What a process asks of torch and its devices, or tells them."""

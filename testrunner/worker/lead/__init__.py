@@ -1,1 +1,0 @@
-"""The lead session: to plugins and conftests, what the controller of pytest-xdist is."""

@@ -1,0 +1,263 @@
+"""Names what a probe's culprits change, and puts some of it back before the victim runs."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import pytest
+
+from testrunner.metadata import Isolation
+from testrunner.model import Outcome, Result, StateChange, Tier
+from testrunner.protocol.from_worker import Checkpoint, Witnessed
+from testrunner.protocol.to_worker import Assignment, Probe, Proof
+from testrunner.protocol.undo import SQLITE_COMPANIONS
+from testrunner.state.owners import Owners
+from testrunner.state.tracker import without_dynamo
+from testrunner.state.witness import Candidate, Witness, in_words
+from testrunner.support.fewest import Group, fewest
+from testrunner.support.originals import Originals, Saved, put_back
+from testrunner.worker.current import Wrapper
+from testrunner.worker.probing.file_access import FileAccess, Use
+from testrunner.worker.probing.lines import Lines
+from testrunner.worker.probing.trials import ProbePlugin
+from testrunner.worker.process import fork_safety
+from testrunner.worker.process.channel import Channel
+from testrunner.worker.reset.state_plugin import StatePlugin
+from testrunner.worker.reset.streams import StreamsPlugin
+from testrunner.worker.selection.identity import id_of
+
+_MOST_TOLD, _ATTEMPTS = 60, 40
+_FILE_ADVICE = "write it under tmp_path, or remove it when the test ends"
+_SEED_ADVICE = "have each test seed what it draws from"
+
+
+@dataclass(eq=False)
+class ProofPlugin:
+    _assignment: Assignment
+    _probe: Probe
+    _proof: Proof
+    _channel: Channel
+    _state: StatePlugin
+    _streams: StreamsPlugin
+    _access: FileAccess
+    _isolation_of: Callable[[pytest.Item], Isolation]
+    _probing: ProbePlugin
+
+    def __post_init__(self) -> None:
+        self._witness: Witness | None = None
+        self._watching = ExitStack()
+        self._roots: dict[str, Any] = {}
+        self._found: dict[str, list[Candidate]] | None = None
+        self._imports = list(self._proof.imports)
+        self._changes: tuple[StateChange, ...] = ()
+        self._has_begun_victim = False
+        self._originals = Originals(os.path.join(self._assignment.workplace.path, "originals"))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        file = id_of(collector, self._assignment.unit)
+        is_culprit = file in self._imports
+        if is_culprit:
+            rules = self._assignment
+            files = (os.path.join(rules.rootdir, file) for file in rules.unit.imports)
+            self._begin(Owners(rules.rootdir, files))
+        yield
+        if is_culprit:
+            self._imports.remove(file)
+            if not self._imports and len(self._assignment.unit.tests or ()) == 1:
+                # At once, since the victim's own import may read it.
+                self._restore(self._only(self._end()))
+
+    @property
+    def _victim(self) -> Any:
+        return self._probing.last
+
+    def _shared_values(self) -> dict[str, Any]:
+        """Those of the victim's parameters, and of the fixtures that are set up by now."""
+        parameters = getattr(getattr(self._victim, "callspec", None), "params", {})
+        values = {f"<parameter {name}>": value for name, value in parameters.items()}
+        for fixture in self._state.wide_fixtures:
+            if fixture.cached_result:
+                values[f"<fixture {fixture.argname}>"] = fixture.cached_result[0]
+        return values
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
+        """A set-up that the victim shares is not the culprits' doing."""
+        name, is_wide = fixturedef.argname, not isinstance(request.node, pytest.Item)
+        is_shared = is_wide and request.node in self._victim.listchain()
+        if not (is_shared and name in getattr(self._victim, "fixturenames", ())):
+            self._begin(self._state.tracker.owners)
+        outcome = yield
+        if is_wide and not outcome.excinfo and self._witness and self._found is None:
+            self._roots.update(root := {f"<fixture {name}>": outcome.get_result()})
+            self._witness.add(root)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_call(self) -> Wrapper:
+        self._begin(self._state.tracker.owners)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        if item is not self._victim or not self._witness or self._has_begun_victim:
+            yield
+            return
+        self._has_begun_victim, proved = True, None
+        if self._found is None:
+            found = self._end()
+            proved = None if self._proof.only else self._search(item, found)
+            self._restore(self._only(found))
+        self._tell(proved)
+        with self._finding_uses():
+            yield
+
+    def _begin(self, owners: Owners) -> None:
+        if self._witness:
+            return
+        self._roots.update(self._shared_values())
+        self._lines = Lines(owners, self._assignment.rootdir)
+        self._claimed = {generator: generator.state() for generator in self._streams.claimed}
+        self._watching.enter_context(self._access.listening(self._keep))
+        with self._access.unseen(), without_dynamo():
+            self._witness = Witness(owners, self._roots, self._proof.only)
+            os.makedirs(self._originals.directory, exist_ok=True)
+        self._watching.enter_context(self._witness.watching_imports())
+        if self._proof.finds_lines:
+            finding = self._lines.finding_changes(lambda: [x.name for x in self._candidates()])
+            self._watching.enter_context(finding)
+
+    def _end(self) -> dict[str, list[Candidate]]:
+        """A path may stand both for what an attribute is bound to, and for what that holds."""
+        self._watching.close()
+        self._found = {}
+        for candidate in sorted(self._candidates(), key=lambda x: (x.tier, _rank(x))):
+            self._found.setdefault(candidate.name, []).append(candidate)
+        return self._found
+
+    def _candidates(self) -> list[Candidate]:
+        assert self._witness
+        with self._access.unseen(), without_dynamo():
+            others = (*self._generators(), *map(self._of_a_file, self._originals.changed()))
+            only = self._proof.only
+            return [*self._witness.candidates(), *(x for x in others if x.name in only or not only)]
+
+    def _generators(self) -> Iterator[Candidate]:
+        for generator in self._streams.claimed:
+            if generator not in self._claimed:
+                sides = in_words("each test's own", "seeded for later tests")
+                release = partial(self._streams.release, generator)
+                yield Candidate(generator.name, Tier.NAMED, sides, _SEED_ADVICE, release)
+            elif generator.state() != self._claimed[generator]:
+                restore = partial(generator.put, self._claimed[generator])
+                sides = in_words("as seeded", "moved on")
+                yield Candidate(generator.name, Tier.NAMED, sides, _SEED_ADVICE, restore)
+
+    def _of_a_file(self, saved: Saved) -> Candidate:
+        original = saved.original
+
+        def sides() -> tuple[str, str]:
+            after = "changed" if original.mode else "there"
+            return (
+                "there" if original.mode else "(absent)",
+                after if os.path.lexists(original.path) else "(absent)",
+            )
+
+        def restore() -> None:
+            inside = os.path.join(original.path, "")
+            paths = [original.path, *(original.path + ending for ending in SQLITE_COMPANIONS)]
+            changed = [
+                x for x in self._originals.changed() if x.path in paths or x.path.startswith(inside)
+            ]
+            if kept := self._assignment.tracing.kept:
+                put_back(changed, kept)
+
+        name = self._access.name_of(original.path)
+        return Candidate(name, Tier.FILE, sides, _FILE_ADVICE, restore)
+
+    def _keep(self, path: str, use: Use) -> None:
+        if use is not Use.READ:
+            self._originals.keep(path)
+
+    def _only(self, found: dict[str, list[Candidate]]) -> Group:
+        return tuple(found) if self._proof.only else ()
+
+    def _restore(self, names: Group) -> None:
+        """In the order of the tiers, since a named state's cause comes before what it moves."""
+        found, wanted = self._found or {}, set(names)
+        self._changes = self._described(names) if self._proof.only else ()
+        for candidate in (x for name in found if name in wanted for x in found[name]):
+            with suppress(Exception), without_dynamo():
+                if candidate.restore:
+                    candidate.restore()
+
+    def _search(self, victim: pytest.Item, found: dict[str, list[Candidate]]) -> Group | None:
+        """In forks. None where those are unsafe, or are not like this process."""
+        proof = self._proof
+
+        def ends_as_alone(names: Group) -> bool:
+            result = self._probing.in_fork([victim], partial(self._restore, names))
+            self._channel.send(Checkpoint(Result(self._probe.victim, Outcome.NOT_RUN)))
+            return bool(result and result.signature == proof.signature)
+
+        def works(names: Group) -> bool:
+            return all(ends_as_alone(names) for _ in range(proof.repeats))
+
+        is_shared = self._isolation_of(victim) is Isolation.FILE
+        if (
+            not is_shared
+            or self._assignment.separation.why_not_fork
+            or fork_safety.obstacle_in_worker()
+        ):
+            return None
+        if works(()):
+            return None
+        # A fork shares its files with this process.
+        usable = (x[0] for x in found.values() if x[-1].restore and x[0].tier is not Tier.FILE)
+        tiers = [tuple(x.name for x in tier) for _, tier in groupby(usable, lambda x: x.tier)]
+        return fewest(tiers, works, _ATTEMPTS) or ()
+
+    def _tell(self, proved: Group | None) -> None:
+        found = self._found or {}
+        by_tier = (list(tier) for _, tier in groupby(found, lambda name: found[name][0].tier))
+        names = [*(proved or ()), *(name for tier in by_tier for name in tier[:_MOST_TOLD])]
+        if not self._proof.only:
+            self._changes = self._described(tuple(dict.fromkeys(names)))
+        self._channel.send(Witnessed(self._changes, proved))
+
+    def _described(self, names: Group) -> tuple[StateChange, ...]:
+        described = []
+        for name in names:
+            first, sides = (self._found or {})[name][0], ("", "")
+            with suppress(Exception):
+                sides = first.show()
+            at, call = self._lines.changes.get(name, ("", ""))
+            change = StateChange(name, *sides, first.advice, at, call * (call != at))
+            described.append(replace(change, tier=first.tier, can_restore=bool(first.restore)))
+        return tuple(described)
+
+    @contextmanager
+    def _finding_uses(self) -> Iterator[None]:
+        if not self._proof.finds_lines:
+            yield
+            return
+
+        def opened(path: str, use: Use) -> None:
+            self._lines.note_use(self._access.name_of(path), sys._getframe())
+
+        with self._lines.finding_uses(self._proof.only), self._access.listening(opened):
+            yield
+        changes = (replace(x, used_at=self._lines.uses.get(x.name, "")) for x in self._changes)
+        self._channel.send(Witnessed(tuple(changes), None))
+
+
+def _rank(candidate: Candidate) -> int:
+    """The registry has an order of its own. Elsewhere a short path is the better name."""
+    if candidate.tier is Tier.FILE:
+        return -len(candidate.name)  # A file before its directory.
+    return 0 if candidate.tier is Tier.NAMED else candidate.name.count(".")

@@ -1,0 +1,54 @@
+"""The worker's line to the controller.
+
+It is a file, not a pipe: what was written survives a crash, no surviving child can hold it
+open, and it can be reopened after a test has closed every descriptor.
+"""
+
+import os
+from os import close, getpid, write
+from os import open as open_descriptor
+
+from testrunner.protocol.from_worker import Message
+from testrunner.support.codec import to_line
+from testrunner.worker.process.descriptors import identity_of
+
+_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+
+class Channel:
+    def __init__(self, path: str) -> None:
+        self._open(path)
+
+    def move_to(self, path: str) -> None:
+        self.close()
+        self._open(path)
+
+    def close(self) -> None:
+        if identity_of(self._descriptor) == self.identity:  # Or a test has closed it.
+            close(self._descriptor)
+
+    def _open(self, path: str) -> None:
+        self._path = path
+        self._owner = getpid()
+        self._descriptor = open_descriptor(path, _FLAGS, 0o600)
+        self.identity = identity_of(self._descriptor)
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a process that a test forked."""
+        return getpid() == self._owner
+
+    def adopt(self) -> None:
+        """In a fork of the runner's, which speaks while its parent waits for it."""
+        self._owner = getpid()
+
+    def send(self, message: Message) -> None:
+        self.write(to_line(message))
+
+    def write(self, data: bytes) -> None:
+        if not self.is_ours:
+            return
+        if identity_of(self._descriptor) != self.identity:
+            self._descriptor = open_descriptor(self._path, _FLAGS, 0o600)
+        while data:
+            data = data[write(self._descriptor, data) :]

@@ -1,0 +1,191 @@
+"""How a worker process ends."""
+
+import atexit
+import ctypes
+import gc
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from os import _exit
+from signal import SIG_DFL, SIG_IGN, SIGINT, signal
+from tempfile import TemporaryDirectory
+from typing import Any, NoReturn
+
+from testrunner.state.owners import file_of
+from testrunner.support.ownership import is_installed
+from testrunner.support.system import SIGKILL
+from testrunner.worker.process.forking import flush
+from testrunner.worker.process.import_hooks import after_import
+
+if sys.platform != "win32":
+    from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
+
+_finalize: Any = weakref.finalize
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def die_with_parent() -> None:
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0)
+
+
+def outlive_parent() -> None:
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, 0, 0, 0, 0)
+
+
+@contextmanager
+def without_interrupts() -> Iterator[None]:
+    """For a process that waits. Ctrl-C is for the running test, after which it is told to end."""
+    previous = signal(SIGINT, SIG_IGN)
+    try:
+        yield
+    finally:
+        signal(SIGINT, SIG_DFL if previous is None else previous)
+
+
+def peak_memory() -> int:
+    """Bytes, of this process or of its largest child. The controller also samples their sum."""
+    if sys.platform == "win32":
+        return 0
+    peak = max(getrusage(who).ru_maxrss for who in (RUSAGE_SELF, RUSAGE_CHILDREN))
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+class ExitHandlers:
+    """Made in a fork, it tells the handlers that are registered there from its parent's."""
+
+    def __init__(self) -> None:
+        self._newest_finalizer = next(_finalize._index_iter)
+        self._last_words: Callable[[], object] | None = None
+        atexit.register(self._exit)  # Handlers run newest first, so the parent's never do.
+
+    def run_newer(self, last_words: Callable[[], object]) -> NoReturn:
+        """Ends what the fork has begun, as an interpreter would, and then the process."""
+        self._last_words = last_words
+        threading._shutdown()  # type: ignore[attr-defined]
+        if multiprocessing := sys.modules.get("multiprocessing.util"):
+            multiprocessing._exit_function()
+        atexit._run_exitfuncs()
+        self._exit()
+        _exit(0)
+
+    def adopt_older(self) -> None:
+        atexit.unregister(self._exit)
+
+    def _exit(self) -> None:
+        # They are in the order of their making. A temporary directory has one.
+        for finalizer in takewhile(self._is_newer, reversed(list(_finalize._registry))):
+            with suppress(Exception):
+                if finalizer.atexit:
+                    finalizer()
+        if self._last_words:  # Or this is a child that a test has forked.
+            self._last_words()
+            flush()
+            _exit(0)
+
+    def _is_newer(self, finalizer: Any) -> bool:
+        details = _finalize._registry.get(finalizer)
+        return details is None or bool(details.index > self._newest_finalizer)
+
+
+class QuickExit:
+    """Lets a forked worker finalise what it created and leave alone what it inherited.
+
+    The interpreter still shuts down for real: threads are joined, `atexit` handlers run, and the
+    worker's own modules and libraries are destroyed. Destroying torch as well would copy every
+    page that it shares with the server, which takes longer than most test files.
+    """
+
+    def __init__(self) -> None:
+        self._inherited: dict[str, Any] = {}
+        self._finalizers: list[Any] = []
+        self._libc = ctypes.CDLL(None)
+        # Registered before the preloaded modules register theirs, so that it runs after them.
+        atexit.register(self._abandon_inherited_modules)
+
+    def note_inheritance(self) -> None:
+        """Call in the server, once all is imported."""
+        own = ("__main__", "__mp_main__", "builtins", "sys")
+        self._inherited = {name: m for name, m in sys.modules.items() if name not in own}
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._inherited))
+        # torch alone has thousands of these, to unregister its operators at exit.
+        self._finalizers = list(weakref.finalize._registry)  # type: ignore[attr-defined]
+        for finalizer in self._finalizers:
+            finalizer.atexit = False
+
+    def note_libraries(self) -> None:
+        """The project's modules are still finalised by each worker."""
+        self._inherited.update(_libraries())
+        for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+            if (details := finalizer.peek()) and _is_torchs(details[1]):
+                finalizer.atexit = False
+
+    def expect_torch(self) -> None:
+        """A worker whose first library is torch ends as quickly as if it had inherited that."""
+        is_first = False
+
+        def before() -> None:
+            nonlocal is_first
+            is_in_test = "PYTEST_CURRENT_TEST" in os.environ
+            is_first = not is_in_test and _libraries().keys() - self._inherited.keys() <= {"torch"}
+
+        def after(torch: object) -> None:
+            if is_first:
+                self.note_libraries()
+                self.arm()
+                gc.freeze()
+
+        after_import("torch", after, before)
+
+    def arm(self) -> None:
+        """Call in the worker, straight after the fork."""
+        if hasattr(self._libc, "on_exit"):
+            # C exit handlers run newest first, so these two cut off the server's.
+            self._libc.on_exit(self._libc._exit, None)
+            self._libc["__cxa_atexit"](self._libc.fflush, None, None)
+
+    def leave_early(self) -> None:
+        """Call in the worker when its work is done, and it is about to exit with code 0."""
+        # `PyDLL` keeps the GIL, which a C++ destructor needs if it holds Python's objects.
+        vars(sys)["_testrunner_exit"] = _ExitWhenDropped(ctypes.PyDLL(None).exit)
+
+    def clean_up_server(self) -> None:
+        """Remove the temporary directories that imports made, which all workers have shared."""
+        for finalizer in self._finalizers:
+            details = finalizer.peek()
+            if details and isinstance(details[0], TemporaryDirectory):
+                finalizer()
+
+    def _abandon_inherited_modules(self) -> None:
+        for name in self._inherited:
+            sys.modules.pop(name, None)
+
+
+def _libraries() -> dict[str, Any]:
+    modules = ((name, m) for name, m in sys.modules.items() if not name.endswith("_main__"))
+    return {name: m for name, m in modules if is_installed(file_of(m) or "")}
+
+
+def _is_torchs(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("torch.")
+
+
+class _ExitWhenDropped:
+    """`sys` is the last module that a shutdown empties. After it, only memory is left to free."""
+
+    def __init__(self, c_exit: Any) -> None:
+        self._steps = (gc.collect, sys.stdout.flush, sys.stderr.flush)
+        self._exit = c_exit
+
+    def __del__(self) -> None:
+        try:
+            for step in self._steps:
+                step()
+        finally:
+            self._exit(0)

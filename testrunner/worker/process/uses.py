@@ -1,0 +1,96 @@
+"""Notes which of the project's modules have been imported, and whether programs have been started.
+
+Both are looked up afterwards, so no test meets a hook. Notes are appended to a file, to which an
+isolated child adds its own.
+"""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from os import close, fsencode, write
+from os import open as open_descriptor
+
+from testrunner.protocol.places import Note
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.state.owners import file_of
+from testrunner.support.ownership import is_the_projects
+from testrunner.worker.process import children
+
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+
+class _Uses:
+    def __init__(self) -> None:
+        self._file = ""
+        self._tops: tuple[str, ...] = ()
+        self._noted: set[str] = set()  # The names of modules.
+        self._collected: set[str] = set()  # Those that a shared session has noted for its workers.
+        self._by_test_file: dict[str, set[str]] = {}  # Those that its import was the first to load.
+        self._has_run_programs = False
+
+    def begin(self, assignment: Assignment, files: Iterable[str] = ()) -> None:
+        """A worker notes what these files have loaded, and all that has come since."""
+        self._file, self._tops = assignment.tracing.uses, assignment.tracing.tops
+        if assignment.task is Task.HOST:
+            # It may wait for long, while a library beside the project is edited.
+            self._tops = (os.path.abspath(os.sep),)
+        self._noted = self._collected
+        if self._file:
+            children.forget_programs()
+            for file in files:
+                self._write(self._notes(Note.MODULE, self._by_test_file.get(file, ())))
+
+    @contextmanager
+    def importing(self, test_file: str) -> Iterator[None]:
+        before = set(sys.modules)
+        yield
+        self._by_test_file.setdefault(test_file, set()).update(sys.modules.keys() - before)
+
+    def end_collection(self) -> None:
+        """What no test file has loaded is the doing of conftests and plugins, and so of all."""
+        self._noted = self._noted.union(*self._by_test_file.values())
+        if self._file:
+            self.note()
+            self._write(self._notes(Note.LOADED, set().union(*self._by_test_file.values())))
+        self._collected, self._has_run_programs = set(sys.modules), False
+
+    def note(self) -> None:
+        """What has happened since the last call."""
+        if not self._file:
+            return
+        notes = []
+        # To go through the modules would copy many pages, in each isolated child.
+        if len(sys.modules) != len(self._noted):
+            notes += self._notes(Note.MODULE, sys.modules.keys() - self._noted)
+            self._noted = set(sys.modules)
+        # A process that goes on may hold what the program has made, as in a session's fixture.
+        self._has_run_programs |= children.has_ended_programs()
+        if children.may_have_running_programs():
+            notes.append(Note.PROGRAM.value)
+        elif self._has_run_programs:
+            notes.append(Note.ENDED_PROGRAM.value)
+        self._write(notes)
+
+    def end(self) -> None:
+        if self._file:
+            self.note()
+            self._write([Note.END.value])
+
+    def _notes(self, kind: Note, names: Iterable[str]) -> list[str]:
+        files = filter(None, (file_of(sys.modules.get(name)) for name in names))
+        return [kind.value + file for file in files if self._is_wanted(file)]
+
+    def _is_wanted(self, file: str) -> bool:
+        return any(is_the_projects(file, top) for top in self._tops)
+
+    def _write(self, notes: list[str]) -> None:
+        if not notes:
+            return
+        with suppress(OSError):
+            descriptor = open_descriptor(self._file, _APPEND, 0o600)
+            write(descriptor, b"".join(fsencode(f"{note}\0") for note in notes))
+            close(descriptor)
+
+
+USES = _Uses()

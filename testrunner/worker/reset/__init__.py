@@ -1,0 +1,1 @@
+"""Where pytest's scopes meet the tracker of global state, and the random generators."""

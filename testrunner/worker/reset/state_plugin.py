@@ -1,0 +1,233 @@
+"""Tells the tracker of global state where pytest's scopes begin and end, and reports its finds."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import pytest
+
+from testrunner.events import Notice
+from testrunner.model import ONCE, Watch
+from testrunner.protocol.from_worker import Leaked, Restart
+from testrunner.protocol.to_worker import Assignment
+from testrunner.state.imports import watch_imports
+from testrunner.state.named import registry
+from testrunner.state.objects.paths import path_states
+from testrunner.state.objects.watched import CONTAINERS
+from testrunner.state.owners import Owners, file_of, namespace_of
+from testrunner.state.tracker import Reset, Scope, Tracker
+from testrunner.worker import pytest_internals as internals
+from testrunner.worker.current import Current, Wrapper
+from testrunner.worker.selection.identity import id_of
+from testrunner.worker.session.plugins import has_foreign_hooks
+
+_BETWEEN_TESTS = (
+    "protocol",
+    "setup",
+    "teardown",
+    "makereport",
+    "logstart",
+    "logreport",
+    "logfinish",
+)
+
+
+class StatePlugin:
+    tracker: Tracker
+
+    def __init__(self, current: Current) -> None:
+        self.poison: str | None = None
+        self.is_child = False  # Its parent replaces it, so there is no need to ask the controller.
+        self.runs_one_test = False
+        # Those that are set up, each with its node and the tracker's moment from before.
+        self.wide_fixtures: dict[Any, tuple[Any, int]] = {}
+        self.fixture_values: dict[str, Any] = {}  # Of those that `restore_state` reaches into.
+        self.after_test: list[Callable[[Scope, pytest.Session], None]] = []
+        self.leaked: set[str] = set()  # The states that this worker's tests have left changed.
+        self._test_began = 0
+        self._current, self._channel = current, current.channel
+        self._scopes: dict[object, Scope] = {}
+        self._complaints: set[str] = set()
+        self._reset: Reset | None = None
+
+    @property
+    def _assignment(self) -> Assignment:
+        return self._current.assignment
+
+    def begin(self, session: pytest.Session, needs_objects: bool) -> None:
+        """Before a worker's first test. A fork goes on with its parent's tracker if that suits."""
+        self.poison, self.after_test, self.leaked = None, [], set()
+        rules, earlier = self._assignment, self._reset
+        watch = _watch(rules, needs_objects)
+        if earlier and watch:
+            watch = max(watch, earlier.watch)
+        reset = Reset(
+            rules.separation.reset,
+            rules.separation.kept_state,
+            rules.separation.listed_state,
+            watch,
+            rules.separation.reports_objects,
+        )
+        if reset == earlier:
+            return
+        if earlier:
+            self.tracker.show_leaks(None if reset.is_on else 0)
+            self.tracker.release()
+        else:
+            registry.load_entry_points(self._complain)
+        self._reset = reset
+        paths = path_states(
+            rules.separation.listed_state if watch else (), lambda: self.fixture_values
+        )
+        owners = Owners(rules.rootdir, _test_files(session))
+        self.tracker = Tracker(owners, replace(reset, paths=paths), self._complain)
+        between = (f"pytest_runtest_{name}" for name in _BETWEEN_TESTS)
+        self.tracker.is_quiet_between_tests = not has_foreign_hooks(session.config, between)
+
+    @contextmanager
+    def watching_imports(self) -> Iterator[None]:
+        stop_watching = watch_imports(self.tracker.importing)
+        try:
+            yield
+        finally:
+            stop_watching()
+
+    @cached_property
+    def projects_containers(self) -> list[object]:
+        """Those of its modules and classes, which by default the tracker does not look into."""
+        owners = self.tracker.owners
+        modules = (m for m in list(sys.modules.values()) if owners.side_of(file_of(m)))
+        values = [value for module in modules for value in _named_values(namespace_of(module))]
+        classes = {id(v): v for v in values if issubclass(type(v), type) and owners.is_own(v)}
+        values += (value for cls in classes.values() for value in _named_values(vars(cls)))
+        return list({id(v): v for v in values if type(v) in CONTAINERS}.values())
+
+    def show_all_leaks(self) -> None:
+        """To the hooks and handlers that end a process, as they would find them under pytest."""
+        if self._reset:
+            self.tracker.show_leaks(since=0)
+
+    def pytest_unconfigure(self) -> None:
+        self.wide_fixtures.clear()
+        self.fixture_values.clear()
+        vars(self).pop("projects_containers", None)
+        if self._reset:
+            self.show_all_leaks()  # To `atexit` handlers.
+            self.tracker.release()
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """Runs just before pytest's own, which sets up the nodes that are not yet on its stack."""
+        active = internals.active_nodes(item.session)
+        for node in item.listchain():
+            is_scope = isinstance(node, pytest.Item | pytest.Class | pytest.File)
+            if is_scope and node not in active and not isinstance(node, pytest.Package):
+                kind: Any = type(node)
+                vars(node)["setup"] = partial(self._set_up, node, kind.setup)
+                vars(node)["teardown"] = partial(self._tear_down, node, kind.teardown)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
+        if isinstance(request.node, pytest.Item):
+            yield
+            return
+        self.wide_fixtures[fixturedef] = (request.node, self.tracker.now)
+        with self.tracker.on_behalf_of(self.scope_of(request.node), sees=None):
+            outcome = yield
+            root = f"<fixture {fixturedef.argname}>"
+            if (
+                any(x.startswith(root) for x in self._assignment.separation.listed_state)
+                and not outcome.excinfo
+            ):
+                self.fixture_values[root] = outcome.get_result()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self) -> Wrapper:
+        self._test_began = self.tracker.now
+        yield
+        self.tracker.show_leaks(None)
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Wrapper:
+        """A hook that checks on the test after its tear-down sees what the test has left."""
+        yield
+        if not self.tracker.is_quiet_between_tests:
+            self.tracker.show_leaks(self._test_began)
+
+    def scope_of(self, node: Any) -> Scope:
+        return self._scopes.get(node, self.tracker.outermost)
+
+    def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
+        """Many are given only once in a process."""
+        if when == "runtest" and self._assignment.probe:
+            clue = f"a {warning_message.category.__name__} {ONCE}"
+            self._channel.send(Leaked((), (clue,), by_test=True))
+
+    def _set_up(self, node: Any, real: Callable[[Any], None]) -> None:
+        __tracebackhide__ = True
+        scope_id = id_of(node, self._assignment.unit) or self._assignment.unit.file
+        cls = getattr(node, "cls", None) or object
+        bases = tuple(base.__module__ for base in inspect.getmro(cls))
+        self._scopes[node] = Scope(scope_id, isinstance(node, pytest.Item), bases)
+        self.tracker.open(self._scopes[node])
+        del node.setup
+        real(node)
+
+    def _tear_down(self, node: Any, real: Callable[[Any], None]) -> None:
+        __tracebackhide__ = True
+        vars(node).pop("teardown", None)
+        try:
+            real(node)
+        finally:
+            if scope := self._scopes.pop(node, None):
+                self.tracker.close(scope, is_last=self.runs_one_test)
+                self._report(scope, node.session)
+                for listener in self.after_test if scope.is_test else ():
+                    listener(scope, node.session)
+
+    def _report(self, scope: Scope, session: pytest.Session) -> None:
+        if scope.leaks or (scope.clues and scope.is_test):
+            leaks = tuple(replace(leak, scope=scope.id) for leak in dict.fromkeys(scope.leaks))
+            self._channel.send(Leaked(leaks, tuple(scope.clues), scope.is_test))
+            self.leaked.update(leak.state for leak in leaks)
+        if scope.poison and not self.poison:
+            self.poison = f"{scope.id} leaked {scope.poison}, which cannot be restored"
+            if not self.is_child:
+                self.restart_worker(session, self.poison)
+
+    def restart_worker(self, session: pytest.Session, reason: str | None) -> None:
+        self._channel.send(Restart(reason))
+        self._current.stop(session, is_unfit=True)
+
+    def _complain(self, subject: str, error: str) -> None:
+        if subject not in self._complaints:
+            self._complaints.add(subject)
+            self._channel.send(Notice(f"{subject} raised {error}"))
+
+
+def _named_values(namespace: Mapping[str, Any]) -> Iterator[Any]:
+    return (value for name, value in namespace.items() if not str(name).startswith("__"))
+
+
+def _watch(rules: Assignment, needs_objects: bool) -> Watch:
+    if not rules.separation.watch or "*" in rules.separation.kept_state:
+        return Watch.NOTHING
+    return (
+        Watch.OBJECTS if needs_objects or rules.separation.listed_state else rules.separation.watch
+    )
+
+
+def _test_files(session: pytest.Session) -> set[str]:
+    """With those that classes are imported or tests inherited from, and the conftests."""
+    items = session.items
+    parents = {item.parent for item in items}
+    classes = {node.obj for node in parents if isinstance(node, pytest.Class)}
+    names = {item.originalname for item in items if isinstance(item, pytest.Function)}
+    classes |= {base for cls in classes for base in cls.__mro__ if not names.isdisjoint(vars(base))}
+    files = {file_of(sys.modules.get(cls.__module__)) for cls in classes}
+    inside = (f for f in files if f and f.startswith(str(session.config.rootpath)))
+    conftests = filter(None, map(file_of, internals.conftests(session.config)))
+    return {*(str(node.path) for node in parents if node), *inside, *conftests}

@@ -1,0 +1,1 @@
+"""How a worker runs its tests, and what it reports of them."""

@@ -1,0 +1,224 @@
+"""What a worker's fork holds that later files, or the session's end, would see under pytest.
+
+That is looked at twice: as the fork begins, and when its file is over. When in doubt the fork
+counts as holding something, since to keep it only gives pytest's own behaviour.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import unwrap
+from types import FunctionType, GeneratorType, ModuleType
+from typing import Any
+
+import pytest
+
+from testrunner.state.objects.outlines import outline
+from testrunner.state.owners import Owners, file_of, namespace_of
+from testrunner.worker import pytest_internals as internals
+from testrunner.worker.reset import teardowns
+from testrunner.worker.reset.state_plugin import StatePlugin
+from testrunner.worker.session import plugins
+
+# The attributes of pytest's config, its session and its tests, before any plugin has added one.
+PYTESTS_OWN = pytest.StashKey[set[str]]()
+
+_END_HOOKS, _TEAR_DOWNS = "what a hook reads at the session's end", "what a wider tear-down reads"
+_MEASURING = ("pytest_cov.",)  # What it has gathered is saved when a fork ends.
+
+
+@dataclass(frozen=True)
+class Held:
+    reason: str = ""  # Empty if nothing is.
+    is_read_by_hooks: bool = False  # Those at the session's end, so far as they get no report.
+    is_read_by_tear_downs: bool = False  # Those of wider fixtures.
+
+
+class Holdings:
+    def __init__(
+        self,
+        state: StatePlugin,
+        items: Sequence[pytest.Item],
+        has_more: bool = False,
+        is_in_slot: bool = False,
+    ) -> None:
+        """With `has_more`, the file has further tests, which a later worker runs.
+
+        A fork that may go on `is_in_slot` leaves it to plugins that know xdist to pass things on.
+        """
+        self._is_in_slot = is_in_slot
+        self._state, self._items, self._has_more = state, items, has_more
+        self._session, self._config = items[0].session, items[0].config
+        self._fixtures = self._suites_fixtures()
+        self._waiting = len(self._tear_downs())
+        self._names: set[str] = set()  # That the hooks at the session's end spell.
+        self._before = dict(self._outlines())
+
+    @property
+    def new_fixtures(self) -> list[Any]:
+        """Those that outlast the file, and that the parent has not set up."""
+        return [fixture for fixture in self._suites_fixtures() if fixture not in self._fixtures]
+
+    def compare(self) -> Held:
+        after, tear_downs = dict(self._outlines()), self._tear_downs()
+        changed = [name for name in after if after[name] != self._before.get(name)]
+        used = {name for item in self._items for name in getattr(item, "fixturenames", ())}
+        reasons = [f"it has set up the fixture {each.argname}" for each in self.new_fixtures]
+        reasons += [f"it has changed {name}" for name in changed]
+        reasons += [
+            f"it may have changed the fixture {fixture.argname}"
+            for fixture in self._fixtures
+            if fixture.argname in used and after[_name_of(fixture)][1]
+        ]
+        if len(tear_downs) > self._waiting:
+            reasons.append("it has added a finalizer to the session")
+        leaked = sorted(self._state.leaked)
+        if leaked and (tear_downs or self._names):
+            reasons.append(f"the session's end may check {leaked[0]}")
+        if after[_END_HOOKS][1] or after[_TEAR_DOWNS][1]:
+            reasons.append("the session's end reads objects that cannot be compared")
+        is_leak_named = any(_last_word(state) in self._names for state in leaked)
+        is_torn_down = _TEAR_DOWNS in changed or bool(tear_downs and leaked)
+        return Held(next(iter(reasons), ""), _END_HOOKS in changed or is_leak_named, is_torn_down)
+
+    def _suites_fixtures(self) -> list[Any]:
+        """pytest's own are made again at no cost."""
+        fixtures = self._state.wide_fixtures
+        return [each for each in fixtures if not str(each.func.__module__).startswith("_pytest.")]
+
+    def _tear_downs(self) -> list[Any]:
+        return teardowns.pending(self._session, self._state.wide_fixtures)
+
+    def _outlines(self) -> Iterator[tuple[str, tuple[list[Any], bool]]]:
+        for name, roots in self._roots():
+            yield name, outline(roots, self._state.tracker.owners)
+
+    def _roots(self) -> Iterator[tuple[str, list[Any]]]:
+        config, session = self._config, self._session
+        for fixture in self._fixtures:
+            yield _name_of(fixture), list((fixture.cached_result or ())[:1])
+        for plugin in filter(_may_gather, config.pluginmanager.get_plugins()):
+            name = file_of(plugin) or f"the plugin {type(plugin).__qualname__}"
+            yield name, self._values_of(plugin)
+        if self._has_more and (module := self._items[0].getparent(pytest.Module)):
+            yield "what its later tests may use", self._values_of(internals.imported_module(module))
+        nodes = (config, *internals.active_nodes(session), session)
+        added = [value for node in dict.fromkeys(nodes) for value in self._added_to(node)]
+        counts = (internals.count_cleanups(config), len(config.pluginmanager.get_plugins()))
+        yield "pytest's config or session", [*added, vars(config.option), *counts, *_junit(config)]
+        tear_downs = self._tear_downs()
+        yield _TEAR_DOWNS, [*tear_downs, *self._reader().read_by(tear_downs).values()]
+        yield _END_HOOKS, self._read_at_the_end()
+
+    def _values_of(self, owner: object) -> list[Any]:
+        """A function's globals are left out, or every cache of the project's would count."""
+        names = namespace_of(owner).items()
+        values = [value for name, value in names if not str(name).startswith(("__", "@py"))]
+        keys = [value for value in values if type(value) is pytest.StashKey]
+        stashes = map(internals.stash_contents, (self._config, self._session)) if keys else ()
+        values += (stash.get(key) for stash in stashes for key in keys)
+        return [v for v in values if type(v) is not FunctionType or v.__closure__ or v.__defaults__]
+
+    def _added_to(self, node: object) -> list[Any]:
+        """A package's node is made by pytest too, but has attributes that no session has."""
+        if not isinstance(node, pytest.Config | pytest.Session):
+            return []
+        known = self._config.stash.get(PYTESTS_OWN, set())
+        return [value for name, value in vars(node).items() if name not in known]
+
+    def _read_at_the_end(self) -> list[Any]:
+        """Without what hooks gather from reports, since the session gets those in any case."""
+        config, reader = self._config, self._reader()
+        hooks = (hook for hook in plugins.end_hooks(config).values() if _may_gather(hook.plugin))
+        if self._is_in_slot:
+            hooks = (hook for hook in hooks if not plugins.knows_xdist(config, hook))
+        read = reader.read_by(hook.function for hook in hooks)
+        self._names = reader.names
+        on_reports = (plugins.hooks_of_others(config, name) for name in plugins.ON_REPORTS)
+        reported = self._reader().read_by(h.function for each in on_reports for h in each.values())
+        roots = [value for place, value in read.items() if place not in reported]
+        for item in self._items if "items" in self._names else ():
+            own = self._names.intersection(vars(item)).difference(_OF_ANY_TEST)
+            stash = internals.stash_contents(item)
+            roots += [vars(item)[name] for name in sorted(own)]
+            roots += [stash[key] for key in reader.keys if key in stash]
+        return roots
+
+    def _reader(self) -> "_Reader":
+        known = self._config.stash.get(PYTESTS_OWN, set())
+        return _Reader(self._state.tracker.owners, self._session, known)
+
+
+_OF_ANY_TEST = ("config", "session", "parent", "stash", "location", "funcargs", "keywords")
+
+
+class _Reader:
+    """Follows the names in some code to the values that it may read, without running it."""
+
+    def __init__(self, owners: Owners, session: pytest.Session, pytests_own: set[str]) -> None:
+        self.names: set[str] = set()
+        self.keys: list[object] = []  # Of pytest's stashes.
+        self._owners, self._holders = owners, (session.config, session)
+        self._pytests_own = pytests_own
+        self._found: dict[tuple[int, object], Any] = {}  # By their namespaces and names.
+        self._followed: set[int] = set()
+
+    def read_by(self, codes: Iterable[Any]) -> dict[tuple[int, object], Any]:
+        for code in codes:
+            self._follow(code)
+        return self._found
+
+    def _follow(self, value: Any) -> None:
+        spaces: list[Mapping[str, Any]] = [namespace_of(getattr(value, "__self__", None))]
+        if type(value) is GeneratorType and value.gi_frame:
+            code, names = value.gi_code, value.gi_frame.f_globals
+        elif type(function := unwrap(getattr(value, "__func__", value))) is FunctionType:
+            code, names = function.__code__, function.__globals__
+            for cell in function.__closure__ or ():
+                self._found[id(cell), ""] = cell
+        else:
+            return
+        if id(code) not in self._followed:
+            self._followed.add(id(code))
+            self._look_up(plugins.names_in(code), [names, *spaces])
+
+    def _look_up(self, names: set[str], spaces: list[Mapping[str, Any]]) -> None:
+        self.names |= names
+        for holder in self._holders:
+            for name in sorted(names.intersection(vars(holder)) - self._pytests_own):
+                self._found[id(holder), name] = vars(holder)[name]
+        for space in spaces:  # It grows, as a name leads to a module.
+            for name in sorted(names.intersection(space)):
+                value = space[name]
+                if type(value) is ModuleType:
+                    is_new = all(vars(value) is not known for known in spaces)
+                    if is_new and self._owners.is_own(value):
+                        spaces.append(vars(value))
+                elif type(value) is pytest.StashKey:
+                    self.keys.append(value)
+                    for holder in self._holders:
+                        self._found[id(holder), value] = holder.stash.get(value, None)
+                elif type(value) is FunctionType:
+                    if self._owners.is_own(value):
+                        self._follow(value)
+                else:
+                    self._found[id(space), name] = value
+
+
+def _name_of(fixture: Any) -> str:
+    return f"the fixture {fixture.argname}" + (f" of {fixture.baseid}" if fixture.baseid else "")
+
+
+def _may_gather(plugin: object) -> bool:
+    module = plugin.__name__ if isinstance(plugin, ModuleType) else type(plugin).__module__
+    return not (plugins.is_quiet(module) or module.startswith(_MEASURING))
+
+
+def _junit(config: pytest.Config) -> list[Any]:
+    """What tests have told pytest's own report by its fixtures."""
+    found = (p for p in config.pluginmanager.get_plugins() if type(p).__name__ == "LogXML")
+    return [len(each) for xml in found for each in (xml.global_properties, xml.node_reporters)]
+
+
+def _last_word(state: str) -> str:
+    return str(re.findall(r"\w+", f"state {state}")[-1])

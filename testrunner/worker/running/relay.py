@@ -1,0 +1,124 @@
+"""pytest's reports on their way from a worker to the hooks of the session's end.
+
+They go through a file for each worker, which outlasts a crash.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from inspect import isgeneratorfunction
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from testrunner.protocol.to_worker import Assignment
+from testrunner.worker.process.channel import Channel
+from testrunner.worker.process.fork import framed, unframed
+from testrunner.worker.running import results
+from testrunner.worker.running.warning_records import as_data
+from testrunner.worker.selection.identity import id_of
+from testrunner.worker.session.plugins import ON_REPORTS
+
+_USUAL = {
+    "_id", "nodeid", "location", "keywords", "outcome", "longrepr", "when", "sections",
+    "duration", "start", "stop", "user_properties",
+}  # fmt: skip
+
+
+@dataclass
+class Relayed:
+    """What one worker has left. Each record of its file adds to one of these."""
+
+    worker_number: list[int] = field(default_factory=list)
+    tests: list[tuple[str, list[dict[str, Any]]]] = field(default_factory=list)
+    passed: list[str] = field(default_factory=list)  # Those whose reports are not wanted.
+    warnings: list[tuple[Any, ...]] = field(default_factory=list)
+
+
+def read(path: str) -> Relayed:
+    found = Relayed()
+    with suppress(FileNotFoundError):
+        for name, values in unframed(Path(path).read_bytes()):
+            getattr(found, name).extend(values)
+    return found
+
+
+def plain(value: Any) -> Any:
+    """With built-in types in the place of their subclasses, and text for all else."""
+    if value is None or type(value) in (str, bool, int, float, complex, bytes):
+        return value
+    if isinstance(value, dict):
+        return {plain(key): plain(item) for key, item in value.items()}
+    for container in (list, tuple, set, frozenset):
+        if isinstance(value, container):
+            return container(map(plain, value))
+    for number in (int, float):
+        if isinstance(value, number):
+            return number(value)
+    # `str` would return a subclass as it is, if its `__str__` does.
+    return "".join(["", value if isinstance(value, str) else str(value)])
+
+
+def serialised(config: pytest.Config, report: object) -> Any:
+    return plain(config.hook.pytest_report_to_serializable(config=config, report=report))
+
+
+@contextmanager
+def muted(config: pytest.Config, is_muted: Callable[[Any], bool]) -> Iterator[None]:
+    """For a while, those implementations of hooks hear of no report and no warning."""
+    callers = (getattr(config.pluginmanager.hook, name) for name in ON_REPORTS)
+    hooks = (hook for caller in callers for hook in caller.get_hookimpls())
+    functions = [(hook, hook.function) for hook in hooks if is_muted(hook)]
+    for hook, function in functions:
+        hook.function = _idle_wrapper if isgeneratorfunction(function) else _idle
+    try:
+        yield
+    finally:
+        for hook, function in functions:
+            hook.function = function
+
+
+def _idle(*arguments: object) -> None:
+    pass
+
+
+def _idle_wrapper(*arguments: object) -> Any:
+    return (yield)
+
+
+class RelayPlugin:
+    def __init__(self, rules: Assignment, worker_number: int | None, wants_passes: bool) -> None:
+        """Without `wants_passes`, nothing would look at the reports of a test that just passes."""
+        self._unit, self._wants_passes = rules.unit, wants_passes
+        self._file = Channel(rules.relay)
+        self._reports: list[pytest.TestReport] = []
+        self._passed: list[str] = []
+        if worker_number is not None:
+            self._send("worker_number", worker_number)
+
+    def pytest_warning_recorded(self, warning_message: Any, when: str, nodeid: str) -> None:
+        if when == "runtest":  # pytest also tells a new plugin of all earlier ones.
+            self._send("warnings", (as_data(warning_message), nodeid))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._reports = results.with_report(self._reports, report)
+
+    def test_ended(self, item: pytest.Item) -> None:
+        reports, self._reports = self._reports, []
+        if reports and not self._wants_passes and all(map(_has_just_passed, reports)):
+            self._passed.append(item.nodeid)
+        else:
+            data = [serialised(item.config, report) for report in reports]
+            self._send("tests", (id_of(item, self._unit), data))
+
+    def close(self) -> None:
+        self._send("passed", *self._passed)
+        self._file.close()
+
+    def _send(self, name: str, *values: object) -> None:
+        self._file.write(framed(plain((name, values))))
+
+
+def _has_just_passed(report: pytest.TestReport) -> bool:
+    return report.passed and not report.user_properties and _USUAL.issuperset(vars(report))

@@ -1,0 +1,194 @@
+"""Finds one assignment's tests among those of the session, and tells the controller of them."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from testrunner.events import Notice, UnitLeft, UnitSelected
+from testrunner.model import WHOLE, Choice, without_parameters
+from testrunner.protocol.from_worker import (
+    Collected,
+    FileSkipped,
+    Lacking,
+    Message,
+    Needs,
+    Problem,
+)
+from testrunner.protocol.to_worker import Assignment
+from testrunner.selection import Decision, LeftOut
+from testrunner.support.wording import counted
+from testrunner.worker.selection.identity import agree_with_first, id_of, is_named, repetition
+from testrunner.worker.selection.selector import SelectorPlugin
+from testrunner.worker.slots.groups import slots_of
+
+_BATCH = 2000  # Ids per message, which bounds what the controller holds at once.
+_UNSTABLE = (
+    "its tests have other ids each time that it is collected, so its slices do not add up; "
+    "give them fixed names, or list the file in keep_whole"
+)
+
+
+class Announcement:
+    def __init__(self, selector: SelectorPlugin, rules: Assignment, variant: str) -> None:
+        """`variant` is that of the session. Its ids are the same in each slot."""
+        self._selector, self._rules, self._unit = selector, rules, rules.unit
+        self._files = {name: selector.files[name] for name in rules.unit.files}
+        self._problems: list[Problem] = []
+        self._elsewhere: list[str] = []
+        self.deferred: dict[Needs, list[pytest.Item]] = {}
+        # A trial may run tests of other files before its victim.
+        named = (test.partition("::")[0] for test in self._unit.tests or ())
+        taken = self._unit.imports * self._unit.takes_imports
+        names = list(dict.fromkeys([*self._files, *taken, *named]))
+        for name in names:
+            record = rules.workplace.first_collection(name, variant)
+            is_stable = agree_with_first(selector.files[name].everything, record)
+            if not is_stable and self._unit.part.slice[1] > 1:
+                self._problems.append(Problem(_UNSTABLE))
+        items = [item for name in names for item in selector.files[name].items]
+        self.items = self._own(sorted(items, key=selector.positions.__getitem__))
+
+    @property
+    def has_more(self) -> bool:
+        """Whether a later worker of this session goes on with the file."""
+        return any(needs.position for needs in self.deferred)
+
+    def messages(self) -> Iterator[Message]:
+        if not self._rules.is_joining:
+            yield from (*self._troubles(), *self._problems)
+            for needs, items in ((None, self.items), *self.deferred.items()):
+                for start in range(0, len(items), _BATCH):
+                    yield Collected(tuple(map(self._id, items[start : start + _BATCH])), needs)
+            for start in range(0, len(self._elsewhere), _BATCH):
+                yield UnitLeft(0, tuple(self._elsewhere[start : start + _BATCH]))
+            yield from self._lacking()
+        yield self._selected()
+
+    def _id(self, item: pytest.Item) -> str:
+        return id_of(item, self._unit)
+
+    def _troubles(self) -> Iterator[Message]:
+        for name, file in self._files.items():
+            for trouble in file.troubles:
+                # A unit of several files has to say which it is.
+                if self._unit.is_joint and isinstance(trouble, Problem):
+                    yield Problem(f"{name} {trouble.text}")
+                elif self._unit.is_joint and isinstance(trouble, FileSkipped):
+                    yield Notice(f"{name} is skipped: {trouble.reason}")
+                else:
+                    yield trouble
+
+    def _lacking(self) -> Iterator[Lacking]:
+        unit, by_need = self._unit, defaultdict[int, list[str]](list)
+        own, avoided = None if unit.tests is None else set(unit.tests), set(unit.avoided)
+        for file in self._files.values():
+            for item, needed in file.lacking.items():
+                is_own = own is None or self._id(item) in own
+                if is_own and unit.part.takes(self._id(item)) and self._id(item) not in avoided:
+                    by_need[needed].append(self._id(item))
+        return (Lacking(tuple(tests), needed) for needed, tests in by_need.items())
+
+    def _selected(self) -> UnitSelected:
+        files, selector = self._files.values(), self._selector
+        decisions = [pair for file in files for pair in file.decisions]
+        left_out = [(item, decision.left_out) for item, decision in decisions if decision.left_out]
+        counts = Counter(why for item, why in left_out if self._unit.part.takes(self._id(item)))
+        deselected = {item for item, why in left_out if why is LeftOut.DESELECTED}
+        devices = min((file.devices_wanted for file in files if file.devices_wanted), default=0)
+        grounds = selector.grounds.grounds(deselected, LeftOut.FREQUENCY in counts, devices)
+        others = (item for f in files for item in f.everything if item not in selector.positions)
+        choices = self._choices(decisions) if self._rules.selection.explain else ()
+        selected = UnitSelected(0, dict(counts), choices, grounds)
+        return replace(selected, listed=selector.listed.entries_for(others))
+
+    def _choices(self, decisions: list[tuple[pytest.Item, Decision]]) -> tuple[Choice, ...]:
+        counts: Counter[tuple[str, Decision]] = Counter()
+        for item, decision in decisions:
+            scope = without_parameters(self._id(item))
+            if getattr(item, "cls", None) and not self._selector.reader.differs_from_class(item):
+                scope = scope.rpartition("::")[0]
+            counts[scope, decision] += 1
+        return tuple(
+            Choice(scope, decision.left_out is None, decision.reason, count)
+            for (scope, decision), count in counts.items()
+        )
+
+    def _own(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        unit, rules = self._unit, self._rules
+        if avoided := set(unit.avoided):
+            items = [item for item in items if self._id(item) not in avoided]
+        if unit.select and unit.slot is not None and unit.launch.variant:
+            items = [item for item in items if is_named(self._id(item), unit)]
+        if unit.part != WHOLE:
+            items = self._in_part(items)
+        if unit.tests is not None:
+            items = self._exactly(items, unit.tests)
+        if rules.placement.defer_serial or rules.placement.defer_groups or self._selector.devices:
+            items = self._fit_for_this_worker(items)
+        if self._needs_no_other_device(items):
+            self.deferred[Needs(False, 1, None, is_narrow=True)], items = items, []
+        return self._until_another_file(items) if rules.placement.keeps_order else items
+
+    def _in_part(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        chosen = []
+        for item in items:
+            if self._unit.part.takes(test_id := self._id(item)):
+                chosen.append(item)
+            elif self._unit.tests is None:
+                self._elsewhere.append(test_id)
+        return chosen
+
+    def _exactly(self, items: list[pytest.Item], ids: Sequence[str]) -> list[pytest.Item]:
+        by_id: defaultdict[str, deque[pytest.Item]] = defaultdict(deque)
+        for item in items:
+            by_id[self._id(item)].append(item)
+        if self._rules.selection.requires_all and (missing := [i for i in ids if not by_id[i]]):
+            listed = "\n".join(missing)
+            self._problems.append(
+                Problem(f"it lacks {counted(len(missing), 'test')} here:\n{listed}")
+            )
+        for test_id, wanted in Counter(ids).items():
+            while 0 < len(found := by_id[test_id]) < wanted:
+                found.append(repetition(found[0]))
+        return [by_id[test_id].popleft() for test_id in ids if by_id[test_id]]
+
+    def _fit_for_this_worker(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        chosen, rules = [], self._rules
+        serial = {item for item in items if item.get_closest_marker("serial")}
+        # pytest keeps the file's order.
+        if serial and not rules.conventions.divides_files:
+            files = {item.path for item in serial}
+            serial = {item for item in items if item.path in files}
+        slots = slots_of(items, rules) if rules.placement.defer_groups else {}
+        for item in items:
+            needs = Needs(item in serial, self._selector.devices.get(item, 1), slots.get(item))
+            is_unfit = (
+                needs.is_serial and rules.placement.defer_serial
+            ) or 0 < rules.placement.leased < needs.devices
+            if is_unfit or needs.slot not in (None, rules.placement.slot):
+                self.deferred.setdefault(needs, []).append(item)
+            else:
+                chosen.append(item)
+        return chosen
+
+    def _needs_no_other_device(self, items: list[pytest.Item]) -> bool:
+        """Then they go to a worker that cannot touch what others have leased."""
+        rules = self._rules
+        may_hand_on = (
+            rules.placement.sees_others and rules.placement.leased and not rules.is_joining
+        )
+        return bool(may_hand_on and items) and self._selector.modest.issuperset(items)
+
+    def _until_another_file(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """A plugin or a wide fixture's parameters may put tests of other files between these."""
+        positions = self._selector.positions
+        own = {positions[item] for file in self._files.values() for item in file.items}
+        for count, pair in enumerate(pairwise(items), 1):
+            earlier, later = (positions.get(item, 0) for item in pair)
+            if not own.issuperset(range(earlier, later)):
+                self.deferred[Needs(False, 1, None, position=later)] = items[count:]
+                return items[:count]
+        return items

@@ -1,0 +1,1 @@
+"""One pytest session: its start, the workers that it forks, and its end."""

@@ -1,0 +1,90 @@
+"""What particular plugins need, since tests run in forks and a run may have several sessions."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.worker.slots.distribution import may_distribute
+
+
+def prepare_coverage(options: Any, rules: Assignment) -> str | None:
+    """pytest-cov starts before the conftests, by these early options. Returns why it cannot."""
+    if not getattr(options, "cov_source", None) or options.no_cov:
+        return None
+    session = rules.startup.session
+    is_controller = session and session.worker_number is None
+    is_shared = bool(session and is_controller and may_distribute(session.slots, options))
+    options.dist, options.numprocesses = "load" if is_shared else "no", None
+    options.distload = False
+    if session:
+        # Or it would erase what the run, or the last one, has measured.
+        options.cov_append |= not (session.is_reporting and session.is_first)
+    elif rules.task is Task.INQUIRE:
+        options.no_cov = True
+    elif rules.task is not Task.REFERENCE:
+        options.no_cov = True
+        return (
+            "--cov needs one session for the suite, and here each file has its own; use --coverage"
+        )
+    return None
+
+
+def adjust_options(config: pytest.Config, rules: Assignment) -> None:
+    if reruns := sys.modules.get("pytest_rerunfailures"):
+        # Or it would hold a socket and a thread, for crashes that only xdist tells it of.
+        vars(reruns)["HAS_PYTEST_HANDLECRASHITEM"] = False
+    if (
+        rules.startup.session
+        and not rules.startup.session.is_reporting
+        and "htmlpath" in config.option
+    ):
+        config.option.htmlpath = None  # pytest-html empties its report when a session starts.
+
+
+def notes_on_slots(session: Any) -> Iterator[str]:
+    """For a run with several workers."""
+    config = session.config
+
+    def is_used(fixture: str) -> bool:
+        return any(fixture in getattr(item, "fixturenames", ()) for item in session.items)
+
+    has_benchmarks = hasattr(config, "_benchmarksession") and is_used("benchmark")
+    if has_benchmarks and not config.getoption("benchmark_disable"):
+        yield "pytest-benchmark measures nothing beside other workers, as under xdist; give -j 1"
+    snapshots = getattr(config, "_syrupy", None)
+    if snapshots and not hasattr(snapshots, "add_worker_report") and is_used("snapshot"):
+        yield "this syrupy finds no unused snapshots under xdist; upgrade it, or give -j 1"
+
+
+def save_coverage(config: pytest.Config) -> None:
+    """Not after a trial, which is traced as the first attempt was, but adds no lines."""
+    if coverage := _coverage(config):
+        coverage.save()
+
+
+def discard_coverage(config: pytest.Config) -> None:
+    """In a session that writes no reports."""
+    if coverage := _coverage(config):
+        coverage.stop()
+        plugin = config.pluginmanager.get_plugin("_cov")
+        vars(plugin).update(_disabled=True, cov_controller=None, _should_report=bool)
+
+
+def refusal_of_isolation(config: pytest.Config) -> str | None:
+    if getattr(config.option, "update_snapshots", False):
+        return "syrupy cannot write the snapshots of isolated tests; update them without isolation"
+    return None
+
+
+def _coverage(config: pytest.Config) -> Any:
+    controller = getattr(config.pluginmanager.get_plugin("_cov"), "cov_controller", None)
+    return getattr(controller, "cov", None)
+
+
+def spare_snapshots(config: Any) -> None:
+    """After a part of the suite. syrupy would delete those that no test has used."""
+    if hasattr(config, "_syrupy"):
+        config.option.disable_unused_snapshots = config.option.warn_unused_snapshots = True

@@ -1,0 +1,411 @@
+"""Gives each worker its process: a fork of the session, or else the session's own.
+
+A fork is dropped when its file is over. One that holds what later files would see is kept, and
+goes on in its parent's place once the parent has served the trials of that file.
+"""
+
+import gc
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from os import _exit
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+
+from testrunner.events import Notice
+from testrunner.metadata import Isolation
+from testrunner.model import Check
+from testrunner.protocol.from_worker import Explanation, Halted, Problem, Rejected, Unseen
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_server import Declined, Exited, Forked, Stayed
+from testrunner.worker import pytest_internals as internals
+from testrunner.worker.current import WORKER_STOPS, Current
+from testrunner.worker.process import children, descriptors, fork_safety, measuring
+from testrunner.worker.process.fork import Fork
+from testrunner.worker.process.forking import Server, flush
+from testrunner.worker.process.lifetime import ExitHandlers, outlive_parent, without_interrupts
+from testrunner.worker.process.uses import USES
+from testrunner.worker.running import relay
+from testrunner.worker.running.holdings import Held, Holdings
+from testrunner.worker.running.wide_scopes import Inherited, outlasting
+from testrunner.worker.running.worker import OUTCOMES, Worker
+from testrunner.worker.session import adapters, ending, plugins
+from testrunner.worker.session.problems import ProblemsPlugin
+
+# With these the project may skip a test, or prepare what a fixture needs.
+_AROUND_FIXTURES = ("pytest_runtest_protocol", "pytest_runtest_setup", "pytest_runtest_teardown")
+
+
+@dataclass(frozen=True)
+class _Parting:
+    """What a fork tells its parent last."""
+
+    obstacle: str = ""  # It has run nothing, since the fork has broken something.
+    is_kept: bool = False
+    is_tainted: bool = False  # A trial in its parent would set up again what is live in it.
+    is_heard: bool = False  # Hooks that have heard its reports have gathered nothing from them.
+    tests_failed: int = 0
+    generators: dict[str, Any] = field(default_factory=dict)
+
+
+class Lineage:
+    def __init__(
+        self,
+        current: Current,
+        worker: Worker,
+        problems: ProblemsPlugin,
+        session: pytest.Session,
+        server: Server,
+    ) -> None:
+        self.session, self.server = session, server
+        self.worker_number: int | None = None  # With several workers, that of this slot.
+        self.heard: set[str] = set()  # The relays whose reports this process's hooks have had.
+        self._current, self._worker, self._problems = current, worker, problems
+        self._wants_passes = ending.wants_passes(session.config)
+        self._first_pid = os.getpid()
+        self._heir: Fork | None = None
+        self._generators: dict[str, Any] = {}  # As the last fork has left them.
+        self._last: pytest.Item | None = None  # Of the tests that have run.
+        self._late_problems: list[Problem] = []
+        self._exit_handlers: ExitHandlers | None = None
+        self._lasting_obstacle = current.start.separation.why_not_fork or ""
+        if not self._lasting_obstacle and fork_safety.is_pid_kept(current.start.rootdir):
+            self._lasting_obstacle = "a module of the project keeps its process's id"
+
+    def obstacle(self) -> str:
+        """Why a fork of this process would be unlike it."""
+        if self._lasting_obstacle or self._heir:  # Nothing has run here since the heir was forked.
+            return self._lasting_obstacle
+        if children.may_have_running_programs() and not self.server.has_workers:
+            return "a program that it has started is running"
+        return fork_safety.obstacle_in_session(self._own_files()) or ""
+
+    def prepare_slots(self) -> None:
+        """What is done before they are forked is paid for once."""
+        self._worker.prepare(self.session, [])
+        descriptors.flush_files(self._own_files())
+
+    def become_slot(self, number: int, server: Server) -> None:
+        """In a fork of the first session."""
+        self.worker_number, self.server, self._exit_handlers = number, server, ExitHandlers()
+
+    def serve(self, rules: Assignment) -> None:
+        """Returns in whichever process is to take the next order."""
+        is_trial = not (rules.relay or rules.separation.is_in_place)
+        if is_trial and rules.task is Task.RUN and self._last and (reason := self.obstacle()):
+            self.server.reply(Declined(rules.workplace.path, reason))
+            return
+        self._current.move_to(rules)
+        self.server.reply(Forked(rules.workplace.path, os.getpid(), is_in_place=True))
+        USES.begin(rules, rules.unit.files)
+        measuring.keep_lines(bool(rules.relay))
+        announcement = self._worker.announce()
+        items = announcement.items if rules.task is Task.RUN else []
+        if rules.separation.is_in_place:
+            items.sort(key=self._worker.selector.positions.__getitem__)
+        if not items:
+            self._end(0)
+            self.server.reply(Stayed(rules.workplace.path))
+            return
+        self._worker.prepare(self.session, items)
+        exit_code = self._set_up(items) if rules.relay or rules.separation.is_in_place else 0
+        if exit_code:
+            self._end(exit_code)
+            self.server.reply(Stayed(rules.workplace.path))
+        elif reason := self._why_in_place(items) or self._run_in_fork(items, announcement.has_more):
+            self._run_in_place(items, reason)
+
+    def hand_over(self) -> NoReturn:
+        assert self._heir
+        self._heir.send(self.server.unread)
+        _exit(0)
+
+    def tear_down(self) -> list[Problem]:
+        """All that is left, at the session's end. With what earlier tear-downs have raised."""
+        measuring.keep_lines(
+            bool(
+                self._current.start.startup.session
+                and self._current.start.startup.session.is_reporting
+            )
+        )
+        if self._last:
+            with self._worker.watching(self.session):
+                self._tear_down_until(None)
+        config = self.session.config
+        if self._last and plugins.end_hooks(config):
+            self._worker.state.show_all_leaks()
+        if os.getpid() != self._first_pid and internals.has_made_temporary_paths(config):
+            # pytest leaves this to the process that has made it, and else keeps the directory.
+            Path(internals.temporary_paths(config).getbasetemp(), ".lock").unlink(missing_ok=True)
+        return self._late_problems
+
+    def leave(self) -> NoReturn:
+        """A slot that is a fork of the first session ends only what it has begun."""
+        assert self._exit_handlers
+        self._exit_handlers.run_newer(self._last_words)
+
+    def _set_up(self, items: list[pytest.Item]) -> int:
+        """What outlasts the file. Returns pytest's exit code if that has ended the session."""
+        worker, config = self._worker, self.session.config
+        if worker.streams:
+            worker.streams.put_states(self._generators)
+            self._generators = {}
+        if any("tmp_path_factory" in getattr(item, "fixturenames", ()) for item in items):
+            with suppress(OSError, AttributeError):  # The test meets it again.
+                internals.temporary_paths(config).getbasetemp()
+        with self._catching() as stop, worker.watching(self.session):
+            self._tear_down_until(items[0])
+            self._note_last(items)
+            for item in self._to_set_up(items):
+                worker.wide.set_up(item, Isolation.FILE)
+                if not (
+                    self._current.assignment.separation.always_drops or worker.wide.is_skipped(item)
+                ):
+                    break
+        return stop.exit_code
+
+    def _note_last(self, items: list[pytest.Item]) -> None:
+        if self._current.assignment.relay or not self._last:
+            self._last = items[-1]
+
+    def _to_set_up(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """A test must not find a fixture that under pytest only a later one sets up.
+
+        So it is those of the first test, unless no fork may be kept for setting up another.
+        """
+        rules = self._current.assignment
+        if rules.unit.is_joint or rules.separation.is_in_place:
+            return []
+        if rules.separation.always_drops:
+            return items if self._worker.wide.stay_the_same(items, []) else []
+        has_say = plugins.hooks_of_the_project(self.session.config, _AROUND_FIXTURES)
+        return [] if has_say or self._lasting_obstacle else items
+
+    def _tear_down_until(self, following: pytest.Item | None) -> None:
+        problems = self._worker.tear_down(self.session, following)
+        # pytest charges the error to the last test, and so hides it if that is expected to fail.
+        if problems and not (self._last and _is_expected_to_fail(self._last)):
+            self._late_problems += problems
+
+    def _why_in_place(self, items: list[pytest.Item]) -> str:
+        rules = self._current.assignment
+        if rules.separation.is_in_place:
+            return "the session's end has to see them"
+        if rules.relay and not self._worker.wide.stay_the_same(
+            items, self._worker.state.wide_fixtures
+        ):
+            return "it needs several parameters of a fixture that outlasts it"
+        return self.obstacle()
+
+    def _run_in_place(self, items: list[pytest.Item], reason: str) -> None:
+        current, rules = self._current, self._current.assignment
+        if rules.relay and self._lasting_obstacle and not rules.separation.always_drops:
+            current.channel.send(Notice(f"files share a process, since {reason}"))
+        elif rules.relay:
+            text = f"{rules.unit.file} runs in the session's own process, since {reason}"
+            current.channel.send(Explanation(text))
+        self.server.reply(Forked(rules.workplace.path, os.getpid(), is_in_place=True))
+        self._note_last(items)
+        is_first_hand = bool(rules.relay or rules.separation.is_in_place)
+        with self._worker.watching(self.session):
+            exit_code = self._run(items, outlasts=is_first_hand)
+        self.heard.add(rules.relay)
+        self._end(exit_code)
+        is_spent = (
+            current.is_unfit or not is_first_hand or (rules.separation.always_drops and rules.relay)
+        )
+        is_tainted = bool(self._worker.failures)
+        self.server.reply(Stayed(rules.workplace.path, True, bool(is_spent), is_tainted))
+
+    def _run_in_fork(self, items: list[pytest.Item], has_more: bool) -> str:
+        """Returns why it cannot be done. A fork that takes over returns from here too."""
+        workplace = self._current.assignment.workplace.path
+        descriptors.flush_files(self._own_files())
+        fork = Fork()
+        if fork.is_child:
+            with fork.ending_on_error():
+                self._work_as_fork(fork, items, has_more)
+            return ""
+        self._problems.warnings = 0
+        self.server.reply(Forked(workplace, fork.pid))
+        with without_interrupts():
+            said = fork.receive()
+            parting = _Parting(**said or {})
+            exit_code = None if parting.is_kept else fork.finish()
+        if parting.obstacle:
+            self._lasting_obstacle = parting.obstacle
+        elif exit_code is None:
+            self._heir = fork
+            self.server.reply(Stayed(workplace, has_run_tests=True, is_tainted=parting.is_tainted))
+        else:
+            if said and self._current.assignment.relay:
+                self._learn_from(parting)
+            self.server.reply(Exited(workplace, exit_code))
+        return parting.obstacle
+
+    def _learn_from(self, parting: _Parting) -> None:
+        self._generators, self.session.testsfailed = parting.generators, parting.tests_failed
+        if parting.is_heard:
+            self.heard.add(self._current.assignment.relay)
+
+    def _work_as_fork(self, fork: Fork, items: list[pytest.Item], has_more: bool) -> None:
+        current, rules, worker = self._current, self._current.assignment, self._worker
+        if obstacle := fork_safety.broken_device():
+            fork.send(vars(_Parting(obstacle=relay.plain(obstacle))))
+            _exit(0)
+        if not rules.has_terminal:
+            os.setpgid(0, 0)  # Not a session, whose leader may not call `os.setpgrp`.
+        current.become_worker()
+        if self._heir:
+            self._heir.close()
+        connection = descriptors.identity_of(self.server.connection.fileno())
+        inherited, held = Inherited(self.session, worker.state), Held()
+        with worker.watching(self.session):
+            if rules.relay:
+                is_in_slot = self.worker_number is not None and not rules.separation.always_drops
+                holdings = Holdings(worker.state, items, has_more, is_in_slot)
+                exit_code = self._run(items, outlasts=True)
+                held = holdings.compare()
+                is_connected = connection == descriptors.identity_of(
+                    self.server.connection.fileno()
+                )
+                if held.reason and is_connected and fork.is_connected and self._may_keep():
+                    self._stay(fork, held, exit_code, bool(holdings.new_fixtures))
+                    return
+                finalise = inherited.disown()
+            else:
+                finalise = inherited.disown()
+                worker.tear_down(self.session, items[0])
+                exit_code = self._run(items, outlasts=False)
+            self._end_fork(finalise)
+        if held.is_read_by_hooks or held.is_read_by_tear_downs:
+            current.channel.send(Unseen(Check.SESSION, held.reason))
+        self._end(exit_code)
+        states = worker.streams.states() if worker.streams and rules.relay else {}
+        if fork.is_connected:
+            parting = _Parting(
+                is_heard=not held.reason, tests_failed=self.session.testsfailed, generators=states
+            )
+            fork.send(vars(parting))
+        worker.state.show_all_leaks()
+        fork.leave(self._last_words)
+
+    @property
+    def _awaits_trials(self) -> bool:
+        return bool(self._worker.failures and self._current.assignment.has_verdicts)
+
+    def _may_keep(self) -> bool:
+        if self._current.assignment.separation.always_drops or self._current.is_unfit:
+            return False
+        # A slot goes on before the verdict, and as under xdist no file may count on another.
+        return self.worker_number is None or not self._awaits_trials
+
+    def _stay(self, fork: Fork, held: Held, exit_code: int, has_new_fixtures: bool) -> None:
+        channel, rules = self._current.channel, self._current.assignment
+        channel.send(Explanation(f"the process of {rules.unit.file} goes on, since {held.reason}"))
+        if held.is_read_by_hooks and self.worker_number is not None:
+            channel.send(Unseen(Check.SESSION, held.reason))
+        self._end(exit_code)
+        self.heard.add(rules.relay)
+        outlive_parent()
+        fork.send(vars(_Parting(is_kept=True, is_tainted=has_new_fixtures and self._awaits_trials)))
+        with without_interrupts():
+            unread = fork.receive()
+        if unread is None:
+            _exit(1)
+        fork.take_over()
+        self.server.unread = unread
+
+    def _end_fork(self, finalise: Any) -> None:
+        """What would go wrong at the end of pytest's session is an error of the file."""
+        problems = self._worker.tear_down(self.session, None)
+        try:
+            finalise()
+            gc.collect()
+            internals.raise_stray_errors(self.session.config)
+        except OUTCOMES as error:
+            problems.append(Problem("".join(traceback.format_exception(error)).rstrip()))
+        for problem in problems:
+            self._current.channel.send(problem)
+
+    def _last_words(self) -> None:
+        measuring.save()
+        if self._current.assignment.relay or self._current.assignment.task is Task.HOST:
+            adapters.save_coverage(self.session.config)
+        descriptors.flush_files(self._own_files())
+
+    def _run(self, items: list[pytest.Item], outlasts: bool) -> int:
+        """Returns the exit code that pytest would have for just these tests."""
+        session, rules, config = self.session, self._current.assignment, self.session.config
+        after = self._worker.selector.positions.get(items[-1], len(session.items)) + 1
+        following = session.items[after] if outlasts and after < len(session.items) else None
+        following = None if following in items else following
+        plugin = rules.relay and relay.RelayPlugin(rules, self.worker_number, self._wants_passes)
+        failed_before = session.testsfailed
+        wide_scopes = outlasting(items[-1], following) if outlasts else nullcontext()
+        with self._catching() as stop, relay.muted(config, self._is_muted), wide_scopes:
+            try:
+                self._worker.run(items, following, plugin or None)
+            finally:
+                for problem in self._worker.tear_down(session, None):
+                    self._current.channel.send(problem)
+        # A hook may count a failure that no report shows.
+        is_counted = session.testsfailed - failed_before > self._worker.failed_reports
+        return stop.exit_code or int(bool(self._worker.failures or is_counted))
+
+    def _is_muted(self, hook: Any) -> bool:
+        """No hook of the suite's hears of a trial. In a slot, as in xdist's workers, all hear."""
+        is_foreign = not str(hook.function.__module__).startswith(("_pytest.", "testrunner."))
+        if is_foreign and not self._current.assignment.relay:
+            return True
+        if is_foreign and self.worker_number is not None:
+            return False
+        return not ending.hears_at_once(self.session.config, hook)
+
+    @contextmanager
+    def _catching(self) -> Iterator["_Stop"]:
+        """What would end pytest's session ends only this worker. The controller does the rest."""
+        session, channel, stop = self.session, self._current.channel, _Stop()
+        try:
+            yield stop
+        except pytest.exit.Exception as error:
+            channel.send(Halted(str(error.msg), is_failure=error.returncode != 0))
+            stop.exit_code = pytest.ExitCode.INTERRUPTED
+        except (session.Failed, KeyboardInterrupt):
+            reason = session.shouldfail or session.shouldstop
+            if reason and reason != WORKER_STOPS:
+                channel.send(Halted(str(reason), is_failure=True, is_by_hook=True))
+            stop.exit_code = pytest.ExitCode.INTERRUPTED
+        except pytest.UsageError as error:
+            channel.send(Rejected(str(error)))
+            stop.exit_code = pytest.ExitCode.USAGE_ERROR
+        except BaseException:
+            channel.send(Problem(f"pytest or a plugin failed:\n{traceback.format_exc()}"))
+            stop.exit_code, self._current.is_unfit = pytest.ExitCode.INTERNAL_ERROR, True
+        if session.shouldstop == WORKER_STOPS:
+            internals.forget_stop(session)
+
+    def _end(self, exit_code: int) -> None:
+        USES.end()
+        flush()
+        self._current.channel.send(self._problems.ending(int(exit_code)))
+
+    def _own_files(self) -> set[descriptors.Identity | None]:
+        connection = descriptors.identity_of(self.server.connection.fileno())
+        return {*self._current.own_files(), connection}
+
+
+@dataclass
+class _Stop:
+    exit_code: int = 0
+
+
+def _is_expected_to_fail(item: pytest.Item) -> bool:
+    with suppress(*OUTCOMES):
+        expected = None if item.config.option.runxfail else internals.xfail_of(item)
+        return bool(expected and not expected.raises)
+    return False

@@ -1,0 +1,236 @@
+"""The life of a process that starts a pytest session, whether it was forked or started cold."""
+
+import faulthandler
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+from testrunner.protocol import from_worker, places
+from testrunner.protocol.places import DUMP_SIGNAL, Workplace
+from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_session import SessionRules
+from testrunner.worker.current import Current, Wrapper, read_assignment
+from testrunner.worker.devices import backend, likeness, torch_classes
+from testrunner.worker.process import measuring
+from testrunner.worker.process.channel import Channel
+from testrunner.worker.process.lifetime import QuickExit, die_with_parent
+from testrunner.worker.process.preload import Preloaded
+from testrunner.worker.process.uses import USES
+from testrunner.worker.process.warm_pytest import WarmPytest
+from testrunner.worker.reset.streams import StreamsPlugin
+from testrunner.worker.running.debugger import DebuggerPlugin
+from testrunner.worker.running.worker import Worker
+from testrunner.worker.selection.load_tests import LoadTestsPlugin
+from testrunner.worker.selection.selector import SelectorPlugin
+from testrunner.worker.session import ending, preparation, script
+from testrunner.worker.session.host import HostPlugin
+from testrunner.worker.session.listing import ListingPlugin
+from testrunner.worker.session.one_file import OneFilePlugin
+from testrunner.worker.session.options import OptionsPlugin
+from testrunner.worker.session.problems import ProblemsPlugin
+from testrunner.worker.session.secrets import SecretsPlugin
+from testrunner.worker.session.start import StartPlugin
+
+# What `sys.argv[0]` holds. A conftest may start Python again with that, as libfaketime's does.
+_SCRIPT = """
+import os, runpy, sys
+if os.getpid() == {pid}:
+    sys.argv[:] = ["pytest", {workplace!r}]
+    sys.path.pop(0)
+    __import__({module!r}, fromlist=["main"]).main()
+else:
+    runpy.run_module("pytest", run_name="__main__")
+"""
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a forked worker has that a cold one does not."""
+
+    pytest: WarmPytest
+    preloaded: Preloaded
+    quick_exit: QuickExit
+
+
+def main() -> None:
+    work(Workplace(sys.argv[1]), None)
+
+
+def work(workplace: Workplace, inherited: Inheritance | None) -> None:
+    """Do the assignment. The result goes down the channel, so the exit code is left at 0."""
+    die_with_parent()
+    if os.path.exists(workplace.question):
+        _answer(workplace, inherited)
+    assignment = read_assignment(workplace.path)
+    is_follower = bool(assignment.unit.launch.wrapper) and preparation.is_later_rank()
+    if is_follower:
+        assignment = replace(assignment, workplace=preparation.private_workplace(workplace))
+    channel = Channel(assignment.workplace.channel)
+    USES.begin(assignment)
+    log = _prepare_process(assignment)
+    if handler := assignment.unit.launch.handler:
+        import_module("testrunner.worker.upstream.handler").run(assignment, handler, channel)
+        return
+    if not preparation.prepare(assignment, channel):
+        channel.send(from_worker.Ended(0))
+        return
+    is_reporting = assignment.startup.session and assignment.startup.session.is_reporting
+    is_first_hand = assignment.task is Task.RUN and not assignment.probe
+    measuring.begin(assignment.startup.measuring, bool(is_reporting or is_first_hand))
+    session = _Session(Current(assignment, channel, log), inherited)
+    exit_code = session.run()
+    if assignment.task is not Task.HOST:
+        USES.end()
+    if is_follower or not channel.is_ours:
+        sys.exit(exit_code)
+    channel.send(session.problems.ending(int(exit_code)))
+    if inherited:
+        inherited.quick_exit.leave_early()
+
+
+def _answer(workplace: Workplace, inherited: Inheritance | None) -> None:
+    """It ends the process. If that leaves no answer, the controller asks a cold one."""
+    if inherited:
+        inherited.preloaded.on_stale = lambda _: os._exit(0)
+    import_module("testrunner.worker.upstream.query").answer(workplace)
+
+
+class _Session:
+    """Also a plugin."""
+
+    def __init__(self, current: Current, inherited: Inheritance | None) -> None:
+        self._current, self._rules, self._inherited = current, current.start, inherited
+        self._real_main, self._has_collected = pytest.main, False
+        rules, streams = current.start, None
+        if rules.task not in (Task.REFERENCE, Task.INQUIRE):
+            streams = StreamsPlugin(current, inherited.preloaded.modules if inherited else {})
+        if inherited:
+            inherited.preloaded.on_stale = self._start_again
+            if "torch" not in inherited.preloaded.modules and "torch" not in sys.modules:
+                inherited.quick_exit.expect_torch()
+        self.problems = ProblemsPlugin(current)
+        self._selector = SelectorPlugin(current)
+        self._plugins = self._make_plugins(Worker(current, self._selector, streams))
+
+    def run(self) -> int:
+        rules, channel, path = self._rules, self._current.channel, self._path
+        args = [*rules.startup.pytest_args, *rules.unit.launch.arguments]
+        if rules.task is Task.COLLECT:
+            args += ["--collect-only", "-qq"]
+        load = partial(backend.load, rules.startup.backend_module)
+        if rules.unit.as_main and (reason := self._selector.listed.why_not_import(rules.unit.file)):
+            channel.send(from_worker.FileSkipped(reason))
+            return 0
+        if path and rules.unit.as_main and script.is_script(str(path)):
+            main_args = rules.startup.main_args
+            if rules.task is Task.RUN and not rules.probe:
+                main_args += rules.startup.reporting_args
+            return script.run(str(path), args, main_args, load, self._run_pytest, channel)
+        if rules.startup.session:
+            args = [
+                *rules.startup.session.search.arguments,
+                *args,
+                *rules.startup.session.search.options,
+            ]
+        sys.argv[:] = [self._write_script(), *([str(path)] if path else []), *args]
+        load()
+        return self._run_pytest(sys.argv[1:])
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> Wrapper:
+        if self._rules.startup.session and self._rules.task is Task.RUN:  # It is for one trial.
+            ending.leave_no_reports(session.config)
+        outcome = yield
+        if outcome.excinfo:
+            return
+        self._has_collected = True
+        self._selector.take_order(session)
+        if self._inherited and session.items:
+            self._inherited.preloaded.settle(needs_all=not self._rules.startup.session)
+
+    @property
+    def _path(self) -> Path | None:
+        """Of its one file, unless it is for a suite."""
+        unit = self._rules.unit
+        if self._rules.startup.session or self._rules.task is Task.INQUIRE:
+            return None
+        own = os.path.normpath(os.path.join(self._rules.rootdir, unit.file))
+        return Path(unit.launch.path or unit.launch.abroad or own)
+
+    def _make_plugins(self, worker: Worker) -> list[object]:
+        """In the order in which they have to be registered."""
+        current, rules = self._current, self._rules
+        plugins = [self, self.problems, OptionsPlugin(rules, self._path)]
+        plugins += [SecretsPlugin(current.channel), self._selector, DebuggerPlugin(current)]
+        if not rules.conventions.runs_scripts:
+            plugins.append(LoadTestsPlugin(current.channel))
+        plugins += worker.plugins()
+        quick_exit = self._inherited.quick_exit if self._inherited else None
+        if rules.task is not Task.HOST:
+            plugins.append(OneFilePlugin(current, worker, quick_exit))
+        if rules.startup.session:
+            plugins += self._for_a_suite(rules.startup.session, worker)
+        return plugins
+
+    def _for_a_suite(self, rules: SessionRules, worker: Worker) -> list[object]:
+        start = StartPlugin(self._current, rules)
+        host = HostPlugin(self._current, worker, start, self.problems)
+        listing = ListingPlugin(
+            self._current, rules, self._selector, start.settle, host.await_picks
+        )
+        plugins = [listing, start, start.worker, host if self._rules.task is Task.HOST else None]
+        return list(filter(None, plugins))
+
+    def _run_pytest(self, args: Sequence[str], more_plugins: Sequence[object] = ()) -> int:
+        plugins = [*more_plugins, *self._plugins]
+        if self._inherited is None:
+            exit_code = self._real_main(list(args), plugins)
+        else:
+            with self._inherited.pytest.shortcuts():
+                exit_code = self._real_main(list(args), [*plugins, self._inherited.pytest])
+        for file in () if self._has_collected else self._selector.files.values():
+            for trouble in file.troubles:  # They may be why it has got no further.
+                self._current.channel.send(trouble)
+        return exit_code
+
+    def _write_script(self) -> str:
+        workplace = self._rules.workplace.path
+        source = _SCRIPT.format(pid=os.getpid(), workplace=workplace, module=__name__)
+        Path(path := os.path.join(workplace, "pytest")).write_text(source, encoding="utf-8")
+        return path
+
+    def _start_again(self, stale: from_worker.Stale) -> NoReturn:
+        self._current.channel.send(stale)
+        if self._rules.startup.session:
+            raise KeyboardInterrupt  # So that the session's hooks undo what they have begun.
+        os._exit(0)
+
+
+def _prepare_process(assignment: Assignment) -> int:
+    """Returns a descriptor of the log that pytest's capturing does not redirect."""
+    os.environ[places.WORKER_VARIABLE] = assignment.workplace.path
+    if assignment.unit.launch.abroad:
+        os.chdir(assignment.rootdir)
+    if assignment.task is Task.REFERENCE and not assignment.conventions.runs_scripts:
+        sys.path.insert(0, os.getcwd())  # As `python -m pytest` does.
+    elif assignment.startup.fallback_path and assignment.startup.fallback_path not in sys.path:
+        sys.path.append(assignment.startup.fallback_path)
+    # So that a crash loses none of what was printed before it.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    log = os.dup(2)
+    faulthandler.enable(log)
+    if DUMP_SIGNAL:
+        faulthandler.register(DUMP_SIGNAL, log)
+
+    if assignment.startup.assume_device and assignment.job.device_type:
+        torch_classes.generate_for_absent_device(assignment.job.device_type)
+    if assignment.job.like and assignment.job.device_type:
+        likeness.borrow(assignment.job.device_type, assignment.job.like)
+    return log

@@ -1,0 +1,112 @@
+"""A session that is for one assignment, as each file of a PyTorch checkout has.
+
+If its file is slow to collect, it leaves a copy of itself behind as a host. Workers that join it,
+take over after a crash or try a failure again are forked from that.
+"""
+
+import gc
+import os
+import weakref
+from os import _exit
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import pytest
+
+from testrunner.protocol.from_worker import Explanation
+from testrunner.protocol.places import Address
+from testrunner.protocol.to_worker import Task
+from testrunner.worker import pytest_internals as internals
+from testrunner.worker.current import Current, read_assignment
+from testrunner.worker.process import fork_safety
+from testrunner.worker.process.children import wait_for_own_fork
+from testrunner.worker.process.forking import Server, fork
+from testrunner.worker.process.lifetime import QuickExit, die_with_parent
+from testrunner.worker.process.uses import USES
+from testrunner.worker.running.worker import Worker
+
+# A file that is collected sooner is not worth a host's memory.
+_SLOW_COLLECTION = 1.0
+_SLOW_FOR_A_PROBE = 0.25  # Which is seldom the last.
+
+
+class OneFilePlugin:
+    _now = staticmethod(perf_counter)  # Out of freezegun's reach.
+
+    def __init__(self, current: Current, worker: Worker, quick_exit: QuickExit | None) -> None:
+        """Without `quick_exit` it has started cold, and leaves no host."""
+        self._current, self._worker, self._quick_exit = current, worker, quick_exit
+        self._born = self._now()
+        self._temporary = _temporary_directories()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        current, worker = self._current, self._worker
+        if current.start.task is Task.INQUIRE:
+            return None
+        if self._quick_exit and (address := self._address_if_worth_it(session)):
+            if obstacle := self._obstacle(session):
+                file = current.start.unit.file
+                current.channel.send(Explanation(f"{file} is not shared, since {obstacle}"))
+            else:
+                self._park(session, address, self._quick_exit)
+        items = worker.announce().items
+        if items and current.assignment.task.runs_tests:
+            worker.prepare(session, items)
+            with worker.watching(session):
+                try:
+                    worker.run(items)
+                finally:
+                    # After an early stop, pytest would do this where an error takes it down.
+                    for problem in worker.tear_down(session, None):
+                        current.channel.send(problem)
+                    worker.state.show_all_leaks()
+        return True
+
+    def _address_if_worth_it(self, session: pytest.Session) -> Address | None:
+        rules, files = self._current.start, self._worker.selector.files.values()
+        slow = _SLOW_FOR_A_PROBE if rules.probe else _SLOW_COLLECTION
+        is_sound = session.items and not any(file.troubles for file in files)
+        return rules.startup.address if is_sound and self._now() - self._born >= slow else None
+
+    def _obstacle(self, session: pytest.Session) -> str | None:
+        is_new = _temporary_directories() > self._temporary
+        if is_new or internals.has_made_temporary_paths(session.config):
+            return "it has a temporary directory, which its first worker would remove"
+        if fork_safety.is_pid_kept(self._current.start.rootdir):
+            return "its process id is kept"
+        return fork_safety.obstacle_in_session(self._current.own_files())
+
+    def _park(self, session: pytest.Session, address: Address, quick_exit: QuickExit) -> None:
+        """Returns in this process, and in each fork of the host."""
+        try:
+            server = Server.connect(address)
+            # Twice, so that the tests of this worker find no child that is not theirs.
+            if pid := fork():
+                wait_for_own_fork(pid)
+                server.connection.close()
+                return
+        except OSError:  # The run is only slower for that.
+            return
+        try:
+            os.setsid()
+            if fork():
+                _exit(0)
+            quick_exit.note_libraries()
+            server.wait_for_order()  # Most never get one.
+            self._worker.prepare(session, [])
+            request = server.fork_on_request()
+        except BaseException:
+            _exit(1)
+        die_with_parent()
+        self._current.move_to(rules := read_assignment(request.workplace))
+        self._current.become_worker()
+        USES.begin(rules)
+        gc.freeze()  # Or the session's end would go through all that the file has made.
+
+
+def _temporary_directories() -> int:
+    finalize: Any = weakref.finalize
+    owners = (details.weakref() for details in list(finalize._registry.values()))
+    return sum(type(owner) is TemporaryDirectory for owner in owners)

@@ -1,0 +1,34 @@
+"""The seeds that plugins choose, and how another session gets the same."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import pytest
+
+from testrunner.worker import pytest_internals as internals
+
+_SEED_LIKE = re.compile(r"(?=.*\d)[\w:.-]{1,40}")
+
+
+def as_options(
+    config: pytest.Config, parsed: Mapping[str, Any], handed: Mapping[str, Any]
+) -> list[str]:
+    """An option holds a seed by its name, or if it has become a number that a worker is `handed`.
+
+    `parsed` are the options from before any plugin was configured.
+    """
+    numbers = {k: v for k, v in handed.items() if type(v) is int and k != "workercount"}
+    words = {}
+    for name, action in internals.argument_parser(config)._option_string_actions.items():
+        value = getattr(config.option, action.dest, None)
+        takes_one = name.startswith("--") and action.nargs in (None, "?")
+        if takes_one and type(value) in (int, str) and _SEED_LIKE.fullmatch(str(value)):
+            is_drawn = value != parsed.get(action.dest) and value in numbers.values()
+            if "seed" in name.lower() or (is_drawn and action.dest != "numprocesses"):
+                words[action.dest] = f"{name}={value}"
+    return list(words.values())
+
+
+def handed(workerinput: Mapping[str, Any]) -> dict[str, int]:
+    return {k: v for k, v in workerinput.items() if type(v) is int and "seed" in k.lower()}

@@ -1,0 +1,121 @@
+"""The start of a plain suite's session: its slots, its header and its seeds."""
+
+import sys
+from typing import Any
+
+import pytest
+
+from testrunner.events import Notice
+from testrunner.protocol.from_worker import Rejected
+from testrunner.protocol.with_session import SessionRules, Settled
+from testrunner.support.log_text import tail
+from testrunner.worker import pytest_internals as internals
+from testrunner.worker.current import Current, Wrapper
+from testrunner.worker.running.holdings import PYTESTS_OWN
+from testrunner.worker.session import seeds
+from testrunner.worker.session.plugins import call_alone, hooks_of_others
+from testrunner.worker.slots import distribution
+from testrunner.worker.slots.roles import ControllerRole, WorkerRole
+
+# pytest gives its config and its session these only as it goes.
+_LATER_ATTRIBUTES = {"args", "args_source", "items", "exitstatus", "workerinput", "workeroutput"}
+_LIVE_LOG = "with log_cli, each file's live log is in the report's logs/; -s shows it here"
+
+
+class StartPlugin:
+    def __init__(self, current: Current, rules: SessionRules) -> None:
+        self._current, self._rules, self._channel = current, rules, current.channel
+        self.controller: ControllerRole | None = None
+        self.worker: WorkerRole | None = None
+        if rules.worker_number is not None:
+            self.worker = WorkerRole(current, rules.worker_number)
+        self._slots, self._dist = 1, "load"
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
+        early_config.stash[PYTESTS_OWN] = {*vars(early_config), *_LATER_ATTRIBUTES}
+        options = early_config.known_args_namespace
+        if not self.worker and distribution.may_distribute(self._rules.slots, options):
+            self.controller = ControllerRole(self._current, self._rules)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_parse(self) -> Wrapper:
+        outcome = yield
+        self._parsed = {} if outcome.excinfo else dict(vars(outcome.get_result().option))
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
+        if refusal := distribution.refusal(self._parsed):
+            self._channel.send(Rejected(refusal))
+            raise pytest.UsageError(refusal)
+        self._slots, self._dist, notes = distribution.settle(
+            config, self._parsed, self._rules.slots
+        )
+        for note in notes:
+            self._channel.send(Notice(note))
+        if self.controller:
+            self.controller.begin(config, self._slots, self._dist)
+        yield
+
+    def pytest_plugin_registered(self, plugin: object) -> None:
+        if isinstance(plugin, pytest.Session):
+            plugin.config.stash[PYTESTS_OWN].update(vars(plugin))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> Wrapper:
+        """What the suite prints is kept for the console, without the lines that that has itself."""
+        config = session.config
+        verbosity = config.getoption("verbose", 0)
+        self._shows_header = 0 <= verbosity < 2 and not config.getoption("no_header", False)
+        if verbosity < 2:
+            config.option.no_header = True
+        terminal = config.pluginmanager.get_plugin("terminalreporter")
+        with internals.patched(terminal, "write_sep", lambda _: lambda *args, **kwargs: None):
+            yield
+        sys.stdout.flush()
+        self._printed = tail(self._current.start.log)
+        if self.controller:
+            self.controller.end_start()
+
+    def settle(self, config: pytest.Config) -> None:
+        """Once all conftests are loaded."""
+        rules, handed = self._rules, {}
+        if self.controller:
+            self.controller.set_up_nodes(config, self._parsed.get("testrunuid") or rules.slots.uid)
+            handed = self.controller.nodes[0].workerinput
+        pinned = seeds.as_options(config, self._parsed, handed)
+        values = {word.partition("=")[2] for word in pinned}
+        of_slots = self.controller.seeds if self.controller else {}
+        hooks = reversed(hooks_of_others(config, "pytest_report_header").values())
+        headers = [line for hook in hooks for line in _header_of(config, hook).splitlines()]
+        seed_header = "\n".join(line for line in headers if "seed" in line.lower())
+        if rules.seed_header not in (None, seed_header):
+            self._current.seeds = seed_header
+        if _has_live_log(config) and not self._current.start.has_terminal:
+            self._channel.send(Notice(_LIVE_LOG))
+        shown = [self._printed, *(headers if self._shows_header else ())]
+        self._channel.send(
+            Settled(
+                slots=self._slots,
+                are_slots_in_ini_file=bool(self._parsed.get("numprocesses")),
+                is_distributed=bool(self.controller),
+                dist=self._dist,
+                header="\n".join(filter(None, shown)),
+                seed_header=seed_header,
+                pinned=tuple(pinned),
+                seeds={name: seed for name, seed in of_slots.items() if str(seed) not in values},
+            )
+        )
+
+
+def _header_of(config: pytest.Config, hook: Any) -> str:
+    start = config.invocation_params.dir
+    lines = call_alone(config, "pytest_report_header", hook, start_path=start, startdir=start) or ""
+    return lines if isinstance(lines, str) else "\n".join(lines)
+
+
+def _has_live_log(config: pytest.Config) -> bool:
+    if not config.pluginmanager.has_plugin("logging"):
+        return False
+    return bool(config.getini("log_cli") or config.getoption("log_cli_level"))

@@ -1,0 +1,1 @@
+"""Several workers at once, which plugins and conftests take for those of pytest-xdist."""
