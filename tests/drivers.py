@@ -72,6 +72,8 @@ NO_POSIX = """
     import psutil, types
     psutil.signal = types.SimpleNamespace(**vars(signal))  # On Windows it has another way to kill.
     sys.modules["fcntl"] = None
+    import selectors
+    selectors.DefaultSelector = selectors.SelectSelector
     WINDOWS = ("SIGABRT", "SIGFPE", "SIGILL", "SIGINT", "SIGSEGV", "SIGTERM", "SIG_DFL", "SIG_IGN")
     for module, names in (
         (os, "fork forkpty killpg setsid getsid setpgid getpgid wait4".split()),

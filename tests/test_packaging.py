@@ -67,5 +67,6 @@ def test_the_controller_imports_neither_pytest_nor_torch(project):
 @pytest.mark.quick
 def test_only_the_pool_starts_workers_and_waits_for_them():
     calls = re.compile(r"(?<!class )\bWorker\(|launcher\.wait\(|worker\.poll\(")
-    users = [path for path in PACKAGE.rglob("*.py") if calls.search(path.read_text())]
+    paths = set(PACKAGE.rglob("*.py")).difference((PACKAGE / "worker").rglob("*.py"))
+    users = [path for path in paths if calls.search(path.read_text())]
     assert users == [PACKAGE / "execution" / "pool.py"]

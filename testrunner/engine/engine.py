@@ -306,7 +306,7 @@ class Engine:
         setup = replace(self.setup, layers_of=lambda _: layers(), variables_of=lambda _: variables)
         rules = session_rules(self.profile, self.hardware, search)
         is_narrowed_later = self._is_kept_warm or request.is_by_change or request.last_failed
-        if has_picks or is_narrowed_later or not request.is_reported:
+        if has_picks or is_narrowed_later or request.has_peers or not request.is_reported:
             rules = replace(rules, waits_for_picks=True)
         pool.launcher.pytest_args = (
             *search.arguments,

@@ -117,7 +117,8 @@ def _take_order(run: Run, sessions: Sessions) -> None:
     is_ranked = bool(request.is_by_change or request.changed_first or request.round)
     if request.is_by_change or request.round:
         engine.import_only({file for unit in run.units for file in unit.files})
-    if is_ranked or not (run.units and (ordered := sessions.await_order())):
+    has_work = run.units and (run.runner or not run.build)
+    if is_ranked or not (has_work and (ordered := sessions.await_order())):
         return
     if engine.pool.slots == 1 or engine.discovered.found.by_cache:
         run.units = in_sessions_order(run.units, ordered.positions)

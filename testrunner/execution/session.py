@@ -188,11 +188,11 @@ class Session:
         has_ended_well = self.has_concluded and not self.worker.process.exit_code
         return texts if texts or has_ended_well or self.worker.interrupted else [self.last_words()]
 
-    def last_words(self) -> str:
+    def last_words(self, memory_death: str = "") -> str:
         if self.ended and not self.worker.process.exit_code:
             text = f"pytest ended early, with exit code {self.ended.exit_code}"
         else:
-            text = endings.bad_exit(self.worker, "", ())
+            text = endings.bad_exit(self.worker, memory_death, ())
         return endings.with_output(text, self.worker)
 
     def _follow(self, process: Process) -> None:

@@ -305,14 +305,20 @@ class Sessions(Batch):
     def _after_failed_start(self, seat: _Seat | None, session: Session) -> None:
         """A file whose import has ended the session costs only itself."""
         is_halted = any(isinstance(each, Halted) for each in session.complaints)
-        if session.stale:
+        has_attempts = self._losses < _ATTEMPTS - 1
+        if session.worker.was_killed_by_others and has_attempts:
+            lack = self._pool.monitor.memory_death(session.worker)
+            self._pool.launcher.notify(f"the session is started again: {lack}")
+            self._losses += 1
+        elif session.stale:
             used = session.worker.process.layers
             layers = self._pool.launcher.layers_after(session.stale, used, "")
             self.setup = replace(self.setup, layers_of=lambda _: layers)
         elif session.importing and session.importing not in self.rules.broken and not is_halted:
-            broken = {**self.rules.broken, session.importing: session.last_words()}
+            text = session.last_words(self._pool.monitor.memory_death(session.worker))
+            broken = {**self.rules.broken, session.importing: text}
             self.rules = replace(self.rules, broken=broken)
-        elif not session.was_killed or self._losses >= _ATTEMPTS - 1:
+        elif not (session.was_killed and has_attempts):
             self._failures[seat] = session.failure()
         else:
             self._losses += 1

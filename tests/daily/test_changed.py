@@ -17,9 +17,8 @@ SUITE = {
     "testrunner.yaml": 'harmless_changes: ["*.md"]',
     "tests/test_one.py": "from pkg import one\ndef test_it(): assert one.VALUE == 1",
     "tests/test_late.py": """
-        import importlib
         def test_it():
-            importlib.import_module("pkg.t" + "wo")
+            import pkg.two
             open("output.log", "w").close()
     """,
     "tests/test_isolated.py": """
@@ -86,6 +85,23 @@ def test_a_change_to_what_is_no_imported_module_runs_everything(repository, path
     assert not chosen(repository)
     repository.write({path: "# changed"}).run("tests/test_late.py").expect(0)
     assert {"isolated", "one"} <= set(chosen(repository))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from pkg.one import VALUE\ndef test_it(): pass",
+        "import pkg.user\ndef test_it(): pass",
+        "import importlib\ndef test_it(): importlib.import_module('pkg.o' + 'ne')",
+    ],
+    ids=["directly", "through a module", "by a computed name"],
+)
+def test_a_module_that_an_earlier_file_has_loaded_counts_for_a_later_one(repository, source):
+    commit(repository.write({"pkg/user.py": "from . import one", "tests/test_z.py": source}))
+    repository.run().expect(0)
+    # After a commit, only the record tells that the module is not as it was.
+    commit(repository.write({"pkg/one.py": "VALUE = 1 + 0"}))
+    assert sorted(ran(repository.run("--changed").expect(0))) == ["one", "z"]
 
 
 def test_a_module_that_git_ignores_is_compared_too(repository):

@@ -139,7 +139,8 @@ def test_a_card_draws_by_the_seed_whichever_test_starts_it(cards):
         """,
     )
     job = ("--device", "cuda", "--seed", 4)
-    cards.run(*job).expect(0)
+    for file in ("test_a.py", "test_b.py"):  # A seed at import holds for the whole session.
+        cards.run(*job, file).expect(0)
     cards.run(*job, "test_a.py::test_draws[1]", "--isolation", "test").expect(0)
     first, second, alone = cards.read("seen").split()
     assert first != second == alone

@@ -189,7 +189,7 @@ def test_a_worker_killed_for_memory_is_retried_alone_and_then_admitted_alone(pro
     assert order == ["UnitStarted", "UnitFinished"] * 2
 
 
-def test_a_file_killed_at_import_is_tried_again_alone(project):
+def test_a_file_killed_at_import_is_tried_again(project):
     once = "import os\nif not os.path.exists('seen'): open('seen', 'w'); os.kill(os.getpid(), 9)\n"
     run = project.write(test_a=once + PASSING).run().expect(0)
     assert run.outcomes == {"test_it": "passed"} and "out of memory, perhaps" in run.stdout

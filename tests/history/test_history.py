@@ -100,7 +100,8 @@ def test_damaged_junit_is_an_error(project):
 
 
 def test_the_planner_learns_a_files_start_up(project):
-    project.write(test_a="import time\ntime.sleep(0.5)\ndef test_it(): pass").run().expect(0)
+    fixture = "@pytest.fixture(scope='session', autouse=True)\ndef slow(): time.sleep(0.5)"
+    project.write(test_a=f"import pytest, time\n{fixture}\ndef test_it(): pass").run().expect(0)
     assert list(exported(project)["all tests"]["test_a.py"]) == [""]
     (shard,) = json.loads(project.run("plan", "--json", "--test-times", "times.json").stdout)[
         "shards"

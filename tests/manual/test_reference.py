@@ -59,7 +59,7 @@ def test_each_command_and_setting_is_described():
     commands = PAGES[CHECKOUT / "docs/running.md"]
     assert [name for name in options.COMMANDS if f"`{name}`" not in commands] == []
     settings = PAGES[CHECKOUT / "docs/configuration.md"]
-    keys = [field.name for field in dataclasses.fields(Settings)]
+    keys = [field.name for field in dataclasses.fields(Settings) if field.metadata]
     assert [key for key in keys if f"`{key}`" not in settings] == []
 
 

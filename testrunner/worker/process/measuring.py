@@ -53,6 +53,13 @@ def save() -> None:
         _Current.coverage.save()
 
 
+def save_for_the_last_time() -> None:
+    """Before a trial runs in a process whose lines have counted so far."""
+    keep_lines(True)
+    save()
+    keep_lines(False)
+
+
 def after_test(seconds: float, now: Any) -> None:
     """Save from time to time, since a crash takes with it what has not been saved."""
     _Current.unsaved_seconds += seconds

@@ -71,6 +71,8 @@ class Lineage:
         self._generators: dict[str, Any] = {}  # As the last fork has left them.
         self._last: pytest.Item | None = None  # Of the tests that have run.
         self._late_problems: list[Problem] = []
+        rules = current.start.startup.session
+        self._lines_count = bool(rules and rules.is_reporting)  # Until a trial has run here.
         self._exit_handlers: ExitHandlers | None = None
         self._lasting_obstacle = current.start.separation.why_not_fork or ""
         if not self._lasting_obstacle and fork_safety.is_pid_kept(current.start.rootdir):
@@ -126,12 +128,7 @@ class Lineage:
 
     def tear_down(self) -> list[Problem]:
         """All that is left, at the session's end. With what earlier tear-downs have raised."""
-        measuring.keep_lines(
-            bool(
-                self._current.start.startup.session
-                and self._current.start.startup.session.is_reporting
-            )
-        )
+        measuring.keep_lines(self._lines_count)
         if self._last:
             with self._worker.watching(self.session):
                 self._tear_down_until(None)
@@ -210,10 +207,13 @@ class Lineage:
             current.channel.send(Explanation(text))
         self.server.reply(Forked(rules.workplace.path, os.getpid(), is_in_place=True))
         self._note_last(items)
+        if self._lines_count and not rules.relay:
+            measuring.save_for_the_last_time()
+            self._lines_count = False
         is_first_hand = bool(rules.relay or rules.separation.is_in_place)
         with self._worker.watching(self.session):
             exit_code = self._run(items, outlasts=is_first_hand)
-        self.heard.add(rules.relay)
+        self.heard.update(filter(None, [rules.relay]))
         self._end(exit_code)
         is_spent = (
             current.is_unfit or not is_first_hand or (rules.separation.always_drops and rules.relay)

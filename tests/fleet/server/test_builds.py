@@ -252,7 +252,10 @@ def test_work_that_has_killed_two_runners_is_an_error(build):
 
 def test_a_file_whose_import_kills_runners_is_an_error_without_tests(build):
     source = 'from helpers import *\nnote("held")\nwait_for("go")\ndef test_never(): pass'
-    build.project.write(test_a=source, test_b=PASSING)
+    # A plain suite's runner imports all files before it takes any.
+    build.project.write(fake_torch(), pytest_shard_custom="", test_a=source, test_b=PASSING)
+    build.project.write({"testrunner.yaml": "keep_going: true"})
+    build.project.variables["PYTHONPATH"] = str(build.project.path / "site")
     for me in "abc":
         process = build.start("--queue-lease", 2, me=me)
         wait_until(lambda me=me: f"held {me}" in build.ran)
