@@ -184,6 +184,7 @@ class UnitFinished:
     forked: bool = False
     host: str = ""  # The session that it ran in, or was forked from. Empty if it had its own.
     is_kept: bool = False  # Its process has gone on as that session.
+    has_left_state: bool = False  # In the project's objects, which later files have not found.
     warnings: int = 0
     leaks: tuple[Leak, ...] = ()  # Those of its classes and its module.
     import_seconds: float = 0.0

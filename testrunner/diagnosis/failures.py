@@ -21,8 +21,8 @@ from testrunner.model import (
 
 _HINT_LIMIT = 4000
 _MOST_MET = 50
-# Earlier files that have taken more seconds than this are replayed only as far as they have leaked.
-_REPLAY, _REPLAY_WHEN_RED = 30.0, 2.0
+# For how many seconds of earlier files a replay is made: of any, and of those that have left state.
+_REPLAY_OF_ANY, _REPLAY_OF_SUSPECTS = 2.0, 30.0
 _MOST_SUSPECTS = 100
 
 
@@ -83,6 +83,7 @@ class _Active:
     beside: set[str] = field(default_factory=set)
     running: str = ""
     has_failures: bool = False
+    has_left_state: bool = False
     fatal: set[str] = field(default_factory=set)
     past: Past = field(default_factory=Past)
     met: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # By that test.
@@ -108,7 +109,7 @@ class FailureLog:
         self._files: dict[tuple[str, str], FileLog] = {}
         self._parts_left = Counter(unit.key for unit in units)
         self._ended: defaultdict[str, list[tuple[_Active, bool]]] = defaultdict(list)  # By host.
-        self._most_seconds = _REPLAY
+        self._most_seconds = _REPLAY_OF_SUSPECTS
 
     def has_ripe(self) -> bool:
         return any(map(_is_ripe, self.failures))
@@ -137,7 +138,7 @@ class FailureLog:
             case events.UnitGave(number) if number in self._active:
                 self._active[number].file.is_divided = True
             case events.TestJudged(is_excused=False):
-                self._most_seconds = _REPLAY_WHEN_RED
+                self._most_seconds = _REPLAY_OF_ANY  # The run fails in any case.
             case events.TestStarted(number, test_id):
                 self._test_started(self._active[number], test_id)
             case events.TestFinished(number, _, result) if number in self._active:
@@ -168,6 +169,7 @@ class FailureLog:
 
     def _unit_finished(self, active: _Active, event: events.UnitFinished) -> None:
         active.leaks += event.leaks
+        active.has_left_state = event.has_left_state
         active.file.workers -= 1
         for scope in {leak.scope for leak in event.leaks}:
             active.file.suspects.update(
@@ -185,6 +187,8 @@ class FailureLog:
     def _fill_past(self, active: _Active, host: str) -> None:
         ended, past = self._ended[host], active.past
         dropped = [each for each, is_kept in ended if not is_kept and each.key != active.key]
+        if sum(each.seconds for each in dropped) > _REPLAY_OF_ANY:
+            dropped = [each for each in dropped if each.has_left_state or each.leaks]
         tests = [(each, test) for each in dropped for test in each.order if test not in each.fatal]
         if sum(each.seconds for each in dropped) > self._most_seconds:
             tests = [pair for pair in tests if pair[1] in pair[0].file.suspects][-_MOST_SUSPECTS:]

@@ -338,7 +338,8 @@ def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Co
         past.lacking = past.kept
     as_run = (*past.lacking, *failure.order)
     prober = Prober(pool, setup, unit, emit, tests=as_run, needs_cold=not sessions)
-    prober.earlier = (*past.dropped, *past.lacking)
+    # With several workers, as under xdist, no file may count on another.
+    prober.earlier = (*past.dropped, *past.lacking) if pool.slots == 1 else past.lacking
     # Where the suite's own runner cuts files into parts, a part will do for the whole.
     is_whole = failure.part == WHOLE or rules.conventions.divides_files
     collected = failure.file.collected.get(failure.part, ())

@@ -40,7 +40,7 @@ class Ledger:
         self.running: str | None = None
         self.division = work.joins
         self._announced: list[str] = []
-        self._has_retired = self._is_void = False
+        self._has_retired = self._is_void = self._has_left_state = False
         self._emit = emit
         self._collect_only = collect_only
         # Counters, since a test may be repeated.
@@ -99,6 +99,8 @@ class Ledger:
                 self._pending.update(self.division.take(self.number, start, stop))
             case from_worker.Handed(test_id) if self.division:
                 self.division.handed_by = self.division.handed_by or test_id
+            case from_worker.LeftState():
+                self._has_left_state = True
             case from_worker.Retired():
                 self._has_retired = True
             case events.UnitLeft():
@@ -227,6 +229,7 @@ class Ledger:
                 forked=worker.process.forked,
                 host=worker.process.host,
                 is_kept=bool(worker.process.stayed and worker.process.stayed.has_run_tests),
+                has_left_state=self._has_left_state,
                 warnings=self.ended.warnings if self.ended else 0,
                 leaks=tuple(self._wider_leaks),
                 import_seconds=worker.import_seconds,

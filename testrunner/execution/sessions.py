@@ -25,7 +25,7 @@ from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_session import Conclude, Ordered, Picks, SessionRules, Settled
 
 _ATTEMPTS = 3
-_WHILE_STARTING = 0.004  # Seconds between two looks at a session for which all else waits.
+_WHILE_STARTING = 0.008  # Seconds between two looks at a session for which all else waits.
 
 
 @dataclass(frozen=True)

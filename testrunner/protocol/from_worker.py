@@ -69,6 +69,11 @@ class Handed:
 
 
 @dataclass(frozen=True)
+class LeftState:
+    """Its tests have changed the project's objects, and that ends with its process."""
+
+
+@dataclass(frozen=True)
 class Started:
     id: str
     log_offset: int
@@ -212,6 +217,7 @@ Message = (
     | Took
     | Retired
     | Handed
+    | LeftState
     | Started
     | Finished
     | Leaked

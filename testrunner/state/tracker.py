@@ -41,6 +41,7 @@ class Scope:
     id: str
     is_test: bool = False
     bases: tuple[str, ...] = ()  # The modules of its class's bases.
+    is_function: bool = False  # A test whose set-up is nothing but that of its fixtures.
     account: dict[Entry, Any] = field(default_factory=dict)
     # Values from before someone else's change. Going back to one is no leak.
     tolerated: dict[Entry, Any] = field(default_factory=dict)
@@ -56,6 +57,7 @@ class Tracker:
         self.outermost = Scope("")
         self.is_quiet_between_tests = False  # No plugin could change anything there.
         self._follows_test = False
+        self._is_current = False  # No fixture and no test has run since the last look.
         self._reset = reset
         self._complain = complain
         self._named = NamedSources(complain, reset.paths)
@@ -82,6 +84,7 @@ class Tracker:
                 self._poll()
             self._follows_test = False
             self._owner = scope if scope.is_test else None
+            self._is_current = scope.is_test and scope.is_function
 
     def close(self, scope: Scope, is_last: bool) -> None:
         """Leaves what was found in the scope. After the last, the process ends and all with it."""
@@ -90,7 +93,7 @@ class Tracker:
             self._poll()
             self._owner = None
             self._open.remove(scope)
-            self._follows_test = scope.is_test
+            self._follows_test, self._is_current = scope.is_test, True
             if scope.account:
                 self._settle(scope)
             if scope.is_test:
@@ -123,13 +126,23 @@ class Tracker:
     @contextmanager
     def on_behalf_of(self, scope: Scope, sees: int | None) -> Iterator[None]:
         """A fixture of this scope is being set up or torn down, with the leaks since a moment."""
-        previous, seen = self._hand_over(scope), self._undone.since
+        is_nested = not self._is_current  # Perhaps: what has asked for the fixture goes on.
+        if self._is_current and self.is_quiet_between_tests:
+            previous, self._owner = self._owner, scope
+        else:
+            previous = self._hand_over(scope)
+        self._is_current, seen = False, self._undone.since
         self.show_leaks(sees)
         try:
             yield
         finally:
             self._hand_over(previous)
             self.show_leaks(seen)
+            self._is_current = not is_nested
+
+    def expect_changes(self) -> None:
+        """A test, or a fixture of its own, is about to run."""
+        self._is_current = False
 
     @contextmanager
     def importing(self, name: str, importer: str) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from harness import PASSING
 
 TALLY = """
 import os
@@ -62,6 +63,7 @@ HOLDERS = {
 }
 WIDE = f"""{TALLY}
 import pytest
+from harness import PASSING
 SEEN = []
 @pytest.fixture(scope="session")
 def cart(): return []
@@ -232,3 +234,13 @@ def test_looking_for_a_kept_process_id_compares_no_bytes(project):
     conftest = "import os\nos.getpid()\nRAW = b'x'\nopen(b'made', 'w').close()"
     project.write(**FILES, conftest=conftest)
     project.execute([sys.executable, "-bb", *project.command()[1:]]).expect(0)
+
+
+@pytest.mark.parametrize(("module", "is_finalised"), [("torch", False), ("other", True)])
+def test_a_session_ends_without_finalising_torch_only(project, module, is_finalised):
+    library = "import os\nclass A:\n    def __del__(self, w=os.write): w(1, b'gone')\nA = A()"
+    files = {"../site-packages/torch.py": "", "../site-packages/other.py": ""}
+    project.write({**files, f"../site-packages/{module}.py": library})
+    project.write(test_a=f"import other, torch\n{PASSING}")
+    run = project.run(PYTHONPATH=str(project.path.parent / "site-packages")).expect(0)
+    assert ("gone" in run.stdout) is is_finalised

@@ -102,7 +102,8 @@ class Group:
 
     def seal(self) -> None:
         """From here on, changes to all that was added are seen."""
-        new, self._unbatched = self._unbatched, []
+        # Memory is read faster in the order of its addresses.
+        new, self._unbatched = sorted(self._unbatched, key=lambda each: id(each.live)), []
         if len(new) > _BATCH and "numpy.lib" in sys.modules:
             self._batches.append((new, ManyVersions(map(_live, new))))
         else:

@@ -67,3 +67,5 @@ def _works() -> bool:
 
 
 HAS_VERSIONS = _works()
+# From 3.13 on, the interpreter writes an instance's attributes without counting.
+INSTANCES_HAVE_VERSIONS = HAS_VERSIONS and sys.version_info < (3, 13)

@@ -14,7 +14,7 @@ from typing import Any
 
 from testrunner.state.changes import Change, Circumstances, Finding, Source
 from testrunner.state.objects.bookkeeping import is_assigned_in, is_bookkeeping, is_written_in
-from testrunner.state.objects.versions import HAS_VERSIONS
+from testrunner.state.objects.versions import HAS_VERSIONS, INSTANCES_HAVE_VERSIONS
 from testrunner.state.owners import Owners, Side, file_of, is_definition, is_mock, namespace_of
 from testrunner.state.threads import other_threads
 from testrunner.state.values import ABSENT, differences, lacking, same, show_pair
@@ -139,8 +139,7 @@ class Attributes(Watched):
 
     @property
     def has_version(self) -> bool:
-        """The interpreter writes to an instance without counting."""
-        return HAS_VERSIONS and not self._is_instance
+        return INSTANCES_HAVE_VERSIONS if self._is_instance else HAS_VERSIONS
 
     def let_go(self) -> None:
         """Also of the values that were there from the start."""

@@ -104,6 +104,8 @@ class QuickExit:
 
     def __init__(self) -> None:
         self._inherited: dict[str, Any] = {}
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._inherited))
+        self._packages: set[str] = set()  # torch, and those that it has brought in.
         self._finalizers: list[Any] = []
         self._libc = ctypes.CDLL(None)
         # Registered before the preloaded modules register theirs, so that it runs after them.
@@ -112,8 +114,7 @@ class QuickExit:
     def note_inheritance(self) -> None:
         """Call in the server, once all is imported."""
         own = ("__main__", "__mp_main__", "builtins", "sys")
-        self._inherited = {name: m for name, m in sys.modules.items() if name not in own}
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._inherited))
+        self._inherited.update((name, m) for name, m in sys.modules.items() if name not in own)
         # torch alone has thousands of these, to unregister its operators at exit.
         self._finalizers = list(weakref.finalize._registry)  # type: ignore[attr-defined]
         for finalizer in self._finalizers:
@@ -121,27 +122,22 @@ class QuickExit:
 
     def note_libraries(self) -> None:
         """The project's modules are still finalised by each worker."""
-        self._inherited.update(_libraries())
-        for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-            if (details := finalizer.peek()) and _is_torchs(details[1]):
-                finalizer.atexit = False
+        self._abandon(_libraries())
 
     def expect_torch(self) -> None:
-        """A worker whose first library is torch ends as quickly as if it had inherited that."""
-        is_first = False
-
-        def before() -> None:
-            nonlocal is_first
-            is_in_test = "PYTEST_CURRENT_TEST" in os.environ
-            is_first = not is_in_test and _libraries().keys() - self._inherited.keys() <= {"torch"}
+        """A process that imports torch itself ends about as quickly as if it had inherited that."""
+        earlier: set[str] = set()
 
         def after(torch: object) -> None:
-            if is_first:
-                self.note_libraries()
-                self.arm()
-                gc.freeze()
+            if "PYTEST_CURRENT_TEST" in os.environ:
+                return
+            self._packages = {name.partition(".")[0] for name in _libraries().keys() - earlier}
+            self._packages.add("torch")
+            if earlier.intersection(_libraries()) - self._inherited.keys() <= {"torch"}:
+                self.arm()  # It would also cut off the C exit handlers of earlier libraries.
+            gc.freeze()
 
-        after_import("torch", after, before)
+        after_import("torch", after, lambda: earlier.update(sys.modules))
 
     def arm(self) -> None:
         """Call in the worker, straight after the fork."""
@@ -152,6 +148,8 @@ class QuickExit:
 
     def leave_early(self) -> None:
         """Call in the worker when its work is done, and it is about to exit with code 0."""
+        own = {n: m for n, m in _libraries().items() if n.partition(".")[0] in self._packages}
+        self._abandon(own)
         # `PyDLL` keeps the GIL, which a C++ destructor needs if it holds Python's objects.
         vars(sys)["_testrunner_exit"] = _ExitWhenDropped(ctypes.PyDLL(None).exit)
 
@@ -161,6 +159,12 @@ class QuickExit:
             details = finalizer.peek()
             if details and isinstance(details[0], TemporaryDirectory):
                 finalizer()
+
+    def _abandon(self, modules: dict[str, Any]) -> None:
+        self._inherited.update(modules)
+        for finalizer in list(_finalize._registry) if "torch" in modules else ():
+            if (details := finalizer.peek()) and _is_torchs(details[1]):
+                finalizer.atexit = False
 
     def _abandon_inherited_modules(self) -> None:
         for name in self._inherited:

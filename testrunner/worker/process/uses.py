@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from os import close, fsencode, write
 from os import open as open_descriptor
 
@@ -24,8 +25,8 @@ class _Uses:
     def __init__(self) -> None:
         self._file = ""
         self._tops: tuple[str, ...] = ()
-        self._noted: set[str] = set()  # The names of modules.
-        self._collected: set[str] = set()  # Those that a shared session has noted for its workers.
+        self._noted: set[str] = set()  # The modules that a shared session has noted, by name.
+        self._since: set[str] = set()  # Those that this worker has added to them.
         self._by_test_file: dict[str, set[str]] = {}  # Those that its import was the first to load.
         self._has_run_programs = False
 
@@ -35,7 +36,7 @@ class _Uses:
         if assignment.task is Task.HOST:
             # It may wait for long, while a library beside the project is edited.
             self._tops = (os.path.abspath(os.sep),)
-        self._noted = self._collected
+        self._since = set()
         if self._file:
             children.forget_programs()
             for file in files:
@@ -53,17 +54,20 @@ class _Uses:
         if self._file:
             self.note()
             self._write(self._notes(Note.LOADED, set().union(*self._by_test_file.values())))
-        self._collected, self._has_run_programs = set(sys.modules), False
+        self._noted, self._since, self._has_run_programs = set(sys.modules), set(), False
+
+    def go_on(self) -> None:
+        """What this worker has loaded is there for all later ones, which have its notes."""
+        self._noted |= self._since
+        self._since = set()
 
     def note(self) -> None:
         """What has happened since the last call."""
         if not self._file:
             return
-        notes = []
-        # To go through the modules would copy many pages, in each isolated child.
-        if len(sys.modules) != len(self._noted):
-            notes += self._notes(Note.MODULE, sys.modules.keys() - self._noted)
-            self._noted = set(sys.modules)
+        new = self._new_modules()
+        self._since.update(new)
+        notes = self._notes(Note.MODULE, new)
         # A process that goes on may hold what the program has made, as in a session's fixture.
         self._has_run_programs |= children.has_ended_programs()
         if children.may_have_running_programs():
@@ -76,6 +80,18 @@ class _Uses:
         if self._file:
             self.note()
             self._write([Note.END.value])
+
+    def _new_modules(self) -> list[str]:
+        """They are usually the last. To go through all would copy many pages in each fork."""
+
+        def is_new(name: str) -> bool:
+            return name not in self._noted and name not in self._since
+
+        count = len(sys.modules) - len(self._noted) - len(self._since)
+        last = list(islice(reversed(sys.modules), max(count, 0) + 1))
+        if count >= 0 and list(map(is_new, last)) == [True] * count + [False]:
+            return last[:count]
+        return list(filter(is_new, list(sys.modules)))
 
     def _notes(self, kind: Note, names: Iterable[str]) -> list[str]:
         files = filter(None, (file_of(sys.modules.get(name)) for name in names))

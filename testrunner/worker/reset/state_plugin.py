@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import pytest
@@ -48,6 +48,9 @@ class StatePlugin:
         self.fixture_values: dict[str, Any] = {}  # Of those that `restore_state` reaches into.
         self.after_test: list[Callable[[Scope, pytest.Session], None]] = []
         self.leaked: set[str] = set()  # The states that this worker's tests have left changed.
+        # Those of its modules and classes, which by default the tracker does not look into.
+        self.projects_containers: list[Any] = []
+        self.has_left_objects = False  # Or they have changed the project's.
         self._test_began = 0
         self._current, self._channel = current, current.channel
         self._scopes: dict[object, Scope] = {}
@@ -61,6 +64,7 @@ class StatePlugin:
     def begin(self, session: pytest.Session, needs_objects: bool) -> None:
         """Before a worker's first test. A fork goes on with its parent's tracker if that suits."""
         self.poison, self.after_test, self.leaked = None, [], set()
+        self.has_left_objects = False
         rules, earlier = self._assignment, self._reset
         watch = _watch(rules, needs_objects)
         if earlier and watch:
@@ -96,9 +100,12 @@ class StatePlugin:
         finally:
             stop_watching()
 
-    @cached_property
-    def projects_containers(self) -> list[object]:
-        """Those of its modules and classes, which by default the tracker does not look into."""
+    def find_containers(self) -> None:
+        """Before a fork, so that this is paid for once."""
+        if not self.projects_containers:
+            self.projects_containers = self._containers()
+
+    def _containers(self) -> list[Any]:
         owners = self.tracker.owners
         modules = (m for m in list(sys.modules.values()) if owners.side_of(file_of(m)))
         values = [value for module in modules for value in _named_values(namespace_of(module))]
@@ -114,7 +121,7 @@ class StatePlugin:
     def pytest_unconfigure(self) -> None:
         self.wide_fixtures.clear()
         self.fixture_values.clear()
-        vars(self).pop("projects_containers", None)
+        self.projects_containers.clear()
         if self._reset:
             self.show_all_leaks()  # To `atexit` handlers.
             self.tracker.release()
@@ -132,6 +139,7 @@ class StatePlugin:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
         if isinstance(request.node, pytest.Item):
+            self.tracker.expect_changes()
             yield
             return
         self.wide_fixtures[fixturedef] = (request.node, self.tracker.now)
@@ -171,14 +179,19 @@ class StatePlugin:
         scope_id = id_of(node, self._assignment.unit) or self._assignment.unit.file
         cls = getattr(node, "cls", None) or object
         bases = tuple(base.__module__ for base in inspect.getmro(cls))
-        self._scopes[node] = Scope(scope_id, isinstance(node, pytest.Item), bases)
+        is_function = type(node).__module__.startswith("_pytest.")
+        self._scopes[node] = Scope(scope_id, isinstance(node, pytest.Item), bases, is_function)
         self.tracker.open(self._scopes[node])
         del node.setup
-        real(node)
+        try:
+            real(node)
+        finally:
+            self.tracker.expect_changes()
 
     def _tear_down(self, node: Any, real: Callable[[Any], None]) -> None:
         __tracebackhide__ = True
         vars(node).pop("teardown", None)
+        self.tracker.expect_changes()
         try:
             real(node)
         finally:
@@ -189,6 +202,7 @@ class StatePlugin:
                     listener(scope, node.session)
 
     def _report(self, scope: Scope, session: pytest.Session) -> None:
+        self.has_left_objects |= scope.has_left_objects
         if scope.leaks or (scope.clues and scope.is_test):
             leaks = tuple(replace(leak, scope=scope.id) for leak in dict.fromkeys(scope.leaks))
             self._channel.send(Leaked(leaks, tuple(scope.clues), scope.is_test))

@@ -46,6 +46,7 @@ class HandingPlugin:
         names = (pair for owner in filter(None, (module, *own)) for pair in vars(owner).items())
         values = (value for name, value in names if name[:2] not in ("__", "@p"))
         self._roots = [[v for v in values if id(v) not in classes and not _is_bare_function(v)]]
+        self._state.find_containers()
         self._roots.append(self._state.projects_containers)
         self._is_watching = True
         self._state.after_test.append(self._after_test)

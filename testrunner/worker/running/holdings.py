@@ -32,6 +32,7 @@ class Held:
     reason: str = ""  # Empty if nothing is.
     is_read_by_hooks: bool = False  # Those at the session's end, so far as they get no report.
     is_read_by_tear_downs: bool = False  # Those of wider fixtures.
+    has_left_state: bool = False  # Of another kind, which only a test that relies on it would miss.
 
 
 class Holdings:
@@ -53,6 +54,7 @@ class Holdings:
         self._waiting = len(self._tear_downs())
         self._names: set[str] = set()  # That the hooks at the session's end spell.
         self._before = dict(self._outlines())
+        self._sizes = self._projects_sizes()
 
     @property
     def new_fixtures(self) -> list[Any]:
@@ -79,7 +81,15 @@ class Holdings:
             reasons.append("the session's end reads objects that cannot be compared")
         is_leak_named = any(_last_word(state) in self._names for state in leaked)
         is_torn_down = _TEAR_DOWNS in changed or bool(tear_downs and leaked)
-        return Held(next(iter(reasons), ""), _END_HOOKS in changed or is_leak_named, is_torn_down)
+        return Held(
+            reason=next(iter(reasons), ""),
+            is_read_by_hooks=_END_HOOKS in changed or is_leak_named,
+            is_read_by_tear_downs=is_torn_down,
+            has_left_state=self._state.has_left_objects or self._sizes != self._projects_sizes(),
+        )
+
+    def _projects_sizes(self) -> list[int]:
+        return list(map(len, self._state.projects_containers))
 
     def _suites_fixtures(self) -> list[Any]:
         """pytest's own are made again at no cost."""

@@ -19,7 +19,14 @@ import pytest
 from testrunner.events import Notice
 from testrunner.metadata import Isolation
 from testrunner.model import Check
-from testrunner.protocol.from_worker import Explanation, Halted, Problem, Rejected, Unseen
+from testrunner.protocol.from_worker import (
+    Explanation,
+    Halted,
+    LeftState,
+    Problem,
+    Rejected,
+    Unseen,
+)
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_server import Declined, Exited, Forked, Stayed
 from testrunner.worker import pytest_internals as internals
@@ -225,6 +232,7 @@ class Lineage:
         """Returns why it cannot be done. A fork that takes over returns from here too."""
         workplace = self._current.assignment.workplace.path
         descriptors.flush_files(self._own_files())
+        self._worker.state.find_containers()
         fork = Fork()
         if fork.is_child:
             with fork.ending_on_error():
@@ -282,6 +290,8 @@ class Lineage:
                 worker.tear_down(self.session, items[0])
                 exit_code = self._run(items, outlasts=False)
             self._end_fork(finalise)
+        if held.has_left_state:
+            current.channel.send(LeftState())
         if held.is_read_by_hooks or held.is_read_by_tear_downs:
             current.channel.send(Unseen(Check.SESSION, held.reason))
         self._end(exit_code)
@@ -311,6 +321,7 @@ class Lineage:
             channel.send(Unseen(Check.SESSION, held.reason))
         self._end(exit_code)
         self.heard.add(rules.relay)
+        USES.go_on()
         outlive_parent()
         fork.send(vars(_Parting(is_kept=True, is_tainted=has_new_fixtures and self._awaits_trials)))
         with without_interrupts():

@@ -84,6 +84,12 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     is_reporting = assignment.startup.session and assignment.startup.session.is_reporting
     is_first_hand = assignment.task is Task.RUN and not assignment.probe
     measuring.begin(assignment.startup.measuring, bool(is_reporting or is_first_hand))
+    quick_exit = inherited.quick_exit if inherited else None
+    if not inherited and assignment.task is Task.HOST and not assignment.separation.why_not_fork:
+        quick_exit = QuickExit()
+    has_torch = "torch" in sys.modules or (inherited and "torch" in inherited.preloaded.modules)
+    if quick_exit and not has_torch:
+        quick_exit.expect_torch()
     session = _Session(Current(assignment, channel, log), inherited)
     exit_code = session.run()
     if assignment.task is not Task.HOST:
@@ -91,8 +97,8 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     if is_follower or not channel.is_ours:
         sys.exit(exit_code)
     channel.send(session.problems.ending(int(exit_code)))
-    if inherited:
-        inherited.quick_exit.leave_early()
+    if quick_exit:
+        quick_exit.leave_early()
 
 
 def _answer(workplace: Workplace, inherited: Inheritance | None) -> None:
@@ -113,8 +119,6 @@ class _Session:
             streams = StreamsPlugin(current, inherited.preloaded.modules if inherited else {})
         if inherited:
             inherited.preloaded.on_stale = self._start_again
-            if "torch" not in inherited.preloaded.modules and "torch" not in sys.modules:
-                inherited.quick_exit.expect_torch()
         self.problems = ProblemsPlugin(current)
         self._selector = SelectorPlugin(current)
         self._plugins = self._make_plugins(Worker(current, self._selector, streams))
