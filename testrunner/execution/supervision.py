@@ -91,7 +91,8 @@ class Worker:
         is_victim = probe and self.phase is Phase.TEST and self._test == probe.victim
         if probe and is_victim and not (probe.proof and self._is_first_test):
             return probe.timeout
-        limit = None if self.debugged or self._is_idle else self._launcher.limits.of(self.phase)
+        is_waiting = self.debugged or self.is_at_prompt or self._is_idle
+        limit = None if is_waiting else self._launcher.limits.of(self.phase)
         return limit + _WALK_SECONDS if limit and probe and probe.proof else limit
 
     @property
@@ -104,10 +105,11 @@ class Worker:
         return self.is_at_prompt and not self.assignment.has_terminal
 
     def lend(self, terminal: str | None) -> None:
-        """None takes it back."""
+        """None takes it back. An empty name tells the worker that there is none."""
         if terminal is None:
             Path(self._workplace.terminal).unlink(missing_ok=True)
         else:
+            self.debugged |= bool(terminal)
             with replacing(Path(self._workplace.terminal)) as file:
                 file.write(terminal)
 
@@ -233,7 +235,8 @@ class Worker:
                 self.usage.peak = max(self.usage.peak, peak)
                 self._enter(Phase.EXIT)
             case from_worker.Debugging(is_at_prompt, pid):
-                self.debugged, self.is_at_prompt, self._debugger = True, is_at_prompt, pid
+                self.is_at_prompt, self._debugger = is_at_prompt, pid
+                self.debugged |= self.assignment.has_terminal
             case with_session.Importing():
                 self._is_idle = False
                 self._enter(Phase.IMPORT)

@@ -41,7 +41,7 @@ class Current:
     def move_to(self, assignment: Assignment) -> None:
         """From now on all output and all messages are those of that assignment."""
         flush()
-        outputs = self._outputs or self._identify_outputs()
+        outputs = self._known_outputs()
         self.assignment = assignment
         self.channel.move_to(assignment.workplace.channel)
         flags = (os.O_WRONLY | os.O_APPEND, os.O_RDWR, os.O_RDWR)
@@ -56,8 +56,7 @@ class Current:
 
     def own_files(self) -> set[descriptors.Identity | None]:
         """Of all that is open, what the suite has not opened."""
-        outputs = self._outputs or self._identify_outputs()
-        return {*self._inherited.values(), *outputs, self.channel.identity}
+        return {*self._inherited.values(), *self._known_outputs(), self.channel.identity}
 
     def stop(self, session: pytest.Session, is_unfit: bool = False) -> None:
         """No further test of this assignment starts."""
@@ -66,6 +65,11 @@ class Current:
 
     def _output_paths(self) -> tuple[str, ...]:
         return self.assignment.log, *self.assignment.workplace.captures
+
+    def _known_outputs(self) -> list[descriptors.Identity | None]:
+        """They are remembered, since a host outlives the directory that they lie in."""
+        self._outputs = self._outputs or self._identify_outputs()
+        return self._outputs
 
     def _identify_outputs(self) -> list[descriptors.Identity | None]:
         return list(map(descriptors.identity_of, self._output_paths()))

@@ -55,6 +55,7 @@ def reasons(project, *words):
     return {file[11:-3]: (side, why) for side, file, why in lines if file.endswith(".py")}
 
 
+@pytest.mark.parametrize("mode", [(), ("--no-fork", "--isolation", "file")], ids=["forked", "cold"])
 def test_only_the_files_that_a_change_can_reach_run(repository, mode):
     assert len(repository.run("--changed", *mode).expect(0).files) >= 3  # Nothing is known yet.
     run = repository.write({"README.md": "new"}).run("--changed", *mode).expect(0)

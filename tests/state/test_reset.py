@@ -128,7 +128,7 @@ LEAKS = {
         "list(logging.getLogger('mine').handlers)",
     ),
     "geterr": ("np.seterr(all='raise')", "np.geterr()"),
-    "mock.patch of": ("mock.patch('os.getpid', own).start()", "os.getpid()"),
+    "mock.patch of": ("mock.patch('os.cpu_count', own).start()", "os.cpu_count()"),
     "functional.gelu": ("torch.nn.functional.gelu = own", "torch.nn.functional.gelu"),
     "Linear.forward": ("setattr(torch.nn.Linear, 'for' + 'ward', own)", "torch.nn.Linear.forward"),
     "Heir.register": ("helper.Heir.register = own", "helper.Heir.register"),

@@ -63,7 +63,6 @@ HOLDERS = {
 }
 WIDE = f"""{TALLY}
 import pytest
-from harness import PASSING
 SEEN = []
 @pytest.fixture(scope="session")
 def cart(): return []

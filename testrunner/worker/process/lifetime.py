@@ -135,6 +135,9 @@ class QuickExit:
             self._packages.add("torch")
             if earlier.intersection(_libraries()) - self._inherited.keys() <= {"torch"}:
                 self.arm()  # It would also cut off the C exit handlers of earlier libraries.
+            # No collection frees what is frozen. But a shutdown empties the modules that are alive.
+            older = [sys.modules.get(n) for n in earlier.difference(sys.stdlib_module_names)]
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(older))
             gc.freeze()
 
         after_import("torch", after, lambda: earlier.update(sys.modules))

@@ -75,7 +75,7 @@ def discard_coverage(config: pytest.Config) -> None:
 
 def refusal_of_isolation(config: pytest.Config) -> str | None:
     if getattr(config.option, "update_snapshots", False):
-        return "syrupy cannot write the snapshots of isolated tests; update them without isolation"
+        return "syrupy cannot write the snapshots of isolated tests; give --isolation file"
     return None
 
 

@@ -130,7 +130,7 @@ class HostPlugin:
             start.worker.hand_in({})
             current.channel.send(self._problems.ending(0))
             lineage.leave()
-        if not order.is_whole:
+        if not (order.is_whole or start.worker):
             adapters.spare_snapshots(config)
         ending.trim_summary(config)
         current.channel.send(Concluding(size_of(self._own.log)))
