@@ -58,7 +58,8 @@ class Conclusion:
                 if (started := self._started.pop(unit, None)) and event.host:
                     self._relays[unit] = Relay(self._run.setup.relay_of(started.log), failures)
 
-    def conclude(self, excuses_own_doing: bool) -> None:
+    def conclude(self, excuses_own_doing: bool, meanwhile: Callable[[], object] | None) -> None:
+        """`meanwhile` is called while the session ends, which can take seconds."""
         run, sessions = self._run, self._sessions
         sessions.end_slots()
         own = set(run.setup.files)
@@ -71,7 +72,7 @@ class Conclusion:
         relays = tuple(self._relays[unit] for unit in filter(self._counts, self._relays))
         is_reported = sessions.rules.is_reporting
         order = Conclude(is_reported, relays, has_failed, self._is_whole, self._excused)
-        session = sessions.conclude(order)
+        session = sessions.conclude(order, meanwhile)
         run.add_log(sessions.first.worker.process.log, SESSIONS_LOG)
         self._mask_junit()
         if session and session.summary:

@@ -85,7 +85,7 @@ def run_shard(
             engine.notify(note)
         if conclusion:
             is_final = bool(membership or request.is_repeated or settings.on_brittle == "fail")
-            conclusion.conclude(excuses_own_doing=has_verdicts and not is_final)
+            conclusion.conclude(has_verdicts and not is_final, uses.read_ahead if uses else None)
         _conclude_coverage(run)
         timed = _timed_files(run)
         if membership:

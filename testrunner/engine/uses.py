@@ -12,7 +12,7 @@ from pathlib import Path
 from testrunner import events
 from testrunner.engine.engine import Engine
 from testrunner.history import uses
-from testrunner.history.import_graph import ImportGraph
+from testrunner.history.import_graph import ImportGraph, names_in
 from testrunner.history.uses import Use
 from testrunner.model import WHOLE, Outcome, Unit
 from testrunner.protocol.places import Note
@@ -110,6 +110,14 @@ class UseLog:
     @property
     def unfinished(self) -> set[str]:
         return {file for file, count in self._open.items() if count > 0} | self._cut_short
+
+    def read_ahead(self) -> None:
+        """Most of the work of `save` is to find the imports in the sources, which is cached."""
+        engine = self._engine
+        at_start = sessions_notes(engine)
+        for path in modules_in(engine, at_start, Note.LOADED) | modules_in(engine, at_start):
+            if path.endswith(".py"):
+                names_in(path, read_source(os.path.join(engine.tree.top, path)))
 
     def save(self, report_dir: Path) -> None:
         """The records of a shard go into its report too, for `merge` to join."""

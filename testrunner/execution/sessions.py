@@ -8,7 +8,7 @@ after it has ended, since a suite may move files aside or take a port while one 
 import itertools
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from testrunner.errors import UsageError
@@ -118,13 +118,16 @@ class Sessions(Batch):
     def end_slots(self) -> None:
         self._end([seat for seat in self._seats if seat], None)
 
-    def conclude(self, order: Conclude) -> Session | None:
+    def conclude(self, order: Conclude, meanwhile: Callable[[], object] | None) -> Session | None:
         """Returns the session that has had the order, unless none can be started."""
         self.end_slots()
         if self.first.is_ending or (self.first.is_spent and not self.first.is_first_hand):
             self._end([None], Conclude())
         if None not in self._seats and not self._is_hopeless:
             self._open(None, self.picks)
+        if meanwhile and None in self._seats and self.first.is_listening:
+            self.first.end(order)
+            meanwhile()
         self._end([None], order)
         self._is_closed = True
         return self.first if self.first.is_ending else None

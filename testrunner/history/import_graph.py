@@ -44,7 +44,7 @@ class ImportGraph:
         source = self._source(path) if path.endswith(".py") else ""
         if _COMPUTED_IMPORT.search(source):
             return set(self._loaded)
-        return {each for name in _names_in(path, source) for each in self._by_name.get(name, ())}
+        return {each for name in names_in(path, source) for each in self._by_name.get(name, ())}
 
 
 def importers(changed: str, modules: Collection[str], source: Callable[[str], str]) -> set[str]:
@@ -68,12 +68,12 @@ def _dotted(path: str) -> str:
 
 
 def _may_import(path: str, source: str, target: str) -> bool:
-    return any(f".{target}".endswith(f".{name}") for name in _names_in(path, source))
+    return any(f".{target}".endswith(f".{name}") for name in names_in(path, source))
 
 
 @lru_cache(maxsize=4096)
-def _names_in(path: str, source: str) -> set[str]:
-    """With their packages, which an import runs first."""
+def names_in(path: str, source: str) -> set[str]:
+    """The modules that it may import, with their packages, which an import runs first."""
     names: set[str] = set()
     for name in (*all_imported_names(source), *_NAME_IN_A_CALL.findall(source)):
         parts = name.lstrip(".").split(".")

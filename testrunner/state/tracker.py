@@ -41,7 +41,7 @@ class Scope:
     id: str
     is_test: bool = False
     bases: tuple[str, ...] = ()  # The modules of its class's bases.
-    is_function: bool = False  # A test whose set-up is nothing but that of its fixtures.
+    is_plain: bool = False  # Its set-up and tear-down are nothing but those of its fixtures.
     account: dict[Entry, Any] = field(default_factory=dict)
     # Values from before someone else's change. Going back to one is no leak.
     tolerated: dict[Entry, Any] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class Tracker:
         self.owners = owners
         self.outermost = Scope("")
         self.is_quiet_between_tests = False  # No plugin could change anything there.
-        self._follows_test = False
+        self._is_between_tests = False  # Of one file, and so only pytest is at work.
         self._is_current = False  # No fixture and no test has run since the last look.
         self._reset = reset
         self._complain = complain
@@ -76,24 +76,30 @@ class Tracker:
         """A moment, for `show_leaks`."""
         return self._undone.count
 
+    @property
+    def _is_known(self) -> bool:
+        """Whether another look would find nothing new."""
+        return self._is_current and self.is_quiet_between_tests
+
     def open(self, scope: Scope) -> None:
         self.show_leaks(None)
         with self._working():
             self._open.append(scope)
-            if not (scope.is_test and self._follows_test and self.is_quiet_between_tests):
+            if not (self._is_between_tests and self._is_known):
                 self._poll()
-            self._follows_test = False
+            self._is_between_tests = not scope.is_test
             self._owner = scope if scope.is_test else None
-            self._is_current = scope.is_test and scope.is_function
+            self._is_current = scope.is_plain
 
     def close(self, scope: Scope, is_last: bool) -> None:
         """Leaves what was found in the scope. After the last, the process ends and all with it."""
         self.show_leaks(None)
         with self._working():
-            self._poll()
+            if scope.is_test or not self._is_known:
+                self._poll()
             self._owner = None
             self._open.remove(scope)
-            self._follows_test, self._is_current = scope.is_test, True
+            self._is_between_tests, self._is_current = len(self._open) > 1, True
             if scope.account:
                 self._settle(scope)
             if scope.is_test:
@@ -121,13 +127,13 @@ class Tracker:
         """In a fork that is waiting for its turn, so that its test need not wait for this."""
         with self._working():
             self._poll()
-            self._follows_test = True
+            self._is_between_tests = self._is_current = True
 
     @contextmanager
     def on_behalf_of(self, scope: Scope, sees: int | None) -> Iterator[None]:
         """A fixture of this scope is being set up or torn down, with the leaks since a moment."""
         is_nested = not self._is_current  # Perhaps: what has asked for the fixture goes on.
-        if self._is_current and self.is_quiet_between_tests:
+        if self._is_known:
             previous, self._owner = self._owner, scope
         else:
             previous = self._hand_over(scope)
@@ -261,7 +267,7 @@ class Tracker:
             _note(scope, name)
         if not is_restored:
             self._excuse(change)
-            self._namespaces.follow([change])
+            self._namespaces.follow_left(change, scope.is_test)
             scope.has_left_objects |= finding is not Finding.NOTHING and source.is_own(self.owners)
 
     def _judge(self, scope: Scope, change: Change, circumstances: Circumstances) -> Finding:

@@ -3,6 +3,7 @@
 A file rather than `python -c`, whose frame has no source: tests that compare stack traces see it.
 """
 
+import gc
 import os
 import sys
 
@@ -32,4 +33,9 @@ if __name__ == "__main__":
         del os.environ["PYTHONHASHSEED"]
     if os.environ.pop("TESTRUNNER_DETACH", ""):
         _detach()
-    __import__(f"testrunner.worker.{sys.argv.pop(1)}", fromlist=["main"]).main()
+    # What these imports make stays to the end, so no collection need look at it.
+    gc.disable()
+    module = __import__(f"testrunner.worker.{sys.argv.pop(1)}", fromlist=["main"])
+    gc.freeze()
+    gc.enable()
+    module.main()

@@ -32,6 +32,7 @@ class Current:
     log: int  # A descriptor of the log that pytest's capturing does not redirect.
     seeds: str = ""  # Those that plugins have drawn for this session, and not for the whole run.
     is_unfit: bool = False  # For any further test.
+    has_run_in_place: bool = False  # Tests have run in a session that could not give them a fork.
 
     def __post_init__(self) -> None:
         self.assignment = self.start

@@ -106,6 +106,10 @@ class Group:
         new, self._unbatched = sorted(self._unbatched, key=lambda each: id(each.live)), []
         if len(new) > _BATCH and "numpy.lib" in sys.modules:
             self._batches.append((new, ManyVersions(map(_live, new))))
+        elif new and self._batches and len(self._batches[-1][0]) + len(new) <= _BATCH:
+            members, versions = self._batches[-1]
+            members += new
+            versions.extend(Versions(map(_live, new)))
         else:
             parts = (new[start : start + _BATCH] for start in range(0, len(new), _BATCH))
             self._batches += [(part, Versions(map(_live, part))) for part in parts]

@@ -66,6 +66,11 @@ class Namespaces:
             self._members.enter_modules([(name, self._group.files.get(name)) for name in loaded])
         self._group.seal()
 
+    def follow_left(self, change: Change, is_by_test: bool) -> None:
+        """The objects that each test leaves would add up, and to watch one keeps it alive."""
+        if change.source is self._modules or not is_by_test or self._watch is Watch.OBJECTS:
+            self.follow([change])
+
     def end_test(self) -> None:
         """The modules that it has imported and left are held from now on, like all others."""
         newly_imported, self._newly_imported = self._newly_imported, {}

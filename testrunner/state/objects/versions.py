@@ -26,8 +26,8 @@ class Versions:
     """Of some dicts, which the caller has to keep alive."""
 
     def __init__(self, dicts: Iterable[dict[Any, Any]]) -> None:
-        indexes = [(id(mapping) + _OFFSET) // _WORD - 1 for mapping in dicts]
-        self._read: Callable[[], Any] = self._reader(indexes)
+        self._indexes = [(id(mapping) + _OFFSET) // _WORD - 1 for mapping in dicts]
+        self._read: Callable[[], Any] = self._reader(self._indexes)
         self._seen = self._read()
 
     def moved(self) -> list[int]:
@@ -37,8 +37,13 @@ class Versions:
             return []
         return [index for index, version in enumerate(old[:-1]) if version != self._seen[index]]
 
+    def extend(self, other: "Versions") -> None:
+        self._indexes += other._indexes
+        self._read = self._reader(self._indexes)
+        self._seen = (*self._seen[:-1], *other._seen[:-1], self._seen[-1])
+
     def _reader(self, indexes: list[int]) -> Callable[[], Any]:
-        # One of them twice, so that the result is always a tuple.
+        # The first once more, so that the result is always a tuple.
         return partial(itemgetter(*indexes, indexes[0]), _memory())
 
 

@@ -5,13 +5,14 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from os import close, dup2, fstat, get_inheritable, listdir
 from os import open as open_descriptor
 
 Identity = tuple[int, int]
 
+_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _MOST_DESCRIPTORS = 256  # That are tried where the system does not list them.
 
 
@@ -58,10 +59,13 @@ def flush_files(known: Container[Identity | None]) -> None:
     if not any(stat.S_ISREG(mode) for _, mode in _others(known)):
         return
     gc.unfreeze()
-    for value in gc.get_objects():
-        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with suppress(Exception):
-                value.flush()
+    flush_each(value for value in gc.get_objects() if type(value) in _BUFFERED)
+
+
+def flush_each(files: Iterable[io.IOBase]) -> None:
+    for file in files:
+        with suppress(Exception):
+            file.flush()
 
 
 def _others(known: Container[Identity | None]) -> Iterator[tuple[int, int]]:

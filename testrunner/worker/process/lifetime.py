@@ -3,13 +3,14 @@
 import atexit
 import ctypes
 import gc
+import io
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
-from itertools import takewhile
+from itertools import compress, takewhile
 from os import _exit
 from signal import SIG_DFL, SIG_IGN, SIGINT, signal
 from tempfile import TemporaryDirectory
@@ -18,6 +19,7 @@ from typing import Any, NoReturn
 from testrunner.state.owners import file_of
 from testrunner.support.ownership import is_installed
 from testrunner.support.system import SIGKILL
+from testrunner.worker.process.descriptors import flush_each
 from testrunner.worker.process.forking import flush
 from testrunner.worker.process.import_hooks import after_import
 
@@ -25,6 +27,7 @@ if sys.platform != "win32":
     from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 
 _finalize: Any = weakref.finalize
+_PLAIN_FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
@@ -151,10 +154,22 @@ class QuickExit:
 
     def leave_early(self) -> None:
         """Call in the worker when its work is done, and it is about to exit with code 0."""
-        own = {n: m for n, m in _libraries().items() if n.partition(".")[0] in self._packages}
-        self._abandon(own)
+        self._abandon_torch()
         # `PyDLL` keeps the GIL, which a C++ destructor needs if it holds Python's objects.
         vars(sys)["_testrunner_exit"] = _ExitWhenDropped(ctypes.PyDLL(None).exit)
+
+    def leave_at_once(self) -> NoReturn:
+        """Ends as an interpreter does, but frees no object: that takes seconds for a large suite.
+
+        Threads are joined, and exit handlers and finalisers run.
+        """
+        self._abandon_torch()
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        _run_finalisers(self._packages)
+        flush()
+        ctypes.PyDLL(None).exit(0)
+        _exit(0)
 
     def clean_up_server(self) -> None:
         """Remove the temporary directories that imports made, which all workers have shared."""
@@ -162,6 +177,11 @@ class QuickExit:
             details = finalizer.peek()
             if details and isinstance(details[0], TemporaryDirectory):
                 finalizer()
+
+    def _abandon_torch(self) -> None:
+        if self._packages:
+            libraries = _libraries().items()
+            self._abandon({n: m for n, m in libraries if n.partition(".")[0] in self._packages})
 
     def _abandon(self, modules: dict[str, Any]) -> None:
         self._inherited.update(modules)
@@ -177,6 +197,27 @@ class QuickExit:
 def _libraries() -> dict[str, Any]:
     modules = ((name, m) for name, m in sys.modules.items() if not name.endswith("_main__"))
     return {name: m for name, m in modules if is_installed(file_of(m) or "")}
+
+
+def _run_finalisers(spared_packages: Container[str]) -> None:
+    """As the garbage collector would. Plain files are only flushed, since others write to them."""
+    gc.disable()
+    gc.unfreeze()
+    objects = gc.get_objects()
+    kinds = list(map(type, objects))
+    finalised = {
+        key
+        for key, kind in dict(zip(map(id, kinds), kinds, strict=True)).items()
+        if any("__del__" in vars(base) for base in kind.__mro__)
+        and str(kind.__module__).partition(".")[0] not in spared_packages
+    }
+    found = list(compress(objects, map(finalised.__contains__, map(id, kinds))))
+    files = [each for each in found if type(each) in _PLAIN_FILES]
+    flush_each(files)
+    for each in reversed(found):
+        if type(each) not in _PLAIN_FILES:
+            ctypes.pythonapi.PyObject_CallFinalizer(ctypes.py_object(each))
+    flush_each(files)
 
 
 def _is_torchs(function: object) -> bool:

@@ -179,23 +179,27 @@ class StatePlugin:
         scope_id = id_of(node, self._assignment.unit) or self._assignment.unit.file
         cls = getattr(node, "cls", None) or object
         bases = tuple(base.__module__ for base in inspect.getmro(cls))
-        is_function = type(node).__module__.startswith("_pytest.")
-        self._scopes[node] = Scope(scope_id, isinstance(node, pytest.Item), bases, is_function)
-        self.tracker.open(self._scopes[node])
+        is_plain = type(node).__module__.startswith("_pytest.")
+        scope = self._scopes[node] = Scope(scope_id, isinstance(node, pytest.Item), bases, is_plain)
+        self.tracker.open(scope)
         del node.setup
         try:
             real(node)
         finally:
-            self.tracker.expect_changes()
+            if scope.is_test or not is_plain:
+                self.tracker.expect_changes()
 
     def _tear_down(self, node: Any, real: Callable[[Any], None]) -> None:
         __tracebackhide__ = True
         vars(node).pop("teardown", None)
-        self.tracker.expect_changes()
+        scope = self._scopes.get(node)
+        if not (scope and scope.is_plain):
+            self.tracker.expect_changes()
         try:
             real(node)
         finally:
-            if scope := self._scopes.pop(node, None):
+            if scope:
+                del self._scopes[node]
                 self.tracker.close(scope, is_last=self.runs_one_test)
                 self._report(scope, node.session)
                 for listener in self.after_test if scope.is_test else ():

@@ -214,6 +214,7 @@ class Lineage:
             current.channel.send(Explanation(text))
         self.server.reply(Forked(rules.workplace.path, os.getpid(), is_in_place=True))
         self._note_last(items)
+        current.has_run_in_place = True
         if self._lines_count and not rules.relay:
             measuring.save_for_the_last_time()
             self._lines_count = False

@@ -90,14 +90,18 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     has_torch = "torch" in sys.modules or (inherited and "torch" in inherited.preloaded.modules)
     if quick_exit and not has_torch:
         quick_exit.expect_torch()
-    session = _Session(Current(assignment, channel, log), inherited)
+    current = Current(assignment, channel, log)
+    session = _Session(current, inherited)
     exit_code = session.run()
     if assignment.task is not Task.HOST:
         USES.end()
     if is_follower or not channel.is_ours:
         sys.exit(exit_code)
     channel.send(session.problems.ending(int(exit_code)))
-    if quick_exit:
+    # What a test has left in this very process may well crash when it is freed.
+    if quick_exit and not inherited and not current.has_run_in_place:
+        quick_exit.leave_at_once()
+    elif quick_exit:
         quick_exit.leave_early()
 
 
