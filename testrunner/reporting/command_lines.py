@@ -1,10 +1,16 @@
 """Command lines for people to copy."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from testrunner.events import MERGE, RunStarted
+from testrunner.model import without_parameters
+from testrunner.support.source_text import read_source
 from testrunner.support.system import for_the_shell
+
+# A uuid, an address, a time, a process id or a temporary name.
+_DRAWN = re.compile(r"(?=[a-f]*\d)[\da-f]{8,}|\d{5,}|\d\d:\d\d:\d\d|tmp\w{8}")
 
 
 def from_cwd(path: str, cwd: str) -> str:
@@ -32,4 +38,16 @@ def rerun_line(run: RunStarted, test_id: str, shards_seed: int | None) -> str:
         if word in ("--seed", "--runner-seed") and shards_seed is not None:
             start[index + 1] = str(shards_seed)
             break
+    if _may_be_drawn(test_id, run.rootdir):
+        test_id = without_parameters(test_id)
     return command_line(start, [as_target(test_id, run.rootdir, run.cwd)])
+
+
+def _may_be_drawn(test_id: str, rootdir: str) -> bool:
+    """Whether the next collection may give the test other parameters, and so another id.
+
+    A wrong guess only makes a command run the function's other parameters too.
+    """
+    drawn = _DRAWN.findall(test_id.removeprefix(without_parameters(test_id)))
+    source = read_source(os.path.join(rootdir, test_id.partition("::")[0])) if drawn else ""
+    return any(text not in source for text in drawn)

@@ -68,9 +68,7 @@ def test_a_failure_whose_id_changes_is_judged_and_can_be_run_again(project, mode
     run = project.run(*mode).expect(1)
     assert list(run.verdicts.values()) == ["consistent"]
     (command,) = re.findall("To rerun: (.*)", run.stdout)
-    again = project.execute([*shlex.split(command), "--no-retry"])
-    # Only trials in sessions of their own can tell that the id changes.
-    assert again.code == 1 if mode else "test_it has other parameters" in again.stderr
+    project.execute([*shlex.split(command), "--no-retry"]).expect(1)
 
 
 def test_files_outside_the_usual_directory_run_unless_a_root_is_stated(project):

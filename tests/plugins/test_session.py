@@ -367,8 +367,9 @@ SEEDERS = {
     """,
     "workerinput": """
         import os, pytest
+        SEED = int(os.urandom(6).hex(), 16)
         @pytest.hookimpl(optionalhook=True)
-        def pytest_configure_node(node): node.workerinput["seed"] = int(os.urandom(6).hex(), 16)
+        def pytest_configure_node(node): node.workerinput["seed"] = SEED
         @pytest.fixture
         def seed(pytestconfig): return pytestconfig.workerinput["seed"]
     """,
@@ -384,6 +385,20 @@ def test_a_plugins_seed_holds_in_workers_retries_reruns_and_repro(project, way):
     project.run("repro", kept, "--no-retry").expect(1)
     seeds = project.read("seeds.log").split()
     assert len(seeds) > 6 and len(set(seeds)) == 1
+
+
+def test_a_number_that_is_meant_for_one_worker_reaches_that_worker(project):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(optionalhook=True)
+        def pytest_configure_node(node): node.workerinput["seed_port"] = int(node.gateway.id[2:])
+    """
+    test = """
+        def test(pytestconfig, worker_id):
+            assert worker_id == f"gw{pytestconfig.workerinput['seed_port']}"
+    """
+    run = project.write(conftest=conftest, test_a=test).run("-j2", "--dist=each").expect(0)
+    assert len(run.by_id) == 2
 
 
 def test_a_seed_that_a_conftest_draws_is_that_of_the_trials(project):

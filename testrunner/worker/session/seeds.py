@@ -1,7 +1,7 @@
 """The seeds that plugins choose, and how another session gets the same."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pytest
@@ -30,5 +30,7 @@ def as_options(
     return list(words.values())
 
 
-def handed(workerinput: Mapping[str, Any]) -> dict[str, int]:
-    return {k: v for k, v in workerinput.items() if type(v) is int and "seed" in k.lower()}
+def handed(inputs: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    """Of each slot's `workerinput`. A number that differs between slots is no seed of the run's."""
+    numbers = {k: v for k, v in inputs[0].items() if type(v) is int and "seed" in k.lower()}
+    return {k: v for k, v in numbers.items() if all(each.get(k) == v for each in inputs)}

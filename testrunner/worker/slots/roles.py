@@ -47,7 +47,8 @@ class ControllerRole:
         self.nodes = Nodes(config, self._slots, uid)
         vars(config.pluginmanager.get_plugin("dsession"))["nodemanager"] = self.nodes.manager
         self._variables.update(difference(environment, dict(os.environ)))
-        self.seeds = {**seeds.handed(self.nodes[0].workerinput), **self._rules.slots.seeds}
+        inputs = [self.nodes[number].workerinput for number in range(self._slots)]
+        self.seeds = {**seeds.handed(inputs), **self._rules.slots.seeds}
 
     def why_not_fork(self, config: pytest.Config) -> str:
         """Empty if nothing that has run so far would tell a slot from this session."""
