@@ -1,5 +1,6 @@
 """Workers are forks of a collected session. Which of them go on, and which are never made?"""
 
+import gzip
 import sys
 
 import pytest
@@ -233,6 +234,20 @@ def test_looking_for_a_kept_process_id_compares_no_bytes(project):
     conftest = "import os\nos.getpid()\nRAW = b'x'\nopen(b'made', 'w').close()"
     project.write(**FILES, conftest=conftest)
     project.execute([sys.executable, "-bb", *project.command()[1:]]).expect(0)
+
+
+def test_what_the_session_still_holds_at_its_end_is_written(project):
+    conftest = """
+        import gzip, shutil
+        class Copier:
+            def __init__(self): self.itself, self.file = self, open("plain", "w")
+            def __del__(self): self.file.write("late"); shutil.copy(__file__, "copy")
+        COPIER, PACKED = Copier(), gzip.open("packed", "wt")
+        def pytest_sessionfinish(): PACKED.write("packed")
+    """
+    project.write(conftest=conftest, test_a=PASSING).run().expect(0)
+    assert project.read("plain") == "late" and project.read("copy") == project.read("conftest.py")
+    assert gzip.decompress((project.path / "packed").read_bytes()) == b"packed"
 
 
 @pytest.mark.parametrize(("module", "is_finalised"), [("torch", False), ("other", True)])

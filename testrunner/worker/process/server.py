@@ -13,8 +13,8 @@ from testrunner.support.codec import from_json
 from testrunner.support.ownership import package_directories
 from testrunner.worker.process import fork_safety, measuring
 from testrunner.worker.process.forking import Server
-from testrunner.worker.process.lifetime import QuickExit
 from testrunner.worker.process.preload import Preloaded
+from testrunner.worker.process.quick_exit import QuickExit
 from testrunner.worker.process.warm_pytest import WarmPytest
 from testrunner.worker.session.main import Inheritance, work
 

@@ -7,8 +7,7 @@ goes on in its parent's place once the parent has served the trials of that file
 import gc
 import os
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from os import _exit
 from pathlib import Path
@@ -17,20 +16,17 @@ from typing import Any, NoReturn
 import pytest
 
 from testrunner.events import Notice
-from testrunner.metadata import Isolation
 from testrunner.model import Check
 from testrunner.protocol.from_worker import (
     Explanation,
-    Halted,
     LeftState,
     Problem,
-    Rejected,
     Unseen,
 )
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_server import Declined, Exited, Forked, Stayed
 from testrunner.worker import pytest_internals as internals
-from testrunner.worker.current import WORKER_STOPS, Current
+from testrunner.worker.current import Current
 from testrunner.worker.process import children, descriptors, fork_safety, measuring
 from testrunner.worker.process.fork import Fork
 from testrunner.worker.process.forking import Server, flush
@@ -38,13 +34,12 @@ from testrunner.worker.process.lifetime import ExitHandlers, outlive_parent, wit
 from testrunner.worker.process.uses import USES
 from testrunner.worker.running import relay
 from testrunner.worker.running.holdings import Held, Holdings
+from testrunner.worker.running.stops import catching_stops
 from testrunner.worker.running.wide_scopes import Inherited, outlasting
 from testrunner.worker.running.worker import OUTCOMES, Worker
 from testrunner.worker.session import adapters, ending, plugins
+from testrunner.worker.session.lasting_fixtures import LastingFixtures
 from testrunner.worker.session.problems import ProblemsPlugin
-
-# With these the project may skip a test, or prepare what a fixture needs.
-_AROUND_FIXTURES = ("pytest_runtest_protocol", "pytest_runtest_setup", "pytest_runtest_teardown")
 
 
 @dataclass(frozen=True)
@@ -76,8 +71,7 @@ class Lineage:
         self._first_pid = os.getpid()
         self._heir: Fork | None = None
         self._generators: dict[str, Any] = {}  # As the last fork has left them.
-        self._last: pytest.Item | None = None  # Of the tests that have run.
-        self._late_problems: list[Problem] = []
+        self._fixtures = LastingFixtures(current, worker, session)
         rules = current.start.startup.session
         self._lines_count = bool(rules and rules.is_reporting)  # Until a trial has run here.
         self._exit_handlers: ExitHandlers | None = None
@@ -105,7 +99,8 @@ class Lineage:
     def serve(self, rules: Assignment) -> None:
         """Returns in whichever process is to take the next order."""
         is_trial = not (rules.relay or rules.separation.is_in_place)
-        if is_trial and rules.task is Task.RUN and self._last and (reason := self.obstacle()):
+        is_after_tests = rules.task is Task.RUN and self._fixtures.last
+        if is_trial and is_after_tests and (reason := self.obstacle()):
             self.server.reply(Declined(rules.workplace.path, reason))
             return
         self._current.move_to(rules)
@@ -136,16 +131,13 @@ class Lineage:
     def tear_down(self) -> list[Problem]:
         """All that is left, at the session's end. With what earlier tear-downs have raised."""
         measuring.keep_lines(self._lines_count)
-        if self._last:
-            with self._worker.watching(self.session):
-                self._tear_down_until(None)
-        config = self.session.config
-        if self._last and plugins.end_hooks(config):
+        problems, config = self._fixtures.tear_down(), self.session.config
+        if self._fixtures.last and plugins.end_hooks(config):
             self._worker.state.show_all_leaks()
         if os.getpid() != self._first_pid and internals.has_made_temporary_paths(config):
             # pytest leaves this to the process that has made it, and else keeps the directory.
             Path(internals.temporary_paths(config).getbasetemp(), ".lock").unlink(missing_ok=True)
-        return self._late_problems
+        return problems
 
     def leave(self) -> NoReturn:
         """A slot that is a fork of the first session ends only what it has begun."""
@@ -154,46 +146,10 @@ class Lineage:
 
     def _set_up(self, items: list[pytest.Item]) -> int:
         """What outlasts the file. Returns pytest's exit code if that has ended the session."""
-        worker, config = self._worker, self.session.config
-        if worker.streams:
-            worker.streams.put_states(self._generators)
+        if self._worker.streams:
+            self._worker.streams.put_states(self._generators)
             self._generators = {}
-        if any("tmp_path_factory" in getattr(item, "fixturenames", ()) for item in items):
-            with suppress(OSError, AttributeError):  # The test meets it again.
-                internals.temporary_paths(config).getbasetemp()
-        with self._catching() as stop, worker.watching(self.session):
-            self._tear_down_until(items[0])
-            self._note_last(items)
-            for item in self._to_set_up(items):
-                worker.wide.set_up(item, Isolation.FILE)
-                if not (
-                    self._current.assignment.separation.always_drops or worker.wide.is_skipped(item)
-                ):
-                    break
-        return stop.exit_code
-
-    def _note_last(self, items: list[pytest.Item]) -> None:
-        if self._current.assignment.relay or not self._last:
-            self._last = items[-1]
-
-    def _to_set_up(self, items: list[pytest.Item]) -> list[pytest.Item]:
-        """A test must not find a fixture that under pytest only a later one sets up.
-
-        So it is those of the first test, unless no fork may be kept for setting up another.
-        """
-        rules = self._current.assignment
-        if rules.unit.is_joint or rules.separation.is_in_place:
-            return []
-        if rules.separation.always_drops:
-            return items if self._worker.wide.stay_the_same(items, []) else []
-        has_say = plugins.hooks_of_the_project(self.session.config, _AROUND_FIXTURES)
-        return [] if has_say or self._lasting_obstacle else items
-
-    def _tear_down_until(self, following: pytest.Item | None) -> None:
-        problems = self._worker.tear_down(self.session, following)
-        # pytest charges the error to the last test, and so hides it if that is expected to fail.
-        if problems and not (self._last and _is_expected_to_fail(self._last)):
-            self._late_problems += problems
+        return self._fixtures.set_up(items, may_fork=not self._lasting_obstacle)
 
     def _why_in_place(self, items: list[pytest.Item]) -> str:
         rules = self._current.assignment
@@ -213,7 +169,7 @@ class Lineage:
             text = f"{rules.unit.file} runs in the session's own process, since {reason}"
             current.channel.send(Explanation(text))
         self.server.reply(Forked(rules.workplace.path, os.getpid(), is_in_place=True))
-        self._note_last(items)
+        self._fixtures.note_last(items)
         current.has_run_in_place = True
         if self._lines_count and not rules.relay:
             measuring.save_for_the_last_time()
@@ -359,7 +315,8 @@ class Lineage:
         plugin = rules.relay and relay.RelayPlugin(rules, self.worker_number, self._wants_passes)
         failed_before = session.testsfailed
         wide_scopes = outlasting(items[-1], following) if outlasts else nullcontext()
-        with self._catching() as stop, relay.muted(config, self._is_muted), wide_scopes:
+        stops = catching_stops(self._current, session)
+        with stops as stop, relay.muted(config, self._is_muted), wide_scopes:
             try:
                 self._worker.run(items, following, plugin or None)
             finally:
@@ -378,29 +335,6 @@ class Lineage:
             return False
         return not ending.hears_at_once(self.session.config, hook)
 
-    @contextmanager
-    def _catching(self) -> Iterator["_Stop"]:
-        """What would end pytest's session ends only this worker. The controller does the rest."""
-        session, channel, stop = self.session, self._current.channel, _Stop()
-        try:
-            yield stop
-        except pytest.exit.Exception as error:
-            channel.send(Halted(str(error.msg), is_failure=error.returncode != 0))
-            stop.exit_code = pytest.ExitCode.INTERRUPTED
-        except (session.Failed, KeyboardInterrupt):
-            reason = session.shouldfail or session.shouldstop
-            if reason and reason != WORKER_STOPS:
-                channel.send(Halted(str(reason), is_failure=True, is_by_hook=True))
-            stop.exit_code = pytest.ExitCode.INTERRUPTED
-        except pytest.UsageError as error:
-            channel.send(Rejected(str(error)))
-            stop.exit_code = pytest.ExitCode.USAGE_ERROR
-        except BaseException:
-            channel.send(Problem(f"pytest or a plugin failed:\n{traceback.format_exc()}"))
-            stop.exit_code, self._current.is_unfit = pytest.ExitCode.INTERNAL_ERROR, True
-        if session.shouldstop == WORKER_STOPS:
-            internals.forget_stop(session)
-
     def _end(self, exit_code: int) -> None:
         USES.end()
         flush()
@@ -409,15 +343,3 @@ class Lineage:
     def _own_files(self) -> set[descriptors.Identity | None]:
         connection = descriptors.identity_of(self.server.connection.fileno())
         return {*self._current.own_files(), connection}
-
-
-@dataclass
-class _Stop:
-    exit_code: int = 0
-
-
-def _is_expected_to_fail(item: pytest.Item) -> bool:
-    with suppress(*OUTCOMES):
-        expected = None if item.config.option.runxfail else internals.xfail_of(item)
-        return bool(expected and not expected.raises)
-    return False

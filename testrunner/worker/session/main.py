@@ -20,8 +20,9 @@ from testrunner.worker.current import Current, Wrapper, read_assignment
 from testrunner.worker.devices import backend, likeness, torch_classes
 from testrunner.worker.process import measuring
 from testrunner.worker.process.channel import Channel
-from testrunner.worker.process.lifetime import QuickExit, die_with_parent
+from testrunner.worker.process.lifetime import die_with_parent
 from testrunner.worker.process.preload import Preloaded
+from testrunner.worker.process.quick_exit import QuickExit
 from testrunner.worker.process.uses import USES
 from testrunner.worker.process.warm_pytest import WarmPytest
 from testrunner.worker.reset.streams import StreamsPlugin

@@ -22,7 +22,8 @@ from testrunner.worker.current import Current, read_assignment
 from testrunner.worker.process import fork_safety
 from testrunner.worker.process.children import wait_for_own_fork
 from testrunner.worker.process.forking import Server, fork
-from testrunner.worker.process.lifetime import QuickExit, die_with_parent
+from testrunner.worker.process.lifetime import die_with_parent
+from testrunner.worker.process.quick_exit import QuickExit
 from testrunner.worker.process.uses import USES
 from testrunner.worker.running.worker import Worker
 
