@@ -3,24 +3,30 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile the runner again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-quick test-all test-generated test-oldest-pytest test-plugins test-queue \
-    test-bisect test-devices test-daily test-pytorch test-worker test-manual lint
+.PHONY: example test test-rest test-quick test-all test-generated test-oldest-pytest test-plugins \
+    test-queue lint
+
+# One more than there are cores, since many tests wait for a timeout or for another process.
+WORKERS := $(shell $(PYTHON) -c "import os; print(os.cpu_count() + 1)")
+PYTEST := -m pytest -n $(WORKERS) --dist worksteal
 
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
 
-OF_BISECT := tests/diagnosis/test_bisect.py tests/diagnosis/test_proof.py \
-    tests/diagnosis/test_undo.py
+REST := tests/worker tests/pytorch tests/devices tests/daily tests/manual \
+    $(addprefix tests/diagnosis/, test_bisect.py test_proof.py test_undo.py)
 test: .venv/ready
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" --ignore tests/plugins \
-	    --ignore tests/fleet/server --ignore tests/devices --ignore tests/daily \
-	    --ignore tests/pytorch --ignore tests/worker --ignore tests/manual $(OF_BISECT:%=--ignore %)
+	$(BIN)/python $(PYTEST) -m "not thorough" \
+	    $(addprefix --ignore ,$(REST) tests/plugins tests/fleet/server)
+
+test-rest: .venv/ready
+	$(BIN)/python $(PYTEST) -m "not thorough" $(REST)
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick
 
 test-all: .venv/ready
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python $(PYTEST)
 
 SUITES ?= 2000
 test-generated: .venv/ready
@@ -29,28 +35,10 @@ test-generated: .venv/ready
 ON_PYTEST_INTERNALS := pytest_internals awkward_names forking isolation pytorch_checkout \
     session habits
 test-oldest-pytest: .venv/oldest/ready
-	.venv/oldest/bin/python -m pytest -n auto -k "not cold" $(ON_PYTEST_INTERNALS:%=tests/*/test_%.py)
+	.venv/oldest/bin/python $(PYTEST) -k "not cold" $(ON_PYTEST_INTERNALS:%=tests/*/test_%.py)
 
 test-plugins: .venv/plugins/ready
-	PYTHON_WITH_PLUGINS=$(CURDIR)/.venv/plugins/bin/python $(BIN)/python -m pytest -n auto tests/plugins
-
-test-bisect: .venv/ready
-	$(BIN)/python -m pytest -n auto --dist worksteal $(OF_BISECT)
-
-test-devices: .venv/ready
-	$(BIN)/python -m pytest -n auto --dist worksteal tests/devices
-
-test-daily: .venv/ready
-	$(BIN)/python -m pytest -n auto --dist worksteal tests/daily
-
-test-pytorch: .venv/ready
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" tests/pytorch
-
-test-worker: .venv/ready
-	$(BIN)/python -m pytest -n auto --dist worksteal -m "not thorough" tests/worker
-
-test-manual: .venv/ready
-	$(BIN)/python -m pytest -n auto --dist worksteal tests/manual
+	PYTHON_WITH_PLUGINS=$(CURDIR)/.venv/plugins/bin/python $(BIN)/python $(PYTEST) tests/plugins
 
 test-queue: .venv/ready
 	$(BIN)/python -m pytest -n 4 --dist worksteal tests/fleet/server
