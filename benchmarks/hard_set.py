@@ -20,7 +20,7 @@ def files(directory, names):
 
 # Each with the directory to start in, and its arguments.
 SUITES = {
-    "torchmetrics": ("src", ["torchmetrics/regression"]),
+    "torchmetrics": ("src", ["--doctest-modules", "torchmetrics/regression"]),
     "pydantic": (
         ".",
         files("tests", "aliases computed_fields plugins plugin_loader pickle warnings exports")
