@@ -210,7 +210,8 @@ def _of_a_test(suite, run, result, is_excused):
     if ours == "failed" and theirs != "failed":
         # Nothing is excused in a session that fails without it, as it does under pytest too.
         (note,) = (entry.get("note", "") for entry in run.results["tests"] if entry["id"] == test)
-        is_red_anyway = (suite.complaints or suite.swallowed) and "fails even without it" in note
+        ends_badly = suite.complaints or suite.swallowed or suite.outcomes != suite.own
+        is_red_anyway = ends_badly and "fails even without it" in note
         return [] if is_excused or is_red_anyway else [f"{test} is red by the runner's doing"]
     return [] if ours == theirs else [f"{test} is {ours} here, and {theirs} under pytest"]
 

@@ -2,12 +2,14 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from testrunner.diagnosis.causes import setting
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.trials import Mode, Order
+from testrunner.execution.probes import ProbeReport
 from testrunner.model import Diagnosis, Verdict
 from testrunner.protocol.from_worker import Touched
 from testrunner.protocol.to_worker import Probe
@@ -18,11 +20,12 @@ _NOTE = "two workers collide on a path"
 def collision(failure: Failure, prober: Prober, flaky: Diagnosis) -> Diagnosis | None:
     """Runs the tests that were beside it again, so nothing else may be running."""
     victim, rules = failure.result.id, prober.setup.template
-    own = (x for x in _touched(prober, (victim,)) if x.is_read or x.is_written)
+    own = (x for x in _touching(prober, (victim,)).touched if x.is_read or x.is_written)
     used = {x.path for x in own if _may_have_changed(x, rules.tracing.began)}
     for unit, tests in failure.neighbours if used else ():
         other = replace(prober, unit=unit, tests=tests, unlike={})
-        for touch in (x for x in _touched(other, tests) if x.is_written and x.path in used):
+        touches = _touching(other, tests).touched
+        for touch in (x for x in touches if x.is_written and x.path in used):
             is_inside = touch.path.startswith(os.path.join(rules.rootdir, ""))
             path = os.path.relpath(touch.path, rules.rootdir) if is_inside else touch.path
             return Diagnosis(
@@ -38,16 +41,21 @@ def collision(failure: Failure, prober: Prober, flaky: Diagnosis) -> Diagnosis |
     return None
 
 
-def is_written_only_before(victim: str, prober: Prober) -> bool:
+def is_written_only_before(victim: str, prober: Prober, later: Sequence[str]) -> bool:
     """Whether all changed files that it needs are written by tests that precede it under pytest.
 
-    Then pytest would have given it those too, unlike what it or a later test has left.
+    Then pytest would have given it those too, unlike what it or a test after it has left. Those
+    are the rest of its file, and the `later` tests of the run.
     """
     order, began = prober.as_under_pytest(), prober.setup.template.tracing.began
     if victim not in order:
         return False
     before = set(order[: order.index(victim)])
-    touches = _touched(prober, order, Mode.REFERENCE)
+    order = tuple(dict.fromkeys((*order, *later)))
+    report = _touching(prober, order, Mode.REFERENCE)
+    if not {result.id for result in report.results if not result.ending}.issuperset(later):
+        return False
+    touches = report.touched
     writers: defaultdict[str, set[str]] = defaultdict(set)
     for touch in touches:
         if touch.is_written or touch.is_appended:
@@ -57,8 +65,8 @@ def is_written_only_before(victim: str, prober: Prober) -> bool:
     return bool(changed) and all(writers[path] and writers[path] <= before for path in changed)
 
 
-def _touched(prober: Prober, tests: Order, mode: Mode = Mode.AS_RUN) -> list[Touched]:
-    return prober.reports([tests], mode, Probe("", tells_paths=True))[0].touched
+def _touching(prober: Prober, tests: Order, mode: Mode = Mode.AS_RUN) -> ProbeReport:
+    return prober.reports([tests], mode, Probe("", tells_paths=True))[0]
 
 
 def _may_have_changed(touch: Touched, began: float) -> bool:

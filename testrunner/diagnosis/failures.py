@@ -40,12 +40,13 @@ class FileLog:
 
 @dataclass(eq=False)
 class Past:
-    """The tests of other workers that had run in a session, when one worker of it ended."""
+    """The tests that other workers have run, as seen from one worker of a session."""
 
     host: str = ""
     kept: Order = ()  # Their process went on as the session, so the worker found what they left.
     lacking: Order = ()  # Those of them that a trial has to run again to find the same.
     dropped: Order = ()  # Under pytest it would have found what these left too.
+    ended_later: list[Sequence[str]] = field(default_factory=list)  # For each further worker.
 
 
 @dataclass
@@ -109,6 +110,7 @@ class FailureLog:
         self._files: dict[tuple[str, str], FileLog] = {}
         self._parts_left = Counter(unit.key for unit in units)
         self._ended: defaultdict[str, list[tuple[_Active, bool]]] = defaultdict(list)  # By host.
+        self._pasts: list[Past] = []
         self._most_seconds = _REPLAY_OF_SUSPECTS
 
     def has_ripe(self) -> bool:
@@ -179,8 +181,11 @@ class FailureLog:
         self._parts_left[key] += event.follow_ups - 1
         if self._parts_left[key] <= 0:
             self._files.pop(key, None)
+        for past in self._pasts:
+            past.ended_later.append(active.order)
         if event.host and active.has_failures:
             self._fill_past(active, event.host)
+            self._pasts.append(active.past)
         if event.host:
             self._ended[event.host].append((active, event.is_kept))
 

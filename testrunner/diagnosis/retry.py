@@ -307,13 +307,14 @@ class Retrier:
     def _is_helped_by_written_file(
         self, failure: Failure, prober: Prober, found: Diagnosis
     ) -> bool:
-        """Only while no later file has run, as that may have written to it too."""
-        victim, sessions = failure.result.id, self._setup.sessions_of(failure.unit)
-        is_last = sessions and sessions.has_state_of(failure.past.host)
+        """Only with one worker, since another's files may have written at any time."""
+        victim = failure.result.id
+        is_in_order = self._setup.sessions_of(failure.unit) and self._pool.slots == 1
         is_for_a_file = victim in prober.changed_files and victim not in prober.renamed
-        if found.is_own_doing and is_last and is_for_a_file:
+        if found.is_own_doing and is_in_order and is_for_a_file:
+            later = [test for tests in failure.past.ended_later for test in tests]
             with suppress(Stopped):
-                return is_written_only_before(victim, prober)
+                return is_written_only_before(victim, prober, later)
         return False
 
     def _announce(

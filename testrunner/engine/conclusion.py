@@ -75,14 +75,25 @@ class Conclusion:
         session = sessions.conclude(order, meanwhile)
         run.add_log(sessions.first.worker.process.log, SESSIONS_LOG)
         self._mask_junit()
-        if session and session.summary:
-            run.emit(events.PluginOutput(session.summary))
+        if summary := self._summary(session, has_failed):
+            run.emit(events.PluginOutput(summary))
         if run.engine.pool.interrupts.count:
             run.exit_code = ExitCode.INTERRUPTED
         elif run.exit_code is not ExitCode.USAGE and (reason := self._objection(session)):
             run.fail(_GATE, reason)
         elif session and _passes_without_tests(session) and not has_failed:
             run.exit_code = ExitCode.PASSED
+
+    def _summary(self, session: Session | None, has_failed: bool) -> str:
+        """A session that has made way for trials is the only one whose hooks have seen the tests.
+
+        Its word matters only in a run that has failed, as any other is repeated in one process.
+        """
+        summary = session.summary if session else ""
+        earlier = self._sessions.first_hand
+        if has_failed and earlier and earlier.summary not in summary:
+            return f"{earlier.summary}\n{summary}".strip()
+        return summary
 
     def _note(self, unit: int, result: Result) -> None:
         is_expected = result.is_listed and result.outcome is Outcome.XFAILED

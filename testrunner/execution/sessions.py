@@ -47,6 +47,7 @@ class Sessions(Batch):
         self.settled: Settled | None = None
         self.logs: list[str] = []
         self.problems: list[str] = []  # At the end of sessions that have run tests.
+        self.first_hand: Session | None = None  # The last in the first seat to have run files.
         self.has_lost_state = False  # The session that ends the run is not the one that began it.
         self._pool = pool
         self._seats: dict[_Seat | None, Session] = {}  # None is the first.
@@ -185,6 +186,8 @@ class Sessions(Batch):
             self._orders.insert(0, unserved)
         if session.is_first_hand and session.is_ending:
             self.problems += session.problems()
+        if session.is_first_hand and seat is None:
+            self.first_hand = session
         if session.is_first_hand and (seat is None or not session.has_concluded):
             self.has_lost_state = True
         if not (session.ordered or session.is_ending or worker.interrupted):

@@ -251,3 +251,19 @@ def test_a_failure_that_stands_for_a_changed_file_still_gets_its_cure(project):
     run = project.run().expect(1)
     assert "it read data.txt, which has changed" in run.stdout
     assert "cure: keep_state: " in run.stdout
+
+
+@pytest.mark.parametrize(("later", "code"), [("pass", 0), ("open('db', 'a').write('x')", 1)])
+def test_help_by_a_written_file_is_excused_unless_a_later_file_writes_it_too(project, later, code):
+    # The fixture is live when the file ends, so the verdict has to wait for the later file.
+    steps = """
+        import os, pytest
+        @pytest.fixture(scope="session")
+        def server(): pass
+        def test_set_up(): os.environ["DB"] = "db"; print(1, file=open("db", "a"))
+        def test_query(server): assert open(os.environ["DB"]).read()
+        """
+    project.write({"test_a.py": steps, "test_b.py": f"def test_later(): {later}"})
+    run = project.run()
+    assert run.code == code
+    assert ("it read db, which has changed" in run.stdout) == bool(code)

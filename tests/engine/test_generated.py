@@ -12,6 +12,12 @@ def test_the_rules_hold(seed, tmp_path):
     assert broken_rules(generate(seed), tmp_path) == []
 
 
+# In each, a failure's trials need a new session, as a fixture is live in the one that ran it.
+@pytest.mark.parametrize("seed", [1068, 1072, 1094, 1126])
+def test_the_rules_hold_where_a_session_makes_way_for_trials(seed, tmp_path):
+    assert broken_rules(generate(seed), tmp_path) == []
+
+
 @pytest.mark.parametrize("motif", OF_ONE_SESSION)
 def test_the_rules_hold_where_a_suite_needs_one_session(motif, tmp_path):
     assert broken_rules(generate(0, only=motif), tmp_path) == []
