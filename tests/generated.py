@@ -44,8 +44,8 @@ INI_FILES = {
     "setup.cfg": "[tool:pytest]\n{}",
     "pyproject.toml": "[tool.pytest.ini_options]\n{}",
 }
-# What a motif's tear-down says when it fails, and what its gate says.
-COMPLAINT = re.compile(r"^(?:E +)?AssertionError: (complaint_\d+)", re.MULTILINE)
+# What a motif's tear-down says when it fails, also in a group of errors, and what its gate says.
+COMPLAINT = re.compile(r"^[E |]*AssertionError: (complaint_\d+)", re.MULTILINE)
 OBJECTION = re.compile(r"^objection_\d+", re.MULTILINE)
 
 
@@ -63,6 +63,7 @@ class Suite:
     own: dict[str, str] = field(default_factory=dict)  # Apart from the errors of tear-downs.
     complaints: set[str] = field(default_factory=set)  # Of tear-downs and gates.
     swallowed: set[str] = field(default_factory=set)  # Those that an xfail test has hidden.
+    has_failed_tear_down: bool = False
     left: dict[str, bytes] = field(default_factory=dict)  # What became of its files.
 
     @property
@@ -165,6 +166,7 @@ def with_reference(suite, directory):
     suite.exit_code, suite.outcomes, suite.own = run.code, found["outcomes"], found["own"]
     suite.complaints = {*COMPLAINT.findall(run.text), *OBJECTION.findall(run.text)}
     suite.swallowed = set(COMPLAINT.findall("\n".join(found["swallowed"])))
+    suite.has_failed_tear_down = found["has_failed_tear_down"]
     suite.left = _files_left(suite, project)
     return suite
 
@@ -210,7 +212,7 @@ def _of_a_test(suite, run, result, is_excused):
     if ours == "failed" and theirs != "failed":
         # Nothing is excused in a session that fails without it, as it does under pytest too.
         (note,) = (entry.get("note", "") for entry in run.results["tests"] if entry["id"] == test)
-        ends_badly = suite.complaints or suite.swallowed or suite.outcomes != suite.own
+        ends_badly = suite.complaints or suite.swallowed or suite.has_failed_tear_down
         is_red_anyway = ends_badly and "fails even without it" in note
         return [] if is_excused or is_red_anyway else [f"{test} is red by the runner's doing"]
     return [] if ours == theirs else [f"{test} is {ours} here, and {theirs} under pytest"]

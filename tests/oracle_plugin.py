@@ -3,7 +3,7 @@
 import json
 import os
 
-FOUND = {"outcomes": {}, "own": {}, "swallowed": []}
+FOUND = {"outcomes": {}, "own": {}, "swallowed": [], "has_failed_tear_down": False}
 
 
 def pytest_runtest_logreport(report):
@@ -14,6 +14,7 @@ def pytest_runtest_logreport(report):
         FOUND["outcomes"][report.nodeid] = FOUND["own"][report.nodeid] = outcome
     elif report.failed:
         FOUND["outcomes"][report.nodeid] = outcome
+        FOUND["has_failed_tear_down"] = True
     elif outcome == "xfailed":
         FOUND["swallowed"].append(report.longreprtext)
 

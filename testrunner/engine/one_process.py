@@ -8,6 +8,7 @@ from testrunner import events
 from testrunner.engine.run import Run
 from testrunner.execution.probes import run_probes
 from testrunner.execution.queue import Work
+from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Diagnosis, ExitCode, Outcome, Result, Unit, Verdict, Watch
 from testrunner.protocol.to_worker import Probe
 
@@ -15,9 +16,13 @@ _CAUSE = "its worker is a fork of the session"
 
 
 def run_in_one_process(run: Run, tests: Sequence[str], probe: Probe | None = None) -> list[Result]:
+    setup = run.setup.without_reset().assigning(is_in_place=True, watch=Watch.NOTHING)
+    return _run(run, setup, tests, probe)
+
+
+def _run(run: Run, setup: WorkerSetup, tests: Sequence[str], probe: Probe | None) -> list[Result]:
     files = tuple(dict.fromkeys(test.partition("::")[0] for test in tests))
     unit = Unit("session", tests=tuple(tests), imports=files, takes_imports=True)
-    setup = run.setup.without_reset().assigning(is_in_place=True, watch=Watch.NOTHING)
     reports = run_probes(run.engine.pool, replace(setup, logs=None), [Work(unit, probe=probe)], inf)
     return reports[0].results if reports else []
 
@@ -29,6 +34,7 @@ class ForkVictims:
         self._run = run
         self._standing: dict[str, events.TestFinished] = {}
         self._consistent: dict[str, Diagnosis] = {}
+        self._has_other_verdict = False  # A failure stands that is known not to be consistent.
         self._dropped: set[int] = set()  # Units whose tests leave nothing to the session's end.
         self._has_error = False
 
@@ -40,6 +46,8 @@ class ForkVictims:
                 self._standing.pop(test_id, None)
             case events.TestJudged(_, test_id, found) if found.verdict is Verdict.CONSISTENT:
                 self._consistent[test_id] = found
+            case events.TestJudged(diagnosis=found) if not found.is_cut_short:
+                self._has_other_verdict = True
             case events.UnitFinished(unit):
                 self._has_error |= bool(event.error)
                 if event.host and event.forked and not event.is_kept:
@@ -49,7 +57,7 @@ class ForkVictims:
 
     def excuse(self, everything: Sequence[str]) -> bool:
         """If they are all that fails the run. Returns whether it has run `everything` for that."""
-        if not self._may_be_all() or not self._passes_in_place(next(iter(self._standing))):
+        if not (self._may_be_all() and self._one_passes_in_place() and self._all_fail_again()):
             return False
         results = run_in_one_process(self._run, everything, Probe(""))
         for result in filter(_is_a_sound_pass, results):
@@ -66,11 +74,20 @@ class ForkVictims:
             for each in failures
         )
         is_judged = not self._standing.keys().isdisjoint(self._consistent)
-        return are_plain and is_judged and not self._has_error
+        return are_plain and is_judged and not (self._has_error or self._has_other_verdict)
 
-    def _passes_in_place(self, test: str) -> bool:
+    def _one_passes_in_place(self) -> bool:
+        test = next(test for test in self._consistent if test in self._standing)
         probe = Probe(test, self._run.setup.template.timeout)
         return any(map(_is_a_sound_pass, run_in_one_process(self._run, [test], probe)))
+
+    def _all_fail_again(self) -> bool:
+        """A test that was never retried might pass a second time in any process."""
+        untried = [test for test in self._standing if test not in self._consistent]
+        if not untried:
+            return True
+        results = _run(self._run, self._run.setup, untried, Probe(""))
+        return {result.id for result in results if result.outcome.is_failure} == set(untried)
 
     def _announce(self, failure: events.TestFinished) -> None:
         test = failure.result.id

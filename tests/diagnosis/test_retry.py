@@ -148,6 +148,22 @@ def test_so_is_one_that_a_fork_server_causes(project):
     assert "it fails only because its worker is forked" in run.stdout
 
 
+@pytest.mark.parametrize("victims", [1, 15], ids=["retried", "not retried"])
+def test_the_fork_is_not_blamed_for_a_test_that_passes_the_second_time(project, victims):
+    project.write(
+        test_a=f"""
+        import os, pytest
+        P = [os.getpid()]
+        @pytest.mark.parametrize("n", range({victims}))
+        def test_it(n): assert os.getpid() in P
+        """
+    )
+    project.run().expect(0)
+    once = "import os\ndef test_once(): os.path.exists('made') or (os.mkdir('made'), 1 / 0)"
+    run = project.write(test_b=once).run().expect(1)
+    assert not any(test.get("excused") for test in run.results["tests"] if "once" in test["id"])
+
+
 def test_failures_share_replays_and_a_mass_failure_is_sampled(project):
     project.write(
         test_a="""
