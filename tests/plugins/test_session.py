@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 
 import pytest
 from harness import FAILING, PASSING
@@ -279,6 +280,35 @@ def test_a_report_hook_can_fail_the_whole_run(project, stops):
             if len(seen) > 3: {stops}
     """
     assert "too many" in project.write(TWO, conftest=conftest).run().expect(1).stdout
+
+
+DROPS = {
+    "in the collection": "def pytest_collection_finish(): HELD.clear()",
+    "in a fork that is kept": "@pytest.fixture(autouse=True)\ndef held(): HELD.append(0); Cycle()",
+    "in a set-up": "@pytest.fixture(scope='session', autouse=True)\n"
+    "def held(): Cycle(); gc.collect()",
+    "in a tear-down": "@pytest.fixture(scope='session', autouse=True)\n"
+    "def held(): yield; HELD.clear()",
+    "in a hook": "def pytest_sessionfinish(): HELD.clear()",
+}
+
+
+@pytest.mark.skipif(pytest.version_tuple < (8, 4), reason="pytest collects no garbage at its end")
+@pytest.mark.parametrize("when", DROPS)
+@pytest.mark.parametrize("more", [(), ("-j", "2"), ("--isolation", "test")], ids=" ".join)
+def test_a_finaliser_that_raises_fails_the_run_as_under_pytest(project, when, more):
+    cycle = """
+import gc, pytest
+class Cycle:
+    def __init__(self): self.me = self
+    def __del__(self): raise ValueError("never closed")
+HELD = [Cycle()]
+"""
+    files = {"pytest.ini": "[pytest]\nfilterwarnings = error", "conftest.py": cycle + DROPS[when]}
+    project.write(files, test_a="def test_a(): pass", test_b="def test_b(): pass")
+    assert project.execute([sys.executable, "-m", "pytest"]).code
+    run = project.run(*more).expect(1)
+    assert "never closed" in run.stdout and "unclosed <socket" not in run.stdout
 
 
 def test_a_conftest_says_what_auto_is(project):

@@ -7,9 +7,10 @@ by the entry, and in a forked process copies each page that one lies on.
 import ctypes
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache, partial
-from operator import itemgetter
+from itertools import compress, count
+from operator import ne
 from typing import Any
 
 _WORD = 8
@@ -18,45 +19,46 @@ _OFFSET = object.__basicsize__ + _WORD
 
 @cache
 def _memory() -> memoryview:
-    """All of it but the first word, so that one call can pick any number of versions."""
+    """All of it but the first word, whose address is the null pointer."""
     return memoryview((ctypes.c_char * 2**57).from_address(_WORD)).cast("B").cast("Q")
+
+
+def _index_of(mapping: dict[Any, Any]) -> int:
+    return (id(mapping) + _OFFSET) // _WORD - 1
 
 
 class Versions:
     """Of some dicts, which the caller has to keep alive."""
 
     def __init__(self, dicts: Iterable[dict[Any, Any]]) -> None:
-        self._indexes = [(id(mapping) + _OFFSET) // _WORD - 1 for mapping in dicts]
-        self._read: Callable[[], Any] = self._reader(self._indexes)
-        self._seen = self._read()
+        self._words = [_memory()[index : index + 1] for index in map(_index_of, dicts)]
+        self._seen = b"".join(self._words)
 
     def moved(self) -> list[int]:
         """The positions of those that were written to since the last call."""
-        old, self._seen = self._seen, self._read()
+        old, self._seen = self._seen, b"".join(self._words)
         if old == self._seen:
             return []
-        return [index for index, version in enumerate(old[:-1]) if version != self._seen[index]]
+        pairs = map(ne, memoryview(old).cast("Q"), memoryview(self._seen).cast("Q"))
+        return list(compress(count(), pairs))
 
     def extend(self, other: "Versions") -> None:
-        self._indexes += other._indexes
-        self._read = self._reader(self._indexes)
-        self._seen = (*self._seen[:-1], *other._seen[:-1], self._seen[-1])
-
-    def _reader(self, indexes: list[int]) -> Callable[[], Any]:
-        # The first once more, so that the result is always a tuple.
-        return partial(itemgetter(*indexes, indexes[0]), _memory())
+        self._words += other._words
+        self._seen += other._seen
 
 
 class ManyVersions(Versions):
-    """Ten times as fast for thousands, where NumPy is loaded anyway."""
+    """Several times as fast for thousands, where NumPy is loaded anyway. It is never extended."""
+
+    def __init__(self, dicts: Iterable[dict[Any, Any]]) -> None:
+        numpy = sys.modules["numpy"]
+        indexes = numpy.array(list(map(_index_of, dicts)))
+        self._read = partial(numpy.frombuffer(_memory(), numpy.uint64).take, indexes)
+        self._array = self._read()
 
     def moved(self) -> list[int]:
-        old, self._seen = self._seen, self._read()
-        return list((old != self._seen).nonzero()[0].tolist())
-
-    def _reader(self, indexes: list[int]) -> Callable[[], Any]:
-        numpy = sys.modules["numpy"]
-        return partial(numpy.frombuffer(_memory(), numpy.uint64).take, numpy.array(indexes))
+        old, self._array = self._array, self._read()
+        return list((old != self._array).nonzero()[0].tolist())
 
 
 def _works() -> bool:

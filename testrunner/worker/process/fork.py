@@ -121,5 +121,4 @@ class Fork:
     def take_over(self) -> None:
         """The child goes on in its parent's place, and will end all that either has begun."""
         self._exit_handlers.adopt_older()
-        gc.unfreeze()
         self.close()

@@ -70,9 +70,9 @@ class TearDownPlugin:
         errors, self.errors = self.errors, []
         outcome = yield
         if errors and call.excinfo and not outcome.excinfo:
-            report, theirs = outcome.get_result(), {id(e) for _, x in errors for e in _leaves(x)}
+            report, theirs = outcome.get_result(), {id(e) for _, x in errors for e in leaves(x)}
             report.torn_down = errors[0][0]
-            report.is_innocent = theirs.issuperset(map(id, _leaves(call.excinfo.value)))
+            report.is_innocent = theirs.issuperset(map(id, leaves(call.excinfo.value)))
 
     def _tear_down(self, name: str, node: Any, since: int, ending: Callable[[], object]) -> None:
         __tracebackhide__ = True
@@ -85,10 +85,10 @@ class TearDownPlugin:
                 raise
 
 
-def _leaves(error: BaseException) -> Iterator[BaseException]:
+def leaves(error: BaseException) -> Iterator[BaseException]:
     if type(error).__name__.endswith("ExceptionGroup"):
         for member in error.exceptions:  # type: ignore[attr-defined]
-            yield from _leaves(member)
+            yield from leaves(member)
     else:
         yield error
 

@@ -9,8 +9,9 @@ import pytest
 from testrunner.metadata import Isolation
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.reset.state_plugin import StatePlugin
-from testrunner.worker.reset.teardowns import TearDownPlugin
+from testrunner.worker.reset.teardowns import TearDownPlugin, leaves
 
+_STRAY = (pytest.PytestUnraisableExceptionWarning, pytest.PytestUnhandledThreadExceptionWarning)
 # In a child. A fixture's generator that is freed would run its `finally` blocks.
 _disowned: list[object] = []
 
@@ -22,6 +23,7 @@ class WideScopes:
         self._tear_downs = tear_downs
         self._instead: Callable[[], None] | None = None
         self._skipped: pytest.Item | None = None
+        self._stray_errors: dict[pytest.Item, BaseException] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self) -> bool | None:
@@ -29,6 +31,13 @@ class WideScopes:
             return None
         self._instead()
         return True
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """A fixture's error is cached for the child, but pytest raises a stray error only once."""
+        __tracebackhide__ = True
+        if self._instead is None and item in self._stray_errors:
+            raise self._stray_errors[item]
 
     def is_ready(self, item: pytest.Item, isolation: Isolation) -> bool:
         parameters = getattr(getattr(item, "callspec", None), "params", {})
@@ -86,7 +95,7 @@ class WideScopes:
             if setup.excinfo and setup.excinfo.errisinstance(pytest.skip.Exception):
                 self._skipped = item
             # A fixture that is torn down for its next parameter raises only once.
-            if setup.excinfo and self._tear_downs.errors:
+            if setup.excinfo and (self._tear_downs.errors or (reports and _is_stray(setup))):
                 log(setup)
             call = _call(
                 "teardown", lambda: hook.pytest_runtest_teardown(item=item, nextitem=following)
@@ -95,6 +104,9 @@ class WideScopes:
             rest = _call("teardown", lambda: internals.tear_down_until(item.session, following))
             for failed in (phase for phase in (call, rest) if phase.excinfo and reports):
                 log(failed)
+            for phase in (setup, call):
+                if phase.excinfo and _is_stray(phase) and not reports:
+                    self._stray_errors.setdefault(item, phase.excinfo.value)
 
         internals.set_up_only(item, names)
         self._instead = both_phases
@@ -156,6 +168,12 @@ def _outlasts_a_file(node: Any) -> bool:
 
 def _call(phase: Any, action: Callable[[], object]) -> pytest.CallInfo[object]:
     return pytest.CallInfo.from_call(action, phase, (pytest.exit.Exception, KeyboardInterrupt))
+
+
+def _is_stray(call: pytest.CallInfo[object]) -> bool:
+    """Whether a finaliser or a thread has raised meanwhile, and a filter makes that an error."""
+    errors = leaves(call.excinfo.value) if call.excinfo else ()
+    return any(isinstance(error, _STRAY) for error in errors)
 
 
 def _last_kept(item: pytest.Item, isolation: Isolation) -> Any:

@@ -66,6 +66,7 @@ class HostPlugin:
         rules = self._own.startup.session
         obstacle = lineage.obstacle() if rules and not rules.is_reporting else ""
         channel.send(Ordered(positions, tuple(plugins.end_hooks(config)), may_object, obstacle))
+        lineage.freeze()
         lineage.worker_number = self._start.worker.number if self._start.worker else None
         while not isinstance(order := self._next_order(), Conclude):
             if isinstance(order, HandOver):
@@ -78,6 +79,10 @@ class HostPlugin:
                     lineage.serve(work)
         self._conclude(session, order, lineage)
         return True
+
+    def pytest_unconfigure(self) -> None:
+        if self._connected:  # It closes with the process, and no filter of the suite's may object.
+            self._connected.connection.detach()
 
     @property
     def _server(self) -> Server:

@@ -8,6 +8,7 @@ from testrunner.metadata import Isolation
 from testrunner.protocol.from_worker import Problem
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current
+from testrunner.worker.reset import teardowns
 from testrunner.worker.running.stops import catching_stops
 from testrunner.worker.running.worker import OUTCOMES, Worker
 from testrunner.worker.session import plugins
@@ -41,6 +42,10 @@ class LastingFixtures:
     def note_last(self, items: list[pytest.Item]) -> None:
         if self._current.assignment.relay or not self.last:
             self.last = items[-1]
+
+    def have_tear_downs(self) -> bool:
+        """Whether any code but pytest's waits for the session's end."""
+        return bool(teardowns.pending(self._session, self._worker.state.wide_fixtures))
 
     def tear_down(self) -> list[Problem]:
         """Ends all that are left. Returns what any tear-down since the start has raised."""

@@ -7,8 +7,10 @@ goes on in its parent's place once the parent has served the trials of that file
 import gc
 import os
 import traceback
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from os import _exit
 from pathlib import Path
 from typing import Any, NoReturn
@@ -87,6 +89,15 @@ class Lineage:
             return "a program that it has started is running"
         return fork_safety.obstacle_in_session(self._own_files()) or ""
 
+    def freeze(self) -> None:
+        """Keeps the garbage collector from what pytest has collected, which stays to the end.
+
+        A pass over it can take as long as the tests, since each fork has write-protected its pages.
+        """
+        if not self.obstacle():
+            gc.collect()
+            gc.freeze()
+
     def prepare_slots(self) -> None:
         """What is done before they are forked is paid for once."""
         self._worker.prepare(self.session, [])
@@ -131,7 +142,13 @@ class Lineage:
     def tear_down(self) -> list[Problem]:
         """All that is left, at the session's end. With what earlier tear-downs have raised."""
         measuring.keep_lines(self._lines_count)
-        problems, config = self._fixtures.tear_down(), self.session.config
+        config = self.session.config
+        has_own_hooks = plugins.hooks_of_the_project(config, plugins.AT_THE_END)
+        if has_own_hooks or self._fixtures.have_tear_downs():
+            gc.unfreeze()  # What they drop may warn as it is freed, which can fail the session.
+        problems = self._fixtures.tear_down()
+        if self._exit_handlers:  # It is a forked slot, which does not get to pytest's own end.
+            problems += self._collect_garbage()
         if self._fixtures.last and plugins.end_hooks(config):
             self._worker.state.show_all_leaks()
         if os.getpid() != self._first_pid and internals.has_made_temporary_paths(config):
@@ -274,6 +291,8 @@ class Lineage:
     def _stay(self, fork: Fork, held: Held, exit_code: int, has_new_fixtures: bool) -> None:
         channel, rules = self._current.channel, self._current.assignment
         channel.send(Explanation(f"the process of {rules.unit.file} goes on, since {held.reason}"))
+        for problem in self._collect_garbage():
+            channel.send(problem)
         if held.is_read_by_hooks and self.worker_number is not None:
             channel.send(Unseen(Check.SESSION, held.reason))
         self._end(exit_code)
@@ -286,19 +305,20 @@ class Lineage:
         if unread is None:
             _exit(1)
         fork.take_over()
+        if self.worker_number is None:
+            gc.unfreeze()  # pytest's end frees the older objects that its tests have dropped.
         self.server.unread = unread
 
-    def _end_fork(self, finalise: Any) -> None:
+    def _end_fork(self, finalise: Callable[[], object]) -> None:
         """What would go wrong at the end of pytest's session is an error of the file."""
         problems = self._worker.tear_down(self.session, None)
-        try:
-            finalise()
-            gc.collect()
-            internals.raise_stray_errors(self.session.config)
-        except OUTCOMES as error:
-            problems.append(Problem("".join(traceback.format_exception(error)).rstrip()))
-        for problem in problems:
+        for problem in problems + _problems_of(finalise) + self._collect_garbage():
             self._current.channel.send(problem)
+
+    def _collect_garbage(self) -> list[Problem]:
+        """As pytest does at its end, where a finaliser that raises or warns can fail the run."""
+        gc.collect()
+        return _problems_of(partial(internals.raise_stray_errors, self.session.config))
 
     def _last_words(self) -> None:
         measuring.save()
@@ -343,3 +363,11 @@ class Lineage:
     def _own_files(self) -> set[descriptors.Identity | None]:
         connection = descriptors.identity_of(self.server.connection.fileno())
         return {*self._current.own_files(), connection}
+
+
+def _problems_of(action: Callable[[], object]) -> list[Problem]:
+    try:
+        action()
+    except OUTCOMES as error:
+        return [Problem("".join(traceback.format_exception(error)).rstrip())]
+    return []

@@ -3,6 +3,7 @@
 import marshal
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -115,4 +116,5 @@ class WorkerRole:
         self.hand_in(session.config.workeroutput)
 
     def hand_in(self, output: Mapping[str, Any]) -> None:
-        Channel(self._workplace.worker_output(self.number)).write(framed(plain(output)))
+        with closing(Channel(self._workplace.worker_output(self.number))) as channel:
+            channel.write(framed(plain(output)))
