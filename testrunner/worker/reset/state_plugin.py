@@ -51,6 +51,7 @@ class StatePlugin:
         # Those of its modules and classes, which by default the tracker does not look into.
         self.projects_containers: list[Any] = []
         self.has_left_objects = False  # Or they have changed the project's.
+        self._has_found_containers = False
         self._test_began = 0
         self._current, self._channel = current, current.channel
         self._scopes: dict[object, Scope] = {}
@@ -102,8 +103,8 @@ class StatePlugin:
 
     def find_containers(self) -> None:
         """Before a fork, so that this is paid for once."""
-        if not self.projects_containers:
-            self.projects_containers = self._containers()
+        if not self._has_found_containers:
+            self.projects_containers, self._has_found_containers = self._containers(), True
 
     def _containers(self) -> list[Any]:
         owners = self.tracker.owners

@@ -194,6 +194,8 @@ class Lineage:
         is_first_hand = bool(rules.relay or rules.separation.is_in_place)
         with self._worker.watching(self.session):
             exit_code = self._run(items, outlasts=is_first_hand)
+        if rules.probe and rules.probe.victim:
+            gc.freeze()  # The trial has thawed all, and nothing that it leaves counts at the end.
         self.heard.update(filter(None, [rules.relay]))
         self._end(exit_code)
         is_spent = (
