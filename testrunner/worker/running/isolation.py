@@ -60,8 +60,6 @@ class Isolator:
         self._streams.relay = self._assignment.workplace.generators
         groups = list(self._groups(items))
         if not self._obstacle:
-            for item in items:
-                _ = item.location  # It is cached. After a fork, finding it takes many page faults.
             forward_stack_dumps(lambda: self._child, self._recorder.log)
             if len(groups) >= huge_pages.WORTHWHILE_FORKS:
                 huge_pages.collapse()
