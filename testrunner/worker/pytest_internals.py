@@ -73,6 +73,7 @@ def set_up_only(item: Any, fixtures: list[str]) -> None:
     """Until `forget_run`, the item's set-up takes no other fixtures than these."""
     if hasattr(item, "_initrequest"):
         item._initrequest()
+        getattr(item, "instance", None)  # This makes it, and a unittest case's tear-down needs one.
         item._request._fillfixtures = lambda: list(map(item._request.getfixturevalue, fixtures))
 
 

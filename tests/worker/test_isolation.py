@@ -233,3 +233,16 @@ def test_a_thread_unknown_to_threading_keeps_its_descriptors_to_the_end(project)
     )
     outcomes = project.run("--isolation", "test", "--no-retry").expect(0).outcomes
     assert list(outcomes.values()) == ["passed"] * 10
+
+
+@pytest.mark.parametrize("isolation", ["class", "test"])
+def test_a_plugin_may_have_asked_where_a_unittest_case_is(project, isolation):
+    project.write(
+        conftest="def pytest_itemcollected(item): item.location",
+        test_a="""
+        import unittest
+        class TestIt(unittest.TestCase):
+            def test_it(self): pass
+        """,
+    )
+    assert project.run("--isolation", isolation).expect(0).outcomes == {"TestIt::test_it": "passed"}
