@@ -54,6 +54,19 @@ def test_slices_agree_on_ids_that_change_with_each_collection(project):
     assert sorted(map(int, project.read("../ran").split())) == list(range(12))
 
 
+def test_so_do_sessions_in_which_a_plugin_has_ordered_the_tests_by_those_ids(project):
+    conftest = """
+        import pytest
+        @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+        def pytest_collection_modifyitems(items):
+            items.sort(key=lambda item: item.nodeid)
+            yield
+    """
+    project.write(SLICED, conftest=conftest, test_a=RANDOM_IDS)
+    project.run("-j", 2, "--test-times", "times.json", "--no-fork").expect(0)
+    assert sorted(map(int, project.read("../ran").split())) == list(range(12))
+
+
 def test_slices_whose_names_change_between_sessions_are_refused(project):
     names = "{f'test_{uuid.uuid4().hex}': lambda self: None for _ in range(9)}"
     project.write(SLICED, test_a=f"import uuid\nTestIt = type('TestIt', (), {names})")

@@ -45,7 +45,7 @@ class Announcement:
         names = list(dict.fromkeys([*self._files, *taken, *named]))
         for name in names:
             record = rules.workplace.first_collection(name, variant)
-            is_stable = agree_with_first(selector.files[name].everything, record)
+            is_stable = agree_with_first(selector.as_collected(name), record)
             if not is_stable and self._unit.part.slice[1] > 1:
                 self._problems.append(Problem(_UNSTABLE))
         items = [item for name in names for item in selector.files[name].items]

@@ -48,6 +48,7 @@ class SelectorPlugin:
         self.modest: set[pytest.Item] = set()  # Those that are known to need just one.
         # By file, what the user wrote after `file::`.
         self.named = {self._unit.file: self._unit.select} if self._unit.select else {}
+        self._collected_at: dict[pytest.Item, int] = {}
         self._names: Counter[str] = Counter()
         self._isolation: dict[pytest.Item, Isolation] = {}
 
@@ -66,6 +67,14 @@ class SelectorPlugin:
         return self.files[
             file_of_test(node, self._unit) if self._rules.startup.session else self._unit.file
         ]
+
+    def as_collected(self, file: str) -> list[pytest.Item]:
+        """All its tests, in an order that no plugin has shuffled by their ids."""
+        places = self._collected_at
+        return sorted(self.files[file].everything, key=lambda item: places.get(item, len(places)))
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected_at.setdefault(item, len(self._collected_at))
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(self.grounds)
