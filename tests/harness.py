@@ -1,5 +1,6 @@
 """Writes a throwaway project and runs the real command on it."""
 
+import glob
 import json
 import os
 import subprocess
@@ -119,6 +120,9 @@ class Project:
         for name, content in {**(files or {}), **named}.items():
             path = self.path / name
             path.parent.mkdir(parents=True, exist_ok=True)
+            # Python would take it for current after a change of the same size in the same second.
+            for bytecode in path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"):
+                bytecode.unlink(missing_ok=True)
             is_text = isinstance(content, str)
             path.write_bytes(
                 (textwrap.dedent(content).lstrip("\n") + "\n").encode() if is_text else content

@@ -58,7 +58,9 @@ class Watching:
         return self.text[start : self._seen]
 
     def save(self, **modules):
-        self.project.write(**modules)
+        """As an editor does, which leaves the old bytecode."""
+        for name, source in modules.items():
+            (self.project.path / f"{name}.py").write_text(f"{source}\n")
         return self.until()
 
     def press(self, keys):
