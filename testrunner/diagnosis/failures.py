@@ -21,6 +21,7 @@ from testrunner.model import (
 
 _HINT_LIMIT = 4000
 _MOST_MET = 50
+_NO_TIME = 0.002  # Seconds. To keep the durations of quicker tests would only take memory.
 # For how many seconds of earlier files a replay is made: of any, and of those that have left state.
 _REPLAY_OF_ANY, _REPLAY_OF_SUSPECTS = 2.0, 30.0
 _MOST_SUSPECTS = 100
@@ -33,6 +34,7 @@ class FileLog:
     collected: dict[Part, list[str]] = field(default_factory=dict)
     # Tests that have left state or touched it, or were the last of a class that has.
     suspects: set[str] = field(default_factory=set)
+    durations: dict[str, float] = field(default_factory=dict)  # Of those that take any time.
     seconds: float = 0.0
     workers: int = 0  # That are running.
     is_divided: bool = False
@@ -46,10 +48,11 @@ class Past:
     kept: Order = ()  # Their process went on as the session, so the worker found what they left.
     lacking: Order = ()  # Those of them that a trial has to run again to find the same.
     dropped: Order = ()  # Under pytest it would have found what these left too.
+    seconds: float = 0.0  # Of the dropped tests.
     ended_later: list[Sequence[str]] = field(default_factory=list)  # For each further worker.
 
 
-@dataclass
+@dataclass(eq=False)
 class Failure:
     unit_number: int
     unit: Unit
@@ -166,6 +169,8 @@ class FailureLog:
         active.leaks += result.leaks
         active.seconds += result.duration
         active.file.seconds += result.duration
+        if result.duration >= _NO_TIME and result.outcome is not Outcome.TIMEOUT:
+            active.file.durations[result.id] = result.duration
         if result.leaks or result.clues:
             active.file.suspects.add(result.id)
 
@@ -198,6 +203,7 @@ class FailureLog:
         if sum(each.seconds for each in dropped) > self._most_seconds:
             tests = [pair for pair in tests if pair[1] in pair[0].file.suspects][-_MOST_SUSPECTS:]
         past.host, past.dropped = host, tuple(test for _, test in tests)
+        past.seconds = sum(each.file.durations.get(test, 0.0) for each, test in tests)
         past.kept = tuple(test for each, is_kept in ended if is_kept for test in each.order)
 
     def _failure(self, active: _Active, result: Result) -> Failure:

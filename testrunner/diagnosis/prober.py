@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 from testrunner import events
+from testrunner.diagnosis.budget import SHORT_TRIAL, Deadlines
 from testrunner.diagnosis.sharing import is_self_contained
 from testrunner.diagnosis.trials import (
     Mode,
@@ -44,6 +45,8 @@ class Prober:
     emit: events.Consumer
     width: int = 1
     deadline: float = math.inf
+    deadline_of_long_trials: float = math.inf
+    durations: Mapping[str, float] = field(default_factory=dict)  # Of tests, as far as known.
     files: Sequence[str] = ()  # Those that a probe may import, in order; empty for the unit's own.
     earlier: Order = ()  # Tests of other files that come before the unit's under pytest.
     tests: Sequence[str] = ()  # For the classes that a probe may set up.
@@ -51,6 +54,7 @@ class Prober:
     needs_cold: bool = True  # Or a fork is as good for a trial under pytest's conditions.
     waiting: set[str] = field(default_factory=set)  # Victims that are yet to be judged.
     unlike: dict[str, str] = field(default_factory=dict)  # How a pass differed from the failure.
+    has_shared_trials: bool | None = None  # Whether those that are alike get any, once decided.
     has_written: bool = False  # A probe has changed files, which were then put back.
     changed_files: dict[str, str] = field(default_factory=dict)  # That victims have read.
     renamed: set[str] = field(default_factory=set)
@@ -81,6 +85,12 @@ class Prober:
             self._too_big.add(failure.id)
         if not failure.torn_down:
             self._own_failures.add(failure.id)
+
+    def limit(self, deadlines: Deadlines) -> None:
+        self.deadline, self.deadline_of_long_trials = deadlines.of_all, deadlines.of_long_trials
+
+    def seconds_of(self, tests: Iterable[str]) -> float:
+        return sum(self.durations.get(test, 0.0) for test in tests)
 
     def forget_trials(self) -> None:
         self._together.clear()
@@ -201,6 +211,10 @@ class Prober:
     def reports(self, orders: Sequence[Order], mode: Mode, probe: Probe) -> list[ProbeReport]:
         if not orders:
             return []
+        seconds = max(self._seconds_with_forks(order, probe) for order in orders)
+        ends_at = self.pool.launcher.now() + seconds
+        if seconds > SHORT_TRIAL and ends_at > self.deadline_of_long_trials:
+            raise Stopped("the budget is spent")
         probes = [self._probe(order, probe) for order in orders]
         setup = self._setup_for(mode)
         if setup.template.separation.watch and any(len(order) > 1 for order in orders):
@@ -230,6 +244,12 @@ class Prober:
             has_end_hooks = report.ended and report.ended.has_end_hooks and not sessions
             self._may_end_badly |= bool(has_end_hooks or report.end.error)
         return reports
+
+    def _seconds_with_forks(self, order: Order, probe: Probe) -> float:
+        if not probe.checkpoints:
+            return self.seconds_of(order)
+        head, tail = order[: -probe.tail], order[-probe.tail :]
+        return self.seconds_of(head) + len(probe.checkpoints) * self.seconds_of(tail)
 
     def _setup_for(self, mode: Mode) -> WorkerSetup:
         setup = self.setup if mode is Mode.AS_RUN else self.setup.without_reset()

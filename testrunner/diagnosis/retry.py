@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from testrunner import events
 from testrunner.diagnosis import causes
+from testrunner.diagnosis.budget import Budget
 from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.collisions import collision, is_written_only_before
 from testrunner.diagnosis.cures import cure_by_reset
@@ -29,7 +30,9 @@ _READS_LEFTOVERS = (
     "with that file as it was, `bisect` tells whether another test is to blame"
 )
 _SAMPLE = 10
-_BASE_BUDGET = 300.0
+_FORKS = 4  # In which a quick test is tried again, to see whether it is flaky.
+_COLD_START = 5.0  # Seconds, with torch.
+_SHARED_TRIALS_START = 0.1
 _REPLAYS = 2  # On either side, where a test is not tried alone.
 _CHEAP_REPLAY = 1.0  # Seconds.
 _MOST_HELPERS = 100
@@ -38,7 +41,7 @@ _MOST_SEARCHES = 3  # For failures of the runner's own making.
 
 @dataclass(frozen=True)
 class Retrying:
-    budget: float | None  # None is by the length of the replays, and 0 is no limit.
+    budget: Budget
     excused: Collection[str]  # Verdicts, and `FLAKY_CRASH`.
     leaks_fail: bool
     command: Callable[[str, Diagnosis], str]
@@ -60,13 +63,15 @@ class Retrier:
     _emit: events.Consumer
 
     def __post_init__(self) -> None:
-        self._now = self._pool.launcher.now
-        self._spent = self._longest = self._slowest = 0.0
+        self._budget = self._rules.budget
         self._judged: Counter[bool] = Counter()  # By whether they were excused.
         self._own_doings = 0
         self._solved: list[tuple[Failure, Diagnosis]] = []
+        self._consistent: list[tuple[Failure, Diagnosis]] = []
         self._flaky: list[tuple[Failure, Prober, Diagnosis, bool]] = []
         self._in_company: list[tuple[Failure, Prober]] = []
+        self._deciding: Failure | None = None  # The first that stands, and so fails the run.
+        self._judged_briefly: list[Failure] = []  # Those that stand besides.
 
     def judge(self, failures: list[Failure]) -> int:
         """Takes the failures out of the list, and returns how many of them are excused."""
@@ -75,12 +80,11 @@ class Retrier:
         # A test that fails for its leak would pass in a retry, where nothing is made of leaks.
         batch = _varied_first([f for f in failures if not self._has_refused_leak(f.result)])
         failures.clear()
-        self._longest = max([self._longest, *(failure.seconds for failure in batch)])
-        self._slowest = max([self._slowest, *(failure.result.duration for failure in batch)])
         probers: dict[int, Prober] = {}  # One for each worker that had failures.
         if self._setup.sessions:  # A failure's past is known once its worker has ended.
             self._pool.turn_until(lambda: not any(failure.file.workers for failure in batch))
         for failure in batch:
+            self._budget.expect(failure.seconds, failure.result.duration)
             if id(failure.order) not in probers:
                 probers[id(failure.order)] = prober_for(
                     failure, self._pool, self._setup, self._emit
@@ -88,69 +92,98 @@ class Retrier:
             probers[id(failure.order)].expect(failure.result)
         excused_before = self._judged[True]
         for index, failure in enumerate(batch, 1):
-            # The budget is for trials, and not for waiting until another file has ended.
-            self._pool.wait_for_room(self._setup, failure.unit)
-            prober, start = probers[id(failure.order)], self._now()
-            had_company = self._pool.is_busy and not failure.result.torn_down
-            prober.width = max(1, self._pool.free_slots) if prober.can_overlap else 1
-            self._limit(prober)
-            diagnosis = self._as_solved(failure, prober) or self._in_bulk(failure, prober)
-            is_enough = self._judged[False] >= max(_SAMPLE, self._judged[True])
-            if not diagnosis and self._rules.samples and is_enough:
-                note = f"not retried, since {self._judged[False]} other failures already stand"
-                diagnosis = Diagnosis(Verdict.INCONCLUSIVE, note=note, is_cut_short=True)
-                self._announce(failure, diagnosis, is_excused=False)
-                continue
-            if not diagnosis:
-                self._emit(events.RetryStarted(failure.result.id, len(batch) - index))
-                diagnosis = self._with_cause(failure, prober, self._diagnose(failure, prober))
-                self._solved += [(failure, diagnosis)] * bool(diagnosis.culprits)
-                self._own_doings += diagnosis.is_own_doing
-            diagnosis, is_excused = self._weighed(failure, prober, diagnosis)
-            self._spent += (seconds := self._now() - start)
-            self._judged[is_excused] += is_excused or not diagnosis.shared_with
-            self._announce(failure, diagnosis, is_excused, round(seconds, 3))
-            has_never_passed = diagnosis.verdict in (Verdict.CONSISTENT, Verdict.INCONCLUSIVE)
-            if had_company and has_never_passed and not (is_excused or prober.can_overlap):
-                self._in_company.append((failure, prober))
-            if diagnosis.verdict is Verdict.FLAKY and failure.neighbours:
-                self._flaky.append((failure, prober, diagnosis, is_excused))
+            self._judge_one(failure, probers[id(failure.order)], len(batch) - index)
         while self._flaky and not self._pool.is_busy:
             self._look_for_collision(*self._flaky.pop())
         return self._judged[True] - excused_before
+
+    def _judge_one(self, failure: Failure, prober: Prober, waiting: int) -> None:
+        # The budget is for trials, and not for waiting until another file has ended.
+        self._pool.wait_for_room(self._setup, failure.unit)
+        had_company = self._pool.is_busy and not failure.result.torn_down
+        prober.width = max(1, self._pool.free_slots) if prober.can_overlap else 1
+        start = self._budget.now()
+        prober.limit(self._budget.start(is_decisive=not self._deciding))
+        diagnosis = (
+            self._as_solved(failure, prober)
+            or self._in_bulk(failure, prober)
+            or self._as_consistent(failure, prober)
+            or self._beyond_the_sample()
+        )
+        is_tried = not (diagnosis and diagnosis.is_cut_short)
+        if not diagnosis:
+            self._emit(events.RetryStarted(failure.result.id, waiting))
+            diagnosis = self._with_cause(failure, prober, self._diagnose(failure, prober))
+            if diagnosis.culprits:
+                self._solved.append((failure, diagnosis))
+            if diagnosis.verdict is Verdict.CONSISTENT and not failure.result.torn_down:
+                self._consistent.append((failure, diagnosis))
+            self._own_doings += diagnosis.is_own_doing
+        prober.limit(self._budget.start(is_decisive=not self._deciding))
+        diagnosis, is_excused = self._weighed(failure, prober, diagnosis)
+        self._budget.stop()
+        seconds = self._budget.now() - start
+        if is_excused or (is_tried and not diagnosis.shared_with):
+            self._judged[is_excused] += 1
+        self._announce(failure, diagnosis, is_excused, round(seconds, 3) if is_tried else 0.0)
+        if not is_excused and self._deciding:
+            self._judged_briefly.append(failure)
+        elif not is_excused:
+            self._deciding = failure
+        has_never_passed = diagnosis.verdict in (Verdict.CONSISTENT, Verdict.INCONCLUSIVE)
+        if had_company and is_tried and has_never_passed and not (is_excused or prober.can_overlap):
+            self._in_company.append((failure, prober))
+        if diagnosis.verdict is Verdict.FLAKY and failure.neighbours:
+            self._flaky.append((failure, prober, diagnosis, is_excused))
+
+    def _beyond_the_sample(self) -> Diagnosis | None:
+        standing = self._judged[False]
+        if self._rules.samples and self._deciding and standing >= max(_SAMPLE, self._judged[True]):
+            return _not_retried(f"{standing} other failures already stand")
+        return None
 
     def _look_for_collision(
         self, failure: Failure, prober: Prober, flaky: Diagnosis, is_excused: bool
     ) -> None:
         """That gives it a better name, and excuses it no more and no less."""
-        self._limit(prober)
-        with suppress(Stopped):
+        with self._trying(prober, is_decisive=False):
             if not prober.can_overlap and (found := collision(failure, prober, flaky)):
                 number, test_id = failure.unit_number, failure.result.id
                 self._emit(events.TestJudged(number, test_id, found, is_excused))
 
-    def _disturbed(self) -> Iterator[Failure]:
-        """Those that never passed while other files ran, and pass now that none does."""
+    def _disturbed(self) -> list[Failure]:
+        """Those that never passed while other files ran, and pass now that none does.
+
+        If the one that has decided the run is among them, all others that stand get a full verdict.
+        """
         doubtful, self._in_company = self._in_company, []
         for failure, prober in doubtful:
             prober.waiting.add(failure.result.id)
             prober.forget_trials()
+        again = []
         for failure, prober in doubtful:
-            self._limit(prober)
-            with suppress(Stopped):
+            with self._trying(prober, is_decisive=failure is self._deciding):
                 if prober.together((), Mode.AS_RUN).get(failure.result.id):
                     self._judged[False] -= 1
-                    yield failure
+                    again.append(failure)
+        others = [failure for failure in self._judged_briefly if failure not in again]
+        if self._deciding in again:
+            self._deciding, self._judged_briefly, self._consistent = None, [], []
+            return again + others
+        self._judged_briefly = others
+        self._consistent = [pair for pair in self._consistent if pair[0] not in again]
+        return again
+
+    @contextmanager
+    def _trying(self, prober: Prober, is_decisive: bool) -> Iterator[None]:
+        """For trials after a verdict, which end silently when the budget is spent."""
+        prober.limit(self._budget.start(is_decisive))
+        with suppress(Stopped):
+            yield
+        self._budget.stop()
 
     def _has_refused_leak(self, result: Result) -> bool:
         return self._rules.leaks_fail and not all(leak.allowed for leak in result.leaks)
-
-    def _limit(self, prober: Prober) -> None:
-        if (budget := self._rules.budget) is None:
-            # Enough for a verdict on a long file, and not for waiting out a hang again and again.
-            budget = _BASE_BUDGET + 4 * self._longest + 2 * self._slowest
-        if budget:
-            prober.deadline = self._now() + budget - self._spent
 
     def _diagnose(self, failure: Failure, prober: Prober) -> Diagnosis:
         result = failure.result
@@ -159,7 +192,36 @@ class Retrier:
                 return self._of_tear_down(failure, prober)
             except Stopped as stop:
                 return stop.diagnosis()
-        case = Case(
+        case = self._case(failure, prober)
+        diagnosis = self._searched(case, prober)
+        if diagnosis.verdict is Verdict.CONSISTENT and result.outcome is Outcome.FAILED:
+            with suppress(Stopped):
+                if prober.passes_when_repeated(result.id):
+                    if case.trials_alone == 1:  # That is too few to tell it from a flaky test.
+                        diagnosis = self._searched(replace(case, trials_alone=None), prober)
+                    if diagnosis.verdict is Verdict.CONSISTENT:
+                        return replace(diagnosis, verdict=Verdict.BRITTLE, note=_NEEDS_REPEATING)
+        if diagnosis.verdict is Verdict.CONSISTENT and result.id in prober.changed_files:
+            return replace(diagnosis, note=_READS_LEFTOVERS.format(prober.changed_files[result.id]))
+        return diagnosis
+
+    def _case(self, failure: Failure, prober: Prober) -> Case:
+        result, can_spare = failure.result, self._budget.can_spare
+        is_decisive = not self._deciding
+        is_repeated_later = failure.unit.launch.reruns and result.outcome is Outcome.FAILED
+        flake = Verdict.FLAKY if result.outcome is Outcome.FAILED else FLAKY_CRASH
+        trials_alone: int | None = 1
+        if is_decisive and flake in self._rules.excused and not is_repeated_later:
+            trials_alone = None
+        elif can_spare(_FORKS * result.duration):
+            trials_alone = 1 + _FORKS
+        if not self._setup.sessions_of(failure.unit):
+            prober.needs_cold = is_decisive or can_spare(_COLD_START)
+        if is_decisive:
+            is_replay_cheap = failure.file.seconds < _CHEAP_REPLAY
+        else:
+            is_replay_cheap = can_spare(failure.past.seconds + failure.seconds + result.duration)
+        return Case(
             victim=result.id,
             order=failure.before,
             reset=self._setup.template.separation.reset,
@@ -167,26 +229,28 @@ class Retrier:
             is_replayed=True,
             hint=result.detail,
             whole=partial(self._whole, failure, prober),
-            likely_help=partial(self._likely_help, failure),
+            likely_help=tuple if is_replay_cheap else partial(self._likely_help, failure),
             tries_cold=self._pool.launcher.forks and prober.needs_cold,
+            trials_alone=trials_alone,
             may_be_own=self._rules.if_own_doing,
         )
-        deadline = prober.deadline
 
-        def leave_time(found: Diagnosis) -> None:
-            """A search must not spend what it takes to excuse this failure and the others."""
-            if found.is_own_doing and prober.deadline == deadline:
-                prober.deadline = (2 * self._now() + deadline) / 3
+    def _searched(self, case: Case, prober: Prober) -> Diagnosis:
+        prober.limit(deadlines := self._budget.start(is_decisive=not self._deciding))
+        is_searching = False
 
-        diagnosis = diagnose(prober.lab(result.id), case, leave_time)
-        prober.deadline = deadline
-        if diagnosis.verdict is Verdict.CONSISTENT and result.outcome is Outcome.FAILED:
-            with suppress(Stopped):
-                if prober.passes_when_repeated(result.id):
-                    return replace(diagnosis, verdict=Verdict.BRITTLE, note=_NEEDS_REPEATING)
-        if diagnosis.verdict is Verdict.CONSISTENT and result.id in prober.changed_files:
-            return replace(diagnosis, note=_READS_LEFTOVERS.format(prober.changed_files[result.id]))
-        return diagnosis
+        def on_progress(found: Diagnosis) -> None:
+            """The verdict is in, and the search for its culprits decides nothing."""
+            nonlocal is_searching
+            if is_searching:
+                return
+            is_searching = True
+            prober.limit(self._budget.start(is_decisive=False))
+            if found.is_own_doing and self._budget.stated:
+                # The search must not spend what it takes to excuse this failure and the others.
+                prober.deadline = (2 * self._budget.now() + deadlines.of_all) / 3
+
+        return diagnose(prober.lab(case.victim), case, on_progress)
 
     def _of_tear_down(self, failure: Failure, prober: Prober) -> Diagnosis:
         """The error is not this test's, so it would prove nothing that the test passes alone."""
@@ -216,7 +280,7 @@ class Retrier:
         is_apart = failure.unit.isolation in WITHIN_A_FILE or (
             failure.was_split and not self._setup.template.conventions.divides_files
         )
-        if is_apart or failure.file.seconds < _CHEAP_REPLAY or failure.passes_after is not None:
+        if is_apart or failure.passes_after is not None:
             return whole
         kept = {*[test for test in tests if test in failure.file.suspects][-_MOST_HELPERS:]}
         kept.update(tests[-_MOST_HELPERS:] if failure.was_split else ())
@@ -226,11 +290,8 @@ class Retrier:
         """The diagnosis of a like failure, if it holds. The trials serve all that are waiting."""
         result = failure.result
         for other, solved in self._solved if not result.torn_down else ():
-            is_alike = result.message == other.result.message or (
-                result.place and result.place == other.result.place
-            )
             can_run = other.unit.key == failure.unit.key or all(map(is_import, solved.order))
-            if not (is_alike and can_run) or result.id in solved.order:
+            if not (_are_alike(result, other.result) and can_run) or result.id in solved.order:
                 continue
             with suppress(Stopped):
                 mode = (
@@ -247,6 +308,33 @@ class Retrier:
                 if not solved.is_own_doing or lab.run([order or ()], Mode.REFERENCE)[0].passed:
                     return replace(solved, shared_with=other.result.id, probes=0)
         return None
+
+    def _as_consistent(self, failure: Failure, prober: Prober) -> Diagnosis | None:
+        """A failure that is like a consistent one gets no trials of its own."""
+        victim, result = failure.result.id, failure.result
+        alike = (pair for pair in self._consistent if _have_one_cause(result, pair[0].result))
+        other, found = next(alike, (None, None))
+        if not (other and found and self._rules.samples) or result.torn_down:
+            return None
+        if prober.has_shared_trials is None:
+            # The waiting victims run once by themselves, and once in their file as under pytest.
+            seconds = (
+                prober.seconds_of(prober.waiting) + failure.file.seconds + failure.past.seconds
+            )
+            prober.has_shared_trials = self._budget.can_spare(_SHARED_TRIALS_START + seconds)
+        with suppress(Stopped):
+            if prober.has_shared_trials:
+                prober.needs_cold = False
+                if prober.together((), Mode.AS_RUN).get(victim) is not False:
+                    return None
+                whole = self._whole(failure, prober) or ()
+                (trial,) = prober.lab(victim).run([whole], Mode.REFERENCE)
+                if trial.failure != result.signature:
+                    return None
+                evidence = f"failed 1/1 among the failures, 1/1 {described(whole, Mode.REFERENCE)}"
+                return Diagnosis(Verdict.CONSISTENT, evidence, shared_with=other.result.id)
+        prober.waiting.discard(victim)
+        return _not_retried(f"it fails like {other.result.id}, which is consistent")
 
     def _in_bulk(self, failure: Failure, prober: Prober) -> Diagnosis | None:
         """Once the runner has failed several tests, replays that they share do for the rest."""
@@ -330,6 +418,22 @@ class Retrier:
         )
 
 
+def _are_alike(one: Result, other: Result) -> bool:
+    return one.message == other.message or bool(one.place and one.place == other.place)
+
+
+def _have_one_cause(one: Result, other: Result) -> bool:
+    """As far as can be told. Assertions that read alike may have nothing to do with each other."""
+    if one.place and (one.place, one.signature) == (other.place, other.signature):
+        return True
+    is_telling = one.place and not one.fingerprint.startswith("AssertionError")
+    return bool(is_telling) and one.message == other.message
+
+
+def _not_retried(reason: str) -> Diagnosis:
+    return Diagnosis(Verdict.INCONCLUSIVE, note=f"not retried, since {reason}", is_cut_short=True)
+
+
 def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Consumer) -> Prober:
     unit, rules = failure.unit, setup.template
     if failure.was_split and rules.selection.requires_all:
@@ -339,6 +443,7 @@ def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Co
         past.lacking = past.kept
     as_run = (*past.lacking, *failure.order)
     prober = Prober(pool, setup, unit, emit, tests=as_run, needs_cold=not sessions)
+    prober.durations = failure.file.durations
     # With several workers, as under xdist, no file may count on another.
     prober.earlier = (*past.dropped, *past.lacking) if pool.slots == 1 else past.lacking
     # Where the suite's own runner cuts files into parts, a part will do for the whole.

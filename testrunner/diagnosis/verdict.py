@@ -61,6 +61,8 @@ class Case:
     whole: Callable[[], Order | None] = lambda: None
     likely_help: Callable[[Order], Order] = tuple  # The part of that to try first.
     tries_cold: bool = False
+    # How often it is tried alone if it fails there as after the order. None is by its speed.
+    trials_alone: int | None = None
     may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
     possible_cleaners: Sequence[str] = ()
 
@@ -116,6 +118,8 @@ class Judge:
 
     def _verdict(self) -> Verdict | None:
         was_seen = self.failure is not None
+        if self._case.trials_alone == 1 and self._fails_once_as_under_pytest():
+            return Verdict.CONSISTENT
         self._fill(self.alone, 1)
         if self._case.is_replayed and self.alone.count(self.fails_the_same):
             return self._fails_alone(needs_replay=False)
@@ -127,6 +131,14 @@ class Judge:
             return self._passes_alone(was_seen)
         self.note = f"it does not run alone: {self.alone.trials[0].message}"
         return Verdict.INCONCLUSIVE
+
+    def _fails_once_as_under_pytest(self) -> bool:
+        """If the runner has taken nothing from it, one trial is both alone and as under pytest."""
+        if self._case.likely_help(self._case.whole() or ()):
+            return False
+        self._arms.append(arm := Arm((), Mode.REFERENCE))
+        self._fill(arm, 1)
+        return bool(arm.count(self.fails_the_same)) and not arm.trials[0].has_drawn
 
     def _passes_alone(self, was_seen: bool) -> Verdict | None:
         replay = self.replay
@@ -148,7 +160,10 @@ class Judge:
 
     def _fails_alone(self, needs_replay: bool) -> Verdict:
         alone, replay = self.alone, self.replay
-        wanted = alone.affordable(3, 2, 1) if needs_replay else alone.affordable(5, 4, 2)
+        if needs_replay:
+            wanted = alone.affordable(3, 2, 1)
+        else:
+            wanted = self._case.trials_alone or alone.affordable(5, 4, 2)
         if wanted > 2 and alone.count(self.fails_the_same):
             # Forks pay once for a worker's start and end. They count if all agree.
             forks = self._lab.sweep((), [0] * (wanted - 1), (), alone.mode) or []

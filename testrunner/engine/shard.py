@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from testrunner import events
+from testrunner.diagnosis.budget import Budget
 from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.retry import Retrier, Retrying, excused_flakes
 from testrunner.engine.conclusion import Conclusion
@@ -150,9 +151,8 @@ def _verbosity(engine: Engine) -> list[str]:
 
 def _retrying(run: Run, leaks_fail: bool) -> Retrying:
     settings = run.engine.settings
-    rules = Retrying(
-        settings.retry_budget, (), leaks_fail, partial(run.reruns.next_step, run.directory)
-    )
+    budget = Budget(settings.retry_budget, run.engine.pool.launcher.now, run.engine.began)
+    rules = Retrying(budget, (), leaks_fail, partial(run.reruns.next_step, run.directory))
     if run.engine.request.is_repeated:
         return rules
     stated = {

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from testrunner import events
+from testrunner.diagnosis.budget import Budget
 from testrunner.diagnosis.orders import ALONE, USUAL, OrderLog, other_orders
 from testrunner.diagnosis.retry import Retrier, Retrying, excused_flakes
 from testrunner.engine.engine import Engine
@@ -62,7 +63,8 @@ def _go_on(run: Run, restorer: Restorer, log: OrderLog, orders: int) -> int:
         else:
             found = Diagnosis(Verdict.CONSISTENT, f"it failed in {count - 1} orders, and alone")
             run.emit(events.TestJudged(failure.unit_number, failure.result.id, found, False))
-    budget, excused = engine.settings.retry_budget or 0, excused_flakes(engine.settings)
+    # To name culprits is what this command is for, so that may take as long as its orders have.
+    budget = Budget(engine.settings.retry_budget, pool.launcher.now, engine.began, share=1.0)
     command = partial(run.reruns.next_step, run.directory)
-    rules = Retrying(budget, excused, False, command, samples=False)
+    rules = Retrying(budget, excused_flakes(engine.settings), False, command, samples=False)
     return Retrier(pool, run.setup, rules, run.emit).judge(doubtful) - added

@@ -164,7 +164,7 @@ def test_the_fork_is_not_blamed_for_a_test_that_passes_the_second_time(project, 
     assert not any(test.get("excused") for test in run.results["tests"] if "once" in test["id"])
 
 
-def test_failures_share_replays_and_a_mass_failure_is_sampled(project):
+def test_quick_failures_of_one_cause_share_their_trials(project):
     project.write(
         test_a="""
         import pytest
@@ -173,9 +173,63 @@ def test_failures_share_replays_and_a_mass_failure_is_sampled(project):
         def test_it(n): assert False
         """
     )
-    verdicts = list(project.run().expect(1).verdicts.values())
-    assert (verdicts.count("consistent"), verdicts.count("inconclusive")) == (10, 30)
+    assert list(project.run().expect(1).verdicts.values()) == ["consistent"] * 40
     assert len(project.read("replays")) == 2, "the run, and one as under pytest"
+
+
+def test_a_mass_failure_of_many_causes_is_sampled(project):
+    project.write(test_a="\n".join(f"def test_{n}(): assert {n} < 0" for n in range(14)))
+    verdicts = list(project.run().expect(1).verdicts.values())
+    assert (verdicts.count("consistent"), verdicts.count("inconclusive")) == (10, 4)
+
+
+SLOW_FAILURES = """
+import time
+def compile_it(name):
+    print(name, file=open("attempts", "a"))
+    time.sleep(0.6)
+    raise RuntimeError("no compiler")
+def test_a(): compile_it("a")
+def test_b(): compile_it("b")
+def test_c(): compile_it("c")
+def test_other():
+    print("other", file=open("attempts", "a"))
+    time.sleep(0.6)
+    assert 1 == 2
+"""
+
+
+def test_slow_failures_get_one_trial_for_each_cause(project):
+    run = project.write(test_a=SLOW_FAILURES).run().expect(1)
+    attempts = project.read("attempts").split()
+    # The first also runs in the session's own process, since a fork may be what fails it.
+    assert [attempts.count(name) for name in ("a", "b", "c", "other")] == [3, 1, 1, 2]
+    assert [run.verdicts[name] for name in ("test_a", "test_other")] == ["consistent"] * 2
+    for test in (run.tests["test_b"], run.tests["test_c"]):
+        assert test["verdict"] == "inconclusive" and not test.get("excused")
+        assert " bisect " in test["command"]
+
+
+def test_a_failure_that_only_looks_like_a_broken_one_gets_its_own_verdict(project):
+    source = """
+        import os
+        def need(name): assert name in os.environ
+        def test_broken(): need("NEVER")
+        def test_setter(): os.environ["READY"] = "1"
+        def test_brittle(): need("READY")
+        def test_flaky():
+            is_first = not os.path.exists("tried")
+            os.makedirs("tried", exist_ok=True)
+            need("NEVER" if is_first else "PATH")
+    """
+    verdicts = project.write(test_a=source).run().expect(1).verdicts
+    assert list(verdicts.values()) == ["consistent", "brittle", "flaky"]
+
+
+def test_a_slow_test_that_reset_fails_is_excused_however_little_time_the_run_has(project):
+    slow = BRITTLE.replace("def test_other(): pass", "def test_other(): time.sleep(1.2)")
+    run = project.write(test_a=f"import time{slow}").run().expect(0)
+    assert run.verdicts == {"test_brittle": "brittle"}
 
 
 def test_a_spent_budget_is_inconclusive_and_its_command_goes_on(project):

@@ -6,6 +6,7 @@ import pytest
 from fakes import CRASHES, FAILS, HANDS_ON, HANGS, PASSES, Act
 
 from testrunner import events
+from testrunner.diagnosis.budget import Budget
 from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.retry import Retrier, Retrying
 from testrunner.model import LONGEST_UNIT, Verdict
@@ -20,7 +21,9 @@ def long_file(count=20, act=PASSES, **others):
 
 def with_verdicts(made):
     log = FailureLog(made.units)
-    rules = Retrying(None, (Verdict.FLAKY,), False, lambda *_: "")
+    rules = Retrying(
+        Budget(None, made.pool.launcher.now, 0.0), (Verdict.FLAKY,), False, lambda *_: ""
+    )
     retrier = Retrier(made.pool, made.setup, rules, made.events.append)
     return made.run(
         log,

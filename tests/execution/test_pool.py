@@ -9,6 +9,7 @@ import pytest
 from fakes import CRASHES, FAILS, HANGS, MIB, PASSES, Act
 
 from testrunner import events
+from testrunner.diagnosis.budget import Budget
 from testrunner.diagnosis.failures import FailureLog
 from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
 from testrunner.execution.devices import Devices
@@ -25,7 +26,12 @@ def fails_once():
 
 def with_verdicts(made, budget=None, **policy):
     log = FailureLog(made.units)
-    rules = Retrying(budget, (Verdict.FLAKY, FLAKY_CRASH), False, lambda *_: "")
+    rules = Retrying(
+        Budget(budget, made.pool.launcher.now, 0.0),
+        (Verdict.FLAKY, FLAKY_CRASH),
+        False,
+        lambda *_: "",
+    )
     retrier = Retrier(made.pool, made.setup, rules, made.events.append)
     return made.run(log, excuse=partial(retrier.judge, log.failures), **policy)
 
