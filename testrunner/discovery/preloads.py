@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
-from testrunner.protocol.with_server import Layer
+from testrunner.protocol.with_server import LEARNED_MODULES, Layer
 from testrunner.support.source_imports import imported_names, is_within
 from testrunner.support.source_text import read_source
 
@@ -20,6 +21,8 @@ _IMPORTS_COMMON_UTILS = re.compile(
 )
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _MOST_DIRECTORIES = 200
+# A server takes about as long to start as four imports of a learned module.
+_FILES_WORTH_A_SERVER = 4
 
 
 class PreloadFinder:
@@ -74,6 +77,21 @@ class PreloadFinder:
             if not is_within(name, "torch") and not is_within(name, "numpy"):
                 modules.update(files_of(name, os.path.dirname(file), self._search_path))
         return heavy, modules
+
+
+def learned_layers(
+    imports: Mapping[str, Sequence[str]], files: Iterable[str]
+) -> dict[str, tuple[Layer, ...]]:
+    """By what each file has imported before, where enough files are alike to pay for a server."""
+    layers = {
+        file: tuple(
+            Layer(name, is_learned=True) for name in LEARNED_MODULES if name in imports[file]
+        )
+        for file in files
+        if file in imports
+    }
+    sharers = Counter(layers.values())
+    return {file: own for file, own in layers.items() if sharers[own] >= _FILES_WORTH_A_SERVER}
 
 
 def likely_files(paths: Sequence[str], most: int) -> list[Path]:

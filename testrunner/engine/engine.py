@@ -6,12 +6,12 @@ import time
 from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 
-from testrunner.discovery.preloads import PreloadFinder, likely_files
+from testrunner.discovery.preloads import PreloadFinder, learned_layers, likely_files
 from testrunner.discovery.suite import Picks
 from testrunner.engine.hardware import Hardware
 from testrunner.engine.planner import make_plan
@@ -339,7 +339,16 @@ class Engine:
             # What is preloaded on a guess must not count as covered.
             certain = (layer for layer in layers if layer.module != "torch._dynamo")
             return tuple(replace(layer, dependencies_of=()) for layer in certain)
+        if any(layer.module == "torch._dynamo" for layer in layers):
+            return (*layers, *self._learned_layers.get(unit.file, ()))
         return layers
+
+    @cached_property
+    def _learned_layers(self) -> dict[str, tuple[Layer, ...]]:
+        imports = {}
+        with self.notify.instead_of_errors():
+            imports = self.profile.history.imports(self.plan.job.name)
+        return learned_layers(imports, (unit.file for unit in self.units))
 
     def _variables(self, workers: int, is_alone: bool = False) -> Variables:
         """What a worker is told about how many run beside it."""

@@ -114,8 +114,10 @@ class Run:
         PublicLog(private, self.directory / layout.LOGS / name, self.engine.secrets).finish()
 
     def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
-        with self.engine.notify.instead_of_errors():
-            self._record.save(self.engine.profile.history, has_passed, self.emit, timed)
+        engine, history = self.engine, self.engine.profile.history
+        with engine.notify.instead_of_errors():
+            self._record.save(history, has_passed, self.emit, timed)
+            history.note_imports(engine.plan.job.name, engine.pool.launcher.imported)
 
     def _junit_copy(self) -> str | None:
         """pytest writes `--junitxml` itself, where one session hears of all tests."""

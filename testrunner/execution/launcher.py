@@ -43,6 +43,7 @@ class Launcher:
         warmth: Warmth | None = None,
     ) -> None:
         self.fork_troubles: list[str] = []
+        self.imported: dict[str, tuple[str, ...]] = {}  # What workers have said, by their file.
         self._warmth = warmth
         self._servers = warmth.take(python) if warmth else {}
         self._descendants = Descendants(limits.grace, own=self._pids())
@@ -116,6 +117,9 @@ class Launcher:
     def layers_after(self, stale: Stale, layers: tuple[Layer, ...], file: str) -> tuple[Layer, ...]:
         """What to preload instead, for a worker that found `layers` wrong for its file."""
         index = next(i for i, layer in enumerate(layers) if layer.module == stale.module)
+        if layers[index].is_learned:
+            self.explain(f"{file} {stale.reason}, so it imports that itself")
+            return layers[:index]
         if stale.changes and not layers[index].changes:
             layer = replace(layers[index], changes=tuple(sorted(stale.changes.items())))
             corrected = (*layers[:index], layer, *layers[index + 1 :])

@@ -244,6 +244,8 @@ class Worker:
                 self._is_idle = True
             case from_worker.Stale() if self.assignment.task is not Task.HOST:
                 self._stale = message
+            case from_worker.Imported(modules):
+                self._launcher.imported[self.file] = modules
             case from_worker.Explanation(text):
                 self._launcher.explain(text)
 

@@ -3,7 +3,7 @@
 import sqlite3
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ _TABLES = (
     "TABLE uses (job TEXT, file TEXT, scope TEXT, record BLOB, time REAL)",  # See `uses.py`.
     "INDEX by_file ON uses (job, file, scope)",
     "TABLE spans (began REAL, ended REAL)",
+    # Slow modules that a file's last worker imported, with spaces between them.
+    "TABLE imports (job TEXT, file TEXT, modules TEXT, PRIMARY KEY (job, file))",
 )
 
 Times = dict[str, dict[str, float]]  # By file and by class.
@@ -80,6 +82,16 @@ class History:
 
     def peaks(self, job: str) -> dict[str, int]:
         return dict(self.rows("peaks", "SELECT file, bytes FROM peaks WHERE job = ?", job))
+
+    def imports(self, job: str) -> dict[str, tuple[str, ...]]:
+        rows = self.rows("imports", "SELECT file, modules FROM imports WHERE job = ?", job)
+        return {file: tuple(modules.split()) for file, modules in rows}
+
+    def note_imports(self, job: str, imports: Mapping[str, Sequence[str]]) -> None:
+        rows = [(job, storable(file), " ".join(modules)) for file, modules in imports.items()]
+        if rows:
+            with self.writing() as database:
+                database.executemany("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", rows)
 
     def smoothed(self, job: str | None = None) -> dict[str, Times]:
         """By job. The median, so that one run on a busy machine changes nothing."""

@@ -201,6 +201,13 @@ class Stale:
 
 
 @dataclass(frozen=True)
+class Imported:
+    """Those of `LEARNED_MODULES` that its file has imported, and that a fork server could."""
+
+    modules: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Explanation:
     """A note that is shown only with `-v`."""
 
@@ -236,6 +243,7 @@ Message = (
     | Debugging
     | Ended
     | Stale
+    | Imported
     | Explanation
     | Configured
     | Importing

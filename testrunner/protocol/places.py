@@ -12,6 +12,8 @@ from testrunner.model import LONGEST_UNIT
 
 # Inherited by all that a worker starts, which tells whose a stray process is.
 WORKER_VARIABLE = "TESTRUNNER_WORKER"
+# The runner, pytest and PyTorch's `run_tests` set variables that begin so. No library reads them.
+INCIDENTAL_VARIABLES = (WORKER_VARIABLE, "PYTEST_", "NO_COLOR")
 
 # Precedes the answer to a query, among whatever else the process prints.
 ANSWER = "testrunner answers: "
@@ -81,6 +83,11 @@ class Workplace:
         """Shared by the run's workers: it exists if a test has skipped so without any failure."""
         digest = sha256(ascii(reason).encode()).hexdigest()[:32]
         return os.path.join(os.path.dirname(self.path), f"skip-{digest}")
+
+    def vector_probe(self, question: object) -> str:
+        """Shared by the run's workers: what each has found out about some vector instructions."""
+        digest = sha256(ascii(question).encode()).hexdigest()[:32]
+        return os.path.join(os.path.dirname(self.path), f"vectors-{digest}")
 
     def group(self, name: str) -> str:
         """Shared by the run's workers: the slot that an `xdist_group` runs in."""

@@ -4,6 +4,12 @@ from dataclasses import dataclass
 
 from testrunner.protocol.with_session import Collect, Conclude, HandOver
 
+# These are slow to import, and register operators and more. So they are preloaded only for a
+# file that has been seen to import them.
+INDUCTOR = "torch._inductor.compile_fx"
+OPINFO_TABLES = "torch.testing._internal.common_methods_invocations"
+LEARNED_MODULES = (INDUCTOR, OPINFO_TABLES)
+
 
 @dataclass(frozen=True)
 class Measuring:
@@ -20,6 +26,7 @@ class Layer:
     module: str
     dependencies_of: tuple[str, ...] = ()  # Also import what these import, but not them.
     changes: tuple[tuple[str, str | None], ...] = ()  # To the environment, before the import.
+    is_learned: bool = False  # From an earlier worker of the same file. See `LEARNED_MODULES`.
 
 
 @dataclass(frozen=True)

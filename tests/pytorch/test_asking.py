@@ -124,6 +124,15 @@ def test_an_answer_is_kept_until_an_input_changes(tree):
     assert chosen(tree, TEST_CONFIG="other") == USUAL
 
 
+def test_an_answer_is_kept_although_a_library_has_put_a_temporary_directory_on_the_path(tree):
+    library = (
+        "import sys, tempfile\nmade = tempfile.TemporaryDirectory()\nsys.path.append(made.name)"
+    )
+    change(tree.write({"test/generated.py": library}), "import generated")
+    assert chosen(tree) == chosen(tree) == USUAL
+    assert tree.read(ASKED) == "x"
+
+
 def test_an_answer_that_rests_on_a_program_is_not_kept(tree):
     change(tree, "def keeps(name, options): return not subprocess.call(['true'])")
     assert chosen(tree) == chosen(tree) == USUAL

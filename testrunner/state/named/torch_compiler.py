@@ -80,6 +80,11 @@ def read_defaults() -> None:
             _config_of(sys.modules[name])
 
 
+def changed_options() -> dict[str, dict[str, Any]]:
+    """Those that are off their defaults, for each config module that is loaded."""
+    return {name: _config_of(sys.modules[name]).read() for name in config_modules()}
+
+
 def config_modules() -> list[str]:
     """Those that are loaded."""
     kind = getattr(sys.modules.get("torch.utils._config_module"), "ConfigModule", None)

@@ -32,7 +32,7 @@ def _lost(device: str) -> LostDevice:
 
 def obstacle() -> str | None:
     """The reason not to fork, after doing what can be done about it."""
-    if "torch.testing._internal.common_utils" in sys.modules:
+    if has_read_arguments():
         return "a plugin imports PyTorch's common_utils, which reads each file's arguments"
     _stop_openmp_threads()
     if device := _device_lost_by_fork():
@@ -40,6 +40,16 @@ def obstacle() -> str | None:
     if threads := _other_threads():
         return f"an import left a thread running ({threads})"
     return None
+
+
+def has_read_arguments() -> bool:
+    """PyTorch's `common_utils` does that as it is imported, until 2.8. Later `run_tests` does."""
+    harness = sys.modules.get("torch.testing._internal.common_utils")
+    return harness is not None and not hasattr(harness, "parse_cmd_line_args")
+
+
+def has_started_device() -> bool:
+    return any(getattr(sys.modules.get(name), "_initialized", False) for name in _DEVICE_MODULES)
 
 
 def obstacle_in_worker() -> str | None:

@@ -2,7 +2,8 @@
 
 import copy
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -31,10 +32,10 @@ def executing_with(spec: ModuleSpec, execute: Callable[[ModuleType], None]) -> M
 
 
 class Finder:
-    """A `sys.meta_path` entry for one module name."""
+    """A `sys.meta_path` entry for the modules with these names."""
 
-    def __init__(self, name: str, wrap: Callable[[ModuleSpec], ModuleSpec]) -> None:
-        self._name = name
+    def __init__(self, names: Container[str], wrap: Callable[[ModuleSpec], ModuleSpec]) -> None:
+        self._names = names
         self._wrap = wrap
         sys.meta_path.insert(0, self)
 
@@ -45,7 +46,7 @@ class Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != self._name or self not in sys.meta_path:
+        if name not in self._names or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
@@ -61,16 +62,27 @@ def after_import(
         callback(sys.modules[name])
         return
 
+    @contextmanager
+    def around() -> Iterator[None]:
+        before()
+        yield
+        callback(sys.modules[name])
+
+    during_import(name, around)
+
+
+def during_import(name: str, around: Callable[[], AbstractContextManager[object]]) -> None:
+    """Have the module's code run inside that context, until it has been imported once."""
+
     def wrap(spec: ModuleSpec) -> ModuleSpec:
         def execute(module: ModuleType) -> None:
             assert spec.loader is not None
             module.__loader__ = replacement.loader = spec.loader
-            before()
-            spec.loader.exec_module(module)
-            finder.remove()
-            callback(module)
+            with around():
+                spec.loader.exec_module(module)
+                finder.remove()
 
         replacement = executing_with(spec, execute)
         return replacement
 
-    finder = Finder(name, wrap)
+    finder = Finder({name}, wrap)

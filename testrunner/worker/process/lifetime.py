@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from itertools import takewhile
 from os import _exit
 from signal import SIG_DFL, SIG_IGN, SIGINT, signal
+from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 from testrunner.support.system import SIGKILL
@@ -21,6 +22,12 @@ if sys.platform != "win32":
 _finalize: Any = weakref.finalize
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+
+def temporary_directories() -> set[str]:
+    """Those that this process is going to remove."""
+    owners = (details.weakref() for details in list(_finalize._registry.values()))
+    return {owner.name for owner in owners if type(owner) is TemporaryDirectory}
 
 
 def die_with_parent() -> None:

@@ -4,6 +4,10 @@ The server undoes what each import did to the environment, `sys.path` and the wa
 A worker starts with the preloaded modules out of `sys.modules`. When it imports one, the module
 and its effects appear, provided that a cold import at that moment would have been the same.
 If not, the worker reports that it is stale and the controller starts it again elsewhere.
+
+A learned layer comes in two steps. The modules of torch that it has brought in appear when the
+worker imports any of them. Its own module appears only when that is imported, and the worker is
+stale unless this happens before the tests begin.
 """
 
 import importlib
@@ -14,20 +18,24 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.machinery import ModuleSpec
+from itertools import takewhile
 from types import ModuleType
 from typing import Any, NoReturn
 
 from testrunner.protocol.from_worker import Stale
-from testrunner.protocol.places import WORKER_VARIABLE
-from testrunner.protocol.with_server import Layer
+from testrunner.protocol.places import INCIDENTAL_VARIABLES
+from testrunner.protocol.with_server import LEARNED_MODULES, Layer
+from testrunner.state.named.torch_compiler import changed_options
+from testrunner.state.threads import other_threads
+from testrunner.state.values import same
 from testrunner.support.environment import Changes, apply, changed, difference
 from testrunner.support.source_imports import imported_names, is_within
 from testrunner.support.source_text import read_source
+from testrunner.worker.process import fork_safety
 from testrunner.worker.process.import_hooks import Finder, executing_with
 
-# The runner, pytest and PyTorch's `run_tests` set these, and no import depends on them.
-_INCIDENTAL_VARIABLES = (WORKER_VARIABLE, "PYTEST_", "NO_COLOR")
 # Some of torch's modules ask whether CUDA is available, which otherwise starts its driver.
 WITHOUT_STARTING_CUDA = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
@@ -37,6 +45,7 @@ class _Import:
     """One layer as the server imported it: under what environment, and with what effects."""
 
     name: str
+    is_learned: bool
     modules: dict[str, ModuleType]
     environment: dict[str, str]
     variables: Changes
@@ -51,27 +60,35 @@ class Preloaded:
 
     def __init__(self, layers: Iterable[Layer]) -> None:
         environment, path = dict(os.environ), list(sys.path)
-        self._hidden: dict[str, _Import] = {}
+        self._hidden: dict[str, _Import] = {}  # Those that the worker has not imported yet.
+        self._begun: set[str] = set()  # The learned ones among them whose first step is done.
+        self._finders: dict[str, Finder] = {}
         self._checking = True
+        self._torch_settings: dict[str, object] = {}
         self.modules: dict[str, ModuleType] = {}
         for layer in layers:
             apply(dict(layer.changes))
             # What a plugin or an earlier layer imports is there in a cold process too.
             if layer.module not in sys.modules and importlib.util.find_spec(layer.module):
                 self._hidden[layer.module] = _import(layer)
+        self._variables = difference(environment, dict(os.environ))
         apply(difference(dict(os.environ), environment))
         sys.path[:] = path
 
     def hide(self) -> None:
         """Call in the server, last of all."""
+        if any(hidden.is_learned for hidden in self._hidden.values()):
+            self._torch_settings = _torch_settings()
         for hidden in reversed(self._hidden.values()):
             self.modules.update(hidden.modules)
-            parent, _, child = hidden.name.rpartition(".")
-            if parent:
-                vars(sys.modules[parent]).pop(child, None)
+            for name in _roots(hidden):
+                if "." in name:
+                    parent, _, child = name.rpartition(".")
+                    vars(sys.modules[parent]).pop(child, None)
             for name in hidden.modules:
                 sys.modules.pop(name, None)
-            self._await(hidden)
+            names = hidden.modules if hidden.is_learned else {hidden.name}
+            self._finders[hidden.name] = Finder(names, partial(self._wrap, hidden))
 
     def settle(self, needs_all: bool) -> None:
         """Collection is over, and with it the last moment to start again."""
@@ -82,37 +99,99 @@ class Preloaded:
             self._check_environment(hidden)
         self._checking = False
 
-    def _await(self, hidden: _Import) -> None:
-        def wrap(spec: ModuleSpec) -> ModuleSpec:
-            return executing_with(spec, lambda placeholder: reveal(spec))
+    def require_learned(self) -> None:
+        """Call when the file is collected or has ended. Such a layer may be why it has ended."""
+        for hidden in self._hidden.values():
+            if hidden.is_learned:
+                self.on_stale(Stale(hidden.name, f"does not import {hidden.name} this time"))
 
-        def reveal(spec: ModuleSpec) -> None:
-            if self._checking:
-                loaded = getattr(hidden.modules[hidden.name], "__file__", None)
-                if spec.origin != loaded:
-                    self.on_stale(Stale(hidden.name, f"has a {hidden.name} of its own"))
-                self._check_environment(hidden)
-            # The import system returns whatever is in `sys.modules` afterwards.
-            sys.modules.update(hidden.modules)
-            if self._hidden.pop(hidden.name, None):
-                finder.remove()
+    def _wrap(self, hidden: _Import, spec: ModuleSpec) -> ModuleSpec:
+        return executing_with(spec, lambda placeholder: self._reveal(hidden, spec))
+
+    def _reveal(self, hidden: _Import, spec: ModuleSpec) -> None:
+        """The import system returns whatever is in `sys.modules` afterwards."""
+        loaded = getattr(hidden.modules[spec.name], "__file__", None)
+        if self._checking and spec.origin != loaded:
+            self.on_stale(Stale(hidden.name, f"has a {spec.name} of its own"))
+        if hidden.is_learned:
+            self._reveal_dependencies(hidden)
+            if spec.name != hidden.name:
+                return
+            self._check_torch_settings(hidden)
+        if self._checking:
+            self._check_environment(hidden)
+        sys.modules.update(hidden.modules)
+        if self._hidden.pop(hidden.name, None):
+            self._finders[hidden.name].remove()
+            if not hidden.is_learned:
                 _replay(hidden)
 
-        finder = Finder(hidden.name, wrap)
+    def _reveal_dependencies(self, hidden: _Import) -> None:
+        """The first step of a learned layer. The server had imported the earlier layers by then."""
+        if hidden.name in self._begun:
+            return
+        for earlier in list(takewhile(lambda each: each is not hidden, self._hidden.values())):
+            if earlier.is_learned:
+                self._reveal_dependencies(earlier)
+            else:
+                importlib.import_module(earlier.name)
+        self._check_torch_settings(hidden)
+        self._check_environment(hidden)
+        sys.modules.update({n: m for n, m in hidden.modules.items() if n != hidden.name})
+        for name in _roots(hidden):
+            parent, _, child = name.rpartition(".")
+            if name != hidden.name and parent in sys.modules:
+                setattr(sys.modules[parent], child, hidden.modules[name])
+        self._begun.add(hidden.name)
+        _replay(hidden)
+
+    def _check_torch_settings(self, hidden: _Import) -> None:
+        for name, value in _torch_settings().items():
+            if not same(value, self._torch_settings.get(name, {})):
+                reason = f"changes {name} before it imports {hidden.name}"
+                self.on_stale(Stale(hidden.name, reason))
 
     def _check_environment(self, hidden: _Import) -> None:
+        """Once a learned layer has begun, what it and later ones have set is there too."""
+        ours = self._variables if hidden.name in self._begun else {}
         changes = {
             name: value
             for name, value in difference(hidden.environment, dict(os.environ)).items()
-            if not name.startswith(_INCIDENTAL_VARIABLES)
+            if not name.startswith(INCIDENTAL_VARIABLES) and (name, value) not in ours.items()
         }
         if changes:
             reason = f"changes {', '.join(sorted(changes))} before it imports {hidden.name}"
             self.on_stale(Stale(hidden.name, reason, changes))
 
 
+def learned_modules() -> tuple[str, ...]:
+    """Those that this worker has, unless a server that imported them would not be safe to fork."""
+    if other_threads() or fork_safety.has_started_device():
+        return ()
+    loaded = (name for name in LEARNED_MODULES if name in sys.modules)
+    if fork_safety.has_read_arguments():
+        return tuple(name for name in loaded if not is_within(name, "torch.testing"))
+    return tuple(loaded)
+
+
+def _torch_settings() -> dict[str, object]:
+    """What torch's own modules may go by as they are imported, besides the environment."""
+    torch = sys.modules["torch"]
+    return {
+        "the default dtype": torch.get_default_dtype(),
+        "the default device": getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None),
+        **changed_options(),
+    }
+
+
+def _roots(hidden: _Import) -> list[str]:
+    """Its modules that are attributes of a package outside it, and its own."""
+    outermost = (name for name in hidden.modules if name.rpartition(".")[0] not in hidden.modules)
+    return list(dict.fromkeys([*outermost, hidden.name]))
+
+
 def _import(layer: Layer) -> _Import:
-    environment, path = dict(os.environ), list(sys.path)
+    environment, path, earlier = dict(os.environ), list(sys.path), set(sys.modules)
     with warnings.catch_warnings(record=True) as issued, changed(WITHOUT_STARTING_CUDA):
         warnings.resetwarnings()
         warnings.simplefilter("always")
@@ -122,9 +201,14 @@ def _import(layer: Layer) -> _Import:
             _import_dependencies(helper)
         filters = list(_filters())
     split = filters.index(marker) if marker in filters else len(filters)
+    if layer.is_learned:
+        names = [name for name in sys.modules if is_within(name, "torch") and name not in earlier]
+    else:
+        names = [name for name in sys.modules if is_within(name, layer.module)]
     return _Import(
         name=layer.module,
-        modules={name: m for name, m in sys.modules.items() if is_within(name, layer.module)},
+        is_learned=layer.is_learned,
+        modules={name: sys.modules[name] for name in names},
         environment=environment,
         variables=difference(environment, dict(os.environ)),
         paths=[entry for entry in sys.path if entry not in path],

@@ -18,10 +18,10 @@ from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_session import SessionRules
 from testrunner.worker.current import Current, Wrapper, read_assignment
 from testrunner.worker.devices import backend, likeness, torch_classes
-from testrunner.worker.process import measuring
+from testrunner.worker.process import measuring, vector_probes
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.process.lifetime import die_with_parent
-from testrunner.worker.process.preload import Preloaded
+from testrunner.worker.process.preload import Preloaded, learned_modules
 from testrunner.worker.process.quick_exit import QuickExit
 from testrunner.worker.process.uses import USES
 from testrunner.worker.process.warm_pytest import WarmPytest
@@ -124,6 +124,9 @@ class _Session:
             streams = StreamsPlugin(current, inherited.preloaded.modules if inherited else {})
         if inherited:
             inherited.preloaded.on_stale = self._start_again
+        self._shares_probes = bool(streams) and not rules.separation.why_not_fork
+        if self._shares_probes and rules.conventions.runs_scripts:
+            vector_probes.share_with_test_helpers(rules.workplace)
         self.problems = ProblemsPlugin(current)
         self._selector = SelectorPlugin(current)
         self._plugins = self._make_plugins(Worker(current, self._selector, streams))
@@ -141,7 +144,9 @@ class _Session:
             main_args = rules.startup.main_args
             if rules.task is Task.RUN and not rules.probe:
                 main_args += rules.startup.reporting_args
-            return script.run(str(path), args, main_args, load, self._run_pytest, channel)
+            return script.run(
+                str(path), args, main_args, load, self._end_imports, self._run_pytest, channel
+            )
         if rules.startup.session:
             args = [
                 *rules.startup.session.search.arguments,
@@ -159,10 +164,20 @@ class _Session:
         outcome = yield
         if outcome.excinfo:
             return
+        self._end_imports()
         self._has_collected = True
         self._selector.take_order(session)
         if self._inherited and session.items:
             self._inherited.preloaded.settle(needs_all=not self._rules.startup.session)
+        if self._shares_probes and self._rules.job.device_type in (None, "cpu"):
+            vector_probes.share_with_first_compilation(self._rules.workplace)
+
+    def _end_imports(self) -> None:
+        """Its file is collected, or has ended without that."""
+        is_due = self._path and not self._has_collected and self._current.channel.is_ours
+        if self._inherited and is_due:
+            self._inherited.preloaded.require_learned()
+            self._current.channel.send(from_worker.Imported(learned_modules()))
 
     @property
     def _path(self) -> Path | None:

@@ -6,11 +6,8 @@ take over after a crash or try a failure again are forked from that.
 
 import gc
 import os
-import weakref
 from os import _exit
-from tempfile import TemporaryDirectory
 from time import perf_counter
-from typing import Any
 
 import pytest
 
@@ -22,7 +19,7 @@ from testrunner.worker.current import Current, read_assignment
 from testrunner.worker.process import fork_safety
 from testrunner.worker.process.children import wait_for_own_fork
 from testrunner.worker.process.forking import Server, fork
-from testrunner.worker.process.lifetime import die_with_parent
+from testrunner.worker.process.lifetime import die_with_parent, temporary_directories
 from testrunner.worker.process.quick_exit import QuickExit
 from testrunner.worker.process.uses import USES
 from testrunner.worker.running.worker import Worker
@@ -39,7 +36,7 @@ class OneFilePlugin:
         """Without `quick_exit` it has started cold, and leaves no host."""
         self._current, self._worker, self._quick_exit = current, worker, quick_exit
         self._born = self._now()
-        self._temporary = _temporary_directories()
+        self._temporary = temporary_directories()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
@@ -72,7 +69,7 @@ class OneFilePlugin:
         return rules.startup.address if is_sound and self._now() - self._born >= slow else None
 
     def _obstacle(self, session: pytest.Session) -> str | None:
-        is_new = _temporary_directories() > self._temporary
+        is_new = temporary_directories() - self._temporary
         if is_new or internals.has_made_temporary_paths(session.config):
             return "it has a temporary directory, which its first worker would remove"
         if fork_safety.is_pid_kept(self._current.start.rootdir):
@@ -105,9 +102,3 @@ class OneFilePlugin:
         self._current.become_worker()
         USES.begin(rules)
         gc.freeze()  # Or the session's end would go through all that the file has made.
-
-
-def _temporary_directories() -> int:
-    finalize: Any = weakref.finalize
-    owners = (details.weakref() for details in list(finalize._registry.values()))
-    return sum(type(owner) is TemporaryDirectory for owner in owners)

@@ -33,6 +33,7 @@ def run(
     args: list[str],
     main_args: Sequence[str],
     before: Callable[[], None],
+    after: Callable[[], None],
     run_pytest: RunPytest,
     channel: Channel,
 ) -> int:
@@ -42,7 +43,10 @@ def run(
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     before()
     takeover = _Takeover(path, args, run_pytest, channel)
-    exit_code = _execute(path, channel)
+    exit_code, error = _execute(path)
+    after()
+    if error:
+        channel.send(Problem(f"failed when run as __main__:\n{error}"))
     if takeover.exit_code is None and exit_code == 0:
         channel.send(FileSkipped("it started no tests when run as __main__"))
     # The script may ignore what pytest returned, or fail after pytest passed.
@@ -73,7 +77,8 @@ def _compiled(path: str) -> CodeType:
     return compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
 
 
-def _execute(path: str, channel: Channel) -> int:
+def _execute(path: str) -> tuple[int, str]:
+    """Returns its exit code, and the traceback of what it has raised."""
     # The same module object, since preloaded code such as multiprocessing has kept hold of it.
     namespace = vars(sys.modules["__main__"])
     for leftover in [name for name in namespace if not name.startswith("__")]:
@@ -84,16 +89,15 @@ def _execute(path: str, channel: Channel) -> int:
         exec(_compiled(path), namespace)
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
-            return stop.code or 0
+            return stop.code or 0, ""
         print(stop.code, file=sys.stderr)
-        return 1
+        return 1, ""
     except BaseException as error:
         frames = error.__traceback__ and error.__traceback__.tb_next
         text = "".join(traceback.format_exception(type(error), error, frames))
         print(text, end="", file=sys.stderr)
-        channel.send(Problem(f"failed when run as __main__:\n{text.rstrip()}"))
-        return 1
-    return 0
+        return 1, text.rstrip()
+    return 0, ""
 
 
 class _Takeover:

@@ -9,6 +9,7 @@ from typing import Any
 
 from testrunner.protocol.with_script import fingerprint, is_output
 from testrunner.support.ownership import is_the_projects
+from testrunner.worker.process.lifetime import temporary_directories
 
 _ASKING_OTHERS = ("subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect")
 # These change with every build of torch.
@@ -37,10 +38,12 @@ class Inputs:
             if isinstance(file, str) and (name in _TORCH or self._is_checkouts(name, file)):
                 self._paths.add(os.path.realpath(file))
         self._paths.update(os.path.join(entry, "") for entry in sys.path if os.path.isabs(entry))
+        # `torch.distributed` puts one on `sys.path`, which the next run would find to be gone.
+        ignored = (*self._ignored, *temporary_directories())
         paths = [
             path
             for path in sorted(self._paths)
-            if not path.startswith(self._ignored) and not any(map(is_output, PurePath(path).parts))
+            if not path.startswith(ignored) and not any(map(is_output, PurePath(path).parts))
         ]
         files = filter(os.path.isfile, paths)
         if self._has_asked_others or any(os.stat(f).st_ctime > self._began for f in files):
