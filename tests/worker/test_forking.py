@@ -17,7 +17,7 @@ IS_PRELOADED = """
         return module.__file__ not in loaded
 """
 DESCRIBES_ITSELF = """
-    import json, os, random, signal, sys, threading, warnings
+    import gc, json, os, random, signal, sys, threading, warnings
     had_torch = "torch" in sys.modules
     import numpy, torch
 
@@ -32,8 +32,9 @@ DESCRIBES_ITSELF = """
             "threads": [torch.get_num_threads(), threading.active_count()],
             "signals": [repr(signal.getsignal(n)) for n in (signal.SIGINT, signal.SIGCHLD)],
             "cwd": os.getcwd(),
+            "collector": [gc.isenabled(), gc.get_threshold()],
         }
-        with open(__name__ + ".json", "w") as file:
+        with open(os.path.basename(__file__)[:-3] + ".json", "w") as file:
             json.dump(facts, file)
 """
 PLUGIN = {
@@ -54,7 +55,8 @@ def checkout(project):
 
 @from_a_server
 def test_a_worker_sees_the_same_process_either_way(project):
-    project.write(test_a=DESCRIBES_ITSELF, test_b=DESCRIBES_ITSELF)
+    as_script = f"{DESCRIBES_ITSELF}    if __name__ == '__main__': __import__('unittest').main()"
+    project.write(test_a=DESCRIBES_ITSELF, test_b=as_script)
     seen = []
     for mode in (("--seed", 0), ("--seed", 0, "--no-fork"), ("--seed", 1)):
         project.run("-j", "2", *mode).expect(0)
