@@ -1,7 +1,7 @@
 """Times `bisect` beside detect-test-pollution, and counts the verdicts on coin flips.
 
 bisection.py cases DIR   each directory in DIR has a suite, and an expected.json with its
-                         "victim" and "culprits"
+                         "victim" and "culprits"; the suites that import torch are also summed apart
 bisection.py large       one file of 1,000 torch tests
 bisection.py coins       400 tests that each fail half the time
 """
@@ -71,7 +71,14 @@ def cases(directory):
         and "failure_mode" not in case
         and ["::" in culprit for culprit in case["culprits"]] == [True]
     }
-    summarise([race(suite, case["victim"], case["culprits"]) for suite, case in single.items()])
+    times = {suite: race(suite, case["victim"], case["culprits"]) for suite, case in single.items()}
+    summarise(times.values())
+    print("Of the suites that import torch")
+    summarise(times[suite] for suite in times if imports_torch(suite))
+
+
+def imports_torch(suite):
+    return any("import torch" in file.read_text() for file in suite.glob("*.py"))
 
 
 def large(scratch):

@@ -33,6 +33,7 @@ _FATAL = (Outcome.CRASHED, Outcome.TIMEOUT)
 _PASSES = (Outcome.PASSED, Outcome.XFAILED, Outcome.XPASSED)
 # Once a test that hangs has been seen to pass, it need not be waited for as long.
 _PATIENCE, _LEAST_PATIENCE = 20, 2.0
+_MOST_SWEEPERS = 4  # They take turns at a sweep's cuts, and each has to make the replay.
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Prober:
     unit: Unit
     emit: events.Consumer
     width: int = 1
+    works_ahead: bool = False  # Its cores have nothing else to do.
     deadline: float = math.inf
     deadline_of_long_trials: float = math.inf
     durations: Mapping[str, float] = field(default_factory=dict)  # Of tests, as far as known.
@@ -180,7 +182,7 @@ class Prober:
         """The order from its last crash on, as that is where a new worker takes over."""
         while True:
             probe = Probe(victim, self.setup.template.timeout)
-            (report,) = self.reports([(*order, victim)], Mode.AS_RUN, probe)
+            (report,) = self._with_one_alone([(*order, victim)], Mode.AS_RUN, probe)
             fatal = [r.id for r in report.results if r.outcome in _FATAL and r.id in order]
             seen = self._observed(report, victim)
             if not fatal or seen[0].outcome is not Outcome.NOT_RUN:
@@ -195,7 +197,7 @@ class Prober:
         spare = self._spare
         found = {i: spare[mode, o].popleft() for i, o in enumerate(orders) if spare.get((mode, o))}
         missing = {i: self._extended(mode, o) for i, o in enumerate(orders) if i not in found}
-        reports = self.reports(list(missing.values()), mode, probe)
+        reports = self._with_one_alone(list(missing.values()), mode, probe)
         for (index, order), report in zip(missing.items(), reports, strict=True):
             found[index] = self._observed(
                 report, probe.victim, orders[index].count(probe.victim) - 1
@@ -208,24 +210,38 @@ class Prober:
                     spare[mode, order[:end]].append(seen)
         return [found[index] for index in range(len(orders))]
 
+    def _with_one_alone(self, orders: list[Order], mode: Mode, probe: Probe) -> list[ProbeReport]:
+        """A core that would be idle tries the victim alone, as each stage of a search needs."""
+        alone = (probe.victim,)
+        has_room = self.works_ahead and 0 < len(orders) < self.width and mode is Mode.AS_RUN
+        if not has_room or alone in orders or self._spare[mode, alone]:
+            return self.reports(orders, mode, probe)
+        *reports, extra = self.reports([*orders, alone], mode, probe)
+        self._spare[mode, alone].append(self._observed(extra, probe.victim))
+        return reports
+
     def reports(self, orders: Sequence[Order], mode: Mode, probe: Probe) -> list[ProbeReport]:
-        if not orders:
+        return self.side_by_side([(order, probe) for order in orders], mode)
+
+    def side_by_side(self, tasks: Sequence[tuple[Order, Probe]], mode: Mode) -> list[ProbeReport]:
+        """Their probes differ in nothing but their checkpoints."""
+        if not tasks:
             return []
-        seconds = max(self._seconds_with_forks(order, probe) for order in orders)
+        seconds = max(self._seconds_with_forks(*task) for task in tasks)
         ends_at = self.pool.launcher.now() + seconds
         if seconds > SHORT_TRIAL and ends_at > self.deadline_of_long_trials:
             raise Stopped("the budget is spent")
-        probes = [self._probe(order, probe) for order in orders]
+        probes, proof = [self._probe(*task) for task in tasks], tasks[0][1].proof
         setup = self._setup_for(mode)
-        if setup.template.separation.watch and any(len(order) > 1 for order in orders):
+        if setup.template.separation.watch and any(len(order) > 1 for order, _ in tasks):
             # What the earlier tests change says where to look for a culprit.
             setup = setup.assigning(watch=Watch.OBJECTS, reports_objects=True)
-        watches_imports = bool(probe.proof and probe.proof.imports)
+        watches_imports = bool(proof and proof.imports)
         if watches_imports:
             setup = replace(setup, reuses_files=False)
         if (sessions := setup.sessions_of(self.unit)) and (watches_imports or setup.is_cold):
-            if len(orders) > 1:  # Two sessions must not be live at once.
-                return [self.reports([order], mode, probe)[0] for order in orders]
+            if len(tasks) > 1:  # Two sessions must not be live at once.
+                return [self.side_by_side([task], mode)[0] for task in tasks]
             own = sessions.for_one_trial(setup.imports_of(probes[0].unit))
             setup = setup.assigning(
                 session=own.startup.session, pytest_args=own.startup.pytest_args
@@ -238,7 +254,7 @@ class Prober:
         self.has_written |= reports[0].has_written
         if reports[0].has_written and len(reports) > 1:
             self.width = 1  # They may have met at those files.
-            return [self.reports([order], mode, probe)[0] for order in orders]
+            return [self.side_by_side([task], mode)[0] for task in tasks]
         for report in reports:
             # The hooks of a session that all files share have their say when the run ends.
             has_end_hooks = report.ended and report.ended.has_end_hooks and not sessions
@@ -345,16 +361,22 @@ class VictimLab:
     ) -> list[Trial] | None:
         if self._prober.setup.template.separation.why_not_fork or any(map(is_import, tail)):
             return None
+        workers = min(self.width, len(cuts), _MOST_SWEEPERS) if self._prober.works_ahead else 1
+        tasks = [self._sweep(head, cuts[first::workers], tail) for first in range(workers)]
+        reports = self._prober.side_by_side(tasks, mode)
+        if sum(len(report.checkpoints) for report in reports) < len(cuts):
+            return None
+        results = [reports[n % workers].checkpoints[n // workers] for n in range(len(cuts))]
+        return [
+            self._note(head[:cut] + tail, mode, *self._prober.taken(result), is_fork=True)
+            for cut, result in zip(cuts, results, strict=True)
+        ]
+
+    def _sweep(self, head: Order, cuts: Sequence[int], tail: Order) -> tuple[Order, Probe]:
         imports = sum(map(is_import, head))
         checkpoints = tuple(cut - imports for cut in cuts)
         probe = replace(self._probe(), checkpoints=checkpoints, tail=len(tail) + 1)
-        (report,) = self._prober.reports([(*head, *tail, self._victim)], mode, probe)
-        if len(report.checkpoints) < len(cuts):
-            return None
-        return [
-            self._note(head[:cut] + tail, mode, *self._prober.taken(result), is_fork=True)
-            for cut, result in zip(cuts, report.checkpoints, strict=True)
-        ]
+        return (*head[: max(cuts)], *tail, self._victim), probe
 
     def witness(self, culprits: Order, mode: Mode, proof: Proof) -> Trial:
         probe = replace(self._probe(), proof=proof)

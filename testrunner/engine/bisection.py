@@ -200,6 +200,7 @@ def _prober(engine: Engine, unit: Unit, tests: Order) -> Prober:
     setup = engine.setup.assigning(began=0.0)  # Nothing is excused here.
     prober = Prober(engine.pool, setup, unit, lambda _: None, files=unit.imports, tests=tests)
     prober.needs_cold = not engine.sessions or not engine.sessions.setup.is_cold
+    prober.works_ahead = True
     prober.width = engine.pool.slots if prober.can_overlap else 1
     prober.deadline = deadline_in(engine.pool, engine.request.settings.get("retry_budget", 0))
     return prober
