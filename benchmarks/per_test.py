@@ -39,17 +39,22 @@ def measure(command, core, directory):
     return int(count), float(pace) * 1000
 
 
-def main(directory, file, keyword, rounds="2"):
-    cores, added = sorted(os.sched_getaffinity(0))[:2], []
+def paces(directory, file, keyword, rounds=2):
+    """For each round, the milliseconds of a test under the runner and in the script."""
+    cores = sorted(os.sched_getaffinity(0))[:2]
     # As a script, since that turns on the checks that PyTorch's tests have under the runner.
     script = [sys.executable, file, "--use-pytest"]
     commands = [[*c, "-k", keyword] for c in ([*RUNNER, "--no-retry", file], script)]
-    for _ in range(int(rounds)):
+    for _ in range(rounds):
         with ThreadPoolExecutor() as pool:
             (count, ours), (_, plain) = pool.map(measure, commands, cores, [directory] * 2)
         print(f"  {count} tests: testrunner {ours:.2f} ms each, the script {plain:.2f}", flush=True)
-        added.append(ours - plain)
+        yield ours, plain
         cores.reverse()
+
+
+def main(directory, file, keyword, rounds="2"):
+    added = [ours - plain for ours, plain in paces(directory, file, keyword, int(rounds))]
     print(f"{statistics.mean(added):.2f} ms more for each test, the controller's share included")
 
 

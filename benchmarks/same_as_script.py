@@ -15,27 +15,35 @@ from pathlib import Path
 
 from common import compare, run_for_outcomes
 
-# Takes each outcome from pytest's own tally. The script's retries add further lines.
+# Notes each outcome at once, since a crash may follow. The script's retries add further lines.
 RECORDER = """
 import os
 
-def pytest_terminal_summary(terminalreporter):
-    with open(os.path.join(os.path.dirname(__file__), "outcomes"), "a", encoding="utf-8") as file:
-        for category in ("passed", "skipped", "xfailed", "xpassed", "failed", "error"):
-            for report in terminalreporter.stats.get(category, ()):
-                if report.when != "collect" and not hasattr(report, "context"):
-                    outcome = "failed" if category == "error" else category
-                    print(outcome, report.nodeid, sep="\\t", file=file)
+def pytest_configure(config):
+    global status_of
+    status_of = lambda report: config.hook.pytest_report_teststatus(report=report, config=config)
+
+def pytest_runtest_logreport(report):
+    category = "" if hasattr(report, "context") else status_of(report)[0]
+    if category in ("passed", "skipped", "xfailed", "xpassed", "failed", "error"):
+        path = os.path.join(os.path.dirname(__file__), "outcomes")
+        with open(path, "a", encoding="utf-8") as file:
+            outcome = "failed" if category == "error" else category
+            print(outcome, report.nodeid, sep="\\t", file=file)
 """
 
 
-def drawn(tree, times, seconds, count):
+def selected_names(tree):
     command = [sys.executable, "test/run_test.py", "--dry-run"]
     plan = subprocess.run(command, cwd=tree, capture_output=True, text=True, check=True).stderr
+    return sorted(set(re.findall(r"^    (\S+) \d+/\d+$", plan, re.M)))
+
+
+def drawn(tree, times, seconds, count):
     jobs = [job for build in json.loads(times.read_text()).values() for job in build.values()]
     short = [
         name
-        for name in sorted(set(re.findall(r"^    (\S+) \d+/\d+$", plan, re.M)))
+        for name in selected_names(tree)
         if max((job[name] for job in jobs if name in job), default=seconds + 1) <= seconds
     ]
     print(f"{count} of the {len(short)} files that take at most {seconds:g} s")

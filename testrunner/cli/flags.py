@@ -212,7 +212,7 @@ def budget(add: Add) -> None:
         "--retry-budget",
         "--budget",
         type=parse_seconds,
-        help="for all retrying and bisecting; 0 for no limit",
+        help="for all retrying and bisecting, by default a share of the run's time; 0 for no limit",
     )
 
 

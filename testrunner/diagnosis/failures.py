@@ -49,6 +49,7 @@ class Past:
     lacking: Order = ()  # Those of them that a trial has to run again to find the same.
     dropped: Order = ()  # Under pytest it would have found what these left too.
     seconds: float = 0.0  # Of the dropped tests.
+    suspects: frozenset[str] = frozenset()  # Those of them that have left state or touched it.
     ended_later: list[Sequence[str]] = field(default_factory=list)  # For each further worker.
 
 
@@ -204,6 +205,7 @@ class FailureLog:
             tests = [pair for pair in tests if pair[1] in pair[0].file.suspects][-_MOST_SUSPECTS:]
         past.host, past.dropped = host, tuple(test for _, test in tests)
         past.seconds = sum(each.file.durations.get(test, 0.0) for each, test in tests)
+        past.suspects = frozenset(test for each, test in tests if test in each.file.suspects)
         past.kept = tuple(test for each, is_kept in ended if is_kept for test in each.order)
 
     def _failure(self, active: _Active, result: Result) -> Failure:

@@ -71,7 +71,7 @@ class Retrier:
         self._flaky: list[tuple[Failure, Prober, Diagnosis, bool]] = []
         self._in_company: list[tuple[Failure, Prober]] = []
         self._deciding: Failure | None = None  # The first that stands, and so fails the run.
-        self._judged_briefly: list[Failure] = []  # Those that stand besides.
+        self._judged_briefly: list[Failure] = []  # Others that stand, while that one is in doubt.
 
     def judge(self, failures: list[Failure]) -> int:
         """Takes the failures out of the list, and returns how many of them are excused."""
@@ -126,10 +126,10 @@ class Retrier:
         if is_excused or (is_tried and not diagnosis.shared_with):
             self._judged[is_excused] += 1
         self._announce(failure, diagnosis, is_excused, round(seconds, 3) if is_tried else 0.0)
-        if not is_excused and self._deciding:
-            self._judged_briefly.append(failure)
-        elif not is_excused:
+        if not is_excused and not self._deciding:
             self._deciding = failure
+        elif not is_excused and any(self._deciding is each for each, _ in self._in_company):
+            self._judged_briefly.append(failure)
         has_never_passed = diagnosis.verdict in (Verdict.CONSISTENT, Verdict.INCONCLUSIVE)
         if had_company and is_tried and has_never_passed and not (is_excused or prober.can_overlap):
             self._in_company.append((failure, prober))
@@ -282,7 +282,8 @@ class Retrier:
         )
         if is_apart or failure.passes_after is not None:
             return whole
-        kept = {*[test for test in tests if test in failure.file.suspects][-_MOST_HELPERS:]}
+        suspects = failure.file.suspects | failure.past.suspects
+        kept = {*[test for test in tests if test in suspects][-_MOST_HELPERS:]}
         kept.update(tests[-_MOST_HELPERS:] if failure.was_split else ())
         return tuple(step for step in whole if is_import(step) or step in kept)
 

@@ -77,6 +77,7 @@ class Judge:
         self.note = ""
         self._lab = lab
         self._case = case
+        self._trials_alone = case.trials_alone
         self._reference: Arm | None = None
         self.is_own_doing = False  # It has been seen to pass as pytest would run it.
         self.cause = self.cure = ""  # Where that is not for what other tests leave.
@@ -118,7 +119,7 @@ class Judge:
 
     def _verdict(self) -> Verdict | None:
         was_seen = self.failure is not None
-        if self._case.trials_alone == 1 and self._fails_once_as_under_pytest():
+        if self._trials_alone == 1 and self._fails_once_as_under_pytest():
             return Verdict.CONSISTENT
         self._fill(self.alone, 1)
         if self._case.is_replayed and self.alone.count(self.fails_the_same):
@@ -138,6 +139,8 @@ class Judge:
             return False
         self._arms.append(arm := Arm((), Mode.REFERENCE))
         self._fill(arm, 1)
+        if arm.count(passes):
+            self._trials_alone = None
         return bool(arm.count(self.fails_the_same)) and not arm.trials[0].has_drawn
 
     def _passes_alone(self, was_seen: bool) -> Verdict | None:
@@ -163,7 +166,7 @@ class Judge:
         if needs_replay:
             wanted = alone.affordable(3, 2, 1)
         else:
-            wanted = self._case.trials_alone or alone.affordable(5, 4, 2)
+            wanted = self._trials_alone or alone.affordable(5, 4, 2)
         if wanted > 2 and alone.count(self.fails_the_same):
             # Forks pay once for a worker's start and end. They count if all agree.
             forks = self._lab.sweep((), [0] * (wanted - 1), (), alone.mode) or []

@@ -226,6 +226,13 @@ def test_a_failure_that_only_looks_like_a_broken_one_gets_its_own_verdict(projec
     assert list(verdicts.values()) == ["consistent", "brittle", "flaky"]
 
 
+def test_a_slow_file_that_counts_on_an_earlier_files_leak_is_excused(project):
+    setter = "import os\ndef test_setter(): os.environ['READY'] = '1'"
+    brittle = "import os, time\ndef test_brittle(): time.sleep(1.1); assert 'READY' in os.environ"
+    run = project.write(test_a=setter, test_b=brittle).run().expect(0)
+    assert run.verdicts == {"test_brittle": "brittle"}
+
+
 def test_a_slow_test_that_reset_fails_is_excused_however_little_time_the_run_has(project):
     slow = BRITTLE.replace("def test_other(): pass", "def test_other(): time.sleep(1.2)")
     run = project.write(test_a=f"import time{slow}").run().expect(0)
