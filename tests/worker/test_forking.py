@@ -163,6 +163,19 @@ def test_a_plugin_with_a_thread_makes_workers_cold(project):
 
 
 @from_a_server
+def test_installed_plugins_are_imported_once_also_where_the_ini_file_blocks_one(project):
+    plugin = """
+        print(file=open("imports", "a"))
+        def pytest_load_initial_conftests(): print(file=open("sessions", "a"))
+    """
+    ini = "[pytest]\naddopts = -p no:warnings"
+    project.write({**PLUGIN, "site/plugin.py": plugin, "pytest.ini": ini})
+    project.write(test_a=PASSING, test_b=PASSING, test_c=PASSING)
+    project.run(PYTHONPATH=str(project.path / "site")).expect(0)
+    assert (len(project.read("imports")), len(project.read("sessions"))) == (1, 3)
+
+
+@from_a_server
 def test_a_preload_that_crashes_falls_back(project):
     project.write(
         {"testrunner.yaml": "preload: heavy", "site/heavy.py": "import os; os.abort()"},

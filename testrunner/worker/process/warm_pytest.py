@@ -147,7 +147,19 @@ class _InstalledPluginsOnly:
 
     def pytest_addhooks(self, pluginmanager: Any) -> None:
         pluginmanager.import_plugin = lambda *args, **kwargs: None
-        pluginmanager.hook.pytest_load_initial_conftests = self._stop
+        hooks = pluginmanager.hook
+        hooks.pytest_load_initial_conftests = _Stopper(hooks.pytest_load_initial_conftests)
 
-    def _stop(self, **kwargs: object) -> None:
+
+class _Stopper:
+    """Stands in for a hook, and calls none of its implementations."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __call__(self, **kwargs: object) -> None:
         raise _Enough
+
+    def __getattr__(self, name: str) -> Any:
+        """pluggy goes through all hooks when a plugin is added or blocked."""
+        return getattr(self._real, name)
