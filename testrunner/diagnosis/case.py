@@ -44,5 +44,6 @@ def diagnose(
             found = replace(found, verdict=Verdict.INCONCLUSIVE, note=note, is_own_doing=False)
     except Stopped as stop:
         if not found.culprits:
-            found = replace(found, note=str(stop), is_cut_short=True)
+            note = f"its culprits are not known yet, since {stop}"
+            found = replace(found, note=note, is_cut_short=True)
     return replace(found, order=search.smallest, probes=search.probes)

@@ -30,7 +30,7 @@ _READS_LEFTOVERS = (
     "with that file as it was, `bisect` tells whether another test is to blame"
 )
 _SAMPLE = 10
-_FORKS = 4  # In which a quick test is tried again, to see whether it is flaky.
+_FURTHER_TRIALS = 4  # Of quick tests, to see whether they are flaky.
 _COLD_START = 5.0  # Seconds, with torch.
 _SHARED_TRIALS_START = 0.1
 _REPLAYS = 2  # On either side, where a test is not tried alone.
@@ -213,14 +213,16 @@ class Retrier:
         trials_alone: int | None = 1
         if is_decisive and flake in self._rules.excused and not is_repeated_later:
             trials_alone = None
-        elif can_spare(_FORKS * result.duration):
-            trials_alone = 1 + _FORKS
+        elif can_spare(_FURTHER_TRIALS * result.duration):
+            trials_alone = 1 + _FURTHER_TRIALS
         if not self._setup.sessions_of(failure.unit):
             prober.needs_cold = is_decisive or can_spare(_COLD_START)
         if is_decisive:
             is_replay_cheap = failure.file.seconds < _CHEAP_REPLAY
         else:
             is_replay_cheap = can_spare(failure.past.seconds + failure.seconds + result.duration)
+        excused = self._rules.excused
+        is_order_decisive = (flake in excused) != (Verdict.ORDER_DEPENDENT in excused)
         return Case(
             victim=result.id,
             order=failure.before,
@@ -232,6 +234,9 @@ class Retrier:
             likely_help=tuple if is_replay_cheap else partial(self._likely_help, failure),
             tries_cold=self._pool.launcher.forks and prober.needs_cold,
             trials_alone=trials_alone,
+            can_repeat_replay=lambda: (
+                is_order_decisive or can_spare(_FURTHER_TRIALS * failure.seconds)
+            ),
             may_be_own=self._rules.if_own_doing,
         )
 

@@ -63,6 +63,7 @@ class Case:
     tries_cold: bool = False
     # How often it is tried alone if it fails there as after the order. None is by its speed.
     trials_alone: int | None = None
+    can_repeat_replay: Callable[[], bool] = lambda: True  # Asked if it passes in the first.
     may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
     possible_cleaners: Sequence[str] = ()
 
@@ -146,8 +147,9 @@ class Judge:
     def _passes_alone(self, was_seen: bool) -> Verdict | None:
         replay = self.replay
         # It may fail only sometimes, even after its polluter.
-        wanted = replay.affordable(5, 3, 1) * (1 if was_seen else 2)
-        self._fill(replay, wanted, until=fails)
+        if not replay.count(fails) and self._case.can_repeat_replay():
+            wanted = replay.affordable(5, 3, 1) * (1 if was_seen else 2)
+            self._fill(replay, wanted, until=fails)
         self._adopt_failure()
         if len(replay.trials) == replay.count(self.fails_the_same) == 1:
             replay = self._shortened(replay) if len(replay.order) > _LONG_ORDER else replay

@@ -63,8 +63,8 @@ def _go_on(run: Run, restorer: Restorer, log: OrderLog, orders: int) -> int:
         else:
             found = Diagnosis(Verdict.CONSISTENT, f"it failed in {count - 1} orders, and alone")
             run.emit(events.TestJudged(failure.unit_number, failure.result.id, found, False))
-    # To name culprits is what this command is for, so that may take as long as its orders have.
-    budget = Budget(engine.settings.retry_budget, pool.launcher.now, engine.began, share=1.0)
+    # To name culprits is what this command is for, so that may take twice as long as its orders.
+    budget = Budget(engine.settings.retry_budget, pool.launcher.now, engine.began, share=2.0)
     command = partial(run.reruns.next_step, run.directory)
     rules = Retrying(budget, excused_flakes(engine.settings), False, command, samples=False)
     return Retrier(pool, run.setup, rules, run.emit).judge(doubtful) - added

@@ -226,6 +226,17 @@ def test_a_failure_that_only_looks_like_a_broken_one_gets_its_own_verdict(projec
     assert list(verdicts.values()) == ["consistent", "brittle", "flaky"]
 
 
+@pytest.mark.parametrize(("on_order_dependent", "is_repeated"), [("warn", False), ("fail", True)])
+def test_a_slow_replay_that_passes_is_repeated_only_if_that_could_change_the_exit_code(
+    project, on_order_dependent, is_repeated
+):
+    slow = 'def test_before(): print(file=open("replays", "a")); time.sleep(0.4)'
+    project.write(test_a=FAILS_ONCE.format("1 / 0").replace("def test_before(): pass", slow))
+    run = project.run("--on-flaky", "warn", "--on-order-dependent", on_order_dependent).expect(0)
+    assert run.verdicts == {"test_flaky": "flaky"}
+    assert (len(project.read("replays")) > 2) is is_repeated
+
+
 def test_a_slow_file_that_counts_on_an_earlier_files_leak_is_excused(project):
     setter = "import os\ndef test_setter(): os.environ['READY'] = '1'"
     brittle = "import os, time\ndef test_brittle(): time.sleep(1.1); assert 'READY' in os.environ"
