@@ -21,7 +21,8 @@ def main():
     args = parser.parse_args()
     tree, variables = args.tree.resolve(), {**os.environ, "OMP_NUM_THREADS": "1"}
     # With the options that `run_test.py` gives it.
-    script = [sys.executable, "-bb", f"{args.file}.py", "--use-pytest", "-vv", "-p", "no:xdist"]
+    script = [sys.executable, "-bb", f"{args.file}.py", "--use-pytest", "-vv", "-rfEX"]
+    script += ["-p", "no:xdist", "-x", "--reruns=2"]
     ours = [*RUNNER, "-j", "1", "-i", args.file]
     runs = {
         "the script": partial(cpu_seconds, [*script, "-k", args.keyword], tree / "test", variables),

@@ -24,6 +24,7 @@ from testrunner.planning.packing import Capacity, pack
 
 WORKERS = 3
 SHARDS = 5
+TESTS = 500_000  # In a job. This is assumed, since the durations have no counts.
 NO_TEST = ["-k", "no_test_has_this_name"]
 
 
@@ -34,7 +35,7 @@ class Costs:
     their_start: float  # Of a file's process.
     our_start: float
     our_first_start: float  # Once in each shard, for the controller and the fork servers.
-    our_pace: float  # For each second that a test takes in the script.
+    our_test: float  # What a test takes longer than in the script.
 
 
 def measure(tree, names):
@@ -51,8 +52,8 @@ def measure(tree, names):
     theirs = [timed(command, tree / "test", variables, range(6)) for command in commands]
     in_workers = sum(unit["duration"] for unit in units)
     paces = per_test.paces(tree / "test", "test_unary_ufuncs.py", "test_reference_numerics_small")
-    pace = statistics.mean(own / plain for own, plain in paces)
-    return Costs(statistics.mean(theirs), in_workers / len(names), whole - in_workers, pace)
+    added = statistics.mean(own - plain for own, plain in paces) / 1000
+    return Costs(statistics.mean(theirs), in_workers / len(names), whole - in_workers, added)
 
 
 def side_by_side(seconds):
@@ -79,11 +80,11 @@ def under_the_runner(script, truth, costs):
         replace(load, unit=replace(load.unit, serial=script.must_serial(load.unit.file)))
         for load in workloads(truth)
     ]
+    pace = 1 + TESTS * costs.our_test / sum(estimate.seconds for estimate in truth.values())
     capacity = Capacity(WORKERS, costs.our_start)
     for units in pack(loads, SHARDS, capacity):
         slowed = (
-            replace(unit, estimate=costs.our_pace * true_seconds(unit, truth[unit.file]))
-            for unit in units
+            replace(unit, estimate=pace * true_seconds(unit, truth[unit.file])) for unit in units
         )
         yield costs.our_first_start + capacity.wall_time(slowed)
 
