@@ -101,6 +101,7 @@ def coins(scratch):
     for number in range(20):
         (scratch / f"test_{number}.py").write_text(COINS)
     command = [*RUNNER, "-j", "auto", "--report-dir", "report", "--retry-budget", "0"]
+    command += ["--on-flaky", "warn"]  # Or only the first ten failures would be judged.
     subprocess.run(command, cwd=scratch, capture_output=True)
     tests = json.loads((scratch / "report" / "results.json").read_text())["tests"]
     print(dict(Counter(test["verdict"] for test in tests if test["outcome"] == "failed")))

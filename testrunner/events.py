@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from testrunner.metadata import Isolation
 from testrunner.model import (
@@ -21,6 +22,7 @@ from testrunner.selection import Job, LeftOut
 SCHEMA = 1
 # In the place of a file, for what is wrong with a job's shards as a whole.
 MERGE = "merge"
+SESSION_GATE = "the session"  # What pytest's hooks make of a run at its end.
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class RunStarted:
     build: str = ""  # If it takes its work from that build's queue. It then has no estimates.
     runner: str = ""  # Its number in the build, its host and its process.
     unaffected: int = 0  # Test files that it leaves out, since no change can reach them.
+    narrowing: tuple[str, ...] = ()  # The paths and options that choose among the job's files.
 
     @property
     def noun(self) -> str:
@@ -168,6 +171,53 @@ class TestFinished:
     unit: int
     file: str
     result: Result
+
+
+@dataclass(frozen=True)
+class SetUpTimed:
+    """Seconds of a test's time that each worker with a test of its class or its module spends."""
+
+    unit: int
+    id: str
+    of_class: float
+    of_module: float
+
+
+@dataclass(frozen=True)
+class SuiteCollected:
+    """By a session that runs only a part of its job, so that `merge` can judge the whole."""
+
+    files: dict[
+        str, tuple[int, str]
+    ]  # The number of each one's tests, and a digest of their names.
+    judges: tuple[str, ...] = ()  # The hooks and options that get the last word on a run,
+    gates: tuple[str, ...] = ()  # and those of them that are seen to be able to fail it.
+
+
+@dataclass(frozen=True)
+class Relayed:
+    """pytest's reports on a test, for those judges. Or warnings, which belong to no one test."""
+
+    unit: int
+    id: str
+    reports: tuple[dict[str, Any], ...] = ()
+    warnings: tuple[tuple[Any, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class GateFed:
+    """The unit's tests have changed an object that one of those gates reads."""
+
+    unit: int
+
+
+@dataclass(frozen=True)
+class CoverageLimit:
+    """Of pytest-cov. It holds for the whole job, and so is left to `merge`."""
+
+    least: float
+    precision: int
+    config_file: str = ""  # From the directory of the run.
 
 
 @dataclass(frozen=True)
@@ -295,6 +345,11 @@ Event = (
     | TestStarted
     | StillRunning
     | TestFinished
+    | SetUpTimed
+    | SuiteCollected
+    | Relayed
+    | GateFed
+    | CoverageLimit
     | UnitFinished
     | RetryStarted
     | TestRetried

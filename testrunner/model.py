@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import PurePath
 from signal import Signals
 
-from testrunner.metadata import Isolation
+from testrunner.metadata import Frequency, Isolation
 
 
 class ExitCode(IntEnum):
@@ -131,6 +131,9 @@ WHOLE = Part()
 ALL_DEVICES = 1024
 MOST_SHARDS = 10_000
 STARTUP = "(start-up)"  # In the history, as if it were a class: the time outside the tests.
+SETUP_OF = (
+    "(set-up) "  # There too, before a class's name: the part of its time that each slice pays.
+)
 LONGEST_UNIT = 600.0  # Seconds, as far as a file can be divided. This bounds a replay.
 DIST_MODES = ("each", "load", "loadfile", "loadgroup", "loadscope", "no", "worksteal")
 
@@ -403,6 +406,7 @@ class Choice:
     selected: bool
     reason: str
     count: int
+    frequency: Frequency = Frequency.PULL
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,7 @@ class LeftOut(str, Enum):
 class Decision:
     reason: str
     left_out: LeftOut | None = None
+    frequency: Frequency = Frequency.PULL
 
 
 def parse_tier(word: str) -> tuple[Frequency, ...]:
@@ -120,8 +121,8 @@ def decide(job: Job, traits: Traits) -> Decision:
         tiers = ", ".join(job.frequencies)
         return Decision(f"{traits}: the job takes only {tiers}", LeftOut.FREQUENCY)
     if job.device:
-        return Decision(f"{traits}: runs in {job}")
-    return Decision(f"{traits}: no device filters it")
+        return Decision(f"{traits}: runs in {job}", frequency=traits.frequency)
+    return Decision(f"{traits}: no device filters it", frequency=traits.frequency)
 
 
 def _hardware_mismatch(job: Job, traits: Traits) -> str | None:

@@ -14,7 +14,7 @@ import psutil
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 RUNNER = [sys.executable, str(CHECKOUT / "run_tests.py")]
-READERS = ("migrate", "audit", "ci", "report", "trends", "doctor")
+READERS = ("migrate", "audit", "ci", "report", "trends", "doctor", "diff")
 PASSING = "def test_it(): pass"
 FAILING = "def test_it(): assert 1 == 2"
 

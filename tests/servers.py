@@ -16,17 +16,20 @@ from testrunner.fleet.messages import SCHEMA, Status
 from testrunner.fleet.server import Server
 
 PASSWORD = "open-sesame-7"
+LOOPBACK = "127.0.0.1"
 
 
 class QueueServer:
-    def __init__(self):
+    def __init__(self, port=0, **options):
+        """With a port, it listens on loopback too."""
         self._program = shutil.which("valkey-server") or shutil.which("redis-server")
         assert self._program, "install Debian's redis-server, or conda-forge's valkey-server"
         # Not pytest's directory, whose path may be too long for a socket.
         self._directory = tempfile.TemporaryDirectory(prefix="queue-")
         self.path = Path(self._directory.name, "server")
-        self.url = url_of(self.path)
-        self.client = redis.Redis.from_url(self.url, decode_responses=True, retry=None)
+        self.port, self._options = port, options
+        self.url = url_of(port or self.path)
+        self.client = redis.Redis.from_url(url_of(self.path), decode_responses=True, retry=None)
 
     def __enter__(self):
         self.start()
@@ -37,8 +40,13 @@ class QueueServer:
         self._directory.cleanup()
 
     def start(self):
-        options = {"port": 0, "unixsocket": self.path, "save": "", "requirepass": PASSWORD}
-        words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+        options = {"port": self.port, "bind": LOOPBACK, "unixsocket": self.path, "save": ""}
+        options.update(requirepass=PASSWORD, masterauth=PASSWORD, **self._options)
+        words = [
+            word
+            for name, value in options.items()
+            for word in (f"--{name.replace('_', '-')}", str(value))
+        ]
         self.process = subprocess.Popen(
             [self._program, *words], cwd=self.path.parent, stdout=subprocess.DEVNULL
         )
@@ -59,21 +67,31 @@ class QueueServer:
             return self.client.ping()
 
 
-def url_of(path):
-    return f"unix://:{PASSWORD}@{path}"
+def url_of(place):
+    """Of a port or a socket's path."""
+    if isinstance(place, int):
+        return f"redis://:{PASSWORD}@{LOOPBACK}:{place}"
+    return f"unix://:{PASSWORD}@{place}"
+
+
+def free_port():
+    with socket.create_server((LOOPBACK, 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Wire:
-    """Passes connections on to the server. It drops that share of requests and of replies."""
+    """Passes new connections on to `server`. It drops that share of requests and of replies."""
 
     def __init__(self, server, seed=0):
         self.losses, self.is_down, self.cuts = 0.0, False, 0
-        self._server, self._generator = server, random.Random(seed)
-        path = tempfile.mktemp(dir=server.path.parent)
-        self.url = url_of(path)
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(path)
-        self._listener.listen()
+        self.server, self._generator = server, random.Random(seed)
+        if server.port:
+            self._listener = socket.create_server((LOOPBACK, 0))
+            self.url = url_of(self._listener.getsockname()[1])
+        else:
+            path = tempfile.mktemp(dir=server.path.parent)
+            self._listener = socket.create_server(path, family=socket.AF_UNIX)
+            self.url = url_of(path)
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self):
@@ -83,8 +101,12 @@ class Wire:
     def _accept(self):
         with suppress(OSError):
             while True:
-                near, far = self._listener.accept()[0], socket.socket(socket.AF_UNIX)
-                far.connect(str(self._server.path))
+                near = self._listener.accept()[0]
+                if self.server.port:
+                    far = socket.create_connection((LOOPBACK, self.server.port))
+                else:
+                    far = socket.socket(socket.AF_UNIX)
+                    far.connect(str(self.server.path))
                 for ends in ((near, far), (far, near)):
                     threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
 

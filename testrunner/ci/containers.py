@@ -5,9 +5,19 @@ _DEVICES = {
     "rocm": "--device /dev/kfd --device /dev/dri --group-add video",
     "xpu": "--device /dev/dri",
 }
+_NODES = {"rocm": "/dev/kfd /dev/dri/*", "xpu": "/dev/dri/*"}
 # Docker gives 64 MB, on which DataLoader's workers and NCCL crash.
 _SHARED_MEMORY = "--shm-size=2g"
 
 
 def docker_options(device: str | None) -> str:
     return " ".join(filter(None, (_DEVICES.get(device or ""), _SHARED_MEMORY)))
+
+
+def group_options(device: str | None) -> str:
+    """A command that prints what a user other than root needs besides; empty if nothing.
+
+    The groups that own the devices have numbers of the host's, which the image does not know.
+    """
+    nodes = _NODES.get(device or "")
+    return f"stat -c '--group-add %g' {nodes} 2>/dev/null | sort -u | xargs" if nodes else ""

@@ -18,10 +18,15 @@ PATTERN = "testrunner-*.yml"
 _WORK = "testrunner-ci"
 _HOSTED = ("ubuntu-latest",)
 _MOST_SHARDS = 256  # Jobs in a matrix.
+_MOST_LENDERS = 8  # A cache takes ten keys, two of which are the job's own.
+_BASE = "testrunner.base."  # Begins the keys of the main branch's reports.
 _MATRIX = "import json, sys; print(json.dumps(list(range(1, int(sys.argv[1]) + 1))))"
 _BY_HAND = {
     "inputs": {"pull_request": {"description": "Number of a pull request to try", "type": "string"}}
 }
+
+_ATTEMPT = "${{ github.run_id }}.${{ github.run_attempt }}"
+_ALWAYS = {"if": "${{ !cancelled() }}"}
 
 Mapping = dict[str, Any]
 
@@ -72,8 +77,11 @@ def _workflow(
     if name == "pull":
         group = "${{ github.workflow }}-${{ github.ref }}"
         workflow["concurrency"] = {"group": group, "cancel-in-progress": True}
-    parts = (_Job(job, steps, on_trunk, takes_pull_request="schedule" in on).jobs() for job in jobs)
-    return {**workflow, "jobs": {key: value for part in parts for key, value in part.items()}}
+    parts = [_Job(job, steps, on_trunk, takes_pull_request="schedule" in on) for job in jobs]
+    workflow["jobs"] = {key: value for part in parts for key, value in part.jobs().items()}
+    if name in ("pull", "push") and any("push" in job.triggers for job in on_trunk):
+        workflow["jobs"]["diff"] = parts[0].diff(jobs, is_on_trunk=name == "push")
+    return workflow
 
 
 class _Job:
@@ -85,7 +93,7 @@ class _Job:
         others = (other for other in on_trunk if other.name != job.name)
         self._lenders = sorted(
             others, key=lambda o: (o.job.device != job.job.device, "push" not in o.triggers)
-        )
+        )[:_MOST_LENDERS]
         self._steps = steps
         self._takes_pull_request = takes_pull_request
         self._plan_job = f"plan-{job.name}"
@@ -103,6 +111,40 @@ class _Job:
             f"test-{name}": self._test(),
             f"merge-{name}": self._merge(),
         }
+
+    def diff(self, jobs: Sequence[Scheduled], is_on_trunk: bool) -> Mapping:
+        """Compares all these jobs with the main branch's last run, on a machine like this one's."""
+        cache = {"path": f"{_WORK}/base", "key": _BASE + _ATTEMPT}
+        download = {"pattern": "*.report", "path": f"{_WORK}/new"}
+        fewer = "" if is_on_trunk else " --fewer-jobs"
+        # With exit code 2 a run has ended early, which its own merge has reported.
+        compare = (
+            'if [ -d "$WORK/base" ]; then\n'
+            f"  {self._steps.diff('base', 'new')}{fewer} "
+            '--markdown "$GITHUB_STEP_SUMMARY" || [ "$?" = 2 ]\n'
+            "fi\n"
+        )
+        steps = [
+            *self._set_up(""),
+            {"uses": "actions/cache/restore@v5", "with": {**cache, "restore-keys": _BASE}},
+            {"uses": "actions/download-artifact@v7", "with": download},
+            {"name": "Compare", "run": compare},
+        ]
+        if is_on_trunk:
+            keep = (
+                'count=$(find "$WORK/new" -name events.jsonl | wc -l)\n'
+                f'if [ "$count" -eq {len(jobs)} ] && {self._steps.diff("new", "new")}; then\n'
+                '  find "$WORK/new" -type f ! -name events.jsonl ! -name plan.json -delete\n'
+                '  rm -rf "$WORK/base"\n'
+                '  mv "$WORK/new" "$WORK/base"\n'
+                '  echo "whole=true" >> "$GITHUB_OUTPUT"\n'
+                "fi\n"
+            )
+            is_whole = _expression("!cancelled() && steps.keep.outputs.whole")
+            steps.append({**_ALWAYS, "id": "keep", "name": "Keep a whole run", "run": keep})
+            steps.append({"if": is_whole, "uses": "actions/cache/save@v5", "with": cache})
+        needs = [f"merge-{job.name}" for job in jobs]
+        return {"needs": needs, **_ALWAYS, **self._machine(()), "steps": steps}
 
     def _output(self, name: str) -> str:
         return f"needs.{self._plan_job}.outputs.{name}"
@@ -139,7 +181,7 @@ class _Job:
         stem, *borrowed = (f"testrunner-{job.name}." for job in (self._job, *lenders))
         cache = {
             "path": f"{_WORK}/history.sqlite",
-            "key": stem + "${{ github.run_id }}.${{ github.run_attempt }}",
+            "key": stem + _ATTEMPT,
         }
         more = {"restore-keys": "\n".join([stem, *borrowed])} if action == "restore" else {}
         return {"uses": f"actions/cache/{action}@v5", "with": {**cache, **more}}
@@ -181,11 +223,18 @@ class _Job:
         variables.update(self._of_the_queue)
         matrix = {"shard": _expression(f"fromJSON({self._output('shards')})")}
         download = {"name": f"{self._job.name}.plan", "path": _WORK}
+        limit: Mapping = {}
+        first: list[Mapping] = []
+        if minutes := self._steps.minutes(self._job):
+            limit = {"timeout-minutes": minutes}
+            first = [{"run": f'echo "ENDS_AT={self._steps.ends_at(self._job)}" >> "$GITHUB_ENV"'}]
         return {
             "needs": self._plan_job,
             **self._machine(self._job.stated.runner, runs_tests=True),
+            **limit,
             "strategy": {"fail-fast": False, "matrix": matrix},
             "steps": [
+                *first,
                 *self._set_up(self._same_commit),
                 {"uses": "actions/download-artifact@v7", "with": download},
                 {"name": "Test", "env": variables, "run": self._steps.shard(self._job)},
@@ -198,19 +247,18 @@ class _Job:
         report = f'{self._steps.report} --markdown "$GITHUB_STEP_SUMMARY" --annotations\n'
         fetch = {"uses": "actions/download-artifact@v7", "with": download}
         merge = {"name": "Merge", "run": self._steps.merge(self._job)}
-        always = {"if": _expression("!cancelled()")}
         is_own = " && !inputs.pull_request" * self._takes_pull_request
         return {
             # Also after a failed plan: a required check that is skipped would count as passed.
             "needs": [self._plan_job, f"test-{self._job.name}"],
-            **always,
+            **_ALWAYS,
             **self._machine(()),
             "steps": [
                 *self._set_up(self._same_commit),
                 self._history("restore"),
                 *([{**merge, "env": self._of_the_queue}] if self._of_the_queue else [fetch, merge]),
-                {**always, "name": "Summary", "run": report},
-                {**always, **self._upload("report", "merged")},
+                {**_ALWAYS, "name": "Summary", "run": report},
+                {**_ALWAYS, **self._upload("report", "merged")},
                 {"if": _expression(f"!cancelled(){is_own}"), **self._history("save")},
             ],
         }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from testrunner.ci.containers import docker_options
+from testrunner.ci.containers import docker_options, group_options
 from testrunner.ci.jobs import Scheduled, each_file
 from testrunner.ci.steps import HEADER, Steps
 
@@ -14,7 +14,7 @@ _PIPELINE = """// {header}
 def inCheckout(String label, Closure body) {{
     node(label) {{
         checkout scm
-        withEnv(['WORK=testrunner-ci']) {{
+        withEnv(['WORK=testrunner-ci'{home}]) {{
             {container} {{
                 sh 'rm -rf "$WORK/shards" "$WORK/merged"'
                 body()
@@ -44,7 +44,7 @@ for (int index = 1; index <= count; index++) {{
             unstash 'plan'
             try {{
                 withEnv(["SHARD=${{shard}}", "SHARDS=${{count}}"]) {{
-                    shell({test})
+                    {test}
                 }}
             }} finally {{
                 stash name: "shard-${{shard}}", allowEmpty: true,
@@ -80,6 +80,11 @@ _WITH_A_QUEUE = """withCredentials([string(credentialsId: '{variable}', variable
             {shell}
         }}
     }}"""
+_WITH_A_LIMIT = """timeout(time: {minutes}, unit: 'MINUTES') {{
+                        withEnv(['ENDS_AT=' + {ends_at}]) {{
+                            {test}
+                        }}
+                    }}"""
 
 
 def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
@@ -90,13 +95,21 @@ def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
 def _pipeline(job: Scheduled, steps: Steps, cron: str) -> str:
     image, cards = job.stated.image, _groovy(docker_options(job.job.device))
     label = _groovy(" && ".join(job.stated.runner or steps.ci.runner))
+    if groups := group_options(job.job.device):
+        cards += f" + ' ' + sh(script: {_groovy(groups)}, returnStdout: true).trim()"
     inside = f"docker.image({_groovy(image)}).inside(label == {label} ? {cards} : '')"
     install = _groovy(f"{steps.install}\n")
     shell, planned = f"sh {install} + commands", "testrunner-ci/plan.json"
     if queue := steps.queue(job):
         shell = _WITH_A_QUEUE.format(name=job.name, variable=queue, shell=shell)
         planned += ",testrunner-ci/times.json"
+    test = f"shell({_groovy(steps.shard(job))})"
+    if minutes := steps.minutes(job):
+        ends_at = f"sh(script: {_groovy(f'echo {steps.ends_at(job)}')}, returnStdout: true).trim()"
+        test = _WITH_A_LIMIT.format(minutes=minutes, ends_at=ends_at, test=test)
     return _PIPELINE.format(
+        # A container runs as the agent's user, who has no home in the image to install into.
+        home=", 'HOME=' + pwd(tmp: true)" if image else "",
         header=HEADER,
         properties=f"properties([pipelineTriggers([cron('{cron}')])])\n" if cron else "",
         container=inside if image else "dir('.')",
@@ -105,7 +118,7 @@ def _pipeline(job: Scheduled, steps: Steps, cron: str) -> str:
         helper=_groovy(" && ".join(steps.ci.runner)),
         label=label,
         plan=_groovy(f'{steps.plan(job)}{steps.count} > "$WORK/count"'),
-        test=_groovy(steps.shard(job)),
+        test=test,
         merge=_groovy(steps.merge_and_report(job)),
     )
 

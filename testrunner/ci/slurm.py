@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from testrunner.ci.jobs import Scheduled, each_file
 from testrunner.ci.steps import HEADER, Steps
@@ -9,6 +10,10 @@ from testrunner.errors import UsageError
 
 DIRECTORY = "ci/slurm"
 PATTERN = "*.sh"
+
+_MOST_SHARDS = 1000  # The highest index of an array, with the default MaxArraySize.
+# SQLite's locks cannot be trusted on a network's disk.
+_OWN_HISTORY = '--history "$WORK/history-$SHARD.sqlite"'
 
 _SCRIPT = """#!/usr/bin/env bash
 # {header}
@@ -24,6 +29,7 @@ plan)
   ;;
 shard)
   SHARD=$SLURM_ARRAY_TASK_ID
+  ENDS_AT=${{SLURM_JOB_END_TIME:-{ends_at}}}
 {shard}
   ;;
 merge)
@@ -50,6 +56,7 @@ esac
 
 
 def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
+    steps = replace(steps, most_shards=_MOST_SHARDS)
     for name, job, cron in each_file(jobs):
         yield f"{DIRECTORY}/{name}.sh", _script(name, job, steps, cron)
 
@@ -72,6 +79,8 @@ def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:
             f"{job.stated.place}: the job {job.name} is for several devices, and Slurm gives only "
             "as many as it is asked for; add a device_count"
         )
+    minutes = steps.minutes(job)
+    limit = [f"--time={minutes}"] if minutes else []
     drivers = {"cuda": ["--nv"], "rocm": ["--rocm"]}.get(str(device), [])
     source = image if "://" in image or image.endswith(".sif") else f"docker://{image}"
     inside = words(["apptainer", "exec", *drivers, source]) if image else ""
@@ -80,11 +89,12 @@ def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:
         crontab=f"# Its times in a crontab: {cron}\n" if cron else "",
         name=name,
         plan=indented(f'{steps.plan(job)}{steps.count} > "$WORK/count"'),
-        shard=indented(steps.shard(job)),
+        ends_at=steps.ends_at(job) if minutes else "",
+        shard=indented(steps.shard(job, may_be_limited=True, more=_OWN_HISTORY)),
         merge=indented(steps.merge_and_report(job)),
         build=f'  BUILD="{name}-$(hostname)-$$-$(date +%s)"\n  export BUILD\n' * has_queue,
         inside=inside,
         inside_word=shlex.quote(inside) if inside else "",
-        resources=words(partition(job.stated.runner or steps.ci.runner) + cards),
+        resources=words(partition(job.stated.runner or steps.ci.runner) + cards + limit),
         helper=words(partition(steps.ci.runner)),
     )

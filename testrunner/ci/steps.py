@@ -1,5 +1,6 @@
 """The shell commands of a job, which are the same on every CI system."""
 
+import math
 import os
 import shlex
 from dataclasses import dataclass
@@ -13,6 +14,13 @@ from testrunner.settings.project import Project
 HEADER = "Written by the test runner's `ci` command, from testrunner.yaml. Change that, not this."
 
 _COUNT = 'import json, sys; print(len(json.load(sys.stdin)["shards"]))'
+# A tenth of the time that is left, and at most two minutes, is for uploading the report.
+_DEADLINE = """if [ -n "${ENDS_AT:-}" ]; then
+  left=$((ENDS_AT - $(date +%s)))
+  left=$((left < 1200 ? left * 9 / 10 : left - 120))
+  set -- "$@" --deadline "$((left > 1 ? left : 1))"
+fi
+"""
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,14 @@ class Steps:
     def queue(self, job: Scheduled) -> str:
         """The variable with its URL, if it has one. Its steps then need that and `$BUILD`."""
         return job.stated.queue or self.ci.queue
+
+    def minutes(self, job: Scheduled) -> int:
+        """Its time limit, or 0."""
+        return math.ceil((job.stated.time_limit or self.ci.time_limit) / 60)
+
+    def ends_at(self, job: Scheduled) -> str:
+        """A shell's word for the Unix time at which a shard that starts now is killed."""
+        return f"$(($(date +%s) + {60 * self.minutes(job)}))"
 
     def _build(self, job: Scheduled) -> str:
         return f'--queue env:{self.queue(job)} --build "$BUILD"'
@@ -55,21 +71,25 @@ class Steps:
     def count(self) -> str:
         return f'python -c {shlex.quote(_COUNT)} < "$WORK/plan.json"'
 
-    def shard(self, job: Scheduled) -> str:
-        """Needs `$SHARD` and `$SHARDS`. For a queue, the plan only says how many runners start."""
-        before, share = "", '--plan "$WORK/plan.json" --shard "$SHARD" "$SHARDS"'
+    def shard(self, job: Scheduled, may_be_limited: bool = False, more: str = "") -> str:
+        """Needs `$SHARD` and `$SHARDS`, and with a time limit `$ENDS_AT`.
+
+        For a queue, the plan only says how many runners start.
+        """
+        before, share = "set --\n", '--plan "$WORK/plan.json" --shard "$SHARD" "$SHARDS"'
         if self.queue(job):
-            before = (
-                'set --\n[ ! -f "$WORK/times.json" ] || set -- --test-times "$WORK/times.json"\n'
-            )
-            share = f'{self._build(job)} "$@"'
+            before += '[ ! -f "$WORK/times.json" ] || set -- --test-times "$WORK/times.json"\n'
+            share = self._build(job)
+        if may_be_limited or self.minutes(job):
+            before += _DEADLINE
         command = self._command(*self.location, *job.arguments)
-        return f'{before}{command} {share} --report-dir "$WORK/shards/$SHARD"{_if_empty(job)}\n'
+        options = " ".join(filter(None, [share, more, '"$@" --report-dir "$WORK/shards/$SHARD"']))
+        return f"{before}{command} {options}{_if_empty(job)}\n"
 
     def merge(self, job: Scheduled) -> str:
         source = self._build(job) if self.queue(job) else '"$WORK/shards"'
         return (
-            f'{self._command("merge")} {source} --report-dir "$WORK/merged" '
+            f'{self._command("merge", *self.location)} {source} --report-dir "$WORK/merged" '
             '--history "$WORK/history.sqlite"'
             f"{_if_empty(job)}\n"
         )
@@ -81,8 +101,21 @@ class Steps:
             '--html "$WORK/merged/report.html"'
         )
 
+    def diff(self, base: str, new: str) -> str:
+        return f'{self._command("diff", *self.location)} "$WORK/{base}" "$WORK/{new}"'
+
     def merge_and_report(self, job: Scheduled) -> str:
-        return f'status=0\n{self.merge(job).rstrip()} || status=$?\n{self.report}\nexit "$status"\n'
+        """For a system with a file for each job. The page is against that job's last whole run."""
+        return (
+            f"status=0\n{self.merge(job).rstrip()} || status=$?\n"
+            'set --\n[ ! -d "$WORK/base" ] || set -- --base "$WORK/base"\n'
+            f'{self.report} "$@"\n'
+            f"if {self.diff('merged', 'merged')} > /dev/null 2>&1; then\n"
+            '  mkdir -p "$WORK/base"\n'
+            '  cp "$WORK/merged/events.jsonl" "$WORK/merged/plan.json" "$WORK/base"\n'
+            "fi\n"
+            'exit "$status"\n'
+        )
 
 
 def _if_empty(job: Scheduled) -> str:

@@ -82,6 +82,9 @@ def parse(argv: Sequence[str], program: tuple[str, ...], as_upstream: bool) -> A
     arguments = Arguments(tuple(argv), command, program)
     parser = options.build(command, os.path.basename(program[-1]))
     if command in options.WITHOUT_PYTEST:
+        if command == "merge" and "--" in words:  # For the session that judges the whole job.
+            end = words.index("--")
+            words, arguments.pytest_args = words[:end], words[end + 1 :]
         arguments.flags = parser.parse_intermixed_args(words)
         return arguments
     foreign = () if as_upstream else upstream_flags.names()

@@ -54,12 +54,32 @@ def of_merge(add: Add) -> None:
     )
     add("--report-dir", metavar="DIR", help="default: a new directory under .testrunner/reports")
     add("--junitxml", "--junit-xml", metavar="FILE", help="also write the JUnit report here")
+    add("--no-session", help="do not show the job to the suite's hooks, which needs its checkout")
+    root(add)
+
+
+def of_diff(add: Add) -> None:
+    add("base", metavar="BASE", help="a report directory, or one that holds those of all jobs")
+    add("new", metavar="NEW", help="the same, at the later commit")
+    add("-v", "--verbose", dest="each_test", help="name every test")
+    add("--json", help="print all as JSON")
+    add("--markdown", metavar="FILE", help="also write it for a pull request")
+    add(
+        "--accept",
+        metavar="ID",
+        action="append",
+        default=[],
+        help="a test, class or file whose loss is meant, besides the setting accepted_losses",
+    )
+    add("--fewer-jobs", help="count only the tests of BASE that the jobs of NEW would have taken")
+    root(add)
 
 
 def of_report(add: Add) -> None:
     add("report", nargs="?", metavar="REPORT_DIR", help="default: the last run here")
     add("--html", metavar="FILE", help="one page that needs nothing else")
     add("--markdown", metavar="FILE", help="a summary; with no option, it is printed")
+    add("--base", metavar="REPORT_DIR", help="add to both what diff says against that run")
     add("--annotations", help="print the failures for GitHub Actions")
     add("--update-expected-failures", help="add to the list what failed, and drop what passed")
     add("--expected-failures", metavar="FILE", help="that list (default: the job's)")

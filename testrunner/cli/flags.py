@@ -140,8 +140,20 @@ def running(add: Add) -> None:
     )
 
 
+def _some_seconds(text: str) -> float:
+    if not (seconds := parse_seconds(text)):
+        raise ValueError("it must be more than 0 seconds")
+    return seconds
+
+
 def choosing(add: Add) -> None:
     add("--lf", "--last-failed", dest="last_failed", help="only what failed last time")
+    add(
+        "--deadline",
+        type=_some_seconds,
+        metavar="SECONDS",
+        help="end by then, with whole reports; what is cut off fails the run",
+    )
     add("--dry-run", help="print the units that would run")
     add("--until-failure", help="run again and again until a test fails")
     add("--repeat", type=parse_count, help="the same, but at most N times")

@@ -22,6 +22,7 @@ commands:
   plan     print how the job is cut into shards
   compare  run the tests under plain pytest too, and explain each difference
   merge    join the reports of all shards or runners, and check that each test ran once
+  diff     say which tests were lost, skipped or moved between two commits
   repro    run a recorded shard again
   times    export recorded durations for CI, or import them from JUnit XML
   bisect   name the tests that make one fail, or that it relies on
@@ -38,7 +39,10 @@ commands:
     "plan": "Print how the files are cut into shards. The device need not be present.",
     "compare": "Run the tests under plain pytest and under the runner, and explain what differs.",
     "merge": "Join the reports of all shards, or wait for a build on a queue, and check that "
-    "each test ran exactly once.",
+    "each test ran exactly once. The suite's hooks then judge the whole job, in a pytest that "
+    "gets what follows --.",
+    "diff": "Say which tests were lost, are newly skipped, moved, were added or newly fail. The "
+    "exit code is 1 if a test that ran in BASE runs in no job of NEW.",
     "repro": "Run a recorded shard again: the same tests, order, seeds and settings.",
     "times": """Move durations into and out of this checkout's history.
 
@@ -201,6 +205,7 @@ _GROUPS = (
 WITHOUT_PYTEST = {
     "lint": command_flags.of_lint,
     "merge": command_flags.of_merge,
+    "diff": command_flags.of_diff,
     "migrate": flags.root,
     "ci": command_flags.of_ci,
     "report": command_flags.of_report,

@@ -249,8 +249,10 @@ class Prober:
             setup = replace(setup, sessions=None)
         reports = run_probes(self.pool, setup, probes, self.deadline)
         if reports is None:
-            is_interrupted = self.pool.interrupts.count
-            raise Stopped("it was interrupted" if is_interrupted else "the budget is spent")
+            interrupts = self.pool.interrupts
+            if interrupts.deadline.has_cut:
+                raise Stopped(interrupts.deadline.reason)
+            raise Stopped("it was interrupted" if interrupts.count else "the budget is spent")
         self.has_written |= reports[0].has_written
         if reports[0].has_written and len(reports) > 1:
             self.width = 1  # They may have met at those files.

@@ -17,11 +17,22 @@ from testrunner.engine.reruns import Reruns
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
 from testrunner.errors import UsageError
+from testrunner.execution.deadline import Step
 from testrunner.execution.unit_batch import Policy
 from testrunner.fleet.batch import BuildBatch
 from testrunner.fleet.journal import Journal
 from testrunner.fleet.link import Link
-from testrunner.fleet.messages import SCHEMA, WIDEST, Entry, Header, Status, Wish, pack, unpack
+from testrunner.fleet.messages import (
+    SCHEMA,
+    WIDEST,
+    Entry,
+    Header,
+    Status,
+    Wish,
+    escaped,
+    pack,
+    unpack,
+)
 from testrunner.fleet.queue import SharedQueue
 from testrunner.fleet.record import Record
 from testrunner.fleet.server import DEFAULT_LEASE, Server, checked_lease
@@ -57,7 +68,10 @@ def server_for(request: Request) -> Server:
 
 def run_in_build(engine: Engine, server: Server) -> ExitCode:
     _refuse_what_needs_one_machine(engine)
-    server.is_in_a_hurry = lambda: engine.pool.interrupts.count
+    interrupts = engine.pool.interrupts
+    server.is_in_a_hurry = lambda: (
+        interrupts.count or interrupts.deadline.is_time_to(Step.INTERRUPT_WORKERS)
+    )
     with closing(server):
         status = _publish(engine, server)
         hardware = engine.hardware
@@ -106,10 +120,12 @@ def _publish(engine: Engine, server: Server) -> Status:
     with server.reading("its plan"):
         header = unpack(Header, status.header)
         for name in (name for name in premises if premises[name] != header.premises[name]):
-            raise UsageError(
-                f"this runner cannot join build {server.build}, since the {name} differ: it has "
-                f"{premises[name]}, and the build has {header.premises[name]}"
+            reason = (
+                f"the {name} differ: it has {premises[name]}, "
+                f"and the build has {header.premises[name]}"
             )
+            server.call(Status, "misfit", reason=escaped(reason))
+            raise UsageError(f"this runner cannot join build {server.build}, since {reason}")
         _adopt(engine, plan_from(json.loads(header.plan), f"the plan of build {server.build}"))
     if lease and status.lease != build["lease"]:
         engine.notify(f"the lease is {status.lease / 1000:g} s, as the first runner has set it")
@@ -228,6 +244,7 @@ def _problems_of(server: Server) -> list[str]:
     record = Record(server, server.call(Status, "status"))
     with server.reading("its events"):
         merger = Merger(record.shards, lambda event: None, record.problems, record.expected)
+        merger.conclude()
     return [*record.failures[:_MOST_NAMED], *merger.problems]
 
 

@@ -1,12 +1,14 @@
 """Ends a plain suite's session: its hooks hear how the run has gone, and have their say."""
 
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from testrunner import events
+from testrunner.engine.engine import Engine
 from testrunner.engine.one_process import ForkVictims, run_in_one_process
 from testrunner.engine.run import Run
 from testrunner.execution.endings import PYTEST_NO_TESTS
@@ -14,10 +16,9 @@ from testrunner.execution.session import Session
 from testrunner.execution.sessions import Sessions
 from testrunner.model import ExitCode, Outcome, Result
 from testrunner.protocol.from_worker import Problem
-from testrunner.protocol.with_session import Conclude, Relay
-from testrunner.reporting.layout import SESSIONS_LOG
+from testrunner.protocol.with_session import Conclude, CoverageLeft, Relay
+from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA, SESSIONS_LOG
 
-_GATE = "the session"
 _ONCE_MORE = (
     "the tests run once more, in one process, since a hook or a tear-down at the session's end "
     "has to see what they leave behind"
@@ -68,19 +69,24 @@ class Conclusion:
         has_failed = run.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED)
         if tests and not has_seen_all and self._is_blind(has_failed):
             run.engine.notify(_ONCE_MORE)
-            run_in_one_process(run, tests)
+            run_in_one_process(run.engine.pool, run.setup, tests)
         relays = tuple(self._relays[unit] for unit in filter(self._counts, self._relays))
         is_reported = sessions.rules.is_reporting
         order = Conclude(is_reported, relays, has_failed, self._is_whole, self._excused)
         session = sessions.conclude(order, meanwhile)
         run.add_log(sessions.first.worker.process.log, SESSIONS_LOG)
-        self._mask_junit()
+        mask_junit(run.engine)
+        if session and session.coverage:
+            self._keep_coverage(session.coverage)
+        reason = objection(sessions, session, run.exit_code is ExitCode.FAILED)
         if summary := self._summary(session, has_failed):
             run.emit(events.PluginOutput(summary))
-        if run.engine.pool.interrupts.count:
+        if run.engine.pool.interrupts.is_interrupted:
             run.exit_code = ExitCode.INTERRUPTED
-        elif run.exit_code is not ExitCode.USAGE and (reason := self._objection(session)):
-            run.fail(_GATE, reason)
+        elif run.engine.pool.interrupts.is_overdue:
+            run.exit_code = ExitCode.FAILED
+        elif run.exit_code is not ExitCode.USAGE and reason:
+            run.fail(events.SESSION_GATE, reason)
         elif session and _passes_without_tests(session) and not has_failed:
             run.exit_code = ExitCode.PASSED
 
@@ -118,24 +124,35 @@ class Conclusion:
             is_lost and has_end_hooks and not has_failed
         )
 
-    def _objection(self, session: Session | None) -> str:
-        has_failed = self._run.exit_code is ExitCode.FAILED
-        if session is None:
-            texts = [each.text for each in self._sessions.failure if isinstance(each, Problem)]
-            return "" if has_failed else "\n\n".join(texts) or "it has not got to its end"
-        if problems := [*self._sessions.problems, *session.problems()]:
-            return "\n\n".join(dict.fromkeys(problems))
-        code = session.ended.exit_code if session.ended else 0
-        if has_failed or code in (0, PYTEST_NO_TESTS):
-            return ""
-        return f"all tests pass, but pytest exits with code {code}: see its summary"
+    def _keep_coverage(self, left: CoverageLeft) -> None:
+        run = self._run
+        run.emit(left.limit)
+        run.engine.notify(
+            f"merge holds the whole job to the coverage limit of {left.limit.least:g}"
+        )
+        (run.directory / COVERAGE).mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(left.data_file, run.directory / COVERAGE / COVERAGE_DATA)
 
-    def _mask_junit(self) -> None:
-        engine = self._run.engine
-        if engine.secrets and (path := engine.discovered.found.junit_xml):
-            file = Path(os.path.expanduser(os.path.expandvars(path)))
-            with suppress(FileNotFoundError):
-                file.write_text(engine.secrets.mask(file.read_text("utf-8")), "utf-8")
+
+def objection(sessions: Sessions, session: Session | None, has_failed: bool) -> str:
+    """Why the session that has ended the run does not accept it."""
+    if session is None:
+        texts = [each.text for each in sessions.failure if isinstance(each, Problem)]
+        return "" if has_failed else "\n\n".join(texts) or "it has not got to its end"
+    if problems := [*sessions.problems, *session.problems()]:
+        return "\n\n".join(dict.fromkeys(problems))
+    code = session.ended.exit_code if session.ended else 0
+    if has_failed or code in (0, PYTEST_NO_TESTS):
+        return ""
+    return f"all tests pass, but pytest exits with code {code}: see its summary"
+
+
+def mask_junit(engine: Engine) -> None:
+    if engine.secrets and (path := engine.discovered.found.junit_xml):
+        file = Path(os.path.expanduser(os.path.expandvars(path)))
+        with suppress(FileNotFoundError):
+            file.write_text(engine.secrets.mask(file.read_text("utf-8")), "utf-8")
 
 
 def _passes_without_tests(session: Session) -> bool:

@@ -20,6 +20,7 @@ from testrunner.engine.profiles.base import Profile
 from testrunner.engine.request import Request
 from testrunner.engine.templates import expected_failures, session_rules, worker_template
 from testrunner.execution.asking import Asker
+from testrunner.execution.deadline import Deadline
 from testrunner.execution.fork_client import Variables
 from testrunner.execution.interpreter import job_variables, thread_variables
 from testrunner.execution.interrupts import counting_interrupts
@@ -84,8 +85,9 @@ def open_profile(
         yield profile
 
 
-def _limits(settings: Settings) -> Limits:
-    return Limits(settings.test_timeout, settings.import_timeout, settings.kill_grace)
+def _limits(settings: Settings, deadline: Deadline) -> Limits:
+    grace = min(settings.kill_grace, deadline.grace)
+    return Limits(settings.test_timeout, settings.import_timeout, grace)
 
 
 class Engine:
@@ -103,7 +105,9 @@ class Engine:
         of_the_job = {**job_variables(hardware.job), **hardware.variables}
         python = replace(python, environment={**python.environment, **of_the_job})
         interrupts = warmth.interrupts if warmth else cleanup.enter_context(counting_interrupts())
-        limits = _limits(settings)
+        if request.deadline:
+            interrupts.deadline = Deadline(request.deadline, request.began)
+        limits = _limits(settings, interrupts.deadline)
         launcher = Launcher(python, profile.scratch, settings.fork, limits, self.notify, warmth)
         launcher.secrets = self.secrets
         launcher.is_verbose = request.verbose > 0
@@ -115,7 +119,7 @@ class Engine:
         self._asker = Asker(self.pool, profile.scratch, self.project.state)
         profile.consult(self._ask)
         self.settings = settings = profile.settings
-        launcher.limits = _limits(settings)
+        launcher.limits = _limits(settings, interrupts.deadline)
         self.setup = WorkerSetup(profile.scratch, None, self._template())
         launcher.most_servers += self.setup.template.placement.leasable
         if request.is_interactive and request.runs_tests:
@@ -306,6 +310,8 @@ class Engine:
         setup = replace(self.setup, layers_of=lambda _: layers(), variables_of=lambda _: variables)
         rules = session_rules(self.profile, self.hardware, search)
         is_narrowed_later = self._is_kept_warm or request.is_by_change or request.last_failed
+        # An import that hangs must not keep a run with a deadline from knowing its files.
+        has_picks |= bool(request.deadline)
         if has_picks or is_narrowed_later or request.has_peers or not request.is_reported:
             rules = replace(rules, waits_for_picks=True)
         pool.launcher.pytest_args = (

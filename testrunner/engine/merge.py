@@ -2,13 +2,15 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from testrunner import events
+from testrunner.engine.request import Request
+from testrunner.engine.whole_job import WholeJob
 from testrunner.errors import UsageError
 from testrunner.fleet.record import Record, wait_for_the_end
 from testrunner.fleet.server import Server, checked_lease
@@ -23,6 +25,7 @@ from testrunner.reporting.output import Output
 from testrunner.reporting.recorded import is_report, open_report, reports_in
 from testrunner.settings.project import STATE_DIRECTORY
 from testrunner.support.files import read_object
+from testrunner.support.working_tree import commit_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Destination:
     history: str | None
 
 
-def merge(reports: Sequence[str], destination: Destination) -> ExitCode:
+def merge(reports: Sequence[str], destination: Destination, request: Request | None) -> ExitCode:
+    """The `request` is for the session that judges the whole job. Without one, none is started."""
     output = destination.report_dir and os.path.realpath(destination.report_dir)
     if output and output in map(os.path.realpath, reports) and is_report(output):
         raise UsageError("--report-dir would overwrite one of the reports that are being merged")
@@ -55,16 +59,16 @@ def merge(reports: Sequence[str], destination: Destination) -> ExitCode:
     with directory.claimed(destination.report_dir, state, inputs) as report_dir:
         with suppress(OSError):
             shutil.copyfile(Path(shards[0].name, layout.PLAN), report_dir / layout.PLAN)
-        report = _Report(shards, report_dir, destination)
+        report = _Report(shards, report_dir, destination, request)
         try:
-            merger = Merger(shards, report.emit, disagreements(shards))
+            merger = report.join(disagreements(shards))
         except KeyError as error:
             text = f"an {layout.EVENTS} speaks of {error}, which never began"
             raise UsageError(text) from None
         parts = [Path(shard.name, layout.COVERAGE, layout.COVERAGE_DATA) for shard in shards]
         missing = [str(s) for s, part in zip(shards, parts, strict=True) if not part.is_file()]
-        if not missing:
-            report.join_coverage(parts)
+        if not missing or merger.coverage_limit:
+            report.join_coverage([part for part in parts if part.is_file()], merger.coverage_limit)
         elif len(missing) < len(shards):
             text = f"there is no total coverage, since {missing[0]} measured none"
             report.emit(events.Notice(text))
@@ -72,7 +76,9 @@ def merge(reports: Sequence[str], destination: Destination) -> ExitCode:
         return report.finish(merger, timed, max([0.0, *(end.duration for end in merger.endings)]))
 
 
-def merge_build(url: str, build: str, lease: float | None, destination: Destination) -> ExitCode:
+def merge_build(
+    url: str, build: str, lease: float | None, destination: Destination, request: Request | None
+) -> ExitCode:
     checked_lease(lease)
     claim = directory.claimed(destination.report_dir, Path.cwd() / STATE_DIRECTORY)
     with closing(Server(url, build)) as server, claim as report_dir:
@@ -81,44 +87,82 @@ def merge_build(url: str, build: str, lease: float | None, destination: Destinat
         if not record.shards:
             raise UsageError(f"no runner of build {build} is alive, and none has reported anything")
         (report_dir / layout.PLAN).write_text(record.header.plan + "\n")
-        report = _Report(record.shards, report_dir, destination)
+        report = _Report(record.shards, report_dir, destination, request)
         for note in record.notes:
             report.emit(events.Notice(note))
         with server.reading("its events"):
-            merger = Merger(record.shards, report.emit, record.problems, record.expected)
+            problems = [*_of_another_commit(record, build), *record.problems]
+            merger = report.join(problems, record.expected)
         with TemporaryDirectory(prefix="testrunner-") as scratch:
             for number, data in enumerate(record.coverage()):
                 Path(scratch, str(number)).write_bytes(data)
-            if parts := list(Path(scratch).iterdir()):
-                report.join_coverage(parts)
+            if (parts := list(Path(scratch).iterdir())) or merger.coverage_limit:
+                report.join_coverage(parts, merger.coverage_limit)
         return report.finish(merger, (unit.file for unit in record.units), record.seconds)
 
 
+def _of_another_commit(record: Record, build: str) -> Iterator[str]:
+    """The id has been used before, if this is a checkout of the suite at another commit."""
+    first, theirs = record.shards[0].started, record.header.premises["commits"]
+    root = Path(os.path.relpath(first.rootdir, first.cwd))
+    has_suite = any((root / unit.file).exists() for unit in record.units)
+    if has_suite and theirs != "none" and (ours := commit_of(Path.cwd())) and ours != theirs:
+        yield (
+            f"build {build} ran at {theirs[:12]}, and this checkout is at {ours[:12]}; "
+            "give each commit a --build id of its own"
+        )
+
+
 class _Report:
-    def __init__(self, shards: list[Shard], report_dir: Path, destination: Destination) -> None:
+    def __init__(
+        self,
+        shards: list[Shard],
+        report_dir: Path,
+        destination: Destination,
+        request: Request | None,
+    ) -> None:
         self._shards, self._directory, self._history = shards, report_dir, destination.history
-        self._shortfall: str | None = None
+        self._request = request
+        self._is_refused = False  # By a check of the job as a whole.
         self._record = RunRecord()
         console = Console(Output(), verbosity=-1, slowest=None, shows_leaks=False)
         files = directory.writers(report_dir, destination.junitxml)
         self.emit = events.broadcast(*files, console, self._record)
         self.emit(_joint_start(shards, report_dir))
 
-    def join_coverage(self, parts: Sequence[Path]) -> None:
+    def join(self, problems: Iterable[str], expected: Iterable[str] = ()) -> Merger:
+        if self._request is None:
+            merger = Merger(self._shards, self.emit, problems, expected)
+        else:
+            with TemporaryDirectory(prefix="testrunner-") as scratch:
+                job = WholeJob(self._request, Path(scratch), self.emit)
+                shards = list(map(job.listening_to, self._shards))
+                merger = Merger(shards, self.emit, problems, expected)
+                # No hook can make a job pass that has failed.
+                if not merger.problems and (reason := job.judge(merger.objections)):
+                    self._refuse(events.SESSION_GATE, reason)
+        merger.conclude()
+        return merger
+
+    def join_coverage(self, parts: Sequence[Path], limit: events.CoverageLimit | None) -> None:
         first = self._shards[0].started
         here = os.path.abspath(os.path.relpath(first.rootdir, first.cwd))
         here = first.rootdir if os.path.isdir(first.rootdir) else here
         places = list(dict.fromkeys([here, *(shard.started.rootdir for shard in self._shards)]))
-        self._shortfall = coverage.conclude(
-            parts, self._directory, self.emit, is_whole=True, same_places=places
+        shortfall = coverage.conclude(
+            parts, self._directory, self.emit, is_whole=True, same_places=places, limit=limit
         )
-        if self._shortfall:
-            self.emit(events.GateFailed(coverage.GATE, self._shortfall))
+        if shortfall:
+            self._refuse(coverage.GATE, shortfall)
+
+    def _refuse(self, gate: str, reason: str) -> None:
+        self._is_refused = True
+        self.emit(events.GateFailed(gate, reason))
 
     def finish(self, merger: Merger, timed: Iterable[str], seconds: float) -> ExitCode:
         is_empty = all(end.exit_code is ExitCode.NOTHING_SELECTED for end in merger.endings)
         exit_code = ExitCode.NOTHING_SELECTED if is_empty else ExitCode.PASSED
-        exit_code = ExitCode.FAILED if merger.problems or self._shortfall else exit_code
+        exit_code = ExitCode.FAILED if merger.problems or self._is_refused else exit_code
         try:
             if self._history:
                 history = History(self._history, Path.cwd() / STATE_DIRECTORY)

@@ -6,6 +6,7 @@ from math import inf
 
 from testrunner import events
 from testrunner.engine.run import Run
+from testrunner.execution.pool import Pool
 from testrunner.execution.probes import run_probes
 from testrunner.execution.queue import Work
 from testrunner.execution.worker_setup import WorkerSetup
@@ -15,15 +16,17 @@ from testrunner.protocol.to_worker import Probe
 _CAUSE = "its worker is a fork of the session"
 
 
-def run_in_one_process(run: Run, tests: Sequence[str], probe: Probe | None = None) -> list[Result]:
-    setup = run.setup.without_reset().assigning(is_in_place=True, watch=Watch.NOTHING)
-    return _run(run, setup, tests, probe)
+def run_in_one_process(
+    pool: Pool, setup: WorkerSetup, tests: Sequence[str], probe: Probe | None = None
+) -> list[Result]:
+    setup = setup.without_reset().assigning(is_in_place=True, watch=Watch.NOTHING)
+    return _run(pool, setup, tests, probe)
 
 
-def _run(run: Run, setup: WorkerSetup, tests: Sequence[str], probe: Probe | None) -> list[Result]:
+def _run(pool: Pool, setup: WorkerSetup, tests: Sequence[str], probe: Probe | None) -> list[Result]:
     files = tuple(dict.fromkeys(test.partition("::")[0] for test in tests))
     unit = Unit("session", tests=tuple(tests), imports=files, takes_imports=True)
-    reports = run_probes(run.engine.pool, replace(setup, logs=None), [Work(unit, probe=probe)], inf)
+    reports = run_probes(pool, replace(setup, logs=None), [Work(unit, probe=probe)], inf)
     return reports[0].results if reports else []
 
 
@@ -31,7 +34,7 @@ class ForkVictims:
     """A consumer of the run's events. Trials are forks too, so none can blame the fork."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
+        self._run, self._pool = run, run.engine.pool
         self._standing: dict[str, events.TestFinished] = {}
         self._consistent: dict[str, Diagnosis] = {}
         self._has_other_verdict = False  # A failure stands that is known not to be consistent.
@@ -59,7 +62,7 @@ class ForkVictims:
         """If they are all that fails the run. Returns whether it has run `everything` for that."""
         if not (self._may_be_all() and self._one_passes_in_place() and self._all_fail_again()):
             return False
-        results = run_in_one_process(self._run, everything, Probe(""))
+        results = run_in_one_process(self._pool, self._run.setup, everything, Probe(""))
         for result in filter(_is_a_sound_pass, results):
             if failure := self._standing.get(result.id):
                 self._announce(failure)
@@ -79,14 +82,16 @@ class ForkVictims:
     def _one_passes_in_place(self) -> bool:
         test = next(test for test in self._consistent if test in self._standing)
         probe = Probe(test, self._run.setup.template.timeout)
-        return any(map(_is_a_sound_pass, run_in_one_process(self._run, [test], probe)))
+        return any(
+            map(_is_a_sound_pass, run_in_one_process(self._pool, self._run.setup, [test], probe))
+        )
 
     def _all_fail_again(self) -> bool:
         """A test that was never retried might pass a second time in any process."""
         untried = [test for test in self._standing if test not in self._consistent]
         if not untried:
             return True
-        results = _run(self._run, self._run.setup, untried, Probe(""))
+        results = _run(self._pool, self._run.setup, untried, Probe(""))
         return {result.id for result in results if result.outcome.is_failure} == set(untried)
 
     def _announce(self, failure: events.TestFinished) -> None:

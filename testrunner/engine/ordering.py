@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from testrunner.engine.engine import Engine
+from testrunner.history.durations import file_times
 from testrunner.history.last_run import LastRun
-from testrunner.model import STARTUP, WHOLE, Unit
+from testrunner.model import WHOLE, Unit
 from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
 
@@ -17,9 +18,9 @@ def longest_by_history(engine: Engine) -> list[Unit]:
         times = engine.profile.history.smoothed(job).get(job, {})
     for index, unit in enumerate(units):
         if unit.file in times and unit.part == WHOLE:
-            classes = dict(times[unit.file])
-            startup = classes.pop(STARTUP, None)
-            units[index] = replace(unit, estimate=sum(classes.values()), startup=startup)
+            known = file_times(times[unit.file])
+            seconds = sum(known.classes.values())
+            units[index] = replace(unit, estimate=seconds, startup=known.startup)
     return sorted(longest_first(units), key=lambda unit: (unit.serial, -unit.launch.priority))
 
 

@@ -78,7 +78,7 @@ def _workloads(
         is_kept = profile.keeps_whole(unit) or select or suite.matches(file, settings.keep_whole)
         unit = replace(unit, may_divide=may_split and not is_kept, startup=estimate.startup)
         is_known = unit.may_divide and estimate.is_measured
-        workloads[file_id] = Workload(unit, estimate.classes if is_known else None)
+        workloads[file_id] = Workload(unit, estimate.classes if is_known else None, estimate.setups)
     if mistakes:
         raise UsageError("\n       ".join(mistakes))
     outliner.save()

@@ -11,10 +11,11 @@ from testrunner.engine.request import Request
 from testrunner.errors import UsageError, blaming
 from testrunner.history import uses
 from testrunner.history.database import History, Times
+from testrunner.history.durations import file_times
 from testrunner.history.junit_times import dotted, read_junit_times
 from testrunner.history.record import RunRecord
 from testrunner.history.trends import Trends, read_trends
-from testrunner.model import STARTUP, Status
+from testrunner.model import Status
 from testrunner.planning import durations
 from testrunner.planning.plan import read_plan
 from testrunner.pytorch import published
@@ -36,12 +37,19 @@ def export_times(request: Request, path: str) -> dict[str, Times]:
     if not (jobs := history.smoothed(name)):
         subject = f" of {name}" if name else ""
         raise UsageError(f"the history has no run{subject}; run the tests, or use `times import`")
-    startups = {
-        job: {file: classes.pop(STARTUP) for file, classes in files.items() if STARTUP in classes}
-        for job, files in jobs.items()
-    }
+    classes: dict[str, Times] = {job: {} for job in jobs}
+    setups: dict[str, Times] = {job: {} for job in jobs}
+    startups: dict[str, dict[str, float]] = {job: {} for job in jobs}
+    for job_name, times in jobs.items():
+        for file, samples in times.items():
+            known = file_times(samples)
+            classes[job_name][file] = known.classes
+            if known.setups:
+                setups[job_name][file] = known.setups
+            if known.startup is not None:
+                startups[job_name][file] = known.startup
     used = uses.document(uses.newest(history, name))
-    write_json(path, {**durations.document(jobs, startups), "uses": used})
+    write_json(path, {**durations.document(classes, startups, setups), "uses": used})
     return jobs
 
 

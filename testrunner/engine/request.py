@@ -1,11 +1,14 @@
 """All that was asked, validated and frozen."""
 
-from collections.abc import Mapping
+import os
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from testrunner.discovery.suite import find_target
+from testrunner.discovery.suite import Target, find_target
 from testrunner.errors import UsageError
 from testrunner.metadata import Frequency
 from testrunner.planning.plan import Plan
@@ -29,6 +32,7 @@ class Request:
     # What the command needs of the engine.
     runs_tests: bool = True
     is_reported: bool = False  # By pytest's plugins too.
+    is_for_merge: bool = False  # Its session hears what a job's shards have reported.
     detects_devices: bool = True
     reads_durations: bool = True
     splits_files: bool = False
@@ -67,6 +71,8 @@ class Request:
 
     # How to run them.
     max_failures: int | None = None
+    deadline: float | None = None  # Seconds,
+    began: float = field(default_factory=time.monotonic)  # from this moment.
     is_repeated: bool = False  # Until it fails, so no failure is excused.
     dry_run: bool = False
     inquiry: tuple[str, ...] = ()  # Options such as `--fixtures`, in the place of a run.
@@ -114,6 +120,15 @@ class Request:
     @property
     def is_interactive(self) -> bool:
         return any(arg in _INTERACTIVE for arg in self.pytest_args)
+
+    def narrowing(self, targets: Iterable[Target]) -> list[str]:
+        """Its words for some of the job's files, as they would be in any checkout."""
+        words = []
+        for target in targets:
+            path = Path(os.path.relpath(target.path, self.project.home)).as_posix()
+            words.append(f"{path}::{target.inner}" if target.inner else path)
+        words += (f"--include={name}" for name in self.include)
+        return words + [f"--exclude={name}" for name in self.exclude]
 
     def stating(self, **settings: Any) -> "Request":
         return replace(self, settings={**self.settings, **settings})

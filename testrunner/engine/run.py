@@ -24,6 +24,7 @@ from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.console import Console
 from testrunner.reporting.masking import masking
 from testrunner.reporting.output import Output
+from testrunner.reporting.overrun import Overrun
 from testrunner.support.codec import to_json
 from testrunner.support.markup import command_fence
 from testrunner.support.system import for_the_shell
@@ -70,7 +71,9 @@ class Run:
             self.setup = replace(self.setup, logs=self.directory / layout.LOGS)
             files = directory.writers(self.directory, self._junit_copy())
             console = [self._console(cleanup)] if self._has_console else []
-            public = events.broadcast(*files, *console, self._record, *consumers)
+            overrun = Overrun()
+            timing = [overrun] if engine.request.deadline else []
+            public = events.broadcast(*files, *console, self._record, *timing, *consumers)
             self._emit = events.broadcast(*unmasked, masking(public, engine.secrets))
             self.emit(self._started())
             if engine.settled and engine.settled.header:
@@ -82,6 +85,8 @@ class Run:
             cleanup.callback(setattr, engine.pool, "monitor", engine.pool.monitor)
             self._watch_the_machine()
             yield
+            if engine.pool.interrupts.deadline.has_cut:
+                self.fail(overrun.GATE, overrun.account())
             self.emit(events.RunFinished(Status.of(self.exit_code), self.exit_code, self.seconds))
         engine.began = time.monotonic()  # For a further run.
         if self.rejection:
@@ -102,7 +107,8 @@ class Run:
         try:
             self.exit_code = self._exit_code(batch, may_fail)
         except KeyboardInterrupt:
-            self.exit_code = ExitCode.INTERRUPTED
+            is_interrupted = not self.engine.pool.interrupts.is_overdue
+            self.exit_code = ExitCode.INTERRUPTED if is_interrupted else ExitCode.FAILED
 
     def fail(self, gate: str, reason: str) -> None:
         self.emit(events.GateFailed(gate, reason))
@@ -131,8 +137,10 @@ class Run:
         return path
 
     def _exit_code(self, batch: UnitBatch, may_fail: bool) -> ExitCode:
-        if self.engine.pool.interrupts.count:
+        if self.engine.pool.interrupts.is_interrupted:
             return ExitCode.INTERRUPTED
+        if self.engine.pool.interrupts.deadline.has_cut:
+            return ExitCode.FAILED
         if batch.rejection:
             return ExitCode.USAGE
         if may_fail and batch.has_failed:
@@ -199,6 +207,7 @@ class Run:
             parts={file: count for file, count in parts.items() if count > 1},
             is_partial=self.is_partial,
             unaffected=self.unaffected,
+            narrowing=engine.discovered.narrowing,
             build=self.build,
             runner=self.runner,
             repro=for_the_shell(

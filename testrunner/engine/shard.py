@@ -63,9 +63,13 @@ def run_shard(
     with run.reporting(last_run, *consumers, *for_ci, unmasked=observers):
         if sessions:
             _take_order(run, sessions)
+            if sessions.first.collected:
+                run.emit(sessions.first.collected)
         limit = request.max_failures
         limit = engine.discovered.found.max_failures if limit is None else limit
         policy = Policy(engine.jobs, settings.keep_going, limit, rules)
+        if sessions and sessions.first.ordered:
+            policy = replace(policy, tests=sessions.first.ordered.tests)
         if has_verdicts:
             retrier = Retrier(engine.pool, run.setup, _retrying(run, rules.leaks.fails), run.emit)
             policy = replace(

@@ -103,4 +103,8 @@ def session_rules(profile: Profile, hardware: Hardware, search: Search) -> Sessi
         seeds=dict(request.plugin_seeds),
     )
     search = replace(search, options=tuple(options))
-    return SessionRules(search, slots, is_reporting=request.is_reported)
+    is_share = request.is_reported and (request.shards > 1 or request.has_peers)
+    rules = SessionRules(
+        search, slots, is_reporting=request.is_reported, names_tests=bool(request.deadline)
+    )
+    return replace(rules, is_share=is_share, is_for_merge=request.is_for_merge)

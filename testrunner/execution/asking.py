@@ -90,6 +90,8 @@ class Asker:
         finally:
             if process.pid:
                 launcher.kill(process)
+        if self.pool.interrupts.is_overdue:
+            raise TimeoutError("the deadline came before run_test.py had said which files to run")
         if self.pool.interrupts.count:
             raise KeyboardInterrupt
         if process.exit_code is None:

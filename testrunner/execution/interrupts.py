@@ -5,11 +5,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from testrunner.execution.deadline import Deadline, Step
+
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 
 class Interrupts:
     def __init__(self) -> None:
+        self.deadline = Deadline()
+        self.is_overdue = False  # The deadline is why all is being ended.
         self.count = 0
         self.reason = ""
         self.debugger_has_terminal = False
@@ -20,6 +24,16 @@ class Interrupts:
     def cancel(self, reason: str) -> None:
         """The run in hand, and at once. The process goes on."""
         self.count, self.reason = max(self.count, 2), reason
+
+    @property
+    def is_interrupted(self) -> bool:
+        """By someone, and not just by the clock."""
+        return bool(self.count) and (self.is_signalled or not self.is_overdue)
+
+    def check_the_time(self) -> None:
+        if not self.is_overdue and self.deadline.is_time_to(Step.KILL_SESSIONS):
+            self.is_overdue = self.deadline.has_cut = True
+            self.cancel(self.deadline.reason)
 
     def resume(self) -> None:
         self.count *= self.is_signalled

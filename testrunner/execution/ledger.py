@@ -105,6 +105,8 @@ class Ledger:
                 self._has_retired = True
             case events.UnitLeft():
                 self._emit(replace(message, unit=self.number))
+            case events.SetUpTimed() | events.Relayed() | events.GateFed() if not self.work.check:
+                self._emit(replace(message, unit=self.number))
             case events.UnitSelected():
                 self._has_selected = True
                 if not self._is_owed:

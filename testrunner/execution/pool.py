@@ -12,6 +12,7 @@ from functools import partial
 
 from testrunner.errors import UsageError
 from testrunner.execution.batch import Batch
+from testrunner.execution.deadline import Step
 from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.launcher import Launcher
 from testrunner.execution.leases import Lease, Leases
@@ -95,9 +96,12 @@ class Pool:
             self._batches = [batch for batch in self._batches if not batch.is_done]
             self._lacks_device = False
             self.interrupts.look_around()
+            self.interrupts.check_the_time()
             for batch in self._batches:
                 if count := self.interrupts.count:
                     batch.cancel(self.interrupts.reason, at_once=count > 1)
+                elif batch.needs_slots and batch.setup.runs_tests:
+                    self._keep_deadline(batch)
                 batch.tend()
                 while batch.may_start and (self.start_one_of(batch) or batch.find_more()):
                     pass
@@ -114,6 +118,12 @@ class Pool:
             self.monitor.sample(self._working, now)
             ended = [worker for worker in list(self._running) if self._has_ended(worker)]
             self.terminal.tend(self._working)
+
+    def _keep_deadline(self, batch: Batch) -> None:
+        deadline = self.interrupts.deadline
+        if deadline.is_time_to(Step.INTERRUPT_WORKERS):
+            deadline.has_cut = True
+            batch.cancel(deadline.reason, at_once=deadline.is_time_to(Step.KILL_WORKERS))
 
     def start_one_of(self, batch: Batch) -> bool:
         lease, refused = None, set[tuple[int, bool]]()

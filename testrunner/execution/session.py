@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from testrunner.events import Notice
+from testrunner.events import Notice, SuiteCollected
 from testrunner.execution import endings
 from testrunner.execution.fork_client import ForkServer, Process
 from testrunner.execution.launcher import Launcher
@@ -49,6 +49,8 @@ class Session:
         self.settled: with_session.Settled | None = None
         self.found: with_session.Found | None = None
         self.ordered: with_session.Ordered | None = None
+        self.collected: SuiteCollected | None = None
+        self.coverage: with_session.CoverageLeft | None = None
         self.ended: Ended | None = None
         self.stale: from_worker.Stale | None = None
         self.importing = self.summary = ""
@@ -96,6 +98,10 @@ class Session:
                     self.found = message
                 case with_session.Ordered():
                     self.ordered = message
+                case SuiteCollected():
+                    self.collected = message
+                case with_session.CoverageLeft():
+                    self.coverage = message
                 case with_session.Concluding(offset):
                     self._summary_offset = offset
                 case from_worker.Problem() | from_worker.Rejected() | from_worker.Halted():

@@ -70,7 +70,8 @@ class Sessions(Batch):
     def await_files(self) -> Session:
         """It has not `found` any if the suite is too broken to look at."""
         self._pool.run(self, lambda: bool(self.first.found or self._is_hopeless))
-        self._pool.raise_if_cut_off(self)
+        if not self._pool.interrupts.is_overdue:  # That still gets a report.
+            self._pool.raise_if_cut_off(self)
         for message in self.failure:
             if isinstance(message, Rejected):
                 raise UsageError(message.text)
@@ -173,7 +174,7 @@ class Sessions(Batch):
             interrupts.count > self._interrupts_heard,
             interrupts.count,
         )
-        insists = at_once and interrupts.is_signalled
+        insists = at_once and (interrupts.is_signalled or interrupts.is_overdue)
         for session in self._seats.values():
             is_starting = not (session.ordered or session.is_listening or session.is_ending)
             if insists or is_starting or (session.is_ending and is_news):

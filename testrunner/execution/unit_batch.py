@@ -1,12 +1,13 @@
 """Units in the pool: all that happens to them as events, and when to stop early."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.execution.batch import Batch, Spawn
 from testrunner.execution.checks import Checks
+from testrunner.execution.deadline import Step
 from testrunner.execution.idle import WORTH_JOINING, Backlog, backlogs
 from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
@@ -38,6 +39,7 @@ class Policy:
     # Whether trials can be forked from the session as it was before the last file, but not later.
     judges_at_once: Callable[[], bool] = bool
     unwanted: frozenset[str] = frozenset()  # Files that are known to have no test of the run.
+    tests: Mapping[str, Sequence[str]] | None = None  # By file, if a session has named them all.
 
 
 class UnitBatch(Batch):
@@ -290,16 +292,27 @@ class UnitBatch(Batch):
     ) -> None:
         """`seconds` are for naming their tests."""
         unnamed = [work.unit for work in rest if not work.is_owed]
-        found, now = Collection(), self._pool.launcher.now
-        is_cut_off = self._pool.interrupts.count or self.rejection
-        if unnamed and seconds and self.setup.runs_tests and not is_cut_off:
-            deadline = now() + seconds
-            found.fill(self._pool, self.setup, whole_files(unnamed), lambda: now() > deadline)
+        found = self._tests_of(unnamed, seconds) if unnamed and seconds else {}
         for work in (work for work in rest if not work.is_extra):
             unit, avoided = work.unit, set(work.unit.avoided)
-            names = () if work.is_owed else found.tests.get(unit.file, ())
+            names = () if work.is_owed else found.get(unit.file, ())
             own = filter(unit.takes, unit.tests or names) if names else ()
             self._ledger(work).abandon([test for test in own if test not in avoided], error)
+
+    def _tests_of(self, units: list[Unit], seconds: float) -> Mapping[str, Sequence[str]]:
+        """By the file of each unit, as far as they can be found in that time."""
+        if (known := self._policy.tests) is not None:
+            return {u.file: [test for f in u.files for test in known.get(f, ())] for u in units}
+        interrupts, now = self._pool.interrupts, self._pool.launcher.now
+        if interrupts.count or self.rejection or not self.setup.runs_tests:
+            return {}
+        found, end = Collection(), now() + seconds
+
+        def is_late() -> bool:
+            return now() > end or interrupts.deadline.is_time_to(Step.STOP_NAMING_TESTS)
+
+        found.fill(self._pool, self.setup, whole_files(units), is_late)
+        return found.tests
 
 
 class Collection:

@@ -116,7 +116,8 @@ class BuildBatch(UnitBatch):
     @property
     def _is_leaving(self) -> bool:
         """The build goes on without this runner."""
-        return bool(self._pool.interrupts.count or self.queue.trouble)
+        interrupts = self._pool.interrupts
+        return bool(interrupts.count or interrupts.deadline.has_cut or self.queue.trouble)
 
     @property
     def _room(self) -> int:

@@ -27,7 +27,9 @@ local function call(command, name, ...)
 end
 
 local function refuse(code)
-  error({err = code})
+  -- This writes nothing. But a replica, whose data may be behind, answers READONLY instead.
+  call('HDEL', 'build', '')
+  error(code)
 end
 
 local function sound(value)
@@ -271,6 +273,9 @@ function operations.status()
 end
 
 function operations.publish()
+  -- Before 6.2, a server takes IDLE for a syntax error, and would fail only once a runner is lost.
+  local trial = redis.pcall('XPENDING', KEYS[1] .. 'work:', GROUP, 'IDLE', 0, '-', '+', 1)
+  if string.find(trial.err, 'syntax') then refuse('OUTDATED') end
   for _, name in ipairs(NAMES) do sound(call('EXISTS', name) == 0) end
   for name, value in pairs(request.build) do set(name, value) end
   set('widest', 1)
@@ -278,6 +283,12 @@ function operations.publish()
   set('heard', now)
   for _, posting in ipairs(request.postings) do post(posting) end
   keep()
+  return operations.status()
+end
+
+-- A runner that does not fit the build. If that has ended, its id is being used for another.
+function operations.misfit()
+  if has_ended(0) then set('reused', request.reason) end
   return operations.status()
 end
 
@@ -344,6 +355,7 @@ function operations.books()
   sound(call('XLEN', 'log') == count('logged'))
   local books = {
     marks = as_table(call('ZRANGE', 'marks', 0, -1, 'WITHSCORES')), stop = build.stop,
+    reused = build.reused,
     posted = count('posted'), logged = count('logged'), widest = count('widest'),
     seconds = math.max(0, count('ended') - count('began')) / 1000,
   }

@@ -73,7 +73,12 @@ class Journal:
 
     def _claim_of(self, event: events.Event) -> Claim | None:
         match event:
-            case events.RunStarted() | events.GateFailed():
+            case (
+                events.RunStarted()
+                | events.SuiteCollected()
+                | events.CoverageLimit()
+                | events.GateFailed()
+            ):
                 return self._own
             case events.WorkTaken():
                 lease = event.lease

@@ -189,6 +189,7 @@ class Books:
     widest: int
     seconds: float
     stop: str = ""
+    reused: str = ""  # Why a runner that came after the end was refused.
 
 
 @dataclass(frozen=True)

@@ -187,6 +187,8 @@ class Record:
             else:
                 cause = "{} found no taker: no runner is alive"
             by_cause[cause].append(self._describe(entry))
+        if books.reused:
+            yield f"its id has been used again, for a runner that was refused since {books.reused}"
         if books.stop:
             yield f"the build was stopped: {books.stop}"
         for cause, names in by_cause.items():

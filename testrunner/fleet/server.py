@@ -24,10 +24,20 @@ _TIMEOUT = 8.0
 _FIRST_PATIENCE, _LEAST_PATIENCE, _PATIENCE_IN_A_HURRY = 8.0, 15.0, 2.0
 _PAUSE = 0.2
 _REFUSALS = {
-    "FORGOTTEN": "has lost build {}, as after a restart without its data; start one with a new id",
+    "FORGOTTEN": "has lost build {}, as after a restart without its data, or by evicting keys "
+    "(maxmemory-policy has to be noeviction); start one with a new id",
     "SCHEMA": f"has build {{}} from another version of the runner; this one has schema {SCHEMA}",
-    "DAMAGED|WRONGTYPE|NOGROUP|user_script": "has damaged data for build {}; use a new id",
+    "OUTDATED": "is too old for build {}; it takes Valkey, or Redis 6.2 or later",
+    "DAMAGED|WRONGTYPE|NOGROUP|user_script": "has damaged data for build {}, or has evicted some "
+    "(maxmemory-policy has to be noeviction); use a new id",
 }
+# redis-py drops the code of an error for which it has a class, and which it has depends on its
+# version. Older servers put a script's line before the code.
+_PASSING_CLASSES = ("ReadOnlyError", "TryAgainError", "ClusterDownError", "AskError")
+_PASSING_CODES = re.compile(r"\b(READONLY|NOREPLICAS|BUSY|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|ASK)\b")
+_MOVED = re.compile(r"(?:MOVED )?\d+ (?P<host>\S*):(?P<port>\d+)")
+_RIGHTS = re.compile(r"NOPERM|\bACL\b|no permissions|user executing the script can't")
+_SERVERS_OWN = re.compile(r"\b(OOM|MISCONF)\b|maxmemory")
 
 
 class UnknownBuildError(UsageError):
@@ -71,7 +81,14 @@ class Server:
                 "--queue takes a URL such as redis://:PASSWORD@HOST:6379/0, rediss://HOST or "
                 "unix:///PATH, with any special character of the password percent-encoded"
             ) from None
-        self._password = self._client.get_connection_kwargs().get("password")
+        stated = self._client.get_connection_kwargs()
+        self._password = stated.get("password")
+        self._place: dict[str, Any] = {}  # Empty for a Unix socket.
+        if "path" not in stated:
+            self._place = {
+                "host": stated.get("host", "localhost"),
+                "port": stated.get("port", 6379),
+            }
         script = (files(__package__) / "build.lua").read_text(encoding="utf-8")
         self._script = self._client.register_script(script)
 
@@ -79,7 +96,7 @@ class Server:
         self.epoch, self.patience = epoch, max(_LEAST_PATIENCE, lease)
 
     def call(self, kind: type[_Reply], operation: str, **details: object) -> _Reply:
-        """Every operation may be repeated, so it is if the connection fails."""
+        """Every operation may be repeated, so it is if the connection fails, or in a failover."""
         request = to_json(
             {"operation": operation, "schema": SCHEMA, "epoch": self.epoch, **details}
         )
@@ -89,14 +106,17 @@ class Server:
                 reply = self._script(keys=[self._prefix], args=[request])
             except errors.AuthenticationError:
                 raise self._error("refuses the password in the URL, or wants one") from None
-            except (errors.ConnectionError, errors.TimeoutError) as error:
+            except errors.RedisError as error:
+                is_passing = self._is_passing(error)
+                node = None if is_passing else _MOVED.fullmatch(str(error))
+                if not (is_passing or node):
+                    raise self._refusal(str(error)) from None
                 since = since or time.monotonic()
                 patience = _PATIENCE_IN_A_HURRY if self.is_in_a_hurry() else self.patience
                 if (waited := time.monotonic() - since) >= patience:
                     raise self._error(f"has not answered for {waited:.0f} s: {error}") from None
+                self._reconnect(node)
                 time.sleep(_PAUSE)
-            except errors.RedisError as error:
-                raise self._refusal(str(error)) from None
             else:
                 with self.reading("its bookkeeping"):
                     return from_json(kind, reply)
@@ -113,12 +133,28 @@ class Server:
     def close(self) -> None:
         self._client.connection_pool.disconnect()
 
+    def _is_passing(self, error: Exception) -> bool:
+        names = ("ConnectionError", "TimeoutError", *_PASSING_CLASSES)
+        classes = tuple(getattr(self._errors, name) for name in names)
+        return isinstance(error, classes) or bool(_PASSING_CODES.search(str(error)))
+
+    def _reconnect(self, node: re.Match[str] | None) -> None:
+        """To the node of a cluster that has the build, or else to whichever the URL now means."""
+        pool = self._client.connection_pool
+        pool.disconnect()
+        pool.connection_kwargs.update(self._place)
+        if node and self._place:
+            host = node["host"] or self._place["host"]
+            pool.connection_kwargs.update(host=host, port=int(node["port"]))
+        pool.reset()
+
     def _refusal(self, text: str) -> UsageError:
+        if _RIGHTS.search(text):
+            return self._error(f"denies its user a right that docs/ci.md lists: {text}")
         if "UNKNOWN" in text:
             return UnknownBuildError(self._error(f"has no build {self.build}"))
         known = (words for code, words in _REFUSALS.items() if re.search(code, text))
-        is_servers_own = re.match("OOM|MISCONF|READONLY|NOPERM", text) or "maxmemory" in text
-        words = None if is_servers_own else next(known, None)
+        words = None if _SERVERS_OWN.search(text) else next(known, None)
         return self._error(words.format(self.build) if words else f"answers: {text}")
 
     def _error(self, text: str) -> UsageError:

@@ -1,10 +1,32 @@
 """How long each class took in one run."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from testrunner import events
 from testrunner.history.database import Times
-from testrunner.model import STARTUP, Outcome, class_of
+from testrunner.model import SETUP_OF, STARTUP, Outcome, class_of
+
+_LEAST_SLICED = 1.0  # Seconds. No plan cuts a shorter class.
+
+
+@dataclass(frozen=True)
+class FileTimes:
+    classes: dict[str, float]
+    setups: dict[str, float]  # By class.
+    startup: float | None
+
+
+def file_times(samples: Mapping[str, float]) -> FileTimes:
+    """From a file's entries in the history."""
+    classes, setups = {}, {}
+    for name, seconds in samples.items():
+        if name.startswith(SETUP_OF):
+            setups[name.removeprefix(SETUP_OF)] = seconds
+        elif name != STARTUP:
+            classes[name] = seconds
+    return FileTimes(classes, {c: s for c, s in setups.items() if s}, samples.get(STARTUP))
 
 
 class DurationRecorder:
@@ -13,6 +35,10 @@ class DurationRecorder:
     def __init__(self) -> None:
         self._seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
         self._in_tests: defaultdict[int, float] = defaultdict(float)
+        # By file and class, and then by unit.
+        self._setups: defaultdict[tuple[str, str], defaultdict[int, float]]
+        self._setups = defaultdict(lambda: defaultdict(float))
+        self._timed: dict[int, events.SetUpTimed] = {}  # Each comes before its test's result.
         self._overheads: dict[str, float] = {}
         self._ran: Counter[tuple[str, str]] = Counter()
         self._seen: defaultdict[int, Counter[str]] = defaultdict(Counter)
@@ -26,10 +52,17 @@ class DurationRecorder:
                 self._seen[unit].update(map(class_of, tests))
             case events.UnitStarted(unit, is_follow_up=True):
                 self._sequels.add(unit)
+            case events.SetUpTimed(unit):
+                self._timed[unit] = event
             case events.TestFinished(unit, file, result):
                 key = (file, class_of(result.id))
-                self._seconds[key] += result.duration
-                self._in_tests[unit] += result.duration
+                timed = self._timed.pop(unit, None)
+                of_class, of_module = (timed.of_class, timed.of_module) if timed else (0.0, 0.0)
+                if of_class:
+                    self._setups[key][unit] += of_class
+                self._seconds[key] += max(0.0, result.duration - of_class - of_module)
+                # A module's set-up is left to count as start-up, which every unit pays.
+                self._in_tests[unit] += result.duration - of_module
                 self._ran[key] += 1
                 if result.outcome in (Outcome.NOT_RUN, Outcome.CRASHED, Outcome.TIMEOUT):
                     self._spoilt.add(key)
@@ -47,5 +80,9 @@ class DurationRecorder:
         for key, seconds in self._seconds.items():
             if key not in self._spoilt:
                 scale = max(1.0, self._sizes.get(key, 0) / self._ran[key])
-                times.setdefault(key[0], {})[key[1]] = seconds * scale
+                file, owner = key
+                setup = max(self._setups[key].values(), default=0.0)
+                times.setdefault(file, {})[owner] = seconds * scale + setup
+                if owner and times[file][owner] >= _LEAST_SLICED:
+                    times[file][SETUP_OF + owner] = setup
         return times

@@ -23,6 +23,7 @@ class Durations:
     files: dict[str, float] = field(default_factory=dict)
     classes: dict[str, ByClass] = field(default_factory=dict)
     startups: dict[str, float] = field(default_factory=dict)
+    setups: dict[str, ByClass] = field(default_factory=dict)  # These are part of `classes`.
 
     def __bool__(self) -> bool:
         return bool(self.files or self.classes)
@@ -33,6 +34,11 @@ class Durations:
             startups = _own_job({"startups": {}, **table}, "startups", job, path)
             for written in startups:
                 self.startups[_name(written)] = _seconds(startups, written, f"{path}: in startups")
+            for written, entry in _own_job({"setups": {}, **table}, "setups", job, path).items():
+                where = f"{path}: in setups of {written!r}"
+                if not isinstance(entry, dict):
+                    raise UsageError(f"{where}: this must be an object with each class's seconds")
+                self.setups[_name(written)] = {key: _seconds(entry, key, where) for key in entry}
             table = _own_job(table, "jobs", job, path)
         elif _depth(table) > 2:
             name, config = _ci_job(table, environ, path)
@@ -47,9 +53,11 @@ class Durations:
 
 
 def document(
-    jobs: Mapping[str, Mapping[str, ByClass]], startups: Mapping[str, Mapping[str, float]]
+    jobs: Mapping[str, Mapping[str, ByClass]],
+    startups: Mapping[str, Mapping[str, float]],
+    setups: Mapping[str, Mapping[str, ByClass]],
 ) -> dict[str, Any]:
-    return {"schema": SCHEMA, "jobs": jobs, "startups": startups}
+    return {"schema": SCHEMA, "jobs": jobs, "startups": startups, "setups": setups}
 
 
 def _name(written: str) -> str:

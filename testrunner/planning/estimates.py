@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from testrunner.metadata import parse_frequency, parse_hardware
 from testrunner.planning.durations import ByClass, Durations
@@ -25,6 +25,7 @@ class Estimate:
     classes: ByClass  # They add up to that. Empty if it is not known how.
     is_measured: bool  # Else it is too rough to split a file for.
     startup: float | None = None  # Besides those, for each worker.
+    setups: ByClass = field(default_factory=dict)  # What each slice of a class pays in full.
 
 
 def guess(source: str) -> float:
@@ -68,7 +69,8 @@ class Estimator:
         if name is None:
             return Estimate((self._typical_file or guessed) * self._share(tests), {}, False)
         found = self._measured(name, tests)
-        return replace(found, startup=self._durations.startups.get(name))
+        setups = self._durations.setups.get(name, {})
+        return replace(found, startup=self._durations.startups.get(name), setups=setups)
 
     def _measured(self, name: str, tests: Sequence[Declared]) -> Estimate:
         timed = self._durations.classes.get(name, {})

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from testrunner.model import LONGEST_UNIT, Part, Unit
 from testrunner.planning.durations import ByClass
@@ -23,6 +23,7 @@ Shards = tuple[tuple[Unit, ...], ...]
 class Workload:
     unit: Unit  # A whole file.
     classes: ByClass | None = None  # None if it has to stay whole.
+    setups: ByClass = field(default_factory=dict)  # What each slice of a class pays in full.
 
 
 @dataclass(frozen=True)
@@ -107,15 +108,19 @@ def _split(workload: Workload, limit: float) -> list[Unit]:
     by_length = sorted(classes, key=lambda name: (-classes[name], name))
     groups = [[name] for name in by_length if classes[name] > limit]
     groups += _grouped([name for name in by_length if classes[name] <= limit], classes, limit)
+
+    def setup_of(names: Iterable[str]) -> float:
+        return math.fsum(min(workload.setups.get(name, 0.0), classes[name]) for name in names)
+
     if len(groups) < 2:
-        return _sliced(unit, Part(), unit.estimate, limit)
+        return _sliced(unit, setup_of(classes), limit)
     others = tuple(sorted(name for group in groups[:-1] for name in group))
     parts = [*(Part(tuple(sorted(group)), False) for group in groups[:-1]), Part(others)]
-    return [
-        piece
-        for part, group in zip(parts, groups, strict=True)
-        for piece in _sliced(unit, part, math.fsum(classes[name] for name in group), limit)
-    ]
+    pieces = []
+    for part, group in zip(parts, groups, strict=True):
+        seconds = math.fsum(classes[name] for name in group)
+        pieces += _sliced(replace(unit, part=part, estimate=seconds), setup_of(group), limit)
+    return pieces
 
 
 def _grouped(names: list[str], classes: ByClass, limit: float) -> list[list[str]]:
@@ -131,10 +136,11 @@ def _grouped(names: list[str], classes: ByClass, limit: float) -> list[list[str]
     return groups
 
 
-def _sliced(unit: Unit, part: Part, seconds: float, limit: float) -> list[Unit]:
-    return replace(unit, part=part, estimate=seconds).sliced(
-        max(1, math.ceil(seconds / limit - 1e-6))
-    )
+def _sliced(unit: Unit, setup: float, limit: float) -> list[Unit]:
+    """Each slice pays the set-up, so it is given tests for at least about as long."""
+    in_tests, room = unit.estimate - setup, max(limit - setup, setup)
+    count = max(1, math.ceil(in_tests / room - 1e-6))
+    return [replace(piece, estimate=setup + in_tests / count) for piece in unit.sliced(count)]
 
 
 def _deal(units: Iterable[Unit], count: int, capacity: Capacity) -> Shards:

@@ -2,12 +2,21 @@
 
 from dataclasses import dataclass
 
-from testrunner.events import Notice, UnitLeft, UnitSelected
+from testrunner.events import (
+    GateFed,
+    Notice,
+    Relayed,
+    SetUpTimed,
+    SuiteCollected,
+    UnitLeft,
+    UnitSelected,
+)
 from testrunner.model import Check, Leak, Result, StateChange
 from testrunner.protocol.places import Cursor
 from testrunner.protocol.with_session import (
     Concluding,
     Configured,
+    CoverageLeft,
     Found,
     Importing,
     Listening,
@@ -227,6 +236,9 @@ Message = (
     | LeftState
     | Started
     | Finished
+    | SetUpTimed
+    | Relayed
+    | GateFed
     | Leaked
     | Witnessed
     | Touched
@@ -249,7 +261,9 @@ Message = (
     | Importing
     | Found
     | Settled
+    | SuiteCollected
     | Ordered
+    | CoverageLeft
     | Listening
     | Concluding
 )

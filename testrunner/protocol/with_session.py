@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from testrunner.events import CoverageLimit
 from testrunner.model import Result
 
 # By path, the files to import, each with what the user wrote after `file::`.
@@ -49,6 +50,9 @@ class SessionRules:
     picks: Picks | None = None  # None is all that pytest finds.
     broken: dict[str, str] = field(default_factory=dict)  # Imports that have killed a session.
     is_reporting: bool = False  # Tests are going to run, and plugins to write their reports.
+    is_share: bool = False  # Other shards or runners have the rest of its job.
+    is_for_merge: bool = False  # It is to hear what those have reported.
+    names_tests: bool = False  # At once, since there may be no time for that at the end.
     is_first: bool = True  # Of its run. Only that one may empty caches and data files.
     worker_number: int | None = None  # If it is a slot's, and not the one that ends the run.
     why_not_fork: str = ""  # It from the first session, if it is a slot's.
@@ -107,6 +111,15 @@ class Ordered:
     end_hooks: tuple[str, ...]  # Those that may have a say in the exit code.
     may_object: bool = False  # The project itself has one that can fail the run.
     obstacle: str = ""  # To forking. It is only sought in a session that reports no run.
+    tests: dict[str, tuple[str, ...]] | None = None  # By file, if it is asked to name them.
+
+
+@dataclass(frozen=True)
+class CoverageLeft:
+    """pytest-cov has not been let to judge a share of the job."""
+
+    limit: CoverageLimit
+    data_file: str
 
 
 @dataclass(frozen=True)
@@ -137,6 +150,7 @@ class Relay:
 
     path: str  # Of the file with pytest's reports.
     failures: tuple[Result, ...]  # Also the expected ones. These beat the worker's own reports.
+    is_recorded: bool = False  # The file has a `Relayed` event in each line.
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA, COVERAGE_PAGES, COVERAGE_XML
+from testrunner.support.working_tree import git
 
 GATE = "coverage"
 
@@ -26,18 +27,25 @@ def conclude(
     *,
     is_whole: bool,
     same_places: Sequence[str] = (),
+    limit: events.CoverageLimit | None = None,
 ) -> str | None:
     """Only the whole of a job gets a total and pages. `same_places` begins with the one here.
 
-    Returns how the total falls short of the configuration's `fail_under`.
+    Returns how the total falls short of the `limit`, or else of the configuration's `fail_under`.
     """
     require_coverage()
     library, directory, least = import_module("coverage"), report_dir / COVERAGE, 0.0
+    if limit:
+        least = limit.least
     directory.mkdir(exist_ok=True)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            coverage = library.Coverage(data_file=str(directory / COVERAGE_DATA), messages=False)
+            data = str(directory / COVERAGE_DATA)
+            coverage = library.Coverage(data_file=data, config_file=_config(limit), messages=False)
+            if limit:
+                coverage.set_option("report:fail_under", limit.least)
+                coverage.set_option("report:precision", limit.precision)
             least = coverage.get_option("report:fail_under") * is_whole
             _combine(coverage, parts, same_places)
             if not is_whole:
@@ -54,6 +62,12 @@ def conclude(
     if is_short(total, least, coverage.get_option("report:precision")):
         return f"the total of {total:.2f}% is less than fail_under, which is {least:g}"
     return None
+
+
+def _config(limit: events.CoverageLimit | None) -> str | bool:
+    """True is the usual file. Another may name plugins, so it has to be one of this checkout's."""
+    name = limit.config_file if limit else ""
+    return name if name and git(Path.cwd(), "ls-files", "--", f":(literal){name}") else True
 
 
 def _combine(coverage: Any, parts: Sequence[Path], places: Sequence[str]) -> None:

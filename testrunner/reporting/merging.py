@@ -21,6 +21,10 @@ _OF_ONE_SHARD = (
     events.CoverageMeasured,
     events.LastPassed,
     events.PluginOutput,
+    events.SuiteCollected,
+    events.Relayed,
+    events.GateFed,
+    events.CoverageLimit,
 )
 
 
@@ -44,6 +48,12 @@ class Merger:
     ) -> None:
         """It adds to the `problems` that are known, and to the tests that are `expected`."""
         self.problems = list(problems)
+        # Of the shards that nothing else has failed: why their sessions did not accept them.
+        self.objections: dict[str, str] = {}
+        self.coverage_limit: events.CoverageLimit | None = None
+        self._shards = shards
+        self._collected: dict[str, dict[str, tuple[int, str]]] = {}  # By shard.
+        self._files: defaultdict[str, set[str]] = defaultdict(set)  # Those that each has run.
         self._shards_failures: set[str] = set()  # Those problems that say no more than that.
         self.endings: list[events.RunFinished] = []
         self._numbers = itertools.count(1)
@@ -55,6 +65,7 @@ class Merger:
         for shard in shards:
             self._take(shard)
         self.problems += dict.fromkeys(self._unequal_selections(shards))
+        self.problems += listing("the shards collected other tests in {}", "file", self._unequal())
         ran = self._ran
         never = [test for test in self._expected if not ran.get(test)]
         twice = [
@@ -64,9 +75,35 @@ class Merger:
         ]
         self.problems += listing("{} never ran", "test", never)
         self.problems += listing("{} ran more than once", "test", twice)
+
+    def conclude(self) -> None:
+        """Once `objections` has only those that stand."""
+        for shard in self._shards:
+            if reason := self.objections.get(shard.name):
+                self._emit(events.GateFailed(events.SESSION_GATE, reason))
+                self._note_failure_of(shard)
         for problem in self.problems:
             finding = events.UnitFinished(next(self._numbers), events.MERGE, error=problem)
-            emit(replace(finding, is_shards_failure=problem in self._shards_failures))
+            self._emit(replace(finding, is_shards_failure=problem in self._shards_failures))
+
+    def _note_failure_of(self, shard: Shard) -> None:
+        self.problems.append(f"{shard} failed")
+        self._shards_failures.add(self.problems[-1])
+
+    def _unequal(self) -> Iterator[str]:
+        """Files in which one shard has found a test that the shard which ran them may lack."""
+        shards = [shard for shard in self._shards if shard.name in self._collected]
+        for file in {file for files in self._collected.values() for file in files}:
+            found = {s.name: self._collected[s.name].get(file, (0, "")) for s in shards}
+            owners = [shard for shard in shards if file in self._files[shard.name]]
+            others = [shard for shard in shards if file not in self._files[shard.name]]
+            for owner, other in itertools.product(owners, others):
+                ours, theirs = found[owner.name], found[other.name]
+                if ours != theirs and ours[0] <= theirs[0]:
+                    what = theirs[0] if ours[0] < theirs[0] else "others"
+                    ran = f"{owner} ran it with {counted(ours[0], 'test')}"
+                    yield f"{file}: {ran}, and {other} found {what}"
+                    break
 
     def _unequal_selections(self, shards: Sequence[Shard]) -> Iterator[str]:
         """A test is lost if its shard left it out on grounds that another shard does not have."""
@@ -92,8 +129,18 @@ class Merger:
         collected: defaultdict[int, Counter[str]] = defaultdict(Counter)
         open_units = Counter({f: shard.started.parts.get(f, 1) for f in shard.started.estimates})
         ending, place = None, f"{shard.started.noun} {shard.started.shard[0]}"
+        failures: set[str] = set()
+        objection = ""
         for event in shard.stream:
+            _note_failures(event, failures)
             match event:
+                case events.GateFailed(events.SESSION_GATE, reason):
+                    objection = reason
+                    continue
+                case events.SuiteCollected(files):
+                    self._collected[shard.name] = files
+                case events.CoverageLimit():
+                    self.coverage_limit = event
                 case events.UnitCollected(unit, tests) | events.UnitLeft(unit, tests):
                     collected[unit].update(tests)
                     self._expected.update((test, collected[unit][test]) for test in tests)
@@ -109,6 +156,7 @@ class Merger:
                     open_units[file] += 1
                 case events.UnitFinished(unit, file):
                     collected.pop(unit, None)
+                    self._files[shard.name].add(file)
                     open_units[file] += event.follow_ups - event.complete
                 case events.RunFinished():
                     self.endings.append(ending := event)
@@ -125,10 +173,26 @@ class Merger:
         )
         if ending is None or ending.exit_code is ExitCode.INTERRUPTED:
             self.problems.append(f"{shard} is unfinished")
+        elif objection and not failures:
+            self.objections[shard.name], objection = objection, ""
         elif ending.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):
-            self.problems.append(f"{shard} failed")
-            self._shards_failures.add(self.problems[-1])
+            self._note_failure_of(shard)
+        if objection:
+            self._emit(events.GateFailed(events.SESSION_GATE, objection))
         self.problems += listing(f"{place} did not finish {{}}", "file", list(+open_units))
+
+
+def _note_failures(event: events.Event, failures: set[str]) -> None:
+    """All that fails a shard, but for its session's verdict."""
+    match event:
+        case events.TestFinished(result=result) if result.outcome.is_failure:
+            failures.add(result.id)
+        case events.TestJudged(id=test_id, is_excused=True):
+            failures.discard(test_id)
+        case events.UnitFinished(error=str(reason)) | events.RunStopping(reason):
+            failures.add(reason)
+        case events.GateFailed(gate) if gate != events.SESSION_GATE:
+            failures.add(gate)
 
 
 def _joined(known: Grounds | None, more: Grounds) -> Grounds:

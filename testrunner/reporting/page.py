@@ -4,6 +4,7 @@ import heapq
 import json
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.errors import UsageError
@@ -20,7 +21,24 @@ _SLOWEST = 15
 _MOST_LISTED = 500
 
 
-def render(overview: Overview, history: trends.Trends | None) -> str:
+@dataclass(frozen=True)
+class Table:
+    title: str
+    count: int  # Of tests. Several may share a row.
+    rows: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What `diff` has found against an earlier run."""
+
+    verdict: str
+    tables: list[Table]
+
+
+def render(
+    overview: Overview, history: trends.Trends | None, changes: Changes | None = None
+) -> str:
     try:
         import jinja2
     except ImportError:
@@ -56,6 +74,7 @@ def render(overview: Overview, history: trends.Trends | None) -> str:
         leaks=_by_kind(overview.leaks),
         trends=list(trends.sections(history)) if history else [],
         history=history,
+        changes=changes,
         data=_table(overview),
     )
 

@@ -22,6 +22,7 @@ class CiJob:
     image: str = ""
     shards: int = 0
     target_time: float = 0.0
+    time_limit: float = 0.0  # Seconds after which the CI system kills a shard.
     queue: str = ""  # The variable that holds its URL. Without one, the job has fixed shards.
     place: str = ""  # The file and line that define it.
 
@@ -34,7 +35,8 @@ class Ci:
     install: str | None = None
     command: tuple[str, ...] = ()
     runner: tuple[str, ...] = ()  # For planning and merging, and for jobs that name none.
-    queue: str = ""  # For jobs that name none.
+    queue: str = ""  # For jobs that name none,
+    time_limit: float = 0.0  # as is this.
 
 
 def read_ci(node: values.Value) -> Ci:
@@ -45,6 +47,7 @@ def read_ci(node: values.Value) -> Ci:
         "install": lambda value: "\n".join(values.texts(value)).strip(),
         "command": values.arguments,
         "runner": _lines,
+        "time_limit": values.seconds,
         "queue": _variable,
     }
     return Ci(**node.read_keys(readers))
@@ -64,6 +67,7 @@ def _job(node: values.Value) -> CiJob:
         "image": _line,
         "shards": values.count,
         "target_time": values.seconds,
+        "time_limit": values.seconds,
         "queue": _variable,
     }
     found = node.read_keys(readers)

@@ -71,6 +71,7 @@ class Settings:
     keep_whole: tuple[str, ...] = _setting(values.texts, (), adds=True)
     exclude: tuple[str, ...] = _setting(values.texts, (), adds=True)
     harmless_changes: tuple[str, ...] = _setting(values.texts, (), adds=True)
+    accepted_losses: tuple[str, ...] = _setting(values.texts, (), adds=True)
     allowed_leaks: tuple[str, ...] = _setting(values.texts, (), adds=True)
     keep_state: tuple[str, ...] = _setting(values.texts, (), adds=True)
     restore_state: tuple[str, ...] = _setting(values.texts, (), adds=True)

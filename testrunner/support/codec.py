@@ -46,6 +46,8 @@ def members(union: Any) -> dict[str, Any]:
 @cache
 def _converter(kind: Any) -> Callable[[Any], Any]:
     origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return lambda data: data
     if origin is UnionType:
         (present,) = (_converter(member) for member in arguments if member is not NoneType)
         return lambda data: None if data is None else present(data)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import yaml
@@ -39,19 +40,22 @@ def commit(project):
     return project.execute(["git", "rev-parse", "HEAD"]).stdout[:12]
 
 
+def run_steps(project, workflow, job, **variables):
+    names = ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "GITHUB_ENV")
+    variables.update(workflow["env"], **{name: str(project.path / name) for name in names})
+    shell, runs = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c"], []
+    project.write({"GITHUB_ENV": b""})
+    for command in (step["run"] for step in job["steps"] if "run" in step):
+        runs.append(project.execute([*shell, command], **variables))
+        variables.update(line.split("=") for line in project.read("GITHUB_ENV").splitlines())
+    return runs
+
+
 def run_workflow(project, name):
     """Each job's shell steps in order. One directory stands in for artifacts and caches."""
     workflow = yaml.safe_load(project.read(f".github/workflows/{name}"))
     plan, test, merge = list(workflow["jobs"].values())[:3]
-    files = {key: str(project.path / key) for key in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY")}
-
-    def steps(job, **variables):
-        shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c"]
-        commands = [step["run"] for step in job["steps"] if "run" in step]
-        return [
-            project.execute([*shell, c], **workflow["env"], **files, **variables) for c in commands
-        ]
-
+    steps = partial(run_steps, project, workflow)
     project.write({"GITHUB_OUTPUT": b""})
     assert [step.expect(0) for step in steps(plan)]
     outputs = dict(line.split("=") for line in project.read("GITHUB_OUTPUT").splitlines())
@@ -91,6 +95,58 @@ def test_a_failure_names_the_commits_since_it_last_passed(repository):
     assert (repository.path / "testrunner-ci/times.json").exists()
 
 
+def test_a_pull_request_is_compared_with_the_main_branch_s_last_run(repository):
+    def compare(name):
+        run_workflow(repository, name)[1].expect(0)
+        work = repository.path / "testrunner-ci"
+        shutil.rmtree(work / "new", ignore_errors=True)
+        shutil.copytree(work / "merged", work / "new" / "job.report")
+        workflow = yaml.safe_load(repository.read(f".github/workflows/{name}"))
+        return [run.code for run in run_steps(repository, workflow, workflow["jobs"]["diff"])]
+
+    jobs = "ci: {jobs: [{config: pull, shards: 1}, {config: trunk, shards: 1}]}"
+    slow = "class TestSlow:\n    ci_frequency = 'trunk'\n    def test_slow(self): pass"
+    repository.write({"testrunner.yaml": jobs}, test_c=slow).run("ci", "github").expect(0)
+    assert compare("testrunner-push.yml") == [0, 0]
+    assert "whole=true" in repository.read("GITHUB_OUTPUT")
+    assert compare("testrunner-pull.yml") == [0]
+    repository.write(test_b="")
+    assert compare("testrunner-pull.yml") == [1]
+    assert "| test_b.py::test_it | no job has it |" in repository.read("GITHUB_STEP_SUMMARY")
+
+
+def test_a_shard_with_a_time_limit_gets_a_deadline(repository):
+    says = "import sys; print(*sys.argv)"
+    settings = "ci: {command: [python, says.py], time_limit: 1790, jobs: [{config: trunk}]}"
+    repository.write({"testrunner.yaml": settings}, says=says)
+    for system in ("github", "jenkins", "slurm"):
+        repository.run("ci", system).expect(0)
+    workflow = yaml.safe_load(repository.read(".github/workflows/testrunner-push.yml"))
+    test = workflow["jobs"]["test-trunk-cpu"]
+    words = run_steps(repository, workflow, test, SHARD="1", SHARDS="3")[-1].stdout.split()
+    assert (
+        test["timeout-minutes"] == 30 and 1600 < int(words[words.index("--deadline") + 1]) <= 1680
+    )
+    assert "timeout(time: 30, unit: 'MINUTES')" in repository.read(
+        "ci/jenkins/trunk-cpu.Jenkinsfile"
+    )
+    assert "--time=30" in repository.read("ci/slurm/trunk-cpu.sh")
+    step = {"TESTRUNNER_STEP": "shard", "SLURM_ARRAY_TASK_ID": "2", "SHARDS": "3"}
+    shard = repository.execute(["ci/slurm/trunk-cpu.sh"], SLURM_JOB_END_TIME="5", **step)
+    assert "history-2.sqlite --deadline 1 " in shard.expect(0).stdout
+
+
+def test_a_cache_has_at_most_ten_keys_and_an_array_a_thousand_shards(repository):
+    jobs = ", ".join(f"{{config: trunk, name: j{n}, target_time: 60}}" for n in range(12))
+    repository.write({"testrunner.yaml": f"ci: {{jobs: [{jobs}]}}"})
+    repository.run("ci", "github").expect(0)
+    steps = yaml.safe_load(repository.read(".github/workflows/testrunner-push.yml"))["jobs"]
+    (cache,) = (s["with"] for s in steps["plan-j0"]["steps"] if "cache" in s.get("uses", ""))
+    assert len([cache["key"].strip(), *cache["restore-keys"].split()]) == 10
+    repository.run("ci", "slurm").expect(0)
+    assert "--target-time 60 --shards 1000" in repository.read("ci/slurm/j0.sh")
+
+
 @pytest.mark.parametrize("system", ["github", "jenkins", "slurm"])
 def test_check_fails_on_stale_files(repository, system):
     repository.run("ci", system, "--check").expect(1)
@@ -108,7 +164,9 @@ def test_check_fails_on_stale_files(repository, system):
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
-@pytest.mark.parametrize("settings", ["", JOBS.replace('"it\'s"', "linux")])
+@pytest.mark.parametrize(
+    "settings", ["", JOBS.replace('"it\'s"', "linux") + "      time_limit: 90"]
+)
 def test_actionlint_passes(repository, settings):
     repository.write({"testrunner.yaml": settings}).run("ci", "github").expect(0)
     assert subprocess.run(["actionlint"], cwd=repository.path).returncode == 0
@@ -124,7 +182,7 @@ def test_workflows_keep_to_what_github_and_docker_need(repository):
     jobs = JOBS + pull + "        - {config: trunk, device: xpu}"
     repository.write({"testrunner.yaml": jobs}).run("ci", "github").expect(0)
     workflow = yaml.safe_load(repository.read(".github/workflows/testrunner-pull.yml"))
-    plan, test, _ = workflow["jobs"].values()
+    plan, test, *_ = workflow["jobs"].values()
     (cache,) = (step["with"] for step in plan["steps"] if "cache" in step.get("uses", ""))
     lenders = ("pull-xpu", "trunk-xpu", "trunk-cpu", "periodic-cuda")
     assert cache["restore-keys"].split() == [f"testrunner-{name}." for name in lenders]
@@ -133,7 +191,9 @@ def test_workflows_keep_to_what_github_and_docker_need(repository):
     daily = repository.read(".github/workflows/testrunner-periodic-daily.yml")
     assert "--target-time 60 --shards 256" in daily
     repository.run("ci", "jenkins").expect(0)
-    assert "/dev/dri --shm-size=2g" in repository.read("ci/jenkins/pull-xpu.Jenkinsfile")
+    pipeline = repository.read("ci/jenkins/pull-xpu.Jenkinsfile")
+    assert "/dev/dri --shm-size=2g" in pipeline and "--group-add %g\\' /dev/dri/*" in pipeline
+    assert "'HOME=' + pwd(tmp: true)" in pipeline
 
 
 @pytest.mark.parametrize(
@@ -154,6 +214,7 @@ def test_the_slurm_script_ends_as_its_merge_does(repository):
     (repository.path / "bin/sbatch").chmod(0o755)
     assert "PASSED: 3 passed" in repository.execute(["ci/slurm/trunk-cpu.sh"]).expect(0).stdout
     repository.write(test_b=FAILING).execute(["ci/slurm/trunk-cpu.sh"]).expect(1)
+    assert "Newly failing (1)" in repository.read(".testrunner/ci/trunk-cpu/merged/report.html")
 
 
 def test_only_a_job_that_names_a_queue_gets_one(repository):

@@ -1,8 +1,12 @@
 """`report`: a recorded run as a page, a summary and annotations."""
 
+import os
 import sys
+from collections.abc import Sequence
 
 from testrunner.cli.arguments import Arguments
+from testrunner.diff import views
+from testrunner.diff.changes import Diff, compare
 from testrunner.engine.records import trends_of, update_expected_failures
 from testrunner.errors import UsageError
 from testrunner.history.database import History
@@ -27,6 +31,15 @@ def execute(arguments: Arguments) -> ExitCode:
     elif flags.expected_failures:
         raise UsageError("report takes --expected-failures only with --update-expected-failures")
     overview = read_overview(*open_report(report))
+    is_printed = not (
+        flags.html or flags.markdown or flags.annotations or flags.update_expected_failures
+    )
+    if flags.base and not (flags.html or flags.markdown or is_printed):
+        raise UsageError("report takes --base only for a page or a summary")
+    diff = _compared(flags.base, report, settings.accepted_losses) if flags.base else None
+    text = summary.as_markdown(overview)
+    if diff:
+        text += "\n" + "\n".join(views.as_markdown(diff)) + "\n"
     if flags.html:
         try:
             history = History(flags.history or settings.history, project.state)
@@ -34,12 +47,24 @@ def execute(arguments: Arguments) -> ExitCode:
         except UsageError as error:
             print(f"note: the page has no trends: {error}", file=sys.stderr)
             trends = None
-        write_output(flags.html, page.render(overview, trends))
+        changes = page.Changes(views.verdict(diff), views.tables(diff)) if diff else None
+        write_output(flags.html, page.render(overview, trends, changes))
         print(f"Wrote {flags.html}" + f". {summary.PARTIAL}" * overview.is_partial)
     if flags.markdown:
-        write_output(flags.markdown, summary.as_markdown(overview))
+        write_output(flags.markdown, text)
     if flags.annotations:
         print(*summary.annotations(overview), sep="\n")
-    if not (flags.html or flags.markdown or flags.annotations or flags.update_expected_failures):
-        print(summary.as_markdown(overview), end="")
+    if is_printed:
+        print(text, end="")
     return ExitCode.PASSED
+
+
+def _compared(base: str, report: str, accepted: Sequence[str]) -> Diff | None:
+    """A run that has ended early cannot be compared, but needs its page most of all."""
+    if not os.path.isdir(base):
+        raise UsageError(f"--base {base}: there is no such directory")
+    try:
+        return compare(base, report, accepted, has_fewer_jobs=False)
+    except UsageError as error:
+        print(f"note: the runs are not compared: {error}", file=sys.stderr)
+        return None

@@ -45,11 +45,15 @@ StartSession = Callable[[Search, bool], Session]
 class Discovered:
     suite: Suite
     picks: Picks
-    is_narrowed: bool
+    narrowing: tuple[str, ...]  # The paths and options that choose among the job's files.
     pytest_args: tuple[str, ...]  # The user's, without paths.
     configured: Configured
     found: Found = field(default_factory=Found)  # By a plain suite's session.
     typed: tuple[str, ...] | None = None  # The paths that the user has named, if pytest is asked.
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.narrowing)
 
 
 @dataclass(frozen=True)

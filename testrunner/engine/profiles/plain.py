@@ -57,9 +57,9 @@ class PlainProfile(Profile):
             if args[index] in paths:
                 paths.remove(args[index])
                 targets.insert(0, require_target(args.pop(index), project.root))
-        is_narrowed = bool(targets or request.include or request.exclude)
-        is_narrowed |= any(arg.startswith("@") for arg in args)
-        is_narrowed |= project.is_run_from_below and not project.root_is_stated
+        narrowing = request.narrowing(targets) + [arg for arg in args if arg.startswith("@")]
+        if project.is_run_from_below and not project.root_is_stated:
+            narrowing.append(Path.cwd().relative_to(project.home).as_posix())
         # What is left comes from `addopts`, or from a file of arguments.
         further = list(filter(None, map(find_target, paths)))
         typed = tuple(_typed(target) for target in (*targets, *further))
@@ -81,7 +81,7 @@ class PlainProfile(Profile):
             places = (*map(Path, found.chosen), *others)
             picks = {file: picks[file] for file in picks if any(map(file.is_relative_to, places))}
         args += found.forwarded
-        return Discovered(suite, picks, is_narrowed, tuple(args), configured, found, typed)
+        return Discovered(suite, picks, tuple(narrowing), tuple(args), configured, found, typed)
 
     def _lookups(self, has_paths: bool) -> tuple[str, ...]:
         """`-i` and `--exclude` may name files that lie outside of what pytest is going to list."""

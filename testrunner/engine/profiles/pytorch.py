@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 
 from testrunner import events
@@ -163,15 +164,22 @@ class PyTorchProfile(Profile):
             self._torch,
             self.notify,
         )
-        picks = picker.pick(list(map(suite.target, request.targets)))
+        targets = list(map(suite.target, request.targets))
+        picks = picker.pick(targets)
         self._outputs.kept, self._outputs.dropped = picker.kept, picker.dropped
         groups = self._options.switches.intersection((*NARROWING, *REPLACING, *EXCLUDING))
-        asked = (request.targets, request.include, request.exclude, os.getenv("TESTS_TO_INCLUDE"))
-        has_own_options = self._pytest_args() != request.pytest_args
-        is_narrowed = any((*asked, groups, has_own_options, picker.dropped))
+        narrowing = [*request.narrowing(targets), *sorted(groups)]
+        if included := os.getenv("TESTS_TO_INCLUDE"):
+            narrowing.append(f"TESTS_TO_INCLUDE={included}")
+        if self._pytest_args() != request.pytest_args:
+            narrowing.append("options for each test")
+        if picker.dropped:
+            # Two runs have left out the same files only by chance.
+            digest = sha256(ascii(sorted(map(ascii, picker.dropped))).encode()).hexdigest()[:8]
+            narrowing.append(f"target determination ({digest})")
         rootdir = str(suite.rootdir)
         configured = Configured(rootdir, str(inifile) if inifile else None)
-        return Discovered(suite, picks, is_narrowed, self._pytest_args(), configured)
+        return Discovered(suite, picks, tuple(narrowing), self._pytest_args(), configured)
 
     def location(self, configured: Configured) -> tuple[str, ...]:
         if (inifile := configured.inifile) is None:

@@ -117,7 +117,8 @@ class Holdings:
         counts = (internals.count_cleanups(config), len(config.pluginmanager.get_plugins()))
         yield "pytest's config or session", [*added, vars(config.option), *counts, *_junit(config)]
         tear_downs = self._tear_downs()
-        yield _TEAR_DOWNS, [*tear_downs, *self._reader().read_by(tear_downs).values()]
+        reader = _Reader(self._state.tracker.owners, session)
+        yield _TEAR_DOWNS, [*tear_downs, *reader.read_by(tear_downs).values()]
         yield _END_HOOKS, self._read_at_the_end()
 
     def _values_of(self, owner: object) -> list[Any]:
@@ -137,26 +138,35 @@ class Holdings:
         return [value for name, value in vars(node).items() if name not in known]
 
     def _read_at_the_end(self) -> list[Any]:
-        """Without what hooks gather from reports, since the session gets those in any case."""
-        config, reader = self._config, self._reader()
+        config = self._config
         hooks = (hook for hook in plugins.end_hooks(config).values() if _may_gather(hook.plugin))
         if self._is_in_slot:
             hooks = (hook for hook in hooks if not plugins.knows_xdist(config, hook))
-        read = reader.read_by(hook.function for hook in hooks)
-        self._names = reader.names
-        on_reports = (plugins.hooks_of_others(config, name) for name in plugins.ON_REPORTS)
-        reported = self._reader().read_by(h.function for each in on_reports for h in each.values())
-        roots = [value for place, value in read.items() if place not in reported]
-        for item in self._items if "items" in self._names else ():
-            own = self._names.intersection(vars(item)).difference(_OF_ANY_TEST)
-            stash = internals.stash_contents(item)
-            roots += [vars(item)[name] for name in sorted(own)]
-            roots += [stash[key] for key in reader.keys if key in stash]
+        functions = (hook.function for hook in hooks)
+        roots, self._names = read_at_the_end(functions, self._items, self._state.tracker.owners)
         return roots
 
-    def _reader(self) -> "_Reader":
-        known = self._config.stash.get(PYTESTS_OWN, set())
-        return _Reader(self._state.tracker.owners, self._session, known)
+
+def read_at_the_end(
+    hooks: Iterable[Any], items: Sequence[pytest.Item], owners: Owners
+) -> tuple[list[Any], set[str]]:
+    """The values that these functions may read, and the names that they spell.
+
+    What hooks gather from reports is left out, since the session gets those in any case.
+    """
+    session = items[0].session
+    reader = _Reader(owners, session)
+    read = reader.read_by(hooks)
+    on_reports = (plugins.hooks_of_others(session.config, name) for name in plugins.ON_REPORTS)
+    listeners = (hook.function for each in on_reports for hook in each.values())
+    reported = _Reader(owners, session).read_by(listeners)
+    roots = [value for place, value in read.items() if place not in reported]
+    for item in items if "items" in reader.names else ():
+        own = reader.names.intersection(vars(item)).difference(_OF_ANY_TEST)
+        stash = internals.stash_contents(item)
+        roots += [vars(item)[name] for name in sorted(own)]
+        roots += [stash[key] for key in reader.keys if key in stash]
+    return roots, reader.names
 
 
 _OF_ANY_TEST = ("config", "session", "parent", "stash", "location", "funcargs", "keywords")
@@ -165,11 +175,11 @@ _OF_ANY_TEST = ("config", "session", "parent", "stash", "location", "funcargs", 
 class _Reader:
     """Follows the names in some code to the values that it may read, without running it."""
 
-    def __init__(self, owners: Owners, session: pytest.Session, pytests_own: set[str]) -> None:
+    def __init__(self, owners: Owners, session: pytest.Session) -> None:
         self.names: set[str] = set()
         self.keys: list[object] = []  # Of pytest's stashes.
         self._owners, self._holders = owners, (session.config, session)
-        self._pytests_own = pytests_own
+        self._pytests_own = session.config.stash.get(PYTESTS_OWN, set())
         self._found: dict[tuple[int, object], Any] = {}  # By their namespaces and names.
         self._followed: set[int] = set()
 

@@ -27,7 +27,7 @@ _SIGNS_OF_A_CLOSED_FILE = ("I/O operation on closed file", "Bad file descriptor"
 _MOST_OUTPUT = 4 * 2**20
 
 
-class _Clock:
+class Clock:
     # On a class, since freezegun and its like replace clocks in every module's globals.
     now = staticmethod(perf_counter)
 
@@ -83,10 +83,10 @@ class RecorderPlugin:
         self._channel.send(Started(id_of(item, self._assignment.unit), self.log_offset))
         if not DUMP_SIGNAL and self._assignment.timeout:
             faulthandler.dump_traceback_later(self._assignment.timeout, file=self.log)
-        self._start = _Clock.now()
+        self._start = Clock.now()
 
     def _end(self, item: pytest.Item, is_whole: bool) -> None:
-        seconds, self._start = round(_Clock.now() - (self._start or 0.0), 6), None
+        seconds, self._start = round(Clock.now() - (self._start or 0.0), 6), None
         result = results.combine(id_of(item, self._assignment.unit), self._reports, seconds)
         if self._crash:
             ending, output = self._crash
@@ -104,7 +104,7 @@ class RecorderPlugin:
         # A test that ended the session has no result yet: the controller charges that to it.
         if is_whole or result.outcome.is_failure:
             self._channel.send(Finished(result))
-        measuring.after_test(seconds, _Clock.now)
+        measuring.after_test(seconds, Clock.now)
         self.failures += result.outcome.is_failure
         if is_at_limit := 0 < self._assignment.max_failures <= self.failures:
             self._channel.send(Restart(None))  # The run goes on if the failures are excused.

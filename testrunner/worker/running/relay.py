@@ -12,7 +12,9 @@ from typing import Any
 
 import pytest
 
+from testrunner.events import Relayed
 from testrunner.protocol.to_worker import Assignment
+from testrunner.support.codec import from_json
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.process.fork import framed, unframed
 from testrunner.worker.running import results
@@ -27,7 +29,7 @@ _USUAL = {
 
 
 @dataclass
-class Relayed:
+class Reports:
     """What one worker has left. Each record of its file adds to one of these."""
 
     worker_number: list[int] = field(default_factory=list)
@@ -36,12 +38,39 @@ class Relayed:
     warnings: list[tuple[Any, ...]] = field(default_factory=list)
 
 
-def read(path: str) -> Relayed:
-    found = Relayed()
+def read(path: str) -> Reports:
+    found = Reports()
     with suppress(FileNotFoundError):
         for name, values in unframed(Path(path).read_bytes()):
             getattr(found, name).extend(values)
     return found
+
+
+def read_recorded(path: str) -> Reports:
+    """From the events of a shard, in which JSON has made lists of all tuples."""
+    found = Reports()
+    with open(path, "rb") as file:
+        for event in (from_json(Relayed, line) for line in file):
+            found.warnings += event.warnings
+            for data in event.reports:
+                data["location"] = tuple(data["location"])
+                data["keywords"] = dict.fromkeys(data["keywords"], 1)
+                for name in ("sections", "user_properties"):
+                    data[name] = list(map(tuple, data[name]))
+                if isinstance(data["longrepr"], list):
+                    data["longrepr"] = tuple(data["longrepr"])
+            if event.reports:
+                found.tests.append((event.id, list(event.reports)))
+    return found
+
+
+def _as_json(value: Any) -> Any:
+    """Of a value that is `plain` already."""
+    if isinstance(value, dict):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(map(_as_json, value))
+    return str(value) if isinstance(value, bytes | complex) else value
 
 
 def plain(value: Any) -> Any:
@@ -88,8 +117,15 @@ def _idle_wrapper(*arguments: object) -> Any:
 
 
 class RelayPlugin:
-    def __init__(self, rules: Assignment, worker_number: int | None, wants_passes: bool) -> None:
+    def __init__(
+        self,
+        rules: Assignment,
+        worker_number: int | None,
+        wants_passes: bool,
+        for_merge: Channel | None,
+    ) -> None:
         """Without `wants_passes`, nothing would look at the reports of a test that just passes."""
+        self._for_merge = for_merge
         self._unit, self._wants_passes = rules.unit, wants_passes
         self._file = Channel(rules.relay)
         self._reports: list[pytest.TestReport] = []
@@ -99,7 +135,10 @@ class RelayPlugin:
 
     def pytest_warning_recorded(self, warning_message: Any, when: str, nodeid: str) -> None:
         if when == "runtest":  # pytest also tells a new plugin of all earlier ones.
-            self._send("warnings", (as_data(warning_message), nodeid))
+            warning = (as_data(warning_message), nodeid)
+            self._send("warnings", warning)
+            if self._for_merge:
+                self._for_merge.send(Relayed(0, "", warnings=(plain(warning),)))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports = results.with_report(self._reports, report)
@@ -111,6 +150,10 @@ class RelayPlugin:
         else:
             data = [serialised(item.config, report) for report in reports]
             self._send("tests", (id_of(item, self._unit), data))
+            if self._for_merge:
+                # As a list, since secrets are not looked for among keys.
+                stored = (_as_json({**each, "keywords": list(each["keywords"])}) for each in data)
+                self._for_merge.send(Relayed(0, id_of(item, self._unit), tuple(stored)))
 
     def close(self) -> None:
         self._send("passed", *self._passed)

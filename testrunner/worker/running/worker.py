@@ -18,16 +18,19 @@ from testrunner.worker.probing.trials import ProbePlugin
 from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.reset.streams import StreamsPlugin
 from testrunner.worker.reset.teardowns import TearDownPlugin
+from testrunner.worker.running.gate_watch import GateWatch
 from testrunner.worker.running.handing import HandingPlugin
 from testrunner.worker.running.isolation import Isolator
 from testrunner.worker.running.pieces import PiecesPlugin
 from testrunner.worker.running.recorder import RecorderPlugin
 from testrunner.worker.running.relay import RelayPlugin
+from testrunner.worker.running.setup_timing import SetUpTimingPlugin
 from testrunner.worker.running.sharing import SharingPlugin
 from testrunner.worker.running.uncaptured import UncapturedPlugin
 from testrunner.worker.running.wide_scopes import WideScopes
 from testrunner.worker.selection.announcement import Announcement
 from testrunner.worker.selection.selector import SelectorPlugin
+from testrunner.worker.session.judges import Judges
 from testrunner.worker.session.plugins import call_alone, other_loops
 
 # What a tear-down may raise, short of ending the session.
@@ -45,6 +48,7 @@ class Worker:
         self.state = StatePlugin(current)
         self.tear_downs = TearDownPlugin(self.state)
         self.wide = WideScopes(self.tear_downs)
+        self.judges = Judges()  # Only where the session has a share of its job.
         self.failures = self.failed_reports = 0  # Of the last assignment.
         self._probing: ProbePlugin | None = None
         self._of_the_probe: list[object] = []
@@ -111,6 +115,14 @@ class Worker:
                 register(relay)
                 recorder.after_test.append(relay.test_ended)
                 registered.callback(relay.close)
+            is_first_hand = current.assignment.task is Task.RUN and not current.assignment.probe
+            if is_first_hand:
+                register(timing := SetUpTimingPlugin(current))
+                recorder.after_test.append(timing.test_ended)
+            if relay and self.judges.gate_functions:
+                watch = GateWatch(self.state, current.channel, self.judges.gate_functions, items)
+                register(watch)
+                registered.callback(watch.look)
             try:
                 self._run(items, following, recorder, register)
             finally:

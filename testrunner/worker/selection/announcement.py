@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 from testrunner.events import Notice, UnitLeft, UnitSelected
+from testrunner.metadata import Frequency
 from testrunner.model import WHOLE, Choice, without_parameters
 from testrunner.protocol.from_worker import (
     Collected,
@@ -100,7 +101,11 @@ class Announcement:
         devices = min((file.devices_wanted for file in files if file.devices_wanted), default=0)
         grounds = selector.grounds.grounds(deselected, LeftOut.FREQUENCY in counts, devices)
         others = (item for f in files for item in f.everything if item not in selector.positions)
-        choices = self._choices(decisions) if self._rules.selection.explain else ()
+        # From these `diff` knows why a test is in no job, and in which it would be.
+        is_filtered = not counts.keys() <= {LeftOut.DESELECTED}
+        has_tiers = any(decision.frequency is not Frequency.PULL for _, decision in decisions)
+        is_explained = self._rules.selection.explain or is_filtered or has_tiers
+        choices = self._choices(decisions) if is_explained else ()
         selected = UnitSelected(0, dict(counts), choices, grounds)
         return replace(selected, listed=selector.listed.entries_for(others))
 
@@ -112,7 +117,7 @@ class Announcement:
                 scope = scope.rpartition("::")[0]
             counts[scope, decision] += 1
         return tuple(
-            Choice(scope, decision.left_out is None, decision.reason, count)
+            Choice(scope, decision.left_out is None, decision.reason, count, decision.frequency)
             for (scope, decision), count in counts.items()
         )
 

@@ -1,12 +1,15 @@
 """What particular plugins need, since tests run in forks and a run may have several sessions."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import pytest
 
+from testrunner.events import CoverageLimit
 from testrunner.protocol.to_worker import Assignment, Task
+from testrunner.protocol.with_session import CoverageLeft
 from testrunner.worker.slots.distribution import may_distribute
 
 
@@ -21,7 +24,9 @@ def prepare_coverage(options: Any, rules: Assignment) -> str | None:
     options.distload = False
     if session:
         # Or it would erase what the run, or the last one, has measured.
-        options.cov_append |= not (session.is_reporting and session.is_first)
+        options.cov_append |= session.is_for_merge or not (
+            session.is_reporting and session.is_first
+        )
     elif rules.task is Task.INQUIRE:
         options.no_cov = True
     elif rules.task is not Task.REFERENCE:
@@ -63,6 +68,20 @@ def save_coverage(config: pytest.Config) -> None:
     """Not after a trial, which is traced as the first attempt was, but adds no lines."""
     if coverage := _coverage(config):
         coverage.save()
+
+
+def leave_coverage_limit(config: pytest.Config) -> CoverageLeft | None:
+    """A share of the job covers less than the whole, which is what the limit is for."""
+    if not (coverage := _coverage(config)):
+        return None
+    plugin: Any = config.pluginmanager.get_plugin("_cov")
+    least, plugin.options.cov_fail_under = plugin.options.cov_fail_under, None
+    if not least:
+        return None
+    precision = getattr(plugin.options, "cov_precision", None) or coverage.config.precision
+    start, file = config.invocation_params.dir, coverage.config.config_file
+    limit = CoverageLimit(least, precision, os.path.relpath(file, start) if file else "")
+    return CoverageLeft(limit, os.path.join(start, coverage.config.data_file))
 
 
 def discard_coverage(config: pytest.Config) -> None:

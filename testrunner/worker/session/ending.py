@@ -77,7 +77,8 @@ def _replay(
     nodes: Nodes | None,
     failed_before: set[str],
 ) -> None:
-    config, relayed = session.config, relay.read(worker.path)
+    config = session.config
+    relayed = relay.read_recorded(worker.path) if worker.is_recorded else relay.read(worker.path)
     origin = {}
     if nodes and relayed.worker_number:
         node = nodes[relayed.worker_number[0]]

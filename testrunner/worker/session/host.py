@@ -1,5 +1,7 @@
 """A plain suite's collected session, as it takes the controller's orders until the run ends."""
 
+from dataclasses import replace
+
 import pytest
 
 from testrunner.events import Notice
@@ -21,7 +23,8 @@ from testrunner.worker.process.forking import Server
 from testrunner.worker.process.lifetime import die_with_parent, without_interrupts
 from testrunner.worker.process.uses import USES
 from testrunner.worker.running.worker import Worker
-from testrunner.worker.session import adapters, ending, plugins
+from testrunner.worker.selection.identity import id_of
+from testrunner.worker.session import adapters, ending, judges, plugins
 from testrunner.worker.session.lineage import Lineage
 from testrunner.worker.session.problems import ProblemsPlugin
 from testrunner.worker.session.start import StartPlugin
@@ -62,10 +65,18 @@ class HostPlugin:
         files = selector.files.items()
         positions = {name: selector.positions[file.items[0]] for name, file in files if file.items}
         may_object = bool(plugins.hooks_of_the_project(config, ["pytest_sessionfinish"]))
-        lineage = Lineage(self._current, self._worker, self._problems, session, self._server)
         rules = self._own.startup.session
+        if rules and rules.is_share:
+            self._worker.judges = judges.find(config)
+            channel.send(judges.account(selector.files, self._worker.judges))
+        lineage = Lineage(self._current, self._worker, self._problems, session, self._server)
         obstacle = lineage.obstacle() if rules and not rules.is_reporting else ""
-        channel.send(Ordered(positions, tuple(plugins.end_hooks(config)), may_object, obstacle))
+        ordered = Ordered(positions, tuple(plugins.end_hooks(config)), may_object, obstacle)
+        if rules and rules.names_tests:
+            unit = self._own.unit
+            ids = {name: tuple(id_of(item, unit) for item in file.items) for name, file in files}
+            ordered = replace(ordered, tests=ids)
+        channel.send(ordered)
         lineage.freeze()
         lineage.worker_number = self._start.worker.number if self._start.worker else None
         while not isinstance(order := self._next_order(), Conclude):
@@ -137,6 +148,12 @@ class HostPlugin:
             lineage.leave()
         if not (order.is_whole or start.worker):
             adapters.spare_snapshots(config)
+        rules = self._own.startup.session
+        is_share = rules and rules.is_share and order.is_reported and not start.worker
+        if is_share and (left := adapters.leave_coverage_limit(config)):
+            current.channel.send(left)
+        if rules and rules.is_for_merge:
+            adapters.discard_coverage(config)
         ending.trim_summary(config)
         current.channel.send(Concluding(size_of(self._own.log)))
         if start.controller:

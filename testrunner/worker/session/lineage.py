@@ -69,7 +69,7 @@ class Lineage:
         self.worker_number: int | None = None  # With several workers, that of this slot.
         self.heard: set[str] = set()  # The relays whose reports this process's hooks have had.
         self._current, self._worker, self._problems = current, worker, problems
-        self._wants_passes = ending.wants_passes(session.config)
+        self._wants_passes = bool(worker.judges.names) or ending.wants_passes(session.config)
         self._first_pid = os.getpid()
         self._heir: Fork | None = None
         self._generators: dict[str, Any] = {}  # As the last fork has left them.
@@ -334,13 +334,16 @@ class Lineage:
         after = self._worker.selector.positions.get(items[-1], len(session.items)) + 1
         following = session.items[after] if outlasts and after < len(session.items) else None
         following = None if following in items else following
-        plugin = rules.relay and relay.RelayPlugin(rules, self.worker_number, self._wants_passes)
+        plugin = None
+        if rules.relay:
+            for_merge = self._current.channel if self._worker.judges.names else None
+            plugin = relay.RelayPlugin(rules, self.worker_number, self._wants_passes, for_merge)
         failed_before = session.testsfailed
         wide_scopes = outlasting(items[-1], following) if outlasts else nullcontext()
         stops = catching_stops(self._current, session)
         with stops as stop, relay.muted(config, self._is_muted), wide_scopes:
             try:
-                self._worker.run(items, following, plugin or None)
+                self._worker.run(items, following, plugin)
             finally:
                 for problem in self._worker.tear_down(session, None):
                     self._current.channel.send(problem)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -15,7 +16,7 @@ import chaos
 import pytest
 import yaml
 from harness import CHECKOUT, FAILING, PASSING, RUNNER, Run, wait_until
-from servers import PASSWORD, Wire
+from servers import LOOPBACK, PASSWORD, QueueServer, Wire, free_port
 from standin import SBATCH, fake_torch
 
 from testrunner.fleet.batch import KILLER
@@ -419,6 +420,113 @@ def test_an_outage_longer_than_the_lease_is_ridden_out(build, server):
     build.release()
     assert [build.finish(process).code for process in (held, other)] == [0, 0]
     assert build.ran == ["first a", "held a"] and len(build.merge().expect(0).by_id) == 2
+
+
+@pytest.mark.parametrize("is_planned", [True, False])
+def test_a_failover_is_ridden_out(build, is_planned):
+    """The wire stands for the name that a managed service moves to the new primary."""
+    build.project.write(test_a=HELD.replace("assert False", "pass"), test_b=NOTED, test_c=NOTED)
+    with (
+        QueueServer(free_port(), repl_diskless_sync_delay=0) as old,
+        QueueServer(free_port()) as new,
+    ):
+        new.client.replicaof(LOOPBACK, old.port)
+        wait_until(lambda: new.client.info("replication")["master_link_status"] == "up")
+        wire = Wire(old)
+        runner = build.start(me="a", url=wire.url)
+        merging = build.start(url=wire.url, command=["merge"])
+        wait_until(lambda: "held a" in build.ran)
+        old.client.execute_command("FAILOVER")
+        wait_until(lambda: new.client.info("replication")["role"] == "master")
+        # Until the name has moved, the runner talks to a replica.
+        wait_until(lambda: any("READONLY" in name for name in old.client.info("errorstats")))
+        wire.server = new
+        if not is_planned:
+            old.stop()
+        build.release()
+        build.finish(runner).expect(0)
+        assert len(build.finish(merging).expect(0).by_id) == len(build.ran) == 4
+        wire.close()
+
+
+def test_a_server_that_refuses_writes_for_a_while_is_waited_for(build, server):
+    build.project.write(test_a=HELD.replace("assert False", "pass"))
+    held = build.holding()
+    server.client.config_set("min-replicas-to-write", 1)
+    build.release()
+    wait_until(lambda: any("NOREPLICAS" in name for name in server.client.info("errorstats")))
+    server.client.config_set("min-replicas-to-write", 0)
+    build.finish(held).expect(0)
+    assert len(build.merge().expect(0).by_id) == 2
+
+
+def test_a_cluster_serves_a_build_of_any_id(build):
+    build.project.write(test_a=PASSING)
+    buses = free_port(), free_port()
+    with (
+        QueueServer(free_port(), cluster_enabled="yes", cluster_port=buses[0]) as one,
+        QueueServer(free_port(), cluster_enabled="yes", cluster_port=buses[1]) as two,
+    ):
+        one.client.execute_command("CLUSTER ADDSLOTS", 0)
+        two.client.execute_command("CLUSTER ADDSLOTS", *range(1, 16384))
+        one.client.execute_command("CLUSTER MEET", LOOPBACK, two.port, buses[1])
+        build.run(url=one.url).expect(0)
+        assert len(build.run(url=one.url, command=["merge"]).expect(0).by_id) == 1
+        assert two.client.dbsize() and not one.client.dbsize()
+
+
+def test_the_documented_rights_are_enough_and_a_missing_one_is_named(build, server):
+    build.project.write(test_a=HELD, test_b=NOTED)
+    rule = re.search(r"ACL SETUSER ([^`]+)", (CHECKOUT / "docs/ci.md").read_text())[1]
+    words = rule.replace(">PASSWORD", f">{PASSWORD}").split()
+    url = server.url.replace("//:", f"//{words[0]}:")
+    server.client.execute_command("ACL SETUSER", *words, "-time")
+    error = build.run(url=url).expect(2).stderr
+    assert "denies its user a right" in error and "damaged" not in error
+    server.client.execute_command("ACL SETUSER", *words)
+    lost = build.start("--queue-lease", 1, me="a", url=url)
+    wait_until(lambda: "held a" in build.ran)
+    lost.kill()
+    build.run(url=url).expect(0)
+    assert len(build.run(url=url, command=["merge"]).expect(0).by_id) == 3
+
+
+@pytest.mark.parametrize("has_runner", [True, False])
+def test_an_id_that_is_used_again_does_not_pass_on_the_old_result(build, has_runner):
+    git = ["git", "-c", "user.name=test", "-c", "user.email="]
+    project = build.project.write(test_a=PASSING)
+    for words in (["init"], ["add", "."], ["commit", "-m", "first"]):
+        project.execute([*git, *words]).expect(0)
+    build.run().expect(0)
+    build.merge().expect(0)
+    project.write(test_a=FAILING)
+    if has_runner:
+        build.run().expect(2)
+        assert "its id has been used again" in build.merge().expect(1).stdout
+    else:
+        project.execute([*git, "commit", "-am", "second"]).expect(0)
+        assert "and this checkout is at" in build.merge().expect(1).stdout
+
+
+def test_a_gate_hears_of_the_tests_of_all_runners(build):
+    gate = """
+        def pytest_sessionfinish(session):
+            stats = session.config.pluginmanager.get_plugin("terminalreporter").stats
+            session.exitstatus = int(len(stats.get("passed", ())) > 2)
+    """
+    build.project.write(conftest=gate, test_a=HELD.replace("assert False", "pass"), test_b=NOTED)
+    held, other = build.holding(), build.start(me="b")
+    wait_until(lambda: "test_b b" in build.ran)
+    build.release()
+    assert [build.finish(process).code for process in (held, other)] == [0, 0]
+    assert "not accepted by the session" in build.merge().expect(1).lines[-1]
+
+
+def test_a_runner_at_its_deadline_hands_its_work_back(build):
+    build.project.write(test_a=HELD)
+    assert "the deadline" in build.finish(build.holding("--deadline", 10)).expect(1).lines[-1]
+    build.run(me="b").expect(0)
+    assert set(build.merge().expect(0).outcomes.values()) == {"passed"}
 
 
 def test_cut_connections_repeat_nothing(build, server):

@@ -1,0 +1,1 @@
+"""Compares what all jobs ran at two commits."""
