@@ -4,7 +4,7 @@ from tinynet import TinyNet
 
 import testrunner
 
-collect_ignore = ["library", "red_shard"]  # Projects of their own.
+collect_ignore = ["library", "red_shard", "unlabelled"]  # Projects of their own.
 
 
 @pytest.fixture

@@ -59,6 +59,15 @@ class Verdict(str, Enum):
     INCONCLUSIVE = "inconclusive"
 
 
+class DeviceUse(str, Enum):
+    """What a test was measured to do with its job's card."""
+
+    NONE = "none"
+    SOME = "some"
+    PROCESSES = "processes"  # Nothing itself, but it has started some, which cannot be watched.
+    UNKNOWN = "unknown"  # The job has no card, or its backend counts no allocations.
+
+
 class Watch(IntEnum):
     """What is looked at after each test, besides the named states."""
 
@@ -328,7 +337,8 @@ class Result:
     is_listed: bool = False  # As an expected failure, by the runner rather than by a mark.
     listed_for: str = ""  # The reason and the link in that list.
     missing: str = ""  # The operator for lack of which it has failed.
-    is_on_host: bool = False  # The job is on a device, which it has not used.
+    is_on_host: bool = False  # It has neither used the job's device nor been meant to.
+    device_use: DeviceUse = DeviceUse.UNKNOWN
     place: str = ""  # The file and line that raised.
     # A wider fixture or scope whose failing tear-down pytest charges to this test,
     torn_down: str = ""

@@ -45,6 +45,7 @@ CARDS = """
             is_available=lambda: bool(visible()),
             get_device_properties=lambda device=0: card,
             mem_get_info=lambda device=0: (gib, gib),
+            memory_stats=lambda device=None: {},  # Nothing can be allocated on it.
             set_device=lambda device: None,
             synchronize=synchronize,
         )

@@ -37,6 +37,7 @@ class Entry:
     devices: tuple[list[str], list[str]] | None
     reading: Reading
     contradiction: str
+    has_some_label: bool
     runs_through: str | None  # The file whose worker runs it.
 
     @property
@@ -167,6 +168,7 @@ class Census:
             devices=own.devices,
             reading=evidence.read((stated or each).values()),
             contradiction=contradiction,
+            has_some_label="has_label" in declared or any(traits.hardware for traits in groups),
             runs_through=self._suite.file_id(through) if through else None,
         )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from testrunner.audit.census import Entry
 from testrunner.audit.labels import Ruling
 from testrunner.audit.runs import NeverRun, Report
+from testrunner.audit.waste import Waste
 from testrunner.ci.jobs import Scheduled
 from testrunner.selection import Job
 
@@ -64,6 +65,7 @@ class Audit:
     unreadable: dict[str, str]  # Files, each with the cause.
     reports: Sequence[Report]
     never_run: Sequence[NeverRun]  # In those reports.
+    waste: Waste
 
 
 def examine(

@@ -4,23 +4,27 @@ import ast
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from testrunner.audit.census import Entry
 from testrunner.audit.codebase import Codebase
-from testrunner.audit.evidence import Sign, signs_of_base
-from testrunner.audit.gates import Gates
 from testrunner.audit.heirs import Heirs
-from testrunner.audit.reach import Concern, Reach
 from testrunner.audit.runs import Runs, Sighting
-from testrunner.audit.scope import Piece
-from testrunner.audit.spelling import ATTRIBUTES, Label, Spelling, UnspellableError
+from testrunner.audit.self_contained import why_not_self_contained
+from testrunner.audit.spelling import Label, Spelling, UnspellableError, definition_of
 from testrunner.ci.jobs import Scheduled
 from testrunner.metadata import Hardware, Requirement, parse_hardware
-from testrunner.model import Outcome
+from testrunner.model import DeviceUse, Outcome
 from testrunner.selection import Job
+from testrunner.support.source_text import assignments
 
 _SEVERAL = re.compile(r"multigpu|lt_x_gpu|world_size")
+_SAID_OF = {
+    DeviceUse.SOME: "has used the card",
+    DeviceUse.PROCESSES: "has started a process, which may have used the card",
+    DeviceUse.UNKNOWN: "may have used the card, whose allocations were not counted",
+}
 
 Seen = Sequence[Sequence[Sighting]]  # For each test, in each file that runs it.
 
@@ -43,45 +47,51 @@ class _DoubtError(Exception):
 
 
 class Labeller:
-    def __init__(self, code: Codebase, jobs: Sequence[Scheduled], runs: Runs) -> None:
+    def __init__(
+        self, code: Codebase, jobs: Sequence[Scheduled], runs: Runs, are_jobs_stated: bool = True
+    ) -> None:
+        """Of jobs that are only assumed, none has to be measured before a class leaves it."""
         self._code, self._jobs, self._runs = code, jobs, runs
-        devices = {each.job.device for each in jobs} | {each.job.device for each in runs.reports}
-        self._reach = Reach(code, set(filter(None, devices)))
-        self._gates, self._heirs, self._spelling = Gates(code), Heirs(code), Spelling(code)
+        self._are_jobs_stated = are_jobs_stated
+        self._heirs, self._spelling = Heirs(code), Spelling(code)
+        self._why_not_self_contained = cache(partial(why_not_self_contained, code))
 
     def rule(self, entry: Entry) -> Ruling:
         if entry.is_classified:
             return Ruling("")
         try:
-            case = self._case(entry)
+            node = self._definition(entry)
+            # Its own file's reports come first, which spares most classes the search of all files.
+            self._case(entry, node, [str(entry.path)])
+            uses = self._heirs.uses(str(entry.path), entry.name)
+            if uses.heir:
+                raise _DoubtError(f"{uses.heir} builds on it, and may inherit a label")
+            case = self._case(entry, node, uses.collectors)
             self._check_jobs(entry, case)
-            return Ruling(case.evidence, self._spelling.label(entry, case.hardware))
+            return Ruling(case.evidence, self._spelling.label(str(entry.path), node, case.hardware))
         except (_DoubtError, UnspellableError) as doubt:
             return Ruling(str(doubt))
 
-    def _case(self, entry: Entry) -> _Case:
-        own = self._definition(entry)
-        uses = self._heirs.uses(own, entry.name)
-        if uses.heir:
-            raise _DoubtError(f"{uses.heir} builds on it, and may inherit a label")
-        seen = self._seen(entry, uses.collectors)
-        if self._gates.skips_without_cuda(own) and len(uses.collectors) == 1:
-            return self._gated(entry, own, seen)
-        if case := self._recorded(entry, own, seen):
-            return case
-        return self._generic(entry, own, uses.collectors, seen)
-
-    def _definition(self, entry: Entry) -> Piece:
+    def _definition(self, entry: Entry) -> ast.ClassDef:
         if not entry.name:
             raise _DoubtError("they are in no class")
-        scope = self._code.scope(str(entry.path))
-        pieces = scope.definitions.get(entry.name, [])
-        if len(pieces) != 1 or not isinstance((own := pieces[0]).node, ast.ClassDef):
-            raise _DoubtError("its name is not bound by one plain class statement")
-        words = (w for b in self._code.ancestry(own) if isinstance(b, Piece) for w in b.words)
-        if not ATTRIBUTES.isdisjoint((*words, *scope.definitions, *scope.imports)):
+        if entry.has_some_label:
             raise _DoubtError("a label is already set for some of it, or is computed")
-        return own
+        if not (node := definition_of(self._code.tree(str(entry.path)), entry.name)):
+            raise _DoubtError("its name is not bound by one plain class statement")
+        return node
+
+    def _case(self, entry: Entry, node: ast.ClassDef, collectors: Sequence[str]) -> _Case:
+        seen = self._seen(entry, collectors)
+        if any(each.report.is_whole and _is_on_a_card(each.report.job) for each in _all(seen)):
+            return self._for_cards(entry, node, seen) or self._unused_card(entry, seen)
+        if reason := next(filter(None, map(self._why_not_self_contained, collectors)), ""):
+            raise _DoubtError(f"no report shows it on a card, and {reason}")
+        _require_generic_words(entry)
+        if odd := next((each for each in _all(seen) if not each.has_passed), None):
+            raise _DoubtError(f"{odd.id} did not pass in {odd.report.job}")
+        evidence = "nothing that its file loads can reach a device"
+        return _Case(Requirement(Hardware.GENERIC), evidence, _is_on_a_card)
 
     def _seen(self, entry: Entry, collectors: Iterable[str]) -> Seen:
         suite = self._code.suite
@@ -90,69 +100,56 @@ class Labeller:
         files.add(entry.runs_through or entry.file)
         return [each for file in sorted(files) for each in self._runs.of(entry, file).values()]
 
-    def _gated(self, entry: Entry, own: Piece, seen: Seen) -> _Case:
-        for each in _all(seen):
-            if each.report.job.device_type not in (None, "cuda") and each.has_passed:
-                raise _DoubtError(f"{each.id} has passed in {each.report.job}")
-        return _Case(
-            self._on_cards(entry, own, ["cuda"]),
-            "every test is behind a skip that holds without CUDA",
-            lambda job: job.device_type != "cuda" or _is_idle(seen, job),
-        )
-
-    def _recorded(self, entry: Entry, own: Piece, seen: Seen) -> _Case | None:
+    def _for_cards(self, entry: Entry, node: ast.ClassDef, seen: Seen) -> _Case | None:
         """For a class of which reports show that it works on a card."""
-        if not _passes(seen, lambda job: job.device not in (None, "cpu")):
+        if not _passes(seen, _is_on_a_card):
             return None
+        is_multi = self._may_need_several(entry, node)
         if _is_idle(seen, Job(device="cpu")):
             ran = (each.report.job for each in _all(seen) if each.outcome is not Outcome.SKIPPED)
             devices = sorted({job.device_type for job in ran if job.device_type})
+            # A label for one card would take the others away from a class that is given them today.
+            kind = Hardware.MULTI_DEVICE_SPECIFIC if is_multi else Hardware.DEVICE_SPECIFIC
             return _Case(
-                self._on_cards(entry, own, devices),
+                Requirement(kind, tuple(devices)),
                 f"every test was skipped on the CPU, and has passed on {' or '.join(devices)}",
                 lambda job: _is_idle(seen, job),
             )
         is_meant = list(entry.reading.kinds) == [Hardware.DEVICE_GENERIC]
-        if is_meant and _passes(seen, _is_on_cpu) and not self._may_need_several(entry, own):
+        if is_meant and _passes(seen, _is_on_cpu) and not is_multi:
             evidence = "every test has passed on the CPU and on a card"
             return _Case(Requirement(Hardware.DEVICE_GENERIC), evidence, lambda _: False)
         return None
 
-    def _generic(self, entry: Entry, own: Piece, collectors: Iterable[str], seen: Seen) -> _Case:
-        doubts = self._reach.doubts(own, collectors)
-        for concern in (concern for concern in Concern if concern in doubts):
-            if not concern.is_settled_by_a_pass:
-                raise _DoubtError(f"{concern.value} ({doubts[concern]})")
-            if not _passes(seen, _is_on_cpu):
-                raise _DoubtError(
-                    f"{concern.value} ({doubts[concern]}), "
-                    "and no report shows all its tests passing on the CPU"
-                )
-        if list(entry.reading.kinds) != [Hardware.GENERIC]:
-            raise _DoubtError("its words suggest another kind")
-        if word := self._reach.device_word.search(entry.file):
-            raise _DoubtError(f"its path has {word[0]!r} in it")
-        on_cpu = [each for each in _all(seen) if each.report.job.device in (None, "cpu")]
-        passed = {each.id for each in on_cpu if each.has_passed}
-        if odd := next((each for each in on_cpu if each.id not in passed), None):
-            raise _DoubtError(f"{odd.id} did not pass in {odd.report.job}")
-        evidence = "nothing that it uses can reach a device"
-        evidence += ", and every test has passed on the CPU" if doubts else " or skip it"
-        return _Case(Requirement(Hardware.GENERIC), evidence, lambda job: not _is_on_cpu(job))
+    def _unused_card(self, entry: Entry, seen: Seen) -> _Case:
+        """For a class that does the same with a card as without."""
+        on_cards = [each for each in _all(seen) if _is_on_a_card(each.report.job)]
+        for each in on_cards:
+            if each.device_use is not DeviceUse.NONE and each.outcome is not Outcome.SKIPPED:
+                raise _DoubtError(f"in {each.report.job}, {each.id} {_SAID_OF[each.device_use]}")
+            if not each.has_passed:
+                raise _DoubtError(f"{each.id} did not pass in {each.report.job}")
+        if not _passes(seen, _is_on_a_card):
+            raise _DoubtError("some of its tests are in no report from a card")
+        on_cpu = {each.id for each in _all(seen) if _is_on_cpu(each.report.job)}
+        if not (_passes(seen, _is_on_cpu) and on_cpu.issuperset(each.id for each in on_cards)):
+            raise _DoubtError("it has not used the card, but no report shows it passing on the CPU")
+        _require_generic_words(entry)
+        measured = {each.report.job.device_type for each in on_cards}
+        return _Case(
+            Requirement(Hardware.GENERIC),
+            "no test has used the card, and every one has passed on the CPU",
+            lambda job: (
+                job.device_type in measured or (_is_on_a_card(job) and not self._are_jobs_stated)
+            ),
+        )
 
-    def _on_cards(self, entry: Entry, own: Piece, devices: Sequence[str]) -> Requirement:
-        """A label for one card would take the others away from a class that is given them today."""
-        is_multi = self._may_need_several(entry, own)
-        kind = Hardware.MULTI_DEVICE_SPECIFIC if is_multi else Hardware.DEVICE_SPECIFIC
-        return Requirement(kind, tuple(devices))
-
-    def _may_need_several(self, entry: Entry, own: Piece) -> bool:
+    def _may_need_several(self, entry: Entry, node: ast.ClassDef) -> bool:
         if any(parse_hardware(kind).kind.is_multi_device for kind in entry.reading.kinds):
             return True
-        ancestry = self._code.ancestry(own)
-        marks = self._code.scope(own.path).definitions.get("pytestmark", ())
-        words = [w for p in (*ancestry, *marks) for w in ([p] if isinstance(p, str) else p.words)]
-        return any(_SEVERAL.search(word) or Sign.RANKS in signs_of_base(word) for word in words)
+        body = self._code.tree(str(entry.path)).body
+        marks = (each for each in body if "pytestmark" in dict(assignments(each)))
+        return any(_SEVERAL.search(ast.unparse(each)) for each in (node, *marks))
 
     def _check_jobs(self, entry: Entry, case: _Case) -> None:
         for traits in entry.groups:
@@ -164,13 +161,23 @@ class Labeller:
                 if not case.can_spare(lost.job) and not any(_covers(k, lost) for k in kept):
                     raise _DoubtError(
                         f"{case.hardware} would take it out of {lost.name}, "
-                        "and no report shows all its tests skipped there"
+                        "and no report from there shows that nothing would be lost"
                     )
 
 
 def _covers(kept: Scheduled, lost: Scheduled) -> bool:
     is_alike = (kept.job.device, kept.job.device_count) == (lost.job.device, lost.job.device_count)
     return is_alike and set(lost.triggers) <= set(kept.triggers)
+
+
+def _require_generic_words(entry: Entry) -> None:
+    """Streams, events and another kind of card leave no allocation to count."""
+    if list(entry.reading.kinds) != [Hardware.GENERIC]:
+        raise _DoubtError(f"its words suggest another kind ({'; '.join(entry.reading.evidence)})")
+
+
+def _is_on_a_card(job: Job) -> bool:
+    return job.device not in (None, "cpu")
 
 
 def _is_on_cpu(job: Job) -> bool:

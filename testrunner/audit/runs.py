@@ -7,10 +7,10 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.audit.census import Entry
-from testrunner.model import Outcome, Status, class_of
+from testrunner.model import DeviceUse, Outcome, Status, class_of
 from testrunner.planning.plan import read_plan
 from testrunner.reporting.layout import PLAN
-from testrunner.reporting.recorded import open_report, reports_in
+from testrunner.reporting.recorded import distinct_runs, open_report, reports_in
 from testrunner.selection import Job, LeftOut
 
 _NOT_RUN = (Outcome.SKIPPED, Outcome.NOT_RUN)
@@ -29,6 +29,8 @@ class Sighting:
     id: str
     outcome: Outcome
     message: str
+    seconds: float
+    device_use: DeviceUse
 
     @property
     def has_passed(self) -> bool:
@@ -47,7 +49,7 @@ class Runs:
         self._seen: defaultdict[str, defaultdict[str, list[Sighting]]]  # By file and class.
         self._seen = defaultdict(lambda: defaultdict(list))
         self._stopped: dict[str, str] = {}  # Why a file ran nothing.
-        self.reports = [self._read(directory) for directory in reports_in(directories)]
+        self.reports = list(map(self._read, distinct_runs(reports_in(directories))))
 
     def of(self, entry: Entry, file: str) -> dict[str, list[Sighting]]:
         """By the test in the source that each comes from. Under "" are any others."""
@@ -58,6 +60,11 @@ class Runs:
                 for sighting in sightings:
                     found.setdefault(_origin(sighting.id, tests), []).append(sighting)
         return found
+
+    def classes(self) -> Iterator[tuple[str, list[Sighting]]]:
+        """As they ran, so also the generated ones. Each with its id."""
+        for file, classes in self._seen.items():
+            yield from ((f"{file}::{name}".removesuffix("::"), classes[name]) for name in classes)
 
     def never_run(self, entries: Sequence[Entry], files: Iterable[str]) -> list[NeverRun]:
         """Reports only count what a job leaves out, so those tests are named from the source."""
@@ -88,7 +95,14 @@ class Runs:
             match event:
                 case events.TestFinished(result=result):
                     message = result.message if result.outcome in _NOT_RUN else ""
-                    sighting = Sighting(report, result.id, result.outcome, message)
+                    sighting = Sighting(
+                        report,
+                        result.id,
+                        result.outcome,
+                        message,
+                        result.duration,
+                        result.device_use,
+                    )
                     self._seen[result.id.partition("::")[0]][class_of(result.id)].append(sighting)
                 case events.UnitSelected(left_out=left_out):
                     is_cut |= LeftOut.DESELECTED in left_out

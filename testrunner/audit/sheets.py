@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from testrunner.audit.findings import Audit, Row
@@ -50,6 +51,7 @@ def document(audit: Audit) -> dict[str, Any]:
             {"directory": report.directory, "job": str(report.job), "whole": report.is_whole}
             for report in audit.reports
         ],
+        "device_time": asdict(audit.waste),
         "never_run": [
             {"id": test.id, "skipped": test.is_skipped, "reason": test.reason}
             for test in audit.never_run
@@ -124,6 +126,7 @@ def as_text(audit: Audit, is_verbose: bool) -> Iterator[str]:
         yield "\nReports"
         yield from (f"  {report.directory}: {report.job}" for report in audit.reports)
     yield from _matrix(rows, jobs, is_verbose or len(rows) <= _MOST_CLASSES)
+    yield from _device_time(audit, is_verbose)
     by_waste = sorted((row for row in rows if row.twice), key=lambda row: -(row.wasted or 0))
     waste = sum(row.wasted or 0 for row in by_waste)
     cost = f"{duration(waste)} of machine time each commit" if waste else "no durations are known"
@@ -147,6 +150,28 @@ def as_text(audit: Audit, is_verbose: bool) -> Iterator[str]:
     unreadable = [f"{file}: {cause}" for file, cause in audit.unreadable.items()]
     yield from _section("Files that cannot be read", unreadable, is_verbose=True)
     yield "\n" + ", ".join(f"{count} {name}" for name, count in _counts(rows).items())
+
+
+def _device_time(audit: Audit, is_verbose: bool) -> Iterator[str]:
+    if audit.waste.jobs:
+        yield "\nTime on a card that tests have not used"
+    for job in audit.waste.jobs:
+        share = job.wasted_seconds / job.seconds if job.seconds else 0
+        doubt = f"; {duration(job.doubtful_seconds)} more in doubt" if job.doubtful_seconds else ""
+        times = f"{duration(job.wasted_seconds)} of {duration(job.seconds)}"
+        yield f"  {job.job}: {times} ({share:.0%}){doubt}"
+    # A class may run through another file than its own.
+    rows = {f"{row.entry.runs_through}::{row.entry.name}": row for row in audit.rows}
+    lines = []
+    for each in audit.waste.classes:
+        line = f"{duration(each.wasted_seconds):>7}  {each.id}: "
+        line += f"{each.tests_on_host} of {counted(each.tests, 'test')}"
+        if (row := rows.get(each.id)) and row.ruling.label:
+            line += f"; --fix labels it {row.suggestion}"
+        elif row and row.entry.is_classified:
+            line += f"; it is {row.entry.kind}"
+        lines.append(line)
+    yield from _section("Classes that waste it", lines, is_verbose)
 
 
 def _section(title: str, lines: Sequence[str], is_verbose: bool) -> Iterator[str]:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from testrunner.audit.evidence import Sign, Signs, signs_in, signs_of_gate
-from testrunner.audit.scope import is_fixture
 from testrunner.discovery.outline import Declarations
 from testrunner.errors import MetadataError
 from testrunner.metadata import parse_classification
@@ -84,6 +83,12 @@ class _Reader:
     def _declared(self, body: list[ast.stmt]) -> dict[str, Any]:
         declared = self._read.assigned(body)
         for name, value in (pair for statement in body for pair in assignments(statement)):
+            if (
+                name in ("ci_hardware", "hw_classification")
+                and value
+                and ast.unparse(value) != "None"
+            ):
+                declared["has_label"] = True  # Also one that only a run can work out.
             if name == "hw_classification":
                 try:
                     written = getattr(value, "attr", getattr(value, "value", ""))
@@ -186,7 +191,8 @@ class _Reader:
 
 
 def _is_test(function: Function) -> bool:
-    return function.name.startswith("test") and not is_fixture(function)
+    decorators = (ast.unparse(getattr(node, "func", node)) for node in function.decorator_list)
+    return function.name.startswith("test") and not any(d.endswith("fixture") for d in decorators)
 
 
 def _defined_by(statement: ast.stmt) -> list[str]:

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from testrunner.audit.census import Entry
-from testrunner.audit.codebase import Codebase
-from testrunner.audit.scope import Piece, Scope, dotted
+from testrunner.audit.codebase import Codebase, imports_of
 from testrunner.metadata import Requirement, parse_classification
-from testrunner.support.source_text import assignments
+from testrunner.support.source_text import Function, assignments
 
 _OURS, _PYTORCHS = "ci_hardware", "hw_classification"
 _PYTORCHS_ENUM = "HardwareClassification"
-ATTRIBUTES = frozenset({_OURS, _PYTORCHS})
 _MEMBERS = ("GENERIC", "ACCELERATOR", "CPU", "CUDA", "MPS", "XPU")
-_ASSIGNED = {name: re.compile(rf"(?m)^[ \t]*{name}\b[^=\n]*=(?!=)") for name in ATTRIBUTES}
+_ASSIGNED = {name: re.compile(rf"(?m)^[ \t]*{name}\b[^=\n]*=(?!=)") for name in (_OURS, _PYTORCHS)}
+_ACCELERATOR_CALL = re.compile(
+    r"torch(\.\w+)*\.(accelerator|cuda|hpu|ipu|mps|mtia|xla|xpu)(\.\w+)*"
+)
 
 
 class UnspellableError(Exception):
@@ -34,30 +34,29 @@ class Label:
 class Spelling:
     def __init__(self, code: Codebase) -> None:
         self._code = code
+        self._values: dict[str, list[ast.expr]] = {}  # Of `hw_classification`, by file.
 
-    def label(self, entry: Entry, hardware: Requirement) -> Label:
-        path = str(entry.path)
+    def label(self, path: str, node: ast.ClassDef, hardware: Requirement) -> Label:
         users, ours = self._users[_PYTORCHS], self._users[_OURS]
         # A file's own habit comes first, and then that of most files.
-        is_usual = len(users) >= len(ours) and any(map(self._has_value, users))
-        if not self._has_value(path) and (path in ours or not is_usual):
+        is_usual = len(users) >= len(ours) and any(map(self._values_in, users))
+        if not self._values_in(path) and (path in ours or not is_usual):
             return Label(hardware, f'{_OURS} = "{hardware}"')
         member = next((name for name in _MEMBERS if parse_classification(name) == hardware), None)
         if not member:
             raise UnspellableError(f"it is {hardware}, for which {_PYTORCHS} has no value")
-        scope, directory = self._code.scope(path), os.path.dirname(path)
+        directory = os.path.dirname(path)
         for model in sorted(users, key=lambda p: (p != path, os.path.dirname(p) != directory)):
-            for user, value in _values(self._code.scope(model)):
+            for value in self._values_in(model):
                 if isinstance(value, ast.Constant) and isinstance(value.value, str):
                     text = member.lower() if value.value.islower() else member
                     return Label(hardware, f'{_PYTORCHS} = "{text}"')
-                enum = dotted(value).rpartition(".")[0]
-                if enum and self._has_member(enum, member, user):
-                    needs = self._import_of(enum, user, scope, entry.line)
-                    if needs is not None:
-                        if enum.rpartition(".")[2] == _PYTORCHS_ENUM:
-                            _check_as_pytorchs_linter(entry, member)
-                        return Label(hardware, f"{_PYTORCHS} = {enum}.{member}", needs)
+                enum = ast.unparse(value.value) if isinstance(value, ast.Attribute) else ""
+                needs = self._import_of(enum, member, model, path, node.lineno) if enum else None
+                if needs is not None:
+                    if enum.rpartition(".")[2] == _PYTORCHS_ENUM:
+                        _check_as_pytorchs_linter(node, member)
+                    return Label(hardware, f"{_PYTORCHS} = {enum}.{member}", needs)
         raise UnspellableError(
             f"it is {hardware}, but no {_PYTORCHS} shows how this file can import that value"
         )
@@ -70,68 +69,90 @@ class Spelling:
             for name, pattern in _ASSIGNED.items()
         }
 
-    def _has_value(self, path: str) -> bool:
-        return any(_values(self._code.scope(path)))
+    def _values_in(self, path: str) -> list[ast.expr]:
+        if path not in self._values:
+            statements = (n for n in ast.walk(self._code.tree(path)) if isinstance(n, ast.stmt))
+            pairs = (pair for statement in statements for pair in assignments(statement))
+            values = (value for name, value in pairs if name == _PYTORCHS and value)
+            self._values[path] = [value for value in values if ast.unparse(value) != "None"]
+        return self._values[path]
 
-    def _has_member(self, enum: str, member: str, user: Piece) -> bool:
-        """An enum that cannot be read is taken for PyTorch's."""
-        pieces = (m for m in self._code.meanings(enum, user) if isinstance(m, Piece))
-        return all(member in " ".join((*p.words, *p.strings)).split() for p in pieces)
-
-    def _import_of(self, enum: str, model: Piece, scope: Scope, line: int) -> str | None:
+    def _import_of(self, enum: str, member: str, model: str, path: str, line: int) -> str | None:
         """Empty if the name means the same at that line already, and None if it cannot."""
         name = enum.partition(".")[0]
-        if model.path == scope.path and model.node.lineno < line and not model.is_conditional:
-            return ""
-        if name in scope.definitions or name in scope.imports:
-            is_same = list(self._code.in_scope(enum, scope)) == self._code.meanings(enum, model)
-            return "" if is_same and _is_bound_before(line, name, scope) else None
-        origins = self._code.scope(model.path).imports.get(name, ())
-        if len(origins) != 1 or not self._can_import(origins[0], model, scope):
+        theirs, ours = (list(_bindings(self._code.tree(file), name)) for file in (model, path))
+        if len(theirs) != 1:
             return None
-        module, dot, member = origins[0].rpartition(".")
-        alias = f" as {name}" * (name != member)
-        if not dot:
-            return f"import {member}{alias}" if enum.count(".") == 1 else None
-        return f"from {module if module.strip('.') else module + dot} import {member}{alias}"
+        origin = _origin(theirs[0], name)
+        sources = self._code.files(origin, model)[-1:] if origin else [model]
+        # An enum that is not the project's is taken for PyTorch's.
+        if not all(re.search(rf"\b{member}\b", self._code.text(file)) for file in sources):
+            return None
+        is_same = model == path or (origin and self._means_the_same(origin, model, path))
+        if ours:
+            is_sure = len(ours) == 1 and ours[0].col_offset == 0 and ours[0].lineno < line
+            return "" if is_same and is_sure and _origin(ours[0], name) == origin else None
+        if not (origin and is_same and self._can_import(origin, model, path)):
+            return None
+        module, dot, last = origin.rpartition(".")
+        alias = f" as {name}" if name != last else ""
+        if isinstance(theirs[0], ast.Import):
+            return f"import {origin}{alias}" if not dot else None
+        return f"from {module if module.strip('.') else module + dot} import {last}{alias}"
 
-    def _can_import(self, origin: str, model: Piece, scope: Scope) -> bool:
+    def _means_the_same(self, origin: str, model: str, path: str) -> bool:
+        files = self._code.files(origin, model)
+        return path not in files and self._code.files(origin, path) == files
+
+    def _can_import(self, origin: str, model: str, path: str) -> bool:
         """What works in one file may rest on its directory, or on what it adds to `sys.path`."""
-        files, beside = self._code.files(origin, model.path), os.path.dirname(model.path)
         if origin.startswith("torch."):
             return True
-        if scope.path in files or self._code.files(origin, scope.path) != files:
-            return False
-        module = origin.rpartition(".")[0]
-        if module and any(
-            n.rpartition(".")[0] == module for n, sure in scope.loads.items() if sure
-        ):
-            return True
+        files, beside = self._code.files(origin, model), os.path.dirname(model)
         is_local = any(file.startswith(beside + os.sep) for file in files[:1])
-        is_elsewhere = os.path.dirname(scope.path) != beside
-        return not (is_local and is_elsewhere) and "sys.path" not in self._code.texts[model.path]
+        is_elsewhere = os.path.dirname(path) != beside
+        return not (is_local and is_elsewhere) and "sys.path" not in self._code.texts[model]
 
 
-def _check_as_pytorchs_linter(entry: Entry, member: str) -> None:
-    """It takes no other label on a class that is not generated, as no unclassified one is."""
-    if member == "GENERIC":
-        return
-    only_for = "" if member == "ACCELERATOR" else f', only_for="{member.lower()}"'
-    raise UnspellableError(
-        f"it is {member}, for which PyTorch's linter wants a `device` parameter on each test, and "
-        f"instantiate_device_type_tests({entry.name}, globals(){only_for})"
-    )
+def _bindings(top: ast.AST, name: str) -> Iterator[ast.stmt]:
+    """The statements that bind a name of the module."""
+    for node in ast.iter_child_nodes(top):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            if name in imports_of(node):
+                yield node
+        elif isinstance(node, Function | ast.ClassDef):
+            if node.name == name:
+                yield node
+        elif isinstance(node, ast.stmt) and name in dict(assignments(node)):
+            yield node
+        elif isinstance(node, ast.stmt | ast.ExceptHandler):
+            yield from _bindings(node, name)
 
 
-def _is_bound_before(line: int, name: str, scope: Scope) -> bool:
-    pieces = scope.definitions.get(name, [])
-    lines = [piece.node.lineno for piece in pieces] or [scope.import_lines[name]]
-    return max(lines) < line and not any(piece.is_conditional for piece in pieces)
+def definition_of(tree: ast.Module, name: str) -> ast.ClassDef | None:
+    """Of a class, if that is the one statement that binds its name."""
+    found = list(_bindings(tree, name))
+    return found[0] if len(found) == 1 and isinstance(found[0], ast.ClassDef) else None
 
 
-def _values(scope: Scope) -> Iterator[tuple[Piece, ast.expr]]:
-    for piece in scope.pieces:
-        body = piece.node.body if isinstance(piece.node, ast.ClassDef) else [piece.node]
-        pairs = (pair for statement in body for pair in assignments(statement))
-        values = (value for name, value in pairs if name == _PYTORCHS and value)
-        yield from ((piece, value) for value in values if ast.unparse(value) != "None")
+def _origin(statement: ast.stmt, name: str) -> str:
+    """Empty unless it is an import."""
+    return imports_of(statement)[name] if isinstance(statement, ast.Import | ast.ImportFrom) else ""
+
+
+def _check_as_pytorchs_linter(node: ast.ClassDef, member: str) -> None:
+    """Its rules for a class that is not generated for devices, as no unclassified one is."""
+    if member != "GENERIC":
+        only_for = "" if member == "ACCELERATOR" else f', only_for="{member.lower()}"'
+        raise UnspellableError(
+            f"it is {member}, for which PyTorch's linter wants a `device` parameter on each test, "
+            f"and instantiate_device_type_tests({node.name}, globals(){only_for})"
+        )
+    for test in (n for n in node.body if isinstance(n, Function) and n.name.startswith("test")):
+        if {each.arg for each in (*test.args.args, *test.args.kwonlyargs)} & {"device", "devices"}:
+            raise UnspellableError(
+                f"it is GENERIC, in which PyTorch's linter takes no device parameter: {test.name}"
+            )
+    for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
+        if _ACCELERATOR_CALL.fullmatch(called := ast.unparse(call.func)):
+            raise UnspellableError(f"it is GENERIC, in which PyTorch's linter refuses {called}()")

@@ -132,6 +132,7 @@ class _Job:
         ]
         if is_on_trunk:
             keep = (
+                'mkdir -p "$WORK/new"\n'
                 'count=$(find "$WORK/new" -name events.jsonl | wc -l)\n'
                 f'if [ "$count" -eq {len(jobs)} ] && {self._steps.diff("new", "new")}; then\n'
                 '  find "$WORK/new" -type f ! -name events.jsonl ! -name plan.json -delete\n'

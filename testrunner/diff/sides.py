@@ -14,7 +14,7 @@ from testrunner.metadata import Frequency
 from testrunner.model import Choice, ExitCode, Outcome, Result, without_parameters
 from testrunner.planning.plan import read_plan
 from testrunner.reporting.layout import PLAN
-from testrunner.reporting.recorded import open_report, reports_in
+from testrunner.reporting.recorded import distinct_runs, open_report, reports_in
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.selection import Job
 from testrunner.support.wording import error_line
@@ -103,9 +103,7 @@ def read_side(path: str) -> Side:
     """Refuses reports that lack tests which their jobs have."""
     if not os.path.isdir(path):
         raise UsageError(f"{path}: there is no such directory")
-    starts = {directory: open_report(directory)[0] for directory in reports_in([path])}
-    merged = {key for run in starts.values() if run.merged for key in run.key.split("+")}
-    starts = {name: run for name, run in starts.items() if run.merged or run.key not in merged}
+    starts = distinct_runs(reports_in([path]))
     _require_all_shards(path, list(starts.values()))
     side = Side(path)
     for directory, started in starts.items():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from testrunner.audit import waste
 from testrunner.audit.census import Census, Entry
 from testrunner.audit.codebase import Codebase
 from testrunner.audit.findings import Audit, Seconds, examine
@@ -44,10 +45,13 @@ def _audit(engine: Engine, code: Codebase, runs: Runs, slow: float) -> Audit:
     unreadable = {suite.file_id(Path(path)): cause for path, cause in code.unreadable.items()}
     # A label holds in every job, whichever one is audited.
     everywhere = ci_jobs.resolve(engine.settings.ci.jobs or ci_jobs.USUAL, engine.project)
-    labeller, jobs = Labeller(code, everywhere, runs), _audited(engine, everywhere)
+    labeller = Labeller(
+        code, [*everywhere, *_measured(engine, runs)], runs, bool(engine.settings.ci.jobs)
+    )
+    jobs = _audited(engine, everywhere)
     rows = [examine(entry, labeller.rule(entry), jobs, seconds, slow) for entry in entries]
     never_run = runs.never_run(entries, map(suite.file_id, files)) if runs.reports else []
-    return Audit(jobs, rows, unreadable, runs.reports, never_run)
+    return Audit(jobs, rows, unreadable, runs.reports, never_run, waste.measure(runs))
 
 
 def _fix(engine: Engine, code: Codebase, found: Audit) -> bool:
@@ -85,6 +89,12 @@ def _read_runs(engine: Engine, directories: Sequence[str]) -> Runs:
         elif not report.job.device:
             engine.notify(f"{report.directory} is no evidence for a label, as it had no --device")
     return runs
+
+
+def _measured(engine: Engine, runs: Runs) -> list[ci_jobs.Scheduled]:
+    """Where the settings list no jobs, those of the reports exist besides the usual ones."""
+    jobs = dict.fromkeys(report.job for report in runs.reports if report.job.device)
+    return [] if engine.settings.ci.jobs else list(map(ci_jobs.single, jobs))
 
 
 def _audited(engine: Engine, everywhere: list[ci_jobs.Scheduled]) -> list[ci_jobs.Scheduled]:

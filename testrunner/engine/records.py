@@ -21,7 +21,7 @@ from testrunner.planning.plan import read_plan
 from testrunner.pytorch import published
 from testrunner.reporting import layout
 from testrunner.reporting.expected import Review
-from testrunner.reporting.recorded import open_report
+from testrunner.reporting.recorded import distinct_runs, open_report
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.settings import files
 from testrunner.settings.expected_failures import ExpectedFailures, Machine
@@ -68,19 +68,16 @@ def import_times(engine: Engine, given: Sequence[Path]) -> tuple[int, int]:
 
 def import_reports(history: History, names: Sequence[str]) -> int:
     """The oldest first, and no shard whose merged run is among them. Returns how many were new."""
-    starts, added = {name: open_report(name)[0] for name in names}, 0
-    in_merged = {key for start in starts.values() if start.merged for key in start.key.split("+")}
+    starts, added = distinct_runs(names), 0
     for name in sorted(starts, key=lambda name: starts[name].began):
-        if starts[name].merged or starts[name].key not in in_merged:
-            (started, stream), record, last = open_report(name), RunRecord(), None
-            record(started)
-            for last in stream:
-                record(last)
-            has_passed = isinstance(last, events.RunFinished) and last.status is Status.PASSED
-            is_whole = not (started.is_partial or selecting_arguments(started.recipe.pytest_args))
-            added += record.save(
-                history, has_passed, lambda _: None, started.estimates if is_whole else ()
-            )
+        (started, stream), record, last = open_report(name), RunRecord(), None
+        record(started)
+        for last in stream:
+            record(last)
+        has_passed = isinstance(last, events.RunFinished) and last.status is Status.PASSED
+        is_whole = not (started.is_partial or selecting_arguments(started.recipe.pytest_args))
+        timed = started.estimates if is_whole else ()
+        added += record.save(history, has_passed, lambda _: None, timed)
     return added
 
 

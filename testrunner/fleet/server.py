@@ -107,9 +107,9 @@ class Server:
             except errors.AuthenticationError:
                 raise self._error("refuses the password in the URL, or wants one") from None
             except errors.RedisError as error:
-                is_passing = self._is_passing(error)
-                node = None if is_passing else _MOVED.fullmatch(str(error))
-                if not (is_passing or node):
+                # ASK has the same text, but names a node that will only get the build.
+                node = None if type(error) is errors.AskError else _MOVED.fullmatch(str(error))
+                if not (node or self._is_passing(error)):
                     raise self._refusal(str(error)) from None
                 since = since or time.monotonic()
                 patience = _PATIENCE_IN_A_HURRY if self.is_in_a_hurry() else self.patience

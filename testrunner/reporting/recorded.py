@@ -108,3 +108,10 @@ def reports_in(paths: Iterable[str]) -> list[str]:
         inside = [] if is_report(given) else sorted(Path(given).rglob(layout.EVENTS))
         found += [str(path.parent) for path in inside] or [os.path.normpath(given)]
     return list(dict.fromkeys(found))
+
+
+def distinct_runs(report_dirs: Iterable[str]) -> dict[str, events.RunStarted]:
+    """By directory, without the shards whose merged run is among them."""
+    starts = {directory: open_report(directory)[0] for directory in report_dirs}
+    merged = {key for run in starts.values() if run.merged for key in run.key.split("+")}
+    return {name: run for name, run in starts.items() if run.merged or run.key not in merged}

@@ -4,7 +4,7 @@ import csv
 import json
 
 import pytest
-from harness import PASSING
+from harness import CHECKOUT, PASSING
 
 SUGGESTIONS = {
     "generic": "def test_it(self): assert 'cuda' != name  # x.cuda()",
@@ -121,7 +121,7 @@ def test_the_baseline_only_shrinks(project):
 
 @pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
 def test_fix_only_adds_lines(project, start, newline):
-    after = '''import unittest, torch
+    after = '''import unittest
 from unittest import TestCase
 class TestA(TestCase):
 \t"""Döc."""
@@ -132,19 +132,17 @@ class TestA(TestCase):
 class TestB(
     TestCase,
 ):  # why
-+    ci_hardware = "device-specific:cuda"
++    ci_hardware = "generic"
 +
     # About the test.
-    @unittest.skipUnless(torch.cuda.is_available(), "")
-    def test_it(self): x.cuda()
+    @unittest.expectedFailure
+    def test_it(self): pass
 class TestOnlyWords(TestCase):
     def test_it(self): x.cuda()
 class TestBase(TestCase):
     def test_it(self): pass
 class TestDerived(TestBase):
-    def test_more(self): x.cuda()
-class TestUnseen(TestCase):
-    def test_it(self): import elsewhere'''.splitlines()
+    def test_more(self): x.cuda()'''.splitlines()
     before = [line for line in after if not line.startswith("+")]
     project.write({"test_a.py": (start + newline.join(before)).encode()})
     for _ in range(2):
@@ -173,13 +171,10 @@ def test_the_tracking_sheet(project):
     assert "| \\@nn | 1 | 1 | 100% |" in project.read("sheet.md")
 
 
-def test_reports_settle_doubts_and_show_what_never_ran(project):
+def test_reports_show_what_never_ran(project):
     jobs = "ci: {jobs: [{config: pull, device: cpu}]}"
     source = """
-        import sys, pytest
-        class TestMayskip:
-            @pytest.mark.skipif(sys.maxsize < 0, reason="")
-            def test_it(self): pass
+        import pytest
         class TestSkips:
             @pytest.mark.parametrize("n", [1, 2])
             def test_it(self, n):
@@ -192,10 +187,8 @@ def test_reports_settle_doubts_and_show_what_never_ran(project):
     for index in (1, 2):
         project.run("--config", "pull", "--shard", index, 2, "--report-dir", f"shards/{index}")
     project.run("merge", "shards").expect(0)
-    assert "labelled 0 of 4" in project.run("audit", "--fix", "--from", "shards").stderr
-    done = project.run("audit", "--fix", "--from", project.report).expect(0)
-    assert "labelled 1 of 4" in done.stderr
-    assert 'class TestMayskip:\n    ci_hardware = "generic"' in project.read("test_a.py")
+    assert "no evidence for a label" in project.run("audit", "--from", "shards").stderr
+    done = project.run("audit", "--from", project.report).expect(0)
     assert (
         "Tests skipped in every job that took them: 1\n"
         "  test_a.py::TestSkips::test_it[2]: too large\n\n"
@@ -203,6 +196,45 @@ def test_reports_settle_doubts_and_show_what_never_ran(project):
         "  test_a.py::TestNightly::test_it: it is in no report (unclassified)\n"
     ) in done.stdout
     assert "this is no report directory" in project.run("audit", "--from", "gone").expect(2).stderr
+
+
+MEASURED = """
+    import subprocess, sys, time, torch
+    def tensor(): return torch.ones(1).to("tinychip" if hasattr(torch, "tinychip") else "cpu")
+    class TestQuick:
+        def test_it(self): assert torch.ones(1) == 1
+    class TestSlow:
+        def test_it(self): time.sleep(0.5)
+    class TestUses:
+        def test_host(self): pass
+        def test_card(self): tensor()
+    class TestSetsUp:
+        def setup_class(cls): cls.kept = tensor()
+        def test_it(self): pass
+    class TestWaitsForAProgram:
+        def test_it(self): subprocess.run([sys.executable, "-c", ""])
+    class TestLeavesAProgram:
+        def test_it(self): self.child = subprocess.Popen([sys.executable, "-c", ""])
+"""
+
+
+def test_what_a_card_s_report_shows_ranks_and_labels_the_classes(project):
+    backend = {"tinychip": {"import": str(CHECKOUT / "examples" / "tinychip.py")}}
+    project.write({"testrunner.yaml": json.dumps({"backends": backend})}, test_a=MEASURED)
+    project.run("--device", "tinychip", "--report-dir", "../runs/card").expect(0)
+    found = json.loads(project.run("audit", "--json", "--fix", "--from", "../runs").stdout)
+    (job,), classes = found["device_time"].values()
+    assert job["seconds"] > job["wasted_seconds"] >= 0.5 and job["doubtful_seconds"]
+    assert classes[0]["id"] == "test_a.py::TestSlow" and "ci_hardware" not in project.read(
+        "test_a.py"
+    )
+    counts = {each["id"].partition("::")[2]: each["tests_on_host"] for each in classes}
+    assert counts == {"TestSlow": 1, "TestQuick": 1, "TestUses": 1}
+
+    project.run("--device", "cpu", "--report-dir", "../runs/cpu").expect(0)
+    found = json.loads(project.run("audit", "--json", "--fix", "--from", "../runs").stdout)
+    generic = [each["name"] for each in found["classes"] if each["kind"] == "generic"]
+    assert generic == ["TestQuick", "TestSlow"]
 
 
 def test_files_that_cannot_be_read_are_named(project):

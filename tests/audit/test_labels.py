@@ -12,7 +12,7 @@ from testrunner.audit.runs import Runs
 from testrunner.ci.jobs import single
 from testrunner.discovery.suite import Suite
 from testrunner.metadata import Frequency
-from testrunner.model import ExitCode, Outcome, Result, Status
+from testrunner.model import DeviceUse, ExitCode, Outcome, Result, Status
 from testrunner.reporting.event_log import EventLog
 from testrunner.selection import Job, LeftOut
 
@@ -35,14 +35,19 @@ def source(body="pass", top="", on_test="", on_class="", more="", base="unittest
     return f"{HEAD}{top}\n{on_class}\nclass TestIt({base}):\n{test}\n"
 
 
+def plain(*args, **parts):
+    """Without torch."""
+    return source(*args, **parts).replace(HEAD, "import unittest, pytest\n")
+
+
 @pytest.fixture
 def rule(project, tmp_path):
-    def rule(test_a, jobs=(CPU, CUDA, CARDS), reports=(), **files):
+    def rule(test_a, jobs=(CPU, CUDA, CARDS), reports=(), are_stated=True, **files):
         project.write(test_a=test_a, **{"helpers": HELPERS, **files})
         suite = Suite(project.path, project.path, (project.path / "test_a.py",))
         code = Codebase(suite)
         entries = Census(suite, code, ()).entries(suite.files, ())
-        labeller = Labeller(code, list(map(single, jobs)), Runs(reports))
+        labeller = Labeller(code, list(map(single, jobs)), Runs(reports), are_stated)
         return labeller.rule(next(entry for entry in entries if entry.name == "TestIt"))
 
     return rule
@@ -52,12 +57,14 @@ def rule(project, tmp_path):
 def report(tmp_path):
     numbers = itertools.count()
 
-    def report(job, *more, shard=(1, 1), **outcomes):
+    def report(job, *more, shard=(1, 1), use="none", **outcomes):
         (directory := tmp_path / f"report-{next(numbers)}").mkdir()
         log = EventLog(directory / "events.jsonl")
         log(events.RunStarted(job, shard, "", {}, 1, 0, "", "", (), "", events.Recipe()))
         for name, outcome in outcomes.items():
-            result = Result(f"test_a.py::TestIt::{name}", Outcome(outcome))
+            result = Result(
+                f"test_a.py::TestIt::{name}", Outcome(outcome), device_use=DeviceUse(use)
+            )
             log(events.TestFinished(1, "test_a.py", result))
         for event in (*more, events.RunFinished(Status.PASSED, ExitCode.PASSED, 0.0)):
             log(event)
@@ -70,101 +77,42 @@ def kind(ruling):
     return ruling.label and str(ruling.label.hardware)
 
 
-GENERIC = {
-    "tensors": source("assert torch.nn.functional.relu(torch.ones(2)).to('cpu').sum() == 2"),
-    "a comment": source("'''No cuda.'''  # x.cuda()"),
-    "a plain helper": source("double(2)", "from helpers import double"),
-    "a plain helper from a star": source("double(2)", "from helpers import *"),
-    "a gated neighbour": source(top="@unittest.skipUnless(HAS, '')\nclass TestB: pass"),
-    "a parameter with a gate's name": source(more="def f(self, HAS): return HAS"),
-    "a script": source() + "if __name__ == '__main__':\n    unittest.main()",
-    "plain fixtures": source(
+SELF_CONTAINED = {
+    "arithmetic": plain("assert math.sqrt(4) == 2", "import math"),
+    "a comment": plain("pass  # skip x.cuda()"),
+    "a plain helper": plain("double(2)", "from sums import double"),
+    "a script": plain() + "if __name__ == '__main__':\n    unittest.main()",
+    "plain fixtures": plain(
         top="@pytest.fixture\ndef two(tmp_path): return 2",
         more="@pytest.mark.parametrize('n', [1])\n    def test_more(self, n, two, capsys): pass",
         base="",
     ),
-    "PyTorch's harness": source(
+    "PyTorch's harness": plain(
         top="from torch.testing._internal.common_utils import TestCase", base="TestCase"
     ),
 }
-SETS_DEFAULT = "torch.set_default_device(where())"
+NEEDS_MEASURING = {
+    "torch": source(),
+    "a helper that imports it": plain("double(2)", "from helpers import double"),
+    "an import in the test": plain("from helpers import where; where()"),
+    "an unknown library": plain(top="import odd"),
+    "the environment": plain("x.to(os.environ['WHERE'])", "import os"),
+    "a file": plain("x.to(open('where').read())"),
+    "a skip": plain(on_test="@unittest.skipIf(f(), '')"),
+    "a project's mark": plain(on_test="@pytest.mark.heavy"),
+    "a plugin's fixture": plain(more="def test_more(self, odd): pass"),
+}
+# No report makes up for these.
 DOUBTFUL = {
-    "a default": source("torch.ones(1).to(D)", "D = 'cuda' if HAS else 'cpu'"),
-    "a default argument": source(more="def f(self, HAS=HAS): return HAS"),
-    "an imported default": source("x.to(helpers.where())", "import helpers"),
-    "a renamed import": source("x.to(w())", "from helpers import where as w"),
-    "a star": source("x.to(where())", "from helpers import *"),
-    "an import in the test": source("from helpers import where; where()"),
-    "a card's number": source("torch.ones(1).to(0)"),
-    "a place from a file": source("torch.ones(1).to(open('where').read())"),
-    "a renamed part of torch": source("d = torch.distributed; d.init_process_group()"),
-    "a job's device": source("torch.ones(1).chip()"),
-    "a skip in the body": source("if absent(): self.skipTest('')", "from helpers import absent"),
-    "a silent return": source("if not HAS: return"),
-    "a set-up": source(more="def setUp(self): assert HAS"),
-    "one gated test": source(more="@unittest.skipUnless(HAS, '')\n    def test_b(self): pass"),
-    "a guarded helper": source("self.f()", more="def f(self): x.is_cuda and torch.cuda.init()"),
-    "a base": source(top="class Base:\n    def setup_class(cls): assert HAS", base="Base"),
-    "a metaclass": source(top="class M(type): ok = HAS", base="unittest.TestCase, metaclass=M"),
-    "a replaced base": source(top="B = unittest.TestCase\nif not HAS: B = object", base="B"),
-    "a conditional import": source("f()", "if HAS:\n    from math import sin as f"),
-    "an optional import": source("f(OK)", "try:\n    import odd\n    OK = 1\nexcept: OK = 0"),
-    "an unknown library": source("odd.f()", "import odd"),
-    "a library that the file needs": source(top="import odd"),
-    "the environment": source("x.to(os.environ['WHERE'])"),
-    "a program": source("subprocess.run(['probe'])", "import subprocess"),
-    "torch's other parts": source("torch.distributed.init_process_group()"),
-    "a computed name": source("getattr(torch, name)"),
-    "a skipped module": source(top="if not HAS: raise unittest.SkipTest()"),
-    "importorskip": source(top="odd = pytest.importorskip('odd')"),
-    "a module's set-up": source(top="def setUpModule(): assert HAS"),
-    "a global": source("f(D)", "D = 0\ndef pick():\n    global D\n    D = HAS"),
-    "a default device": source(top=f"from helpers import where\n{SETS_DEFAULT}"),
-    "a stored default device": source(top=f"from helpers import where\nold = {SETS_DEFAULT}"),
-    "a gated script": source() + "if __name__ == '__main__':\n    if HAS: unittest.main()",
-    "a fixture": source(
-        top="@pytest.fixture\ndef a(): return HAS\n@pytest.fixture\ndef b(a): pass",
-        more="def test_more(self, b): pass",
-    ),
-    "a plugin's fixture": source(more="def test_more(self, odd): pass"),
-    "a plugin's fixture beside parameters": source(
-        more="@pytest.mark.parametrize('n', [1])\n    def test_more(self, n, odd): pass"
-    ),
-    "an inner class's fixture": source(more="class TestIn:\n        def test_it(self, odd): pass"),
-    "a project's mark": source(on_test="@pytest.mark.heavy"),
-    "another skip": source(on_test="@unittest.skipIf(sys.platform == 'win32', '')"),
     "added tests": source() + "setattr(TestIt, 'test_b', f)",
     "a subclass": source() + "class TestB(TestIt):\n    def test_b(self): x.cuda()",
     "a second definition": source() + source(),
     "a computed label": source(top="class B: ci_hardware = f()", base="B"),
-    "a gate that needs more": source(on_class="@unittest.skipIf(not HAS and os.sep, '')"),
-    "a gate against cards": source(on_class="@unittest.skipIf(HAS, '')"),
-    "a gate for two devices": source(on_class="@unittest.skipUnless(HAS or X, '')", top="X = f()"),
-    "a gate that only has the name": source(
-        top="TEST_CUDA = True", on_class="@unittest.skipUnless(TEST_CUDA, 'cuda')"
-    ),
-    "a gate that is set again": source(top="HAS |= f()", on_class="@unittest.skipUnless(HAS, '')"),
-    "a gate that the class hides": source(on_test="HAS = 1\n    @unittest.skipUnless(HAS, '')"),
-    "a gate that pytest ignores": source(on_class="@unittest.skipUnless(HAS, '')", base=""),
-    "a gate on a faked card": source(
-        top="torch.cuda.is_available = lambda: True",
-        on_class="@unittest.skipUnless(torch.cuda.is_available(), '')",
-    ),
-    "a gate and an inherited test": source(
-        top="class B:\n    def test_b(self): pass",
-        on_test="@unittest.skipUnless(HAS, '')",
-        base="B",
-    ),
-    "a gate and several cards": source(
-        on_class="@unittest.skipUnless(HAS, '')", on_test="@pytest.mark.multigpu"
-    ),
+    "a stream": source("torch.cuda.Stream()"),
+    "a branch for a card": source("if torch.cuda.is_available(): f()"),
+    "a test that no report has": source(more="def test_new(self): pass"),
 }
-AUTOUSE = "import pytest, helpers\n@pytest.fixture(autouse=True)\ndef a(): helpers.absent()"
 DOUBTFUL_BY_ANOTHER_FILE = {
-    "an autouse fixture": {"conftest": AUTOUSE},
-    "a plugin": {"conftest": "pytest_plugins = ['plugin']", "plugin": AUTOUSE},
-    "a hook": {"conftest": "import helpers\ndef pytest_ignore_collect(): return helpers.absent()"},
-    "a package": {"__init__": "import helpers\nassert not helpers.absent()"},
     "a subclass": {"test_b": "from test_a import TestIt as B\nclass TestB(B): pass"},
     "a subclass by its module": {"test_b": "import test_a\nclass TestB(test_a.TestIt): pass"},
     "a subclass by two stars": {
@@ -172,79 +120,104 @@ DOUBTFUL_BY_ANOTHER_FILE = {
         "test_b": "from between import *\nclass TestB(TestIt): pass",
     },
     "a subclass by a string": {"test_b": "m = importlib.import_module('test_a')"},
-    "a file that runs it on a card": {"test_b": f"from test_a import *\n{SETS_DEFAULT}"},
+    "a file that runs it too": {"test_b": "from test_a import *"},
     "a file that cannot be parsed": {"test_b": "from test_a import"},
 }
-CUDA_ONLY = {
-    "on the class": source(on_class="@unittest.skipIf(not HAS or os.sep, '')"),
-    "on each test": source(on_test="@unittest.skipUnless(torch.cuda.device_count() > 0, '')"),
-    "on the module": source(top="pytestmark = [pytest.mark.skipif(not HAS, reason='')]"),
-    "imported": source(top="import helpers", on_test="@helpers.gate"),
-}
+SKIPS_ON_THE_CPU = source("if absent(): self.skipTest('')", "from helpers import absent")
 
 
-@pytest.mark.parametrize("name", GENERIC)
-def test_a_class_that_cannot_reach_a_device_is_generic(rule, name):
-    assert kind(ruling := rule(GENERIC[name])) == "generic", ruling.reason
+@pytest.fixture
+def unused(report):
+    """The class has passed everywhere, and has not used the card."""
+    return [report(job, test_it="passed") for job in (CPU, CUDA)]
 
 
-@pytest.mark.parametrize("name", DOUBTFUL)
-def test_a_doubt_leaves_the_class(rule, name):
-    ruling = rule(DOUBTFUL[name], jobs=(CPU, CUDA, CARDS, Job(device="chip")))
-    assert not ruling.label
-    assert ruling.reason
+@pytest.fixture
+def only_on_cuda(report):
+    return [report(CPU, test_it="skipped"), report(CUDA, test_it="passed", use="some")]
 
 
-@pytest.mark.parametrize("name", DOUBTFUL_BY_ANOTHER_FILE)
-def test_a_doubt_from_a_file_that_is_not_audited(rule, name):
-    assert not rule(source(), **DOUBTFUL_BY_ANOTHER_FILE[name]).label
+@pytest.mark.parametrize("name", SELF_CONTAINED)
+def test_a_file_that_cannot_reach_a_device_needs_no_report(rule, name):
+    ruling = rule(SELF_CONTAINED[name], sums="def double(x): return x * 2")
+    assert kind(ruling) == "generic", ruling.reason
 
 
-def test_an_imported_module_can_stop_the_file(rule):
-    ruling = rule(source(top="import guard"), guard="import helpers\nassert not helpers.absent()")
-    assert ruling.reason.startswith("it may use a device (")
-    assert ruling.reason.endswith("helpers.py:2)")
+@pytest.mark.parametrize("name", NEEDS_MEASURING)
+def test_any_other_does(rule, name):
+    assert rule(NEEDS_MEASURING[name]).reason.startswith("no report shows it on a card, and ")
 
 
-@pytest.mark.parametrize("name", CUDA_ONLY)
-def test_a_skip_that_holds_without_cuda(rule, name):
-    assert kind(ruling := rule(CUDA_ONLY[name])) == "device-specific:cuda", ruling.reason
-
-
-def test_some_job_must_run_the_label(rule):
-    assert "would be in no job" in rule(source(), jobs=[CUDA]).reason
-    assert "would be in no job" in rule(CUDA_ONLY["imported"], jobs=[CPU]).reason
-    narrowed = Job("old", "cpu", 2, hardware=("unclassified",))
-    assert "out of old on cpu" in rule(source(), jobs=[CPU, narrowed]).reason
-
-
-def test_a_pass_on_the_cpu_settles_a_skip_but_no_device(rule, report):
-    passed, skips = [report(CPU, test_it="passed")], DOUBTFUL["another skip"]
-    assert kind(rule(skips, reports=passed)) == "generic"
-    assert not rule(DOUBTFUL["a silent return"], reports=passed).label
-    assert not rule(skips + "    def test_new(self): pass", reports=passed).label
-    assert not rule(skips, reports=passed, test_b="from test_a import TestIt").label
-
-
-def test_only_a_whole_run_on_a_named_device_is_evidence(rule, report):
-    for weak in (
-        report(Job(), test_it="passed"),
-        report(CPU, shard=(1, 2), test_it="passed"),
-        report(CPU, events.UnitSelected(1, {LeftOut.DESELECTED: 1}, ()), test_it="passed"),
-        report(CPU, events.UnitFinished(1, events.MERGE, error="missing"), test_it="passed"),
-        report(CPU, test_it_a="passed", test_it_b="skipped"),
-    ):
-        assert not rule(DOUBTFUL["another skip"], reports=[weak]).label
+@pytest.mark.parametrize("file", ["conftest", "__init__"])
+def test_so_does_one_below_a_file_that_can(rule, file):
+    assert f"{file}.py imports torch" in rule(plain(), **{file: "import torch"}).reason
 
 
 def test_a_report_overrules_the_source(rule, report):
-    assert "did not pass" in rule(source(), reports=[report(CPU, test_it="skipped")]).reason
-    gated = CUDA_ONLY["imported"]
-    assert "has passed" in rule(gated, reports=[report(CPU, test_it="passed")]).reason
+    assert "did not pass" in rule(plain(), reports=[report(CPU, test_it="skipped")]).reason
+    assert not rule(plain(), reports=[report(CUDA, test_it="passed", use="some")]).label
+
+
+def test_a_class_that_has_not_used_the_card_and_passes_on_the_cpu_is_generic(rule, unused):
+    text = source("super(TestIt, self).f()") + "instantiate_parametrized_tests(TestIt)"
+    assert kind(rule(text, reports=unused)) == "generic"
+    assert "passing on the CPU" in rule(text, reports=unused[1:]).reason
+    assert "no report shows it on a card" in rule(text, reports=unused[:1]).reason
+
+
+@pytest.mark.parametrize(
+    ("use", "words"),
+    [("some", "has used the card"), ("processes", "started a process"), ("unknown", "not counted")],
+)
+def test_any_card_that_it_may_have_used_is_a_doubt(rule, report, unused, use, words):
+    assert words in rule(source(), reports=[*unused, report(XPU, test_it="passed", use=use)]).reason
+
+
+def test_every_test_of_the_card_has_to_pass_on_the_cpu(rule, report):
+    on_card = report(CUDA, test_it_a="passed", test_it_b="passed")
+    for on_cpu in ({"test_it_b": "skipped"}, {"test_it_b": "failed"}, {}):
+        assert not rule(
+            source(), reports=[on_card, report(CPU, test_it_a="passed", **on_cpu)]
+        ).label
+
+
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_a_doubt_leaves_the_class(rule, unused, name):
+    ruling = rule(DOUBTFUL[name], reports=unused)
+    assert kind(ruling) != "generic" and ruling.reason
+
+
+@pytest.mark.parametrize("name", DOUBTFUL_BY_ANOTHER_FILE)
+def test_a_doubt_from_a_file_that_is_not_audited(rule, unused, name):
+    assert not rule(source(), reports=unused, **DOUBTFUL_BY_ANOTHER_FILE[name]).label
+
+
+def test_each_stated_job_that_it_leaves_has_to_be_measured(rule, unused):
+    jobs = (CPU, CUDA, XPU)
+    assert "out of all tests on xpu" in rule(source(), jobs, unused).reason
+    assert kind(rule(source(), jobs, unused, are_stated=False)) == "generic"
+
+
+def test_some_job_must_run_the_label(rule, only_on_cuda):
+    assert "would be in no job" in rule(plain(), jobs=[CUDA]).reason
+    assert "would be in no job" in rule(SKIPS_ON_THE_CPU, [CPU], only_on_cuda).reason
+    narrowed = Job("old", "cpu", 2, hardware=("unclassified",))
+    assert "out of old on cpu" in rule(plain(), jobs=[CPU, narrowed]).reason
+
+
+def test_only_a_whole_run_on_a_named_device_is_evidence(rule, report, unused):
+    for job, other in ((CPU, unused[1]), (CUDA, unused[0])):
+        for weak in (
+            report(Job(), test_it="passed"),
+            report(job, shard=(1, 2), test_it="passed"),
+            report(job, events.UnitSelected(1, {LeftOut.DESELECTED: 1}, ()), test_it="passed"),
+            report(job, events.UnitFinished(1, events.MERGE, error="missing"), test_it="passed"),
+        ):
+            assert not rule(source(), reports=[weak, other]).label
 
 
 def test_reports_show_which_cards_a_class_needs(rule, report):
-    text, on_cuda = DOUBTFUL["a skip in the body"], report(CUDA, test_it="passed")
+    text, on_cuda = SKIPS_ON_THE_CPU, report(CUDA, test_it="passed")
     both = [report(CPU, test_it="skipped"), on_cuda]
     assert kind(rule(text, reports=both)) == "device-specific:cuda"
     assert not rule(text, reports=[report(CPU, test_it="failed"), on_cuda]).label
@@ -256,8 +229,11 @@ def test_reports_show_which_cards_a_class_needs(rule, report):
 
 
 def test_reports_show_that_a_class_needs_several_cards(rule, report):
-    text = DOUBTFUL["a gate and several cards"]
-    reports = [report(CARDS, test_it="passed"), report(CUDA, test_it="skipped")]
+    text = source(on_class="@unittest.skipUnless(HAS, '')", on_test="@pytest.mark.multigpu")
+    reports = [
+        report(CARDS, test_it="passed"),
+        *(report(j, test_it="skipped") for j in (CPU, CUDA)),
+    ]
     assert kind(rule(text, reports=reports)) == "multi-device-specific:cuda"
     assert not rule(text, reports=[*reports, report(CUDA, test_it="passed")]).label
 
@@ -287,23 +263,38 @@ def labelled_by(statement, value):
         ("", '"{}"'),
     ],
 )
-def test_the_checkouts_spelling(rule, statement, value):
-    others = {"kinds": KINDS, "test_b": labelled_by(statement, value.format("CPU"))}
+def test_the_checkouts_spelling(rule, unused, statement, value):
+    others = {
+        "reports": unused,
+        "kinds": KINDS,
+        "test_b": labelled_by(statement, value.format("CPU")),
+    }
     label = rule(source(), **others).label
     assert label.statement == f"hw_classification = {value.format('GENERIC')}"
     assert label.needs == statement
     assert rule(source(top=statement), **others).label.needs == ""
 
 
-def test_no_label_is_written_that_pytorchs_linter_refuses(rule):
+def test_no_label_is_written_that_pytorchs_linter_refuses(rule, unused, only_on_cuda):
     statement = "from torch.testing._internal.common_utils import HardwareClassification"
     old = labelled_by(statement, "HardwareClassification.CPU")
-    assert rule(source(), test_b=old).label.statement.endswith("HardwareClassification.GENERIC")
-    ruling = rule(CUDA_ONLY["imported"], test_b=old)
-    assert not ruling.label and 'globals(), only_for="cuda")' in ruling.reason
+    assert rule(plain(), test_b=old).label.statement.endswith("HardwareClassification.GENERIC")
+    parametrized = source(on_test='@parametrize("device", [])').replace("(self)", "(self, device)")
+    for text, reports, words in (
+        (SKIPS_ON_THE_CPU, only_on_cuda, 'globals(), only_for="cuda")'),
+        (source("torch.cuda.empty_cache()"), unused, "refuses torch.cuda.empty_cache()"),
+        (parametrized, unused, "takes no device parameter"),
+    ):
+        ruling = rule(text, reports=reports, test_b=old)
+        assert not ruling.label and words in ruling.reason
 
 
-def test_a_label_that_the_spelling_cannot_hold(rule):
+def test_a_label_that_the_spelling_cannot_hold(rule, unused, only_on_cuda):
     old = labelled_by("from kinds import Kind", "Kind.CPU")
-    for text in (CUDA_ONLY["imported"], source(top="Kind = 1"), source() + old):
-        assert "no hw_classification shows how" in rule(text, kinds=KINDS, test_b=old).reason
+    for text, reports in (
+        (SKIPS_ON_THE_CPU, only_on_cuda),
+        (source(top="Kind = 1"), unused),
+        (source() + old, unused),
+    ):
+        ruling = rule(text, reports=reports, kinds=KINDS, test_b=old)
+        assert "no hw_classification shows how" in ruling.reason

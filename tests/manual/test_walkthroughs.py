@@ -56,7 +56,7 @@ def clone(project):
 
 
 def test_each_newcomer_has_one():
-    names = {"README.md", "from-pytest.md", "new-device.md", "red-shard.md"}
+    names = {"README.md", "from-pytest.md", "new-device.md", "red-shard.md", "relabelling.md"}
     assert {page.name for page in PAGES} == names
 
 

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import pytest
 
 from testrunner import metadata
+from testrunner.model import DeviceUse
 from testrunner.selection import Traits
 from testrunner.worker.current import Wrapper
+from testrunner.worker.process import children
 
 
 @dataclass(eq=False)
@@ -20,6 +22,7 @@ class DeviceUsePlugin:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self) -> Wrapper:
         self._before = (self._allocations(), metadata.times_asked_for_device())
+        self._childrens_work = children.work_of_ended()
         self._has_passed = True
         yield
 
@@ -29,8 +32,18 @@ class DeviceUsePlugin:
         if not outcome.excinfo and hasattr(self, "_before"):
             report = outcome.get_result()
             self._has_passed &= report.passed
-            if report.when == "teardown" and not self._has_used(self._traits_of(item)):
-                report.is_on_host = True
+            if report.when == "teardown":
+                report.device_use = self._measured().value
+                if not self._has_used(self._traits_of(item)):
+                    report.is_on_host = True
+
+    def _measured(self) -> DeviceUse:
+        before, now = self._before[0], self._allocations()
+        if now and now != before:
+            return DeviceUse.SOME
+        if children.work_of_ended() != self._childrens_work or children.may_have_running_programs():
+            return DeviceUse.PROCESSES
+        return DeviceUse.UNKNOWN if now is None and "torch" in sys.modules else DeviceUse.NONE
 
     def _has_used(self, traits: Traits) -> bool:
         allocations, asked = self._before

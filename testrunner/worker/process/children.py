@@ -38,6 +38,11 @@ def has_ended_programs() -> bool:
     return _work(getrusage(RUSAGE_CHILDREN)) > _accounted_for.get(getpid(), 0)
 
 
+def work_of_ended() -> int:
+    """It grows whenever a child is waited for."""
+    return 0 if sys.platform == "win32" else _work(getrusage(RUSAGE_CHILDREN))
+
+
 def _work(usage: Any) -> int:
     """No process runs without a page fault and a switch of context."""
     return int(usage.ru_minflt + usage.ru_nvcsw)

@@ -7,7 +7,7 @@ from traceback import walk_tb
 
 import pytest
 
-from testrunner.model import Outcome, Result
+from testrunner.model import DeviceUse, Outcome, Result
 from testrunner.support.wording import clipped, error_line
 
 LOG_SECTION = "output"
@@ -59,6 +59,8 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
         result = replace(result, is_renamed=True)
     if any(hasattr(report, "is_on_host") for report in reports):
         result = replace(result, is_on_host=True)
+    if use := _first(reports, "device_use"):
+        result = replace(result, device_use=DeviceUse(use))
     file, seeds = _first(reports, "changed_file"), _first(reports, "seeds")
     return replace(result, changed_file=file, seeds=seeds) if file or seeds else result
 

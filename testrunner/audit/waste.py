@@ -1,0 +1,49 @@
+"""The time that jobs on cards spend on tests which never use the card."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from testrunner.audit.runs import Runs
+from testrunner.model import DeviceUse
+
+
+@dataclass(frozen=True)
+class JobWaste:
+    job: str
+    seconds: float  # Of all its tests.
+    wasted_seconds: float
+    doubtful_seconds: float  # Of tests that start processes, or whose use was not measured.
+
+
+@dataclass(frozen=True)
+class ClassWaste:
+    id: str
+    wasted_seconds: float  # In all jobs together.
+    tests: int
+    tests_on_host: int
+
+
+@dataclass(frozen=True)
+class Waste:
+    jobs: list[JobWaste]
+    classes: list[ClassWaste]  # The most wasteful first.
+
+
+def measure(runs: Runs) -> Waste:
+    by_job: defaultdict[str, dict[DeviceUse, float]]
+    by_job = defaultdict(lambda: dict.fromkeys(DeviceUse, 0.0))
+    classes = []
+    for class_id, sightings in runs.classes():
+        on_cards = [each for each in sightings if each.report.job.device not in (None, "cpu")]
+        for each in on_cards:
+            by_job[str(each.report.job)][each.device_use] += each.seconds
+        if on_host := [each for each in on_cards if each.device_use is DeviceUse.NONE]:
+            seconds = round(sum(each.seconds for each in on_host), 3)
+            counts = (len({each.id for each in group}) for group in (on_cards, on_host))
+            classes.append(ClassWaste(class_id, seconds, *counts))
+    jobs = []
+    for job, times in by_job.items():
+        doubtful = times[DeviceUse.PROCESSES] + times[DeviceUse.UNKNOWN]
+        figures = (sum(times.values()), times[DeviceUse.NONE], doubtful)
+        jobs.append(JobWaste(job, *(round(figure, 3) for figure in figures)))
+    return Waste(jobs, sorted(classes, key=lambda each: (-each.wasted_seconds, each.id)))
