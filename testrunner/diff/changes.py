@@ -102,7 +102,8 @@ class Comparison:
             self.diff.moved.append(Change(test_id, "", *facts))
 
     def _why_lost(self, test_id: str, ran_in: Sequence[str], now: list[tuple[str, Seen]]) -> str:
-        if now:
+        # What has gone wrong in just one job does not explain why the others lack it.
+        if now and {job for job, _ in now}.issuperset(self._new.jobs.keys() & ran_in):
             return now[0][1].reason
         if self._new.jobs.keys().isdisjoint(ran_in):
             return f"{self._new.path} has no report of {' or '.join(ran_in)}"
