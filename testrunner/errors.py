@@ -8,6 +8,14 @@ class UsageError(Exception):
     """The command line, a configuration or an input file is wrong."""
 
 
+class NoMatchError(UsageError):
+    """A word of the command line is no path of a test. It may be a mistyped command."""
+
+    def __init__(self, word: str, hint: str) -> None:
+        super().__init__(f"no file or directory matches {word}{hint}")
+        self.word, self.hint = word, hint
+
+
 class MetadataError(ValueError):
     """A class declares hardware, a frequency or a device count that does not exist."""
 

@@ -46,6 +46,8 @@ class Recipe:
     variables: dict[str, str] = field(default_factory=dict)
     hidden_variables: tuple[str, ...] = ()  # Set too, but not known to have harmless values.
     machine: dict[str, str] = field(default_factory=dict)  # Only ever compared.
+    device_name: str = ""  # With the next, what a list of expected failures goes by.
+    platform: str = ""
     plugin_seeds: dict[str, int] = field(default_factory=dict)
     dist: str | None = None
 
@@ -73,6 +75,7 @@ class RunStarted:
     build: str = ""  # If it takes its work from that build's queue. It then has no estimates.
     runner: str = ""  # Its number in the build, its host and its process.
     unaffected: int = 0  # Test files that it leaves out, since no change can reach them.
+    has_verdicts: bool = False  # Its failures are going to be judged, and may be excused.
     narrowing: tuple[str, ...] = ()  # The paths and options that choose among the job's files.
 
     @property
@@ -298,6 +301,7 @@ class LastPassed:
     id: str
     commit: str
     date: str
+    is_same_tree: bool = False  # That commit is the present one, with no change then or now.
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import TypeVar
 
 from testrunner.errors import MetadataError
@@ -54,6 +54,14 @@ class Frequency(_Word):
     @property
     def is_periodic(self) -> bool:
         return self not in (Frequency.PULL, Frequency.TRUNK)
+
+
+class Harm(IntEnum):
+    """What a leak can do to later tests."""
+
+    OUTPUT = 0  # They log more or less.
+    ADDITION = 1  # They find something more, such as a registration or a thread.
+    RESULTS = 2  # They run with another setting, or with other code.
 
 
 class Isolation(_Word):

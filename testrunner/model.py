@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import PurePath
 from signal import Signals
 
-from testrunner.metadata import Frequency, Isolation
+from testrunner.metadata import Frequency, Harm, Isolation
 
 
 class ExitCode(IntEnum):
@@ -266,6 +266,16 @@ def whole_files(units: Iterable[Unit]) -> list[Unit]:
     return list(whole.values())
 
 
+class Author(str, Enum):
+    """Whose line has made a change, as far as the source shows."""
+
+    TEST = "test"
+    FIXTURE = "fixture"  # It runs again before each test that uses it.
+    PROJECT = "project"
+    OWNER = "owner"  # The code to which that state belongs has set it up. That is nobody's leak.
+    UNKNOWN = "unknown"
+
+
 @dataclass(frozen=True)
 class Leak:
     """Global state that a test, a class or a module left changed."""
@@ -274,10 +284,13 @@ class Leak:
     before: str
     after: str
     restored: bool
-    kind: str  # What the summary groups it under, such as `os.environ`.
+    kind: str  # The state without its entry, such as `os.environ`.
     advice: str
     scope: str = ""  # The id of the test, class or file.
     allowed: bool = False  # It is on the allow-list, or in the baseline.
+    place: str = ""  # The file and line that seem to have made the change.
+    author: Author = Author.UNKNOWN
+    harm: Harm = Harm.RESULTS
 
     @property
     def is_running(self) -> bool:
@@ -293,9 +306,8 @@ HALTED, LEAKED, TIMED_OUT = "pytest.exit", "leak", "timeout"
 DEBUGGED = "debugger"  # And of one that has stopped at a breakpoint, as any retry would.
 RETRIED = "retried"  # And of one that its handler has retried already.
 DREW = "random numbers of its own"  # A clue that only a probe's victim gets.
-ONCE = "that may be given only once"  # The end of the clue that a warning is.
 # Kinds of leak.
-THREADS, CHILD_PROCESSES = "threads", "child processes"
+THREADS, CHILD_PROCESSES, EXTRA_IMPORT = "threads", "child processes", "extra import"
 
 
 @dataclass(frozen=True)
@@ -328,6 +340,7 @@ class Result:
     properties: tuple[tuple[str, str], ...] = ()
     leaks: tuple[Leak, ...] = ()
     clues: tuple[str, ...] = ()  # State that moved, but through no fault of the test.
+    warnings: tuple[str, ...] = ()  # Their categories. Only a trial records them.
     fingerprint: str = ""  # Equal for two failures that are the same.
     machine: str = ""  # What was wrong with the machine when it failed.
     is_out_of_memory: bool = False
@@ -383,6 +396,8 @@ class StateChange:
     used_at: str = ""  # By the victim.
     tier: Tier = Tier.NAMED
     can_restore: bool = True
+    is_patch: bool = False  # It was a function or a class.
+    is_generator: bool = False  # Of random numbers.
 
 
 @dataclass(frozen=True)
@@ -405,6 +420,8 @@ class Diagnosis:
     cause: str = ""  # What the runner did.
     cure: str = ""
     is_renamed: bool = False  # Its id changes with each collection.
+    pollutes_itself: bool = False  # It is its own culprit.
+    has_passed_as_run: bool = False  # It is inconclusive, but has passed a replay.
     shared_with: str = ""  # The test whose diagnosis was found to hold for this one too.
 
 

@@ -4,12 +4,35 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from testrunner.metadata import Harm
+
 ENTRY_POINT_GROUP = "testrunner.state"
 DEFAULT_ADVICE = "put the old value back in addCleanup, a finally block or a yield fixture"
 PATCH_ADVICE = "use `with mock.patch.object(...)`, or pytest's monkeypatch"
 IMPORT_ADVICE = "import it at the top of the file, so that every test sees the same modules"
 
 _Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Undo:
+    """Source text with which a test can have a state put back, if it comes before the change."""
+
+    call: str  # A function and its arguments, as `addCleanup` takes them.
+    by_monkeypatch: str = ""
+
+    @classmethod
+    def of_attribute(cls, owner: str, name: str, copy: str = "") -> "Undo":
+        arguments = f"{owner}, {name!r}, {owner}.{name}{copy}"
+        return cls(f"setattr, {arguments}", f"monkeypatch.setattr({arguments})")
+
+    @classmethod
+    def of_entry(cls, table: str, key: str, was_there: bool) -> "Undo":
+        value = f"{table}[{key!r}]" if was_there else "''"
+        call = (
+            f"{table}.update, {{{key!r}: {value}}}" if was_there else f"{table}.pop, {key!r}, None"
+        )
+        return cls(call, f"monkeypatch.setitem({table}, {key!r}, {value})")
 
 
 @dataclass(frozen=True)
@@ -22,6 +45,10 @@ class State:
     advice: str = DEFAULT_ADVICE
     module: str = "sys"  # Nothing is read until something else has imported this.
     setters: tuple[str, ...] = ()  # What the linter looks for. `*` stands for any text.
+    words: tuple[str, ...] = ()  # Further names by which the line of a change is sought.
+    undo: Undo | Callable[[Any], Undo] | None = None  # A function takes the change.
+    harm: Harm = Harm.RESULTS
+    owner: Callable[[Any], str] | None = None  # From an entry's key, the package that it is for.
     ordinary: bool = False  # It moves in normal use, so a change is only a clue.
     poisonous: bool = False  # If it cannot be restored, the worker must go.
     accumulates: bool = False  # It is a collection, to which one test after another may add.

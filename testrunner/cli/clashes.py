@@ -1,20 +1,17 @@
-"""For an error over one of the runner's options, which may have been meant for a conftest."""
+"""For an error in a command with one of the runner's options that a conftest has too."""
 
 from collections.abc import Sequence
-from itertools import pairwise, takewhile
 from pathlib import Path
 
 from testrunner.cli import options
 from testrunner.support.source_text import read_source
 
 
-def hint(argv: Sequence[str], error: str) -> str:
-    words = list(takewhile(lambda word: word != "--", argv))
+def hint(argv: Sequence[str]) -> str:
+    """Nothing if arguments follow `--`, since the user then knows where they go."""
     ours = options.build("run", "")._option_string_actions
-    for word, following in pairwise([*words, ""]):
-        name, _, value = word.partition("=")
-        is_blamed = name in error or ((value or following) and (value or following) in error)
-        if name.startswith("--") and name in ours and is_blamed and "after --" not in error:
+    for name in (word.partition("=")[0] for word in argv if "--" not in argv):
+        if name.startswith("--") and name in ours:
             for conftest in (Path("conftest.py"), *Path().glob("test*/conftest.py")):
                 if any(quote + name + quote in read_source(str(conftest)) for quote in "'\""):
                     return (

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 
 from testrunner.cli import clashes, options
 from testrunner.cli.arguments import Arguments, known_options, parse
-from testrunner.errors import UsageError
+from testrunner.errors import NoMatchError, UsageError
 from testrunner.model import ExitCode
 from testrunner.support.system import for_the_shell
 from testrunner.support.wording import suggestion
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None, program: tuple[str, ...] = ()) -> in
         sys.stdout.flush()
         return exit_code
     except UsageError as error:
-        hint = clashes.hint(argv, str(error)) or _word_meant(argv, str(error))
+        hint = _word_meant(argv, error) or clashes.hint(argv)
         print(f"error: {error}{hint}", file=sys.stderr)
         return ExitCode.USAGE
     except KeyboardInterrupt:
@@ -75,14 +75,14 @@ def _understand(argv: Sequence[str], program: tuple[str, ...]) -> Arguments:
     return chosen
 
 
-def _word_meant(argv: Sequence[str], error: str) -> str:
+def _word_meant(argv: Sequence[str], error: UsageError) -> str:
     """For a mistyped option, which pytest may be the one to reject; or a mistyped command."""
-    if rejected := re.search(r"unrecognized arguments: (--[^\s=]+)", error):
+    if rejected := re.search(r"unrecognized arguments: (--[^\s=]+)", str(error)):
         others = set(known_options(argv)) - {rejected[1]}
         return suggestion(rejected[1], sorted(others), cutoff=0.75)
-    if not argv or error != f"no file or directory matches {argv[0]}":
-        return ""
-    return _NO_COMMANDS.get(argv[0]) or suggestion(argv[0], options.COMMANDS)
+    if isinstance(error, NoMatchError) and not error.hint and [error.word] == list(argv[:1]):
+        return _NO_COMMANDS.get(error.word) or suggestion(error.word, options.COMMANDS)
+    return ""
 
 
 def _check_dependencies() -> None:

@@ -21,7 +21,7 @@ def diagnose(
     found = Diagnosis(verdict, judge.evidence, judge.note, reset=case.reset, probes=1)
     found = replace(found, is_own_doing=judge.is_own_doing, cause=judge.cause, cure=judge.cure)
     if verdict not in (Verdict.ORDER_DEPENDENT, Verdict.BRITTLE):
-        return found
+        return replace(found, has_passed_as_run=judge.has_passed_as_run)
     arm = judge.shown_by[-1]
     found = replace(found, order=arm.order, reset=case.reset and arm.mode is not Mode.NO_RESET)
     on_progress(found)
@@ -36,12 +36,15 @@ def diagnose(
         search.minimise()
         if search.confirm():
             found = replace(found, culprits=search.culprits(case.victim))
+            found = replace(found, pollutes_itself=found.culprits == (case.victim,))
             found = search.explain(found, judge.alone.trials[0])
             if verdict is Verdict.ORDER_DEPENDENT:
                 found = replace(found, cleaners=search.cleaners(case.possible_cleaners))
         else:
-            note = "the control run contradicts the search; the state may outlive the process"
+            note = "could not tell: the control run contradicts the search; the state may outlive "
+            note += "the process"
             found = replace(found, verdict=Verdict.INCONCLUSIVE, note=note, is_own_doing=False)
+            found = replace(found, has_passed_as_run=bool(judge.replay.count(passes)))
     except Stopped as stop:
         if not found.culprits:
             note = f"its culprits are not known yet, since {stop}"

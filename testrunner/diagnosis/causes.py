@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from testrunner.diagnosis.failures import Failure
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, is_import
 from testrunner.metadata import WITHIN_A_FILE
+from testrunner.model import Diagnosis
 
 _BY_ITSELF = "have it set up for itself what it needs"
 _MOST_STATES = 5
 
 
-def cause_and_cure(
-    failure: Failure, culprits: Sequence[str], states: Sequence[str]
-) -> tuple[str, str]:
-    """`culprits` are the steps that make the difference, if known, and `states` what they leave."""
+def cause_and_cure(failure: Failure, found: Diagnosis) -> tuple[str, str]:
+    culprits, states = found.culprits, found.state
     file, names = failure.unit.file, " and ".join(culprits)
     through = f" (through {', '.join(states)})" if states else ""
     if not failure.unit.is_joint and any(step.partition("::")[0] != file for step in culprits):
@@ -42,7 +41,7 @@ def cause_and_cure(
         return cause, setting("keep_state", undone)
     if not culprits:
         return "it does not share a process with all that it would under pytest", _BY_ITSELF
-    if generators := [state for state in states if "rng" in state]:
+    if generators := [change.name for change in found.changes if change.is_generator]:
         cause = f"each test has random numbers of its own, whatever {names} has seeded"
         return cause, setting("keep_state", generators)
     return (

@@ -8,7 +8,6 @@ from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.trials import Mode, Stopped, is_import
 from testrunner.model import Diagnosis, Tier, Verdict
 from testrunner.protocol.to_worker import Probe
-from testrunner.registration import PATCH_ADVICE
 
 _ALREADY = "reset puts this back in an ordinary run, with no setting"
 
@@ -24,7 +23,7 @@ def cure_by_reset(prober: Prober, found: Diagnosis, victim: str) -> str:
         order, probe = (*found.order, victim), Probe(victim, rules.timeout)
         return replace(prober, setup=setup).trial_apart(order, Mode.AS_RUN, probe).passed
 
-    may_be_reset = any(x.tier is Tier.NAMED or x.advice == PATCH_ADVICE for x in found.changes)
+    may_be_reset = any(x.tier is Tier.NAMED or x.is_patch for x in found.changes)
     is_in_reach = found.is_proved and not any(map(is_import, found.culprits))
     if found.verdict is Verdict.ORDER_DEPENDENT and is_in_reach:
         with suppress(Stopped):

@@ -61,12 +61,12 @@ class Explainer:
         for solved in self._solved:
             is_possible = all(step in before for step in solved.order)
             if is_possible and is_hit(lab.run([solved.order], Mode.NO_RESET)[0]):
-                return with_cure(*cause_and_cure(ours, solved.culprits, solved.state))
+                return with_cure(*cause_and_cure(ours, solved))
         for order in filter(None, dict.fromkeys((own, before))):
             arm = Arm(order, Mode.NO_RESET, lab.run([order], Mode.NO_RESET))
             if arm.count(is_hit) and (found := _minimal(lab, arm, is_hit, victim, alone)):
                 self._solved.append(found)
-                return with_cure(*cause_and_cure(ours, found.culprits, found.state))
+                return with_cure(*cause_and_cure(ours, found))
         if is_hit(lab.run([own], Mode.REFERENCE)[0]):
             return with_cure(*cause_in_the_worker(lab, own, is_hit))
         if unlike := prober.unlike.get(victim):
@@ -83,9 +83,7 @@ class Explainer:
         if not arm.count(is_hit):
             return "its outcome here did not recur, so it varies from run to run"
         found = _minimal(lab, arm, is_hit, ours.result.id, alone) if ours.before else None
-        return with_cure(
-            *cause_and_cure(ours, *((found.culprits, found.state) if found else ((), ())))
-        )
+        return with_cure(*cause_and_cure(ours, found or Diagnosis(None)))
 
 
 def _minimal(lab: Lab, arm: Arm, is_hit: IsHit, victim: str, alone: Trial) -> Diagnosis | None:

@@ -25,7 +25,7 @@ from testrunner.execution.probes import ProbeReport, run_probes
 from testrunner.execution.queue import Work
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import DREW, TIMED_OUT, Outcome, Result, Unit, Watch
+from testrunner.model import DREW, EXTRA_IMPORT, TIMED_OUT, Outcome, Result, Unit, Watch
 from testrunner.protocol.to_worker import Probe, Proof
 from testrunner.support.wording import size
 
@@ -427,6 +427,9 @@ def _traces(report: ProbeReport, before: Sequence[Result], victim: str) -> Itera
             and not following.startswith(f"{leak.scope}::")
         )
         yield from (Trace(result.id, clue, is_leak=False) for clue in result.clues)
-        yield from (
-            Trace(x.scope, x.state, True) for x in (*result.leaks, *ended) if not x.restored
-        )
+        for category in result.warnings:
+            yield Trace(
+                result.id, f"a {category} that may be given only once", False, is_warning=True
+            )
+        for leak in (each for each in (*result.leaks, *ended) if not each.restored):
+            yield Trace(leak.scope, leak.state, True, is_import=leak.kind == EXTRA_IMPORT)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from testrunner.diagnosis.trials import Lab, Mode, Order, Stopped, Trace, Trial, is_import
-from testrunner.model import ONCE, Diagnosis, StateChange, Tier
+from testrunner.model import Diagnosis, StateChange, Tier
 from testrunner.protocol.to_worker import Proof
 from testrunner.support.fewest import Group, fewest
 
@@ -27,7 +27,8 @@ class Prover:
         leaks = tuple(dict.fromkeys(trace.state for trace in traces if trace.is_leak))
         proved = None
         with suppress(Stopped):
-            proved = self._prove(tuple(x for x in leaks if not x.startswith("import ")))
+            imports = {trace.state for trace in traces if trace.is_import}
+            proved = self._prove(tuple(state for state in leaks if state not in imports))
             if proved and proved != self._traced:
                 self._witness(only=proved, finds_lines=True)
         if proved:
@@ -69,7 +70,7 @@ class Prover:
     def _guesses(self, traces: Sequence[Trace]) -> Group:
         """What could not be put back, and so was not ruled out."""
         near = (change for change in self._changes.values() if change.tier < Tier.FILE)
-        unwalked = (t.state for t in traces if t.step in self._culprits and t.state.endswith(ONCE))
+        unwalked = (t.state for t in traces if t.step in self._culprits and t.is_warning)
         return _names(change for change in near if not change.can_restore) or (*unwalked,)
 
 

@@ -363,7 +363,7 @@ class Retrier:
 
     def _with_cause(self, failure: Failure, prober: Prober, found: Diagnosis) -> Diagnosis:
         if found.is_own_doing and not found.cause:
-            cause, cure = causes.cause_and_cure(failure, found.culprits, found.state)
+            cause, cure = causes.cause_and_cure(failure, found)
             return replace(found, cause=cause, cure=cure)
         if found.reset and not found.cure:
             return replace(found, cure=cure_by_reset(prober, found, failure.result.id))
@@ -375,8 +375,10 @@ class Retrier:
         """A pass excuses a failure only under the same conditions, and if the session ends well."""
         result = failure.result
         found = replace(found, is_renamed=result.is_renamed or result.id in prober.renamed)
-        is_crash = found.verdict is Verdict.FLAKY and result.outcome is not Outcome.FAILED
-        is_excused = (FLAKY_CRASH if is_crash else found.verdict) in self._rules.excused or (
+        # Whatever else it is, a test that has passed under the same conditions is flaky too.
+        verdict = Verdict.FLAKY if found.has_passed_as_run else found.verdict
+        is_crash = verdict is Verdict.FLAKY and result.outcome is not Outcome.FAILED
+        is_excused = (FLAKY_CRASH if is_crash else verdict) in self._rules.excused or (
             found.is_own_doing and found.verdict in self._rules.if_own_doing
         )
         is_excused |= is_crash and result.is_killed_for_limit and self._rules.excuses_own_kills

@@ -5,8 +5,10 @@ happens, so one hit is proof, while a miss may be luck.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from testrunner.diagnosis.evidence import misses_needed
 from testrunner.diagnosis.proof import Prover
 from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trace, Trial, is_import, spread
@@ -14,6 +16,7 @@ from testrunner.diagnosis.verdict import Arm, IsHit
 from testrunner.model import Diagnosis, without_parameters
 
 _MOST_REPEATS = 16
+_HITS_FOR_A_RATE, _MOST_FOR_A_RATE = 8, 200
 _MOST_CLEANERS = 4
 _CHANCE_OF_MISSING = 0.005
 
@@ -33,6 +36,9 @@ class Search:
         self._repeats = _repeats(arm.count(is_hit), len(arm.trials))
         self._hits = {arm.order: next(filter(is_hit, arm.trials))}
         self._misses: dict[Order, int] = {(): _MOST_REPEATS}
+        # Whether each trial in a fresh worker has hit, by order.
+        self._record: defaultdict[Order, list[bool]] = defaultdict(list)
+        self._record.update((each.order, list(map(is_hit, each.trials))) for each in arms)
         self._first_traces = next(filter(is_hit, arms[0].trials)).traces
         self._masking: list[str] = []  # Steps after which a sweep's hits stopped.
         self._is_confirming = False
@@ -44,36 +50,71 @@ class Search:
         self._by_halves()
 
     def confirm(self) -> bool:
-        """The answer has hit in a fresh worker. It must miss without any one of its steps."""
+        """The answer has hit in a fresh worker. Each of its steps has to be shown necessary.
+
+        A miss by luck can only have left too many steps in, and one hit without a step removes it.
+        """
         self._is_confirming = True
-        # A miss by luck can only have left too many steps in.
-        *trials, control = self._run([self.smallest] * 3 * (len(self.smallest) > 1) + [()])
-        hits = sum(map(self._is_hit, trials))
-        if hits < len(trials):
-            # It hits less often than it seemed to, so the misses so far prove little.
-            self._repeats = max(self._repeats, _repeats(hits + 1, len(trials) + 2))
-            if not hits and not any(map(self._is_hit, self._run([self.smallest] * self._repeats))):
-                return False
+        control = self._run([self.smallest] * 3 * (len(self.smallest) > 1) + [()])[-1]
+        if self._is_hit(control) or not self._learn_the_rate():
+            return False
+        if not self._always_hits:
+            self._repeats = max(self._repeats, _repeats(*self._rate))
             self._by_halves()
-        while len(self.smallest) > 1 and self._first_hit(list(_each_without_one(self.smallest))):
-            pass
-        return not self._is_hit(control)
+        while len(self.smallest) > 1:
+            fewer = (order for order in _each_without_one(self.smallest) if self._ever_hits(order))
+            if (order := next(fewer, None)) is None:
+                break
+            self._shrink_to(order)
+        # The trials alone so far may be the lucky ones for which a flaky test has got here.
+        return self._always_hits or not self._ever_hits(())
 
     def culprits(self, victim: str) -> Order:
         """A test only stands in for its file or its class if their set-up is enough."""
         culprits = list(self.smallest)
-        leakers = {trace.step for trace in self._hits[self.smallest].traces if trace.is_leak}
         for index, step in enumerate(self.smallest):
-            for wider in () if step in leakers else _wider_steps(step, victim):
-                candidate = (*culprits[:index], wider, *culprits[index + 1 :])
-                if self._first_hit([candidate], keep=False):
+            for wider in _wider_steps(step, victim):
+                if self._ever_hits((*culprits[:index], wider, *culprits[index + 1 :])):
                     culprits[index] = wider
                     break
         return tuple(dict.fromkeys(culprits))
 
+    @property
+    def _rate(self) -> tuple[int, int]:
+        """The hits and the trials of the answer, and of the longer orders that have hit."""
+        steps = set(self.smallest)
+        records = [r for order, r in self._record.items() if any(r) and steps.issubset(order)]
+        return sum(map(sum, records)), sum(map(len, records))
+
+    @property
+    def _always_hits(self) -> bool:
+        hits, trials = self._rate
+        return hits == trials
+
+    def _learn_the_rate(self) -> bool:
+        """Of an answer that hits only sometimes, since that decides what a miss proves."""
+        own = self._record[self.smallest]
+        while not self._always_hits and sum(own) < _HITS_FOR_A_RATE:
+            if len(own) >= _MOST_FOR_A_RATE:
+                return False
+            self._run([self.smallest] * self._lab.width)
+        return True
+
+    def _ever_hits(self, order: Order) -> bool:
+        """It is tried until it does, or has missed too often for that to be luck."""
+        record, needed = self._record[order], misses_needed(*self._rate)
+        while not any(record) and len(record) < needed:
+            self._run([order] * min(self._lab.width, needed - len(record)))
+        return any(record)
+
+    def _shrink_to(self, order: Order) -> None:
+        self.smallest = order
+        self.on_smaller(order)
+
     def explain(self, found: Diagnosis, alone: Trial) -> Diagnosis:
         """Adds the state through which its culprits act."""
-        prover = Prover(self._lab, self._mode, found.culprits, alone, self._repeats)
+        repeats = 1 if self._always_hits else misses_needed(*self._rate)
+        prover = Prover(self._lab, self._mode, found.culprits, alone, repeats)
         return prover.explain(found, self._hits[self.smallest].traces)
 
     def cleaners(self, more: Sequence[str] = ()) -> Order:
@@ -84,8 +125,8 @@ class Search:
         return tuple(step for step in candidates if self._cleans(step))
 
     def _cleans(self, step: str) -> bool:
-        trials = self._run([(*self.smallest, step)] * self._repeats)
-        return all(not self._is_hit(t) and (t.passed or t.failure is not None) for t in trials)
+        (first,) = self._run([order := (*self.smallest, step)])
+        return (first.passed or first.failure is not None) and not self._ever_hits(order)
 
     def _try_suspects(self) -> None:
         traces: Sequence[Trace] = self._hits[self.smallest].traces
@@ -149,21 +190,18 @@ class Search:
                 high = min(cut for cut in (*cuts, high) if cut > low)
             needed, rest = (*needed, rest[low]), rest[low + 1 :]
 
-    def _first_hit(self, orders: list[Order], keep: bool = True) -> Order | None:
+    def _first_hit(self, orders: list[Order]) -> Order | None:
         for start in range(0, len(orders), self._lab.width):
             batch = orders[start : start + self._lab.width]
             while not any(order in self._hits for order in batch) and (
                 unsure := [o for o in batch if self._misses.get(o, 0) < self._repeats]
             ):
                 for order, trial in zip(unsure, self._run(unsure), strict=True):
-                    if self._is_hit(trial):
-                        self._hits[order] = trial
-                    else:
+                    if not self._is_hit(trial):
                         self._misses[order] = self._misses.get(order, 0) + 1
             if found := next((order for order in batch if order in self._hits), None):
-                if keep and len(found) < len(self.smallest):
-                    self.smallest = found
-                    self.on_smaller(found)
+                if len(found) < len(self.smallest):
+                    self._shrink_to(found)
                 return found
         return None
 
@@ -171,6 +209,10 @@ class Search:
         trials: list[Trial] = []
         for start in range(0, len(orders), self._lab.width):
             trials += self._lab.run(orders[start : start + self._lab.width], self._mode)
+        for order, trial in zip(orders, trials, strict=True):
+            self._record[order].append(self._is_hit(trial))
+            if self._is_hit(trial):
+                self._hits.setdefault(order, trial)
         self.probes += 0 if self._is_confirming else len(trials)
         return trials
 

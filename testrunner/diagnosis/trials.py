@@ -36,6 +36,8 @@ class Trace:
     step: str
     state: str
     is_leak: bool  # Else it is a clue.
+    is_import: bool = False
+    is_warning: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from math import comb
 
 from testrunner.diagnosis.causes import cause_in_the_worker
+from testrunner.diagnosis.evidence import is_significant
 from testrunner.diagnosis.suspects import ranked_suspects
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, described, is_import, spread
 from testrunner.model import TIMED_OUT, Verdict
 
-# For Fisher's exact test. 5/5 against 0/5 just reaches it.
-_SIGNIFICANCE = 0.005
-_MOST_TRIALS = 30
+# Of each side. A search goes on for longer, since a victim that fails once in six needs about 50.
+_MOST_TRIALS, _MOST_IN_A_SEARCH = 30, 150
+_TRIALS_FOR_A_SECOND_HIT, _THOSE_IN_A_SEARCH = 10, 40
+_FORKS_FOR_A_RARE_FAILURE = 24
 _LONG_ORDER = 20
 _REFERENCE_TRIALS = 2
 _FORKS = 4
@@ -66,6 +67,7 @@ class Case:
     can_repeat_replay: Callable[[], bool] = lambda: True  # Asked if it passes in the first.
     may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
     possible_cleaners: Sequence[str] = ()
+    is_search: bool = False  # Its culprits are all that the command is for.
 
 
 class Judge:
@@ -81,6 +83,7 @@ class Judge:
         self._trials_alone = case.trials_alone
         self._reference: Arm | None = None
         self.is_own_doing = False  # It has been seen to pass as pytest would run it.
+        self.has_passed_as_run = False  # Where that has not led to a verdict.
         self.cause = self.cure = ""  # Where that is not for what other tests leave.
         self._arms = [self.alone, self.replay] if order else [self.alone]
 
@@ -150,6 +153,7 @@ class Judge:
         if not replay.count(fails) and self._case.can_repeat_replay():
             wanted = replay.affordable(5, 3, 1) * (1 if was_seen else 2)
             self._fill(replay, wanted, until=fails)
+            self._seek_rare_failure()
         self._adopt_failure()
         if len(replay.trials) == replay.count(self.fails_the_same) == 1:
             replay = self._shortened(replay) if len(replay.order) > _LONG_ORDER else replay
@@ -158,9 +162,29 @@ class Judge:
             return Verdict.ORDER_DEPENDENT
         self._fill(self.alone, self.alone.affordable(3, 2, 1), until=fails)
         self._adopt_failure()
-        if self.alone.count(fails) or replay.count(passes):
-            return Verdict.FLAKY if self.failure else None
-        self.note = "the replay did not end in the same failure, nor in a pass"
+        if not self.failure and replay.count(passes):
+            return None
+        if self.alone.count(fails):
+            return Verdict.FLAKY
+        if not replay.count(passes):
+            self.note = "the replay did not end in the same failure, nor in a pass"
+            return Verdict.INCONCLUSIVE
+        is_order_in_doubt = self._case.is_search or any(arm.count(fails) for arm in self.shown_by)
+        if self.replay is not self.alone and is_order_in_doubt:
+            return self._could_not_tell("it has never failed alone")
+        return Verdict.FLAKY
+
+    def _seek_rare_failure(self) -> None:
+        """Forks are cheap enough to look for one. Only a fresh worker's counts."""
+        replay = self.replay
+        if self._case.is_search and not replay.count(fails) and replay.affordable(1, 0, 0):
+            cuts = [len(replay.order)] * _FORKS_FOR_A_RARE_FAILURE
+            if any(map(fails, self._lab.sweep(replay.order, cuts, (), replay.mode) or ())):
+                self._fill(replay, _THOSE_IN_A_SEARCH, until=fails)
+
+    def _could_not_tell(self, fact: str) -> Verdict:
+        self.note = f"could not tell whether it is flaky or depends on the order: {fact}"
+        self.has_passed_as_run = bool(self.replay.count(passes))
         return Verdict.INCONCLUSIVE
 
     def _fails_alone(self, needs_replay: bool) -> Verdict:
@@ -177,7 +201,10 @@ class Judge:
         if needs_replay and not alone.count(passes):
             self._fill(replay, replay.affordable(2, 1, 1), until=passes)
         if alone.count(passes) or replay.count(passes):
-            return Verdict.BRITTLE if self._differs(replay, passes) else Verdict.FLAKY
+            if self._differs(replay, passes):
+                return Verdict.BRITTLE
+            is_flaky = alone.count(passes)
+            return Verdict.FLAKY if is_flaky else self._could_not_tell("it has never passed alone")
         may_be_helped = needs_replay or self._may_be_helped()
         if may_be_helped and self._passes_as_reference(1) and self._reference:
             return self._helped(self._reference)
@@ -256,10 +283,13 @@ class Judge:
         alone = self.alone
         while arm is not alone and not (alone.count(passes) and alone.count(fails)):
             hits, size = arm.count(is_hit), len(arm.trials)
-            if comb(size, hits) / comb(size + len(alone.trials), hits) <= _SIGNIFICANCE:
+            if is_significant(hits, size, len(alone.trials)):
                 return True
-            unfilled = [side for side in (arm, alone) if len(side.trials) < _MOST_TRIALS]
-            if not unfilled or (hits == 1 and size >= 10):
+            most, patience = _MOST_TRIALS, _TRIALS_FOR_A_SECOND_HIT
+            if self._case.is_search and arm.affordable(1, 0, 0):
+                most, patience = _MOST_IN_A_SEARCH, _THOSE_IN_A_SEARCH
+            unfilled = [side for side in (arm, alone) if len(side.trials) < most]
+            if not unfilled or (hits == 1 and size >= patience):
                 break
             cheaper = min(unfilled, key=lambda side: (side.seconds, len(side.trials)))
             self._fill(cheaper, len(cheaper.trials) + min(2, self._lab.width))

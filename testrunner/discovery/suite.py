@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from testrunner.errors import UsageError
+from testrunner.errors import NoMatchError, UsageError
 from testrunner.support.file_names import clean, is_named_by, is_under
 from testrunner.support.wording import suggestion
 
@@ -100,7 +100,7 @@ def require_target(text: str, root: Path) -> Target:
     directory = os.path.dirname(written)
     beside = os.listdir(directory or ".") if os.path.isdir(directory or ".") else []
     hint = suggestion(os.path.basename(written), beside)
-    raise UsageError(f"no file or directory matches {text}{hint}")
+    raise NoMatchError(text, hint)
 
 
 def pick(

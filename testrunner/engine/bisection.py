@@ -72,7 +72,9 @@ def _searching(
         parts = _recorded(engine, run, wanted) if run else _in_file_order(engine, wanted, is_joint)
         prober, case = parts
         prober.setup = prober.setup.undone_by(restorer)
-        yield _Bisection(engine, prober, replace(case, tries_cold=engine.pool.launcher.forks))
+        yield _Bisection(
+            engine, prober, replace(case, tries_cold=engine.pool.launcher.forks, is_search=True)
+        )
 
 
 @contextmanager

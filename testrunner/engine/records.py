@@ -87,10 +87,7 @@ def update_expected_failures(report: str, project: Project, path: str | None) ->
     if not path:
         settings = files.resolve(project.profile, project.file, started.recipe.config, {})
         path = settings.expected_failures_on(started.job.device)
-    facts = started.recipe.machine
-    machine = Machine(
-        facts.get("device", "").partition(" x ")[2], facts.get("system", "").split(" ")[0]
-    )
+    machine = Machine(started.recipe.device_name, started.recipe.platform)
     plan = os.path.join(report, layout.PLAN)
     is_narrowed = started.is_partial or not os.path.exists(plan) or read_plan(plan).is_narrowed
     review = Review(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from testrunner.engine.engine import Engine
@@ -128,6 +129,8 @@ class Reruns:
             hidden_variables=self._hidden_variables,
             plugin_seeds=self._seeds,
             dist=self._dist,
+            device_name=engine.hardware.found.name if engine.hardware.found else "",
+            platform=sys.platform,
             is_isolation_stated="isolation" in engine.settings.stated,
             machine=describe_machine(project.home, engine.hardware.name),
             **{name: getattr(engine.settings, name) for name in RECORDED_SETTINGS},

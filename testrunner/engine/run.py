@@ -50,7 +50,7 @@ class Run:
         self.unaffected = unaffected
         self.inputs: Sequence[str] = ()  # The reports that it was made from.
         self.build = self.runner = ""  # If it takes its units from a queue.
-        self._has_console = has_console
+        self._has_console, self._has_commit = has_console, False
         self._record = RunRecord()
         self.uses = UseLog(engine, units)
         self.rejection: str | None = None
@@ -75,7 +75,8 @@ class Run:
             timing = [overrun] if engine.request.deadline else []
             public = events.broadcast(*files, *console, self._record, *timing, *consumers)
             self._emit = events.broadcast(*unmasked, masking(public, engine.secrets))
-            self.emit(self._started())
+            self.emit(started := self._started())
+            self._has_commit = "commit" in started.recipe.machine
             if engine.settled and engine.settled.header:
                 self.emit(events.PluginOutput(engine.settled.header, is_header=True))
             notify.sink = lambda text: self.emit(events.Notice(text))
@@ -122,7 +123,8 @@ class Run:
     def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
         engine, history = self.engine, self.engine.profile.history
         with engine.notify.instead_of_errors():
-            self._record.save(history, has_passed, self.emit, timed)
+            tree = describe_tree(engine.project.home) if self._has_commit else ""
+            self._record.save(history, has_passed, self.emit, timed, tree)
             history.note_imports(engine.plan.job.name, engine.pool.launcher.imported)
 
     def _junit_copy(self) -> str | None:
@@ -207,6 +209,7 @@ class Run:
             parts={file: count for file, count in parts.items() if count > 1},
             is_partial=self.is_partial,
             unaffected=self.unaffected,
+            has_verdicts=self.setup.template.has_verdicts,
             narrowing=engine.discovered.narrowing,
             build=self.build,
             runner=self.runner,

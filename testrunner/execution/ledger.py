@@ -60,6 +60,7 @@ class Ledger:
         self._ending: Ending | None = None
         self._leaks: list[Leak] = []  # Of the running test.
         self._clues: list[str] = []
+        self._warnings: dict[str, None] = {}
         self._wider_leaks: list[Leak] = []
         self._earlier_leaks: list[Leak] = []
         self._expected_failures = 0
@@ -125,6 +126,8 @@ class Ledger:
                 marked = list(map(self._rules.leaks.marked, leaks))
                 (self._leaks if by_test else self._wider_leaks).extend(marked)
                 self._clues += clues if by_test else ()
+            case from_worker.Warned(category):
+                self._warnings[category] = None
             case from_worker.Restart():
                 self._restart = message
                 if message.repeats_test:
@@ -320,6 +323,8 @@ class Ledger:
         elif has_failed:
             self._expected_failures += 1
         result = with_suspects(result, self._earlier_leaks)
+        if self._warnings:
+            result, self._warnings = replace(result, warnings=tuple(self._warnings)), {}
         if self._leaks or self._clues:
             # A plugin that retries makes a test report the same thing again.
             leaks, clues = tuple(dict.fromkeys(self._leaks)), tuple(dict.fromkeys(self._clues))

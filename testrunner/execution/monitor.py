@@ -83,8 +83,7 @@ class Monitor:
     def _other_cause(self, result: Result, worker: Worker) -> str:
         if _DISK_ERROR.search(result.detail):
             free, place = self._free_disk()
-            # The test's own tear-down may have made room again.
-            if free < _LOW_DISK or "SIGBUS" not in result.detail:
+            if free < _LOW_DISK:
                 return f"a full disk: the least free space is now {size(free)}, in {place}"
         is_starved = worker.usage.is_runnable and worker.usage.cpu_share < _STARVED_SHARE
         if result.outcome is Outcome.TIMEOUT and is_starved and self._cpu_percent > _BUSY_PERCENT:

@@ -10,11 +10,13 @@ from testrunner.history.database import History, storable
 from testrunner.history.durations import DurationRecorder
 from testrunner.model import Outcome, Verdict
 from testrunner.support.spool import Spool
+from testrunner.support.working_tree import NO_CHANGES
 
 RECENT = 50
 _TIMES_KEPT = 12
 _RUNS_KEPT = 1000
 _TIME_WIDTH = 11
+_CHANGED = "+"  # After a commit, for a tree that differs from it or may.
 _UPSERT = f"""
     INSERT INTO tests VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (job, id) DO UPDATE SET
         recent = substr(recent || excluded.recent, -{RECENT}),
@@ -83,15 +85,23 @@ class RunRecord:
                 self._coverage = percent
 
     def save(
-        self, history: History, has_passed: bool, emit: events.Consumer, timed: Container[str]
+        self,
+        history: History,
+        has_passed: bool,
+        emit: events.Consumer,
+        timed: Container[str],
+        tree: str = "",
     ) -> bool:
         """Also says when each failure last passed. Returns False if the run is already there.
 
-        Durations are kept for the `timed` files: those of which no tests were picked out.
+        Durations are kept for the `timed` files: those of which no tests were picked out. `tree`
+        describes the working tree, where the run's start does not.
         """
         job, commit = self._run.job.name, self._run.recipe.machine.get("commit", "")
+        is_clean = not commit or (self._run.tree or tree) == NO_CHANGES
+        revision = commit if is_clean else commit + _CHANGED
         with history.writing() as database:
-            last_passes = list(self._last_passes(database, job))
+            last_passes = list(self._last_passes(database, job, revision))
             row = (self._run.key or None, job, self._when, commit, has_passed, self._count)
             # A merged run has the keys of all its shards.
             known = (
@@ -103,7 +113,7 @@ class RunRecord:
             if not is_known:
                 query = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
                 added = database.execute(query, (*row, self._coverage))
-                self._add(database, job, added.lastrowid or 0, commit)
+                self._add(database, job, added.lastrowid or 0, revision)
         times = {file: own for file, own in self._durations.times().items() if file in timed}
         if times and not is_known:
             history.add(job, times)
@@ -111,13 +121,18 @@ class RunRecord:
             emit(event)
         return not is_known
 
-    def _last_passes(self, database: sqlite3.Connection, job: str) -> Iterator[events.LastPassed]:
+    def _last_passes(
+        self, database: sqlite3.Connection, job: str, revision: str
+    ) -> Iterator[events.LastPassed]:
         query = (
             "SELECT passed_revision, passed_at FROM tests WHERE job = ? AND id = ? AND passed_at"
         )
         for test_id in sorted(self._standing):
-            for commit, when in database.execute(query, (job, storable(test_id))):
-                yield events.LastPassed(test_id, commit, date_of(when))
+            for earlier, when in database.execute(query, (job, storable(test_id))):
+                commit = earlier.removesuffix(_CHANGED)
+                yield events.LastPassed(
+                    test_id, commit, date_of(when), commit == earlier == revision
+                )
 
     def _add(self, database: sqlite3.Connection, job: str, run: int, commit: str) -> None:
         database.executemany(

@@ -101,6 +101,13 @@ class Leaked:
 
 
 @dataclass(frozen=True)
+class Warned:
+    """In a trial. Many warnings are given only once in a process."""
+
+    category: str
+
+
+@dataclass(frozen=True)
 class Witnessed:
     changes: tuple[StateChange, ...]
     proved: tuple[str, ...] | None  # By forks. None if those could not tell.
@@ -240,6 +247,7 @@ Message = (
     | Relayed
     | GateFed
     | Leaked
+    | Warned
     | Witnessed
     | Touched
     | Checkpoint

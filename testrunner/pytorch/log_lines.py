@@ -28,6 +28,7 @@ class _Piece:
 class ClassifierLines:
     def __init__(self, label: Label) -> None:
         self._label = label
+        self._has_verdicts = False
         self._labels: dict[int, str] = {}
         self._pieces: dict[str, _Piece] = {}
 
@@ -37,7 +38,10 @@ class ClassifierLines:
                 self._labels[unit] = self._label(event)
             case events.TestFinished(unit, _, result) if result.outcome.is_failure:
                 self._piece(unit).failures[result.id] = result
-                say(f"FAILED [{result.duration:.4f}s] {result.id} - {result.message}")
+                if not self._has_verdicts:
+                    _announce(result)
+            case events.RunStarted():
+                self._has_verdicts = event.has_verdicts
             case events.TestJudged(unit, test_id, is_excused=True):
                 if self._piece(unit).failures.pop(test_id, None):
                     self._piece(unit).excused.append(test_id)
@@ -45,10 +49,16 @@ class ClassifierLines:
                 self._piece(unit).errors.append(event)
             case events.RunFinished():
                 for label, piece in self._pieces.items():
+                    for result in piece.failures.values() if self._has_verdicts else ():
+                        _announce(result)
                     _conclude(label, piece)
 
     def _piece(self, unit: int) -> _Piece:
         return self._pieces.setdefault(self._labels[unit], _Piece())
+
+
+def _announce(result: Result) -> None:
+    say(f"FAILED [{result.duration:.4f}s] {result.id} - {result.message}")
 
 
 def _conclude(label: str, piece: _Piece) -> None:

@@ -13,7 +13,7 @@ from testrunner.reporting.command_lines import from_cwd, rerun_line
 from testrunner.reporting.diagnoses import reason
 from testrunner.reporting.failures import Failures
 from testrunner.reporting.layout import COVERAGE
-from testrunner.reporting.leaks import LeakSummary
+from testrunner.reporting.leaks import LeakSites, leaks_in
 from testrunner.reporting.output import Output
 from testrunner.reporting.pass_rates import PassRates
 from testrunner.reporting.progress import FileProgress, tally
@@ -48,6 +48,9 @@ class Console:
         self._slowest_wanted = slowest
         self._slowest: list[tuple[float, str]] = []
         self._failures = Failures(shows_all=verbosity > 0)
+        # A failure is announced with its verdict, and only if it stands.
+        self._has_verdicts = False
+        self._unjudged: dict[tuple[int, str], str] = {}
         self._retried_failures: dict[str, Result] = {}
         self._left_out: Counter[LeftOut] = Counter()
         self._narrowed_units: set[int] = set()  # They have tests that they were not to run,
@@ -57,17 +60,17 @@ class Console:
         self._coverage = self._summary = ""
         self._seeds: dict[int, int] = {}  # By unit, in a merged run.
         self._gates: list[str] = []
-        self._leaks = LeakSummary(shows_all=verbosity > 0) if shows_leaks else None
+        self._leaks = LeakSites() if shows_leaks else None
 
     def __call__(self, event: events.Event) -> None:
         self._progress(event)
         if self._leaks:
-            self._leaks.take(event)
+            self._leaks.add(leaks_in(event))
         self._rates.take(event)
         self._causes.take(event)
         match event:
             case events.RunStarted():
-                self._run = event
+                self._run, self._has_verdicts = event, event.has_verdicts
                 self._header(event)
                 self._output.start_progress()
             case events.Notice(text):
@@ -139,7 +142,9 @@ class Console:
         label = f"{result.outcome.value.upper()} "
         suffix = f" - {result.message}" if result.message else ""
         suffix += f" [machine: {result.machine}]" if result.machine else ""
-        if result.outcome.is_failure or self._verbosity > 0:
+        if result.outcome.is_failure and self._has_verdicts and self._verbosity <= 0:
+            self._unjudged[unit, result.id] = f"{result.id} ({result.duration:.2f}s){suffix}"
+        elif result.outcome.is_failure or self._verbosity > 0:
             colour = "green" if result.outcome is Outcome.PASSED else "yellow"
             self._output.line(
                 f"{result.id} ({result.duration:.2f}s){suffix}",
@@ -160,14 +165,16 @@ class Console:
             command = self._rerun(judged.unit, judged.id)
             self._failures.add(judged.unit, found, command, is_first_attempt=False)
         self._failures.judge(replace(judged, command=self._as_shown(judged.command)))
+        headline = self._unjudged.pop((judged.unit, judged.id), "")
+        if not (verdict := judged.diagnosis.verdict):
+            return
         # A verdict that was taken over, or never sought, is no news.
         is_news = judged.seconds > 0 and not judged.diagnosis.shared_with
-        if (verdict := judged.diagnosis.verdict) and self._verbosity >= (not is_news):
-            self._output.line(
-                f"{judged.id} - {reason(judged.diagnosis)}",
-                label=f"{verdict.value.upper()} ",
-                colour="yellow" if judged.is_excused else "red",
-            )
+        if self._verbosity > 0:
+            text, colour = f"{judged.id} - {reason(judged.diagnosis)}", "yellow"
+            self._output.line(text, label=f"{verdict.value.upper()} ", colour=colour)
+        elif is_news and headline and not judged.is_excused:
+            self._output.line(f"{headline} [{verdict.value}]", label="FAILED ", colour="red")
 
     def _unit_finished(self, event: events.UnitFinished) -> None:
         self._warnings += event.warnings
@@ -183,6 +190,8 @@ class Console:
             self._output.line(f"{event.file} - {first_line}", label="ERROR ", colour="red")
         state = self._progress.files[event.file]
         word, colour = _file_status(state)
+        if word == "failed" and self._has_verdicts and not state.has_error:
+            word, colour = "retry", "yellow"
         was_started = bool(state.seconds)
         total = len(self._progress.files)
         is_news = self._is_chatty or total <= _FEW_FILES or word not in ("ok", "empty")
@@ -205,7 +214,7 @@ class Console:
             for seconds, test_id in sorted(self._slowest, reverse=True):
                 self._output.line(f"{seconds:8.2f}s  {test_id}")
         if self._leaks:
-            self._leaks.print(self._output)
+            self._leaks.print(self._output, shows_all=self._verbosity > 0)
         setbacks = by_weight(self._failures.print(self._output))
         self._rates.print(self._output)
         self._causes.print(self._output)

@@ -7,6 +7,7 @@ from testrunner.model import Diagnosis, StateChange, Verdict
 from testrunner.support.wording import counted
 
 _MOST_STEPS = 10
+_ITSELF = "it pollutes itself: it passes once in a process, and fails when it is run again"
 _MEANINGS = {
     Verdict.CONSISTENT: "it fails every time, alone too",
     Verdict.FLAKY: "it passes and fails under the same conditions",
@@ -18,14 +19,16 @@ _MEANINGS = {
 
 
 def reason(diagnosis: Diagnosis) -> str:
-    text = diagnosis.note or _MEANINGS[diagnosis.verdict]
+    text = diagnosis.note or (
+        _ITSELF if diagnosis.pollutes_itself else _MEANINGS[diagnosis.verdict]
+    )
     return f"{text}, as was found for {diagnosis.shared_with}" if diagnosis.shared_with else text
 
 
 def in_brief(diagnosis: Diagnosis) -> list[str]:
     """The words of the verdict, with whom to blame."""
     verdict = f"{getattr(diagnosis.verdict, 'value', 'none')}:"
-    if not diagnosis.culprits:
+    if not diagnosis.culprits or diagnosis.pollutes_itself:
         return [verdict, *reason(diagnosis).split()]
     how = "it passes only after" if diagnosis.verdict is Verdict.BRITTLE else "it fails after"
     words = [verdict, how, *_joined(diagnosis.culprits)]
@@ -52,7 +55,7 @@ def findings(diagnosis: Diagnosis, command: str) -> Iterator[str]:
             if depth
             else " (its import)"
         )
-        yield f"  {role}: {culprit}{how}"
+        yield f"  {role}: {'itself' if diagnosis.pollutes_itself else culprit}{how}"
     if len(diagnosis.culprits) > 1:
         yield "  (these are needed together)"
     if diagnosis.changes:
@@ -106,6 +109,8 @@ def since(last: events.LastPassed, commit: str) -> str:
     if not (last.commit and commit):
         return f"Last passed on {last.date}"
     if last.commit == commit:
-        return f"Last passed on {last.date}, at this same commit"
+        return f"Last passed on {last.date}" + (
+            ", at this same commit" if last.is_same_tree else ""
+        )
     old, new = last.commit[:12], commit[:12]
     return f"Last passed on {last.date}, at {old}; the commits since: git log {old}..{new}"

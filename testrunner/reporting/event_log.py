@@ -84,9 +84,13 @@ def event_of(line: bytes, place: str) -> events.Event | None:
 
 
 def _with_later_fields(data: Any) -> Any:
-    """The first release had these facts only as words."""
+    """Earlier releases had these facts only as words."""
     if data.get("file") == events.MERGE and data.get("error"):
         data.setdefault("is_shards_failure", data["error"].endswith(") failed"))
+    if recipe := data.get("recipe"):
+        facts = recipe.get("machine", {})
+        recipe.setdefault("device_name", facts.get("device", "").partition(" x ")[2])
+        recipe.setdefault("platform", facts.get("system", "").partition(" ")[0])
     result = data.get("result", {})
     is_old_crash = result.get("outcome") == "crashed" and "ending" not in result
     if is_old_crash and (lost := re.match(r"its (?:worker|process) (.*)", result["message"])):

@@ -1,17 +1,17 @@
-"""The summary of leaks, and the baseline of known ones."""
+"""Leaks by the place in the code that makes them, and the baseline of known ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from testrunner import events
-from testrunner.model import Leak, Outcome, without_parameters
+from testrunner.model import Author, Leak, Outcome, without_parameters
 from testrunner.reporting.output import Output
 from testrunner.support.baseline import Baseline
 from testrunner.support.wording import counted, first_few
 
-_MOST_GROUPS = 8
-_MOST_EXAMPLES = 2
-_MOST_NAMED = 100
+_MOST_SHOWN = 2  # Each takes two lines, below one for the heading.
+_MOST_NAMED = 4
 
 
 def leaks_in(event: events.Event) -> tuple[Leak, ...]:
@@ -24,60 +24,65 @@ def leaks_in(event: events.Event) -> tuple[Leak, ...]:
 
 
 @dataclass
-class _Group:
-    count: int = 0
-    unrestored: int = 0
-    examples: list[Leak] = field(default_factory=list)
+class LeakSite:
+    """All leaks of one line; or where none was found, of one kind of state."""
+
+    worst: Leak
+    states: dict[str, None] = field(default_factory=dict)
+    scopes: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def where(self) -> str:
+        return self.worst.place or self.worst.scope
+
+    def __str__(self) -> str:
+        leak, others = self.worst, len(self.states) - 1
+        more = f", and {counted(others, 'more state')}" if others else ""
+        count = f", in {len(self.scopes)} tests" if len(self.scopes) > 1 else ""
+        return f"{self.where}: {leak}{more}{count}"
+
+    def entry(self) -> dict[str, Any]:
+        leak = self.worst
+        facts = {"place": leak.place, "states": list(self.states), "harm": leak.harm.name.lower()}
+        return {**facts, "count": len(self.scopes), "example": leak.scope, "advice": leak.advice}
 
 
-class LeakSummary:
-    def __init__(self, shows_all: bool) -> None:
-        self._shows_all = shows_all
-        self._groups: dict[str, _Group] = {}
-        self._allowed = 0
-        self._restored: dict[str, None] = {}
+class LeakSites:
+    def __init__(self) -> None:
+        self._sites: dict[str, LeakSite] = {}
 
-    def take(self, event: events.Event) -> None:
-        for leak in leaks_in(event):
-            if leak.allowed:
-                self._allowed += 1
-                continue
-            group = self._groups.setdefault(leak.kind, _Group())
-            group.count += 1
-            self._restored.update({leak.state: None} if leak.restored else {})
-            group.unrestored += not leak.restored
-            if self._shows_all or len(group.examples) < _MOST_EXAMPLES:
-                group.examples.append(leak)
+    def add(self, leaks: Iterable[Leak]) -> None:
+        for leak in leaks:
+            if not (leak.allowed or leak.author is Author.OWNER):
+                site = self._sites.setdefault(leak.place or leak.kind, LeakSite(leak))
+                site.worst = max(site.worst, leak, key=_weight)
+                site.states[leak.state] = site.scopes[leak.scope] = None
 
-    def print(self, output: Output) -> None:
-        if not self._groups:
+    def ranked(self) -> list[LeakSite]:
+        sites = sorted(self._sites.values(), key=lambda site: site.where)
+        return sorted(sites, key=lambda s: (_weight(s.worst), len(s.scopes)), reverse=True)
+
+    def print(self, output: Output, shows_all: bool) -> None:
+        if not (sites := self.ranked()):
             return
-        total = sum(group.count for group in self._groups.values())
-        allowed = f", and {self._allowed} allowed" if self._allowed else ""
-        output.line(label=f"\n{counted(total, 'leak')} of global state{allowed}", colour="yellow")
-        # What stayed may have harmed other tests, so it comes first.
-        order = sorted(self._groups.items(), key=lambda g: (-g[1].unrestored, -g[1].count, g[0]))
-        shown = order if self._shows_all else order[:_MOST_GROUPS]
-        for kind, group in shown:
-            fate = f"{group.unrestored} not restored" if group.unrestored else "restored"
-            output.line(f" ({counted(group.count, 'leak')}, {fate})", label=f"  {kind}")
-            for line in _details(kind, group):
-                output.line(f"    {line}")
-        # Any of these may have spared a test that fails under pytest.
-        named = {leak.state for _, group in shown for leak in group.examples}
-        if rest := [state for state in self._restored if state not in named]:
-            output.line(f"  Also restored: {first_few(rest, _MOST_NAMED)}")
-        if total > sum(len(group.examples) for _, group in shown):
-            others = len(order) - len(shown)
-            more = f"... and {counted(others, 'more state')}. " if others else ""
-            output.line(f"  {more}results.json and -v have every leak.")
+        shown = sites if shows_all else sites[:_MOST_SHOWN]
+        more = ""
+        if others := [state for site in sites[len(shown) :] for state in site.states]:
+            names = first_few(list(dict.fromkeys(others)), _MOST_NAMED)
+            more = f"; -v and results.json also have {names}"
+        output.line(
+            more, label=f"Global state leaks at {counted(len(sites), 'place')}", colour="yellow"
+        )
+        for site in shown:
+            output.line(f"  {site}")
+            if shows_all and len(site.states) > 1:
+                output.line(f"    all its states: {', '.join(site.states)}")
+            output.line(f"    To fix: {site.worst.advice}")
 
 
-def _details(kind: str, group: _Group) -> Iterator[str]:
-    for leak in group.examples:
-        entry = "" if leak.state == kind else f"{leak.state}: "
-        yield f"{leak.scope}: {entry}{leak.before} -> {leak.after}"
-    yield f"To fix: {group.examples[0].advice}"
+def _weight(leak: Leak) -> tuple[int, bool, bool]:
+    """By what it can harm; then what a test's own line does, and then what has stayed."""
+    return leak.harm, leak.author in (Author.TEST, Author.FIXTURE), not leak.restored
 
 
 class BaselineUpdate:

@@ -9,7 +9,7 @@ from testrunner.model import ExitCode, Leak, Outcome, Result, Verdict, class_of
 from testrunner.reporting.causes import Causes
 from testrunner.reporting.command_lines import rerun_line
 from testrunner.reporting.diagnoses import since
-from testrunner.reporting.leaks import leaks_in
+from testrunner.reporting.leaks import LeakSites, leaks_in
 from testrunner.reporting.pass_rates import PassRates
 from testrunner.support.machine import summary_of
 
@@ -66,7 +66,7 @@ class Overview:
     retries: list[Span] = field(default_factory=list)
     shards: dict[int, events.ShardMerged] = field(default_factory=dict)
     class_seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    leaks: list[Leak] = field(default_factory=list)
+    leaks: LeakSites = field(default_factory=LeakSites)
     samples: list[events.Sampled] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     rates: PassRates = field(default_factory=PassRates)
@@ -104,7 +104,7 @@ class Overview:
     def take(self, event: events.Event) -> None:
         self.rates.take(event)
         self.causes.take(event)
-        self.leaks += leaks_in(event)
+        self.leaks.add(leaks_in(event))
         match event:
             case events.UnitStarted(unit, file):
                 shard = event.shard or self.run.shard[0]

@@ -10,7 +10,7 @@ from pathlib import Path
 from testrunner.errors import UsageError
 from testrunner.history import trends
 from testrunner.history.record import date_of
-from testrunner.model import Leak, without_parameters
+from testrunner.model import without_parameters
 from testrunner.reporting import timeline
 from testrunner.reporting.diagnoses import particulars, reason
 from testrunner.reporting.overview import Overview, Span
@@ -71,7 +71,7 @@ def render(
         files=heapq.nlargest(_SLOWEST, _files(overview.spans.values()), key=lambda f: f.end),
         classes=Counter(overview.class_seconds).most_common(_SLOWEST),
         slowest=heapq.nlargest(_SLOWEST, overview.tests, key=lambda test: test[2]),
-        leaks=_by_kind(overview.leaks),
+        leaks=overview.leaks.ranked(),
         trends=list(trends.sections(history)) if history else [],
         history=history,
         changes=changes,
@@ -95,17 +95,10 @@ def _files(spans: Iterable[Span]) -> Iterable[Span]:
     return files.values()
 
 
-def _by_kind(leaks: Iterable[Leak]) -> list[tuple[str, list[Leak]]]:
-    groups: dict[str, list[Leak]] = {}
-    for leak in leaks:
-        groups.setdefault(leak.kind, []).append(leak)
-    return sorted(groups.items(), key=lambda group: -len(group[1]))
-
-
 def _table(overview: Overview) -> str:
     """JSON that can stand inside a script element. What ids share is given once."""
     scopes: dict[str, int] = {}
-    leaking = {leak.scope for leak in overview.leaks}
+    leaking = {scope for site in overview.leaks.ranked() for scope in site.scopes}
     rows = []
     for test_id, outcome, seconds, shard in overview.tests:
         scope = without_parameters(test_id).rpartition("::")[0]

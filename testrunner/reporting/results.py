@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from testrunner import events
+from testrunner.model import Author, Leak, Result
 from testrunner.reporting.causes import Causes
+from testrunner.reporting.leaks import LeakSites, leaks_in
 from testrunner.reporting.pass_rates import PassRates
 from testrunner.support.codec import to_json
 from testrunner.support.files import replacing
@@ -28,11 +30,14 @@ class ResultsFile:
         self._judged: dict[Key, dict[str, Any]] = {}
         self._counts: Counter[str] = Counter()
         self._rates, self._causes = PassRates(), Causes()
+        self._sites = LeakSites()
+        self._told: set[tuple[str, str]] = set()  # The places and states of fixtures' leaks.
         self._last_passed: dict[str, dict[str, str]] = {}
 
     def __call__(self, event: events.Event) -> None:
         self._rates.take(event)
         self._causes.take(event)
+        self._sites.add(leaks_in(event))
         match event:
             case events.RunStarted():
                 self._header = {
@@ -54,7 +59,7 @@ class ResultsFile:
                     "outcome": result.outcome,
                     "verdict": None,
                     "culprits": [],
-                    "leaks": result.leaks,
+                    "leaks": self._own_leaks(result),
                     "clues": result.clues,
                     "message": result.message,
                     "unit": unit,
@@ -87,8 +92,21 @@ class ResultsFile:
             case events.RunFinished():
                 self._write(event)
 
+    def _own_leaks(self, result: Result) -> list[Leak]:
+        """Of those that each test of a fixture would have, only the first; unless they fail it."""
+        if result.outcome.is_failure:
+            return list(result.leaks)
+        own = []
+        for leak in result.leaks:
+            if leak.author is not Author.OWNER and (leak.place, leak.state) not in self._told:
+                own.append(leak)
+            if leak.author is Author.FIXTURE:
+                self._told.add((leak.place, leak.state))
+        return own
+
     def _write(self, end: events.RunFinished) -> None:
         header = {"schema": SCHEMA, **vars(end), **self._header, "counts": self._counts}
+        header["leaks"] = [site.entry() for site in self._sites.ranked()]
         header["classes"] = self._rates.entries()
         header.update(missing_operators=self._causes.operators, other_causes=self._causes.others)
         units = ",\n".join(map(to_json, self._units))

@@ -44,8 +44,8 @@ def _lines(overview: Overview) -> Iterator[str]:
     if slowest := heapq.nlargest(_SLOWEST, overview.tests, key=lambda test: test[2]):
         yield "\n### Slowest tests\n"
         yield from markdown_table(("Time", "Test"), ((duration(t[2]), t[0]) for t in slowest))
-    if overview.leaks:
-        yield f"\n{len(overview.leaks)} leaks of global state are in results.json."
+    if sites := overview.leaks.ranked():
+        yield f"\nGlobal state leaks at {counted(len(sites), 'place')}, which results.json has."
 
 
 def _findings(failure: Failure) -> list[str]:

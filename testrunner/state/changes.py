@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from testrunner.registration import DEFAULT_ADVICE
+from testrunner.metadata import Harm
+from testrunner.registration import DEFAULT_ADVICE, Undo
 from testrunner.state.owners import Owners
 from testrunner.state.values import same, show_pair
 
@@ -42,11 +43,22 @@ class Circumstances:
         return any(change.source.kind(change) == kind for change in self.changes)
 
 
+@dataclass(frozen=True)
+class Hints:
+    """What helps to find the line of a change, and to advise on it."""
+
+    words: tuple[str, ...] = ()  # The names that such a line calls or assigns to.
+    key: str = ""  # The entry, which it may well spell.
+    undo: Undo | None = None
+    owner: str = ""  # The package whose own state it is.
+
+
 class Source:
     """Something watched. It remembers what it last saw."""
 
     rank = 0  # Lower ranks are restored first.
     advice = DEFAULT_ADVICE
+    harm = Harm.RESULTS
     is_poisonous = False
     is_symptom = False
     accumulates = False  # Its value is a collection, to which each change may add.
@@ -65,8 +77,11 @@ class Source:
         raise NotImplementedError
 
     def kind(self, change: Change) -> str:
-        """What the summary groups the change under."""
+        """Its name without the entry."""
         return self.name(change)
+
+    def hints(self, change: Change) -> Hints:
+        return Hints()
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
         return Finding.CLUE

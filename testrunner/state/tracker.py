@@ -11,9 +11,10 @@ from dataclasses import dataclass, field, replace
 from threading import get_ident
 from typing import Any
 
-from testrunner.model import CHILD_PROCESSES, Leak, Watch
+from testrunner.metadata import Harm
+from testrunner.model import CHILD_PROCESSES, EXTRA_IMPORT, Leak, Watch
 from testrunner.registration import IMPORT_ADVICE, State
-from testrunner.state.changes import Change, Circumstances, Entry, Finding
+from testrunner.state.changes import Change, Circumstances, Entry, Finding, Hints
 from testrunner.state.named.registry import Complain
 from testrunner.state.named.sources import NamedSources
 from testrunner.state.objects.namespaces import Namespaces
@@ -42,10 +43,12 @@ class Scope:
     is_test: bool = False
     bases: tuple[str, ...] = ()  # The modules of its class's bases.
     is_plain: bool = False  # Its set-up and tear-down are nothing but those of its fixtures.
+    fixtures: list[Any] = field(default_factory=list)  # The functions of its wider ones.
     account: dict[Entry, Any] = field(default_factory=dict)
     # Values from before someone else's change. Going back to one is no leak.
     tolerated: dict[Entry, Any] = field(default_factory=dict)
     leaks: list[Leak] = field(default_factory=list)
+    hints: dict[str, Hints] = field(default_factory=dict)  # For those, by state.
     clues: dict[str, None] = field(default_factory=dict)
     poison: str | None = None  # A state that is left unfit for any further test.
     has_left_objects: bool = False  # It has changed some of the project's, and they stay so.
@@ -83,7 +86,7 @@ class Tracker:
 
     def open(self, scope: Scope) -> None:
         self.show_leaks(None)
-        with self._working():
+        with self.working():
             self._open.append(scope)
             if not (self._is_between_tests and self._is_known):
                 self._poll()
@@ -94,7 +97,7 @@ class Tracker:
     def close(self, scope: Scope, is_last: bool) -> None:
         """Leaves what was found in the scope. After the last, the process ends and all with it."""
         self.show_leaks(None)
-        with self._working():
+        with self.working():
             if scope.is_test or not self._is_known:
                 self._poll()
             self._owner = None
@@ -111,7 +114,7 @@ class Tracker:
     def show_leaks(self, since: int | None) -> None:
         """Put back what has been undone since that moment, and nothing else."""
         if self._undone.needs_work(since):
-            with self._working():
+            with self.working():
                 self._poll()
                 self._undone.put_in_force(since)
         self._undone.since = since
@@ -122,10 +125,11 @@ class Tracker:
         outermost = self.outermost
         for table in (self._open, self._originals, outermost.account, outermost.tolerated):
             table.clear()
+        outermost.fixtures.clear()
 
     def catch_up(self) -> None:
         """In a fork that is waiting for its turn, so that its test need not wait for this."""
-        with self._working():
+        with self.working():
             self._poll()
             self._is_between_tests = self._is_current = True
 
@@ -163,13 +167,14 @@ class Tracker:
             state = f"import {name}"
             is_extra = side_of(importer) is Side.TESTS and side_of(file_of(sys.modules[name]))
             if is_extra and previous.is_test and not matches_any(state, self._reset.kept):
-                leak = Leak(state, "not imported", "imported", False, "extra import", IMPORT_ADVICE)
-                previous.leaks.append(leak)
+                leak = Leak(state, "not imported", "imported", False, EXTRA_IMPORT, IMPORT_ADVICE)
+                previous.leaks.append(replace(leak, harm=Harm.ADDITION))
             else:
                 _note(previous, state)
 
     @contextmanager
-    def _working(self) -> Iterator[None]:
+    def working(self) -> Iterator[None]:
+        """Around the runner's own work in a test's process."""
         self._is_busy = True
         try:
             with without_dynamo(), self._harmless():
@@ -187,7 +192,7 @@ class Tracker:
 
     def _hand_over(self, owner: Scope | None) -> Scope | None:
         previous = self._owner
-        with self._working():
+        with self.working():
             self._poll()
         self._owner = owner
         return previous
@@ -258,7 +263,9 @@ class Tracker:
         is_restored = finding in (Finding.LEAK, Finding.ORDINARY) and self._restore(change, finding)
         if finding in (Finding.LEFT, Finding.LEAK):
             leak = Leak(name, before, after, is_restored, source.kind(change), source.advice)
-            scope.leaks.append(replace(leak, allowed=judged not in (Finding.LEFT, Finding.LEAK)))
+            is_allowed = judged not in (Finding.LEFT, Finding.LEAK)
+            scope.leaks.append(replace(leak, allowed=is_allowed, harm=source.harm))
+            scope.hints[name] = source.hints(change)
             if not is_restored:
                 self._originals.setdefault(change.entry, change.before)
                 if source.is_poisonous and self._reset.is_on:

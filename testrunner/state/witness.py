@@ -11,16 +11,22 @@ from types import ModuleType
 from typing import Any
 
 from testrunner.model import Tier
-from testrunner.registration import DEFAULT_ADVICE, IMPORT_ADVICE, PATCH_ADVICE
+from testrunner.registration import DEFAULT_ADVICE, IMPORT_ADVICE, PATCH_ADVICE, Undo
 from testrunner.state.changes import Change, Entry
 from testrunner.state.named.sources import NamedSource, NamedSources
+from testrunner.state.objects import subclasses
 from testrunner.state.objects.bookkeeping import defines, is_spelled_in
+from testrunner.state.objects.codec_tables import CODEC_TABLES, codec_tables
 from testrunner.state.objects.heap import OURS, Difference, Heap
 from testrunner.state.objects.holders import put_entry
 from testrunner.state.owners import Owners, file_of, namespace_of
 from testrunner.state.values import ABSENT, show_pair
 
 _LONGEST_KEY = 60
+_MOST_SUBCLASSES = 3
+_SUBCLASS_ADVICE = (
+    "a class stays among its base's until it is freed, so drop it and call gc.collect()"
+)
 _FIXTURE_ADVICE = "change a copy of it, or give the fixture a narrower scope"
 
 
@@ -31,6 +37,9 @@ class Candidate:
     show: Callable[[], tuple[str, str]]  # Before and after.
     advice: str
     restore: Callable[[], object] | None
+    undo: Undo | None = None
+    is_patch: bool = False
+    is_generator: bool = False
 
 
 def in_words(before: str, after: str) -> Callable[[], tuple[str, str]]:
@@ -49,7 +58,9 @@ class Witness:
         self._imports: dict[str, list[str]] = {}  # All that each outermost one has loaded.
         self._loading: list[str] = []
         self._poll()
-        self.add({**dict(_named_modules(self._modules)), **roots})
+        is_wanted = not only or any(name.endswith(subclasses.ENDING) for name in only)
+        self._classes = subclasses.all_classes() if is_wanted else {}
+        self.add({**dict(_named_modules(self._modules)), **codec_tables(only), **roots})
 
     def add(self, roots: Mapping[str, Any]) -> None:
         """What has only now come to be counts from here."""
@@ -67,11 +78,14 @@ class Witness:
             self._loading.append(spec.name)
             try:
                 module = real(spec)
-                self._imports.setdefault(self._loading[0], []).append(spec.name)
+                if is_new := spec.name not in self._modules:
+                    self._imports.setdefault(self._loading[0], []).append(spec.name)
             finally:
                 self._loading.pop()
-            self._modules[spec.name] = sys.modules.get(spec.name, module)
-            self.add(dict(_named_modules({spec.name: module})))
+            # One that is loaded again has replaced an entry of `sys.modules`.
+            if is_new:
+                self._modules[spec.name] = sys.modules.get(spec.name, module)
+                self.add(dict(_named_modules({spec.name: module})))
             if not self._loading:
                 self._poll()
             return module
@@ -83,7 +97,13 @@ class Witness:
             machinery._load_unlocked = real
 
     def candidates(self) -> Iterator[Candidate]:
-        for found in (self._of_the_registry(), self._of_the_heap(), self._of_the_modules()):
+        kinds = (
+            self._of_the_registry,
+            self._of_the_heap,
+            self._of_the_classes,
+            self._of_the_modules,
+        )
+        for found in (each() for each in kinds):
             yield from (x for x in found if not self._only or x.name in self._only)
 
     def _poll(self) -> None:
@@ -98,7 +118,8 @@ class Witness:
                 restore = source.state.restore and partial(source.put, key, change.before)
                 tier = Tier.NAMED if restore or not source.state.ordinary else Tier.LIBRARY
                 show = partial(source.show, change)
-                yield Candidate(source.name(change), tier, show, source.advice, restore)
+                name, undo = source.name(change), source.hints(change).undo
+                yield Candidate(name, tier, show, source.advice, restore, undo)
 
     def _of_the_heap(self) -> Iterator[Candidate]:
         loaded = {name for names in self._imports.values() for name in names}
@@ -106,7 +127,19 @@ class Witness:
             # A package's new attribute is part of an import.
             if not (found.before is ABSENT and found.name in loaded):
                 show = partial(show_pair, found.before, found.after)
-                yield Candidate(found.name, self._tier(found), show, _advice(found), found.restore)
+                facts = (found.name, self._tier(found), show, _advice(found), found.restore)
+                yield Candidate(*facts, is_patch=callable(found.before))
+
+    def _of_the_classes(self) -> Iterator[Candidate]:
+        for base, added in subclasses.added_since(self._classes, self._owners):
+            names = ", ".join(each.__qualname__ for each in added[:_MOST_SUBCLASSES])
+            yield Candidate(
+                f"{base.__module__}.{base.__qualname__}{subclasses.ENDING}",
+                Tier.OWN if self._owners.is_own(base) else Tier.LIBRARY,
+                in_words("as they were", f"also {names}"),
+                _SUBCLASS_ADVICE,
+                partial(subclasses.forget, added),
+            )
 
     def _tier(self, found: Difference) -> Tier:
         is_module = issubclass(type(found.root), ModuleType)
@@ -148,6 +181,8 @@ def _named_modules(modules: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _advice(found: Difference) -> str:
+    if found.name in CODEC_TABLES:
+        return "nothing takes it out again, so register it at import, or under a name of its own"
     if not issubclass(type(found.root), ModuleType):
         return _FIXTURE_ADVICE
     if found.name.endswith(".get()"):

@@ -10,6 +10,8 @@ from pathlib import Path
 from testrunner.support.ownership import is_environment
 from testrunner.support.wording import counted
 
+NO_CHANGES = "no changes"
+
 _SKIPPED_DIRECTORIES = {"__pycache__", "build", "dist", "node_modules", "site-packages"}
 
 
@@ -39,7 +41,7 @@ def describe_tree(top: Path) -> str:
         content = (top / name).read_bytes() if (top / name).is_file() else b""
         digest.update(os.fsencode(name) + sha256(content.replace(b"\r\n", b"\n")).digest())
     what = counted(len(names), "Python file" if modified is None else "changed file")
-    return f"{what} ({digest.hexdigest()[:8]})" if names else "no changes"
+    return f"{what} ({digest.hexdigest()[:8]})" if names else NO_CHANGES
 
 
 def commit_of(top: Path) -> str:

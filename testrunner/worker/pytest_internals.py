@@ -3,10 +3,12 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import StringIO
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import _pytest._io
 import _pytest.capture
 import _pytest.config
 import _pytest.fixtures
@@ -167,3 +169,12 @@ def raise_stray_errors(config: pytest.Config) -> None:
 class MainModule(pytest.Module):
     def _getobj(self) -> Any:
         return sys.modules["__main__"]
+
+
+def traceback_text(report: Any) -> str:
+    """As `longreprtext`, which would strip the indentation of its first line."""
+    text = StringIO()
+    writer = _pytest._io.TerminalWriter(text)
+    writer.hasmarkup = False
+    report.toterminal(writer)
+    return text.getvalue().lstrip("\n").rstrip()

@@ -5,9 +5,12 @@ from collections import Counter
 from operator import attrgetter
 from typing import Any
 
-from testrunner.registration import PATCH_ADVICE, State
+from testrunner.metadata import Harm
+from testrunner.registration import PATCH_ADVICE, State, Undo
 from testrunner.state.owners import Side, file_of
 from testrunner.state.values import ABSENT, show
+
+_CONFIGURING = ("basicConfig", "dictConfig", "fileConfig")
 
 
 class _Loggers:
@@ -55,6 +58,17 @@ def _is_librarys_first_use(change: Any, circumstances: Any) -> bool:
     return change.before is ABSENT and _is_librarys(change, circumstances)
 
 
+def _package_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _undo(name: str, field: str) -> Undo:
+    logger = f"logging.getLogger({name!r})"
+    if field == "level":  # Loggers cache what their level lets through.
+        return Undo(f"{logger}.setLevel, {logger}.level")
+    return Undo.of_attribute(logger, field, "[:]" if field == "handlers" else "")
+
+
 def _logger_field(field: str, default: object, advice: str, *setters: str) -> State:
     get = attrgetter(field)
 
@@ -71,6 +85,10 @@ def _logger_field(field: str, default: object, advice: str, *setters: str) -> St
         advice,
         "logging",
         setters,
+        words=(field, *_CONFIGURING),
+        undo=lambda change: _undo(change.key, field),
+        harm=Harm.OUTPUT,
+        owner=_package_of,
         entry_name=lambda name: f"logging.getLogger({name!r}).{field}",
         show=lambda _, value: show(default if value is ABSENT else value),
         fingerprint=_loggers.look if field == "level" else _loggers.as_last_seen,
@@ -119,6 +137,10 @@ STATES = (
         "call self.addCleanup(logger.removeHandler, handler), or use assertLogs",
         "logging",
         ("logging.getLogger().addHandler", "logging.getLogger().removeHandler"),
+        words=("handlers", *_CONFIGURING),
+        undo=lambda change: _undo(change.key, "handlers"),
+        harm=Harm.OUTPUT,
+        owner=_package_of,
         entry_name=lambda name: f"logging.getLogger({name!r}).handlers",
         default_entry=tuple,
         fingerprint=_loggers.as_last_seen,
@@ -132,5 +154,7 @@ STATES = (
         "call self.addCleanup(logging.disable, logging.NOTSET)",
         "logging",
         ("logging.disable",),
+        undo=Undo("logging.disable, logging.NOTSET"),
+        harm=Harm.OUTPUT,
     ),
 )

@@ -12,7 +12,7 @@ from operator import attrgetter
 from os import close, dup, getcwd, umask
 from typing import Any
 
-from testrunner.registration import PATCH_ADVICE, State
+from testrunner.registration import PATCH_ADVICE, State, Undo
 from testrunner.state.named.switches import getter_and_setter
 from testrunner.state.named.torch_compiler import has_compiled
 from testrunner.state.threads import other_threads
@@ -39,6 +39,7 @@ def _assigned(path: str, advice: str, **details: Any) -> State:
         advice,
         module,
         (path,),
+        undo=Undo.of_attribute(module, name),
         **details,
     )
 
@@ -50,6 +51,7 @@ def _listed(path: str, **details: Any) -> State:
         lambda sys: tuple(getattr(sys, name)),
         lambda sys, value: getattr(sys, name).__setitem__(slice(None), value),
         f"use `with mock.patch.object(sys, {name!r}, [...])`, or pytest's monkeypatch",
+        undo=Undo.of_attribute("sys", name, "[:]"),
         **{"setters": (path,), "accumulates": True, **details},
     )
 
@@ -57,6 +59,7 @@ def _listed(path: str, **details: Any) -> State:
 def _of_numpy(get: str, put: str, manager: str) -> State:
     return replace(
         getter_and_setter("numpy", get, put, advice=f"use `with np.{manager}(...)`"),
+        undo=None,
         restore=lambda numpy, options: getattr(numpy, put)(**options),
         has_plain_words=True,
     )
@@ -163,6 +166,8 @@ STARTED_PATCHES = State(
     lambda mock, patch, value: patch.stop() if value is ABSENT else patch.start(),
     "use the patch in `with`, or call self.addCleanup(patcher.stop) after start()",
     "unittest.mock",
+    words=("start",),
+    undo=Undo("mock.patch.stopall"),
     entry_name=_patch_name,
     show=lambda _, value: "stopped" if value is ABSENT else "started",
     blames=lambda change, _: change.before is ABSENT,
@@ -176,6 +181,7 @@ STATES = (
         "use `with mock.patch.dict(os.environ, ...)`, or monkeypatch.setenv",
         setters=("os.environ", "os.putenv", "os.unsetenv"),
         entry_name=lambda name: f"os.environ[{name!r}]",
+        undo=lambda change: Undo.of_entry("os.environ", change.key, change.before is not ABSENT),
         show=_show_variable,
         fingerprint=_environment_fingerprint,
         blames=lambda change, _: change.key not in _MANAGED_VARIABLES,
@@ -186,6 +192,7 @@ STATES = (
         lambda _, path: os.chdir(path),
         "use contextlib.chdir, or monkeypatch.chdir",
         setters=("os.chdir",),
+        undo=Undo("os.chdir, os.getcwd()", "monkeypatch.chdir('.')"),
         has_plain_words=True,
         poisonous=True,
     ),

@@ -8,6 +8,7 @@ from functools import cache
 from testrunner.registration import ENTRY_POINT_GROUP, State
 from testrunner.state.named import (
     logging_states,
+    process_states,
     python_states,
     running_states,
     torch_backends,
@@ -27,6 +28,7 @@ BUILT_IN: tuple[State, ...] = (
     *torch_registries.STATES,
     *torch_compiler.STATES,
     *python_states.STATES,
+    *process_states.STATES,
     *logging_states.STATES,
     *running_states.STATES,
 )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from testrunner.metadata import Harm
 from testrunner.model import CHILD_PROCESSES, THREADS
 from testrunner.registration import State
 from testrunner.state.values import ABSENT
@@ -52,6 +53,8 @@ STATES = (
         advice="stop and join the thread before the test ends",
         module="threading",
         entry_name=lambda thread: f"thread running {_runner_name(thread)}",
+        words=("start", "submit"),
+        harm=Harm.ADDITION,
         show=_is_running,
         settle=lambda threading: _join(_other_threads(threading)),
         blames=_is_forgotten,
@@ -62,6 +65,8 @@ STATES = (
         advice="stop and join the process before the test ends",
         module="multiprocessing.process",
         entry_name=lambda child: f"child process running {_runner_name(child)}",
+        words=("start", "submit"),
+        harm=Harm.ADDITION,
         show=_is_running,
         settle=lambda process: _join(_living_children(process)),
         blames=_is_forgotten,

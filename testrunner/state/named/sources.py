@@ -9,7 +9,7 @@ from typing import Any
 
 from testrunner import registration
 from testrunner.registration import State
-from testrunner.state.changes import Change, Circumstances, Finding, Source
+from testrunner.state.changes import Change, Circumstances, Finding, Hints, Source
 from testrunner.state.named.registry import BUILT_IN, Complain
 from testrunner.state.named.torch_compiler import config_modules, config_state
 from testrunner.state.values import ABSENT, differences, same, show_pair
@@ -22,7 +22,7 @@ class NamedSource(Source):
         """One that is built in may be missing from a version of torch, which needs no complaint."""
         self.state = state
         self.rank = rank
-        self.advice = state.advice
+        self.advice, self.harm = state.advice, state.harm
         self.is_poisonous = state.poisonous
         self.is_symptom = state.is_symptom
         self.accumulates = state.accumulates
@@ -68,6 +68,15 @@ class NamedSource(Source):
 
     def kind(self, change: Change) -> str:
         return self.state.name
+
+    def hints(self, change: Change) -> Hints:
+        state, key = self.state, change.key if isinstance(change.key, str) else ""
+        # Of a setter such as `config.*`, the key is the name that is assigned to.
+        endings = (setter.rpartition(".")[2] for setter in state.setters)
+        words = (key.rpartition(".")[2] if word == "*" else word for word in endings)
+        undo = state.undo(change) if callable(state.undo) else state.undo
+        owner = state.owner(change.key) if state.owner else ""
+        return Hints((*filter(None, words), *state.words), key, undo, owner)
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
         if self.state.ordinary:

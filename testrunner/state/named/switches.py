@@ -4,7 +4,7 @@ from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
 
-from testrunner.registration import DEFAULT_ADVICE, State
+from testrunner.registration import DEFAULT_ADVICE, State, Undo
 
 
 def native_switch(
@@ -13,11 +13,16 @@ def native_switch(
     """Preferred in torch: tests mock the public functions, some of those import dynamo, and
     PyTorch's test helpers forbid assigning to `torch.backends`.
     """
+    if name in setters:
+        details = {"undo": Undo.of_attribute(*name.rsplit(".", 1)), **details}
+    elif setters and name.endswith("()") and "*" not in setters[0]:
+        details = {"undo": Undo(f"{setters[0]}, {name}"), **details}
     return State(name, methodcaller(get), _calling(put), advice, "torch._C", setters, **details)
 
 
 def getter_and_setter(module: str, get: str, put: str, **details: Any) -> State:
     name, setters = f"{module}.{get}()", (f"{module}.{put}",)
+    details = {"undo": Undo(f"{module}.{put}, {name}"), **details}
     return State(name, methodcaller(get), _calling(put), module=module, setters=setters, **details)
 
 

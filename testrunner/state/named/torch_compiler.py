@@ -7,7 +7,7 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from testrunner.registration import State
+from testrunner.registration import State, Undo
 from testrunner.state.values import ABSENT, differences, same, show
 
 # The linter imports nothing, so it needs their names. A run finds all of them by their type.
@@ -108,6 +108,7 @@ def config_state(name: str) -> State:
         name,
         (f"{name}.*",),
         entry_name=lambda key: f"{name}.{key}",
+        undo=lambda change: Undo.of_attribute(*f"{name}.{change.key}".rsplit(".", 1)),
         show=show_option,
         # The compiler fills the containers among its options.
         blames=lambda change, seen: not (type(change.after) in _CONTAINERS and has_compiled(seen)),

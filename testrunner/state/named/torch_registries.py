@@ -6,7 +6,9 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
-from testrunner.registration import State
+from testrunner.metadata import Harm
+from testrunner.registration import State, Undo
+from testrunner.state.owners import file_of, namespace_of
 from testrunner.state.values import ABSENT, show
 
 _MODULE_HOOKS = (
@@ -33,6 +35,7 @@ def _hooks(kind: str, module: str, tables: tuple[str, ...], setter: str) -> Stat
         "use the handle in `with`, or call self.addCleanup(handle.remove)",
         module,
         (f"{module}.{setter}",),
+        undo=Undo("handle.remove"),
         entry_name=lambda table: f"{module}.{table}",
         show=lambda _, hooks: show([] if hooks is ABSENT else [hook for _, hook in hooks]),
     )
@@ -54,14 +57,29 @@ def _is_own_node(change: Any, circumstances: Any) -> bool:
 
 
 def _operators(library: Any) -> dict[str, bool]:
+    return dict.fromkeys(_registrations(library._defs, library._impls, library._defs), True)
+
+
+def _registrations(defined: Any, kernels: Any, all_defined: Any) -> list[str]:
     """Each definition, and each kernel of an operator that was defined elsewhere."""
-    kernels = (key.split("/") for key in library._impls)
     added = [
         f"{key} kernel of {space}::{name}"
-        for space, name, key in kernels
-        if f"{space}::{name}" not in library._defs
+        for space, name, key in (kernel.split("/") for kernel in kernels)
+        if f"{space}::{name}" not in all_defined
     ]
-    return dict.fromkeys([*library._defs, *added], True)
+    return [*defined, *added]
+
+
+def _is_no_librarys_operator(change: Any, circumstances: Any) -> bool:
+    """torch registers some kernels on first use, in a `Library` that one of its modules holds."""
+    if change.before is not ABSENT:
+        return False
+    kind, owners = sys.modules["torch.library"].Library, circumstances.owners
+    modules = (m for m in list(sys.modules.values()) if not owners.side_of(file_of(m)))
+    held = (
+        value for m in modules for value in list(namespace_of(m).values()) if type(value) is kind
+    )
+    return not any(change.key in _registrations(x._op_defs, x._op_impls, ()) for x in held)
 
 
 def _restore_pytree_node(pytree: Any, cls: type, node: object) -> None:
@@ -104,6 +122,8 @@ STATES = (
         "call self.addCleanup(torch._logging.set_logs)",
         "torch._logging._internal",
         ("torch._logging.set_logs",),
+        undo=Undo("torch._logging.set_logs"),
+        harm=Harm.OUTPUT,
     ),
     _hooks("module", "torch.nn.modules.module", _MODULE_HOOKS, "register_module_*_hook"),
     _hooks("optimizer", "torch.optim.optimizer", _OPTIMIZER_HOOKS, "register_optimizer_*_hook"),
@@ -125,7 +145,9 @@ STATES = (
         show=_is_registered,
         fingerprint=lambda library: (len(library._defs), len(library._impls)),
         settle=lambda _: gc.collect(),  # A library that is garbage takes its operators with it.
-        blames=lambda change, _: change.before is ABSENT,
+        words=("custom_op", "triton_op", "register_*", "impl_*"),
+        harm=Harm.ADDITION,
+        blames=_is_no_librarys_operator,
         suits_import=True,
     ),
     State(
@@ -137,6 +159,8 @@ STATES = (
         ("torch.utils._pytree.*register_pytree_node", "torch.export.register_dataclass"),
         entry_name=lambda cls: f"torch.utils._pytree.SUPPORTED_NODES[{_name_of(cls)}]",
         show=_is_registered,
+        undo=lambda change: Undo(f"pytree._deregister_pytree_node, {change.key.__name__}"),
+        harm=Harm.ADDITION,
         blames=_is_own_node,
         suits_import=True,
     ),
@@ -148,6 +172,7 @@ STATES = (
         "torch.serialization",
         ("torch.serialization.add_safe_globals", "torch.serialization.clear_safe_globals"),
         entry_name=lambda entry: f"torch.serialization safe global {_name_of(entry)}",
+        harm=Harm.ADDITION,
         show=_is_registered,
     ),
 )

@@ -8,7 +8,7 @@ from functools import cache
 from operator import attrgetter, methodcaller
 from typing import Any
 
-from testrunner.registration import State
+from testrunner.registration import State, Undo
 from testrunner.state.named.switches import getter_and_setter, native_switch
 from testrunner.state.named.torch_compiler import FIRST_COMPILE
 
@@ -184,6 +184,7 @@ STATES = (
         "use `with torch.device(...)`",
         "torch",
         ("torch.set_default_device",),
+        undo=Undo("torch.set_default_device, None"),
     ),
     State(
         "torch default tensor type",
@@ -261,6 +262,9 @@ STATES = (
         "torch.are_deterministic_algorithms_enabled())",
         "torch._C",
         ("torch.use_deterministic_algorithms", "torch.set_deterministic_debug_mode"),
+        undo=Undo(
+            "torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled()"
+        ),
         show=lambda _, mode: f"{mode['enabled']}{', warn only' if mode['warn_only'] else ''}",
     ),
     native_switch(
@@ -286,6 +290,7 @@ STATES = (
         "call self.addCleanup(torch.set_flush_denormal, False)",
         "torch._C",
         ("torch.set_flush_denormal",),
+        undo=Undo("torch.set_flush_denormal, False"),
     ),
     _autocast("enabled", "is_autocast_enabled", "set_autocast_enabled"),
     _autocast("dtype", "get_autocast_dtype", "set_autocast_dtype"),

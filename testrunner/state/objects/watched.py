@@ -12,7 +12,8 @@ from os import stat
 from types import ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
-from testrunner.state.changes import Change, Circumstances, Finding, Source
+from testrunner.registration import Undo
+from testrunner.state.changes import Change, Circumstances, Finding, Hints, Source
 from testrunner.state.objects.bookkeeping import is_assigned_in, is_bookkeeping, is_written_in
 from testrunner.state.objects.versions import HAS_VERSIONS, INSTANCES_HAVE_VERSIONS
 from testrunner.state.owners import Owners, Side, file_of, is_definition, is_mock, namespace_of
@@ -65,6 +66,9 @@ class Watched(Source):
 
     def name(self, change: Change) -> str:
         return self.place.name
+
+    def hints(self, change: Change) -> Hints:
+        return Hints((self.place.word,))
 
     def is_own(self, owners: Owners) -> bool:
         return owners.side_of(self.place.file) is not Side.LIBRARY
@@ -168,6 +172,11 @@ class Attributes(Watched):
     def name(self, change: Change) -> str:
         return f"{self.place.name}.{change.key}"
 
+    def hints(self, change: Change) -> Hints:
+        name = str(change.key)
+        undo = None if change.before is ABSENT else Undo.of_attribute(self.place.name, name)
+        return Hints((name,), name, undo)
+
     def show(self, change: Change) -> tuple[str, str]:
         before, after = show_pair(_value_of(change.before), _value_of(change.after))
         return "(freed)" if type(_value_of(change.before)) is _Unheld else before, after
@@ -238,6 +247,12 @@ class LoadedModules(Attributes):
 
     def name(self, change: Change) -> str:
         return f"sys.modules[{change.key!r}]"
+
+    def hints(self, change: Change) -> Hints:
+        name = str(change.key)
+        return Hints(
+            ("modules",), name, Undo.of_entry("sys.modules", name, change.before is not ABSENT)
+        )
 
     def hold_weakly(self, name: str) -> None:
         if isinstance(self.copy.get(name), ModuleType):

@@ -27,6 +27,7 @@ from testrunner.worker.probing.lines import Lines
 from testrunner.worker.probing.trials import ProbePlugin
 from testrunner.worker.process import fork_safety
 from testrunner.worker.process.channel import Channel
+from testrunner.worker.reset.advice import undo_line
 from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.reset.streams import StreamsPlugin
 from testrunner.worker.selection.identity import id_of
@@ -56,6 +57,7 @@ class ProofPlugin:
         self._imports = list(self._proof.imports)
         self._changes: tuple[StateChange, ...] = ()
         self._has_begun_victim = False
+        self._last_culprit: pytest.Item | None = None
         self._originals = Originals(os.path.join(self._assignment.workplace.path, "originals"))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -106,6 +108,7 @@ class ProofPlugin:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         if item is not self._victim or not self._witness or self._has_begun_victim:
+            self._last_culprit = item
             yield
             return
         self._has_begun_victim, proved = True, None
@@ -152,11 +155,15 @@ class ProofPlugin:
             if generator not in self._claimed:
                 sides = in_words("each test's own", "seeded for later tests")
                 release = partial(self._streams.release, generator)
-                yield Candidate(generator.name, Tier.NAMED, sides, _SEED_ADVICE, release)
+                yield Candidate(
+                    generator.name, Tier.NAMED, sides, _SEED_ADVICE, release, is_generator=True
+                )
             elif generator.state() != self._claimed[generator]:
                 restore = partial(generator.put, self._claimed[generator])
                 sides = in_words("as seeded", "moved on")
-                yield Candidate(generator.name, Tier.NAMED, sides, _SEED_ADVICE, restore)
+                yield Candidate(
+                    generator.name, Tier.NAMED, sides, _SEED_ADVICE, restore, is_generator=True
+                )
 
     def _of_a_file(self, saved: Saved) -> Candidate:
         original = saved.original
@@ -237,7 +244,11 @@ class ProofPlugin:
             with suppress(Exception):
                 sides = first.show()
             at, call = self._lines.changes.get(name, ("", ""))
-            change = StateChange(name, *sides, first.advice, at, call * (call != at))
+            advice = first.advice
+            if first.undo and self._last_culprit:
+                advice = f"before the change, add: {undo_line(first.undo, self._last_culprit)}"
+            change = StateChange(name, *sides, advice, at, call * (call != at))
+            change = replace(change, is_patch=first.is_patch, is_generator=first.is_generator)
             described.append(replace(change, tier=first.tier, can_restore=bool(first.restore)))
         return tuple(described)
 

@@ -11,9 +11,10 @@ from typing import Any
 import pytest
 
 from testrunner.events import Notice
-from testrunner.model import ONCE, Watch
-from testrunner.protocol.from_worker import Leaked, Restart
+from testrunner.model import Leak, Watch
+from testrunner.protocol.from_worker import Leaked, Restart, Warned
 from testrunner.protocol.to_worker import Assignment
+from testrunner.state.changes import Hints
 from testrunner.state.imports import watch_imports
 from testrunner.state.named import registry
 from testrunner.state.objects.paths import path_states
@@ -22,6 +23,7 @@ from testrunner.state.owners import Owners, file_of, namespace_of
 from testrunner.state.tracker import Reset, Scope, Tracker
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current, Wrapper
+from testrunner.worker.reset.advice import Adviser
 from testrunner.worker.selection.identity import id_of
 from testrunner.worker.session.plugins import has_foreign_hooks
 
@@ -90,6 +92,7 @@ class StatePlugin:
         )
         owners = Owners(rules.rootdir, _test_files(session))
         self.tracker = Tracker(owners, replace(reset, paths=paths), self._complain)
+        self._adviser = Adviser(owners, rules.rootdir)
         between = (f"pytest_runtest_{name}" for name in _BETWEEN_TESTS)
         self.tracker.is_quiet_between_tests = not has_foreign_hooks(session.config, between)
 
@@ -126,6 +129,7 @@ class StatePlugin:
         if self._reset:
             self.show_all_leaks()  # To `atexit` handlers.
             self.tracker.release()
+            del self._adviser
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Runs just before pytest's own, which sets up the nodes that are not yet on its stack."""
@@ -144,7 +148,9 @@ class StatePlugin:
             yield
             return
         self.wide_fixtures[fixturedef] = (request.node, self.tracker.now)
-        with self.tracker.on_behalf_of(self.scope_of(request.node), sees=None):
+        scope = self.scope_of(request.node)
+        scope.fixtures.append(fixturedef.func)
+        with self.tracker.on_behalf_of(scope, sees=None):
             outcome = yield
             root = f"<fixture {fixturedef.argname}>"
             if (
@@ -170,10 +176,8 @@ class StatePlugin:
         return self._scopes.get(node, self.tracker.outermost)
 
     def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
-        """Many are given only once in a process."""
         if when == "runtest" and self._assignment.probe:
-            clue = f"a {warning_message.category.__name__} {ONCE}"
-            self._channel.send(Leaked((), (clue,), by_test=True))
+            self._channel.send(Warned(warning_message.category.__name__))
 
     def _set_up(self, node: Any, real: Callable[[Any], None]) -> None:
         __tracebackhide__ = True
@@ -202,20 +206,27 @@ class StatePlugin:
             if scope:
                 del self._scopes[node]
                 self.tracker.close(scope, is_last=self.runs_one_test)
-                self._report(scope, node.session)
+                self._report(scope, node)
                 for listener in self.after_test if scope.is_test else ():
                     listener(scope, node.session)
 
-    def _report(self, scope: Scope, session: pytest.Session) -> None:
+    def _report(self, scope: Scope, node: Any) -> None:
         self.has_left_objects |= scope.has_left_objects
         if scope.leaks or (scope.clues and scope.is_test):
-            leaks = tuple(replace(leak, scope=scope.id) for leak in dict.fromkeys(scope.leaks))
+            leaks = tuple(self._explained(leak, scope, node) for leak in dict.fromkeys(scope.leaks))
             self._channel.send(Leaked(leaks, tuple(scope.clues), scope.is_test))
             self.leaked.update(leak.state for leak in leaks)
         if scope.poison and not self.poison:
             self.poison = f"{scope.id} leaked {scope.poison}, which cannot be restored"
             if not self.is_child:
-                self.restart_worker(session, self.poison)
+                self.restart_worker(node.session, self.poison)
+
+    def _explained(self, leak: Leak, scope: Scope, node: Any) -> Leak:
+        leak = replace(leak, scope=scope.id)
+        with self.tracker.working():
+            hints = scope.hints.get(leak.state, Hints())
+            leak = self._adviser.explained(leak, hints, node, scope.fixtures)
+        return leak
 
     def restart_worker(self, session: pytest.Session, reason: str | None) -> None:
         self._channel.send(Restart(reason))

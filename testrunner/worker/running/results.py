@@ -9,6 +9,7 @@ import pytest
 
 from testrunner.model import DeviceUse, Outcome, Result
 from testrunner.support.wording import clipped, error_line
+from testrunner.worker.pytest_internals import traceback_text
 
 LOG_SECTION = "output"
 
@@ -39,7 +40,8 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
     )
     if failures := [report for report in reports if report.failed]:
         parts = [
-            _heading(report) + clipped(report.longreprtext, _SECTION_LIMIT) for report in failures
+            _heading(report) + clipped(traceback_text(report), _SECTION_LIMIT)
+            for report in failures
         ]
         if own_seeds := _first(reports, "seeds"):
             parts.append(f"--- Drawn for this process alone ---\n{own_seeds}")
