@@ -4,6 +4,7 @@ bisection.py cases DIR   each directory in DIR has a suite, and an expected.json
                          "victim" and "culprits"; the suites that import torch are also summed apart
 bisection.py large       one file of 1,000 torch tests
 bisection.py coins       400 tests that each fail half the time
+bisection.py rare        50 searches each for victims that fail 1 time in 2, 4 and 6 when polluted
 """
 
 import argparse
@@ -28,6 +29,8 @@ import pytest
 def test_coin(n):
     assert os.urandom(1)[0] % 2
 """
+RARE_VICTIM = "def test_victim():\n    assert not SEEN or random.SystemRandom().randrange({})\n"
+SEARCHES = 50
 
 
 def attempt(command, suite):
@@ -107,14 +110,36 @@ def coins(scratch):
     print(dict(Counter(test["verdict"] for test in tests if test["outcome"] == "failed")))
 
 
+def rare(scratch):
+    for once_in in (2, 4, 6):
+        answers, total = Counter(), 0
+        for search in range(SEARCHES):
+            bodies = ["pass"] * 12
+            bodies[polluter := search % len(bodies)] = "SEEN.append(1)"
+            tests = "".join(f"def test_{n}():\n    {body}\n" for n, body in enumerate(bodies))
+            source = f"import random\nSEEN = []\n{tests}{RARE_VICTIM.format(once_in)}"
+            (scratch / "test_a.py").write_text(source)
+            command = [*RUNNER, "bisect", "test_a.py::test_victim", "--json"]
+            seconds, output = attempt(command, scratch)
+            found, total = json.loads(output), total + seconds
+            if found["culprits"] == [f"test_a.py::test_{polluter}"]:
+                answers["solved"] += 1
+            elif found["culprits"]:
+                answers["innocent named"] += 1
+            else:
+                answers[found["verdict"] or "never failed"] += 1
+        print(f"1 in {once_in}: {dict(answers)}, {total / SEARCHES:.1f} s each", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("kind", choices=("cases", "large", "coins"))
+    parser.add_argument("kind", choices=("cases", "large", "coins", "rare"))
     parser.add_argument("directory", nargs="?", type=Path)
     args = parser.parse_args()
     if args.kind == "cases" and not args.directory:
         parser.error("cases needs a directory")
     with tempfile.TemporaryDirectory() as scratch:
-        {"cases": cases, "large": large, "coins": coins}[args.kind](args.directory or Path(scratch))
+        kinds = {"cases": cases, "large": large, "coins": coins, "rare": rare}
+        kinds[args.kind](args.directory or Path(scratch))

@@ -4,6 +4,8 @@ from math import comb
 
 # The accepted chance of being wrong. Five hits of five, against none of five, just reach it.
 _RISK = 0.005
+# That of naming a test which is not needed.
+RISK_OF_A_WRONG_NAME = 0.0001
 
 
 def is_significant(hits: int, trials: int, others: int) -> bool:
@@ -14,13 +16,13 @@ def is_significant(hits: int, trials: int, others: int) -> bool:
     return comb(trials, hits) / comb(trials + others, hits) <= _RISK
 
 
-def misses_needed(hits: int, trials: int) -> int:
+def misses_needed(hits: int, trials: int, risk: float = _RISK) -> int:
     """How many misses in a row show that an order lacks an effect which has hit so often.
 
     Any rate is taken to be as likely as any other, before those trials.
     """
     chance, misses = 1.0, 0
-    while chance > _RISK:
+    while chance > risk:
         chance *= (trials - hits + 1 + misses) / (trials + 2 + misses)
         misses += 1
     return misses

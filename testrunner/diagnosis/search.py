@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from testrunner.diagnosis.evidence import misses_needed
+from testrunner.diagnosis.evidence import RISK_OF_A_WRONG_NAME, misses_needed
 from testrunner.diagnosis.proof import Prover
 from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trace, Trial, is_import, spread
@@ -62,7 +62,8 @@ class Search:
             self._repeats = max(self._repeats, _repeats(*self._rate))
             self._by_halves()
         while len(self.smallest) > 1:
-            fewer = (order for order in _each_without_one(self.smallest) if self._ever_hits(order))
+            needed = misses_needed(*self._rate, RISK_OF_A_WRONG_NAME)
+            fewer = (x for x in _each_without_one(self.smallest) if self._ever_hits(x, needed))
             if (order := next(fewer, None)) is None:
                 break
             self._shrink_to(order)
@@ -100,9 +101,9 @@ class Search:
             self._run([self.smallest] * self._lab.width)
         return True
 
-    def _ever_hits(self, order: Order) -> bool:
+    def _ever_hits(self, order: Order, needed: int | None = None) -> bool:
         """It is tried until it does, or has missed too often for that to be luck."""
-        record, needed = self._record[order], misses_needed(*self._rate)
+        record, needed = self._record[order], needed or misses_needed(*self._rate)
         while not any(record) and len(record) < needed:
             self._run([order] * min(self._lab.width, needed - len(record)))
         return any(record)

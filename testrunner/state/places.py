@@ -18,7 +18,7 @@ _MOST_FUNCTIONS = 300  # That are followed from one of the tests'.
 _CALLED_UNNAMED = ("__init__", "__call__", "__enter__")
 # Such a line undoes its change itself.
 _TIDY = re.compile(
-    r"\s*(?:with |async with |@|#|def )|.*(?:monkeypatch\.|Cleanup\(|addfinalizer\()"
+    r"\s*(?:with |async with |@|#|def .*[:(]$)|.*(?:monkeypatch\.|Cleanup\(|addfinalizer\()"
 )
 _CHANGING = (
     r"\b(?:{words})\b(?:\(|(?:\[.*\])?\s*[-+|]?=(?!=)|\.(?:{methods})\()"

@@ -97,13 +97,14 @@ class Witness:
             machinery._load_unlocked = real
 
     def candidates(self) -> Iterator[Candidate]:
-        kinds = (
-            self._of_the_registry,
-            self._of_the_heap,
-            self._of_the_classes,
-            self._of_the_modules,
-        )
-        for found in (each() for each in kinds):
+        # The classes are listed first, since walking the heap may set off the collector.
+        classes = list(self._of_the_classes())
+        for found in (
+            self._of_the_registry(),
+            self._of_the_heap(),
+            classes,
+            self._of_the_modules(),
+        ):
             yield from (x for x in found if not self._only or x.name in self._only)
 
     def _poll(self) -> None:

@@ -197,11 +197,18 @@ def test_a_file_killed_at_import_is_tried_again(project):
     assert "out of memory" in run.errors["test_a.py"]
 
 
-def test_a_full_disk_and_a_quiet_test_are_named(project):
-    full = "def test_it(): open('/dev/full', 'wb', 0).write(b'x')"
-    project.write(test_a=full, test_b="import time\ndef test_waits(): time.sleep(60)")
-    run = project.run("--test-timeout", "3").expect(1)
+def test_a_full_disk_is_named_only_if_one_is_full(project):
+    project.write(test_a="def test_it(): open('/dev/full', 'wb', 0).write(b'x')")
+    assert "machine" not in project.run().expect(1).tests["test_it"]
+    no_room = "import shutil, types\nshutil.disk_usage = lambda _: types.SimpleNamespace(free=0)"
+    project.write({"machine/sitecustomize.py": no_room})
+    run = project.run(PYTHONPATH=str(project.path / "machine")).expect(1)
     assert run.tests["test_it"]["machine"].startswith("a full disk")
+
+
+def test_a_quiet_test_is_named(project):
+    project.write(test_a="import time\ndef test_waits(): time.sleep(60)")
+    run = project.run("--test-timeout", "3").expect(1)
     assert run.stdout.index("it neither prints nor computes") < run.stdout.index("TIMEOUT")
 
 

@@ -203,3 +203,13 @@ def test_a_culprit_in_another_directory_is_found_from_anywhere(project, marker, 
     )
     run = project.run("bisect", f"{victim}::test_it", cwd=cwd).expect(0)
     assert re.search(r"polluter: \S*a/test_a.py::test_leaks", run.stdout)
+
+
+def test_a_files_import_is_blamed_and_not_its_test_that_leaks_something_else(project):
+    project.write(
+        shop="RATES = {}",
+        test_a="import os, shop\nshop.RATES['yen'] = 1\ndef test_it(): os.environ['OTHER'] = '1'",
+        test_b="import shop\ndef test_victim(): assert not shop.RATES",
+    )
+    found = json.loads(project.run("bisect", "test_b.py::test_victim", "--json").expect(0).stdout)
+    assert found["culprits"] == ["test_a.py"]

@@ -98,6 +98,42 @@ def test_the_answer_has_the_path_the_lines_and_a_cure_that_works(project):
             "assert not getattr(asyncio.get_event_loop_policy()._local._loop, '_closed', 0)",
             ["asyncio.get_event_loop() (the event loop)"],
         ),
+        (
+            "import shop",
+            "del sys.modules['shop']",
+            "import shop as again; assert again is shop",
+            ["sys.modules['shop']"],
+        ),
+        (
+            "import shop as first",
+            "del sys.modules['shop']; import shop",
+            "import shop; assert shop is first",
+            ["sys.modules['shop']"],
+        ),
+        (
+            "import gc\nclass Plugin: pass",
+            "extra = type('Extra', (Plugin,), {}); gc.collect()",
+            "assert not Plugin.__subclasses__()",
+            ["test_a.Plugin.__subclasses__()"],
+        ),
+        (
+            "import resource as r",
+            "r.setrlimit(r.RLIMIT_NOFILE, (200, r.getrlimit(r.RLIMIT_NOFILE)[1]))",
+            "assert r.getrlimit(r.RLIMIT_NOFILE)[0] != 200",
+            ["resource.getrlimit(RLIMIT_NOFILE)"],
+        ),
+        (
+            "",
+            "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])",
+            "assert signal.SIGUSR2 not in signal.pthread_sigmask(signal.SIG_BLOCK, [])",
+            ["signal.pthread_sigmask() (the blocked signals)"],
+        ),
+        (
+            "import codecs",
+            "codecs.register_error('dash', lambda error: ('-', error.end))",
+            "pytest.raises(LookupError, codecs.lookup_error, 'dash')",
+            ["<codecs' error handlers>"],
+        ),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )

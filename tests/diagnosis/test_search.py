@@ -78,13 +78,15 @@ def test_the_polluter_after_the_last_cleaner_is_named(seed):
     assert found.cleaners == ((cleaner,) if model.forks or model.traces else ())
 
 
-def test_a_victim_that_fails_only_sometimes_gets_its_polluter_or_none():
+@pytest.mark.parametrize(("once_in", "least_solved"), [(2, 180), (4, 170), (6, 150)])
+def test_a_victim_that_fails_only_sometimes_gets_its_polluter_or_none(once_in, least_solved):
     answers = Counter()
     for seed in range(200):
-        model = Model(seed, 60, rate=0.6)
-        culprits = model.diagnose().culprits
-        answers["right" if culprits == model.culprits else "wrong" if culprits else "none"] += 1
-    assert answers["right"] >= 180 and answers["wrong"] <= 4, answers
+        model = Model(seed, 60, rate=1 / once_in)
+        found = model.diagnose(is_search=True)
+        assert found.verdict is not Verdict.FLAKY
+        answers[found.culprits == model.culprits if found.culprits else None] += 1
+    assert answers[True] >= least_solved and not answers[False], answers
 
 
 @pytest.mark.parametrize("size", [0, 12])

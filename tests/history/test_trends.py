@@ -84,3 +84,14 @@ def test_a_history_that_has_only_durations_opens_whole(project):
     assert "note" not in project.run("--history", "old.sqlite").expect(1).stdout
     project.run("times", "export", "out.json", "--history", "old.sqlite").expect(0)
     assert json.loads(project.read("out.json"))["jobs"]["all tests"]["test_old.py"] == {"": 7}
+
+
+def test_a_changed_tree_is_not_called_the_same_commit(project):
+    source = "import os\ndef test_it(): assert 'BREAK' not in os.environ"
+    project.write({".gitignore": "__pycache__\n.testrunner"}, test_a=source)
+    for words in (["init"], ["add", "."], ["commit", "-m", "first"]):
+        project.execute(["git", "-c", "user.name=test", "-c", "user.email=", *words]).expect(0)
+    project.run().expect(0)
+    assert "at this same commit" in project.run(BREAK="1").expect(1).stdout
+    run = project.write(test_a=FAILING).run().expect(1)
+    assert "Last passed on" in run.stdout and "same commit" not in run.stdout

@@ -47,3 +47,21 @@ def test_the_console_is_unchanged(project, name):
     if os.environ.get("UPDATE_SNAPSHOTS"):
         snapshot.write_text(text)
     assert text == snapshot.read_text()
+
+
+def test_a_failure_is_announced_once_and_only_if_it_stands(project):
+    project.retries = True
+    project.write(test_a=SUITES["order-dependent"])
+    announced = [line for line in project.run().expect(1).lines if line.startswith("FAILED ")]
+    assert [line.split()[1] for line in announced] == ["test_a.py::test_victim"]
+    assert "FAILED" not in project.run("--on-order-dependent", "warn").expect(0).stdout
+
+
+def test_a_traceback_keeps_the_indentation_of_its_first_line(project):
+    run = project.write(test_a=SUITES["failing"]).run("--tb=long").expect(1)
+    assert '    def test_fails():\n        print("about to fail")' in run.stdout
+
+
+def test_a_test_that_pollutes_itself_is_called_that(project):
+    project.write(test_a="SEEN = []\ndef test_it():\n    SEEN.append(1)\n    assert SEEN == [1]")
+    assert "it pollutes itself" in project.run("shuffle").expect(1).stdout

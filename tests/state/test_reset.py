@@ -264,9 +264,10 @@ def test_every_kind_of_state_is_restored_and_charged_to_its_test(project):
         assert any(word in leak["state"] for leak in own), (word, own)
         assert all(leak["restored"] and leak["before"] != leak["after"] for leak in own)
     assert not leaks
-    assert all(state in run.stdout for states in run.leaked.values() for state in states)
+    by_place = {state for site in run.results["leaks"] for state in site["states"]}
+    assert by_place == {state for states in run.leaked.values() for state in states}
     assert "note:" not in run.stdout
-    assert len(run.lines) < 45, "the summary must stay short"
+    assert len(run.lines) < 12, "the summary must stay short"
 
 
 def test_each_state_takes_its_own_value_back():
@@ -428,8 +429,8 @@ def test_victim(): assert "MODE" not in os.environ
 
 def test_a_leak_says_who_what_and_how_to_fix_it(project, mode):
     run = project.write(test_a=POLLUTED).run(*mode).expect(0)
-    assert "test_a.py::test_polluter: os.environ['MODE']: (unset) -> <str of 4>" in run.stdout
-    assert "To fix: use `with mock.patch.dict" in run.stdout
+    assert "test_a.py:2: os.environ['MODE']: (unset) -> <str of 4>" in run.stdout
+    assert "To fix: before that line, add: monkeypatch.setitem(os.environ, 'MODE'" in run.stdout
     assert "os.environ['MODE']" in (run.report / "junit.xml").read_text()
 
 

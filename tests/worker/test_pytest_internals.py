@@ -42,6 +42,7 @@ NEEDED = {
     "item.parent._getobj": True,
     "item.parent._obj": True,
     "fixture._finalizers": True,
+    "_pytest._io.TerminalWriter": True,
     "_pytest.capture.TemporaryFile": True,
     "_pytest.config.get_config": True,
     "_pytest.config._prepareconfig": True,
