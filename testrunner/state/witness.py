@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib import _bootstrap
@@ -57,6 +57,7 @@ class Witness:
         self._modules = dict(sys.modules)
         self._imports: dict[str, list[str]] = {}  # All that each outermost one has loaded.
         self._loading: list[str] = []
+        self._attached: set[str] = set()  # The modules that have become new attributes of packages.
         self._poll()
         is_wanted = not only or any(name.endswith(subclasses.ENDING) for name in only)
         self._classes = subclasses.all_classes() if is_wanted else {}
@@ -76,6 +77,9 @@ class Witness:
 
         def load(spec: Any) -> Any:
             self._loading.append(spec.name)
+            package, _, attribute = spec.name.rpartition(".")
+            if package in sys.modules and attribute not in namespace_of(sys.modules[package]):
+                self._attached.add(spec.name)
             try:
                 module = real(spec)
                 if is_new := spec.name not in self._modules:
@@ -123,10 +127,9 @@ class Witness:
                 yield Candidate(name, tier, show, source.advice, restore, undo)
 
     def _of_the_heap(self) -> Iterator[Candidate]:
-        loaded = {name for names in self._imports.values() for name in names}
         for found in self._heap.differences():
             # A package's new attribute is part of an import.
-            if not (found.before is ABSENT and found.name in loaded):
+            if not (found.before is ABSENT and found.name in self._attached):
                 show = partial(show_pair, found.before, found.after)
                 facts = (found.name, self._tier(found), show, _advice(found), found.restore)
                 yield Candidate(*facts, is_patch=callable(found.before))
@@ -161,8 +164,15 @@ class Witness:
                 )
         for name, loaded in self._imports.items():
             sides = in_words("not imported", "imported")
-            restore = partial(_unload, loaded)
+            restore = partial(self._unload, loaded)
             yield Candidate(f"import {name}", Tier.IMPORT, sides, IMPORT_ADVICE, restore)
+
+    def _unload(self, names: list[str]) -> None:
+        for name in names:
+            sys.modules.pop(name, None)
+            package, _, attribute = name.rpartition(".")
+            if name in self._attached and package in self._modules:
+                namespace_of(self._modules[package]).pop(attribute, None)
 
     def _may_show(self, root: Any, key: str) -> bool:
         """A key that only exists at run time may be a secret."""
@@ -189,11 +199,3 @@ def _advice(found: Difference) -> str:
     if found.name.endswith(".get()"):
         return "keep the token that set() returns, and give it to reset() when the test ends"
     return PATCH_ADVICE if callable(found.before) else DEFAULT_ADVICE
-
-
-def _unload(names: list[str]) -> None:
-    for name in names:
-        package, _, attribute = name.rpartition(".")
-        with suppress(KeyError):
-            del sys.modules[name]
-            del namespace_of(sys.modules[package])[attribute]

@@ -105,6 +105,12 @@ def test_the_answer_has_the_path_the_lines_and_a_cure_that_works(project):
             ["sys.modules['shop']"],
         ),
         (
+            "import types; lazy = types.ModuleType('lazy')",
+            "lazy.resolved = 1",
+            "assert not hasattr(lazy, 'resolved')",
+            ["test_a.lazy.resolved"],
+        ),
+        (
             "import shop as first",
             "del sys.modules['shop']; import shop",
             "import shop; assert shop is first",
@@ -345,3 +351,21 @@ def test_two_workers_that_collide_on_a_path_are_named_as_that(project):
     judged = run.tests["test_victim"]
     assert (judged["verdict"], judged["state"]) == ("order-dependent", ["file scratch.txt"])
     assert judged["culprits"] == ["test_a.py::test_holder"] and "collide on a path" in run.stdout
+
+
+def test_a_module_that_a_descriptor_imports_lazily_is_proved(project):
+    lazy = """
+        import importlib, types
+        class Lazy:
+            def __get__(self, instance, owner):
+                del owner.colours
+                instance.colours = importlib.import_module("colorsys")
+                return instance.colours
+        class Moves(types.ModuleType):
+            colours = Lazy()
+        moves = Moves("moves")
+    """
+    victim = "assert 'colorsys' not in sys.modules; assert moves.colours is sys.modules['colorsys']"
+    source = pair("moves.colours", victim, "from lazy import moves")
+    found = bisect(project.write(lazy=lazy, test_a=source))
+    assert found["proved"] and {"import colorsys", "lazy.moves.colours"} <= set(found["state"])

@@ -108,3 +108,15 @@ def test_kernels_that_torch_registers_on_first_use_are_nobodys_leak(project):
             library.define("price(Tensor x) -> Tensor")
     """
     assert list(project.write(test_a=source).run().expect(0).leaked) == ["test_own"]
+
+
+def test_a_global_that_each_test_binds_for_itself_is_no_forgotten_patch(project):
+    source = """
+        from unittest import mock
+        import pytest
+        @pytest.mark.parametrize("n", range(2))
+        def test_it(n):
+            global plugin
+            plugin = mock.Mock()
+    """
+    assert project.write(test_a=source).run().expect(0).leaked == {}

@@ -39,6 +39,7 @@ from testrunner.state.objects.holders import (
     is_same,
     kind_of,
 )
+from testrunner.state.owners import namespace_of
 from testrunner.state.values import ABSENT
 
 _MOST_OBJECTS, _MOST_BYTES, _LONGEST = 1_500_000, 150 * 2**20, 500_000
@@ -78,7 +79,7 @@ class Heap:
         self._bytes = 0
 
     def walk(self, roots: Mapping[str, Any]) -> None:
-        """Breadth first, so each object gets one of its shortest paths. Modules are only roots."""
+        """Breadth first, so each object gets one of its shortest paths."""
         # The collector would take longer over the records than the walk does.
         was_enabled = gc.isenabled()
         gc.disable()
@@ -106,7 +107,7 @@ class Heap:
                 self._modules.append(record)
             for child in self._children(record):
                 if identity(kind := type(child)) not in ATOMS and identity(child) not in seen:
-                    is_end = kinds.get(identity(kind), True) is None or issubclass(kind, ModuleType)
+                    is_end = kinds.get(identity(kind), True) is None or _is_imported(child)
                     if not is_end:
                         seen.add(identity(child))
                         waiting.append((child, record))
@@ -246,6 +247,14 @@ class Heap:
                     self._globals.setdefault(identity(held), []).append((module, name))
         places = self._globals.get(identity(value), [])
         return next((p for p in places if len(places) > 1 and self._defines(p[0][0], p[1])), None)
+
+
+def _is_imported(subject: Any) -> bool:
+    """Such a module is walked as a root. A stand-in for one, such as a lazy module, is not."""
+    if not issubclass(type(subject), ModuleType):
+        return False
+    name = namespace_of(subject).get("__name__")
+    return type(name) is str and sys.modules.get(name) is subject
 
 
 def _referents(subject: Any) -> list[Any]:

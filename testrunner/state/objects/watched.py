@@ -194,7 +194,8 @@ class Attributes(Watched):
             if self.is_equal(before, after):
                 return Finding.NOTHING  # Saving and restoring has copied it from a base class.
         if before is not ABSENT and owners.is_patch(after):
-            return Finding.LEAK
+            is_shown = circumstances.judges_objects or not self._is_variable(before, owners)
+            return Finding.LEAK if is_shown else Finding.ORDINARY
         if name.startswith("__") or (before is ABSENT and type(after) is ModuleType):
             return Finding.NOTHING
         if self.name(change) in _PYTESTS:
@@ -213,6 +214,14 @@ class Attributes(Watched):
         # The project's code adds and drops attributes as it fills and empties its caches.
         is_cached = change.before is ABSENT and hasattr(type(before), "__get__")
         return Finding.CLUE if is_cached or before is ABSENT or after is ABSENT else Finding.LEFT
+
+    def _is_variable(self, before: Any, owners: Owners) -> bool:
+        """A test file's own global that hides no function or class, such as `plugin = None`."""
+        if self._class is not None or self._is_instance or self.place.file not in owners.test_files:
+            return False
+        if is_definition(before):
+            return "<locals>" in getattr(before, "__qualname__", "")
+        return not issubclass(type(before), ModuleType)
 
     def put(self, key: Hashable, value: Any) -> None:
         name, value = str(key), _value_of(value)
