@@ -67,8 +67,8 @@ class LeakSites:
             return
         shown = sites if shows_all else sites[:_MOST_SHOWN]
         more = ""
-        if others := [state for site in sites[len(shown) :] for state in site.states]:
-            names = first_few(list(dict.fromkeys(others)), _MOST_NAMED)
+        if others := sites[len(shown) :]:
+            names = first_few(list(dict.fromkeys(site.worst.kind for site in others)), _MOST_NAMED)
             more = f"; -v and results.json also have {names}"
         output.line(
             more, label=f"Global state leaks at {counted(len(sites), 'place')}", colour="yellow"

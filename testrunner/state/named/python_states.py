@@ -30,6 +30,14 @@ _UNCATCHABLE = [getattr(signal, name, None) for name in ("SIGKILL", "SIGSTOP")]
 _SIGNALS = sorted(int(n) for n in signal.valid_signals() if n < 32 and n not in _UNCATCHABLE)
 
 
+def _is_not_the_compilers_limit(change: Any, circumstances: Any) -> bool:
+    """dynamo and inductor raise the recursion limit for themselves, inductor to 2000."""
+    if change.after < change.before:
+        return True
+    is_inductors = change.after == 2000 and "torch._inductor.compile_fx" in sys.modules
+    return not (is_inductors or has_compiled(circumstances))
+
+
 def _assigned(path: str, advice: str, **details: Any) -> State:
     module, _, name = path.rpartition(".")
     return State(
@@ -212,8 +220,7 @@ STATES = (
         "sys",
         "getrecursionlimit",
         "setrecursionlimit",
-        # dynamo raises it for itself.
-        blames=lambda change, seen: change.after < change.before or not has_compiled(seen),
+        blames=_is_not_the_compilers_limit,
     ),
     State(
         "sys.getswitchinterval()",

@@ -157,6 +157,7 @@ STATES = (
         "call self.addCleanup(pytree._deregister_pytree_node, cls), or register at import",
         "torch.utils._pytree",
         ("torch.utils._pytree.*register_pytree_node", "torch.export.register_dataclass"),
+        words=("register_constant", "_register_namedtuple"),
         entry_name=lambda cls: f"torch.utils._pytree.SUPPORTED_NODES[{_name_of(cls)}]",
         show=_is_registered,
         undo=lambda change: Undo(f"pytree._deregister_pytree_node, {change.key.__name__}"),

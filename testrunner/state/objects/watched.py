@@ -259,9 +259,10 @@ class LoadedModules(Attributes):
 
     def hints(self, change: Change) -> Hints:
         name = str(change.key)
-        return Hints(
-            ("modules",), name, Undo.of_entry("sys.modules", name, change.before is not ABSENT)
-        )
+        undo = Undo.of_entry("sys.modules", name, change.before is not ABSENT)
+        # A package may load a module of its own again, as inductor does with what it generates.
+        owner = name.partition(".")[0] if file_of(_value_of(change.after)) else ""
+        return Hints(("modules",), name, undo, owner)
 
     def hold_weakly(self, name: str) -> None:
         if isinstance(self.copy.get(name), ModuleType):

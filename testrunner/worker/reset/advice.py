@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from testrunner.metadata import Harm
 from testrunner.model import Author, Leak
 from testrunner.registration import Undo
 from testrunner.state.changes import Hints
@@ -38,10 +39,10 @@ class Adviser:
         is_in_test = line and line.start is test and line.side is Side.TESTS
         if not is_in_test and (blamed := self._missing_super(leak, hints, cls, is_test)):
             return blamed
-        author = _author(line, test, hints)
+        author = _author(leak, line, test, hints)
         if author in (Author.PROJECT, Author.OWNER) and not hints.undo:
             advice = f"the project's own code does this; if that is meant, set {_allowing(leak)}"
-        elif author is Author.OWNER:
+        elif author is Author.OWNER and hints.owner:
             pattern = replace(leak, state=f"{leak.state.partition(hints.owner)[0]}{hints.owner}*")
             advice = f"{hints.owner} sets this up for itself, so set {_allowing(pattern)}"
         elif hints.undo:
@@ -88,10 +89,12 @@ def undo_line(undo: Undo, node: Any, is_in_fixture: bool = False) -> str:
     return f"request.addfinalizer({function})"
 
 
-def _author(line: Line | None, test: Any, hints: Hints) -> Author:
+def _author(leak: Leak, line: Line | None, test: Any, hints: Hints) -> Author:
     if line and line.side is Side.TESTS:
         return Author.TEST if line.start is test else Author.FIXTURE
-    if hints.owner in sys.modules:
+    # No line of the project's touches that logger, so a library has set it up.
+    is_a_librarys_output = line is None and leak.harm is Harm.OUTPUT
+    if hints.owner in sys.modules or is_a_librarys_output:
         return Author.OWNER
     return Author.PROJECT if line else Author.UNKNOWN
 
