@@ -22,11 +22,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 from servers import QueueServer
 
 from testrunner import events
+from testrunner.fleet.connection import DEFAULT_LEASE, Server
 from testrunner.fleet.journal import Journal
 from testrunner.fleet.link import Link
 from testrunner.fleet.messages import SCHEMA, End, Entry, Header, Status, Wish, pack
 from testrunner.fleet.queue import SharedQueue
-from testrunner.fleet.server import DEFAULT_LEASE, Server
 from testrunner.model import Outcome, Result, Unit
 from testrunner.planning.packing import Capacity
 from testrunner.planning.plan import Plan

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from testrunner.execution.division import Division
 from testrunner.execution.idle import WORTH_JOINING
+from testrunner.fleet.connection import DEFAULT_LEASE
 from testrunner.fleet.link import pause_between_exchanges
 from testrunner.fleet.messages import Demand
-from testrunner.fleet.server import DEFAULT_LEASE
 from testrunner.fleet.shares import shares
 from testrunner.model import piece_size
 from testrunner.protocol.from_worker import Divisible

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
+from testrunner.ids import TestId
 from testrunner.support.wording import matches
 
 
@@ -61,7 +62,7 @@ class Expectations:
         return bool(self.entries)
 
     def matching(self, test_id: str) -> list[Entry]:
-        file, _, name = test_id.partition("::")
+        file, name = TestId.parse(test_id)
         return self._of_file(file).matching(name) if self.entries else []
 
     def of_test(self, test_id: str) -> Entry | None:

@@ -9,6 +9,7 @@ from hashlib import sha256
 from pathlib import PurePath
 from signal import Signals
 
+from testrunner.ids import TestId
 from testrunner.metadata import Frequency, Harm, Isolation
 
 
@@ -86,8 +87,8 @@ class Check(str, Enum):
 
 def without_parameters(test_id: str) -> str:
     """A path may have brackets too, and parameters may have `::`."""
-    file, separator, inner = test_id.partition("::")
-    return file + separator + inner.partition("[")[0]
+    test = TestId.parse(test_id)
+    return str(TestId(test.file, test.function))
 
 
 def renamings(ids: Sequence[str], known: Sequence[str]) -> dict[str, str]:
@@ -110,7 +111,7 @@ def renamings(ids: Sequence[str], known: Sequence[str]) -> dict[str, str]:
 
 def class_of(test_id: str) -> str:
     """The outermost one; empty for a test outside any class."""
-    name, is_class, _ = without_parameters(test_id).partition("::")[2].partition("::")
+    name, is_class, _ = TestId.parse(test_id).function.partition("::")
     return name if is_class else ""
 
 
@@ -127,7 +128,7 @@ class Part:
             return False
         # By the id alone, so that a test which only some machines collect moves no other.
         index, count = self.slice
-        name = test_id.partition("::")[2].encode(errors="backslashreplace")
+        name = TestId.parse(test_id).name.encode(errors="backslashreplace")
         return count == 1 or int.from_bytes(sha256(name).digest()[:8], "big") % count == index - 1
 
     def __str__(self) -> str:
@@ -172,7 +173,7 @@ class Handler:
 
     def id_for(self, file: str, test_id: str) -> str:
         """Where it runs another file, the name of that comes between the unit's and the test's."""
-        path, _, inner = test_id.partition("::")
+        path, inner = TestId.parse(test_id)
         if PurePath(path).stem == PurePath(self.name).name:
             return f"{file}::{inner}"
         return f"{file}::{PurePath(path).name}::{inner}"

@@ -7,7 +7,7 @@ from harness import Project  # noqa: E402
 from servers import QueueServer  # noqa: E402
 from standin import INI, fake_torch  # noqa: E402
 
-from testrunner.execution.usage import Usage  # noqa: E402
+from testrunner.execution.processes.usage import Usage  # noqa: E402
 
 # Loading the installed plugins takes a fifth of a small run, so only these files pay for it.
 WITH_PLUGINS = ("test_dropin_handlers", "test_forking", "test_isolation", "test_scheduling")

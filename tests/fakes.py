@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from testrunner import events
-from testrunner.execution.interrupts import Interrupts
 from testrunner.execution.limits import Limits
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.pool import Pool
+from testrunner.execution.processes.interrupts import Interrupts
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Outcome, Result, Unit
@@ -161,9 +161,9 @@ class World:
                 yield from_worker.Retired()
                 return
             path.write_bytes(b"." * (number + 1))
-            yield from (from_worker.Took(number, number + 1), tests[number])
+            yield from (from_worker.PieceTaken(number, number + 1), tests[number])
             if self._files[rules.unit.file][tests[number].partition("::")[2]] is HANDS_ON:
-                yield from_worker.Handed(tests[number])
+                yield from_worker.StateLeftForLaterTests(tests[number])
 
     def _script(self, life):
         rules, failures, peak = life.assignment, 0, 0

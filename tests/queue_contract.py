@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from testrunner.execution.queue import Work
+from testrunner.execution.work_queue import Work
 from testrunner.model import Check, Unit
-from testrunner.protocol.from_worker import Unseen
+from testrunner.protocol.from_worker import ChangeHidden
 
 
 def work(name, origin=None, **details):
@@ -35,7 +35,7 @@ class QueueContract:
     def test_what_is_handed_back_goes_first_and_a_check_last(self, make):
         queue = make(work("a"), work("b"))
         taken = queue.take(bool)
-        check = work("check", taken, check=Unseen(Check.TESTS, ""))
+        check = work("check", taken, check=ChangeHidden(Check.TESTS, ""))
         queue.finish(taken, [check, work("rest", taken)])
         assert take_all(queue) == ["rest", "b", "check"]
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import redis
 from harness import wait_until
 
+from testrunner.fleet.connection import Server
 from testrunner.fleet.messages import SCHEMA, Status
-from testrunner.fleet.server import Server
 
 PASSWORD = "open-sesame-7"
 LOOPBACK = "127.0.0.1"

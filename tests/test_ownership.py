@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from testrunner.support.ownership import is_installed, is_the_projects
+from testrunner.support.source.ownership import is_installed, is_the_projects
 
 pytestmark = pytest.mark.quick
 

@@ -4,8 +4,9 @@ import os
 import sys
 
 from testrunner.audit.findings import Audit
+from testrunner.ids import TestId
 from testrunner.model import ExitCode
-from testrunner.support.baseline import Baseline
+from testrunner.support.disk.baseline import Baseline
 from testrunner.support.notices import Notices
 
 _UNREADABLE = "unreadable"
@@ -14,7 +15,7 @@ _UNREADABLE = "unreadable"
 def shrink(baseline: Baseline, audit: Audit, is_narrowed: bool) -> None:
     """A new baseline takes all that is found. After that, entries only go."""
     found, known = {row.entry.id: row.problems for row in audit.rows}, baseline.entries
-    hidden = {name: known[name] for name in known if name.partition("::")[0] in audit.unreadable}
+    hidden = {name: known[name] for name in known if TestId.parse(name).file in audit.unreadable}
     found.update({**{file: [_UNREADABLE] for file in audit.unreadable}, **hidden})
     if not baseline.is_new:
         found = {**(known if is_narrowed else {}), **found}

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from testrunner.audit import evidence
+from testrunner.audit import suggestions
+from testrunner.audit.code_owners import Owners
 from testrunner.audit.codebase import Codebase
-from testrunner.audit.evidence import Reading, Sign
-from testrunner.audit.owners import Owners
 from testrunner.audit.source import Class, Module, Test
+from testrunner.audit.suggestions import Reading, Sign
 from testrunner.discovery.preloads import files_of
 from testrunner.discovery.suite import Suite
 from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
@@ -134,7 +134,7 @@ class Census:
         unknown = [name for name in lineage if isinstance(name, str)]
         own, declared = known[0], dict(self._module(str(path)).classes[""].declared)
         is_collected = not own.name or own.name.startswith("Test") or "Test" in "".join(unknown)
-        signs = {sign: n for n in unknown for sign, n in evidence.signs_of_base(n).items()}
+        signs = {sign: n for n in unknown for sign, n in suggestions.signs_of_base(n).items()}
         tests: dict[str, Test] = {}
         for found in reversed(known):
             declared.update(found.declared)
@@ -156,7 +156,7 @@ class Census:
                     n: {k: v for k, v in s.items() if k not in _MULTI} for n, s in stated.items()
                 }
             hardware = parse_hardware(declared["ci_hardware"])
-            contradiction = evidence.contradiction(hardware, stated, is_whole)
+            contradiction = suggestions.contradiction(hardware, stated, is_whole)
         return Entry(
             path=path,
             file=self._suite.file_id(path),
@@ -166,7 +166,7 @@ class Census:
             tests=tuple(tests),
             groups=dict(groups),
             devices=own.devices,
-            reading=evidence.read((stated or each).values()),
+            reading=suggestions.read((stated or each).values()),
             contradiction=contradiction,
             has_some_label="has_label" in declared or any(traits.hardware for traits in groups),
             runs_through=self._suite.file_id(through) if through else None,

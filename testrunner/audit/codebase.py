@@ -10,8 +10,8 @@ from pathlib import Path
 from testrunner.audit.source import Module, read_module
 from testrunner.discovery.preloads import files_of
 from testrunner.discovery.suite import Suite
-from testrunner.support.ownership import is_environment
-from testrunner.support.source_text import parse_quietly, read_python
+from testrunner.support.source.ownership import is_environment
+from testrunner.support.source.source_text import parse_quietly, read_python
 
 _UNREADABLE = (OSError, SyntaxError, ValueError, LookupError, RecursionError)
 _TREES_KEPT = 16  # All of PyTorch's would fill gigabytes.

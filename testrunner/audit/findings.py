@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from testrunner.audit.census import Entry
-from testrunner.audit.labels import Ruling
+from testrunner.audit.labels import LabelDecision
 from testrunner.audit.runs import NeverRun, Report
 from testrunner.audit.waste import Waste
 from testrunner.ci.jobs import Scheduled
@@ -23,7 +23,7 @@ class Row:
     twice: tuple[str, ...]  # The jobs that repeat one another.
     wasted: float | None  # Seconds for each commit.
     slow: float | None  # Its seconds in a job that gates commits, if that is too long.
-    ruling: Ruling
+    ruling: LabelDecision
 
     @property
     def is_confident(self) -> bool:
@@ -69,7 +69,7 @@ class Audit:
 
 
 def examine(
-    entry: Entry, ruling: Ruling, jobs: Sequence[Scheduled], seconds: Seconds, slow: float
+    entry: Entry, ruling: LabelDecision, jobs: Sequence[Scheduled], seconds: Seconds, slow: float
 ) -> Row:
     counts: Counter[str] = Counter()
     twice: dict[str, None] = {}

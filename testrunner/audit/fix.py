@@ -9,8 +9,8 @@ from pathlib import Path
 
 from testrunner.audit.spelling import Label
 from testrunner.errors import UsageError, blaming
-from testrunner.support.files import replacement
-from testrunner.support.source_text import parse_quietly
+from testrunner.support.disk.files import replacement
+from testrunner.support.source.source_text import parse_quietly
 
 
 def write_labels(path: Path, labels: Mapping[str, Label]) -> None:

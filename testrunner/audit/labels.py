@@ -10,14 +10,14 @@ from pathlib import Path
 from testrunner.audit.census import Entry
 from testrunner.audit.codebase import Codebase
 from testrunner.audit.heirs import Heirs
-from testrunner.audit.runs import Runs, Sighting
+from testrunner.audit.runs import Observation, Runs
 from testrunner.audit.self_contained import why_not_self_contained
 from testrunner.audit.spelling import Label, Spelling, UnspellableError, definition_of
 from testrunner.ci.jobs import Scheduled
 from testrunner.metadata import Hardware, Requirement, parse_hardware
 from testrunner.model import DeviceUse, Outcome
 from testrunner.selection import Job
-from testrunner.support.source_text import assignments
+from testrunner.support.source.source_text import assignments
 
 _SEVERAL = re.compile(r"multigpu|lt_x_gpu|world_size")
 _SAID_OF = {
@@ -26,11 +26,11 @@ _SAID_OF = {
     DeviceUse.UNKNOWN: "may have used the card, whose allocations were not counted",
 }
 
-Seen = Sequence[Sequence[Sighting]]  # For each test, in each file that runs it.
+Seen = Sequence[Sequence[Observation]]  # For each test, in each file that runs it.
 
 
 @dataclass(frozen=True)
-class Ruling:
+class LabelDecision:
     reason: str  # The evidence for the label; without one, the doubt.
     label: Label | None = None
 
@@ -56,9 +56,9 @@ class Labeller:
         self._heirs, self._spelling = Heirs(code), Spelling(code)
         self._why_not_self_contained = cache(partial(why_not_self_contained, code))
 
-    def rule(self, entry: Entry) -> Ruling:
+    def rule(self, entry: Entry) -> LabelDecision:
         if entry.is_classified:
-            return Ruling("")
+            return LabelDecision("")
         try:
             node = self._definition(entry)
             # Its own file's reports come first, which spares most classes the search of all files.
@@ -68,9 +68,11 @@ class Labeller:
                 raise _DoubtError(f"{uses.heir} builds on it, and may inherit a label")
             case = self._case(entry, node, uses.collectors)
             self._check_jobs(entry, case)
-            return Ruling(case.evidence, self._spelling.label(str(entry.path), node, case.hardware))
+            return LabelDecision(
+                case.evidence, self._spelling.label(str(entry.path), node, case.hardware)
+            )
         except (_DoubtError, UnspellableError) as doubt:
-            return Ruling(str(doubt))
+            return LabelDecision(str(doubt))
 
     def _definition(self, entry: Entry) -> ast.ClassDef:
         if not entry.name:
@@ -184,7 +186,7 @@ def _is_on_cpu(job: Job) -> bool:
     return job.device == "cpu"
 
 
-def _all(seen: Seen) -> list[Sighting]:
+def _all(seen: Seen) -> list[Observation]:
     return [each for sightings in seen for each in sightings]
 
 

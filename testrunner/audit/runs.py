@@ -7,6 +7,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.audit.census import Entry
+from testrunner.ids import TestId
 from testrunner.model import DeviceUse, Outcome, Status, class_of
 from testrunner.planning.plan import read_plan
 from testrunner.reporting.layout import PLAN
@@ -24,7 +25,7 @@ class Report:
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class Observation:
     report: Report
     id: str
     outcome: Outcome
@@ -46,14 +47,14 @@ class NeverRun:
 
 class Runs:
     def __init__(self, directories: Iterable[str]) -> None:
-        self._seen: defaultdict[str, defaultdict[str, list[Sighting]]]  # By file and class.
+        self._seen: defaultdict[str, defaultdict[str, list[Observation]]]  # By file and class.
         self._seen = defaultdict(lambda: defaultdict(list))
         self._stopped: dict[str, str] = {}  # Why a file ran nothing.
         self.reports = list(map(self._read, distinct_runs(reports_in(directories))))
 
-    def of(self, entry: Entry, file: str) -> dict[str, list[Sighting]]:
+    def of(self, entry: Entry, file: str) -> dict[str, list[Observation]]:
         """By the test in the source that each comes from. Under "" are any others."""
-        found: dict[str, list[Sighting]] = {name: [] for name in entry.tests}
+        found: dict[str, list[Observation]] = {name: [] for name in entry.tests}
         tests = set(entry.tests)
         for name, sightings in self._seen.get(file, {}).items():
             if name == entry.name or (entry.devices and _is_variant(name, entry.name)):
@@ -61,7 +62,7 @@ class Runs:
                     found.setdefault(_origin(sighting.id, tests), []).append(sighting)
         return found
 
-    def classes(self) -> Iterator[tuple[str, list[Sighting]]]:
+    def classes(self) -> Iterator[tuple[str, list[Observation]]]:
         """As they ran, so also the generated ones. Each with its id."""
         for file, classes in self._seen.items():
             yield from ((f"{file}::{name}".removesuffix("::"), classes[name]) for name in classes)
@@ -79,7 +80,7 @@ class Runs:
     def _never_run_in(self, file: str) -> Iterator[NeverRun]:
         for sightings in self._seen.get(file, {}).values():
             ran = {seen.id for seen in sightings if seen.outcome not in _NOT_RUN}
-            idle: defaultdict[str, list[Sighting]] = defaultdict(list)
+            idle: defaultdict[str, list[Observation]] = defaultdict(list)
             for seen in (seen for seen in sightings if seen.id not in ran):
                 idle[seen.id].append(seen)
             for test, each in idle.items():
@@ -95,7 +96,7 @@ class Runs:
             match event:
                 case events.TestFinished(result=result):
                     message = result.message if result.outcome in _NOT_RUN else ""
-                    sighting = Sighting(
+                    sighting = Observation(
                         report,
                         result.id,
                         result.outcome,
@@ -103,7 +104,7 @@ class Runs:
                         result.duration,
                         result.device_use,
                     )
-                    self._seen[result.id.partition("::")[0]][class_of(result.id)].append(sighting)
+                    self._seen[TestId.parse(result.id).file][class_of(result.id)].append(sighting)
                 case events.UnitSelected(left_out=left_out):
                     is_cut |= LeftOut.DESELECTED in left_out
                 case events.UnitFinished(file=events.MERGE):
@@ -128,7 +129,7 @@ def _is_variant(name: str, template: str) -> bool:
 
 def _origin(test_id: str, tests: Container[str]) -> str:
     """Generators append parameters to a test's name, each after an underscore."""
-    name = test_id.partition("::")[2].partition("[")[0].rpartition("::")[2]
+    name = TestId.parse(test_id).name.partition("[")[0].rpartition("::")[2]
     while name and name not in tests:
         name = name.rpartition("_")[0]
     return name

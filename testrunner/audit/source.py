@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from testrunner.audit.evidence import Sign, Signs, signs_in, signs_of_gate
+from testrunner.audit.suggestions import Sign, Signs, signs_in, signs_of_gate
 from testrunner.discovery.outline import Declarations
 from testrunner.errors import MetadataError
 from testrunner.metadata import parse_classification
-from testrunner.support.source_text import Function, assignments
+from testrunner.support.source.source_text import Function, assignments
 
 _REFERENCE = re.compile(r"(?<![\w.])(?:self\.|cls\.)?[A-Za-z_]\w*")
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")

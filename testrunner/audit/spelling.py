@@ -9,7 +9,7 @@ from functools import cached_property
 
 from testrunner.audit.codebase import Codebase, imports_of
 from testrunner.metadata import Requirement, parse_classification
-from testrunner.support.source_text import Function, assignments
+from testrunner.support.source.source_text import Function, assignments
 
 _OURS, _PYTORCHS = "ci_hardware", "hw_classification"
 _PYTORCHS_ENUM = "HardwareClassification"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from testrunner.errors import UsageError, blaming
 from testrunner.metadata import Frequency, Hardware
 from testrunner.selection import Job
-from testrunner.settings import files
+from testrunner.settings import layers
 from testrunner.settings.ci import CiJob
 from testrunner.settings.project import Project
 
@@ -79,7 +79,7 @@ def resolve(stated: Sequence[CiJob], project: Project) -> list[Scheduled]:
         fields = ("device", "device_count", "hardware", "frequencies")
         given = {name: value for name in fields if (value := getattr(entry, name))}
         with blaming(entry.place, UsageError):
-            settings = files.resolve(project.profile, project.file, entry.config, given)
+            settings = layers.resolve(project.profile, project.file, entry.config, given)
         device, count = settings.device or "cpu", settings.device_count or 1
         job = Job(entry.config, device, count, settings.frequencies, settings.hardware)
         name = entry.name or f"{entry.config}-{device}" + f"-x{count}" * (count > 1)

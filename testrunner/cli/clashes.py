@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from testrunner.cli import options
-from testrunner.support.source_text import read_source
+from testrunner.support.source.source_text import read_source
 
 
 def hint(argv: Sequence[str]) -> str:

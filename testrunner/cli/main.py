@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None, program: tuple[str, ...] = ()) -> in
         print("interrupted", file=sys.stderr)
         return ExitCode.INTERRUPTED
     except BrokenPipeError:
-        from testrunner.reporting.output import discard_stdout
+        from testrunner.reporting.text.output import discard_stdout
 
         discard_stdout()
         return ExitCode.FAILED

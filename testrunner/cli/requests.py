@@ -7,9 +7,9 @@ from testrunner.cli import upstream_flags
 from testrunner.cli.arguments import Arguments, looks_like_target
 from testrunner.discovery.suite import installed_path
 from testrunner.engine.profiles import profile_of
-from testrunner.engine.recorded import as_planned
 from testrunner.engine.request import Request
-from testrunner.pytorch.options import UpstreamOptions
+from testrunner.engine.restored_settings import as_planned
+from testrunner.pytorch.script_options import UpstreamOptions
 from testrunner.settings.model import Settings
 
 _X_NOTE = "-x before a path stops at the first failure, as in pytest; --exclude leaves it out"

@@ -4,7 +4,7 @@ import argparse
 
 from testrunner.cli.flags import Add
 from testrunner.errors import UsageError
-from testrunner.pytorch.options import CLASSIFICATIONS, EXCLUDING, NARROWING, REPLACING
+from testrunner.pytorch.script_options import CLASSIFICATIONS, EXCLUDING, NARROWING, REPLACING
 from testrunner.support.quantities import parse_whole
 
 SPELLINGS = {

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Callable, Sequence
 
-from testrunner.diagnosis.failures import Failure
+from testrunner.diagnosis.failure_log import Failure
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, is_import
+from testrunner.ids import TestId
 from testrunner.metadata import WITHIN_A_FILE
 from testrunner.model import Diagnosis
 
@@ -16,7 +17,7 @@ def cause_and_cure(failure: Failure, found: Diagnosis) -> tuple[str, str]:
     culprits, states = found.culprits, found.state
     file, names = failure.unit.file, " and ".join(culprits)
     through = f" (through {', '.join(states)})" if states else ""
-    if not failure.unit.is_joint and any(step.partition("::")[0] != file for step in culprits):
+    if not failure.unit.is_joint and any(TestId.parse(step).file != file for step in culprits):
         what = f"the import of {names}" if all(map(is_import, culprits)) else names
         cause = f"each file has a process of its own, so {what} does not reach it{through}"
         return cause, f"have {file} import or set up for itself what it needs"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from testrunner.diagnosis.causes import setting
-from testrunner.diagnosis.failures import Failure
+from testrunner.diagnosis.failure_log import Failure
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.trials import Mode, Order
 from testrunner.execution.probes import ProbeReport
 from testrunner.model import Diagnosis, Verdict
-from testrunner.protocol.from_worker import Touched
+from testrunner.protocol.from_worker import PathUsed
 from testrunner.protocol.to_worker import Probe
 
 _NOTE = "two workers collide on a path"
@@ -69,7 +69,7 @@ def _touching(prober: Prober, tests: Order, mode: Mode = Mode.AS_RUN) -> ProbeRe
     return prober.reports([tests], mode, Probe("", tells_paths=True))[0]
 
 
-def _may_have_changed(touch: Touched, began: float) -> bool:
+def _may_have_changed(touch: PathUsed, began: float) -> bool:
     try:
         return touch.is_written or os.stat(touch.path).st_ctime > began
     except OSError:

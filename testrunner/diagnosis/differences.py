@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from testrunner import events
 from testrunner.diagnosis.causes import cause_and_cure, cause_in_the_worker
-from testrunner.diagnosis.failures import Failure
+from testrunner.diagnosis.failure_log import Failure
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.search import Search
 from testrunner.diagnosis.trials import Lab, Mode, Stopped, Trial
 from testrunner.diagnosis.verdict import Arm, IsHit
 from testrunner.model import LEAKED, Diagnosis, Result, Verdict
-from testrunner.reporting.comparison import with_cure
+from testrunner.reporting.text.comparison import with_cure
 
 _CHANCE = (
     "its outcome under pytest did not recur when a worker ran the same tests again; it may hang on "

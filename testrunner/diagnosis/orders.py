@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from testrunner import events
-from testrunner.diagnosis.failures import Failure, FailureLog
+from testrunner.diagnosis.failure_log import Failure, FailureLog
 from testrunner.diagnosis.trials import Order
 from testrunner.metadata import Isolation
 from testrunner.model import Outcome, Unit, class_of

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.diagnosis.budget import SHORT_TRIAL, Deadlines
-from testrunner.diagnosis.sharing import is_self_contained
+from testrunner.diagnosis.concurrency import is_self_contained
 from testrunner.diagnosis.trials import (
     Mode,
     Order,
@@ -22,9 +22,10 @@ from testrunner.diagnosis.trials import (
 )
 from testrunner.execution.pool import Pool
 from testrunner.execution.probes import ProbeReport, run_probes
-from testrunner.execution.queue import Work
 from testrunner.execution.unit_batch import Collection
+from testrunner.execution.work_queue import Work
 from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.ids import TestId
 from testrunner.model import DREW, EXTRA_IMPORT, TIMED_OUT, Outcome, Result, Unit, Watch
 from testrunner.protocol.to_worker import Probe, Proof
 from testrunner.support.wording import size
@@ -288,7 +289,7 @@ class Prober:
         known = set(self.tests)
         steps = [step for step in order if not is_import(step)]
         tests = [step if step in known else self._stand_in(step) for step in steps]
-        needed = {step.partition("::")[0] for step in order}
+        needed = {TestId.parse(step).file for step in order}
         needed.add(self.unit.file)
         imports = tuple(file for file in self.files if file in needed)
         unit = replace(self.unit, tests=tuple(tests), imports=imports or self.unit.imports)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from testrunner.diagnosis.trials import Order, Trace, is_import
-from testrunner.support.source_text import read_source
+from testrunner.support.source.source_text import read_source
 
 _NAME = re.compile(r"[A-Za-z_]\w{2,}")
 _VAGUE = {"torch", "get", "set", "default", "enabled", "are", "test", "environ", "sys", "config"}

@@ -7,6 +7,7 @@ from testrunner.diagnosis.causes import cause_in_the_worker
 from testrunner.diagnosis.evidence import is_significant
 from testrunner.diagnosis.suspects import ranked_suspects
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, described, is_import, spread
+from testrunner.ids import TestId
 from testrunner.model import TIMED_OUT, Verdict
 
 # Of each side. A search goes on for longer, since a victim that fails once in six needs about 50.
@@ -226,7 +227,7 @@ class Judge:
 
     def _helped(self, reference: Arm) -> Verdict:
         """The test has always failed, and now passes. The least that it needs is tried first."""
-        file = self._case.victim.partition("::")[0]
+        file = TestId.parse(self._case.victim).file
         own = tuple(step for step in reference.order if step.startswith(f"{file}::"))
         helpful = reference
         for order in dict.fromkeys((own, reference.order)):

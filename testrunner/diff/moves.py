@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 
+from testrunner.ids import TestId
 from testrunner.model import without_parameters
 
 # PyTorch makes a class for each of these, besides the jobs' own devices.
@@ -143,7 +144,7 @@ def _function(test: _Test) -> str:
 def _parse(test_id: str, devices: Iterable[str]) -> _Test:
     plain = without_parameters(test_id)
     parameters = test_id[len(plain) :]
-    file, _, inner = plain.partition("::")
+    file, inner = TestId.parse(plain)
     owner, _, function = inner.rpartition("::")
     earlier = [f"{function}_cpu"]  # A class with variants has become a plain one.
     for device in devices if owner[-1:].isupper() or owner.endswith(_ANY_BACKEND) else ():

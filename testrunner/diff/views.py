@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 
-from testrunner.diff.changes import Change, Diff
+from testrunner.diff.comparing import Change, Diff
 from testrunner.diff.sides import Side
+from testrunner.ids import TestId
 from testrunner.model import without_parameters
-from testrunner.reporting.page import Table
+from testrunner.reporting.pages.page import Table
 from testrunner.support.markup import markdown, markdown_table
 from testrunner.support.wording import counted, first_few
 
@@ -118,7 +119,7 @@ def _why_skipped(change: Change) -> str:
 def _where_to(change: Change) -> str:
     clauses = []
     if change.to:
-        file = change.id.partition("::")[0]
+        file = TestId.parse(change.id).file
         scopes = dict.fromkeys(_scope(each).removeprefix(f"{file}::") for each in change.to)
         clauses.append(f"to {_listed(scopes)}")
     if left := _jobs_left(change):

@@ -17,8 +17,8 @@ from testrunner import __version__
 from testrunner.errors import MetadataError
 from testrunner.metadata import PARSERS
 from testrunner.selection import Declared
-from testrunner.support.cache import Cache
-from testrunner.support.source_text import Function, assignments, parse_source
+from testrunner.support.disk.cache import Cache
+from testrunner.support.source.source_text import Function, assignments, parse_source
 
 _MOST_KEPT = 20_000
 _CLASSIFY_PARAMETERS = ("hardware", "frequency", "min_devices", "isolation")

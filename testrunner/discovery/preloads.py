@@ -9,8 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from testrunner.protocol.with_server import LEARNED_MODULES, Layer
-from testrunner.support.source_imports import imported_names, is_within
-from testrunner.support.source_text import read_source
+from testrunner.support.source.source_imports import imported_names, is_within
+from testrunner.support.source.source_text import read_source
 
 # PyTorch's test helpers read each file's arguments and start the device, so a worker must import
 # them itself. What they import is safe, and most of the cost.

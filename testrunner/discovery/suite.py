@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from testrunner.errors import NoMatchError, UsageError
+from testrunner.ids import TestId
 from testrunner.support.file_names import clean, is_named_by, is_under
 from testrunner.support.wording import suggestion
 
@@ -46,7 +47,7 @@ class Suite:
         return self.name(self.rootdir / file_id)
 
     def target(self, text: str) -> "Target":
-        written, _, inner = text.partition("::")
+        written, inner = TestId.parse(text)
         for path in (self.rootdir / written, Path(os.path.abspath(written))):
             if written and self.file_id(path) in self.entries:
                 return Target(text, path, inner)
@@ -68,7 +69,7 @@ def find_target(text: str, root: Path | None = None) -> Target | None:
 
     An id starts at pytest's rootdir, which may not be known yet but is the root or above it.
     """
-    written, _, inner = text.partition("::")
+    written, inner = TestId.parse(text)
     paths = [Path(os.path.abspath(written))]
     if root:
         from_above = (Path(os.path.normpath(base / written)) for base in (root, *root.parents))
@@ -96,7 +97,7 @@ def installed_path(text: str) -> str:
 def require_target(text: str, root: Path) -> Target:
     if target := find_target(text, root):
         return target
-    written = text.partition("::")[0]
+    written = TestId.parse(text).file
     directory = os.path.dirname(written)
     beside = os.listdir(directory or ".") if os.path.isdir(directory or ".") else []
     hint = suggestion(os.path.basename(written), beside)
@@ -156,7 +157,7 @@ def _by_target(suite: Suite, target: Target) -> list[tuple[Path, str]]:
 
 
 def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
-    written, _, inner = text.partition("::")
+    written, inner = TestId.parse(text)
     names = suite.by_name
     # `test_nn.TestNN.test_x`, as run_test.py's users write it.
     module, _, dotted = clean(written).partition(".")

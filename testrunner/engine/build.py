@@ -20,6 +20,7 @@ from testrunner.errors import UsageError
 from testrunner.execution.deadline import Step
 from testrunner.execution.unit_batch import Policy
 from testrunner.fleet.batch import BuildBatch
+from testrunner.fleet.connection import DEFAULT_LEASE, Server, checked_lease
 from testrunner.fleet.journal import Journal
 from testrunner.fleet.link import Link
 from testrunner.fleet.messages import (
@@ -34,8 +35,7 @@ from testrunner.fleet.messages import (
     unpack,
 )
 from testrunner.fleet.queue import SharedQueue
-from testrunner.fleet.record import Record
-from testrunner.fleet.server import DEFAULT_LEASE, Server, checked_lease
+from testrunner.fleet.stored_build import Record
 from testrunner.metadata import Isolation
 from testrunner.model import WHOLE, ExitCode, Part, Unit
 from testrunner.planning.plan import Plan, plan_from
@@ -43,8 +43,8 @@ from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA
 from testrunner.reporting.merging import Merger
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.codec import to_json
+from testrunner.support.source.working_tree import commit_of, describe_tree
 from testrunner.support.wording import counted
-from testrunner.support.working_tree import commit_of, describe_tree
 
 _GATE = "the build"
 _MOST_NAMED = 20

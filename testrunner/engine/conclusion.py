@@ -11,9 +11,10 @@ from testrunner import events
 from testrunner.engine.engine import Engine
 from testrunner.engine.one_process import ForkVictims, run_in_one_process
 from testrunner.engine.run import Run
-from testrunner.execution.endings import PYTEST_NO_TESTS
-from testrunner.execution.session import Session
-from testrunner.execution.sessions import Sessions
+from testrunner.execution.accounting.endings import PYTEST_NO_TESTS
+from testrunner.execution.processes.session import Session
+from testrunner.execution.processes.sessions import Sessions
+from testrunner.ids import TestId
 from testrunner.model import ExitCode, Outcome, Result
 from testrunner.protocol.from_worker import Problem
 from testrunner.protocol.with_session import Conclude, CoverageLeft, Relay
@@ -64,7 +65,7 @@ class Conclusion:
         run, sessions = self._run, self._sessions
         sessions.end_slots()
         own = set(run.setup.files)
-        tests = [test for test in self._survivors if test.partition("::")[0] in own]
+        tests = [test for test in self._survivors if TestId.parse(test).file in own]
         has_seen_all = excuses_own_doing and self._victims.excuse(tests)
         has_failed = run.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED)
         if tests and not has_seen_all and self._is_blind(has_failed):

@@ -19,37 +19,37 @@ from testrunner.engine.profiles import profile_of
 from testrunner.engine.profiles.base import Profile
 from testrunner.engine.request import Request
 from testrunner.engine.templates import expected_failures, session_rules, worker_template
-from testrunner.execution.asking import Asker
 from testrunner.execution.deadline import Deadline
-from testrunner.execution.fork_client import Variables
-from testrunner.execution.interpreter import job_variables, thread_variables
-from testrunner.execution.interrupts import counting_interrupts
-from testrunner.execution.launcher import Launcher
 from testrunner.execution.limits import Limits
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.pool import Pool
-from testrunner.execution.session import Session
-from testrunner.execution.sessions import Sessions
-from testrunner.execution.undo.records import recover
+from testrunner.execution.processes.fork_client import Variables
+from testrunner.execution.processes.interpreter import job_variables, thread_variables
+from testrunner.execution.processes.interrupts import counting_interrupts
+from testrunner.execution.processes.launcher import Launcher
+from testrunner.execution.processes.script_query import ScriptQuery
+from testrunner.execution.processes.server_cache import ServerCache
+from testrunner.execution.processes.session import Session
+from testrunner.execution.processes.sessions import Sessions
+from testrunner.execution.undo.undo_record import recover
 from testrunner.execution.unit_batch import Collection
-from testrunner.execution.warmth import Warmth
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.metadata import Isolation
 from testrunner.model import WHOLE, Unit, whole_files
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_script import Answer, Question
 from testrunner.protocol.with_server import Layer, Measuring
-from testrunner.protocol.with_session import Search, Settled
+from testrunner.protocol.with_session import Search, SessionConfigured
 from testrunner.reporting.coverage import require_coverage
 from testrunner.reporting.layout import COVERAGE_DATA
 from testrunner.settings.model import Settings
-from testrunner.support.kept import Kept
+from testrunner.support.disk.kept import Kept
+from testrunner.support.disk.scratch import scratch_directory
 from testrunner.support.notices import Notices
 from testrunner.support.quantities import ALL_CORES
-from testrunner.support.repository import Repository
 from testrunner.support.resources import usable_cores
-from testrunner.support.scratch import scratch_directory
 from testrunner.support.seeds import varied
+from testrunner.support.source.repository import Repository
 
 _WORKERS_FOR_A_FILE = 4
 _SLOTS_NAME = re.compile(r"\[gw\d+\]$")
@@ -57,31 +57,31 @@ _SLOTS_NAME = re.compile(r"\[gw\d+\]$")
 
 @contextmanager
 def open_engine(
-    request: Request, holds_notes: bool = False, warmth: Warmth | None = None
+    request: Request, holds_notes: bool = False, server_cache: ServerCache | None = None
 ) -> Iterator["Engine"]:
     """Notes that are held wait for a run's event stream."""
-    with open_profile(request, holds_notes, warmth) as profile, ExitStack() as cleanup:
-        yield Engine(profile, cleanup, warmth)
+    with open_profile(request, holds_notes, server_cache) as profile, ExitStack() as cleanup:
+        yield Engine(profile, cleanup, server_cache)
 
 
 @contextmanager
 def open_profile(
-    request: Request, holds_notes: bool = False, warmth: Warmth | None = None
+    request: Request, holds_notes: bool = False, server_cache: ServerCache | None = None
 ) -> Iterator[Profile]:
     """This starts no session of the suite's yet."""
     notify = Notices(holds_notes)
     for note in request.notes:
         notify(note)
     with ExitStack() as cleanup:
-        if warmth:
-            scratch = warmth.scratch
-            cleanup.callback(warmth.clear_scratch)
+        if server_cache:
+            scratch = server_cache.scratch
+            cleanup.callback(server_cache.clear_scratch)
         else:
             scratch = cleanup.enter_context(scratch_directory())
         profile = profile_of(request.project)(request, scratch, notify)
-        if warmth:
-            profile.python.answers.update(warmth.answers)
-            warmth.answers = profile.python.answers
+        if server_cache:
+            profile.python.answers.update(server_cache.answers)
+            server_cache.answers = profile.python.answers
         yield profile
 
 
@@ -91,8 +91,10 @@ def _limits(settings: Settings, deadline: Deadline) -> Limits:
 
 
 class Engine:
-    def __init__(self, profile: Profile, cleanup: ExitStack, warmth: Warmth | None) -> None:
-        self.profile, self.began, self._is_kept_warm = profile, time.monotonic(), bool(warmth)
+    def __init__(
+        self, profile: Profile, cleanup: ExitStack, server_cache: ServerCache | None
+    ) -> None:
+        self.profile, self.began, self._is_kept_warm = profile, time.monotonic(), bool(server_cache)
         self.request = request = profile.request
         self.project, self.settings, self.notify = profile.project, profile.settings, profile.notify
         self.secrets = profile.secrets
@@ -104,11 +106,17 @@ class Engine:
         python, settings = profile.python, profile.settings
         of_the_job = {**job_variables(hardware.job), **hardware.variables}
         python = replace(python, environment={**python.environment, **of_the_job})
-        interrupts = warmth.interrupts if warmth else cleanup.enter_context(counting_interrupts())
+        interrupts = (
+            server_cache.interrupts
+            if server_cache
+            else cleanup.enter_context(counting_interrupts())
+        )
         if request.deadline:
             interrupts.deadline = Deadline(request.deadline, request.began)
         limits = _limits(settings, interrupts.deadline)
-        launcher = Launcher(python, profile.scratch, settings.fork, limits, self.notify, warmth)
+        launcher = Launcher(
+            python, profile.scratch, settings.fork, limits, self.notify, server_cache
+        )
         launcher.secrets = self.secrets
         launcher.is_verbose = request.verbose > 0
         cleanup.callback(launcher.close)
@@ -116,7 +124,7 @@ class Engine:
         self.pool = Pool(launcher, hardware.workers, interrupts, monitor, hardware.leases)
         launcher.measuring = self._measuring() if settings.coverage and request.runs_tests else None
         launcher.pytest_args = (*settings.pytest_args, *request.pytest_args)
-        self._asker = Asker(self.pool, profile.scratch, self.project.state)
+        self._asker = ScriptQuery(self.pool, profile.scratch, self.project.state)
         profile.consult(self._ask)
         self.settings = settings = profile.settings
         launcher.limits = _limits(settings, interrupts.deadline)
@@ -157,7 +165,7 @@ class Engine:
         self.import_only(set(self.setup.files))
 
     @property
-    def settled(self) -> Settled | None:
+    def settled(self) -> SessionConfigured | None:
         return self.sessions.settled if self.sessions else None
 
     def import_only(self, files: Container[str]) -> None:

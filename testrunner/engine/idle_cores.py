@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from testrunner import events
 from testrunner.engine.engine import Engine
-from testrunner.support.cache import Cache
+from testrunner.support.disk.cache import Cache
 from testrunner.support.resources import usable_cores
 from testrunner.support.wording import duration
 

@@ -8,8 +8,9 @@ from testrunner import events
 from testrunner.engine.run import Run
 from testrunner.execution.pool import Pool
 from testrunner.execution.probes import run_probes
-from testrunner.execution.queue import Work
+from testrunner.execution.work_queue import Work
 from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.ids import TestId
 from testrunner.model import Diagnosis, ExitCode, Outcome, Result, Unit, Verdict, Watch
 from testrunner.protocol.to_worker import Probe
 
@@ -24,7 +25,7 @@ def run_in_one_process(
 
 
 def _run(pool: Pool, setup: WorkerSetup, tests: Sequence[str], probe: Probe | None) -> list[Result]:
-    files = tuple(dict.fromkeys(test.partition("::")[0] for test in tests))
+    files = tuple(dict.fromkeys(TestId.parse(test).file for test in tests))
     unit = Unit("session", tests=tuple(tests), imports=files, takes_imports=True)
     reports = run_probes(pool, replace(setup, logs=None), [Work(unit, probe=probe)], inf)
     return reports[0].results if reports else []

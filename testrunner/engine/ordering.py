@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from testrunner.engine.engine import Engine
-from testrunner.history.durations import file_times
 from testrunner.history.last_run import LastRun
+from testrunner.history.measured_durations import file_times
 from testrunner.model import WHOLE, Unit
 from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first

@@ -20,7 +20,7 @@ from testrunner.reporting.command_lines import from_cwd
 from testrunner.selection import Job
 from testrunner.settings.model import Settings
 from testrunner.support.seeds import collection_seed
-from testrunner.support.source_text import read_source
+from testrunner.support.source.source_text import read_source
 from testrunner.support.wording import counted
 
 

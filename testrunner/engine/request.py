@@ -12,9 +12,9 @@ from testrunner.discovery.suite import Target, find_target
 from testrunner.errors import UsageError
 from testrunner.metadata import Frequency
 from testrunner.planning.plan import Plan
-from testrunner.pytorch.options import OF_A_JOB, UpstreamOptions
+from testrunner.pytorch.script_options import OF_A_JOB, UpstreamOptions
 from testrunner.selection import Job
-from testrunner.settings import files
+from testrunner.settings import layers
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project, locate
 from testrunner.support.seeds import draw_seed, varied
@@ -138,10 +138,10 @@ class Request:
         known = {name: value for name, value in settings.items() if value is not None}
         return replace(self, settings={**known, **self.settings})
 
-    def resolve(self, defaults: files.Layer, stated: files.Layer) -> Settings:
+    def resolve(self, defaults: layers.Layer, stated: layers.Layer) -> Settings:
         """The project's files beat the `defaults`, and only flags beat what is `stated`."""
         project, flags = self.project, {**stated, **self.settings}
-        return files.resolve(project.profile, project.file, self.config, flags, defaults)
+        return layers.resolve(project.profile, project.file, self.config, flags, defaults)
 
     def seed(self, settings: Settings) -> int:
         if settings.seed is not None:
@@ -152,7 +152,7 @@ class Request:
 
     def job(self, settings: Settings) -> Job:
         """As stated, before the machine is asked about its device."""
-        config, every = self.config and files.config_name(self.config), self.every
+        config, every = self.config and layers.config_name(self.config), self.every
         if every and settings.frequencies and every not in settings.frequencies:
             raise UsageError(f"--every: this job takes no {every} tests; use --config periodic")
         frequencies = (every,) if every else settings.frequencies

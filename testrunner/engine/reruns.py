@@ -7,12 +7,13 @@ from pathlib import Path
 
 from testrunner.engine.engine import Engine
 from testrunner.events import Recipe
+from testrunner.ids import TestId
 from testrunner.metadata import WITHIN_A_FILE
 from testrunner.model import Diagnosis, Verdict, without_parameters
 from testrunner.reporting.command_lines import as_target, command_line, from_cwd
 from testrunner.reporting.option_values import Harmless, as_typed, options_in
 from testrunner.reporting.trust import harmless_variables, portable_variables
-from testrunner.settings import files
+from testrunner.settings import layers
 from testrunner.support.machine import describe_machine
 from testrunner.support.resources import usable_cores
 from testrunner.support.system import for_the_shell
@@ -99,7 +100,7 @@ class Reruns:
             return ""
         steps, program, start = (*diagnosis.order, victim), self._request.program, self.start
         targets = list(map(self._target, steps))
-        if len({step.partition("::")[0] for step in steps}) > 1:
+        if len({TestId.parse(step).file for step in steps}) > 1:
             # The runner would give each file a process of its own.
             pytest = [program[0] if len(program) > 1 else "python", "-m", "pytest"]
             return for_the_shell([*self._env, *pytest, *targets, *self._pytest_args])
@@ -111,7 +112,7 @@ class Reruns:
     def recipe(self) -> Recipe:
         engine, request, project = self._engine, self._request, self._request.project
         config, keyword = request.config, request.keyword
-        if config and files.is_file_name(config):
+        if config and layers.is_file_name(config):
             config = f"./{Path(os.path.relpath(config)).as_posix()}"
         is_stated = request.root or project.is_elsewhere
         cores, jobs = request.threads_as_on or (usable_cores(), engine.jobs)

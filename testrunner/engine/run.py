@@ -14,21 +14,21 @@ from testrunner.engine.engine import Engine
 from testrunner.engine.reruns import Reruns
 from testrunner.engine.uses import UseLog
 from testrunner.errors import UsageError
+from testrunner.execution.accounting.public_log import PublicLog
 from testrunner.execution.monitor import Monitor
-from testrunner.execution.public_log import PublicLog
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.history.record import RunRecord
 from testrunner.model import ExitCode, Status, Unit
 from testrunner.reporting import directory, layout
 from testrunner.reporting.command_lines import from_cwd
-from testrunner.reporting.console import Console
 from testrunner.reporting.masking import masking
-from testrunner.reporting.output import Output
-from testrunner.reporting.overrun import Overrun
+from testrunner.reporting.text.console import Console
+from testrunner.reporting.text.output import Output
+from testrunner.reporting.text.overrun import Overrun
 from testrunner.support.codec import to_json
 from testrunner.support.markup import command_fence
+from testrunner.support.source.working_tree import describe_tree
 from testrunner.support.system import for_the_shell
-from testrunner.support.working_tree import describe_tree
 
 _TIMED = (events.UnitStarted, events.UnitFinished, events.TestJudged)
 
@@ -172,7 +172,7 @@ class Run:
         is_terminal = sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
         if is_terminal and not (request.is_interactive or command_fence()):
             try:
-                from testrunner.reporting.terminal import TerminalOutput
+                from testrunner.reporting.text.terminal import TerminalOutput
             except ImportError:
                 engine.notify("there is no progress bar, since rich is missing: pip install rich")
             else:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from testrunner import events
 from testrunner.diagnosis.budget import Budget
-from testrunner.diagnosis.failures import FailureLog
+from testrunner.diagnosis.failure_log import FailureLog
 from testrunner.diagnosis.retry import Retrier, Retrying, excused_flakes
 from testrunner.engine.conclusion import Conclusion
 from testrunner.engine.engine import Engine
 from testrunner.engine.idle_cores import IdleCores
 from testrunner.engine.ordering import in_sessions_order
 from testrunner.engine.run import Run
-from testrunner.execution.rules import LeakPolicy, Rules
-from testrunner.execution.sessions import Sessions
+from testrunner.execution.accounting.rules import LeakPolicy, Rules
+from testrunner.execution.processes.sessions import Sessions
 from testrunner.execution.unit_batch import Policy
 from testrunner.history.last_run import LastRun
 from testrunner.model import LONGEST_UNIT, WHOLE, ExitCode, Verdict
@@ -25,7 +25,7 @@ from testrunner.reporting import coverage
 from testrunner.reporting.expected import Review
 from testrunner.reporting.leaks import BaselineUpdate
 from testrunner.reporting.trust import selecting_arguments
-from testrunner.support.baseline import Baseline
+from testrunner.support.disk.baseline import Baseline
 
 if TYPE_CHECKING:
     from testrunner.engine.build import Membership

@@ -17,9 +17,9 @@ from testrunner.history.uses import Use
 from testrunner.model import WHOLE, Outcome, Unit
 from testrunner.protocol.places import Note
 from testrunner.reporting import layout
-from testrunner.support.files import write_json
-from testrunner.support.fingerprints import Fingerprints
-from testrunner.support.source_text import read_source
+from testrunner.support.disk.files import write_json
+from testrunner.support.disk.fingerprints import Fingerprints
+from testrunner.support.source.source_text import read_source
 
 Notes = defaultdict[Note, set[str]]
 

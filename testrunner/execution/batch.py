@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 
-from testrunner.execution.queue import Work, WorkQueue
 from testrunner.execution.supervision import Worker
+from testrunner.execution.work_queue import Work, WorkQueue
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.protocol.from_worker import Message
 

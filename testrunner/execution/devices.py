@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from testrunner.execution.interpreter import Interpreter, NoAnswer
+from testrunner.execution.processes.interpreter import Interpreter, NoAnswer
 from testrunner.support.codec import from_json
 from testrunner.support.wording import suggestion
 

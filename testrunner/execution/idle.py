@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from testrunner.execution.accounting.ledger import Ledger
 from testrunner.execution.division import Division
-from testrunner.execution.ledger import Ledger
 from testrunner.execution.limits import Phase
-from testrunner.execution.queue import Work
 from testrunner.execution.supervision import Worker
+from testrunner.execution.work_queue import Work
 
 # A worker joins if so much of the unit's work is left, beyond what its start costs.
 WORTH_JOINING = 2.0

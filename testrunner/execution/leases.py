@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 
 from testrunner.errors import UsageError
 from testrunner.execution.devices import Devices
-from testrunner.execution.fork_client import Variables
+from testrunner.execution.processes.fork_client import Variables
 from testrunner.metadata import DEVICE_COUNT_VARIABLE
 
 if TYPE_CHECKING:

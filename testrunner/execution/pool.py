@@ -13,13 +13,13 @@ from functools import partial
 from testrunner.errors import UsageError
 from testrunner.execution.batch import Batch
 from testrunner.execution.deadline import Step
-from testrunner.execution.interrupts import Interrupts
-from testrunner.execution.launcher import Launcher
 from testrunner.execution.leases import Lease, Leases
 from testrunner.execution.monitor import Monitor
-from testrunner.execution.queue import Work
+from testrunner.execution.processes.interrupts import Interrupts
+from testrunner.execution.processes.launcher import Launcher
+from testrunner.execution.processes.terminal_loan import Terminal
 from testrunner.execution.supervision import Worker
-from testrunner.execution.terminal import Terminal
+from testrunner.execution.work_queue import Work
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit
 

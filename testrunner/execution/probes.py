@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
+from testrunner.execution.accounting.ledger import Ledger
+from testrunner.execution.accounting.rules import Rules
 from testrunner.execution.batch import Batch
-from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
-from testrunner.execution.queue import LocalQueue, Work
-from testrunner.execution.rules import Rules
 from testrunner.execution.supervision import Worker
+from testrunner.execution.work_queue import LocalQueue, Work
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Result
 from testrunner.protocol import from_worker
@@ -21,7 +21,7 @@ class ProbeReport:
     results: list[Result] = field(default_factory=list)
     checkpoints: list[Result] = field(default_factory=list)
     witnessed: from_worker.Witnessed = from_worker.Witnessed((), None)  # noqa: RUF009
-    touched: list[from_worker.Touched] = field(default_factory=list)
+    touched: list[from_worker.PathUsed] = field(default_factory=list)
     has_written: bool = False  # It or one beside it; that has been undone.
     ended: from_worker.Ended | None = None
 
@@ -68,7 +68,7 @@ class _Probes(Batch):
                     self.reports[work].witnessed = message
                 case events.Notice(text) if self.setup.restorer:
                     self._notify(text)
-                case from_worker.Touched():
+                case from_worker.PathUsed():
                     self.reports[work].touched.append(message)
                 case from_worker.Ended():
                     self.reports[work].ended = message

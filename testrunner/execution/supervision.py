@@ -10,19 +10,19 @@ from math import inf
 from pathlib import Path
 
 from testrunner.events import UnitSelected
-from testrunner.execution.fork_client import Process
-from testrunner.execution.launcher import Launcher
+from testrunner.execution.accounting.public_log import PublicLog
 from testrunner.execution.leases import Lease
 from testrunner.execution.limits import Phase
-from testrunner.execution.public_log import PublicLog
-from testrunner.execution.usage import Usage
+from testrunner.execution.processes.fork_client import Process
+from testrunner.execution.processes.launcher import Launcher
+from testrunner.execution.processes.usage import Usage
 from testrunner.model import Ending
 from testrunner.protocol import from_worker, with_session
 from testrunner.protocol.from_worker import Message
 from testrunner.protocol.places import DUMP_SIGNAL
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.support.codec import from_line, to_json
-from testrunner.support.files import replacing
+from testrunner.support.disk.files import replacing
 from testrunner.support.log_text import worker_output
 from testrunner.support.system import SIGKILL
 

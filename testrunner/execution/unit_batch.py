@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner import events
+from testrunner.execution.accounting.checks import Checks
+from testrunner.execution.accounting.ledger import Ledger
+from testrunner.execution.accounting.rules import Rules
 from testrunner.execution.batch import Batch, Spawn
-from testrunner.execution.checks import Checks
 from testrunner.execution.deadline import Step
 from testrunner.execution.idle import WORTH_JOINING, Backlog, backlogs
-from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
-from testrunner.execution.queue import LocalQueue, Work, WorkQueue
-from testrunner.execution.rules import Rules
 from testrunner.execution.supervision import Worker
+from testrunner.execution.work_queue import LocalQueue, Work, WorkQueue
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.model import Unit, whole_files
 from testrunner.protocol.from_worker import Finished, Halted, Message

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from testrunner.execution.fork_client import Process, Variables
 from testrunner.execution.leases import Lease
-from testrunner.execution.queue import Work
+from testrunner.execution.processes.fork_client import Process, Variables
 from testrunner.execution.undo.restorer import Restorer
+from testrunner.execution.work_queue import Work
 from testrunner.metadata import WITHIN_A_FILE
 from testrunner.model import LONGEST_UNIT, Unit
 from testrunner.protocol.places import Cursor, Workplace

@@ -5,12 +5,12 @@ from dataclasses import replace
 from math import inf
 
 from testrunner import events
+from testrunner.execution.accounting.ledger import Ledger
 from testrunner.execution.idle import Backlog
-from testrunner.execution.ledger import Ledger
 from testrunner.execution.pool import Pool
-from testrunner.execution.queue import Work
 from testrunner.execution.supervision import Worker
 from testrunner.execution.unit_batch import Policy, UnitBatch
+from testrunner.execution.work_queue import Work
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.fleet.claim import Claim
 from testrunner.fleet.journal import Journal
@@ -18,7 +18,7 @@ from testrunner.fleet.messages import MOST_DEATHS, End, Mark, News, Wish
 from testrunner.fleet.queue import SharedQueue
 from testrunner.fleet.shares import shares
 from testrunner.model import Unit
-from testrunner.protocol.from_worker import Lacking, Message
+from testrunner.protocol.from_worker import DevicesLacking, Message
 
 KILLER = "two runners were lost while they ran it, so no other runs it"
 
@@ -92,7 +92,9 @@ class BuildBatch(UnitBatch):
         super().hear(worker, heard)
         known = self._start_ups.get(worker.file, 0.0)
         self._start_ups[worker.file] = max(known, worker.import_seconds)
-        for lacking in (m for m in heard if isinstance(m, Lacking) and not ledger.work.check):
+        for lacking in (
+            m for m in heard if isinstance(m, DevicesLacking) and not ledger.work.check
+        ):
             self._give(ledger, replace(ledger.unit, is_piece=True), lacking.tests, lacking.devices)
 
     def settle(self, worker: Worker) -> list[Work]:

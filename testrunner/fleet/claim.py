@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from testrunner.execution.queue import Work
+from testrunner.execution.work_queue import Work
 from testrunner.fleet.messages import End, Entry, Grant, Mark, Parcel, escaped, packed, unpack
 from testrunner.model import ALL_DEVICES, Unit
 

@@ -5,8 +5,8 @@ import threading
 from dataclasses import replace
 
 from testrunner.errors import UsageError
+from testrunner.fleet.connection import Server
 from testrunner.fleet.messages import End, News, Parcel, Wish, escaped
-from testrunner.fleet.server import Server
 
 _SLOWEST, _FASTEST = 1.0, 0.1  # Seconds between two exchanges.
 _MOST_A_SECOND = 1000  # Of all runners together.

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from testrunner.errors import UsageError
-from testrunner.execution.queue import LocalQueue, Work
+from testrunner.execution.work_queue import LocalQueue, Work
 from testrunner.fleet.claim import Claim, claim_of
 from testrunner.fleet.link import Link
 from testrunner.fleet.messages import MOST_DEATHS, WIDEST, End, Grant, Wish, packed, unpack
 from testrunner.model import Unit
 from testrunner.protocol.places import Workplace
 from testrunner.support.codec import to_json
-from testrunner.support.files import replacing
+from testrunner.support.disk.files import replacing
 
 
 class SharedQueue:

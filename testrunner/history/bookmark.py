@@ -4,8 +4,8 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from testrunner.support.cache import Cache
 from testrunner.support.codec import to_json
+from testrunner.support.disk.cache import Cache
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from testrunner.errors import blaming
-from testrunner.support.files import make_ignored_directory
+from testrunner.support.disk.files import make_ignored_directory
 
 SCHEMA = 1
 

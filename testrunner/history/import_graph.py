@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from functools import cache, lru_cache
 from itertools import accumulate
 
-from testrunner.support.source_imports import all_imported_names
+from testrunner.support.source.source_imports import all_imported_names
 
 # As `importorskip`, `import_module` and `mock.patch` take them.
 _NAME_IN_A_CALL = re.compile(r"""\(\s*["']([\w.]+)["']""")

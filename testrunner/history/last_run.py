@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from testrunner import events
+from testrunner.ids import TestId
 from testrunner.model import Outcome
-from testrunner.support.cache import Cache
+from testrunner.support.disk.cache import Cache
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class LastRun:
                 self._failed.get(file, {}).pop(result.id, None)
             # By itself it would fail for good, and under pytest it has not failed at all.
             case events.TestJudged(id=test_id, is_excused=True) if event.diagnosis.is_own_doing:
-                self._failed.get(test_id.partition("::")[0], {}).pop(test_id, None)
+                self._failed.get(TestId.parse(test_id).file, {}).pop(test_id, None)
             case events.UnitFinished(_, file):
                 if event.error:
                     self._broken.add(file)

@@ -10,8 +10,8 @@ from functools import cache
 
 from testrunner.history.import_graph import importers
 from testrunner.history.uses import Records, Use
-from testrunner.support.fingerprints import Fingerprints
-from testrunner.support.source_text import read_source
+from testrunner.support.disk.fingerprints import Fingerprints
+from testrunner.support.source.source_text import read_source
 from testrunner.support.wording import counted
 
 # With these, code can use a module without importing it. They only ever make a file run.

@@ -7,10 +7,10 @@ from enum import Enum
 
 from testrunner import events
 from testrunner.history.database import History, storable
-from testrunner.history.durations import DurationRecorder
+from testrunner.history.measured_durations import DurationRecorder
 from testrunner.model import Outcome, Verdict
-from testrunner.support.spool import Spool
-from testrunner.support.working_tree import NO_CHANGES
+from testrunner.support.disk.spool import Spool
+from testrunner.support.source.working_tree import NO_CHANGES
 
 RECENT = 50
 _TIMES_KEPT = 12

@@ -19,7 +19,7 @@ _STREAK = 3
 
 
 @dataclass(frozen=True)
-class Unsteady:
+class UnstableTest:
     id: str
     failures: int
     runs: int
@@ -70,8 +70,8 @@ class Trends:
     runs: list[Run]
     last_green: Run | None = None
     new_failures: list[NewFailure] = field(default_factory=list)
-    flaky: list[Unsteady] = field(default_factory=list)
-    victims: list[Unsteady] = field(default_factory=list)
+    flaky: list[UnstableTest] = field(default_factory=list)
+    victims: list[UnstableTest] = field(default_factory=list)
     polluters: list[Polluter] = field(default_factory=list)
     slower: list[Slowdown] = field(default_factory=list)
     recovered: list[Recovered] = field(default_factory=list)
@@ -101,7 +101,7 @@ def read_trends(history: History, job: str, is_quarantined: Callable[[str], bool
             if count := recent.count(mark.value):
                 blamed = tuple(sorted(culprits[test])) if mark is Mark.VICTIM else ()
                 found.append(
-                    Unsteady(
+                    UnstableTest(
                         test, count, len(recent), round(count / len(recent), 3), recent, blamed
                     )
                 )
@@ -164,7 +164,7 @@ def _slowdowns(times: dict[str, list[float]]) -> Iterator[Slowdown]:
 def sections(trends: Trends) -> Iterator[tuple[str, list[tuple[str, str]]]]:
     """Each with its title, and a test and a remark for each line."""
 
-    def rate(test: Unsteady) -> str:
+    def rate(test: UnstableTest) -> str:
         blame = f"; after {', '.join(test.culprits)}" if test.culprits else ""
         return f"{test.failures} of {test.runs} runs ({test.rate:.0%}){blame}"
 

@@ -11,7 +11,7 @@ from typing import Any
 from testrunner.errors import UsageError
 from testrunner.history.database import History, storable
 from testrunner.support.codec import MISMATCHES, from_data, from_json, to_json
-from testrunner.support.fingerprints import UNKNOWN
+from testrunner.support.disk.fingerprints import UNKNOWN
 
 # Schema 1 also has data files in `read`, and further fields that are not needed.
 SCHEMA = 2

@@ -12,7 +12,7 @@ from testrunner.lint.check import UNREADABLE, Finding, Fixture, Module
 from testrunner.lint.writes import Recogniser, declared_states
 from testrunner.registration import State, registered
 from testrunner.state.named import registry
-from testrunner.support.source_text import parse_quietly
+from testrunner.support.source.source_text import parse_quietly
 
 SIZE_LIMIT = 16 * 1024 * 1024
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from testrunner.errors import UsageError
 from testrunner.selection import Job
-from testrunner.support.files import read_object
+from testrunner.support.disk.files import read_object
 
 SCHEMA = 1
 

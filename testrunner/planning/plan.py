@@ -11,7 +11,7 @@ from testrunner.model import Unit
 from testrunner.planning.packing import Capacity, Shards
 from testrunner.selection import Job
 from testrunner.support.codec import MISMATCHES, from_data, to_json
-from testrunner.support.files import read_object
+from testrunner.support.disk.files import read_object
 
 SCHEMA = 1
 

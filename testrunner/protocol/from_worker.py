@@ -21,7 +21,7 @@ from testrunner.protocol.with_session import (
     Importing,
     Listening,
     Ordered,
-    Settled,
+    SessionConfigured,
 )
 from testrunner.support.environment import Changes
 
@@ -42,7 +42,7 @@ class Collected:
 
 
 @dataclass(frozen=True)
-class Lacking:
+class DevicesLacking:
     """Tests of its unit that only a runner with so many devices can run."""
 
     tests: tuple[str, ...]
@@ -58,7 +58,7 @@ class Divisible:
 
 
 @dataclass(frozen=True)
-class Took:
+class PieceTaken:
     """A piece, by its place among those tests."""
 
     start: int
@@ -71,7 +71,7 @@ class Retired:
 
 
 @dataclass(frozen=True)
-class Handed:
+class StateLeftForLaterTests:
     """This test has left something that later ones of its file would find under pytest."""
 
     test: str
@@ -114,7 +114,7 @@ class Witnessed:
 
 
 @dataclass(frozen=True)
-class Touched:
+class PathUsed:
     """A path that a test has opened, or has changed."""
 
     test: str
@@ -161,7 +161,7 @@ class Halted:
 
 
 @dataclass(frozen=True)
-class Unseen:
+class ChangeHidden:
     """A test has changed something that code in another process would have seen under pytest."""
 
     check: Check
@@ -235,11 +235,11 @@ Message = (
     Collected
     | UnitLeft
     | UnitSelected
-    | Lacking
+    | DevicesLacking
     | Divisible
-    | Took
+    | PieceTaken
     | Retired
-    | Handed
+    | StateLeftForLaterTests
     | LeftState
     | Started
     | Finished
@@ -249,14 +249,14 @@ Message = (
     | Leaked
     | Warned
     | Witnessed
-    | Touched
+    | PathUsed
     | Checkpoint
     | Notice
     | Progressed
     | Restart
     | SecretsSet
     | Halted
-    | Unseen
+    | ChangeHidden
     | Problem
     | Rejected
     | FileSkipped
@@ -268,7 +268,7 @@ Message = (
     | Configured
     | Importing
     | Found
-    | Settled
+    | SessionConfigured
     | SuiteCollected
     | Ordered
     | CoverageLeft

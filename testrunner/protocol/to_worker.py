@@ -10,7 +10,7 @@ from testrunner.protocol.undo import UndoRecord
 from testrunner.protocol.with_server import Measuring
 from testrunner.protocol.with_session import SessionRules
 from testrunner.selection import Job
-from testrunner.support.kept import Kept
+from testrunner.support.disk.kept import Kept
 
 _NOWHERE = Workplace("")
 

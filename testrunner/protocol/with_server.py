@@ -58,7 +58,7 @@ class Exited:
 
 
 @dataclass(frozen=True)
-class Stayed:
+class WorkerKept:
     """The work is done, and its process goes on as the session."""
 
     workplace: str
@@ -80,7 +80,7 @@ class Refused:
 
 
 @dataclass(frozen=True)
-class Parked:
+class HostReady:
     """A host's first words."""
 
     token: str  # From its assignment, which no other user can read.
@@ -95,4 +95,4 @@ class Declined:
 
 
 Order = ForkRequest | Collect | HandOver | Conclude
-Reply = Ready | Forked | Exited | Stayed | Refused | Parked | Declined
+Reply = Ready | Forked | Exited | WorkerKept | Refused | HostReady | Declined

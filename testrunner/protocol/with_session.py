@@ -90,7 +90,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Settled:
+class SessionConfigured:
     """What the session's start has settled."""
 
     slots: int = 1

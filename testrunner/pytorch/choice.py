@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from testrunner.pytorch.build import InstalledTorch
-from testrunner.pytorch.environment import is_on
+from testrunner.pytorch.ci_variables import is_on
+from testrunner.pytorch.installed_torch import InstalledTorch
 from testrunner.pytorch.lists import is_listed, prefixes
-from testrunner.pytorch.options import EXCLUDING, NARROWING, REPLACING, UpstreamOptions
+from testrunner.pytorch.script_options import EXCLUDING, NARROWING, REPLACING, UpstreamOptions
 from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
 
 _MOST_NAMED = 8

@@ -11,7 +11,7 @@ from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.model import Outcome
 from testrunner.pytorch.ranking import Ranked
-from testrunner.support.files import read_object, replacing
+from testrunner.support.disk.files import read_object, replacing
 
 
 def write_exclusions(reports: Path, kept: Sequence[Ranked], dropped: Sequence[Ranked]) -> None:

@@ -10,13 +10,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from testrunner.errors import UsageError
+from testrunner.ids import TestId
 from testrunner.metadata import Isolation
 from testrunner.model import Launch, Step, Unit
 from testrunner.protocol.with_script import REPORT_SOURCE, Answer, Pass
-from testrunner.pytorch import environment, lists
-from testrunner.pytorch.build import InstalledTorch
+from testrunner.pytorch import ci_variables, lists
 from testrunner.pytorch.checkout import OPENREG_PROJECT, SOURCES, Checkout
-from testrunner.pytorch.options import UpstreamOptions
+from testrunner.pytorch.installed_torch import InstalledTorch
+from testrunner.pytorch.script_options import UpstreamOptions
 from testrunner.settings.checkout_lists import CheckoutLists, ScriptFeature
 
 _MPI_RANKS = 3
@@ -41,7 +42,7 @@ class Handlers:
     def is_serial(self, name: str) -> bool:
         if self.answer:
             return name in self.answer.serial
-        if "distributed" in name or name in lists.NAMED_HANDLERS or environment.is_all_serial():
+        if "distributed" in name or name in lists.NAMED_HANDLERS or ci_variables.is_all_serial():
             return True
         known = self.known
         with_handlers = (*known.process_per_test, *known.each_backend, *known.unknown_handlers)
@@ -82,7 +83,7 @@ class Handlers:
             wrapper=start.launcher,
             isolates=start.isolates,
             shared_classes=start.shared_classes,
-            reruns=environment.reruns_in_process() if start.has_reruns else 0,
+            reruns=ci_variables.reruns_in_process() if start.has_reruns else 0,
             must_fail=name == lists.SANITY_CHECK and not unit.launch.handler,
         )
         if start.isolates:
@@ -94,9 +95,9 @@ class Handlers:
 
     def _listed_passes(self, name: str) -> Iterator[Pass]:
         known = self.known
-        classes = (x.partition("::")[2] for x in known.shared_classes if x.startswith(f"{name}::"))
+        classes = (TestId.parse(x).name for x in known.shared_classes if x.startswith(f"{name}::"))
         usual = Pass(
-            environment.worker_variables(self.options, known),
+            ci_variables.worker_variables(self.options, known),
             isolates=lists.is_listed(name, known.process_per_test),
             shared_classes=tuple(classes),
             has_reruns=not lists.is_listed(name, known.no_reruns),
@@ -123,7 +124,7 @@ class Handlers:
         ranks = (2 if gpus == 2 else 3) if is_fixed else gpus or 3
         is_usable = {
             "test": True,
-            "mpi": not environment.is_on("PYTORCH_TEST_WITH_ROCM") and shutil.which("mpiexec"),
+            "mpi": not ci_variables.is_on("PYTORCH_TEST_WITH_ROCM") and shutil.which("mpiexec"),
             "nccl": gpus or is_fixed,
             "gloo": True,
             "ucc": self.known.has(ScriptFeature.UCC),

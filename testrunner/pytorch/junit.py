@@ -10,11 +10,12 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from testrunner import events
+from testrunner.ids import TestId
 from testrunner.model import Outcome, Result
 from testrunner.pytorch.checkout import CPP
-from testrunner.reporting.diagnoses import explanation
 from testrunner.reporting.junit import PYTEST_TYPES, element
-from testrunner.support.files import replacing
+from testrunner.reporting.text.diagnoses import explanation
+from testrunner.support.disk.files import replacing
 
 
 @dataclass
@@ -107,7 +108,7 @@ class UpstreamJUnit:
 
 
 def _bare_case(suite: _Suite, result: Result) -> Element:
-    inner = result.id.partition("::")[2].removesuffix(f"[{suite.variant}]" * bool(suite.variant))
+    inner = TestId.parse(result.id).name.removesuffix(f"[{suite.variant}]" * bool(suite.variant))
     plain, bracket, parameters = inner.partition("[")
     *owners, name = plain.split("::")
     case = element(

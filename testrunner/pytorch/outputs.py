@@ -11,11 +11,11 @@ from testrunner import events
 from testrunner.discovery.suite import Suite
 from testrunner.model import Unit
 from testrunner.protocol.with_script import REPORT_SOURCE
-from testrunner.pytorch import ci_files, environment
+from testrunner.pytorch import ci_files, ci_variables
 from testrunner.pytorch.junit import UpstreamJUnit
 from testrunner.pytorch.log_lines import ClassifierLines, WorkerLogs
-from testrunner.pytorch.options import UpstreamOptions
 from testrunner.pytorch.ranking import Ranked
+from testrunner.pytorch.script_options import UpstreamOptions
 from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA, COVERAGE_PAGES
 from testrunner.support.notices import say
 
@@ -53,7 +53,7 @@ class Outputs:
 
     def consumers(self, units: Sequence[Unit]) -> Iterator[events.Consumer]:
         options, reports = self._options, self._suite.root / "test-reports"
-        is_ci, pipes_logs = environment.is_ci(), "--pipe-logs" in options
+        is_ci, pipes_logs = ci_variables.is_ci(), "--pipe-logs" in options
         # The sanity check's failure must not reach whatever reads the artifacts.
         unseen = {unit.file for unit in units if unit.launch.must_fail}
         if is_ci or pipes_logs:
@@ -111,7 +111,7 @@ def add_coverage(report_dir: Path, root: Path) -> None:
     """PyTorch's CI calls the runner many times, and reads the sum in `test/.coverage`."""
     data, pages = report_dir / COVERAGE / COVERAGE_DATA, report_dir / COVERAGE / COVERAGE_PAGES
     coverage = import_module("coverage").Coverage(data_file=str(root / ".coverage"), messages=False)
-    if environment.sums_coverage():
+    if ci_variables.sums_coverage():
         coverage.load()
     coverage.combine([str(data)] * data.exists() or [str(data.parent)], keep=True)
     coverage.save()

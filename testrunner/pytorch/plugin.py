@@ -11,8 +11,8 @@ import pytest
 from testrunner.errors import MetadataError
 from testrunner.metadata import Hardware, parse_classification, parse_hardware
 from testrunner.pytorch.filters import OPTION, Filters
-from testrunner.pytorch.options import CLASSIFICATIONS
 from testrunner.pytorch.published import Index, names_in
+from testrunner.pytorch.script_options import CLASSIFICATIONS
 from testrunner.support.codec import from_json
 from testrunner.worker.devices import torch_classes
 from testrunner.worker.selection.identity import repetition

@@ -10,7 +10,7 @@ from typing import Any
 
 from testrunner.errors import UsageError
 from testrunner.model import without_parameters
-from testrunner.support.files import SIZE_LIMIT, read_object, replacing
+from testrunner.support.disk.files import SIZE_LIMIT, read_object, replacing
 
 # By `test_name (__main__.Class)`: the address, and the platforms.
 Disabled = dict[str, tuple[str, list[str]]]

@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from testrunner.errors import UsageError
+from testrunner.ids import TestId
 from testrunner.protocol.with_script import Share
 from testrunner.support.codec import MISMATCHES, from_data
-from testrunner.support.files import read_object
+from testrunner.support.disk.files import read_object
 
 _PERCENT = 25
 
@@ -39,7 +40,7 @@ def read_scores(path: str) -> list[Ranked]:
     for number, entry in enumerate(entries, 1):
         try:
             run, score = entry
-            name, _, owner = run["test_file"].partition("::")
+            name, owner = TestId.parse(run["test_file"])
             stated = {"included": [owner]} if owner else {}
             scores.append(from_data(Ranked, {**run, **stated, "test_file": name, "score": score}))
             classes = (*scores[-1].included, *scores[-1].excluded)

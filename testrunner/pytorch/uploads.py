@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from testrunner import events
-from testrunner.execution.interpreter import Interpreter
+from testrunner.execution.processes.interpreter import Interpreter
 from testrunner.support.notices import say
 
 UPLOADER = Path("tools", "testing", "upload_artifacts.py")

@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 
 from testrunner.events import MERGE, RunStarted
+from testrunner.ids import TestId
 from testrunner.model import without_parameters
-from testrunner.support.source_text import read_source
+from testrunner.support.source.source_text import read_source
 from testrunner.support.system import for_the_shell
 
 # A uuid, an address, a time, a process id or a temporary name.
@@ -49,5 +50,5 @@ def _may_be_drawn(test_id: str, rootdir: str) -> bool:
     A wrong guess only makes a command run the function's other parameters too.
     """
     drawn = _DRAWN.findall(test_id.removeprefix(without_parameters(test_id)))
-    source = read_source(os.path.join(rootdir, test_id.partition("::")[0])) if drawn else ""
+    source = read_source(os.path.join(rootdir, TestId.parse(test_id).file)) if drawn else ""
     return any(text not in source for text in drawn)

@@ -10,7 +10,7 @@ from typing import Any
 from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA, COVERAGE_PAGES, COVERAGE_XML
-from testrunner.support.working_tree import git
+from testrunner.support.source.working_tree import git
 
 GATE = "coverage"
 

@@ -15,8 +15,8 @@ from testrunner.reporting.event_log import EventLog
 from testrunner.reporting.junit import JUnitFile
 from testrunner.reporting.layout import EVENTS, JUNIT, LOGS, RESULTS
 from testrunner.reporting.results import ResultsFile
-from testrunner.support.files import make_ignored_directory
-from testrunner.support.locks import Lock, locked
+from testrunner.support.disk.files import make_ignored_directory
+from testrunner.support.disk.locks import Lock, locked
 from testrunner.support.wording import first_few
 
 _RUNS_KEPT = 10

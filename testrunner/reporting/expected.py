@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from testrunner import events
 from testrunner.expectations import Action, Entry, Match, decisive
+from testrunner.ids import TestId
 from testrunner.model import Outcome, Result
 from testrunner.settings.expected_failures import ExpectedFailures
 from testrunner.support.wording import error_line, matches
@@ -67,7 +68,7 @@ class Review:
     def _test_finished(self, result: Result) -> None:
         entries = self._expectations.matching(result.id)
         self._matched.update(map(str, entries))
-        file, _, name = result.id.partition("::")
+        file, name = TestId.parse(result.id)
         if result.outcome.is_failure or (result.is_listed and result.outcome is Outcome.XFAILED):
             has_hung = result.outcome is Outcome.TIMEOUT or (
                 result.ending and result.ending.timeout

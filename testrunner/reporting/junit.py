@@ -8,10 +8,11 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 from testrunner import events
+from testrunner.ids import TestId
 from testrunner.model import Outcome, Result, Status
-from testrunner.reporting.diagnoses import explanation
-from testrunner.support.files import replacing
-from testrunner.support.spool import Key, Spool
+from testrunner.reporting.text.diagnoses import explanation
+from testrunner.support.disk.files import replacing
+from testrunner.support.disk.spool import Key, Spool
 
 SCHEMA = 1
 
@@ -72,7 +73,7 @@ class JUnitFile:
         )
 
     def _add_test(self, unit: int, file: str, result: Result) -> None:
-        path, _, inner = result.id.partition("::")
+        path, inner = TestId.parse(result.id)
         plain, bracket, parameters = inner.partition("[")
         *classes, name = plain.split("::")
         module = path.removesuffix(".py").replace("/", ".")

@@ -6,8 +6,8 @@ from typing import Any
 
 from testrunner import events
 from testrunner.model import Author, Leak, Outcome, without_parameters
-from testrunner.reporting.output import Output
-from testrunner.support.baseline import Baseline
+from testrunner.reporting.text.output import Output
+from testrunner.support.disk.baseline import Baseline
 from testrunner.support.wording import counted, first_few
 
 _MOST_SHOWN = 2  # Each takes two lines, below one for the heading.

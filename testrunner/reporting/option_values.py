@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from testrunner.ids import TestId
 from testrunner.support.secrets import Secrets, is_a_switch, is_secret_name
 from testrunner.support.wording import matches_any
 
@@ -69,7 +70,7 @@ def option_values(args: Iterable[str]) -> dict[str, str]:
         key, is_pair, inner = value.partition("=")
         if is_pair and is_secret_name(key) and not is_secret_name(name):
             name, value = key, inner
-        if not os.path.exists(value.partition("::")[0]):  # A path may follow a switch.
+        if not os.path.exists(TestId.parse(value).file):  # A path may follow a switch.
             values[name] = value
     return values
 

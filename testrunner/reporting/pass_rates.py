@@ -5,7 +5,7 @@ from typing import Any
 
 from testrunner import events
 from testrunner.model import Outcome, class_of
-from testrunner.reporting.output import Output
+from testrunner.reporting.text.output import Output
 from testrunner.support.wording import counted
 
 _MOST_SHOWN = 30

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.errors import UsageError
+from testrunner.ids import TestId
 from testrunner.model import Result
 from testrunner.reporting import layout
 from testrunner.reporting.event_log import read_events
@@ -21,7 +22,7 @@ class RecordedUnit:
     has_error: bool = False
 
     def file_of(self, test: str) -> str:
-        return test.partition("::")[0] if self.started.files else self.started.file
+        return TestId.parse(test).file if self.started.files else self.started.file
 
 
 @dataclass
@@ -49,7 +50,7 @@ class RecordedRun:
 
     def find(self, wanted: str) -> tuple[RecordedUnit, str]:
         """By its id, or by a path that ends as the id's does."""
-        path, _, inner = wanted.partition("::")
+        path, inner = TestId.parse(wanted)
         ran = {test: unit for unit in self.units.values() for test in unit.order}
         if wanted in ran:
             return ran[wanted], wanted
@@ -57,7 +58,7 @@ class RecordedRun:
         matches = [
             test
             for test, unit in ran.items()
-            if test.partition("::")[2] == inner
+            if TestId.parse(test).name == inner
             and (path.endswith(file := f"/{unit.file_of(test)}") or file.endswith(path))
         ]
         if len(matches) != 1:

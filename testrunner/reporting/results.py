@@ -7,12 +7,12 @@ from typing import Any
 
 from testrunner import events
 from testrunner.model import Author, Leak, Result
-from testrunner.reporting.causes import Causes
+from testrunner.reporting.failure_groups import Causes
 from testrunner.reporting.leaks import LeakSites, leaks_in
 from testrunner.reporting.pass_rates import PassRates
 from testrunner.support.codec import to_json
-from testrunner.support.files import replacing
-from testrunner.support.spool import Key, Spool
+from testrunner.support.disk.files import replacing
+from testrunner.support.disk.spool import Key, Spool
 
 SCHEMA = 1
 _OF_A_DIAGNOSIS = ("verdict", "culprits", "cleaners", "state", "evidence", "note", "cause", "cure")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from testrunner.settings import values
+from testrunner.settings import yaml_values
 
 
 @dataclass(frozen=True)
@@ -16,39 +16,41 @@ class Backend:
     like: str = ""  # The type of device whose tests, dtypes, tolerances and skips it borrows.
 
 
-def read_backends(node: values.Value) -> tuple[Backend, ...]:
+def read_backends(node: yaml_values.Value) -> tuple[Backend, ...]:
     readers = {
         "import": _module,
         "count": _function,
         "visibility": _variable,
-        "expected_failures": values.path,
-        "keeps_order": values.boolean,
+        "expected_failures": yaml_values.path,
+        "keeps_order": yaml_values.boolean,
         "like": _device_type,
     }
     backends = []
     for name, description in node.pairs():
         found = description.read_keys(readers)
-        backends.append(Backend(values.device(name), found.pop("import", ""), **found))
+        backends.append(Backend(yaml_values.device(name), found.pop("import", ""), **found))
     return tuple(backends)
 
 
-def _device_type(value: values.Value) -> str:
+def _device_type(value: yaml_values.Value) -> str:
     """torch's tests know ROCm as CUDA."""
-    return "cuda" if (name := str(values.device(value))) == "rocm" else name
+    return "cuda" if (name := str(yaml_values.device(value))) == "rocm" else name
 
 
-def _module(value: values.Value) -> str:
-    return values.path(value) if value.text().endswith(".py") else values.modules(value)[0]
+def _module(value: yaml_values.Value) -> str:
+    return (
+        yaml_values.path(value) if value.text().endswith(".py") else yaml_values.modules(value)[0]
+    )
 
 
-def _function(value: values.Value) -> str:
+def _function(value: yaml_values.Value) -> str:
     module, _, name = value.text().partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
         value.fail(f"{value.key} must be of the form module:function")
     return value.text()
 
 
-def _variable(value: values.Value) -> str:
+def _variable(value: yaml_values.Value) -> str:
     if not value.text().isidentifier():
         value.fail(f"{value.text()!r} is not the name of a variable")
     return value.text()

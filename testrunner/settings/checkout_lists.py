@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from enum import Enum
 
-from testrunner.settings import values
+from testrunner.settings import yaml_values
 
 # Names of files, in which `*` is any text. One that begins with `!` makes an exception.
 Names = tuple[str, ...]
@@ -81,9 +81,11 @@ class CheckoutLists:
         return feature in self.habits
 
 
-def read_checkout_lists(node: values.Value) -> tuple[dict[str, Names]]:
+def read_checkout_lists(node: yaml_values.Value) -> tuple[dict[str, Names]]:
     """One layer. Each key that it has replaces that of the layers before."""
-    feature = values.one_of(tuple(feature.value for feature in ScriptFeature))
-    readers: dict[str, values.Reader] = {f.name: values.texts for f in fields(CheckoutLists)}
+    feature = yaml_values.one_of(tuple(feature.value for feature in ScriptFeature))
+    readers: dict[str, yaml_values.Reader] = {
+        f.name: yaml_values.texts for f in fields(CheckoutLists)
+    }
     readers["habits"] = lambda value: tuple(map(feature, value.elements()))
     return (node.read_keys(readers),)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from testrunner.metadata import Frequency
-from testrunner.settings import values
+from testrunner.settings import yaml_values
 
 TRIGGERS = ("pull", "push", "schedule", "release")
 
@@ -39,35 +39,35 @@ class Ci:
     time_limit: float = 0.0  # as is this.
 
 
-def read_ci(node: values.Value) -> Ci:
-    readers: dict[str, values.Reader] = {
+def read_ci(node: yaml_values.Value) -> Ci:
+    readers: dict[str, yaml_values.Reader] = {
         "jobs": lambda value: tuple(map(_job, value.elements())),
         "branch": _line,
         "python": _line,
-        "install": lambda value: "\n".join(values.texts(value)).strip(),
-        "command": values.arguments,
+        "install": lambda value: "\n".join(yaml_values.texts(value)).strip(),
+        "command": yaml_values.arguments,
         "runner": _lines,
-        "time_limit": values.seconds,
+        "time_limit": yaml_values.seconds,
         "queue": _variable,
     }
     return Ci(**node.read_keys(readers))
 
 
-def _job(node: values.Value) -> CiJob:
-    trigger = values.one_of(TRIGGERS)
-    readers: dict[str, values.Reader] = {
+def _job(node: yaml_values.Value) -> CiJob:
+    trigger = yaml_values.one_of(TRIGGERS)
+    readers: dict[str, yaml_values.Reader] = {
         "name": _name,
         "config": _name,
-        "device": values.device,
-        "device_count": values.count,
-        "hardware": values.hardware_kinds,
-        "frequencies": values.frequencies,
+        "device": yaml_values.device,
+        "device_count": yaml_values.count,
+        "hardware": yaml_values.hardware_kinds,
+        "frequencies": yaml_values.frequencies,
         "triggers": lambda value: tuple(map(trigger, value.elements())),
         "runner": _lines,
         "image": _line,
-        "shards": values.count,
-        "target_time": values.seconds,
-        "time_limit": values.seconds,
+        "shards": yaml_values.count,
+        "target_time": yaml_values.seconds,
+        "time_limit": yaml_values.seconds,
         "queue": _variable,
     }
     found = node.read_keys(readers)
@@ -78,23 +78,23 @@ def _job(node: values.Value) -> CiJob:
     return CiJob(**found, place=node.place)
 
 
-def _name(value: values.Value) -> str:
+def _name(value: yaml_values.Value) -> str:
     if not re.fullmatch(r"[A-Za-z][\w-]*", value.text(), re.ASCII):
         value.fail(f"{value.key} must be letters, digits, - and _, and begin with a letter")
     return value.text()
 
 
-def _variable(value: values.Value) -> str:
+def _variable(value: yaml_values.Value) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", value.text(), re.ASCII):
         value.fail(f"{value.key} must be the name of a variable that holds the URL, not the URL")
     return value.text()
 
 
-def _line(value: values.Value) -> str:
+def _line(value: yaml_values.Value) -> str:
     if not value.text().isprintable():
         value.fail(f"{value.key} must be one line of text")
     return value.text()
 
 
-def _lines(value: values.Value) -> tuple[str, ...]:
+def _lines(value: yaml_values.Value) -> tuple[str, ...]:
     return tuple(map(_line, value.elements()))

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from testrunner.errors import UsageError, blaming
 from testrunner.expectations import Action, Entry, Expectations, Match
-from testrunner.support.baseline import check_list
-from testrunner.support.files import read_object, replacing
+from testrunner.support.disk.baseline import check_list
+from testrunner.support.disk.files import read_object, replacing
 from testrunner.support.wording import matches, suggestion, unknown
 
 # The first has only the names of tests. A file stays in it for as long as that is enough.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from testrunner.metadata import Frequency, Isolation
-from testrunner.settings import values
+from testrunner.settings import yaml_values
 from testrunner.settings.backends import Backend, read_backends
 from testrunner.settings.checkout_lists import Names, read_checkout_lists
 from testrunner.settings.ci import Ci, read_ci
@@ -16,7 +16,7 @@ ON_VERDICT = ("warn", "fail")
 
 
 def _setting(
-    read: values.Reader, default: Any, *, per_config: bool = False, adds: bool = False
+    read: yaml_values.Reader, default: Any, *, per_config: bool = False, adds: bool = False
 ) -> Any:
     """`per_config` settings define a job; `adds` ones are extended by later files, not replaced."""
     return field(default=default, metadata={"read": read, "per_config": per_config, "adds": adds})
@@ -24,61 +24,61 @@ def _setting(
 
 @dataclass(frozen=True)
 class Settings:
-    frequencies: tuple[Frequency, ...] = _setting(values.frequencies, (), per_config=True)
-    hardware: tuple[str, ...] = _setting(values.hardware_kinds, (), per_config=True)
-    device: str | None = _setting(values.device, None, per_config=True)
-    device_count: int | None = _setting(values.count, None, per_config=True)
+    frequencies: tuple[Frequency, ...] = _setting(yaml_values.frequencies, (), per_config=True)
+    hardware: tuple[str, ...] = _setting(yaml_values.hardware_kinds, (), per_config=True)
+    device: str | None = _setting(yaml_values.device, None, per_config=True)
+    device_count: int | None = _setting(yaml_values.count, None, per_config=True)
 
-    jobs: int | None = _setting(values.jobs, None)  # A number, or `ALL_CORES`.
-    workers_per_device: int | None = _setting(values.count, None)
-    lease_dir: str | None = _setting(values.path, None)
-    memory_limit: int | None = _setting(values.size, None)
-    expected_failures: str | None = _setting(values.path, None)
-    audit_baseline: str | None = _setting(values.path, None)
+    jobs: int | None = _setting(yaml_values.jobs, None)  # A number, or `ALL_CORES`.
+    workers_per_device: int | None = _setting(yaml_values.count, None)
+    lease_dir: str | None = _setting(yaml_values.path, None)
+    memory_limit: int | None = _setting(yaml_values.size, None)
+    expected_failures: str | None = _setting(yaml_values.path, None)
+    audit_baseline: str | None = _setting(yaml_values.path, None)
     ci: Ci = _setting(read_ci, Ci())  # noqa: RUF009
-    keep_going: bool = _setting(values.boolean, True)
-    fork: bool = _setting(values.boolean, True)
-    seed: int | None = _setting(values.seed, None)  # None draws one for each run.
-    test_timeout: float = _setting(values.seconds, 900.0)
-    import_timeout: float | None = _setting(values.seconds, None)
-    kill_grace: float = _setting(values.seconds, 5.0)
-    test_times: str | None = _setting(values.path, None)
-    class_times: str | None = _setting(values.path, None)
-    planned_jobs: int = _setting(values.count, 1)
-    unit_startup: float = _setting(values.seconds, 1.0)
-    history: str | None = _setting(values.path, None)
-    slow_tests: str | None = _setting(values.path, None)
-    disabled_tests: str | None = _setting(values.path, None)
-    reset: bool = _setting(values.boolean, True)
-    watch_objects: bool = _setting(values.boolean, False)
-    on_leak: str = _setting(values.one_of(ON_LEAK), "warn")
-    leak_baseline: str | None = _setting(values.path, None)
-    lint_baseline: str | None = _setting(values.path, None)
-    isolation: Isolation = _setting(values.isolation, Isolation.FILE)  # noqa: RUF009
-    retry: bool = _setting(values.boolean, True)
-    retry_budget: float | None = _setting(values.seconds, None)
-    on_flaky: str = _setting(values.one_of(ON_VERDICT), "fail")
+    keep_going: bool = _setting(yaml_values.boolean, True)
+    fork: bool = _setting(yaml_values.boolean, True)
+    seed: int | None = _setting(yaml_values.seed, None)  # None draws one for each run.
+    test_timeout: float = _setting(yaml_values.seconds, 900.0)
+    import_timeout: float | None = _setting(yaml_values.seconds, None)
+    kill_grace: float = _setting(yaml_values.seconds, 5.0)
+    test_times: str | None = _setting(yaml_values.path, None)
+    class_times: str | None = _setting(yaml_values.path, None)
+    planned_jobs: int = _setting(yaml_values.count, 1)
+    unit_startup: float = _setting(yaml_values.seconds, 1.0)
+    history: str | None = _setting(yaml_values.path, None)
+    slow_tests: str | None = _setting(yaml_values.path, None)
+    disabled_tests: str | None = _setting(yaml_values.path, None)
+    reset: bool = _setting(yaml_values.boolean, True)
+    watch_objects: bool = _setting(yaml_values.boolean, False)
+    on_leak: str = _setting(yaml_values.one_of(ON_LEAK), "warn")
+    leak_baseline: str | None = _setting(yaml_values.path, None)
+    lint_baseline: str | None = _setting(yaml_values.path, None)
+    isolation: Isolation = _setting(yaml_values.isolation, Isolation.FILE)  # noqa: RUF009
+    retry: bool = _setting(yaml_values.boolean, True)
+    retry_budget: float | None = _setting(yaml_values.seconds, None)
+    on_flaky: str = _setting(yaml_values.one_of(ON_VERDICT), "fail")
     # Unless stated, these three fail a run only if the test would fail under pytest as well.
-    on_flaky_crash: str | None = _setting(values.one_of(ON_VERDICT), None)
-    on_order_dependent: str | None = _setting(values.one_of(ON_VERDICT), None)
-    on_brittle: str | None = _setting(values.one_of(ON_VERDICT), None)
-    coverage: bool = _setting(values.boolean, False)
-    coverage_source: tuple[str, ...] = _setting(values.texts, ())
+    on_flaky_crash: str | None = _setting(yaml_values.one_of(ON_VERDICT), None)
+    on_order_dependent: str | None = _setting(yaml_values.one_of(ON_VERDICT), None)
+    on_brittle: str | None = _setting(yaml_values.one_of(ON_VERDICT), None)
+    coverage: bool = _setting(yaml_values.boolean, False)
+    coverage_source: tuple[str, ...] = _setting(yaml_values.texts, ())
 
-    env: tuple[tuple[str, str], ...] = _setting(values.environment, (), adds=True)
-    pytest_args: tuple[str, ...] = _setting(values.arguments, (), adds=True)
-    serial: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    keep_whole: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    exclude: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    harmless_changes: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    accepted_losses: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    allowed_leaks: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    keep_state: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    restore_state: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    isolate: tuple[tuple[str, Isolation], ...] = _setting(values.isolations, (), adds=True)
-    record_env: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    record_options: tuple[str, ...] = _setting(values.texts, (), adds=True)
-    preload: tuple[str, ...] = _setting(values.modules, (), adds=True)
+    env: tuple[tuple[str, str], ...] = _setting(yaml_values.environment, (), adds=True)
+    pytest_args: tuple[str, ...] = _setting(yaml_values.arguments, (), adds=True)
+    serial: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    keep_whole: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    exclude: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    harmless_changes: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    accepted_losses: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    allowed_leaks: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    keep_state: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    restore_state: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    isolate: tuple[tuple[str, Isolation], ...] = _setting(yaml_values.isolations, (), adds=True)
+    record_env: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    record_options: tuple[str, ...] = _setting(yaml_values.texts, (), adds=True)
+    preload: tuple[str, ...] = _setting(yaml_values.modules, (), adds=True)
     roots: tuple[Root, ...] = _setting(read_roots, (), adds=True)
     backends: tuple[Backend, ...] = _setting(read_backends, (), adds=True)
     checkout_lists: tuple[dict[str, Names], ...] = _setting(read_checkout_lists, (), adds=True)
@@ -96,7 +96,9 @@ class Settings:
 
 _SETTINGS = [each for each in fields(Settings) if each.metadata]
 # Files of earlier releases may have these. Each is read, and then has no effect.
-RETIRED: dict[str, values.Reader] = {"lead": values.boolean}
-CONFIG_READERS: dict[str, values.Reader] = {f.name: f.metadata["read"] for f in _SETTINGS} | RETIRED
+RETIRED: dict[str, yaml_values.Reader] = {"lead": yaml_values.boolean}
+CONFIG_READERS: dict[str, yaml_values.Reader] = {
+    f.name: f.metadata["read"] for f in _SETTINGS
+} | RETIRED
 PER_CONFIG = frozenset(f.name for f in _SETTINGS if f.metadata["per_config"])
 ADDITIVE = frozenset(f.name for f in _SETTINGS if f.metadata["adds"])

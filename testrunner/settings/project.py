@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from testrunner.errors import UsageError
-from testrunner.settings.files import PROJECT_FILE, ProjectFile, read_project_file, resolve
+from testrunner.settings.layers import PROJECT_FILE, ProjectFile, read_project_file, resolve
 from testrunner.settings.model import Settings
 
 STATE_DIRECTORY = ".testrunner"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from testrunner.settings import values
+from testrunner.settings import yaml_values
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,8 @@ class Root:
     place: str  # The file and line that name it.
 
 
-def read_roots(node: values.Value) -> tuple[Root, ...]:
+def read_roots(node: yaml_values.Value) -> tuple[Root, ...]:
     pairs = node.pairs(same=str)
-    return tuple(Root(values.path(key), values.texts(names), key.place) for key, names in pairs)
+    return tuple(
+        Root(yaml_values.path(key), yaml_values.texts(names), key.place) for key, names in pairs
+    )

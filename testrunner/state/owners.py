@@ -9,7 +9,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import testrunner
-from testrunner.support.ownership import is_the_projects
+from testrunner.support.source.ownership import is_the_projects
 
 _RUNNER = os.path.dirname(testrunner.__file__)
 

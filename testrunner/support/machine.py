@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from testrunner.support.working_tree import commit_of
+from testrunner.support.source.working_tree import commit_of
 
 _IMAGE_VARIABLES = ("TESTRUNNER_IMAGE", "DOCKER_IMAGE", "CI_JOB_IMAGE", "CONTAINER_IMAGE")
 _DISTRIBUTION = re.compile(r"([^-]+)-([^-]+?)(?:-py[\d.]+)?\.(?:dist|egg)-info")

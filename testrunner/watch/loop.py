@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from testrunner import events
-from testrunner.engine import changes
+from testrunner.engine import affected
 from testrunner.engine.engine import Engine, open_engine
 from testrunner.engine.ordering import last_failed, ordered_units
 from testrunner.engine.request import Request
@@ -20,15 +20,15 @@ from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
 from testrunner.engine.uses import modules_in, sessions_notes
 from testrunner.errors import UsageError
-from testrunner.execution.interrupts import counting_interrupts
-from testrunner.execution.warmth import Warmth
+from testrunner.execution.processes.interrupts import counting_interrupts
+from testrunner.execution.processes.server_cache import ServerCache
 from testrunner.history.last_run import LastRun
 from testrunner.model import ExitCode, Unit
 from testrunner.protocol.places import Note
-from testrunner.reporting.output import Output
+from testrunner.reporting.text.output import Output
+from testrunner.support.disk.scratch import scratch_directory
 from testrunner.support.notices import say
-from testrunner.support.repository import Repository
-from testrunner.support.scratch import scratch_directory
+from testrunner.support.source.repository import Repository
 from testrunner.support.wording import counted, first_few
 from testrunner.watch.keys import HELP, Key, Keys
 from testrunner.watch.saves import Saves
@@ -54,17 +54,19 @@ def watch(request: Request) -> ExitCode:
     with ExitStack() as cleanup:
         interrupts = cleanup.enter_context(counting_interrupts())
         saves = cleanup.enter_context(closing(Saves(Repository(request.project.home))))
-        warmth = Warmth(cleanup.enter_context(scratch_directory()), interrupts)
-        cleanup.callback(warmth.cool)
+        server_cache = ServerCache(cleanup.enter_context(scratch_directory()), interrupts)
+        cleanup.callback(server_cache.cool)
         cleanup.callback((keys := Keys()).release)
-        _Watch(request, warmth, saves, keys).run()
+        _Watch(request, server_cache, saves, keys).run()
         return ExitCode.INTERRUPTED if interrupts.is_signalled else ExitCode.PASSED
 
 
 class _Watch:
-    def __init__(self, request: Request, warmth: Warmth, saves: Saves, keys: Keys) -> None:
-        self._request, self._warmth, self._saves, self._keys = request, warmth, saves, keys
-        self._interrupts, self._output = warmth.interrupts, Output()
+    def __init__(
+        self, request: Request, server_cache: ServerCache, saves: Saves, keys: Keys
+    ) -> None:
+        self._request, self._warmth, self._saves, self._keys = request, server_cache, saves, keys
+        self._interrupts, self._output = server_cache.interrupts, Output()
         self._wish = _Wish(is_first=True)
         self._unseen: set[str] = set()  # Saves that the open engine may not have seen.
         self._of_the_session: set[str] = set()  # What the last session has imported at its start.
@@ -105,7 +107,7 @@ class _Watch:
         # A copy reads the project's settings anew. Verdicts wait for their key.
         self._request = replace(self._request, round=self._request.round + 1)
         request = self._request.stating(retry=self._wish.key is Key.DIAGNOSE)
-        with open_engine(request, holds_notes=True, warmth=self._warmth) as engine:
+        with open_engine(request, holds_notes=True, server_cache=self._warmth) as engine:
             try:
                 yield engine
             finally:
@@ -144,10 +146,10 @@ class _Watch:
         self._sessions_modules = list(filter(os.path.exists, notes[Note.MODULE]))
         self._session_began = self._opened
         self._of_the_session = modules_in(engine, notes)
-        modules, stable = changes.modules_of(engine)
+        modules, stable = affected.modules_of(engine)
         self._saves.modules |= modules
         self._saves.stable |= stable
-        self._that_count = partial(changes.that_count, engine)
+        self._that_count = partial(affected.that_count, engine)
         news = {text: None for text in engine.notify.said if text not in self._said}
         engine.notify.said = news
 
@@ -177,12 +179,12 @@ class _Watch:
         if wish.key:
             keyword = self._request.keyword
             return self._round(engine, units, f"-k {keyword}" if keyword else "all tests")
-        touched = changes.touched_since_runs(engine) if wish.is_first else {}
-        change = changes.change_of(engine, wish.saved, touched)
+        touched = affected.touched_since_runs(engine) if wish.is_first else {}
+        change = affected.change_of(engine, wish.saved, touched)
         forced = wish.owed | (set(failed) if wish.is_first else set())
-        found = changes.affected(engine, units, change, forced)
+        found = affected.affected(engine, units, change, forced)
         what = first_few(sorted(wish.saved), _MOST_NAMED) or "what has changed since the last run"
-        changes.name_failing_left_out(engine, found)
+        affected.name_failing_left_out(engine, found)
         return self._round(engine, found.units, what, found.left_out)
 
     def _round(
@@ -202,7 +204,7 @@ class _Watch:
                 run_shard(run, self._note_failure)
         finally:
             self._said.update(
-                t for t in run.engine.notify.said if not t.startswith(changes.STILL_FAILING)
+                t for t in run.engine.notify.said if not t.startswith(affected.STILL_FAILING)
             )
             if self._interrupts.count:
                 self._wish.owed |= run.uses.unfinished
@@ -245,7 +247,7 @@ class _Watch:
             self._interrupts.cancel("a key was pressed")
         elif saved and (unfinished := run.uses.unfinished) and not self._interrupts.count:
             left = [unit for unit in run.units if not unfinished.isdisjoint(unit.files)]
-            if changes.affected(engine, left, changes.change_of(engine, saved, {})).units:
+            if affected.affected(engine, left, affected.change_of(engine, saved, {})).units:
                 self._interrupts.cancel(f"{first_few(sorted(saved), _MOST_NAMED)} has changed")
 
     def _note_saves(self, saved: set[str]) -> set[str]:

@@ -10,8 +10,8 @@ from queue import Empty, Queue
 from threading import Event, Thread
 
 from testrunner.errors import UsageError
-from testrunner.support.fingerprints import Fingerprints
-from testrunner.support.repository import Repository, is_a_tools
+from testrunner.support.disk.fingerprints import Fingerprints
+from testrunner.support.source.repository import Repository, is_a_tools
 
 # A batch ends once nothing has changed for a step, or else at the limit. Milliseconds.
 _STEP, _LONGEST_BATCH = 15, 100

@@ -26,12 +26,12 @@ from testrunner.worker.current import Wrapper
 from testrunner.worker.devices import backend, likeness
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.process.lifetime import die_with_parent
-from testrunner.worker.running import results
+from testrunner.worker.running import combining
 from testrunner.worker.selection.identity import is_named, without_secrets
 from testrunner.worker.selection.listed import Listed
 from testrunner.worker.selection.traits import TraitReader
-from testrunner.worker.session import clashes
-from testrunner.worker.session.secrets import SecretsPlugin
+from testrunner.worker.session import shared_options
+from testrunner.worker.session.secret_variables import SecretsPlugin
 
 _WORKERS = "--numprocesses"
 
@@ -64,7 +64,7 @@ def pytest_load_initial_conftests(
     if _WORKERS not in internals.option_names(parser):  # Without xdist, only the runner has it.
         args[:] = [arg for arg in args if not arg.startswith(f"{_WORKERS}=")]
     if assignment.startup.session:
-        args += clashes.forwarded(parser, assignment.startup.session.search, args)[0]
+        args += shared_options.forwarded(parser, assignment.startup.session.search, args)[0]
 
 
 class _Observer:
@@ -125,12 +125,12 @@ class _Observer:
         self._reports = []
         self._channel.send(Started(self._id_of(item), 0))
         outcome = yield
-        result = results.combine(self._id_of(item), self._reports, 0.0)
+        result = combining.combine(self._id_of(item), self._reports, 0.0)
         if not outcome.excinfo or result.outcome.is_failure:
             self._channel.send(Finished(result))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._reports = results.with_report(self._reports, report)
+        self._reports = combining.with_report(self._reports, report)
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         if isinstance(error := excinfo.value, pytest.exit.Exception):

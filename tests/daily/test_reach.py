@@ -11,7 +11,7 @@ from testrunner.history import uses
 from testrunner.history.database import History
 from testrunner.history.reach import Change, Nearness
 from testrunner.history.uses import Records, Use
-from testrunner.support.fingerprints import Fingerprints
+from testrunner.support.disk.fingerprints import Fingerprints
 
 pytestmark = pytest.mark.quick
 

@@ -3,7 +3,7 @@
 from contextlib import closing
 from threading import Thread
 
-from testrunner.support.repository import Repository
+from testrunner.support.source.repository import Repository
 from testrunner.watch.saves import Saves
 
 

@@ -13,8 +13,8 @@ import pytest
 from harness import PASSING, wait_until
 
 from testrunner.execution.undo import snapshot
-from testrunner.execution.undo.records import restoring
-from testrunner.support.kept import Kept
+from testrunner.execution.undo.undo_record import restoring
+from testrunner.support.disk.kept import Kept
 
 HEAD = "import os, sqlite3, subprocess, sys, time\n"
 ASIDE = """

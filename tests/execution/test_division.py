@@ -7,10 +7,10 @@ from fakes import CRASHES, FAILS, HANDS_ON, HANGS, PASSES, Act
 
 from testrunner import events
 from testrunner.diagnosis.budget import Budget
-from testrunner.diagnosis.failures import FailureLog
+from testrunner.diagnosis.failure_log import FailureLog
 from testrunner.diagnosis.retry import Retrier, Retrying
 from testrunner.model import LONGEST_UNIT, Verdict
-from testrunner.reporting.progress import FileProgress, Progress
+from testrunner.reporting.text.progress import FileProgress, Progress
 
 pytestmark = pytest.mark.quick
 

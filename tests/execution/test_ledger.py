@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from testrunner import events
+from testrunner.execution.accounting.ledger import Ledger
+from testrunner.execution.accounting.rules import LeakPolicy, Rules
 from testrunner.execution.leases import Lease
-from testrunner.execution.ledger import Ledger
 from testrunner.execution.limits import Phase
-from testrunner.execution.queue import Work
-from testrunner.execution.rules import LeakPolicy, Rules
+from testrunner.execution.work_queue import Work
 from testrunner.expectations import Entry, Expectations, Match
 from testrunner.model import Ending, Leak, Outcome, Result, Unit
 from testrunner.protocol import from_worker

@@ -10,7 +10,7 @@ from fakes import CRASHES, FAILS, HANGS, MIB, PASSES, Act
 
 from testrunner import events
 from testrunner.diagnosis.budget import Budget
-from testrunner.diagnosis.failures import FailureLog
+from testrunner.diagnosis.failure_log import FailureLog
 from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
 from testrunner.execution.devices import Devices
 from testrunner.execution.leases import Leases

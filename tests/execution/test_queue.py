@@ -1,7 +1,7 @@
 import pytest
 from queue_contract import QueueContract
 
-from testrunner.execution.queue import LocalQueue
+from testrunner.execution.work_queue import LocalQueue
 
 pytestmark = pytest.mark.quick
 

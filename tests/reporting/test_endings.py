@@ -6,9 +6,9 @@ import shlex
 import pytest
 from harness import FAILING, PASSING
 
-from testrunner.reporting import output
-from testrunner.reporting.output import WIDTH, Output
-from testrunner.reporting.recap import Setback, by_weight, print_recap
+from testrunner.reporting.text import output
+from testrunner.reporting.text.output import WIDTH, Output
+from testrunner.reporting.text.recap import StandingFailure, by_weight, print_recap
 
 ALIKE = """
     import pytest
@@ -92,7 +92,7 @@ def test_a_message_that_ends_with_a_colon_goes_on(project):
 
 @pytest.mark.quick
 def test_a_long_recap_is_cut_and_counts_the_rest(capsys):
-    setbacks = [Setback(f"test_{size}", "no", tests=size) for size in range(1, 8)]
+    setbacks = [StandingFailure(f"test_{size}", "no", tests=size) for size in range(1, 8)]
     print_recap(by_weight(setbacks), Output())
     lines = capsys.readouterr().out.splitlines()
     assert lines[2] == "  test_7, and 6 more like it"

@@ -6,11 +6,11 @@ from dataclasses import replace
 from testrunner.audit import baseline, sheets
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.engine.auditing import audit
+from testrunner.engine.commands.auditing import audit
 from testrunner.engine.engine import open_engine
 from testrunner.model import ExitCode
-from testrunner.support.baseline import Baseline
-from testrunner.support.files import write_output
+from testrunner.support.disk.baseline import Baseline
+from testrunner.support.disk.files import write_output
 
 
 def execute(arguments: Arguments) -> ExitCode:

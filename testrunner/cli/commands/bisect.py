@@ -6,14 +6,15 @@ from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.engine.bisection import Answer, bisect
-from testrunner.engine.recorded import as_recorded
+from testrunner.engine.commands.bisection import Answer, bisect
 from testrunner.engine.request import Request
+from testrunner.engine.restored_settings import as_recorded
 from testrunner.errors import UsageError
+from testrunner.ids import TestId
 from testrunner.model import ExitCode
-from testrunner.reporting.diagnoses import findings, reason
 from testrunner.reporting.option_values import as_typed
 from testrunner.reporting.recorded import read_run
+from testrunner.reporting.text.diagnoses import findings, reason
 from testrunner.support.secrets import Secrets
 from testrunner.support.system import for_the_shell
 
@@ -41,7 +42,7 @@ def execute(arguments: Arguments) -> ExitCode:
         with as_recorded(request, run, started.files or [started.file], everything) as request:
             return _show(arguments, request, bisect(request, None, wanted, run, is_joint=False))
     request = request.stating(reset=False)
-    named = replace(request, targets=(*paths, wanted.partition("::")[0]))
+    named = replace(request, targets=(*paths, TestId.parse(wanted).file))
     project = request.project
     # A culprit may lie outside the directory that a bare pytest would take here.
     root = str(project.root) if project.is_elsewhere or project.is_run_from_below else request.root

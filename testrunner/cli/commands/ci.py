@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from testrunner.ci import github, jenkins, jobs, slurm
-from testrunner.ci.files import GeneratedFiles
+from testrunner.ci.generated_files import GeneratedFiles
 from testrunner.ci.steps import steps_for
 from testrunner.cli.arguments import Arguments
 from testrunner.model import ExitCode
 from testrunner.settings.project import locate
-from testrunner.support.kept import Kept
+from testrunner.support.disk.kept import Kept
 
 _SYSTEMS = {"github": github, "jenkins": jenkins, "slurm": slurm}
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.engine.comparison import compare
-from testrunner.engine.reference import Typed
+from testrunner.engine.commands.comparison import compare
+from testrunner.engine.commands.reference import Typed
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode

@@ -4,10 +4,10 @@ import sys
 
 from testrunner.cli.arguments import Arguments
 from testrunner.diff import views
-from testrunner.diff.changes import compare
+from testrunner.diff.comparing import compare
 from testrunner.model import ExitCode
 from testrunner.settings.project import locate
-from testrunner.support.files import write_output
+from testrunner.support.disk.files import write_output
 from testrunner.support.markup import as_log_text
 from testrunner.support.wording import first_few
 

@@ -11,11 +11,11 @@ from testrunner.lint.check import UNREADABLE, Finding
 from testrunner.lint.linter import Linter
 from testrunner.model import ExitCode
 from testrunner.settings.project import locate
-from testrunner.support.baseline import Baseline
+from testrunner.support.disk.baseline import Baseline
 from testrunner.support.markup import annotation
 from testrunner.support.notices import Notices
+from testrunner.support.source.working_tree import python_files
 from testrunner.support.wording import counted
-from testrunner.support.working_tree import python_files
 
 
 def execute(arguments: Arguments) -> ExitCode:

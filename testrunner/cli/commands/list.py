@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.engine import changes
+from testrunner.engine.affected import as_asked
 from testrunner.engine.engine import open_engine
 from testrunner.execution.unit_batch import Collection
 from testrunner.model import ExitCode
-from testrunner.reporting.plans import print_errors
+from testrunner.reporting.text.plans import print_errors
 from testrunner.support.notices import say
 from testrunner.support.wording import counted
 
@@ -17,7 +17,7 @@ def execute(arguments: Arguments) -> ExitCode:
     request = replace(request_from(arguments), runs_tests=False, splits_files=True)
     with open_engine(request) as engine:
         units = list(engine.units)
-        if affected := changes.as_asked(engine, units):
+        if affected := as_asked(engine, units):
             units = affected.units
             for file, reach in sorted(affected.reaches.items()) if arguments.flags.why else ():
                 print(f"{'in ' if reach.is_reached else 'out'}  {file}  {reach.reason}")

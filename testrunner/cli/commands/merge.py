@@ -1,7 +1,7 @@
 """`merge`: one result from all the shards of a job, or from all the runners of a build."""
 
 from testrunner.cli.arguments import Arguments
-from testrunner.engine.merge import Destination, merge, merge_build
+from testrunner.engine.commands.merge import Destination, merge, merge_build
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode

@@ -13,9 +13,9 @@ from testrunner.engine.profiles import profile_of
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError, blaming
 from testrunner.model import ExitCode
-from testrunner.settings import files
-from testrunner.support.files import line_ending, replacement
-from testrunner.support.kept import DISPLACED, Folder, Kept
+from testrunner.settings import layers
+from testrunner.support.disk.files import line_ending, replacement
+from testrunner.support.disk.kept import DISPLACED, Folder, Kept
 from testrunner.support.wording import squash
 
 _BOM = "\N{ZERO WIDTH NO-BREAK SPACE}"
@@ -29,9 +29,9 @@ def execute(arguments: Arguments) -> ExitCode:
         raise UsageError(f"{project.root} is not the test directory of a PyTorch checkout")
     with open_engine(replace(request, stores_lists=True, reads_durations=False)) as engine:
         known = engine.profile.stored_lists()
-    path = Path(project.file.directory or project.root.parent, files.PROJECT_FILE)
+    path = Path(project.file.directory or project.root.parent, layers.PROJECT_FILE)
     new = {
-        "schema": files.SCHEMA,
+        "schema": layers.SCHEMA,
         "profile": project.profile,
         "root": Path(os.path.relpath(project.root, path.parent)).as_posix(),
         "checkout_lists": {key: list(names) for key, names in vars(known).items()},

@@ -7,7 +7,7 @@ from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.engine import open_engine
 from testrunner.model import MOST_SHARDS, ExitCode
-from testrunner.reporting.plans import print_errors, print_plan
+from testrunner.reporting.text.plans import print_errors, print_plan
 from testrunner.support.wording import duration
 
 

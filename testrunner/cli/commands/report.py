@@ -6,16 +6,17 @@ from collections.abc import Sequence
 
 from testrunner.cli.arguments import Arguments
 from testrunner.diff import views
-from testrunner.diff.changes import Diff, compare
-from testrunner.engine.records import trends_of, update_expected_failures
+from testrunner.diff.comparing import Diff, compare
+from testrunner.engine.commands.stored_data import trends_of, update_expected_failures
 from testrunner.errors import UsageError
 from testrunner.history.database import History
 from testrunner.model import ExitCode
-from testrunner.reporting import layout, page, summary
-from testrunner.reporting.overview import read_overview
+from testrunner.reporting import layout
+from testrunner.reporting.pages import page, summary
+from testrunner.reporting.pages.overview import read_overview
 from testrunner.reporting.recorded import open_report
 from testrunner.settings.project import locate
-from testrunner.support.files import write_output
+from testrunner.support.disk.files import write_output
 
 
 def execute(arguments: Arguments) -> ExitCode:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.engine import changes
-from testrunner.engine.disabled import rerun_disabled
+from testrunner.engine.affected import as_asked
+from testrunner.engine.commands.disabled import rerun_disabled
+from testrunner.engine.commands.inquiry import inquire
 from testrunner.engine.engine import Engine, open_engine
-from testrunner.engine.inquiry import inquire
 from testrunner.engine.ordering import ordered_units
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
@@ -31,7 +31,7 @@ def execute(arguments: Arguments) -> ExitCode:
         if request.inquiry:
             return inquire(engine)
         units, plan, unaffected = ordered_units(engine), engine.plan, 0
-        if affected := changes.as_asked(engine, units):
+        if affected := as_asked(engine, units):
             units, unaffected = affected.units, affected.left_out
         if request.dry_run:
             seconds = plan.capacity.wall_time(plan.shards[engine.shard[0] - 1])

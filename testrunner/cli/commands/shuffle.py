@@ -2,8 +2,8 @@
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
+from testrunner.engine.commands.shuffling import shuffle
 from testrunner.engine.engine import open_engine
-from testrunner.engine.shuffling import shuffle
 from testrunner.model import ExitCode
 
 

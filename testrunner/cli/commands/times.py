@@ -5,8 +5,8 @@ from pathlib import Path
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
+from testrunner.engine.commands.stored_data import export_times, import_times
 from testrunner.engine.engine import open_engine
-from testrunner.engine.records import export_times, import_times
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 from testrunner.support.notices import say

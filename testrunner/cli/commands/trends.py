@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict
 
 from testrunner.cli.arguments import Arguments
-from testrunner.engine.records import import_reports, quarantine_flaky_tests, trends_of
+from testrunner.engine.commands.stored_data import import_reports, quarantine_flaky_tests, trends_of
 from testrunner.errors import UsageError
 from testrunner.history import trends
 from testrunner.history.database import History

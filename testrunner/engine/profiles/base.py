@@ -13,11 +13,11 @@ from testrunner.discovery.suite import Picks, Suite
 from testrunner.engine.profiles.briefing import Briefing
 from testrunner.engine.request import Request
 from testrunner.execution.devices import Devices
-from testrunner.execution.fork_client import Variables
-from testrunner.execution.interpreter import HASH_SEED, Interpreter, interpreter
-from testrunner.execution.session import Session
-from testrunner.execution.undo.records import restoring
+from testrunner.execution.processes.fork_client import Variables
+from testrunner.execution.processes.interpreter import HASH_SEED, Interpreter, interpreter
+from testrunner.execution.processes.session import Session
 from testrunner.execution.undo.restorer import Restorer
+from testrunner.execution.undo.undo_record import restoring
 from testrunner.history.database import History
 from testrunner.model import Unit
 from testrunner.planning.durations import Durations
@@ -26,11 +26,11 @@ from testrunner.protocol.with_script import Answer, Question
 from testrunner.protocol.with_session import Configured, Found, Search
 from testrunner.reporting import layout
 from testrunner.reporting.option_values import option_values
-from testrunner.reporting.plans import print_units
+from testrunner.reporting.text.plans import print_units
 from testrunner.selection import Job
 from testrunner.settings.checkout_lists import CheckoutLists
 from testrunner.settings.model import RETIRED, Settings
-from testrunner.support.kept import Kept
+from testrunner.support.disk.kept import Kept
 from testrunner.support.notices import Notices
 from testrunner.support.secrets import Secrets
 from testrunner.support.seeds import collection_seed

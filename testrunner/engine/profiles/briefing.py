@@ -8,7 +8,7 @@ from pathlib import Path
 
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
-from testrunner.pytorch import environment, published
+from testrunner.pytorch import ci_variables, published
 from testrunner.pytorch.filters import Filters
 from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
 from testrunner.settings.model import Settings
@@ -49,7 +49,7 @@ def for_checkout(
         classifications=options.hw_classification,
         multigpu=options.multigpu_filter == "multigpu" if options.multigpu_filter else None,
         min_gpus=options.multigpu_min_gpus,
-        periodic_only=environment.takes_periodic_only(known),
+        periodic_only=ci_variables.takes_periodic_only(known),
         lists_by_prefix=True,
     )
     briefing = Briefing(filters=filters)
@@ -62,7 +62,7 @@ def for_checkout(
             published.refresh(copy, url[0], notify)
         return next((str(root / name) for name in names if (root / name).is_file()), None)
 
-    skips_slow = environment.is_ci() or options.import_slow_tests is not None
+    skips_slow = ci_variables.is_ci() or options.import_slow_tests is not None
     slow = (
         options.import_slow_tests or settings.slow_tests or usual(("slow_tests.json",), (), False)
     )
@@ -73,10 +73,10 @@ def for_checkout(
         if skips_slow:
             _hand_over(briefing, "SLOW_TESTS_FILE", dict.fromkeys(keys, 0), scratch)
 
-    reruns = request.rerun_disabled_tests or environment.is_on("PYTORCH_TEST_RERUN_DISABLED_TESTS")
+    reruns = request.rerun_disabled_tests or ci_variables.is_on("PYTORCH_TEST_RERUN_DISABLED_TESTS")
     disabled = options.import_disabled_tests or settings.disabled_tests
     disabled = disabled or os.environ.get("DISABLED_TESTS_FILE")
-    if not disabled and (environment.is_ci() or reruns or options.import_disabled_tests == ""):
+    if not disabled and (ci_variables.is_ci() or reruns or options.import_disabled_tests == ""):
         names = (".pytorch-disabled-tests.json", "disabled-tests-condensed.json")
         disabled = usual(names, known.disabled_list_url, True)
     briefing = _with_disabled(briefing, disabled, scratch)
@@ -84,7 +84,7 @@ def for_checkout(
         return briefing
     if not disabled:
         notify("there is no list of disabled tests to rerun; --import-disabled-tests names one")
-    repeats = _FEWER_REPEATS if environment.is_on("PYTORCH_TEST_WITH_ASAN") else _REPEATS
+    repeats = _FEWER_REPEATS if ci_variables.is_on("PYTORCH_TEST_WITH_ASAN") else _REPEATS
     distributed = _FEWER_REPEATS if known.has(ScriptFeature.REPEAT_DISTRIBUTED) else 1
     return _repeating(briefing, repeats, distributed)
 

@@ -9,11 +9,11 @@ from testrunner.discovery.suite import Picks, Target, excluded, pick
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.protocol.with_script import SCRIPT, Answer, Share
-from testrunner.pytorch import environment, ranking
-from testrunner.pytorch.build import InstalledTorch
+from testrunner.pytorch import ci_variables, ranking
 from testrunner.pytorch.checkout import Checkout
 from testrunner.pytorch.choice import Chooser
-from testrunner.pytorch.options import UpstreamOptions
+from testrunner.pytorch.installed_torch import InstalledTorch
+from testrunner.pytorch.script_options import UpstreamOptions
 from testrunner.settings.checkout_lists import CheckoutLists
 from testrunner.support.notices import Notices
 from testrunner.support.wording import first_few
@@ -102,7 +102,7 @@ class Picker:
             )
         scores = self._scores()
         self.kept = ranking.rank(names, scores or ())
-        if "--enable-td" in self._options or environment.is_td_usual(self._lists):
+        if "--enable-td" in self._options or ci_variables.is_td_usual(self._lists):
             if scores is not None and not is_asked_for:
                 self.kept, self.dropped = ranking.top(self.kept)
                 self._notify("Running 25% of tests based on TD")

@@ -11,6 +11,7 @@ from testrunner.engine.profiles.briefing import for_any_suite
 from testrunner.engine.profiles.roots import OtherRoot, other_root
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
+from testrunner.ids import TestId
 from testrunner.model import Unit
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_session import Configured, Found, Search
@@ -156,7 +157,7 @@ def _for_packages(search: Search, names: Sequence[str], targets: Sequence[Target
     above = next(path for path in (first, *first.parents) if not (path / "__init__.py").exists())
     return replace(
         search,
-        targets=tuple(dict.fromkeys(name.partition("::")[0] for name in names)),
+        targets=tuple(dict.fromkeys(TestId.parse(name).file for name in names)),
         options=("--pyargs", *search.options),
         ids_from=str(above),
     )

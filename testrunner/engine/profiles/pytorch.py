@@ -15,19 +15,19 @@ from testrunner.engine.profiles.picking import Picker
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.execution.devices import Devices
-from testrunner.execution.fork_client import Variables
+from testrunner.execution.processes.fork_client import Variables
 from testrunner.metadata import Isolation
 from testrunner.model import Handler, Launch, Unit
 from testrunner.protocol.to_worker import Conventions
 from testrunner.protocol.with_script import SCRIPT, Answer
 from testrunner.protocol.with_session import Configured
-from testrunner.pytorch import checkout, environment, migration, published, ranking
-from testrunner.pytorch.build import InstalledTorch
+from testrunner.pytorch import checkout, ci_variables, migration, published, ranking
 from testrunner.pytorch.choice import Chooser
 from testrunner.pytorch.handlers import Handlers
+from testrunner.pytorch.installed_torch import InstalledTorch
 from testrunner.pytorch.lists import checkout_lists, is_listed
-from testrunner.pytorch.options import EXCLUDING, NARROWING, REPLACING, UpstreamOptions
 from testrunner.pytorch.outputs import Outputs, add_coverage
+from testrunner.pytorch.script_options import EXCLUDING, NARROWING, REPLACING, UpstreamOptions
 from testrunner.pytorch.uploads import UPLOADER, Uploads
 from testrunner.reporting.option_values import options_in
 from testrunner.selection import Job
@@ -35,7 +35,7 @@ from testrunner.settings.checkout_lists import CheckoutLists
 from testrunner.settings.model import Settings
 from testrunner.support.log_text import size_of
 from testrunner.support.notices import Notices
-from testrunner.support.source_text import read_source
+from testrunner.support.source.source_text import read_source
 
 _MOST_ROCM_CARDS = 8
 # PyTorch's helpers set 0.85 GiB aside for each worker, and divide the rest. This leaves each 1 GiB.
@@ -62,7 +62,7 @@ class PyTorchProfile(Profile):
     is_entry = staticmethod(checkout.is_entry)
 
     def __init__(self, request: Request, scratch: Path, notify: Notices) -> None:
-        self._usual_switches = environment.usual_switches(request.upstream)
+        self._usual_switches = ci_variables.usual_switches(request.upstream)
         self._options = request.upstream.with_defaults(self._usual_switches)
         super().__init__(request, self._resolved(request), scratch, notify)
         if self.settings.roots and not request.located:
@@ -71,7 +71,7 @@ class PyTorchProfile(Profile):
                 "run from the other project, and name this checkout in its roots"
             )
         self.cwd = self.project.root
-        self.sums_coverage = environment.sums_coverage()
+        self.sums_coverage = ci_variables.sums_coverage()
         self.briefing = Briefing()  # Until the script has been consulted.
         self._lists = checkout_lists(self.settings.checkout_lists)
         self._torch = InstalledTorch(self.python, self.project.state)
@@ -79,7 +79,7 @@ class PyTorchProfile(Profile):
 
     def _resolved(self, request: Request) -> Settings:
         options = self._options
-        layers = environment.default_settings(options), environment.stated_settings(options)
+        layers = ci_variables.default_settings(options), ci_variables.stated_settings(options)
         return request.resolve(*layers)
 
     def consult(self, ask: Ask) -> None:
@@ -114,7 +114,7 @@ class PyTorchProfile(Profile):
 
     def _likely_units(self) -> list[Unit]:
         """None where the script is going to set variables, since a server must start with those."""
-        if environment.is_ci() or environment.worker_variables(self._options, self._lists):
+        if ci_variables.is_ci() or ci_variables.worker_variables(self._options, self._lists):
             return []
         return [
             Unit(str(self.project.root / f"{name}.py"), serial=is_listed(name, self._lists.serial))
@@ -245,7 +245,10 @@ class PyTorchProfile(Profile):
 
     def _overriding(self) -> dict[str, str]:
         """The setting `env` beats the variables that the script or the runner would set."""
-        ours = {*self.briefing.variables, *environment.worker_variables(self._options, self._lists)}
+        ours = {
+            *self.briefing.variables,
+            *ci_variables.worker_variables(self._options, self._lists),
+        }
         ours.update(self._answer.variables if self._answer else ())
         return {name: value for name, value in self.settings.env if name in ours}
 
@@ -264,7 +267,7 @@ class PyTorchProfile(Profile):
     def card_sharing(self) -> CardSharing | None:
         if "--xpu" in self._options or "--mps" in self._options:
             return CardSharing(self.settings.planned_jobs, has_cuda=False)
-        is_named = re.search("cuda|rocm", environment.build_environment())
+        is_named = re.search("cuda|rocm", ci_variables.build_environment())
         has_driver = is_named or any(map(os.path.exists, _DRIVERS))
         if not has_driver or not (cards := self._torch.cards).gpus:
             return None
@@ -304,9 +307,9 @@ class PyTorchProfile(Profile):
         top = self.project.root.parent
         if "--upload-artifacts-while-running" not in self._options:
             return []
-        if environment.is_ci() and (top / UPLOADER).is_file():
+        if ci_variables.is_ci() and (top / UPLOADER).is_file():
             return [Uploads(self.python, top)]
-        cause = f"there is no {UPLOADER}" if environment.is_ci() else "CI is not set"
+        cause = f"there is no {UPLOADER}" if ci_variables.is_ci() else "CI is not set"
         self.notify(f"nothing is uploaded while running, since {cause}")
         return []
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from testrunner.discovery.suite import find_target
 from testrunner.engine.request import Request
+from testrunner.ids import TestId
 from testrunner.protocol.with_script import Question
 from testrunner.reporting.option_values import options_in
 from testrunner.support.file_names import clean
@@ -40,7 +41,7 @@ def likely_names(request: Request) -> list[str]:
 
 def _readings(text: str, root: Path) -> list[str]:
     """It may be a path, or end with a class as in `test_nn.TestNN`. No name has a dot."""
-    name = clean(text.partition("::")[0]).partition(".")[0]
+    name = clean(TestId.parse(text).file).partition(".")[0]
     return list(dict.fromkeys(filter(None, (name, _as_path(text, root).partition(".")[0])))) or [
         "."
     ]
@@ -51,7 +52,7 @@ def _as_path(text: str, root: Path) -> str:
     if not (target := find_target(text, root)) or not (
         target.path.is_relative_to(root) or root.is_relative_to(target.path)
     ):
-        return clean(text.partition("::")[0])
+        return clean(TestId.parse(text).file)
     if root.is_relative_to(target.path):
         return "."
     return clean(target.path.relative_to(root).as_posix())

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import psutil
 
 from testrunner.protocol.undo import SQLITE_COMPANIONS, ProgramsRan
-from testrunner.support.originals import Saved, as_it_is
+from testrunner.support.disk.originals import Saved, as_it_is
 
 _WATCHED_SECONDS = 0.5
 _TICK = 0.02  # Files are stamped by a clock that lags by up to so much.

@@ -11,8 +11,8 @@ from testrunner.execution.undo.authorship import Activity, Authorship
 from testrunner.execution.undo.snapshot import Snapshot, remove_snapshot
 from testrunner.protocol.undo import ProgramsRan, UndoRecord
 from testrunner.support.codec import from_json, to_line
-from testrunner.support.kept import BEFORE, DISPLACED, Folder, Kept, are_alike
-from testrunner.support.originals import Originals, Saved, as_it_is, put_back
+from testrunner.support.disk.kept import BEFORE, DISPLACED, Folder, Kept, are_alike
+from testrunner.support.disk.originals import Originals, Saved, as_it_is, put_back
 
 _BLOCK = 2**20
 

@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from testrunner.support.caches import is_cache
 from testrunner.support.codec import from_json, to_json
-from testrunner.support.files import replacing
-from testrunner.support.originals import Original, Saved, as_it_is, copy_of
-from testrunner.support.ownership import is_environment
+from testrunner.support.disk.files import replacing
+from testrunner.support.disk.originals import Original, Saved, as_it_is, copy_of
+from testrunner.support.disk.tool_caches import is_cache
+from testrunner.support.source.ownership import is_environment
 from testrunner.support.wording import counted, first_few
 
 _MOST_PATHS = 50_000

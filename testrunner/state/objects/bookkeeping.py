@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Literal
 
-from testrunner.support.source_text import Function, parse_source, read_source
+from testrunner.support.source.source_text import Function, parse_source, read_source
 
 MUTATORS = {
     "add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "remove",

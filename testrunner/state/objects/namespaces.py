@@ -15,7 +15,7 @@ from testrunner.state.objects.groups import Group
 from testrunner.state.objects.members import Members
 from testrunner.state.objects.watched import Attributes, LoadedModules
 from testrunner.state.owners import Owners, file_of, namespace_of
-from testrunner.support.ownership import is_installed
+from testrunner.support.source.ownership import is_installed
 
 _KEPT_BY_SPEC = "_testrunner_watchers"
 _inherited = Group()

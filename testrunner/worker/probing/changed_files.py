@@ -8,7 +8,7 @@ from stat import S_ISREG
 from time import time
 from typing import Any
 
-from testrunner.support.ownership import is_the_projects
+from testrunner.support.source.ownership import is_the_projects
 
 # Where tools keep what they have worked out.
 _OF_TOOLS = {".hypothesis", ".testrunner"}

@@ -15,7 +15,7 @@ import pytest
 
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.undo import SQLITE_COMPANIONS
-from testrunner.support.caches import is_cache
+from testrunner.support.disk.tool_caches import is_cache
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.probing import sqlite_access
 

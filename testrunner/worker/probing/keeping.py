@@ -8,11 +8,11 @@ from time import time
 import pytest
 
 from testrunner.events import Notice
-from testrunner.protocol.from_worker import Touched
+from testrunner.protocol.from_worker import PathUsed
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.undo import ProgramsRan, UndoRecord
 from testrunner.support.codec import to_line
-from testrunner.support.originals import Originals
+from testrunner.support.disk.originals import Originals
 from testrunner.worker.current import Wrapper
 from testrunner.worker.probing.file_access import FileAccess, Use, is_pytests
 from testrunner.worker.process.channel import Channel
@@ -78,5 +78,5 @@ class TouchingPlugin:
         test = id_of(item, self._assignment.unit)
         for path, own in uses.items():
             self._channel.send(
-                Touched(test, path, Use.READ in own, Use.WRITE in own, Use.APPEND in own)
+                PathUsed(test, path, Use.READ in own, Use.WRITE in own, Use.APPEND in own)
             )

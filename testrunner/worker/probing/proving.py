@@ -19,8 +19,8 @@ from testrunner.protocol.undo import SQLITE_COMPANIONS
 from testrunner.state.owners import Owners
 from testrunner.state.tracker import without_dynamo
 from testrunner.state.witness import Candidate, Witness, in_words
+from testrunner.support.disk.originals import Originals, Saved, put_back
 from testrunner.support.fewest import Group, fewest
-from testrunner.support.originals import Originals, Saved, put_back
 from testrunner.worker.current import Wrapper
 from testrunner.worker.probing.file_access import FileAccess, Use
 from testrunner.worker.probing.lines import Lines

@@ -17,7 +17,7 @@ from testrunner.worker.probing.changed_files import ChangedFiles
 from testrunner.worker.process import fork_safety
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.reset.state_plugin import StatePlugin
-from testrunner.worker.running import results
+from testrunner.worker.running import combining
 from testrunner.worker.running.isolated_child import Child, reports_of
 from testrunner.worker.running.wide_scopes import Inherited
 from testrunner.worker.selection.identity import id_of
@@ -103,4 +103,4 @@ class ProbePlugin:
         if answer is None:
             outcome = Outcome.TIMEOUT if child.timed_out else Outcome.CRASHED
             return Result(victim, outcome, message=f"its process {ending}", ending=ending)
-        return results.combine(victim, reports_of(answer, item), 0.0)
+        return combining.combine(victim, reports_of(answer, item), 0.0)

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from testrunner.state.owners import file_of, namespace_of
 from testrunner.state.threads import other_threads
-from testrunner.support.ownership import is_the_projects
+from testrunner.support.source.ownership import is_the_projects
 from testrunner.worker.process import descriptors
 from testrunner.worker.process.children import wait_for_own_fork
 

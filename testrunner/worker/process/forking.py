@@ -53,7 +53,7 @@ class Server:
         connection.setblocking(True)
         connection.connect(address.name or ("127.0.0.1", address.port))
         server = cls(connection)
-        server.reply(with_server.Parked(address.token))
+        server.reply(with_server.HostReady(address.token))
         return server
 
     @property

@@ -31,8 +31,8 @@ from testrunner.state.named.torch_compiler import changed_options
 from testrunner.state.threads import other_threads
 from testrunner.state.values import same
 from testrunner.support.environment import Changes, apply, changed, difference
-from testrunner.support.source_imports import imported_names, is_within
-from testrunner.support.source_text import read_source
+from testrunner.support.source.source_imports import imported_names, is_within
+from testrunner.support.source.source_text import read_source
 from testrunner.worker.process import fork_safety
 from testrunner.worker.process.import_hooks import Finder, executing_with
 

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 from testrunner.state.owners import file_of
-from testrunner.support.ownership import is_installed
+from testrunner.support.source.ownership import is_installed
 from testrunner.worker.process.descriptors import flush_each
 from testrunner.worker.process.forking import flush
 from testrunner.worker.process.import_hooks import after_import

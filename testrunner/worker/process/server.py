@@ -10,7 +10,7 @@ from testrunner.state.named import registry, torch_compiler
 from testrunner.state.objects import namespaces
 from testrunner.state.owners import file_of
 from testrunner.support.codec import from_json
-from testrunner.support.ownership import package_directories
+from testrunner.support.source.ownership import package_directories
 from testrunner.worker.process import fork_safety, measuring
 from testrunner.worker.process.forking import Server
 from testrunner.worker.process.preload import Preloaded

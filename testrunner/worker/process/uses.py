@@ -15,7 +15,7 @@ from os import open as open_descriptor
 from testrunner.protocol.places import Note
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.state.owners import file_of
-from testrunner.support.ownership import is_the_projects
+from testrunner.support.source.ownership import is_the_projects
 from testrunner.worker.process import children
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)

@@ -15,7 +15,7 @@ from testrunner.model import Author, Leak
 from testrunner.registration import Undo
 from testrunner.state.changes import Hints
 from testrunner.state.owners import Owners, Side
-from testrunner.state.places import Line, Places, as_function
+from testrunner.state.source_lines import Line, Places, as_function
 from testrunner.worker import pytest_internals as internals
 
 # Each set-up with its tear-down.

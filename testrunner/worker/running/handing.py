@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.protocol.from_worker import Handed
+from testrunner.protocol.from_worker import StateLeftForLaterTests
 from testrunner.state.objects.outlines import outline
 from testrunner.state.threads import other_threads
 from testrunner.state.tracker import Scope
@@ -87,7 +87,7 @@ class HandingPlugin:
             self._has_found = now[: len(self._before)] != self._before
             self._due = start + max(_LEAST_PAUSE, (self._now() - start) / _SHARE_OF_THE_TIME)
         if self._has_found:
-            self._channel.send(Handed(scope.id))
+            self._channel.send(StateLeftForLaterTests(scope.id))
             self.has_seen, self._is_watching, self._roots = True, False, []
 
     def _outline(self, roots: list[Any]) -> list[Any]:

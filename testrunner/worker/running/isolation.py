@@ -20,6 +20,7 @@ from testrunner.worker.process.uses import USES
 from testrunner.worker.reset import teardowns
 from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.reset.streams import StreamsPlugin
+from testrunner.worker.running.hidden_changes import SharingPlugin
 from testrunner.worker.running.isolated_child import (
     INTERRUPT,
     Answer,
@@ -28,7 +29,6 @@ from testrunner.worker.running.isolated_child import (
     replay,
 )
 from testrunner.worker.running.recorder import RecorderPlugin
-from testrunner.worker.running.sharing import SharingPlugin
 from testrunner.worker.running.wide_scopes import Inherited, WideScopes, wide_parameters
 from testrunner.worker.selection.identity import id_of, outermost_class
 from testrunner.worker.session import adapters

@@ -12,7 +12,7 @@ import pytest
 
 from testrunner.metadata import Isolation
 from testrunner.model import piece_size
-from testrunner.protocol.from_worker import Divisible, Retired, Took
+from testrunner.protocol.from_worker import Divisible, PieceTaken, Retired
 from testrunner.protocol.places import Cursor
 from testrunner.protocol.to_worker import Assignment
 from testrunner.worker import pytest_internals as internals
@@ -82,7 +82,7 @@ class PiecesPlugin:
             while self._pieces and self._pieces[0][0] <= number:
                 piece, start, stop = self._pieces.popleft()
                 if piece == number:
-                    self._channel.send(Took(start, stop))
+                    self._channel.send(PieceTaken(start, stop))
                     self._ours += stop - start
                 else:
                     del self._items[self._ours : self._ours + stop - start]

@@ -14,13 +14,13 @@ from testrunner.model import Ending, Outcome, Result
 from testrunner.protocol.from_worker import Finished, Restart, Started
 from testrunner.protocol.places import DUMP_SIGNAL
 from testrunner.support.log_text import size_of
-from testrunner.support.ownership import is_the_projects
+from testrunner.support.source.ownership import is_the_projects
 from testrunner.support.wording import clipped
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current, Wrapper
 from testrunner.worker.devices import backend
 from testrunner.worker.process import measuring
-from testrunner.worker.running import results
+from testrunner.worker.running import combining
 from testrunner.worker.selection.identity import id_of, is_renamed
 
 _SIGNS_OF_A_CLOSED_FILE = ("I/O operation on closed file", "Bad file descriptor")
@@ -87,7 +87,7 @@ class RecorderPlugin:
 
     def _end(self, item: pytest.Item, is_whole: bool) -> None:
         seconds, self._start = round(Clock.now() - (self._start or 0.0), 6), None
-        result = results.combine(id_of(item, self._assignment.unit), self._reports, seconds)
+        result = combining.combine(id_of(item, self._assignment.unit), self._reports, seconds)
         if self._crash:
             ending, output = self._crash
             message = f"its process {ending}{' at exit' * ending.is_at_exit}"
@@ -160,7 +160,9 @@ class RecorderPlugin:
             return
         report = outcome.get_result()
         if call.excinfo and report.failed:
-            report.fingerprint, report.place = results.fingerprint(call.excinfo.value, self._is_own)
+            report.fingerprint, report.place = combining.fingerprint(
+                call.excinfo.value, self._is_own
+            )
         if self._seeds and (report.failed or self._assignment.probe):
             report.seeds = self._seeds
         if is_renamed(item):
@@ -179,6 +181,6 @@ class RecorderPlugin:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.failed_reports += report.failed
-        self._reports = results.with_report(self._reports, report)
-        if not results.counts(report):
+        self._reports = combining.with_report(self._reports, report)
+        if not combining.counts(report):
             internals.forget_failed_subtests(self._config)

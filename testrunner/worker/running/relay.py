@@ -17,7 +17,7 @@ from testrunner.protocol.to_worker import Assignment
 from testrunner.support.codec import from_json
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.process.fork import framed, unframed
-from testrunner.worker.running import results
+from testrunner.worker.running import combining
 from testrunner.worker.running.warning_records import as_data
 from testrunner.worker.selection.identity import id_of
 from testrunner.worker.session.plugins import ON_REPORTS
@@ -141,7 +141,7 @@ class RelayPlugin:
                 self._for_merge.send(Relayed(0, "", warnings=(plain(warning),)))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._reports = results.with_report(self._reports, report)
+        self._reports = combining.with_report(self._reports, report)
 
     def test_ended(self, item: pytest.Item) -> None:
         reports, self._reports = self._reports, []

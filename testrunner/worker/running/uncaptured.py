@@ -8,7 +8,7 @@ import pytest
 
 from testrunner.support.log_text import size_of, tail
 from testrunner.worker.current import Wrapper
-from testrunner.worker.running.results import LOG_SECTION
+from testrunner.worker.running.combining import LOG_SECTION
 
 
 def _watching(phase: str) -> object:

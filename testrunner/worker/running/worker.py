@@ -20,12 +20,12 @@ from testrunner.worker.reset.streams import StreamsPlugin
 from testrunner.worker.reset.teardowns import TearDownPlugin
 from testrunner.worker.running.gate_watch import GateWatch
 from testrunner.worker.running.handing import HandingPlugin
+from testrunner.worker.running.hidden_changes import SharingPlugin
 from testrunner.worker.running.isolation import Isolator
 from testrunner.worker.running.pieces import PiecesPlugin
 from testrunner.worker.running.recorder import RecorderPlugin
 from testrunner.worker.running.relay import RelayPlugin
 from testrunner.worker.running.setup_timing import SetUpTimingPlugin
-from testrunner.worker.running.sharing import SharingPlugin
 from testrunner.worker.running.uncaptured import UncapturedPlugin
 from testrunner.worker.running.wide_scopes import WideScopes
 from testrunner.worker.selection.announcement import Announcement

@@ -8,12 +8,13 @@ from itertools import pairwise
 import pytest
 
 from testrunner.events import Notice, UnitLeft, UnitSelected
+from testrunner.ids import TestId
 from testrunner.metadata import Frequency
 from testrunner.model import WHOLE, Choice, without_parameters
 from testrunner.protocol.from_worker import (
     Collected,
+    DevicesLacking,
     FileSkipped,
-    Lacking,
     Message,
     Needs,
     Problem,
@@ -23,7 +24,7 @@ from testrunner.selection import Decision, LeftOut
 from testrunner.support.wording import counted
 from testrunner.worker.selection.identity import agree_with_first, id_of, is_named, repetition
 from testrunner.worker.selection.selector import SelectorPlugin
-from testrunner.worker.slots.groups import slots_of
+from testrunner.worker.slots.xdist_groups import slots_of
 
 _BATCH = 2000  # Ids per message, which bounds what the controller holds at once.
 _UNSTABLE = (
@@ -41,7 +42,7 @@ class Announcement:
         self._elsewhere: list[str] = []
         self.deferred: dict[Needs, list[pytest.Item]] = {}
         # A trial may run tests of other files before its victim.
-        named = (test.partition("::")[0] for test in self._unit.tests or ())
+        named = (TestId.parse(test).file for test in self._unit.tests or ())
         taken = self._unit.imports * self._unit.takes_imports
         names = list(dict.fromkeys([*self._files, *taken, *named]))
         for name in names:
@@ -82,7 +83,7 @@ class Announcement:
                 else:
                     yield trouble
 
-    def _lacking(self) -> Iterator[Lacking]:
+    def _lacking(self) -> Iterator[DevicesLacking]:
         unit, by_need = self._unit, defaultdict[int, list[str]](list)
         own, avoided = None if unit.tests is None else set(unit.tests), set(unit.avoided)
         for file in self._files.values():
@@ -90,7 +91,7 @@ class Announcement:
                 is_own = own is None or self._id(item) in own
                 if is_own and unit.part.takes(self._id(item)) and self._id(item) not in avoided:
                     by_need[needed].append(self._id(item))
-        return (Lacking(tuple(tests), needed) for needed, tests in by_need.items())
+        return (DevicesLacking(tuple(tests), needed) for needed, tests in by_need.items())
 
     def _selected(self) -> UnitSelected:
         files, selector = self._files.values(), self._selector

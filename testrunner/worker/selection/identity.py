@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from testrunner.ids import TestId
 from testrunner.model import Unit, renamings, without_parameters
 from testrunner.support.secrets import Secrets
 from testrunner.worker import pytest_internals as internals
@@ -29,7 +30,7 @@ def _own_id(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
     if unit.launch.path:
         # Below a directory, the file comes between the entry's name and the test's.
         inside = node.path.relative_to(unit.launch.path).parts
-        steps = (unit.file, "/".join(inside), node.nodeid.partition("::")[2])
+        steps = (unit.file, "/".join(inside), TestId.parse(node.nodeid).name)
         return "::".join(filter(None, steps))
     if unit.launch.abroad:
         return unit.file + "".join(node.nodeid.partition("::")[1:])
@@ -47,7 +48,7 @@ def file_id(path: Path, root: str) -> str:
 
 
 def file_of_test(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
-    return id_of(node, unit).partition("::")[0]
+    return TestId.parse(id_of(node, unit)).file
 
 
 def is_named(test_id: str, unit: Unit) -> bool:

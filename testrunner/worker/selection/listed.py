@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from testrunner.expectations import Action, Entry, Expectations
+from testrunner.ids import TestId
 from testrunner.protocol.to_worker import Assignment
 from testrunner.support.codec import from_json
 from testrunner.worker.selection.identity import id_of
@@ -25,7 +26,7 @@ class Listed:
         if not self._is_only:
             return False
         test_id, listed = id_of(item, self._unit), self._expectations
-        return not (listed.of_test(test_id) or listed.of_import(test_id.partition("::")[0]))
+        return not (listed.of_test(test_id) or listed.of_import(TestId.parse(test_id).file))
 
     def mark_skips(self, items: Iterable[pytest.Item]) -> None:
         for item in items if self._expectations else ():

@@ -9,6 +9,7 @@ import pytest
 
 from testrunner.errors import MetadataError
 from testrunner.events import Notice
+from testrunner.ids import TestId
 from testrunner.metadata import Isolation
 from testrunner.model import ALL_DEVICES
 from testrunner.protocol.from_worker import FileSkipped, Problem, Rejected
@@ -16,7 +17,7 @@ from testrunner.selection import Decision, LeftOut, Traits, decide
 from testrunner.support.secrets import Secrets
 from testrunner.support.wording import suggestion
 from testrunner.worker.current import Current, Wrapper
-from testrunner.worker.running.results import failure_text, skip_reason
+from testrunner.worker.running.combining import failure_text, skip_reason
 from testrunner.worker.selection.grounds import GroundsPlugin
 from testrunner.worker.selection.identity import file_of_test, id_of, number_namesakes
 from testrunner.worker.selection.listed import Listed
@@ -139,7 +140,7 @@ class SelectorPlugin:
         file = self.files[file_id]
         if not self.named.get(file_id):
             return file.everything
-        names = [(id_of(item, self._unit).partition("::")[2], item) for item in file.everything]
+        names = [(TestId.parse(id_of(item, self._unit)).name, item) for item in file.everything]
         chosen: dict[pytest.Item, None] = {}
         for wanted in map(Secrets(os.environ).mask_in_name, self.named[file_id]):
             inside = (f"{wanted}::", f"{wanted}[")

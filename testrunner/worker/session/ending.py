@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from testrunner.ids import TestId
 from testrunner.model import Outcome, Result
 from testrunner.protocol.with_session import Conclude, Relay
 from testrunner.worker import pytest_internals as internals
@@ -118,7 +119,7 @@ def _as_judged(
 
 
 def _made_up(nodeid: str, when: Any, failure: Result | None = None) -> pytest.TestReport:
-    file, _, name = nodeid.partition("::")
+    file, name = TestId.parse(nodeid)
     outcome: Any = "failed" if failure else "passed"
     text, seconds = (failure.detail or failure.message, failure.duration) if failure else (None, 0)
     return pytest.TestReport(nodeid, (file, None, name), {}, outcome, text, when, duration=seconds)

@@ -11,7 +11,8 @@ from typing import Any
 import pytest
 
 from testrunner.events import SuiteCollected
-from testrunner.support.ownership import is_the_projects
+from testrunner.ids import TestId
+from testrunner.support.source.ownership import is_the_projects
 from testrunner.worker.selection.selector import CollectedFile
 from testrunner.worker.session import plugins
 
@@ -48,7 +49,7 @@ def account(files: Mapping[str, CollectedFile], judges: Judges) -> SuiteCollecte
     for name, file in files.items():
         # Without their parameters, which may be drawn anew in each process.
         items = (*file.items, *file.lacking)
-        names = sorted(item.nodeid.partition("::")[2].partition("[")[0] for item in items)
+        names = sorted(TestId.parse(item.nodeid).name.partition("[")[0] for item in items)
         if names:
             counts[name] = (len(names), sha256(ascii(names).encode()).hexdigest()[:8])
     return SuiteCollected(counts, judges.names, judges.gates)

@@ -20,13 +20,13 @@ import pytest
 from testrunner.events import Notice
 from testrunner.model import Check
 from testrunner.protocol.from_worker import (
+    ChangeHidden,
     Explanation,
     LeftState,
     Problem,
-    Unseen,
 )
 from testrunner.protocol.to_worker import Assignment, Task
-from testrunner.protocol.with_server import Declined, Exited, Forked, Stayed
+from testrunner.protocol.with_server import Declined, Exited, Forked, WorkerKept
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current
 from testrunner.worker.process import children, descriptors, fork_safety, measuring
@@ -124,13 +124,13 @@ class Lineage:
             items.sort(key=self._worker.selector.positions.__getitem__)
         if not items:
             self._end(0)
-            self.server.reply(Stayed(rules.workplace.path))
+            self.server.reply(WorkerKept(rules.workplace.path))
             return
         self._worker.prepare(self.session, items)
         exit_code = self._set_up(items) if rules.relay or rules.separation.is_in_place else 0
         if exit_code:
             self._end(exit_code)
-            self.server.reply(Stayed(rules.workplace.path))
+            self.server.reply(WorkerKept(rules.workplace.path))
         elif reason := self._why_in_place(items) or self._run_in_fork(items, announcement.has_more):
             self._run_in_place(items, reason)
 
@@ -202,7 +202,7 @@ class Lineage:
             current.is_unfit or not is_first_hand or (rules.separation.always_drops and rules.relay)
         )
         is_tainted = bool(self._worker.failures)
-        self.server.reply(Stayed(rules.workplace.path, True, bool(is_spent), is_tainted))
+        self.server.reply(WorkerKept(rules.workplace.path, True, bool(is_spent), is_tainted))
 
     def _run_in_fork(self, items: list[pytest.Item], has_more: bool) -> str:
         """Returns why it cannot be done. A fork that takes over returns from here too."""
@@ -224,7 +224,9 @@ class Lineage:
             self._lasting_obstacle = parting.obstacle
         elif exit_code is None:
             self._heir = fork
-            self.server.reply(Stayed(workplace, has_run_tests=True, is_tainted=parting.is_tainted))
+            self.server.reply(
+                WorkerKept(workplace, has_run_tests=True, is_tainted=parting.is_tainted)
+            )
         else:
             if said and self._current.assignment.relay:
                 self._learn_from(parting)
@@ -269,7 +271,7 @@ class Lineage:
         if held.has_left_state:
             current.channel.send(LeftState())
         if held.is_read_by_hooks or held.is_read_by_tear_downs:
-            current.channel.send(Unseen(Check.SESSION, held.reason))
+            current.channel.send(ChangeHidden(Check.SESSION, held.reason))
         self._end(exit_code)
         states = worker.streams.states() if worker.streams and rules.relay else {}
         if fork.is_connected:
@@ -296,7 +298,7 @@ class Lineage:
         for problem in self._collect_garbage():
             channel.send(problem)
         if held.is_read_by_hooks and self.worker_number is not None:
-            channel.send(Unseen(Check.SESSION, held.reason))
+            channel.send(ChangeHidden(Check.SESSION, held.reason))
         self._end(exit_code)
         self.heard.add(rules.relay)
         USES.go_on()

@@ -16,6 +16,7 @@ from typing import Any
 
 import pytest
 
+from testrunner.ids import TestId
 from testrunner.protocol.from_worker import Rejected
 from testrunner.protocol.with_session import Configured, Found, Importing, Picks, SessionRules
 from testrunner.support.environment import changed
@@ -23,10 +24,10 @@ from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current, Wrapper
 from testrunner.worker.process.preload import WITHOUT_STARTING_CUDA
 from testrunner.worker.process.uses import USES
-from testrunner.worker.running.results import skip_reason
+from testrunner.worker.running.combining import skip_reason
 from testrunner.worker.selection.identity import ROOT_OF_IDS, file_id
 from testrunner.worker.selection.selector import SelectorPlugin
-from testrunner.worker.session import clashes
+from testrunner.worker.session import shared_options
 
 _BY_CACHE = {"stepwise": "--sw", "failedfirst": "--ff", "newfirst": "--nf"}
 
@@ -71,7 +72,7 @@ class ListingPlugin:
             self._lookups = _testpaths(early_config) or self._lookups
         outcome = yield
         if not outcome.excinfo:
-            self._forwarded, self._refusal = clashes.forwarded(parser, self._search, args)
+            self._forwarded, self._refusal = shared_options.forwarded(parser, self._search, args)
             args += self._forwarded
             if self._refusal:
                 self._channel.send(Rejected(self._refusal))
@@ -98,7 +99,7 @@ class ListingPlugin:
         self._paths = list(config.option.file_or_dir)
         for path in self._search.arguments:
             self._paths.remove(path)
-        self._chosen = [path.partition("::")[0] for path in config.args]
+        self._chosen = [TestId.parse(path).file for path in config.args]
         config.args += [path for path in self._lookups if path not in config.args]
         # Plugins tell by this what the user has asked for.
         config.option.file_or_dir = [*self._search.typed, *self._paths]

@@ -34,9 +34,9 @@ from testrunner.worker.session import ending, preparation, script
 from testrunner.worker.session.host import HostPlugin
 from testrunner.worker.session.listing import ListingPlugin
 from testrunner.worker.session.one_file import OneFilePlugin
-from testrunner.worker.session.options import OptionsPlugin
 from testrunner.worker.session.problems import ProblemsPlugin
-from testrunner.worker.session.secrets import SecretsPlugin
+from testrunner.worker.session.pytest_options import OptionsPlugin
+from testrunner.worker.session.secret_variables import SecretsPlugin
 from testrunner.worker.session.start import StartPlugin
 
 # What `sys.argv[0]` holds. A conftest may start Python again with that, as libfaketime's does.

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from testrunner.protocol.to_worker import Conventions
-from testrunner.support.ownership import is_installed, is_the_projects
+from testrunner.support.source.ownership import is_installed, is_the_projects
 
 # These neither change state between tests nor decide how a session ends.
 _QUIET = (

@@ -7,12 +7,12 @@ import pytest
 
 from testrunner.events import Notice
 from testrunner.protocol.from_worker import Rejected
-from testrunner.protocol.with_session import SessionRules, Settled
+from testrunner.protocol.with_session import SessionConfigured, SessionRules
 from testrunner.support.log_text import tail
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current, Wrapper
 from testrunner.worker.running.holdings import PYTESTS_OWN
-from testrunner.worker.session import seeds
+from testrunner.worker.session import plugin_seeds
 from testrunner.worker.session.plugins import call_alone, hooks_of_others
 from testrunner.worker.slots import distribution
 from testrunner.worker.slots.roles import ControllerRole, WorkerRole
@@ -84,7 +84,7 @@ class StartPlugin:
         if self.controller:
             self.controller.set_up_nodes(config, self._parsed.get("testrunuid") or rules.slots.uid)
             handed = self.controller.nodes[0].workerinput
-        pinned = seeds.as_options(config, self._parsed, handed)
+        pinned = plugin_seeds.as_options(config, self._parsed, handed)
         values = {word.partition("=")[2] for word in pinned}
         of_slots = self.controller.seeds if self.controller else {}
         hooks = reversed(hooks_of_others(config, "pytest_report_header").values())
@@ -96,7 +96,7 @@ class StartPlugin:
             self._channel.send(Notice(_LIVE_LOG))
         shown = [self._printed, *(headers if self._shows_header else ())]
         self._channel.send(
-            Settled(
+            SessionConfigured(
                 slots=self._slots,
                 are_slots_in_ini_file=bool(self._parsed.get("numprocesses")),
                 is_distributed=bool(self.controller),

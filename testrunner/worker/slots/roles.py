@@ -16,7 +16,7 @@ from testrunner.worker.current import Current, Wrapper
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.process.fork import framed, unframed
 from testrunner.worker.running.relay import plain
-from testrunner.worker.session import plugins, seeds
+from testrunner.worker.session import plugin_seeds, plugins
 from testrunner.worker.slots import xdist
 from testrunner.worker.slots.askers import Askers
 from testrunner.worker.slots.nodes import Nodes
@@ -49,7 +49,7 @@ class ControllerRole:
         vars(config.pluginmanager.get_plugin("dsession"))["nodemanager"] = self.nodes.manager
         self._variables.update(difference(environment, dict(os.environ)))
         inputs = [self.nodes[number].workerinput for number in range(self._slots)]
-        self.seeds = {**seeds.handed(inputs), **self._rules.slots.seeds}
+        self.seeds = {**plugin_seeds.handed(inputs), **self._rules.slots.seeds}
 
     def why_not_fork(self, config: pytest.Config) -> str:
         """Empty if nothing that has run so far would tell a slot from this session."""

@@ -23,7 +23,7 @@ from testrunner.support.codec import from_line, to_json
 from testrunner.support.log_text import size_of, tail
 from testrunner.worker import reference
 from testrunner.worker.process.channel import Channel
-from testrunner.worker.upstream.script import Script
+from testrunner.worker.upstream.script_import import Script
 
 _WHOLE = "by_its_handler"  # The one test of a file whose handler starts no pytest.
 _BEAT = 0.5

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from testrunner.protocol.with_script import fingerprint, is_output
-from testrunner.support.ownership import is_the_projects
+from testrunner.support.source.ownership import is_the_projects
 from testrunner.worker.process.lifetime import temporary_directories
 
 _ASKING_OTHERS = ("subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect")

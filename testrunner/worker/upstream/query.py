@@ -14,11 +14,11 @@ from testrunner.protocol.places import Workplace
 from testrunner.protocol.with_script import Answer, Names, Pass, Question, Share
 from testrunner.support.codec import from_json, to_json
 from testrunner.support.file_names import is_named_by
-from testrunner.support.ownership import is_the_projects
-from testrunner.worker.upstream import values
+from testrunner.support.source.ownership import is_the_projects
+from testrunner.worker.upstream import script_values
 from testrunner.worker.upstream.inputs import Inputs
 from testrunner.worker.upstream.rehearsal import Rehearsal
-from testrunner.worker.upstream.script import Script
+from testrunner.worker.upstream.script_import import Script
 
 
 def answer(workplace: Workplace) -> None:
@@ -115,8 +115,8 @@ class _Query:
             if any(command.repeats > 1 for command in rehearsal.commands("distributed/test_any")):
                 habits.append("repeat_distributed")
         if self._question.wants_values:
-            habits += values.habits(script, rehearsal)
-            found = replace(found, values=values.lists(script))
+            habits += script_values.habits(script, rehearsal)
+            found = replace(found, values=script_values.lists(script))
         return replace(found, passes=passes, handled=tuple(handled), habits=tuple(habits))
 
     def _urls(self) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 from testrunner.protocol.with_script import REPORT_SOURCE, Pass
-from testrunner.worker.upstream.script import Script
+from testrunner.worker.upstream.script_import import Script
 
 # These do nothing but start their file. Any other may build or delete, so it is not rehearsed.
 _HARMLESS_HANDLERS = (

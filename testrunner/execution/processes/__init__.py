@@ -1,0 +1,1 @@
+"""Starts, watches and ends the real processes behind the pool."""

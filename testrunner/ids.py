@@ -1,0 +1,35 @@
+"""A test's id, which is pytest's node id. Messages and stored files have it as text."""
+
+from typing import NamedTuple
+
+SEPARATOR = "::"
+
+
+class TestId(NamedTuple):
+    """`nn/test_a.py::TestA::test_b[1]`, in its two parts. A file's id has an empty name."""
+
+    file: str
+    name: str  # The classes, the function and its parameters.
+
+    @classmethod
+    def parse(cls, text: str) -> "TestId":
+        """A path never has `::`, though parameters may."""
+        file, _, name = text.partition(SEPARATOR)
+        return cls(file, name)
+
+    def __str__(self) -> str:
+        return f"{self.file}{SEPARATOR}{self.name}" if self.name else self.file
+
+    @property
+    def function(self) -> str:
+        """The name without its parameters, as in `TestA::test_b`."""
+        return self.name.partition("[")[0]
+
+    @property
+    def parent(self) -> "TestId":
+        """The innermost class, or else the file."""
+        return TestId(self.file, self.function.rpartition(SEPARATOR)[0])
+
+    def in_file(self, file: str) -> "TestId":
+        """The same test, under another spelling of its path."""
+        return TestId(file, self.name)

@@ -1,0 +1,74 @@
+"""How the installed torch was built, and what cards it sees. Asked only when that matters."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from testrunner.execution.processes.interpreter import Interpreter, NoAnswer
+from testrunner.support.codec import from_json, to_json
+from testrunner.support.disk.cache import Cache
+
+
+@dataclass(frozen=True)
+class Build:
+    """The defaults leave nothing out: a torch that cannot be asked fails the tests themselves."""
+
+    directory: str = ""
+    cuda: bool = False
+    hip: bool = False
+    xpu: bool = False
+    distributed: bool = True
+    lapack: bool = True
+    backends: tuple[str, ...] = ("gloo",)
+
+
+@dataclass(frozen=True)
+class Cards:
+    gpus: int = 0
+    capability: int = 0  # 89 is SM 8.9.
+    architecture: str = ""
+    memory: int = 0  # Bytes, of each.
+
+
+@dataclass(frozen=True)
+class _Cache:
+    schema: int = 1
+    stamp: str = ""
+    build: Build = field(default_factory=Build)
+
+
+class InstalledTorch:
+    def __init__(self, interpreter: Interpreter, state: Path) -> None:
+        self._interpreter = interpreter
+        self._cache = Cache(state / "torch-build.json", _Cache)
+
+    @cached_property
+    def build(self) -> Build:
+        """Kept until torch's files change, since importing it takes seconds."""
+        with suppress(OSError):
+            cached = self._cache.load()
+            if cached.stamp == self._stamp(cached.build):
+                return cached.build
+        build = from_json(Build, self._answer)
+        with suppress(OSError):
+            self._cache.save(_Cache(stamp=self._stamp(build), build=build))
+        return build
+
+    @cached_property
+    def cards(self) -> Cards:
+        return from_json(Cards, self._answer) if self.build.cuda or self.build.hip else Cards()
+
+    @cached_property
+    def _answer(self) -> bytes:
+        with suppress(NoAnswer):
+            return self._interpreter.ask("devices.build_query")
+        return b"{}"
+
+    def _stamp(self, build: Build) -> str:
+        os.stat(build.directory)
+        top = Path(build.directory)
+        changed = [path.stat().st_mtime_ns for path in (*top.glob("*.py"), *top.glob("lib/*.*"))]
+        return to_json([sys.executable, os.environ.get("PYTHONPATH"), max(changed, default=0)])

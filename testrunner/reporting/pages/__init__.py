@@ -1,0 +1,1 @@
+"""Turns a recorded run into an HTML page or a Markdown summary."""

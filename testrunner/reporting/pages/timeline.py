@@ -1,0 +1,62 @@
+"""Workers laid out in lanes, with the idle time and the critical path."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from testrunner import events
+from testrunner.reporting.pages.overview import Overview, Span
+
+_SLACK = 0.002  # Times are rounded.
+
+
+@dataclass(frozen=True)
+class Track:
+    shard: events.ShardMerged
+    seconds: float
+    lanes: list[list[Span]]
+    critical: list[Span]  # Empty, but in the shard that ends last.
+
+    @property
+    def spans(self) -> list[Span]:
+        return [span for lane in self.lanes for span in lane if not span.is_retry]
+
+    @property
+    def idle(self) -> float:
+        """The share of its workers' time in which they ran neither a unit nor a retry."""
+        busy = sum(span.end - span.start for lane in self.lanes for span in lane)
+        return max(0.0, 1 - busy / (self.seconds * len(self.lanes))) if self.seconds else 0.0
+
+
+def tracks(overview: Overview) -> list[Track]:
+    by_shard: dict[int, list[Span]] = {index: [] for index in overview.shards}
+    for span in sorted([*overview.spans.values(), *overview.retries], key=lambda span: span.start):
+        by_shard.get(span.shard, []).append(span)
+    lengths = {
+        index: max([overview.shards[index].duration or 0.0, *(span.end for span in spans)])
+        for index, spans in by_shard.items()
+    }
+    longest = max(lengths, key=lengths.__getitem__)
+    return [
+        Track(shard, lengths[index], _lanes(by_shard[index], shard.workers), critical)
+        for index, shard in sorted(overview.shards.items())
+        for critical in [list(_critical(by_shard[index])) if index == longest else []]
+    ]
+
+
+def _lanes(spans: list[Span], workers: int) -> list[list[Span]]:
+    lanes: list[list[Span]] = [[] for _ in range(max(1, min(workers, len(spans))))]
+    for span in spans:
+        free = (lane for lane in lanes if not lane or lane[-1].end <= span.start + _SLACK)
+        if (lane := next(free, None)) is None:
+            lanes.append(lane := [])
+        lane.append(span)
+    return lanes
+
+
+def _critical(spans: list[Span]) -> Iterator[Span]:
+    """From the last to end, back through the one whose end let each begin."""
+    deadline = float("inf")
+    for span in sorted(spans, key=lambda span: -span.end):
+        if span.end <= deadline + _SLACK:
+            deadline = span.start
+            yield span

@@ -1,0 +1,1 @@
+"""Writes what a person reads in a terminal or in a log."""

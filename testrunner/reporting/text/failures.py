@@ -1,0 +1,177 @@
+"""The end of the console's report: failures that were excused, and then those that stand."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+
+from testrunner import events
+from testrunner.model import Outcome, Result, Verdict
+from testrunner.reporting.text.diagnoses import explanation, in_brief, since
+from testrunner.reporting.text.output import Output
+from testrunner.reporting.text.recap import StandingFailure
+from testrunner.support.disk.spool import Key, Spool
+from testrunner.support.wording import counted, error_line
+
+_CRASHES = "crashes and timeouts that did not recur"
+_OWN_DOING = "tests that fail here and pass under plain pytest"
+_SMALLEST_GROUP = 4  # Of failures that are only alike, and have no culprit in common.
+_MOST_NAMED = 10
+
+
+class Failures:
+    def __init__(self, shows_all: bool) -> None:
+        """Unless it `shows_all`, failures with one cause share one traceback."""
+        self._shows_all = shows_all
+        self._blocks = Spool()
+        self._headlines: dict[Key, Result] = {}  # Without their tracebacks.
+        self._tallied: dict[Key, Outcome] = {}
+        self._judged: dict[Key, events.TestJudged] = {}
+        self._history: dict[str, str] = {}
+        self._has_errors = False
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._headlines
+
+    def add(self, unit: int, result: Result, command: str, is_first_attempt: bool = True) -> None:
+        if is_first_attempt:
+            self._tallied[unit, result.id] = result.outcome
+        message = result.machine or result.message
+        self._headlines[unit, result.id] = replace(result, message=message, detail="")
+        machine = f"\n\nThe machine's doing: {result.machine}" if result.machine else ""
+        self._blocks.add(
+            json.dumps([result.id, result.detail + machine, command]), (unit, result.id)
+        )
+
+    def add_error(self, file: str, error: str, command: str) -> None:
+        self._has_errors = True
+        self._blocks.add(json.dumps([file, error, command]))
+
+    def do_any_stand(self) -> bool:
+        return self._has_errors or bool(self._headlines.keys() - self._excused())
+
+    def add_history(self, last: events.LastPassed, commit: str) -> None:
+        self._history[last.id] = since(last, commit)
+
+    def judge(self, judged: events.TestJudged) -> None:
+        self._judged[judged.unit, judged.id] = judged
+
+    def excused_outcomes(self) -> Counter[Outcome]:
+        return Counter(self._tallied[key] for key in self._excused() if key in self._tallied)
+
+    def verdicts(self, excused: bool) -> Counter[str]:
+        chosen = (j.diagnosis.verdict for j in self._judged.values() if j.is_excused is excused)
+        return Counter(verdict.value for verdict in chosen if verdict)
+
+    def print(self, output: Output) -> list[StandingFailure]:
+        """Returns those that stand."""
+        self._print_excused(output)
+        excused, setbacks = set(self._excused()), []
+        groups = self._grouped(key for key in self._headlines if key not in excused)
+        for key, block in self._blocks.drain():
+            subject, detail, command = json.loads(block)
+            if key in groups:
+                setbacks.append(self._print_failure(output, key, groups[key], detail, command))
+            elif key not in self._headlines:
+                output.line(label=f"\n===== ERROR {subject} =====", colour="red")
+                output.line(detail + "\n" * bool(command))
+                _print_rerun(output, command)
+                setbacks.append(StandingFailure(subject, error_line(detail), command=command))
+        return setbacks
+
+    def _print_failure(
+        self, output: Output, key: Key, others: list[Key], detail: str, command: str
+    ) -> StandingFailure:
+        result, judged = self._headlines[key], self._judged.get(key)
+        more = f", and {len(others)} more like it" * bool(others)
+        title = f"{result.outcome.value.upper()} {result.id}{more}"
+        output.line(label=f"\n===== {title} =====", colour="red")
+        output.line(f"{detail}\n")
+        for line in (*(explanation(judged) if judged else ()), *self._named(others, key)):
+            output.line(line)
+        if result.id in self._history:
+            output.line(self._history[result.id])
+        if judged and judged.diagnosis.is_renamed:
+            output.line("Its id changes with each collection, so all its parameters are run.")
+            command = judged.command
+        if judged and judged.diagnosis.verdict is Verdict.ORDER_DEPENDENT:
+            command = judged.command  # Alone, it would pass.
+        else:
+            _print_rerun(output, command)
+        why = in_brief(judged.diagnosis) if judged else ()
+        return StandingFailure(result.id, result.message, why, command, 1 + len(others))
+
+    def _excused(self) -> list[Key]:
+        return [key for key, judged in self._judged.items() if judged.is_excused]
+
+    def _print_excused(self, output: Output) -> None:
+        sections: dict[str, list[Key]] = defaultdict(list)
+        for key in self._excused():
+            diagnosis = self._judged[key].diagnosis
+            if diagnosis.is_own_doing:
+                sections[_OWN_DOING].append(key)
+            elif verdict := diagnosis.verdict:
+                has_failed = self._headlines[key].outcome is Outcome.FAILED
+                is_crash = verdict is Verdict.FLAKY and not has_failed
+                sections[_CRASHES if is_crash else f"{verdict.value} tests"].append(key)
+        for title, keys in sections.items():
+            output.line(label=f"\n{title.capitalize()} (not failing the run)", colour="yellow")
+            for key, others in self._grouped(keys).items():
+                output.line(f"  {key[1]} - {self._headlines[key].message}")
+                for line in (*explanation(self._judged[key]), *self._named(others, key)):
+                    output.line(f"    {line}")
+
+    def _grouped(self, keys: Iterable[Key]) -> dict[Key, list[Key]]:
+        """The first of each group, with the others: by culprit, operator, line or error."""
+        rest, groups = sorted(keys, key=self._is_unexamined), {}
+        alike = ((self._line, _SMALLEST_GROUP), (self._error, _SMALLEST_GROUP))
+        steps = ((self._culprits, 2), (self._operator, 2), *alike)
+        for common, smallest in () if self._shows_all else steps:
+            members: dict[Hashable, list[Key]] = defaultdict(list)
+            for key in rest:
+                members[common(key) or key].append(key)
+            groups.update(
+                {first: more for first, *more in members.values() if len(more) + 1 >= smallest}
+            )
+            rest = [key for group in members.values() if len(group) < smallest for key in group]
+        return {**groups, **{key: [] for key in rest}}
+
+    def _is_unexamined(self, key: Key) -> bool:
+        diagnosis = self._judged[key].diagnosis if key in self._judged else None
+        return not diagnosis or diagnosis.is_cut_short or bool(diagnosis.shared_with)
+
+    def _culprits(self, key: Key) -> Hashable:
+        found = self._judged[key].diagnosis if key in self._judged else None
+        return found and (found.culprits or found.cause) and (found.culprits, found.cause)
+
+    def _operator(self, key: Key) -> Hashable:
+        return not self._culprits(key) and self._headlines[key].missing
+
+    def _line(self, key: Key) -> Hashable:
+        place, missing = self._headlines[key].place, self._headlines[key].missing
+        return place and not (self._culprits(key) or missing) and (place, self._verdict(key))
+
+    def _error(self, key: Key) -> Hashable:
+        """Assertions that read alike may have nothing to do with each other."""
+        headline = self._headlines[key]
+        is_assertion = headline.fingerprint.startswith("AssertionError")
+        is_telling = headline.place and not (is_assertion or self._culprits(key))
+        return is_telling and (headline.message, self._verdict(key))
+
+    def _verdict(self, key: Key) -> Verdict | None:
+        is_judged = key in self._judged and not self._judged[key].diagnosis.is_cut_short
+        return self._judged[key].diagnosis.verdict if is_judged else Verdict.CONSISTENT
+
+    def _named(self, others: list[Key], first: Key) -> Iterable[str]:
+        if others:
+            yield f"The same for {counted(len(others), 'more test')} (-v shows each):"
+        for key in others[:_MOST_NAMED]:
+            message = self._headlines[key].message
+            yield f"  {key[1]}" + f" - {message}" * (message != self._headlines[first].message)
+        if len(others) > _MOST_NAMED:
+            yield f"  ... and {len(others) - _MOST_NAMED} more"
+
+
+def _print_rerun(output: Output, command: str) -> None:
+    if command:
+        output.line(command, label="To rerun: ")

@@ -1,0 +1,1 @@
+"""Looks at a project's source files and its repository, without running them."""
