@@ -3,45 +3,29 @@ BIN := .venv/bin
 # The tests start hundreds of interpreters, and each would compile the runner again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: example test test-rest test-quick test-all test-generated test-oldest-pytest test-plugins \
-    test-queue lint
+.PHONY: example test test-quick test-extra lint
 
 # One more than there are cores, since many tests wait for a timeout or for another process.
 WORKERS := $(shell $(PYTHON) -c "import os; print(os.cpu_count() + 1)")
 PYTEST := -m pytest -n $(WORKERS) --dist worksteal
 
+NEEDS_MORE := needs_actionlint or needs_browser or needs_compiler or needs_plugins or needs_server
+ON_PYTEST_INTERNALS := pytest_internals awkward_names forking isolation pytorch_checkout \
+    session habits
+
 example: .venv/ready
 	$(BIN)/python run_tests.py --config trunk --device cpu
 
-REST := tests/worker tests/pytorch tests/devices tests/daily tests/manual \
-    $(addprefix tests/diagnosis/, test_bisect.py test_proof.py test_undo.py)
 test: .venv/ready
-	$(BIN)/python $(PYTEST) -m "not thorough" \
-	    $(addprefix --ignore ,$(REST) tests/plugins tests/fleet/server)
-
-test-rest: .venv/ready
-	$(BIN)/python $(PYTEST) -m "not thorough" $(REST)
+	$(BIN)/python $(PYTEST) -m "not ($(NEEDS_MORE))"
 
 test-quick: .venv/ready
 	$(BIN)/python -m pytest -n auto -m quick
 
-test-all: .venv/ready
-	$(BIN)/python $(PYTEST)
-
-SUITES ?= 2000
-test-generated: .venv/ready
-	$(BIN)/python tests/generated.py $(SUITES)
-
-ON_PYTEST_INTERNALS := pytest_internals awkward_names forking isolation pytorch_checkout \
-    session habits
-test-oldest-pytest: .venv/oldest/ready
+# The tests that need a further program or environment, and some again under the oldest pytest.
+test-extra: .venv/plugins/ready .venv/oldest/ready
+	PYTHON_WITH_PLUGINS=$(CURDIR)/.venv/plugins/bin/python $(BIN)/python $(PYTEST) -m "$(NEEDS_MORE)"
 	.venv/oldest/bin/python $(PYTEST) -k "not cold" $(ON_PYTEST_INTERNALS:%=tests/*/test_%.py)
-
-test-plugins: .venv/plugins/ready
-	PYTHON_WITH_PLUGINS=$(CURDIR)/.venv/plugins/bin/python $(BIN)/python $(PYTEST) tests/plugins
-
-test-queue: .venv/ready
-	$(BIN)/python -m pytest -n 4 --dist worksteal tests/fleet/server
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -8,7 +8,6 @@ import subprocess
 from contextlib import contextmanager
 from urllib.request import ProxyHandler, Request, build_opener
 
-IS_AVAILABLE = bool(shutil.which("chromium") and shutil.which("chromedriver"))
 _QUIET = ("--headless", "--disable-gpu", "--disable-quic", "--disable-background-networking",
           "--disable-component-update", "--disable-sync", "--no-first-run")  # fmt: skip
 

@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 
 pytest.register_assert_rewrite("fakes", "harness", "queue_contract", "chaos")
@@ -11,6 +14,21 @@ from testrunner.execution.processes.usage import Usage  # noqa: E402
 
 # Loading the installed plugins takes a fifth of a small run, so only these files pay for it.
 WITH_PLUGINS = ("test_dropin_handlers", "test_forking", "test_isolation", "test_scheduling")
+
+# By marker. Without a server, the tests of the queue fail rather than skip.
+PROGRAMS = {
+    "needs_actionlint": ["actionlint"],
+    "needs_browser": ["chromium", "chromedriver"],
+    "needs_compiler": ["g++"],
+}
+
+
+def pytest_runtest_setup(item):
+    for marker, programs in PROGRAMS.items():
+        if item.get_closest_marker(marker) and not all(map(shutil.which, programs)):
+            pytest.skip(f"needs {' and '.join(programs)}")
+    if item.get_closest_marker("needs_plugins") and "PYTHON_WITH_PLUGINS" not in os.environ:
+        pytest.skip("needs the environment that `make test-extra` sets up")
 
 
 @pytest.fixture

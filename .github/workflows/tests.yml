@@ -21,6 +21,20 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install -y redis-server libgtest-dev
       - run: .ci/run
 
+  pythons:
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.10", "3.14"]
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
+      - uses: actions/setup-python@v6
+        with: {python-version: "${{ matrix.python }}"}
+      - run: make test-quick example
+
   # Workers start cold on these two.
   example:
     strategy:

@@ -163,7 +163,7 @@ def test_check_fails_on_stale_files(repository, system):
     )
 
 
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+@pytest.mark.needs_actionlint
 @pytest.mark.parametrize(
     "settings", ["", JOBS.replace('"it\'s"', "linux") + "      time_limit: 90"]
 )
@@ -172,7 +172,7 @@ def test_actionlint_passes(repository, settings):
     assert subprocess.run(["actionlint"], cwd=repository.path).returncode == 0
 
 
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+@pytest.mark.needs_actionlint
 def test_the_projects_own_workflow_passes_actionlint(project):
     project.execute(["actionlint", CHECKOUT / ".github" / "workflows" / "tests.yml"]).expect(0)
 

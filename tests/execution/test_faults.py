@@ -41,8 +41,8 @@ def source(fault):
         "--isolation=class",
         "--isolation=test",
         "--isolation=file --no-fork",
-        pytest.param("--isolation=class --no-fork", marks=pytest.mark.thorough),
-        pytest.param("--isolation=test --no-fork", marks=pytest.mark.thorough),
+        "--isolation=class --no-fork",
+        "--isolation=test --no-fork",
     ],
 )
 def test_the_misbehaving_suite(project, mode):

@@ -1,4 +1,4 @@
-"""Each plugin against its own result under pytest or xdist. `make test-plugins` runs these."""
+"""Each plugin against its own result under pytest or xdist. `make test-extra` runs these."""
 
 import html
 import json
@@ -11,7 +11,7 @@ import pytest
 from harness import Run
 
 PYTHON = os.environ.get("PYTHON_WITH_PLUGINS")
-pytestmark = pytest.mark.skipif(not PYTHON, reason="make test-plugins has their environment")
+pytestmark = pytest.mark.needs_plugins
 
 # By the names of their entry points.
 INSTALLED = (

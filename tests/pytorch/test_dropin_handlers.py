@@ -1,6 +1,5 @@
 """The entries that run_test.py starts in a special way."""
 
-import shutil
 import subprocess
 import sys
 
@@ -180,11 +179,12 @@ def test_doctests(tree):
     assert len(tree.run("-i", "doctests", "--xdoctest-command", "list").expect(0).by_id) == 3
 
 
+@pytest.mark.needs_compiler
 def test_a_googletest_binary(tree):
     tree.write({"api.cpp": GOOGLE_TEST, "build/bin/not_a_test": "#!/bin/sh"})
     build = ["g++", "api.cpp", "-lgtest", "-lgtest_main", "-pthread", "-o", "build/bin/test_api"]
-    if not shutil.which("g++") or subprocess.run(build, cwd=tree.path).returncode:
-        pytest.skip("needs g++ and GoogleTest")
+    if subprocess.run(build, cwd=tree.path).returncode:
+        pytest.skip("needs GoogleTest")
     words = ("--cpp", "-i", "cpp/test_api", "-k", "not CUDA")
     run = tree.run(*words, "--keep-going", CI="1").expect(1)
     assert run.by_id == {"cpp/test_api::Math.Adds": "passed", "cpp/test_api::Math.Wrong": "failed"}

@@ -1,7 +1,6 @@
 """What compiler files pay once for a run, on the real torch. Each still has a cold result."""
 
 import json
-import shutil
 
 import pytest
 
@@ -102,7 +101,7 @@ def test_the_opinfo_tables_are_preloaded_where_the_harness_reads_its_arguments_l
     assert all(each["seen"] for each in found)
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
+@pytest.mark.needs_compiler
 def test_vector_instructions_are_probed_once_for_files_that_have_the_same_compiler(checkout):
     def probing(first="", imports="import torch.testing._internal.inductor_utils", in_test=""):
         return PROBES.format(first=first, imports=imports, in_test=in_test)

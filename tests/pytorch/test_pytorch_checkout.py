@@ -21,9 +21,7 @@ def checkout(project):
     )
 
 
-@pytest.mark.parametrize(
-    "mode", [(), pytest.param(("--no-fork",), marks=pytest.mark.thorough)], ids=["forked", "cold"]
-)
+@pytest.mark.parametrize("mode", [(), ("--no-fork",)], ids=["forked", "cold"])
 def test_files_run_as_main(checkout, mode):
     as_upstream = (
         "assert (__name__, sys.flags.bytes_warning, CHECKS) == ('__main__', 2, 'on'); "

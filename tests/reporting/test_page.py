@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from browser import IS_AVAILABLE, browser
+from browser import browser
 from harness import PASSING, wait_until
 
 HOSTILE = "</script><img src=x onerror=window.hacked=1>```"
@@ -29,7 +29,7 @@ def merged(project):
     return project
 
 
-@pytest.mark.skipif(not IS_AVAILABLE, reason="needs Chromium and its driver")
+@pytest.mark.needs_browser
 def test_the_page(merged):
     merged.run("report", merged.report, "--html", "out/page.html").expect(0)
     with browser() as page:

@@ -22,6 +22,8 @@ from standin import SBATCH, fake_torch
 from testrunner.fleet.batch import KILLER
 from testrunner.fleet.messages import Entry, pack
 
+pytestmark = pytest.mark.needs_server
+
 HELPERS = """
     import os, time
     ME = os.environ.get("ME", "")

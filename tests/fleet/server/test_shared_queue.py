@@ -12,6 +12,8 @@ from testrunner.fleet.link import Link
 from testrunner.fleet.messages import WIDEST, Books, End, Entry, Mark, News, Parcel, Status, Wish
 from testrunner.fleet.queue import SharedQueue
 
+pytestmark = pytest.mark.needs_server
+
 LEASE = 1.0
 TAKING = Wish(idle=1, takes_serial=True)
 
