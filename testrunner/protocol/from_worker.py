@@ -1,4 +1,4 @@
-"""What a worker says while it works."""
+"""The messages that a worker sends to the controller."""
 
 from dataclasses import dataclass
 
@@ -28,22 +28,25 @@ from testrunner.support.environment import Changes
 
 @dataclass(frozen=True)
 class Needs:
+    """What deferred tests need of the worker that runs them."""
+
     is_serial: bool
     devices: int
     slot: int | None
-    is_narrow: bool = False
-    position: int = 0  # In `session.items`, if tests of other files have to run before these.
+    is_narrow: bool = False  # They need just one device, so their worker is to see no other.
+    position: int = 0  # Their index in `session.items`, if tests of other files run first.
 
 
 @dataclass(frozen=True)
 class Collected:
     tests: tuple[str, ...]
-    deferred: Needs | None = None  # If given, this worker leaves them to one that has that.
+    # If given, the tests are left to a worker that meets these needs.
+    deferred: Needs | None = None
 
 
 @dataclass(frozen=True)
 class DevicesLacking:
-    """Tests of its unit that only a runner with so many devices can run."""
+    """Tests of the worker's unit that only a runner with so many devices can run."""
 
     tests: tuple[str, ...]
     devices: int
@@ -51,7 +54,7 @@ class DevicesLacking:
 
 @dataclass(frozen=True)
 class Divisible:
-    """It is going to take the tests that it has announced piece by piece."""
+    """The worker is going to take the tests that it has announced piece by piece."""
 
     cursor: Cursor
     cuts: tuple[int, ...]  # Where each piece starts, and where the last one ends.
@@ -59,7 +62,7 @@ class Divisible:
 
 @dataclass(frozen=True)
 class PieceTaken:
-    """A piece, by its place among those tests."""
+    """The worker has taken a piece, given by its indexes among the announced tests."""
 
     start: int
     stop: int
@@ -67,7 +70,7 @@ class PieceTaken:
 
 @dataclass(frozen=True)
 class Retired:
-    """It has run long enough, and takes no further piece."""
+    """The worker has run long enough, and takes no further piece."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class StateLeftForLaterTests:
 
 @dataclass(frozen=True)
 class LeftState:
-    """Its tests have changed the project's objects, and that ends with its process."""
+    """The worker's tests have changed the project's objects, and that ends with its process."""
 
 
 @dataclass(frozen=True)
@@ -97,20 +100,23 @@ class Finished:
 class Leaked:
     leaks: tuple[Leak, ...]
     clues: tuple[str, ...]
-    by_test: bool  # The running one; else a class or the module has ended.
+    by_test: bool  # The running test has leaked. Otherwise a class or the module has ended.
 
 
 @dataclass(frozen=True)
 class Warned:
-    """In a trial. Many warnings are given only once in a process."""
+    """A trial has given a warning. Many warnings are given only once in a process."""
 
     category: str
 
 
 @dataclass(frozen=True)
 class Witnessed:
+    """The changes of state that a proof has seen."""
+
     changes: tuple[StateChange, ...]
-    proved: tuple[str, ...] | None  # By forks. None if those could not tell.
+    # The names that forks have proved, or None if they could not tell.
+    proved: tuple[str, ...] | None
 
 
 @dataclass(frozen=True)
@@ -141,12 +147,12 @@ class Restart:
     """The worker stops after this test, and the rest needs a new one."""
 
     reason: str | None
-    repeats_test: bool = False  # The running one gets no result here, and is part of that rest.
+    repeats_test: bool = False  # The running test gets no result here, and is run again.
 
 
 @dataclass(frozen=True)
 class SecretsSet:
-    """Those in its environment, to which the suite may have added."""
+    """The secrets in the worker's environment, to which the suite may have added."""
 
     variables: dict[str, str]
 
@@ -157,7 +163,7 @@ class Halted:
 
     reason: str
     is_failure: bool
-    is_by_hook: bool = False  # Which has set the session's `shouldstop` or `shouldfail` instead.
+    is_by_hook: bool = False  # Instead, a hook has set the session's `shouldstop` or `shouldfail`.
 
 
 @dataclass(frozen=True)
@@ -193,7 +199,7 @@ class Debugging:
     """Someone is at a debugger's prompt, so timeouts are off."""
 
     is_at_prompt: bool
-    pid: int = 0  # The worker's, or its isolated child's.
+    pid: int = 0  # The process id of the worker, or of its isolated child.
 
 
 @dataclass(frozen=True)
@@ -203,8 +209,8 @@ class Ended:
     exit_code: int
     warnings: int = 0
     peak_memory: int = 0
-    has_end_hooks: bool = False  # A plugin or a conftest may have a say in the exit code,
-    is_overruled: bool = False  # and one has set it.
+    has_end_hooks: bool = False  # A plugin or a conftest may have a say in the exit code.
+    is_overruled: bool = False  # Such a hook has set the exit code.
 
 
 @dataclass(frozen=True)
@@ -213,12 +219,12 @@ class Stale:
 
     module: str
     reason: str
-    changes: Changes | None = None  # With these, a preloaded module would have been right.
+    changes: Changes | None = None  # With these variables, the preload would have been right.
 
 
 @dataclass(frozen=True)
 class Imported:
-    """Those of `LEARNED_MODULES` that its file has imported, and that a fork server could."""
+    """Which of `LEARNED_MODULES` the file has imported, where a fork server could do that."""
 
     modules: tuple[str, ...]
 

@@ -10,15 +10,16 @@ from os import open as open_descriptor
 
 from testrunner.model import LONGEST_UNIT
 
-# Inherited by all that a worker starts, which tells whose a stray process is.
+# All that a worker starts inherits this variable, which tells whose a stray process is.
 WORKER_VARIABLE = "TESTRUNNER_WORKER"
 # The runner, pytest and PyTorch's `run_tests` set variables that begin so. No library reads them.
 INCIDENTAL_VARIABLES = (WORKER_VARIABLE, "PYTEST_", "NO_COLOR")
 
-# Precedes the answer to a query, among whatever else the process prints.
+# This precedes the answer to a query, among whatever else the process prints.
 ANSWER = "testrunner answers: "
 
-# Asks a worker for its stacks. Tests use SIGUSR1 and SIGUSR2, but hardly the real-time signals.
+# This signal asks a worker for its stacks. Tests use SIGUSR1 and SIGUSR2, but hardly the real-time
+# signals.
 DUMP_SIGNAL: int | None = (
     signal.SIGRTMIN + 7 if hasattr(signal, "SIGRTMIN") else getattr(signal, "SIGUSR2", None)
 )
@@ -27,11 +28,11 @@ DUMP_SIGNAL: int | None = (
 class Note(str, Enum):
     """What a worker notes for `--changed`."""
 
-    MODULE = "m"  # With the path of one that it has imported.
-    LOADED = "l"  # With the path of one that some test file has imported.
-    PROGRAM = "p"  # One that it has started is still running.
+    MODULE = "m"  # The path of a module that the worker has imported follows.
+    LOADED = "l"  # The path of a module that some test file has imported follows.
+    PROGRAM = "p"  # A program that the worker has started is still running.
     ENDED_PROGRAM = "q"
-    END = "e"  # Without it, the notes are not whole.
+    END = "e"  # Notes that lack this one are incomplete.
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Workplace:
 
     @property
     def question(self) -> str:
-        """In the place of an assignment: what to ask a checkout's `run_test.py`."""
+        """The file with what to ask a checkout's `run_test.py`. It replaces the assignment."""
         return os.path.join(self.path, "question.json")
 
     @property
@@ -63,40 +64,36 @@ class Workplace:
 
     @property
     def last_build(self) -> str:
-        """Shared by the run's workers: names the unit whose steps ran last."""
-        return os.path.join(os.path.dirname(self.path), "last-build")
+        """The file that names the unit whose build steps ran last."""
+        return self._shared("last-build")
 
     def worker_input(self, number: int) -> str:
-        """Shared by the run's sessions: what the first hands to that of a slot."""
-        return os.path.join(os.path.dirname(self.path), f"gw{number}.input")
+        """The file with what the first session hands to that of a slot."""
+        return self._shared(f"gw{number}.input")
 
     def worker_output(self, number: int) -> str:
-        """The same, for xdist's `workeroutput` on its way back."""
-        return os.path.join(os.path.dirname(self.path), f"gw{number}.output")
+        """The file in which a slot hands xdist's `workeroutput` back."""
+        return self._shared(f"gw{number}.output")
 
     def first_collection(self, file: str, variant: str) -> str:
-        """Shared by the run's workers: the ids that the first to collect this file found."""
-        digest = sha256(ascii((file, variant)).encode()).hexdigest()[:32]
-        return os.path.join(os.path.dirname(self.path), f"ids-{digest}.json")
+        """The file with the ids that the first worker to collect this test file has found."""
+        return self._shared(f"ids-{_digest((file, variant))}.json")
 
     def usual_skip(self, reason: str) -> str:
-        """Shared by the run's workers: it exists if a test has skipped so without any failure."""
-        digest = sha256(ascii(reason).encode()).hexdigest()[:32]
-        return os.path.join(os.path.dirname(self.path), f"skip-{digest}")
+        """A file that exists if a test has skipped for this reason without any failure."""
+        return self._shared(f"skip-{_digest(reason)}")
 
     def vector_probe(self, question: object) -> str:
-        """Shared by the run's workers: what each has found out about some vector instructions."""
-        digest = sha256(ascii(question).encode()).hexdigest()[:32]
-        return os.path.join(os.path.dirname(self.path), f"vectors-{digest}")
+        """The file with what each worker has found out about some vector instructions."""
+        return self._shared(f"vectors-{_digest(question)}")
 
     def group(self, name: str) -> str:
-        """Shared by the run's workers: the slot that an `xdist_group` runs in."""
-        digest = sha256(ascii(name).encode()).hexdigest()[:32]
-        return os.path.join(os.path.dirname(self.path), f"group-{digest}.json")
+        """The file with the slot that an `xdist_group` runs in."""
+        return self._shared(f"group-{_digest(name)}.json")
 
     @property
     def terminal(self) -> str:
-        """Names the terminal while the worker may use it. Empty if there is none."""
+        """The file that names the terminal while the worker may use it. It is empty if none."""
         return os.path.join(self.path, "terminal")
 
     @property
@@ -108,13 +105,21 @@ class Workplace:
         """Where pytest holds the running test's stdout and stderr."""
         return os.path.join(self.path, "stdout"), os.path.join(self.path, "stderr")
 
+    def _shared(self, name: str) -> str:
+        """The path of a file that all workers and sessions of the run share."""
+        return os.path.join(os.path.dirname(self.path), name)
+
+
+def _digest(value: object) -> str:
+    return sha256(ascii(value).encode()).hexdigest()[:32]
+
 
 @dataclass(frozen=True)
 class Address:
     """Where the controller waits for a process that is going to serve as a host."""
 
-    name: str = ""  # Of an abstract socket, on Linux.
-    port: int = 0  # On the loopback interface, elsewhere.
+    name: str = ""  # The name of an abstract socket, on Linux.
+    port: int = 0  # A port on the loopback interface, on other systems.
     token: str = ""  # It tells the controller which of its processes has connected.
 
 
@@ -123,11 +128,14 @@ class Cursor:
     """A file whose length counts the pieces of a unit that workers have taken."""
 
     path: str
-    digest: int | None = None  # Of the pieces, for a worker that joins another.
+    digest: int | None = None  # A worker that joins another must find pieces with this digest.
     longest: float = LONGEST_UNIT  # After so many seconds, a worker leaves the rest to a new one.
 
     def advance(self, pieces: int = 1) -> int:
-        """The number of the first. An append is atomic, so no two takers get the same."""
+        """Takes pieces, and returns the number of the first.
+
+        An append is atomic, so no two workers get the same piece.
+        """
         descriptor = open_descriptor(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             write(descriptor, b"." * pieces)

@@ -29,10 +29,13 @@ class Task(str, Enum):
 
 @dataclass(frozen=True)
 class Proof:
-    """Watch what the probe's other steps change. With `only`, put that back before the victim."""
+    """Asks to watch what a probe's other steps change.
 
-    imports: tuple[str, ...]  # Files that are among those steps.
-    signature: str  # Of the victim alone.
+    The state that `only` names is put back before the victim.
+    """
+
+    imports: tuple[str, ...]  # The files whose imports are among those steps.
+    signature: str  # How the victim ends when it runs alone.
     repeats: int
     only: tuple[str, ...] = ()
     finds_lines: bool = False
@@ -43,8 +46,8 @@ class Probe:
     """A trial of one test, after the others of the unit."""
 
     victim: str
-    timeout: float | None = None  # For the victim.
-    set_up_only: tuple[str, ...] = ()  # Their classes are set up, but they do not run.
+    timeout: float | None = None  # It applies to the victim.
+    set_up_only: tuple[str, ...] = ()  # The classes of these tests are set up, but they do not run.
     # If given, the last `tail` tests run only in forks, each after so many of the others.
     checkpoints: tuple[int, ...] = ()
     tail: int = 1
@@ -57,26 +60,30 @@ class Probe:
 class Conventions:
     """Where the suite's own runner differs from plain pytest, which the defaults describe."""
 
-    runs_scripts: bool = False  # So its directory is not on `sys.path`.
-    divides_files: bool = False  # Into parts, and into serial tests and the rest.
+    # Files run as scripts, so the current directory is not on `sys.path`.
+    runs_scripts: bool = False
+    divides_files: bool = False  # Files are cut into parts, and into serial tests and the rest.
     lists_by_prefix: bool = False  # A class on its slow list also stands for longer names.
-    marks_functions_multigpu: bool = False  # All of them, so the marker says nothing there.
-    only_reports_at_the_end: bool = False  # In all hooks but `pytest_sessionfinish`.
+    # Every test outside a class is marked `multigpu`, so the marker says nothing there.
+    marks_functions_multigpu: bool = False
+    # Of the end hooks, only `pytest_sessionfinish` does more than report.
+    only_reports_at_the_end: bool = False
 
 
 @dataclass(frozen=True)
 class Startup:
-    """For a process that starts a pytest session. A fork of a session has no use for it."""
+    """What a process needs to start a pytest session. A fork of a session has no use for it."""
 
     pytest_args: tuple[str, ...] = ()
     main_args: tuple[str, ...] = ()  # More arguments for a file that runs as `__main__`.
-    reporting_args: tuple[str, ...] = ()  # And more still, unless it is a retry or a listing.
-    fallback_path: str | None = None  # Goes last on `sys.path`.
+    # These are added to `main_args`, except in a retry or a listing.
+    reporting_args: tuple[str, ...] = ()
+    fallback_path: str | None = None  # This directory goes last on `sys.path`.
     assume_device: bool = False  # List the job's device variants although the device is absent.
-    backend_module: str = ""  # To import before any test: a name, or the path of a file.
+    backend_module: str = ""  # The name or path of a module to import before any test.
     measuring: Measuring | None = None
-    session: SessionRules | None = None  # If it is a plain suite's.
-    address: Address | None = None  # If the process may serve as a host.
+    session: SessionRules | None = None  # Only a plain suite's session has these.
+    address: Address | None = None  # It is given if the process may serve as a host.
 
 
 @dataclass(frozen=True)
@@ -85,10 +92,10 @@ class Selection:
 
     slow_tests: tuple[tuple[str, str], ...] = ()  # Class and method names.
     explain: bool = False
-    requires_all: bool = False  # Of the unit's `tests`.
+    requires_all: bool = False  # It is an error if any of the unit's `tests` is not collected.
     expected_failures: str = ""  # The file with the entries that hold on this machine.
-    takes_only_listed: bool = False  # Of the tests, those that it has.
-    has_peers: bool = False  # Other runners, which may have more devices.
+    takes_only_listed: bool = False  # Only the tests on that list are run.
+    has_peers: bool = False  # There are other runners, which may have more devices.
 
 
 @dataclass(frozen=True)
@@ -98,39 +105,42 @@ class Placement:
     slot: int = 0
     dist: str = "load"
     defer_serial: bool = False
-    defer_groups: bool = False  # To the slots that they run in.
-    keeps_order: bool = False  # That of `session.items`, also where that alternates between files.
+    defer_groups: bool = False  # Tests of an `xdist_group` are left to the slot of that group.
+    # The order of `session.items` is kept, also where it alternates between files.
+    keeps_order: bool = False
     leased: int = 0  # Tests that need more devices are left to another worker. 0 is no limit.
     leasable: int = 0
-    sees_others: bool = False  # Devices, besides the one that it has leased.
-    cursor: Cursor | None = None  # If it may share its unit with other workers.
+    sees_others: bool = False  # The worker sees other devices besides the one that it has leased.
+    cursor: Cursor | None = None  # It is given if the worker may share its unit with others.
 
 
 @dataclass(frozen=True)
 class Separation:
-    """How its tests are kept from each other, and from those of other files."""
+    """How a worker's tests are kept from each other, and from those of other files."""
 
     reset: bool = True
     kept_state: tuple[str, ...] = ()
     listed_state: tuple[str, ...] = ()  # The setting `restore_state`.
     watch: Watch = Watch.PATCHES  # A worker compares objects anyway where it has to.
     reports_objects: bool = False
-    isolates: bool = True  # False overrides the unit and its classes.
-    always_drops: bool = False  # Its fork, since the isolation is stated.
-    is_in_place: bool = False  # It is to run in the session's own process.
+    isolates: bool = True  # False overrides the isolation of the unit and of its classes.
+    always_drops: bool = False  # The fork is never kept, since the user has stated the isolation.
+    is_in_place: bool = False  # The tests are to run in the session's own process.
     why_not_fork: str | None = None
 
 
 @dataclass(frozen=True)
 class Tracing:
-    """What it notes of the files that its tests use."""
+    """What a worker notes of the files that its tests use."""
 
-    began: float = 0.0  # The run, in Unix seconds. With 0, a probe does not watch what it reads.
+    # When the run began, in Unix seconds. With 0, a probe does not watch what it reads.
+    began: float = 0.0
     own_paths: tuple[str, ...] = ()  # What the runner writes there is not the project's.
-    undo: UndoRecord | None = None  # If what its tests do to files is going to be undone.
-    kept: Kept | None = None  # For what stands in the way when a proof puts a file back.
-    uses: str = ""  # The file for its notes of imported modules,
-    tops: tuple[str, ...] = ()  # of the paths that begin so.
+    # It is given if what the tests do to files is going to be undone.
+    undo: UndoRecord | None = None
+    kept: Kept | None = None  # Where to keep what stands in the way when a proof puts a file back.
+    uses: str = ""  # The file for the worker's notes of imported modules.
+    tops: tuple[str, ...] = ()  # Only modules whose paths begin with one of these are noted.
 
 
 @dataclass(frozen=True)
@@ -143,8 +153,9 @@ class Assignment:
     conventions: Conventions = Conventions()
     workplace: Workplace = _NOWHERE
     log: str = ""
-    relay: str = ""  # For pytest's reports. A worker without one is a trial, which leaves nothing.
-    has_terminal: bool = False  # Or it has to borrow the controller's.
+    # The file for pytest's reports. A worker without one is a trial, which leaves nothing.
+    relay: str = ""
+    has_terminal: bool = False  # Otherwise the worker has to borrow the controller's terminal.
     has_verdicts: bool = False  # Its failures are going to be tried again.
     max_failures: int = 0
     timeout: float | None = None
@@ -161,7 +172,7 @@ class Assignment:
         return bool(cursor and cursor.digest is not None)
 
     def with_fields(self, **changes: Any) -> "Assignment":
-        """Each name is that of a field of its own, or of one of its five parts."""
+        """Like `dataclasses.replace`, but a name may also be a field of one of the five parts."""
         for name in ("startup", "selection", "placement", "separation", "tracing"):
             part = getattr(self, name)
             if own := {key: changes.pop(key) for key in vars(part) if key in changes}:

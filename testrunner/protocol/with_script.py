@@ -20,7 +20,8 @@ class Question:
     exclude: Names = ()
     by_path: Names = ()  # These are to run even where a gate or a block list holds them back.
     allows_td: bool = True
-    wants_values: bool = False  # Its lists, and how it starts the files that it has not selected.
+    # Also ask for the script's lists, and how it starts the files that it has not selected.
+    wants_values: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,12 @@ class Pass:
     """One way in which the script starts a file. A distributed file has one for each backend."""
 
     variables: dict[str, str] = field(default_factory=dict)
-    arguments: tuple[str, ...] = ()  # For pytest, besides those whose work the runner does itself.
+    # pytest's arguments, less those whose work the runner does itself.
+    arguments: tuple[str, ...] = ()
     keyword: str = ""
     launcher: tuple[str, ...] = ()
-    isolates: bool = False  # Each test has a process of its own,
-    shared_classes: Names = ()  # but those of each of these classes share one.
+    isolates: bool = False  # Each test has a process of its own.
+    shared_classes: Names = ()  # With `isolates`, each of these classes still shares one process.
     has_reruns: bool = True
 
     @property
@@ -52,28 +54,33 @@ class Share:
 @dataclass(frozen=True)
 class Answer:
     failure: str = ""  # If the script could not be asked, this says why.
-    tests: Names = ()  # All that it knows.
-    asked: Names = ()  # Those of them that the question included.
+    tests: Names = ()  # All the test files that the script knows.
+    asked: Names = ()  # The `tests` that the question has included.
     selected: Names = ()
-    shares: tuple[Share, ...] = ()  # What target determination leaves of those.
-    gated: Names = ()  # Those of `by_path` that it leaves out when it is given no option.
-    remarks: tuple[str, ...] = ()  # What it printed while it selected.
-    taken: tuple[str, ...] = ()  # The names of the options that it has.
-    switches: dict[str, bool] = field(default_factory=dict)  # By option, with its defaults.
-    variables: dict[str, str] = field(default_factory=dict)  # It sets these for every file.
+    shares: tuple[Share, ...] = ()  # What target determination leaves of `selected`.
+    gated: Names = ()  # The files of `by_path` that the script leaves out if given no option.
+    remarks: tuple[str, ...] = ()  # What the script printed while it selected.
+    taken: tuple[str, ...] = ()  # The names of the question's options that the script has.
+    # The value of each boolean option, with the script's defaults.
+    switches: dict[str, bool] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # The script sets these for every file.
     serial: Names = ()
     passes: dict[str, tuple[Pass, ...]] = field(default_factory=dict)
     with_handlers: Names = ()
-    handled: Names = ()  # Those of them that only their handlers can run.
-    urls: tuple[str, ...] = ()  # From which it downloads the slow and the disabled list.
-    habits: Names = ()  # As `checkout_lists` spells them.
-    values: dict[str, Names] = field(default_factory=dict)  # Its lists, by their variables' names.
-    # By path, what it has looked at. None if it has also asked a program or a server.
+    handled: Names = ()  # The files of `with_handlers` that only their handlers can run.
+    urls: tuple[str, ...] = ()  # The script downloads the slow and the disabled list from these.
+    habits: Names = ()  # How this version of the script behaves, as `checkout_lists` spells it.
+    values: dict[str, Names] = field(default_factory=dict)  # The script's lists, by variable name.
+    # The fingerprint of each path that the script has looked at, or None if it has also asked a
+    # program or a server.
     inputs: dict[str, str] | None = None
 
 
 def fingerprint(path: str) -> str:
-    """A path that ends with a separator stands for the names in that directory."""
+    """A text that changes when the file does.
+
+    A path that ends with a separator stands for the names in that directory.
+    """
     try:
         if path.endswith(os.sep):
             names = sorted(name for name in os.listdir(path) if not is_output(name))
@@ -87,5 +94,5 @@ def fingerprint(path: str) -> str:
 
 
 def is_output(name: str) -> bool:
-    """Every run writes these, and the script selects by none of them."""
+    """Whether every run writes to a directory of this name. The script selects by none of them."""
     return name in ("__pycache__", ".pytest_cache", ".hypothesis", ".testrunner", "test-reports")

@@ -25,8 +25,10 @@ class Layer:
 
     module: str
     dependencies_of: tuple[str, ...] = ()  # Also import what these import, but not them.
-    changes: tuple[tuple[str, str | None], ...] = ()  # To the environment, before the import.
-    is_learned: bool = False  # From an earlier worker of the same file. See `LEARNED_MODULES`.
+    # Changes to the environment, made before the import.
+    changes: tuple[tuple[str, str | None], ...] = ()
+    # An earlier worker of the same file has imported it. See `LEARNED_MODULES`.
+    is_learned: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Warmup:
     layers: tuple[Layer, ...]
     pytest_args: tuple[str, ...]
     measuring: Measuring | None = None
-    is_kept: bool = False  # For further runs.
+    is_kept: bool = False  # The server stays for further runs.
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class ForkRequest:
 class Forked:
     workplace: str
     pid: int
-    is_in_place: bool = False  # The host itself works on it, so far.
+    is_in_place: bool = False  # The host itself works on the assignment, so far.
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class WorkerKept:
 
     workplace: str
     has_run_tests: bool = False
-    is_spent: bool = False  # It must run no further test.
+    is_spent: bool = False  # The process must run no further test.
     is_tainted: bool = False  # No process is left that is as it was before a failure.
 
 
@@ -81,14 +83,14 @@ class Refused:
 
 @dataclass(frozen=True)
 class HostReady:
-    """A host's first words."""
+    """The first message of a host."""
 
-    token: str  # From its assignment, which no other user can read.
+    token: str  # It comes from the host's assignment, which no other user can read.
 
 
 @dataclass(frozen=True)
 class Declined:
-    """A fork would be unlike the process that is asked for."""
+    """The host does not fork, since a fork would be unlike it."""
 
     workplace: str
     reason: str

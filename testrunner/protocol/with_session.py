@@ -15,12 +15,14 @@ class Search:
 
     targets: tuple[str, ...]
     options: tuple[str, ...] = ()  # There may be further paths among these.
-    root: str = ""  # If it is stated. It stands in for paths where none is named.
+    root: str = ""  # The root, if it is stated. It stands in for paths where none is named.
     # Further places in which to list files, since names will be looked up. `testpaths` beat them.
     lookups: tuple[str, ...] = ()
     typed: tuple[str, ...] = ()  # The targets with their tests' ids.
-    own_options: tuple[str, ...] = ()  # The runner's, which a conftest may define as well,
-    given: tuple[tuple[str, ...], ...] = ()  # and the words of each that it then gets too.
+    own_options: tuple[str, ...] = ()  # The runner's options, which a conftest may define as well.
+    # The words of each of those that the user has given. A suite that defines the option gets them
+    # too.
+    given: tuple[tuple[str, ...], ...] = ()
     ids_from: str = ""  # The directory at which ids begin, if pytest's rootdir is above no test.
 
     @property
@@ -34,28 +36,30 @@ class Slots:
     """How many workers are asked for. With several, plugins are shown those of xdist."""
 
     count: int = 1
-    is_stated: bool = True  # Or a `-n` in pytest's ini file decides.
-    have_own_devices: bool = False  # Then even one slot needs sessions that see other devices.
+    is_stated: bool = True  # If not, a `-n` in pytest's ini file decides.
+    # Slots see different devices, so even one slot needs a session of its own.
+    have_own_devices: bool = False
     dist: str | None = None
     uid: str = ""
-    cores: int = 1  # For `-n auto`.
-    seeds: dict[str, int] = field(default_factory=dict)  # Replace those in each `workerinput`.
+    cores: int = 1  # The number that `-n auto` stands for.
+    seeds: dict[str, int] = field(default_factory=dict)  # These replace the seeds in `workerinput`.
 
 
 @dataclass(frozen=True)
 class SessionRules:
     search: Search
     slots: Slots = field(default_factory=Slots)
-    waits_for_picks: bool = False  # It first lists the files, and imports none until it is told.
-    picks: Picks | None = None  # None is all that pytest finds.
+    waits_for_picks: bool = False  # The session lists the files, and imports none until it is told.
+    picks: Picks | None = None  # None stands for all the files that pytest finds.
     broken: dict[str, str] = field(default_factory=dict)  # Imports that have killed a session.
     is_reporting: bool = False  # Tests are going to run, and plugins to write their reports.
     is_share: bool = False  # Other shards or runners have the rest of its job.
-    is_for_merge: bool = False  # It is to hear what those have reported.
-    names_tests: bool = False  # At once, since there may be no time for that at the end.
-    is_first: bool = True  # Of its run. Only that one may empty caches and data files.
-    worker_number: int | None = None  # If it is a slot's, and not the one that ends the run.
-    why_not_fork: str = ""  # It from the first session, if it is a slot's.
+    is_for_merge: bool = False  # The session is to hear what the shards or runners have reported.
+    names_tests: bool = False  # `Ordered` lists the tests, since there may be no time at the end.
+    is_first: bool = True  # Only a run's first session may empty caches and data files.
+    # It is set for a slot's session, and not for the one that ends the run.
+    worker_number: int | None = None
+    why_not_fork: str = ""  # Why a slot's session cannot be a fork of the first session.
     seed_header: str | None = None  # What the run's first session said of seeds in its header.
 
 
@@ -67,7 +71,7 @@ class Configured:
 
 @dataclass(frozen=True)
 class Importing:
-    path: str  # Empty once the import is over.
+    path: str  # It is empty once the import is over.
 
 
 @dataclass(frozen=True)
@@ -75,9 +79,11 @@ class Found:
     """The files, and what pytest has made of its options."""
 
     paths: tuple[str, ...] = ()  # The arguments that pytest takes for paths or ids.
-    chosen: tuple[str, ...] = ()  # Where it looks: at all of those, or else where it would.
-    files: tuple[str, ...] = ()  # Includes each directory that could not be collected.
-    skipped: dict[str, str] = field(default_factory=dict)  # By their conftests, with the reason.
+    # Where pytest looks: at all of `paths`, or else where it would by default.
+    chosen: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()  # This includes each directory that could not be collected.
+    # The paths that conftests have skipped, each with the reason.
+    skipped: dict[str, str] = field(default_factory=dict)
     max_failures: int = 0
     junit_xml: str | None = None
     last_failed: bool = False
@@ -85,8 +91,10 @@ class Found:
     clears_cache: bool = False
     by_cache: str = ""  # An option such as `--ff`, which orders the tests by an earlier run.
     clashes: tuple[str, ...] = ()  # The runner's options that the suite defines as well.
-    forwarded: tuple[str, ...] = ()  # The words of those that it has been given.
-    choices: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Of options with few values.
+    # The words of those of `clashes` that the suite has been given.
+    forwarded: tuple[str, ...] = ()
+    # By option, the values that it accepts, if it has a fixed set.
+    choices: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -100,23 +108,24 @@ class SessionConfigured:
     header: str = ""
     seed_header: str = ""
     pinned: tuple[str, ...] = ()  # Arguments that give another session the seeds of this one.
-    seeds: dict[str, int] = field(default_factory=dict)  # Those that only `workerinput` carries.
+    # The seeds that only `workerinput` carries.
+    seeds: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Ordered:
     """The collection is over."""
 
-    positions: dict[str, int]  # By file, that of its first test in `session.items`.
-    end_hooks: tuple[str, ...]  # Those that may have a say in the exit code.
-    may_object: bool = False  # The project itself has one that can fail the run.
-    obstacle: str = ""  # To forking. It is only sought in a session that reports no run.
-    tests: dict[str, tuple[str, ...]] | None = None  # By file, if it is asked to name them.
+    positions: dict[str, int]  # By file, the index of its first test in `session.items`.
+    end_hooks: tuple[str, ...]  # The hooks that may have a say in the exit code.
+    may_object: bool = False  # The project itself has a hook that can fail the run.
+    obstacle: str = ""  # What prevents forking. It is only sought in a session that reports no run.
+    tests: dict[str, tuple[str, ...]] | None = None  # The ids by file, if `names_tests` is set.
 
 
 @dataclass(frozen=True)
 class CoverageLeft:
-    """pytest-cov has not been let to judge a share of the job."""
+    """pytest-cov's limit is left for `merge` to apply, since this is only a share of the job."""
 
     limit: CoverageLimit
     data_file: str
@@ -134,30 +143,31 @@ class Concluding:
 
 @dataclass(frozen=True)
 class Collect:
-    """An order, for a session that waits for its picks."""
+    """Orders a session that waits for its picks to import them."""
 
     picks: Picks | None
 
 
 @dataclass(frozen=True)
 class HandOver:
-    """An order: the fork that has been kept goes on in its parent's place."""
+    """Orders the session to let its kept fork go on in its place."""
 
 
 @dataclass(frozen=True)
 class Relay:
     """What one worker has to tell the session's hooks."""
 
-    path: str  # Of the file with pytest's reports.
-    failures: tuple[Result, ...]  # Also the expected ones. These beat the worker's own reports.
+    path: str  # The file with pytest's reports.
+    # These include expected failures, and override the worker's own reports.
+    failures: tuple[Result, ...]
     is_recorded: bool = False  # The file has a `Relayed` event in each line.
 
 
 @dataclass(frozen=True)
 class Conclude:
-    """The last order."""
+    """Orders the session to end."""
 
-    is_reported: bool = False  # Or plugins leave the reports of the last run alone.
+    is_reported: bool = False  # If not, plugins leave the reports of the last run alone.
     relays: tuple[Relay, ...] = ()
     has_failed: bool = False
     is_whole: bool = False  # All has run that plain pytest would run with the same arguments.
