@@ -1,6 +1,6 @@
 """The script that every process of a run starts from: `bootstrap.py MODULE ARGUMENT...`.
 
-A file rather than `python -c`, whose frame has no source: tests that compare stack traces see it.
+It is a file since the frame of `python -c` has no source, which a test of stack traces would see.
 """
 
 import gc
@@ -9,7 +9,10 @@ import sys
 
 
 def _detach() -> None:
-    """From the terminal and its Ctrl-C. A new session would do that, but forbids `os.setpgrp`."""
+    """Detaches this process from the terminal and its Ctrl-C.
+
+    `os.setsid` would do that too, but a session's leader may not call `os.setpgrp`.
+    """
     os.setpgid(0, 0)
     try:
         terminal = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
@@ -33,7 +36,7 @@ if __name__ == "__main__":
         del os.environ["PYTHONHASHSEED"]
     if os.environ.pop("TESTRUNNER_DETACH", ""):
         _detach()
-    # What these imports make stays to the end, so no collection need look at it.
+    # What these imports make stays to the end, so the garbage collector need not look at it.
     gc.disable()
     module = __import__(f"testrunner.worker.{sys.argv.pop(1)}", fromlist=["main"])
     gc.freeze()

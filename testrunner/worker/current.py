@@ -16,7 +16,7 @@ from testrunner.worker.process.forking import flush
 
 Wrapper = Generator[None, Any, None]  # What an old-style wrapper of a pytest hook returns.
 
-# In `session.shouldstop`, where it tells a stop of the runner's from one of the suite's.
+# This value of `session.shouldstop` tells a stop of the runner's from one of the suite's.
 WORKER_STOPS = "the runner stops this worker"
 
 
@@ -27,11 +27,12 @@ def read_assignment(workplace: str) -> Assignment:
 
 @dataclass(eq=False)
 class Current:
-    start: Assignment  # The one with which the session was started.
+    start: Assignment  # The assignment with which the session was started.
     channel: Channel
     log: int  # A descriptor of the log that pytest's capturing does not redirect.
-    seeds: str = ""  # Those that plugins have drawn for this session, and not for the whole run.
-    is_unfit: bool = False  # For any further test.
+    # The seeds that plugins have drawn for this session alone, and not for the run.
+    seeds: str = ""
+    is_unfit: bool = False  # No further test may run in this process.
     has_run_in_place: bool = False  # Tests have run in a session that could not give them a fork.
 
     def __post_init__(self) -> None:
@@ -40,7 +41,7 @@ class Current:
         self._outputs: list[descriptors.Identity | None] = []
 
     def move_to(self, assignment: Assignment) -> None:
-        """From now on all output and all messages are those of that assignment."""
+        """Sends all further output and messages to the files of another assignment."""
         flush()
         outputs = self._known_outputs()
         self.assignment = assignment
@@ -56,19 +57,20 @@ class Current:
         os.environ[WORKER_VARIABLE] = self.assignment.workplace.path
 
     def own_files(self) -> set[descriptors.Identity | None]:
-        """Of all that is open, what the suite has not opened."""
+        """The open files that are the runner's or were inherited, as opposed to the suite's."""
         return {*self._inherited.values(), *self._known_outputs(), self.channel.identity}
 
     def stop(self, session: pytest.Session, is_unfit: bool = False) -> None:
-        """No further test of this assignment starts."""
+        """Keeps any further test of this assignment from starting."""
         session.shouldstop = session.shouldstop or WORKER_STOPS
-        self.is_unfit |= is_unfit
+        if is_unfit:
+            self.is_unfit = True
 
     def _output_paths(self) -> tuple[str, ...]:
         return self.assignment.log, *self.assignment.workplace.captures
 
     def _known_outputs(self) -> list[descriptors.Identity | None]:
-        """They are remembered, since a host outlives the directory that they lie in."""
+        """The outputs' identities are remembered, since a host outlives their directory."""
         self._outputs = self._outputs or self._identify_outputs()
         return self._outputs
 

@@ -17,27 +17,27 @@ import _pytest.python
 import _pytest.skipping
 import pytest
 
-# Of a session,
-active_nodes = attrgetter("_setupstate.stack")  # Each with its finalizers first.
-# of a config,
+# Parts of a session.
+setup_state = attrgetter("_setupstate")  # The runner wraps its `addfinalizer`.
+active_nodes = attrgetter("_setupstate.stack")  # By node, a tuple that begins with its finalizers.
+# Parts of a config.
 argument_parser = attrgetter("_parser.optparser")
 conftests = attrgetter("pluginmanager._conftest_plugins")
 option_parser = attrgetter("_parser")
 temporary_paths = attrgetter("_tmp_path_factory")
-# of a test and of a fixture's definition.
+# Parts of a test, and of a fixture's definition.
 fixture_definitions = attrgetter("_fixtureinfo.name2fixturedefs")
 own_fixtures = attrgetter("_fixtureinfo.argnames")
 output_sections = attrgetter("_report_sections")
 finalizers_of = attrgetter("_finalizers")
 
-# For `patched`. The last three are not in every version.
+# Targets for `patched`. Not every version of pytest has the parser method and the scanners.
 CAPTURE_FILE = (_pytest.capture, "TemporaryFile")
 GET_CONFIG = (_pytest.config, "get_config")
 GET_PARSER = (pytest.Parser, "_getparser")
 SCANNERS = ((_pytest.main, "scandir"), (_pytest.python, "scandir"))
 
-FIXTURE_DEFINITION = _pytest.fixtures.FixtureDef  # Its `finish` is wrapped,
-setup_state = attrgetter("_setupstate")  # and the `addfinalizer` of this part of a session.
+FIXTURE_DEFINITION = _pytest.fixtures.FixtureDef  # The runner wraps its `finish`.
 fixtures_namespace = vars(_pytest.fixtures)
 fixture_marker = _pytest.fixtures.getfixturemarker
 xfail_of = _pytest.skipping.evaluate_xfail_marks
@@ -46,7 +46,7 @@ prepare_config = _pytest.config._prepareconfig
 
 @contextmanager
 def patched(owner: object, name: str, wrap: Callable[[Any], object]) -> Iterator[None]:
-    """Puts `wrap(original)` in its place, if this version has it."""
+    """Replaces an attribute with `wrap(original)`, if this version of pytest has it."""
     if (original := getattr(owner, name, None)) is not None:
         setattr(owner, name, wrap(original))
     try:
@@ -61,12 +61,12 @@ def tear_down_until(session: pytest.Session, following: pytest.Item | None) -> N
 
 
 def imported_module(collector: pytest.Module) -> Any:
-    """None if it has not been imported, or if that has failed."""
+    """The collector's module, or None if it is not imported yet or its import has failed."""
     return vars(collector).get("_obj")
 
 
 def forget_run(item: Any) -> None:
-    """So that it can be set up again. Other plugins' items have no request."""
+    """Lets an item be set up again. Items of other plugins have no request to reset."""
     if hasattr(item, "_initrequest"):
         item._initrequest()
 
@@ -80,11 +80,13 @@ def set_up_only(item: Any, fixtures: list[str]) -> None:
 
 
 def forget_output(item: Any) -> None:
-    item._report_sections, item.user_properties, item.stash = [], [], pytest.Stash()
+    item._report_sections = []
+    item.user_properties = []
+    item.stash = pytest.Stash()
 
 
 def forget_failed_subtests(config: pytest.Config) -> None:
-    """From version 9 on, pytest counts them, and fails their test by that count."""
+    """From version 9 on, pytest counts failed subtests, and fails their test by that count."""
     if key := getattr(sys.modules.get("_pytest.subtests"), "failed_subtests_key", None):
         config.stash.get(key, {}).clear()
 
@@ -104,7 +106,8 @@ def option_names(parser: Any) -> set[str]:
 
 def forget_stop(session: Any) -> None:
     """From version 8 on, pytest does not let `shouldstop` be unset."""
-    vars(session)["_shouldstop" if "_shouldstop" in vars(session) else "shouldstop"] = False
+    name = "_shouldstop" if "_shouldstop" in vars(session) else "shouldstop"
+    vars(session)[name] = False
 
 
 def count_cleanups(config: Any) -> int:
@@ -121,20 +124,26 @@ def hide_progress(terminal: Any) -> None:
 
 
 def silence(hook: Any, plugin: object) -> None:
-    """A plugin may have several implementations of one hook, by `specname`."""
+    """Removes all of a plugin's implementations of a hook. By `specname` there may be several."""
     while any(each.plugin is plugin for each in hook.get_hookimpls()):
         hook._remove_plugin(plugin)
 
 
 def divert(hook: Any, receive: Callable[..., object]) -> None:
-    """No plugin hears of its calls any more. The hook stays, as nodes reach it through proxies."""
+    """Sends a hook's calls to `receive`, and to no plugin.
+
+    The hook object itself stays, since nodes reach it through proxies.
+    """
     for implementation in hook.get_hookimpls():
         silence(hook, implementation.plugin)
     hook._hookexec = lambda name, implementations, arguments, first: receive(**arguments)
 
 
 def before_next_call(hook: Any, action: Callable[[], object]) -> None:
-    """Outside any wrapper. Plugins that the action registers have their part in that call."""
+    """Runs `action` once, before the hook's next call and outside any of its wrappers.
+
+    Plugins that the action registers take part in that call.
+    """
     real = hook._hookexec
 
     def call(name: str, outdated: object, *rest: Any) -> Any:
@@ -153,26 +162,31 @@ def move_temporary_paths(config: pytest.Config, path: str) -> None:
     config.option.basetemp = path
     if hasattr(config, "_tmp_path_factory"):
         factory = temporary_paths(config)
-        factory._given_basetemp, factory._basetemp = Path(path), None
+        factory._given_basetemp = Path(path)
+        factory._basetemp = None
 
 
 def raise_stray_errors(config: pytest.Config) -> None:
-    """Newer versions raise with these what finalizers and threads have raised."""
+    """Raises what finalizers and threads have raised, in the versions of pytest that keep it."""
     for plugin, name in (
         ("unraisableexception", "collect_unraisable"),
         ("threadexception", "collect_thread_exception"),
     ):
         if config.pluginmanager.has_plugin(plugin):
-            getattr(sys.modules[f"_pytest.{plugin}"], name, bool)(config)
+            collect = getattr(sys.modules[f"_pytest.{plugin}"], name, None)
+            if collect:
+                collect(config)
 
 
 class MainModule(pytest.Module):
+    """Collects the running script, without importing its file again."""
+
     def _getobj(self) -> Any:
         return sys.modules["__main__"]
 
 
 def traceback_text(report: Any) -> str:
-    """As `longreprtext`, which would strip the indentation of its first line."""
+    """Like `report.longreprtext`, but it keeps the indentation of the first line."""
     text = StringIO()
     writer = _pytest._io.TerminalWriter(text)
     writer.hasmarkup = False

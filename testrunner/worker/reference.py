@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 from testrunner.errors import MetadataError
+from testrunner.ids import TestId
 from testrunner.model import Handler, Outcome, Result
 from testrunner.protocol.from_worker import Collected, Finished, Halted, Started
 from testrunner.protocol.to_worker import Assignment
@@ -28,22 +29,22 @@ from testrunner.worker.process.channel import Channel
 from testrunner.worker.process.lifetime import die_with_parent
 from testrunner.worker.running import combining
 from testrunner.worker.selection.identity import is_named, without_secrets
-from testrunner.worker.selection.listed import Listed
+from testrunner.worker.selection.listed import ListedFailures
 from testrunner.worker.selection.traits import TraitReader
 from testrunner.worker.session import shared_options
 from testrunner.worker.session.secret_variables import SecretsPlugin
 
-_WORKERS = "--numprocesses"
+_NUMPROCESSES = "--numprocesses"
 
 
 def addopts_for(assignment: Assignment, handler: Handler) -> str:
-    """To append to `PYTEST_ADDOPTS`, by which any pytest that the handler starts is reached."""
+    """The text to append to `PYTEST_ADDOPTS`, which reaches any pytest that the handler starts."""
     ours = ["-p", __name__, f"--testrunner-assignment={assignment.workplace.assignment}"]
     return " " + shlex.join([*ours, *handler.pytest_args])
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    # An option rather than a variable, which a pytest that a test starts would inherit.
+    # This is an option, since a pytest that a test starts would inherit a variable.
     parser.addoption("--testrunner-assignment", help="for the test runner's `compare`")
 
 
@@ -61,18 +62,22 @@ def pytest_load_initial_conftests(
         likeness.borrow(assignment.job.device_type, assignment.job.like)
     backend.load(assignment.startup.backend_module)
     yield
-    if _WORKERS not in internals.option_names(parser):  # Without xdist, only the runner has it.
-        args[:] = [arg for arg in args if not arg.startswith(f"{_WORKERS}=")]
+    # Without xdist, only the runner has this option.
+    if _NUMPROCESSES not in internals.option_names(parser):
+        args[:] = [arg for arg in args if not arg.startswith(f"{_NUMPROCESSES}=")]
     if assignment.startup.session:
         args += shared_options.forwarded(parser, assignment.startup.session.search, args)[0]
 
 
 class _Observer:
-    """Its ids begin with the file's whole path, since the runner may have another rootdir."""
+    """Reports each test's outcome.
+
+    Its ids begin with the file's whole path, since the runner may have another rootdir.
+    """
 
     def __init__(self, assignment: Assignment, channel: Channel) -> None:
         self._assignment, self._channel = assignment, channel
-        self._listed = Listed(assignment)
+        self._listed = ListedFailures(assignment)
         self._ids: dict[pytest.Item, str] = {}
         self._secrets = Secrets({})
         self._names: Counter[str] = Counter()
@@ -84,7 +89,8 @@ class _Observer:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
-        self._channel.write(b"\n")  # A sign of life, since a whole suite may take long to import.
+        # Show a sign of life, since a whole suite may take long to import.
+        self._channel.write(b"\n")
         is_module = isinstance(collector, pytest.Module)
         if is_module and (reason := self._listed.why_not_import(collector.nodeid)):
             vars(collector)["collect"] = partial(pytest.skip, reason, allow_module_level=True)
@@ -95,7 +101,7 @@ class _Observer:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
         self._secrets.learn(os.environ)
-        for item in items:  # Before any plugin renames or reorders them.
+        for item in items:  # Fix the ids before any plugin renames or reorders the tests.
             self._id_of(item)
         yield
         done = set(self._assignment.unit.avoided)
@@ -138,7 +144,7 @@ class _Observer:
 
     def _id_of(self, item: pytest.Item) -> str:
         if item not in self._ids:
-            name = without_secrets(f"{item.path}::{item.nodeid.partition('::')[2]}", self._secrets)
+            name = without_secrets(f"{item.path}::{TestId.parse(item.nodeid).name}", self._secrets)
             self._names[name] += 1
             count = self._names[name]
             self._ids[item] = name if count == 1 else f"{name}[#{count}]"
@@ -148,10 +154,8 @@ class _Observer:
         job = self._assignment.job
         if not (job.device or job.hardware or job.frequencies):
             return items
-        reader, chosen = (
-            TraitReader(self._assignment.selection.slow_tests, self._assignment.conventions),
-            [],
-        )
+        reader = TraitReader(self._assignment.selection.slow_tests, self._assignment.conventions)
+        chosen = []
         for item in items:
             try:
                 is_left_out = decide(job, reader.traits(item)).left_out is not None

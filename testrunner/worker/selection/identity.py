@@ -16,8 +16,9 @@ from testrunner.model import Unit, renamings, without_parameters
 from testrunner.support.secrets import Secrets
 from testrunner.worker import pytest_internals as internals
 
-ROOT_OF_IDS = pytest.StashKey[str]()  # In the config of a plain suite.
-_ID, _RENAMED = "_testrunner_id", "_testrunner_is_renamed"
+ROOT_OF_IDS = pytest.StashKey[str]()  # A plain suite's config holds the directory where ids begin.
+_ID = "_testrunner_id"
+_RENAMED = "_testrunner_is_renamed"
 
 
 def id_of(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
@@ -32,12 +33,15 @@ def _own_id(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
         inside = node.path.relative_to(unit.launch.path).parts
         steps = (unit.file, "/".join(inside), TestId.parse(node.nodeid).name)
         return "::".join(filter(None, steps))
+    # Not `TestId.in_file`, which would drop the separator from an item whose name is empty.
+    _, separator, name = node.nodeid.partition("::")
     if unit.launch.abroad:
-        return unit.file + "".join(node.nodeid.partition("::")[1:])
+        return unit.file + separator + name
     if root := node.config.stash.get(ROOT_OF_IDS, ""):
-        file, (_, separator, inner) = file_id(node.path, root), node.nodeid.partition("::")
-        is_nameless = not separator and isinstance(node, pytest.Item)
-        return f"{file}::{node.name}" if is_nameless else file + separator + inner
+        file = file_id(node.path, root)
+        if not separator and isinstance(node, pytest.Item):
+            return f"{file}::{node.name}"
+        return file + separator + name
     # pytest leaves out the path of a file that lies outside its rootdir.
     return unit.file + node.nodeid if node.nodeid.startswith("::") else node.nodeid
 
@@ -52,7 +56,7 @@ def file_of_test(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
 
 
 def is_named(test_id: str, unit: Unit) -> bool:
-    """By one of the ids that the user has given for the unit's file, if there are any."""
+    """Whether the user's ids for the unit's file cover the test. No ids stand for all tests."""
     names = [f"{unit.file}::{inner}" for inner in unit.select] or [unit.file]
     return any(test_id == name or test_id.startswith((f"{name}::", f"{name}[")) for name in names)
 
@@ -67,31 +71,34 @@ def is_renamed(item: pytest.Item) -> bool:
 
 
 def repetition(item: pytest.Item) -> pytest.Item:
-    """pytest would neither tear down nor set up an item that follows itself."""
-    internals.forget_output(again := copy(item))
+    """A copy to run again. pytest would neither tear down nor set up an item after itself."""
+    again = copy(item)
+    internals.forget_output(again)
     internals.forget_run(again)
     return again
 
 
-def number_namesakes(items: Iterable[pytest.Item], unit: Unit, taken: Counter[str]) -> None:
-    """The second test of one name ends with `[#2]`."""
+def assign_ids(items: Iterable[pytest.Item], unit: Unit, taken: Counter[str]) -> None:
+    """Gives an id to each test that has none yet. The second of one name ends with `[#2]`."""
     secrets = Secrets(os.environ)
     for item in items:
         if _ID not in vars(item):
-            taken[name := without_secrets(_own_id(item, unit), secrets)] += 1
+            name = without_secrets(_own_id(item, unit), secrets)
+            taken[name] += 1
             vars(item)[_ID] = f"{name}[#{taken[name]}]" if taken[name] > 1 else name
 
 
 def without_secrets(test_id: str, secrets: Secrets) -> str:
-    """A parameter may be one, and ids are in every report."""
+    """Masks secrets in a test's parameters, since ids are in every report."""
     stem = without_parameters(test_id)
     return stem + secrets.mask_in_name(test_id[len(stem) :])
 
 
 def first_written(record: str, ours: Any) -> Any:
-    """What some worker has put into the record. If none has, that is `ours` from now on."""
+    """Returns what the first worker has put into the record. If none has, this puts `ours`."""
     if not os.path.exists(record):
-        with open(draft := f"{record}.{os.getpid()}", "w") as file:
+        draft = f"{record}.{os.getpid()}"
+        with open(draft, "w") as file:
             json.dump(ours, file)
         try:
             os.link(draft, record)
@@ -105,9 +112,10 @@ def first_written(record: str, ours: Any) -> Any:
 
 
 def agree_with_first(items: Sequence[pytest.Item], record: str) -> bool:
-    """Name a file's tests as the worker did that wrote the record, or else write it.
+    """Names a file's tests as the worker did that wrote the record, or else writes the record.
 
-    Where only parameters differ, the tests are paired in order. Returns whether that left none.
+    Tests that differ only in their parameters are paired in order. Returns False if each side is
+    left with tests that the other lacks.
     """
     ours = [vars(item)[_ID] for item in items]
     theirs: list[str] = first_written(record, ours)

@@ -27,7 +27,7 @@ class LoadTestsPlugin:
         packages = accumulate(module.__name__.split(".")[:-1], "{}.{}".format)
         for each in (module, *map(sys.modules.get, packages)):
             function = namespace_of(each).get("load_tests")
-            # PyTorch's adds no test: it only checks those that there are.
+            # PyTorch's `load_tests` adds no test: it only checks those that there are.
             is_torchs = str(getattr(function, "__module__", "")).startswith("torch.")
             if callable(function) and not is_torchs:
                 path = os.path.relpath(file_of(each) or collector.path, collector.config.rootpath)

@@ -1,124 +1,94 @@
-"""Cuts the collected tests down to the job's, and remembers for each file how that went."""
+"""The plugin whose hooks cut pytest's collection down to the tests of the job."""
 
-import os
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pytest
 
-from testrunner.errors import MetadataError
 from testrunner.events import Notice
-from testrunner.ids import TestId
 from testrunner.metadata import Isolation
-from testrunner.model import ALL_DEVICES
-from testrunner.protocol.from_worker import FileSkipped, Problem, Rejected
-from testrunner.selection import Decision, LeftOut, Traits, decide
-from testrunner.support.secrets import Secrets
-from testrunner.support.wording import suggestion
+from testrunner.protocol.from_worker import FileSkipped, Problem
+from testrunner.selection import Decision, LeftOut
 from testrunner.worker.current import Current, Wrapper
 from testrunner.worker.running.combining import failure_text, skip_reason
+from testrunner.worker.selection.collection import Collection
 from testrunner.worker.selection.grounds import GroundsPlugin
-from testrunner.worker.selection.identity import file_of_test, id_of, number_namesakes
-from testrunner.worker.selection.listed import Listed
+from testrunner.worker.selection.identity import file_of_test, id_of
+from testrunner.worker.selection.job_filter import JobFilter
+from testrunner.worker.selection.listed import ListedFailures
+from testrunner.worker.selection.named_tests import named_in
 from testrunner.worker.selection.traits import TraitReader
 
 _DESELECTED = Decision(LeftOut.DESELECTED.value, LeftOut.DESELECTED)
 
 
-@dataclass
-class CollectedFile:
-    everything: list[pytest.Item] = field(default_factory=list)  # Before any selection.
-    items: list[pytest.Item] = field(default_factory=list)  # Those in `session.items`.
-    decisions: list[tuple[pytest.Item, Decision]] = field(default_factory=list)
-    lacking: dict[pytest.Item, int] = field(default_factory=dict)  # The devices that these need.
-    devices_wanted: int = 0  # If a test was left out for lack of devices, the fewest one needs.
-    troubles: list[Problem | FileSkipped | Rejected] = field(default_factory=list)
-
-
 class SelectorPlugin:
     def __init__(self, current: Current) -> None:
-        self._rules, self._unit = current.start, current.start.unit
-        self._current = current
-        self.reader = TraitReader(self._rules.selection.slow_tests, self._rules.conventions)
-        self.listed = Listed(self._rules)
-        self.grounds = GroundsPlugin(self._rules)
-        self.files: defaultdict[str, CollectedFile] = defaultdict(CollectedFile)  # By id.
-        self.positions: dict[pytest.Item, int] = {}  # In `session.items`.
-        self.devices: dict[pytest.Item, int] = {}  # For those that need more than one.
-        self.modest: set[pytest.Item] = set()  # Those that are known to need just one.
+        rules = current.start
+        self._current, self._unit = current, rules.unit
+        self.reader = TraitReader(rules.selection.slow_tests, rules.conventions)
+        self.listed = ListedFailures(rules)
+        self.grounds = GroundsPlugin(rules)
+        self.collection = Collection(rules)
+        self.job_filter = JobFilter(rules, self.reader, self.listed)
         # By file, what the user wrote after `file::`.
         self.named = {self._unit.file: self._unit.select} if self._unit.select else {}
-        self._collected_at: dict[pytest.Item, int] = {}
-        self._names: Counter[str] = Counter()
-        self._isolation: dict[pytest.Item, Isolation] = {}
 
     def isolation_of(self, item: pytest.Item) -> Isolation:
+        """The test's isolation in the current assignment. What it declares beats the unit's."""
         rules = self._current.assignment
         if not rules.separation.isolates and not rules.unit.launch.isolates:
             return Isolation.FILE
-        usual, owner = rules.unit.isolation, getattr(item.parent, "name", "")
-        usual = Isolation.FILE if usual is Isolation.NONE else usual
-        if usual is Isolation.TEST and owner in rules.unit.launch.shared_classes:
+        usual = rules.unit.isolation
+        class_name = getattr(item.parent, "name", "")
+        if usual is Isolation.NONE:
+            usual = Isolation.FILE
+        elif usual is Isolation.TEST and class_name in rules.unit.launch.shared_classes:
             usual = Isolation.CLASS
-        return self._isolation.get(item, usual)
-
-    def file_of(self, node: pytest.Item | pytest.Collector) -> CollectedFile:
-        """All that a session of one file meets is that file's, its directory's errors too."""
-        return self.files[
-            file_of_test(node, self._unit) if self._rules.startup.session else self._unit.file
-        ]
-
-    def as_collected(self, file: str) -> list[pytest.Item]:
-        """All its tests, in an order that no plugin has shuffled by their ids."""
-        places = self._collected_at
-        return sorted(self.files[file].everything, key=lambda item: places.get(item, len(places)))
+        return self.job_filter.declared_isolation.get(item, usual)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._collected_at.setdefault(item, len(self._collected_at))
+        self.collection.note_collected(item)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(self.grounds)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
-        if isinstance(collector, pytest.Module) and (
-            reason := self.listed.why_not_import(id_of(collector, self._unit))
-        ):
-            vars(collector)["collect"] = partial(pytest.skip, reason, allow_module_level=True)
+        if isinstance(collector, pytest.Module):
+            reason = self.listed.why_not_import(id_of(collector, self._unit))
+            if reason:
+                vars(collector)["collect"] = partial(pytest.skip, reason, allow_module_level=True)
         outcome = yield
         if outcome.excinfo:
             return
         report = outcome.get_result()
         if report.failed:
             text = f"could not be collected:\n{failure_text(report)}"
-            self.file_of(collector).troubles.append(Problem(text, is_import=True))
+            self.collection.file_of(collector).problems.append(Problem(text, is_import=True))
         elif report.skipped:
-            self.file_of(collector).troubles.append(FileSkipped(skip_reason(report)))
+            self.collection.file_of(collector).problems.append(FileSkipped(skip_reason(report)))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Wrapper:
-        number_namesakes(items, self._unit, self._names)
+        collection = self.collection
+        collection.assign_ids(items)
         for item in items:
-            self.file_of(item).everything.append(item)
+            collection.file_of(item).all_items.append(item)
         if self.named:
-            files = dict.fromkeys(
-                [*(file_of_test(item, self._unit) for item in items), *self.named]
-            )
-            items[:] = [item for file in files for item in self._named_in(file)]
+            items[:] = self._only_named(items)
         collected = list(items)
         outcome = yield
         if outcome.excinfo:
             return
-        # After the other plugins, so that the markers they add count.
-        number_namesakes(items, self._unit, self._names)
+        # The job is applied after the other plugins, so that the markers they add count.
+        collection.assign_ids(items)
         remaining = set(items)
         for item in collected:
             if item not in remaining:
-                self.file_of(item).decisions.append((item, _DESELECTED))
-        chosen = [item for item in items if self._is_in_job(item)]
+                collection.file_of(item).decisions.append((item, _DESELECTED))
+        chosen = [item for item in items if self.job_filter.admit(item, collection.file_of(item))]
         if dropped := remaining.difference(chosen):
             config.hook.pytest_deselected(items=[item for item in items if item in dropped])
         items[:] = chosen
@@ -128,66 +98,10 @@ class SelectorPlugin:
             text = f"hw_classification {kind} is new to the runner, so its tests are unclassified"
             self._current.channel.send(Notice(text))
 
-    def take_order(self, session: pytest.Session) -> None:
-        """Once no hook can change it any more."""
-        number_namesakes(session.items, self._unit, self._names)
-        for position, item in enumerate(session.items):
-            self.positions[item] = position
-            self.file_of(item).items.append(item)
-
-    def _named_in(self, file_id: str) -> list[pytest.Item]:
-        """The tests that the user's ids name, in the order given, as pytest has it."""
-        file = self.files[file_id]
-        if not self.named.get(file_id):
-            return file.everything
-        names = [(TestId.parse(id_of(item, self._unit)).name, item) for item in file.everything]
-        chosen: dict[pytest.Item, None] = {}
-        for wanted in map(Secrets(os.environ).mask_in_name, self.named[file_id]):
-            inside = (f"{wanted}::", f"{wanted}[")
-            matches = [item for name, item in names if name == wanted or name.startswith(inside)]
-            # With variants, another pass over the file may have it.
-            if not (matches or file.troubles or self._unit.launch.variant):
-                depth = wanted.count("::") + 1
-                known = {"::".join(name.split("::")[:depth]) for name, _ in names}
-                hint, function = suggestion(wanted, known), wanted.partition("[")[0]
-                # Parameters may be drawn anew with each collection.
-                if not hint and any(name.startswith(f"{function}[") for name in known):
-                    hint = f"; {function} has other parameters"
-                text = f"no test matches {file_id}::{wanted}{hint}"
-                file.troubles.append(Rejected(text))
-                return []
-            chosen.update(dict.fromkeys(matches))
-        return list(chosen)
-
-    def _is_in_job(self, item: pytest.Item) -> bool:
-        file = self.file_of(item)
-        try:
-            traits = self.reader.traits(item)
-        except MetadataError as error:
-            if Problem(str(error)) not in file.troubles:
-                file.troubles.append(Problem(str(error)))
-            return False
-        decision = decide(self._rules.job, traits)
-        if self.listed.leaves_out(item):
-            decision = Decision(LeftOut.UNLISTED.value, decision.left_out or LeftOut.UNLISTED)
-        needed = self._devices_lacking(traits, decision)
-        if needed and self._rules.selection.has_peers:
-            file.lacking[item] = needed
-            return False
-        file.decisions.append((item, decision))
-        if needed:
-            file.devices_wanted = min(file.devices_wanted or needed, needed)
-        if traits.isolation:
-            self._isolation[item] = traits.isolation
-        if (devices := traits.devices_to_lease(self._rules.placement.leasable)) > 1:
-            self.devices[item] = devices
-        elif traits.needs_just_one:
-            self.modest.add(item)
-        return decision.left_out is None
-
-    def _devices_lacking(self, traits: Traits, decision: Decision) -> int:
-        """How many it needs, if it is left out for that alone."""
-        if decision.left_out not in (LeftOut.HARDWARE, LeftOut.NARROWED):
-            return 0
-        with_all = decide(replace(self._rules.job, device_count=ALL_DEVICES), traits)
-        return 0 if with_all.left_out else max(traits.min_devices or 0, 2)
+    def _only_named(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        files_with_tests = [file_of_test(item, self._unit) for item in items]
+        chosen = []
+        for file_id in dict.fromkeys([*files_with_tests, *self.named]):
+            file = self.collection.files[file_id]
+            chosen += named_in(file_id, file, self.named.get(file_id, ()), self._unit)
+        return chosen

@@ -23,7 +23,9 @@ _ATTRIBUTES = frozenset({*metadata.PARSERS, "hw_classification"})
 class TraitReader:
     def __init__(self, slow_tests: Iterable[tuple[str, str]], conventions: Conventions) -> None:
         self._conventions = conventions
-        self.unknown_kinds: set[str] = set()  # Of PyTorch's enum. Their tests are unclassified.
+        # Members of PyTorch's `hw_classification` enum that the runner does not know. Their tests
+        # are unclassified.
+        self.unknown_kinds: set[str] = set()
         self._slow_classes: dict[str, list[str]] = {}
         for class_name, method in slow_tests:
             self._slow_classes.setdefault(method, []).append(class_name)
@@ -90,20 +92,22 @@ def _declared(item: pytest.Item, functions: list[object], is_multigpu: bool) -> 
         owners.append(item.module)
     cls = getattr(item, "cls", None)
     variant = torch_classes.variant(cls)
-    hardware, is_own_spelling = _hardware(owners)
+    hardware, has_ci_hardware = _hardware(owners)
     if hardware is None and variant:
         hardware = Requirement(Hardware.DEVICE_GENERIC)
-    elif hardware and variant and _is_vendors(item, owners, hardware, variant):
+    elif hardware and variant and _is_vendor_variant(item, owners, hardware, variant):
         kind = hardware.kind if hardware.kind.is_specific else Hardware.DEVICE_SPECIFIC
         hardware = Requirement(kind, (variant,))
-    is_guessable = not is_own_spelling and hardware != Requirement(Hardware.GENERIC)
+    is_guessable = not has_ci_hardware and hardware != Requirement(Hardware.GENERIC)
     min_devices = _read(owners, "ci_min_devices", metadata.parse_min_devices)
     is_multi = bool(hardware and hardware.kind.is_multi_device)
-    # PyTorch's spellings have no other kind for a class with a test or two for several cards.
-    is_as_on_one = is_own_spelling and hardware == Requirement(Hardware.DEVICE_GENERIC)
+    # Only `ci_hardware` implies one device. PyTorch's own labels have no other kind for a class
+    # with a test or two for several cards.
+    is_single_by_default = has_ci_hardware and hardware == Requirement(Hardware.DEVICE_GENERIC)
+    is_single = min_devices == 1 if min_devices else is_single_by_default
     return Traits(
         hardware=hardware,
-        needs_just_one=not is_multi and (min_devices or int(is_as_on_one)) == 1,
+        needs_just_one=is_single and not is_multi,
         frequency=_read(owners, "ci_frequency", metadata.parse_frequency) or Frequency.PULL,
         min_devices=min_devices,
         variant=variant,
@@ -112,8 +116,10 @@ def _declared(item: pytest.Item, functions: list[object], is_multigpu: bool) -> 
     )
 
 
-def _is_vendors(item: Any, owners: Sequence[object], label: Requirement, variant: str) -> bool:
-    """Whether it was generated on purpose for a device that its label does not foresee."""
+def _is_vendor_variant(
+    item: Any, owners: Sequence[object], label: Requirement, variant: str
+) -> bool:
+    """Whether the test was generated on purpose for a device that its label does not foresee."""
     is_excluded = label.kind is Hardware.GENERIC or variant not in (label.devices or [variant])
     if not is_excluded or variant in ("cuda", "cpu", *HOST_VARIANTS):
         return False
@@ -125,7 +131,10 @@ def _is_vendors(item: Any, owners: Sequence[object], label: Requirement, variant
 
 
 def _hardware(owners: Sequence[object]) -> tuple[Requirement | None, bool]:
-    """The requirement, and whether `ci_hardware` gave it: PyTorch's has no multi-device kind."""
+    """The requirement, and whether `ci_hardware` gave it.
+
+    PyTorch's `hw_classification` has no multi-device kind.
+    """
     for owner in owners:
         if "ci_hardware" in vars(owner):
             hardware = _read([owner], "ci_hardware", metadata.parse_hardware)

@@ -14,19 +14,22 @@ from testrunner.worker.slots.distribution import may_distribute
 
 
 def prepare_coverage(options: Any, rules: Assignment) -> str | None:
-    """pytest-cov starts before the conftests, by these early options. Returns why it cannot."""
+    """Adjusts the early options by which pytest-cov starts, before any conftest is loaded.
+
+    Returns the reason if `--cov` cannot work in this session.
+    """
     if not getattr(options, "cov_source", None) or options.no_cov:
         return None
     session = rules.startup.session
     is_controller = session and session.worker_number is None
     is_shared = bool(session and is_controller and may_distribute(session.slots, options))
-    options.dist, options.numprocesses = "load" if is_shared else "no", None
+    options.dist = "load" if is_shared else "no"
+    options.numprocesses = None
     options.distload = False
     if session:
-        # Or it would erase what the run, or the last one, has measured.
-        options.cov_append |= session.is_for_merge or not (
-            session.is_reporting and session.is_first
-        )
+        # Without this, pytest-cov would erase what this run, or the last one, has measured.
+        if session.is_for_merge or not (session.is_reporting and session.is_first):
+            options.cov_append = True
     elif rules.task is Task.INQUIRE:
         options.no_cov = True
     elif rules.task is not Task.REFERENCE:
@@ -39,18 +42,15 @@ def prepare_coverage(options: Any, rules: Assignment) -> str | None:
 
 def adjust_options(config: pytest.Config, rules: Assignment) -> None:
     if reruns := sys.modules.get("pytest_rerunfailures"):
-        # Or it would hold a socket and a thread, for crashes that only xdist tells it of.
+        # Otherwise the plugin holds a socket and a thread, for crashes that only xdist tells it of.
         vars(reruns)["HAS_PYTEST_HANDLECRASHITEM"] = False
-    if (
-        rules.startup.session
-        and not rules.startup.session.is_reporting
-        and "htmlpath" in config.option
-    ):
+    session = rules.startup.session
+    if session and not session.is_reporting and "htmlpath" in config.option:
         config.option.htmlpath = None  # pytest-html empties its report when a session starts.
 
 
 def notes_on_slots(session: Any) -> Iterator[str]:
-    """For a run with several workers."""
+    """Yields a note for each plugin in use that does less when there are several workers."""
     config = session.config
 
     def is_used(fixture: str) -> bool:
@@ -65,31 +65,39 @@ def notes_on_slots(session: Any) -> Iterator[str]:
 
 
 def save_coverage(config: pytest.Config) -> None:
-    """Not after a trial, which is traced as the first attempt was, but adds no lines."""
+    """Saves pytest-cov's data.
+
+    Do not call this after a trial, which is traced as the first attempt was but must add no lines.
+    """
     if coverage := _coverage(config):
         coverage.save()
 
 
 def leave_coverage_limit(config: pytest.Config) -> CoverageLeft | None:
-    """A share of the job covers less than the whole, which is what the limit is for."""
+    """Turns off `--cov-fail-under`, and returns the limit for `merge` to apply.
+
+    The limit is for the whole job, and a share of the job covers less.
+    """
     if not (coverage := _coverage(config)):
         return None
     plugin: Any = config.pluginmanager.get_plugin("_cov")
-    least, plugin.options.cov_fail_under = plugin.options.cov_fail_under, None
+    least = plugin.options.cov_fail_under
+    plugin.options.cov_fail_under = None
     if not least:
         return None
     precision = getattr(plugin.options, "cov_precision", None) or coverage.config.precision
-    start, file = config.invocation_params.dir, coverage.config.config_file
+    start = config.invocation_params.dir
+    file = coverage.config.config_file
     limit = CoverageLimit(least, precision, os.path.relpath(file, start) if file else "")
     return CoverageLeft(limit, os.path.join(start, coverage.config.data_file))
 
 
 def discard_coverage(config: pytest.Config) -> None:
-    """In a session that writes no reports."""
+    """Turns pytest-cov off, in a session that writes no reports."""
     if coverage := _coverage(config):
         coverage.stop()
         plugin = config.pluginmanager.get_plugin("_cov")
-        vars(plugin).update(_disabled=True, cov_controller=None, _should_report=bool)
+        vars(plugin).update(_disabled=True, cov_controller=None, _should_report=lambda: False)
 
 
 def refusal_of_isolation(config: pytest.Config) -> str | None:
@@ -104,6 +112,6 @@ def _coverage(config: pytest.Config) -> Any:
 
 
 def spare_snapshots(config: Any) -> None:
-    """After a part of the suite. syrupy would delete those that no test has used."""
+    """Keeps syrupy from deleting unused snapshots when only a part of the suite has run."""
     if hasattr(config, "_syrupy"):
         config.option.disable_unused_snapshots = config.option.warn_unused_snapshots = True

@@ -18,7 +18,7 @@ from testrunner.worker.slots.nodes import Nodes
 
 _USUAL_REPORT = "fE"  # pytest's default for `-r`, which would only repeat the runner's own list.
 # The runner prints these parts itself.
-_UNWANTED = ("summary_errors", "summary_failures", "summary_stats")
+_REPLACED_SUMMARIES = ("summary_errors", "summary_failures", "summary_stats")
 _AROUND_A_TEST = ("pytest_runtest_protocol", "pytest_runtest_setup", "pytest_runtest_call")
 
 
@@ -49,7 +49,11 @@ def wants_passes(config: pytest.Config) -> bool:
 def replay(
     session: pytest.Session, order: Conclude, heard: Container[str], nodes: Nodes | None
 ) -> None:
-    """Hooks that hear at once have `heard` of those relays, in this process or its forebears."""
+    """Passes every worker's reports to the session's hooks.
+
+    `heard` has the paths of the relays whose reports the hooks that hear at once have had already,
+    in this process or in one that it was forked from.
+    """
     config = session.config
     if terminal := config.pluginmanager.get_plugin("terminalreporter"):
         internals.hide_progress(terminal)
@@ -62,16 +66,18 @@ def replay(
             return is_ours or (was_heard and hears_at_once(config, hook))
 
         with relay.muted(config, is_muted):
-            _replay(session, each, order.excused, nodes, failed_before)
-    session.testsfailed = max(len(_standing(order)), order.has_failed)
+            _replay_worker(session, each, order.excused, nodes, failed_before)
+    session.testsfailed = len(_unexcused_failures(order))
+    if order.has_failed and not session.testsfailed:
+        session.testsfailed = 1
 
 
-def _standing(order: Conclude) -> list[Result]:
+def _unexcused_failures(order: Conclude) -> list[Result]:
     failures = (result for each in order.relays for result in each.failures)
     return [r for r in failures if r.outcome.is_failure and r.id not in order.excused]
 
 
-def _replay(
+def _replay_worker(
     session: pytest.Session,
     worker: Relay,
     excused: Mapping[str, str],
@@ -83,19 +89,21 @@ def _replay(
     origin = {}
     if nodes and relayed.worker_number:
         node = nodes[relayed.worker_number[0]]
-        origin = {"node": node, "worker_id": node.gateway.id}
-        origin["testrun_uid"] = nodes.manager.testrunuid
+        uid = nodes.manager.testrunuid
+        origin = {"node": node, "worker_id": node.gateway.id, "testrun_uid": uid}
     failures = {result.id: result for result in worker.failures}
     for index, (test_id, data) in enumerate(relayed.tests):
         reports = [config.hook.pytest_report_from_serializable(config=config, data=d) for d in data]
-        for report in reports if origin else ():
-            vars(report).update(origin, item_index=index)
+        if origin:
+            for report in reports:
+                vars(report).update(origin, item_index=index)
         failure = failures.pop(test_id, None)
         _log(session, _as_judged(failure, reports, excused) if failure else reports)
     for failure in failures.values():
         _log(session, _as_judged(failure, [], excused))
     for nodeid in failed_before.intersection(relayed.passed):
-        _log(session, [_made_up(nodeid, "call")])  # pytest's cache has to forget it.
+        # pytest's cache has to forget the failure.
+        _log(session, [_synthetic_report(nodeid, "call")])
     for warning, nodeid in relayed.warnings:
         warning_records.announce(config.hook, warning, nodeid)
 
@@ -103,35 +111,43 @@ def _replay(
 def _as_judged(
     result: Result, reports: list[pytest.TestReport], excused: Mapping[str, str]
 ) -> list[pytest.TestReport]:
+    """Rewrites a failed test's reports to agree with how the run has judged it."""
     if not any(report.failed for report in reports):
-        # pytest has not seen it: a crash, a timeout or a leak.
+        # pytest has not seen the failure: it is a crash, a timeout or a leak.
         nodeid = reports[0].nodeid if reports else result.id
         phases = (("setup", None), ("call", result), ("teardown", None))
-        reports = [_made_up(nodeid, when, failure) for when, failure in phases]
-    for report in (report for report in reports if report.failed):
+        reports = [_synthetic_report(nodeid, when, failure) for when, failure in phases]
+    for report in reports:
+        if not report.failed:
+            continue
         if result.outcome is Outcome.XFAILED:
-            report.outcome, report.wasxfail = "skipped", "a listed failure"
+            report.outcome = "skipped"
+            report.wasxfail = "a listed failure"
         elif result.id in excused:
             title = f"First attempt, excused as {excused[result.id]}"
             report.sections.append((title, report.longreprtext))
-            report.outcome, report.longrepr = "passed", None
+            report.outcome = "passed"
+            report.longrepr = None
     return reports
 
 
-def _made_up(nodeid: str, when: Any, failure: Result | None = None) -> pytest.TestReport:
+def _synthetic_report(nodeid: str, when: Any, failure: Result | None = None) -> pytest.TestReport:
     file, name = TestId.parse(nodeid)
     outcome: Any = "failed" if failure else "passed"
-    text, seconds = (failure.detail or failure.message, failure.duration) if failure else (None, 0)
+    text = (failure.detail or failure.message) if failure else None
+    seconds = failure.duration if failure else 0
     return pytest.TestReport(nodeid, (file, None, name), {}, outcome, text, when, duration=seconds)
 
 
 def _log(session: pytest.Session, reports: Sequence[pytest.TestReport]) -> None:
-    for first in reports[:1]:
-        hook = session.gethookproxy(session.config.rootpath / first.fspath)
-        hook.pytest_runtest_logstart(nodeid=first.nodeid, location=first.location)
-        for report in reports:
-            hook.pytest_runtest_logreport(report=report)
-        hook.pytest_runtest_logfinish(nodeid=first.nodeid, location=first.location)
+    if not reports:
+        return
+    first = reports[0]
+    hook = session.gethookproxy(session.config.rootpath / first.fspath)
+    hook.pytest_runtest_logstart(nodeid=first.nodeid, location=first.location)
+    for report in reports:
+        hook.pytest_runtest_logreport(report=report)
+    hook.pytest_runtest_logfinish(nodeid=first.nodeid, location=first.location)
 
 
 def trim_summary(config: pytest.Config) -> None:
@@ -142,14 +158,17 @@ def trim_summary(config: pytest.Config) -> None:
         cache.set = partial(_store_if_text, cache.set)
     if terminal := config.pluginmanager.get_plugin("terminalreporter"):
         terminal.ensure_newline()
-        vars(terminal).update(dict.fromkeys(_UNWANTED, _nothing))
+        vars(terminal).update(dict.fromkeys(_REPLACED_SUMMARIES, _print_nothing))
         if config.option.reportchars == _USUAL_REPORT:
-            vars(terminal)["short_test_summary"] = _nothing
+            vars(terminal)["short_test_summary"] = _print_nothing
     sys.stdout.flush()
 
 
 def leave_no_reports(config: pytest.Config) -> None:
-    """Those of the last run stay. A conftest may still have something to clean up."""
+    """Silences the end hooks of plugins, so that the reports of the last run stay.
+
+    The project's own hooks still run, since a conftest may have something to clean up.
+    """
     adapters.discard_coverage(config)
     for name in ("pytest_sessionfinish", "pytest_terminal_summary"):
         caller = getattr(config.pluginmanager.hook, name)
@@ -164,5 +183,5 @@ def _store_if_text(store: Callable[[str, object], None], key: str, value: object
         store(key, value)
 
 
-def _nothing(*args: object, **kwargs: object) -> None:
+def _print_nothing(*args: object, **kwargs: object) -> None:
     pass

@@ -36,11 +36,13 @@ class HostPlugin:
         self, current: Current, worker: Worker, start: StartPlugin, problems: ProblemsPlugin
     ) -> None:
         self._current, self._worker, self._start, self._problems = current, worker, start, problems
-        self._own = current.start  # The assignment that its start and its end belong to.
+        # The session's start and end are reported under this assignment.
+        self._own_assignment = current.start
         self._connected: Server | None = None
-        self._is_a_fork = False  # Of the first session, for a slot.
+        self._is_a_fork = False  # This process is a slot that was forked from the first session.
 
     def await_picks(self, session: pytest.Session) -> Picks | None:
+        """Waits until the controller has picked the files to import, or ends the session."""
         self._current.channel.send(Listening())
         order = self._next_order()
         if isinstance(order, Collect):
@@ -50,30 +52,33 @@ class HostPlugin:
         internals.divert(config.pluginmanager.hook.pytest_collection_finish, lambda **_: [])
         # The terminal would format a traceback, which takes longer than most listings.
         internals.divert(config.pluginmanager.hook.pytest_keyboard_interrupt, lambda **_: [])
-        self._current.channel.send(Concluding(size_of(self._own.log)))
+        self._current.channel.send(Concluding(size_of(self._own_assignment.log)))
         ending.leave_no_reports(config)
         pytest.exit("no tests are run", returncode=0)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        config, selector, channel = session.config, self._worker.selector, self._current.channel
+        config, channel = session.config, self._current.channel
+        collection = self._worker.selector.collection
         if controller := self._start.controller:
-            controller.askers.close()
+            controller.query_watcher.close()
             for note in adapters.notes_on_slots(session):
                 channel.send(Notice(note))
         USES.end_collection()
-        files = selector.files.items()
-        positions = {name: selector.positions[file.items[0]] for name, file in files if file.items}
+        files = collection.files.items()
+        positions = {
+            name: collection.positions[file.items[0]] for name, file in files if file.items
+        }
         may_object = bool(plugins.hooks_of_the_project(config, ["pytest_sessionfinish"]))
-        rules = self._own.startup.session
+        rules = self._own_assignment.startup.session
         if rules and rules.is_share:
             self._worker.judges = judges.find(config)
-            channel.send(judges.account(selector.files, self._worker.judges))
+            channel.send(judges.account(collection.files, self._worker.judges))
         lineage = Lineage(self._current, self._worker, self._problems, session, self._server)
         obstacle = lineage.obstacle() if rules and not rules.is_reporting else ""
         ordered = Ordered(positions, tuple(plugins.end_hooks(config)), may_object, obstacle)
         if rules and rules.names_tests:
-            unit = self._own.unit
+            unit = self._own_assignment.unit
             ids = {name: tuple(id_of(item, unit) for item in file.items) for name, file in files}
             ordered = replace(ordered, tests=ids)
         channel.send(ordered)
@@ -92,14 +97,16 @@ class HostPlugin:
         return True
 
     def pytest_unconfigure(self) -> None:
-        if self._connected:  # It closes with the process, and no filter of the suite's may object.
+        # The socket closes with the process. Detached, it gives no warning that the suite's filters
+        # could make an error of.
+        if self._connected:
             self._connected.connection.detach()
 
     @property
     def _server(self) -> Server:
         if self._connected is None:
-            assert self._own.startup.address
-            self._connected = Server.connect(self._own.startup.address)
+            assert self._own_assignment.startup.address
+            self._connected = Server.connect(self._own_assignment.startup.address)
         return self._connected
 
     def _next_order(self) -> object:
@@ -109,10 +116,11 @@ class HostPlugin:
     def _start_slot(
         self, request: ForkRequest, rules: Assignment, role: ControllerRole, lineage: Lineage
     ) -> None:
-        """Returns in this process, and in the slot's if that is a fork."""
+        """Forks a slot, or declines to. It returns in this process and in the fork."""
         assert rules.startup.session and rules.startup.session.worker_number is not None
-        number, config = rules.startup.session.worker_number, lineage.session.config
-        role.seat(config, number)
+        number = rules.startup.session.worker_number
+        config = lineage.session.config
+        role.write_worker_input(config, number)
         reason = rules.separation.why_not_fork or rules.startup.session.why_not_fork
         reason = reason or role.why_not_fork(config) or lineage.obstacle()
         if reason:
@@ -120,20 +128,23 @@ class HostPlugin:
             return
         lineage.prepare_slots()
         if not self._server.fork_for(request):
-            self._problems.warnings = 0  # The first slot counts those of the collection.
+            self._problems.warnings = 0  # The first slot counts the warnings of the collection.
             return
         die_with_parent()
         self._current.move_to(rules)
         self._current.become_worker()
-        self._own, self._connected, self._is_a_fork = rules, None, True
-        self._start.controller, self._start.worker = None, WorkerRole(self._current, number)
-        self._start.worker.introduce(config)
+        self._own_assignment = rules
+        self._connected = None
+        self._is_a_fork = True
+        self._start.worker = WorkerRole(self._current, number)
+        self._start.controller = None
+        self._start.worker.configure_as_worker(config)
         lineage.become_slot(number, self._server)
         self._current.channel.send(Ordered({}, ()))
 
     def _conclude(self, session: pytest.Session, order: Conclude, lineage: Lineage) -> None:
         config, current, start = session.config, self._current, self._start
-        current.move_to(self._own)
+        current.move_to(self._own_assignment)
         current.channel.send(Concluding(0))
         if not start.worker:
             nodes = start.controller.nodes if start.controller else None
@@ -143,19 +154,19 @@ class HostPlugin:
             session.testsfailed += 1
         if self._is_a_fork and start.worker:
             # The session has started once, and so only the first process ends it.
-            start.worker.hand_in({})
+            start.worker.send_output({})
             current.channel.send(self._problems.ending(0))
             lineage.leave()
         if not (order.is_whole or start.worker):
             adapters.spare_snapshots(config)
-        rules = self._own.startup.session
+        rules = self._own_assignment.startup.session
         is_share = rules and rules.is_share and order.is_reported and not start.worker
         if is_share and (left := adapters.leave_coverage_limit(config)):
             current.channel.send(left)
         if rules and rules.is_for_merge:
             adapters.discard_coverage(config)
         ending.trim_summary(config)
-        current.channel.send(Concluding(size_of(self._own.log)))
+        current.channel.send(Concluding(size_of(self._own_assignment.log)))
         if start.controller:
             start.controller.take_down(session)
         if not order.is_reported:

@@ -13,22 +13,25 @@ from testrunner.worker.running.stops import catching_stops
 from testrunner.worker.running.worker import OUTCOMES, Worker
 from testrunner.worker.session import plugins
 
-# With these the project may skip a test, or prepare what a fixture needs.
+# In these hooks the project may skip a test, or prepare what a fixture needs.
 _AROUND_FIXTURES = ("pytest_runtest_protocol", "pytest_runtest_setup", "pytest_runtest_teardown")
 
 
 class LastingFixtures:
     def __init__(self, current: Current, worker: Worker, session: pytest.Session) -> None:
-        self.last: pytest.Item | None = None  # Of the tests that have run.
+        self.last: pytest.Item | None = None  # The last of the tests that have run.
         self._current, self._worker, self._session = current, worker, session
         self._problems: list[Problem] = []
 
     def set_up(self, items: list[pytest.Item], may_fork: bool) -> int:
-        """For these tests. Returns pytest's exit code if that has ended the session."""
+        """Sets up the wide fixtures of these tests.
+
+        Returns pytest's exit code if that has ended the session, or else 0.
+        """
         worker, session = self._worker, self._session
         always_drops = self._current.assignment.separation.always_drops
         if any("tmp_path_factory" in getattr(item, "fixturenames", ()) for item in items):
-            with suppress(OSError, AttributeError):  # The test meets it again.
+            with suppress(OSError, AttributeError):  # The test will meet the same error.
                 internals.temporary_paths(session.config).getbasetemp()
         with catching_stops(self._current, session) as stop, worker.watching(session):
             self._tear_down_until(items[0])
@@ -48,24 +51,26 @@ class LastingFixtures:
         return bool(teardowns.pending(self._session, self._worker.state.wide_fixtures))
 
     def tear_down(self) -> list[Problem]:
-        """Ends all that are left. Returns what any tear-down since the start has raised."""
+        """Tears down the fixtures that are left. Returns what any tear-down so far has raised."""
         if self.last:
             with self._worker.watching(self._session):
                 self._tear_down_until(None)
         return self._problems
 
     def _to_set_up(self, items: list[pytest.Item], may_fork: bool) -> list[pytest.Item]:
-        """A test must not find a fixture that under pytest only a later one sets up.
+        """The tests whose wide fixtures may be set up before the fork.
 
-        So it is those of the first test, unless no fork may be kept for setting up another.
+        A test must not find a fixture that under pytest only a later test sets up. So `set_up`
+        stops at the first test that is not skipped, unless no fork may be kept for setting up
+        another fixture.
         """
         rules = self._current.assignment
         if rules.unit.is_joint or rules.separation.is_in_place:
             return []
         if rules.separation.always_drops:
             return items if self._worker.wide.stay_the_same(items, []) else []
-        has_say = plugins.hooks_of_the_project(self._session.config, _AROUND_FIXTURES)
-        return items if may_fork and not has_say else []
+        has_own_hooks = plugins.hooks_of_the_project(self._session.config, _AROUND_FIXTURES)
+        return items if may_fork and not has_own_hooks else []
 
     def _tear_down_until(self, following: pytest.Item | None) -> None:
         problems = self._worker.tear_down(self._session, following)

@@ -45,13 +45,15 @@ from testrunner.worker.session.problems import ProblemsPlugin
 
 
 @dataclass(frozen=True)
-class _Parting:
-    """What a fork tells its parent last."""
+class _ForkResult:
+    """The last message of a fork to its parent."""
 
-    obstacle: str = ""  # It has run nothing, since the fork has broken something.
+    obstacle: str = ""  # If set, the fork has run nothing, since forking has broken this.
     is_kept: bool = False
-    is_tainted: bool = False  # A trial in its parent would set up again what is live in it.
-    is_heard: bool = False  # Hooks that have heard its reports have gathered nothing from them.
+    # A trial in the parent would set up again a fixture that is live in the fork.
+    is_tainted: bool = False
+    # The hooks that have heard the fork's reports have gathered nothing from them.
+    is_heard: bool = False
     tests_failed: int = 0
     generators: dict[str, Any] = field(default_factory=dict)
 
@@ -66,24 +68,26 @@ class Lineage:
         server: Server,
     ) -> None:
         self.session, self.server = session, server
-        self.worker_number: int | None = None  # With several workers, that of this slot.
+        self.worker_number: int | None = None  # With several workers, this slot's number.
         self.heard: set[str] = set()  # The relays whose reports this process's hooks have had.
         self._current, self._worker, self._problems = current, worker, problems
         self._wants_passes = bool(worker.judges.names) or ending.wants_passes(session.config)
         self._first_pid = os.getpid()
-        self._heir: Fork | None = None
-        self._generators: dict[str, Any] = {}  # As the last fork has left them.
+        self._kept_fork: Fork | None = None
+        self._generators: dict[str, Any] = {}  # The random states, as the last fork has left them.
         self._fixtures = LastingFixtures(current, worker, session)
         rules = current.start.startup.session
-        self._lines_count = bool(rules and rules.is_reporting)  # Until a trial has run here.
+        # Covered lines count until a trial has run in this process.
+        self._counts_coverage = bool(rules and rules.is_reporting)
         self._exit_handlers: ExitHandlers | None = None
         self._lasting_obstacle = current.start.separation.why_not_fork or ""
         if not self._lasting_obstacle and fork_safety.is_pid_kept(current.start.rootdir):
             self._lasting_obstacle = "a module of the project keeps its process's id"
 
     def obstacle(self) -> str:
-        """Why a fork of this process would be unlike it."""
-        if self._lasting_obstacle or self._heir:  # Nothing has run here since the heir was forked.
+        """Why a fork of this process would be unlike it. It is empty if forking is safe."""
+        # With a kept fork, nothing has run here since that was made.
+        if self._lasting_obstacle or self._kept_fork:
             return self._lasting_obstacle
         if children.may_have_running_programs() and not self.server.has_workers:
             return "a program that it has started is running"
@@ -99,16 +103,18 @@ class Lineage:
             gc.freeze()
 
     def prepare_slots(self) -> None:
-        """What is done before they are forked is paid for once."""
+        """Does once, before the slots are forked, what each of them would have to do."""
         self._worker.prepare(self.session, [])
         descriptors.flush_files(self._own_files())
 
     def become_slot(self, number: int, server: Server) -> None:
-        """In a fork of the first session."""
-        self.worker_number, self.server, self._exit_handlers = number, server, ExitHandlers()
+        """Makes this fork of the first session a slot."""
+        self._exit_handlers = ExitHandlers()
+        self.worker_number = number
+        self.server = server
 
     def serve(self, rules: Assignment) -> None:
-        """Returns in whichever process is to take the next order."""
+        """Runs one assignment. It returns in whichever process is to take the next order."""
         is_trial = not (rules.relay or rules.separation.is_in_place)
         is_after_tests = rules.task is Task.RUN and self._fixtures.last
         if is_trial and is_after_tests and (reason := self.obstacle()):
@@ -121,7 +127,7 @@ class Lineage:
         announcement = self._worker.announce()
         items = announcement.items if rules.task is Task.RUN else []
         if rules.separation.is_in_place:
-            items.sort(key=self._worker.selector.positions.__getitem__)
+            items.sort(key=self._worker.selector.collection.positions.__getitem__)
         if not items:
             self._end(0)
             self.server.reply(WorkerKept(rules.workplace.path))
@@ -131,17 +137,25 @@ class Lineage:
         if exit_code:
             self._end(exit_code)
             self.server.reply(WorkerKept(rules.workplace.path))
-        elif reason := self._why_in_place(items) or self._run_in_fork(items, announcement.has_more):
+            return
+        reason = self._why_in_place(items)
+        if not reason:
+            reason = self._run_in_fork(items, announcement.has_more)
+        if reason:
             self._run_in_place(items, reason)
 
     def hand_over(self) -> NoReturn:
-        assert self._heir
-        self._heir.send(self.server.unread)
+        """Ends this process, so that the kept fork goes on as the session."""
+        assert self._kept_fork
+        self._kept_fork.send(self.server.unread)
         _exit(0)
 
     def tear_down(self) -> list[Problem]:
-        """All that is left, at the session's end. With what earlier tear-downs have raised."""
-        measuring.keep_lines(self._lines_count)
+        """Tears down all that is left at the session's end.
+
+        Returns what has gone wrong in that, and in earlier tear-downs.
+        """
+        measuring.keep_lines(self._counts_coverage)
         config = self.session.config
         has_own_hooks = plugins.hooks_of_the_project(config, plugins.AT_THE_END)
         if has_own_hooks or self._fixtures.have_tear_downs():
@@ -157,12 +171,12 @@ class Lineage:
         return problems
 
     def leave(self) -> NoReturn:
-        """A slot that is a fork of the first session ends only what it has begun."""
+        """Ends a slot that is a fork of the first session, with only its own exit handlers."""
         assert self._exit_handlers
-        self._exit_handlers.run_newer(self._last_words)
+        self._exit_handlers.run_newer(self._save_before_exit)
 
     def _set_up(self, items: list[pytest.Item]) -> int:
-        """What outlasts the file. Returns pytest's exit code if that has ended the session."""
+        """Sets up what outlasts the file. Returns pytest's exit code if that ends the session."""
         if self._worker.streams:
             self._worker.streams.put_states(self._generators)
             self._generators = {}
@@ -172,9 +186,8 @@ class Lineage:
         rules = self._current.assignment
         if rules.separation.is_in_place:
             return "the session's end has to see them"
-        if rules.relay and not self._worker.wide.stay_the_same(
-            items, self._worker.state.wide_fixtures
-        ):
+        worker = self._worker
+        if rules.relay and not worker.wide.stay_the_same(items, worker.state.wide_fixtures):
             return "it needs several parameters of a fixture that outlasts it"
         return self.obstacle()
 
@@ -188,24 +201,32 @@ class Lineage:
         self.server.reply(Forked(rules.workplace.path, os.getpid(), is_in_place=True))
         self._fixtures.note_last(items)
         current.has_run_in_place = True
-        if self._lines_count and not rules.relay:
+        if self._counts_coverage and not rules.relay:
             measuring.save_for_the_last_time()
-            self._lines_count = False
+            self._counts_coverage = False
         is_first_hand = bool(rules.relay or rules.separation.is_in_place)
         with self._worker.watching(self.session):
             exit_code = self._run(items, outlasts=is_first_hand)
         if rules.probe and rules.probe.victim:
-            gc.freeze()  # The trial has thawed all, and nothing that it leaves counts at the end.
-        self.heard.update(filter(None, [rules.relay]))
+            # The trial has unfrozen all objects, and nothing that it leaves counts at the end.
+            gc.freeze()
+        if rules.relay:
+            self.heard.add(rules.relay)
         self._end(exit_code)
-        is_spent = (
-            current.is_unfit or not is_first_hand or (rules.separation.always_drops and rules.relay)
+        is_dropped = rules.separation.always_drops and bool(rules.relay)
+        kept = WorkerKept(
+            rules.workplace.path,
+            has_run_tests=True,
+            is_spent=current.is_unfit or not is_first_hand or is_dropped,
+            is_tainted=bool(self._worker.failures),
         )
-        is_tainted = bool(self._worker.failures)
-        self.server.reply(WorkerKept(rules.workplace.path, True, bool(is_spent), is_tainted))
+        self.server.reply(kept)
 
     def _run_in_fork(self, items: list[pytest.Item], has_more: bool) -> str:
-        """Returns why it cannot be done. A fork that takes over returns from here too."""
+        """Runs the tests in a fork, or returns why that cannot be done.
+
+        A kept fork that has taken its parent's place returns from here too.
+        """
         workplace = self._current.assignment.workplace.path
         descriptors.flush_files(self._own_files())
         self._worker.state.find_containers()
@@ -217,50 +238,50 @@ class Lineage:
         self._problems.warnings = 0
         self.server.reply(Forked(workplace, fork.pid))
         with without_interrupts():
-            said = fork.receive()
-            parting = _Parting(**said or {})
-            exit_code = None if parting.is_kept else fork.finish()
-        if parting.obstacle:
-            self._lasting_obstacle = parting.obstacle
+            received = fork.receive()
+            result = _ForkResult(**received) if received else _ForkResult()
+            exit_code = None if result.is_kept else fork.finish()
+        if result.obstacle:
+            self._lasting_obstacle = result.obstacle
         elif exit_code is None:
-            self._heir = fork
+            self._kept_fork = fork
             self.server.reply(
-                WorkerKept(workplace, has_run_tests=True, is_tainted=parting.is_tainted)
+                WorkerKept(workplace, has_run_tests=True, is_tainted=result.is_tainted)
             )
         else:
-            if said and self._current.assignment.relay:
-                self._learn_from(parting)
+            if received and self._current.assignment.relay:
+                self._adopt_result(result)
             self.server.reply(Exited(workplace, exit_code))
-        return parting.obstacle
+        return result.obstacle
 
-    def _learn_from(self, parting: _Parting) -> None:
-        self._generators, self.session.testsfailed = parting.generators, parting.tests_failed
-        if parting.is_heard:
+    def _adopt_result(self, result: _ForkResult) -> None:
+        self._generators = result.generators
+        self.session.testsfailed = result.tests_failed
+        if result.is_heard:
             self.heard.add(self._current.assignment.relay)
 
     def _work_as_fork(self, fork: Fork, items: list[pytest.Item], has_more: bool) -> None:
         current, rules, worker = self._current, self._current.assignment, self._worker
         if obstacle := fork_safety.broken_device():
-            fork.send(vars(_Parting(obstacle=relay.plain(obstacle))))
+            fork.send(vars(_ForkResult(obstacle=relay.plain(obstacle))))
             _exit(0)
         if not rules.has_terminal:
-            os.setpgid(0, 0)  # Not a session, whose leader may not call `os.setpgrp`.
+            os.setpgid(0, 0)  # With `os.setsid`, a test could not call `os.setpgrp`.
         current.become_worker()
-        if self._heir:
-            self._heir.close()
-        connection = descriptors.identity_of(self.server.connection.fileno())
-        inherited, held = Inherited(self.session, worker.state), Held()
+        if self._kept_fork:
+            self._kept_fork.close()
+        connection = self._connection_identity()
+        inherited = Inherited(self.session, worker.state)
+        held = Held()
         with worker.watching(self.session):
             if rules.relay:
                 is_in_slot = self.worker_number is not None and not rules.separation.always_drops
                 holdings = Holdings(worker.state, items, has_more, is_in_slot)
                 exit_code = self._run(items, outlasts=True)
                 held = holdings.compare()
-                is_connected = connection == descriptors.identity_of(
-                    self.server.connection.fileno()
-                )
+                is_connected = connection == self._connection_identity()
                 if held.reason and is_connected and fork.is_connected and self._may_keep():
-                    self._stay(fork, held, exit_code, bool(holdings.new_fixtures))
+                    self._become_kept_fork(fork, held, exit_code, bool(holdings.new_fixtures))
                     return
                 finalise = inherited.disown()
             else:
@@ -275,12 +296,12 @@ class Lineage:
         self._end(exit_code)
         states = worker.streams.states() if worker.streams and rules.relay else {}
         if fork.is_connected:
-            parting = _Parting(
+            result = _ForkResult(
                 is_heard=not held.reason, tests_failed=self.session.testsfailed, generators=states
             )
-            fork.send(vars(parting))
+            fork.send(vars(result))
         worker.state.show_all_leaks()
-        fork.leave(self._last_words)
+        fork.leave(self._save_before_exit)
 
     @property
     def _awaits_trials(self) -> bool:
@@ -292,7 +313,10 @@ class Lineage:
         # A slot goes on before the verdict, and as under xdist no file may count on another.
         return self.worker_number is None or not self._awaits_trials
 
-    def _stay(self, fork: Fork, held: Held, exit_code: int, has_new_fixtures: bool) -> None:
+    def _become_kept_fork(
+        self, fork: Fork, held: Held, exit_code: int, has_new_fixtures: bool
+    ) -> None:
+        """Ends the assignment, and waits until the parent hands the session over."""
         channel, rules = self._current.channel, self._current.assignment
         channel.send(Explanation(f"the process of {rules.unit.file} goes on, since {held.reason}"))
         for problem in self._collect_garbage():
@@ -303,7 +327,9 @@ class Lineage:
         self.heard.add(rules.relay)
         USES.go_on()
         outlive_parent()
-        fork.send(vars(_Parting(is_kept=True, is_tainted=has_new_fixtures and self._awaits_trials)))
+        fork.send(
+            vars(_ForkResult(is_kept=True, is_tainted=has_new_fixtures and self._awaits_trials))
+        )
         with without_interrupts():
             unread = fork.receive()
         if unread is None:
@@ -314,17 +340,17 @@ class Lineage:
         self.server.unread = unread
 
     def _end_fork(self, finalise: Callable[[], object]) -> None:
-        """What would go wrong at the end of pytest's session is an error of the file."""
+        """Ends a fork that is dropped. What would fail at pytest's end is an error of the file."""
         problems = self._worker.tear_down(self.session, None)
         for problem in problems + _problems_of(finalise) + self._collect_garbage():
             self._current.channel.send(problem)
 
     def _collect_garbage(self) -> list[Problem]:
-        """As pytest does at its end, where a finaliser that raises or warns can fail the run."""
+        """Collects garbage as pytest's end does, where a finaliser can fail the run."""
         gc.collect()
         return _problems_of(partial(internals.raise_stray_errors, self.session.config))
 
-    def _last_words(self) -> None:
+    def _save_before_exit(self) -> None:
         measuring.save()
         if self._current.assignment.relay or self._current.assignment.task is Task.HOST:
             adapters.save_coverage(self.session.config)
@@ -333,9 +359,11 @@ class Lineage:
     def _run(self, items: list[pytest.Item], outlasts: bool) -> int:
         """Returns the exit code that pytest would have for just these tests."""
         session, rules, config = self.session, self._current.assignment, self.session.config
-        after = self._worker.selector.positions.get(items[-1], len(session.items)) + 1
+        positions = self._worker.selector.collection.positions
+        after = positions.get(items[-1], len(session.items)) + 1
         following = session.items[after] if outlasts and after < len(session.items) else None
-        following = None if following in items else following
+        if following in items:
+            following = None
         plugin = None
         if rules.relay:
             for_merge = self._current.channel if self._worker.judges.names else None
@@ -351,7 +379,9 @@ class Lineage:
                     self._current.channel.send(problem)
         # A hook may count a failure that no report shows.
         is_counted = session.testsfailed - failed_before > self._worker.failed_reports
-        return stop.exit_code or int(bool(self._worker.failures or is_counted))
+        if stop.exit_code:
+            return stop.exit_code
+        return 1 if self._worker.failures or is_counted else 0
 
     def _is_muted(self, hook: Any) -> bool:
         """No hook of the suite's hears of a trial. In a slot, as in xdist's workers, all hear."""
@@ -368,8 +398,11 @@ class Lineage:
         self._current.channel.send(self._problems.ending(int(exit_code)))
 
     def _own_files(self) -> set[descriptors.Identity | None]:
-        connection = descriptors.identity_of(self.server.connection.fileno())
+        connection = self._connection_identity()
         return {*self._current.own_files(), connection}
+
+    def _connection_identity(self) -> descriptors.Identity | None:
+        return descriptors.identity_of(self.server.connection.fileno())
 
 
 def _problems_of(action: Callable[[], object]) -> list[Problem]:

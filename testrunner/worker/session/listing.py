@@ -43,7 +43,7 @@ class ListingPlugin:
     ) -> None:
         self._rules, self._search, self._selector = rules, rules.search, selector
         self._current = current
-        self._channel, self._home = current.channel, current.start.rootdir
+        self._channel, self._default_root = current.channel, current.start.rootdir
         self._on_found, self._await_picks = on_found, await_picks
         self._picks = rules.picks
         self._lookups = list(rules.search.lookups)
@@ -52,10 +52,8 @@ class ListingPlugin:
         # Each file that is not imported yet, with the `conftest` and `sys.path` of its turn.
         self._waiting: dict[pytest.Collector, tuple[Any, list[str]]] = {}
         self._variables = ExitStack()
-        if (
-            current.start.job.device_type == "cuda"
-            and not WITHOUT_STARTING_CUDA.keys() & os.environ
-        ):
+        is_set_by_user = any(name in os.environ for name in WITHOUT_STARTING_CUDA)
+        if current.start.job.device_type == "cuda" and not is_set_by_user:
             # A driver that has been started would keep every file from getting a fork.
             self._variables.enter_context(changed(WITHOUT_STARTING_CUDA))
 
@@ -63,7 +61,8 @@ class ListingPlugin:
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config, parser: pytest.Parser, args: list[str]
     ) -> Wrapper:
-        early_config.stash[ROOT_OF_IDS] = self._root = self._root_of_ids(early_config)
+        self._root = self._root_of_ids(early_config)
+        early_config.stash[ROOT_OF_IDS] = self._root
         self._current.start = replace(self._current.start, rootdir=self._root)
         inifile = str(early_config.inipath) if early_config.inipath else None
         self._channel.send(Configured(self._root, inifile))
@@ -78,10 +77,13 @@ class ListingPlugin:
                 self._channel.send(Rejected(self._refusal))
 
     def _root_of_ids(self, config: pytest.Config) -> str:
-        """With nothing to mark a rootdir, pytest's depends on where it starts. Ids must not."""
+        """The directory where ids begin.
+
+        With nothing to mark a rootdir, pytest's depends on where it starts. Ids must not.
+        """
         is_stated = config.known_args_namespace.rootdir
         is_marked = is_stated or config.inipath or (config.rootpath / "setup.py").is_file()
-        root = str(config.rootpath) if is_marked else self._home
+        root = str(config.rootpath) if is_marked else self._default_root
         elsewhere = self._search.ids_from
         return elsewhere if elsewhere and not Path(elsewhere).is_relative_to(root) else root
 
@@ -107,13 +109,13 @@ class ListingPlugin:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
         if self._rules.waits_for_picks:
-            vars(session)["genitems"] = partial(self._put_off_files, session.genitems)
+            vars(session)["genitems"] = partial(self._defer_files, session.genitems)
         hook = session.config.pluginmanager.hook.pytest_collection_modifyitems
         internals.before_next_call(hook, partial(self._end_listing, session))
         with self._variables:
             yield
 
-    def _put_off_files(self, genitems: Any, node: Any) -> Iterator[pytest.Item]:
+    def _defer_files(self, genitems: Any, node: Any) -> Iterator[pytest.Item]:
         if _is_file(node):
             self._files[str(node.path)] = None
             self._waiting[node] = (sys.modules.get("conftest"), list(sys.path))
@@ -126,13 +128,14 @@ class ListingPlugin:
         if _is_file(collector):
             self._files[path] = None
             if self._picks is not None and path not in self._picks:
-                vars(collector)["collect"] = list
+                vars(collector)["collect"] = _collect_nothing
             elif path in self._rules.broken:
                 vars(collector)["collect"] = partial(_fail, collector, self._rules.broken[path])
             self._channel.send(Importing(path))
             with USES.importing(file_id(collector.path, self._root)):
                 outcome = yield
-            if not outcome.excinfo:  # As for `sys.exit`, which pytest lets end the session.
+            # pytest lets some exceptions end the session, as that of `sys.exit`.
+            if not outcome.excinfo:
                 self._channel.send(Importing(""))
             return
         outcome = yield
@@ -153,9 +156,10 @@ class ListingPlugin:
         del session.genitems
         self._pick(self._await_picks(session))
         for node, (conftest, path) in self._waiting.items():
-            # What it imports by a bare name is still its own directory's.
+            # What the file imports by a bare name must still come from its own directory.
             sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
-            sys.modules.update({"conftest": conftest} if conftest else {})
+            if conftest:
+                sys.modules["conftest"] = conftest
             session.items += session.genitems(node)
 
     def _pick(self, picks: Picks | None) -> None:
@@ -166,14 +170,16 @@ class ListingPlugin:
     def _found(self, config: pytest.Config) -> Found:
         options = self._options
         theirs = internals.option_names(internals.option_parser(config))
-        steps = config.getoption("stepwise", False) and 1 + config.getoption("stepwise_skip")
+        max_failures = options.get("maxfail") or 0
+        if config.getoption("stepwise", False):
+            max_failures = 2 if config.getoption("stepwise_skip") else 1
         actions = internals.argument_parser(config)._option_string_actions
         return Found(
             paths=tuple(self._paths),
             chosen=tuple(map(os.path.abspath, self._chosen)),
             files=tuple(self._files),
             skipped=dict(self._skipped),
-            max_failures=steps or options.get("maxfail") or 0,
+            max_failures=max_failures,
             junit_xml=options.get("xmlpath"),
             last_failed=bool(options.get("lf")),
             none_unless_failed=options.get("last_failed_no_failures") == "none",
@@ -192,6 +198,10 @@ class ListingPlugin:
 def _is_file(node: object) -> bool:
     """Before version 8, a package is a kind of file to pytest."""
     return isinstance(node, pytest.File) and not isinstance(node, pytest.Package)
+
+
+def _collect_nothing() -> list[pytest.Item]:
+    return []
 
 
 def _fail(collector: pytest.Collector, text: str) -> None:

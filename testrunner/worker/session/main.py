@@ -39,7 +39,8 @@ from testrunner.worker.session.pytest_options import OptionsPlugin
 from testrunner.worker.session.secret_variables import SecretsPlugin
 from testrunner.worker.session.start import StartPlugin
 
-# What `sys.argv[0]` holds. A conftest may start Python again with that, as libfaketime's does.
+# `sys.argv[0]` names a file with this text. A conftest may start Python again with that, as
+# libfaketime's does.
 _SCRIPT = """
 import os, runpy, sys
 if os.getpid() == {pid}:
@@ -65,13 +66,13 @@ def main() -> None:
 
 
 def work(workplace: Workplace, inherited: Inheritance | None) -> None:
-    """Do the assignment. The result goes down the channel, so the exit code is left at 0."""
+    """Does the assignment. The result goes down the channel, so the exit code is left at 0."""
     die_with_parent()
     if os.path.exists(workplace.question):
         _answer(workplace, inherited)
     assignment = read_assignment(workplace.path)
-    is_follower = bool(assignment.unit.launch.wrapper) and preparation.is_later_rank()
-    if is_follower:
+    is_later_rank = bool(assignment.unit.launch.wrapper) and preparation.is_later_rank()
+    if is_later_rank:
         assignment = replace(assignment, workplace=preparation.private_workplace(workplace))
     channel = Channel(assignment.workplace.channel)
     USES.begin(assignment)
@@ -92,11 +93,11 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
     if quick_exit and not has_torch:
         quick_exit.expect_torch()
     current = Current(assignment, channel, log)
-    session = _Session(current, inherited)
+    session = _SessionPlugin(current, inherited)
     exit_code = session.run()
     if assignment.task is not Task.HOST:
         USES.end()
-    if is_follower or not channel.is_ours:
+    if is_later_rank or not channel.is_ours:
         sys.exit(exit_code)
     channel.send(session.problems.ending(int(exit_code)))
     # What a test has left in this very process may well crash when it is freed.
@@ -107,19 +108,24 @@ def work(workplace: Workplace, inherited: Inheritance | None) -> None:
 
 
 def _answer(workplace: Workplace, inherited: Inheritance | None) -> None:
-    """It ends the process. If that leaves no answer, the controller asks a cold one."""
+    """Answers a question about a checkout, and ends the process.
+
+    If it ends without an answer, the controller asks a cold process.
+    """
     if inherited:
         inherited.preloaded.on_stale = lambda _: os._exit(0)
     import_module("testrunner.worker.upstream.query").answer(workplace)
 
 
-class _Session:
-    """Also a plugin."""
+class _SessionPlugin:
+    """Starts pytest with the runner's plugins, and is the first of them."""
 
     def __init__(self, current: Current, inherited: Inheritance | None) -> None:
         self._current, self._rules, self._inherited = current, current.start, inherited
-        self._real_main, self._has_collected = pytest.main, False
-        rules, streams = current.start, None
+        self._real_main = pytest.main
+        self._has_collected = False
+        rules = current.start
+        streams = None
         if rules.task not in (Task.REFERENCE, Task.INQUIRE):
             streams = StreamsPlugin(current, inherited.preloaded.modules if inherited else {})
         if inherited:
@@ -150,32 +156,32 @@ class _Session:
                 str(path), args, main_args, load, self._end_imports, self._run_pytest, channel
             )
         if rules.startup.session:
-            args = [
-                *rules.startup.session.search.arguments,
-                *args,
-                *rules.startup.session.search.options,
-            ]
-        sys.argv[:] = [self._write_script(), *([str(path)] if path else []), *args]
+            search = rules.startup.session.search
+            args = [*search.arguments, *args, *search.options]
+        if path:
+            args = [str(path), *args]
+        sys.argv[:] = [self._write_script(), *args]
         load()
         return self._run_pytest(sys.argv[1:])
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
-        if self._rules.startup.session and self._rules.task is Task.RUN:  # It is for one trial.
+        # The session is for one trial.
+        if self._rules.startup.session and self._rules.task is Task.RUN:
             ending.leave_no_reports(session.config)
         outcome = yield
         if outcome.excinfo:
             return
         self._end_imports()
         self._has_collected = True
-        self._selector.take_order(session)
+        self._selector.collection.record_order(session)
         if self._inherited and session.items:
             self._inherited.preloaded.settle(needs_all=not self._rules.startup.session)
         if self._shares_probes and self._rules.job.device_type in (None, "cpu"):
             vector_probes.share_with_first_compilation(self._rules.workplace)
 
     def _end_imports(self) -> None:
-        """Its file is collected, or has ended without that."""
+        """Call this once the file is collected, or has ended without that."""
         full_collections.resume()
         is_due = self._path and not self._has_collected and self._current.channel.is_ours
         if self._inherited and is_due:
@@ -184,7 +190,7 @@ class _Session:
 
     @property
     def _path(self) -> Path | None:
-        """Of its one file, unless it is for a suite."""
+        """The path of the session's one file, or None if the session is for a suite."""
         unit = self._rules.unit
         if self._rules.startup.session or self._rules.task is Task.INQUIRE:
             return None
@@ -192,7 +198,7 @@ class _Session:
         return Path(unit.launch.path or unit.launch.abroad or own)
 
     def _make_plugins(self, worker: Worker) -> list[object]:
-        """In the order in which they have to be registered."""
+        """Returns the plugins in the order in which they have to be registered."""
         current, rules = self._current, self._rules
         plugins = [self, self.problems, OptionsPlugin(rules, self._path)]
         plugins += [SecretsPlugin(current.channel), self._selector, DebuggerPlugin(current)]
@@ -203,17 +209,21 @@ class _Session:
         if rules.task is not Task.HOST:
             plugins.append(OneFilePlugin(current, worker, quick_exit))
         if rules.startup.session:
-            plugins += self._for_a_suite(rules.startup.session, worker)
+            plugins += self._suite_plugins(rules.startup.session, worker)
         return plugins
 
-    def _for_a_suite(self, rules: SessionRules, worker: Worker) -> list[object]:
+    def _suite_plugins(self, rules: SessionRules, worker: Worker) -> list[object]:
         start = StartPlugin(self._current, rules)
         host = HostPlugin(self._current, worker, start, self.problems)
         listing = ListingPlugin(
             self._current, rules, self._selector, start.settle, host.await_picks
         )
-        plugins = [listing, start, start.worker, host if self._rules.task is Task.HOST else None]
-        return list(filter(None, plugins))
+        plugins: list[object] = [listing, start]
+        if start.worker:
+            plugins.append(start.worker)
+        if self._rules.task is Task.HOST:
+            plugins.append(host)
+        return plugins
 
     def _run_pytest(self, args: Sequence[str], more_plugins: Sequence[object] = ()) -> int:
         plugins = [*more_plugins, *self._plugins]
@@ -222,21 +232,23 @@ class _Session:
         else:
             with self._inherited.pytest.shortcuts():
                 exit_code = self._real_main(list(args), [*plugins, self._inherited.pytest])
-        for file in () if self._has_collected else self._selector.files.values():
-            for trouble in file.troubles:  # They may be why it has got no further.
-                self._current.channel.send(trouble)
+        if not self._has_collected:  # The files' problems may be why pytest has got no further.
+            for file in self._selector.collection.files.values():
+                for problem in file.problems:
+                    self._current.channel.send(problem)
         return exit_code
 
     def _write_script(self) -> str:
         workplace = self._rules.workplace.path
         source = _SCRIPT.format(pid=os.getpid(), workplace=workplace, module=__name__)
-        Path(path := os.path.join(workplace, "pytest")).write_text(source, encoding="utf-8")
+        path = os.path.join(workplace, "pytest")
+        Path(path).write_text(source, encoding="utf-8")
         return path
 
     def _start_again(self, stale: from_worker.Stale) -> NoReturn:
         self._current.channel.send(stale)
         if self._rules.startup.session:
-            raise KeyboardInterrupt  # So that the session's hooks undo what they have begun.
+            raise KeyboardInterrupt  # This lets the session's hooks undo what they have begun.
         os._exit(0)
 
 
@@ -249,7 +261,7 @@ def _prepare_process(assignment: Assignment) -> int:
         sys.path.insert(0, os.getcwd())  # As `python -m pytest` does.
     elif assignment.startup.fallback_path and assignment.startup.fallback_path not in sys.path:
         sys.path.append(assignment.startup.fallback_path)
-    # So that a crash loses none of what was printed before it.
+    # With line buffering, a crash loses none of what was printed before it.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     log = os.dup(2)
     faulthandler.enable(log)

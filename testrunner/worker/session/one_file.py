@@ -26,16 +26,16 @@ from testrunner.worker.running.worker import Worker
 
 # A file that is collected sooner is not worth a host's memory.
 _SLOW_COLLECTION = 1.0
-_SLOW_FOR_A_PROBE = 0.25  # Which is seldom the last.
+_SLOW_FOR_A_PROBE = 0.25  # A probe is seldom the last, so a host pays off sooner.
 
 
 class OneFilePlugin:
-    _now = staticmethod(perf_counter)  # Out of freezegun's reach.
+    _now = staticmethod(perf_counter)  # freezegun does not patch a class attribute.
 
     def __init__(self, current: Current, worker: Worker, quick_exit: QuickExit | None) -> None:
-        """Without `quick_exit` it has started cold, and leaves no host."""
+        """A session without `quick_exit` has started cold, and leaves no host."""
         self._current, self._worker, self._quick_exit = current, worker, quick_exit
-        self._born = self._now()
+        self._started = self._now()
         self._temporary = temporary_directories()
 
     @pytest.hookimpl(tryfirst=True)
@@ -48,7 +48,7 @@ class OneFilePlugin:
                 file = current.start.unit.file
                 current.channel.send(Explanation(f"{file} is not shared, since {obstacle}"))
             else:
-                self._park(session, address, self._quick_exit)
+                self._leave_host(session, address, self._quick_exit)
         items = worker.announce().items
         if items and current.assignment.task.runs_tests:
             worker.prepare(session, items)
@@ -63,10 +63,11 @@ class OneFilePlugin:
         return True
 
     def _address_if_worth_it(self, session: pytest.Session) -> Address | None:
-        rules, files = self._current.start, self._worker.selector.files.values()
+        rules = self._current.start
+        files = self._worker.selector.collection.files.values()
         slow = _SLOW_FOR_A_PROBE if rules.probe else _SLOW_COLLECTION
-        is_sound = session.items and not any(file.troubles for file in files)
-        return rules.startup.address if is_sound and self._now() - self._born >= slow else None
+        is_sound = session.items and not any(file.problems for file in files)
+        return rules.startup.address if is_sound and self._now() - self._started >= slow else None
 
     def _obstacle(self, session: pytest.Session) -> str | None:
         is_new = temporary_directories() - self._temporary
@@ -76,29 +77,31 @@ class OneFilePlugin:
             return "its process id is kept"
         return fork_safety.obstacle_in_session(self._current.own_files())
 
-    def _park(self, session: pytest.Session, address: Address, quick_exit: QuickExit) -> None:
-        """Returns in this process, and in each fork of the host."""
+    def _leave_host(self, session: pytest.Session, address: Address, quick_exit: QuickExit) -> None:
+        """Forks the host. It returns in this process, and in each worker that the host forks."""
         try:
             server = Server.connect(address)
-            # Twice, so that the tests of this worker find no child that is not theirs.
+            # Fork twice, so that the tests of this worker find no child that is not theirs.
             if pid := fork():
                 wait_for_own_fork(pid)
                 server.connection.close()
                 return
-        except OSError:  # The run is only slower for that.
+        except OSError:  # Without a host the run is only slower.
             return
         try:
             os.setsid()
             if fork():
                 _exit(0)
             quick_exit.note_libraries()
-            server.wait_for_order()  # Most never get one.
+            server.wait_for_order()  # Most hosts never get one.
             self._worker.prepare(session, [])
             request = server.fork_on_request()
         except BaseException:
             _exit(1)
         die_with_parent()
-        self._current.move_to(rules := read_assignment(request.workplace))
+        rules = read_assignment(request.workplace)
+        self._current.move_to(rules)
         self._current.become_worker()
         USES.begin(rules)
-        gc.freeze()  # Or the session's end would go through all that the file has made.
+        # Otherwise the session's end would scan all the objects that the file has made.
+        gc.freeze()

@@ -14,9 +14,10 @@ _SEED_LIKE = re.compile(r"(?=.*\d)[\w:.-]{1,40}")
 def as_options(
     config: pytest.Config, parsed: Mapping[str, Any], handed: Mapping[str, Any]
 ) -> list[str]:
-    """An option holds a seed by its name, or if it has become a number that a worker is `handed`.
+    """The arguments that give another session the seeds of this one.
 
-    `parsed` are the options from before any plugin was configured.
+    An option holds a seed if its name says so, or if it has become a number that a worker is
+    `handed`. `parsed` has the options from before any plugin was configured.
     """
     numbers = {k: v for k, v in handed.items() if type(v) is int and k != "workercount"}
     words = {}
@@ -31,6 +32,6 @@ def as_options(
 
 
 def handed(inputs: Sequence[Mapping[str, Any]]) -> dict[str, int]:
-    """Of each slot's `workerinput`. A number that differs between slots is no seed of the run's."""
+    """The seeds in `workerinput`. A number that differs between slots is no seed of the run's."""
     numbers = {k: v for k, v in inputs[0].items() if type(v) is int and "seed" in k.lower()}
     return {k: v for k, v in numbers.items() if all(each.get(k) == v for each in inputs)}

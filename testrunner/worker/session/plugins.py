@@ -11,7 +11,7 @@ import pytest
 from testrunner.protocol.to_worker import Conventions
 from testrunner.support.source.ownership import is_installed, is_the_projects
 
-# These neither change state between tests nor decide how a session ends.
+# Plugins in these modules neither change state between tests nor decide how a session ends.
 _QUIET = (
     "_pytest.",
     "testrunner.",
@@ -44,22 +44,23 @@ def is_quiet(module: object) -> bool:
 
 
 def hooks_of_others(config: pytest.Config, name: str) -> dict[str, Any]:
-    """Neither pytest's nor the runner's, in the order of calling. A key holds in any process."""
+    """A hook's implementations that are neither pytest's nor the runner's, in calling order.
+
+    Each has the same key in any process.
+    """
     found = {}
     for hook in reversed(getattr(config.pluginmanager.hook, name).get_hookimpls()):
         if not str(hook.function.__module__).startswith(("_pytest.", "testrunner.")):
             function = unwrap(hook.function)
-            place = (
-                os.path.relpath(file, config.rootpath) if (file := own_file(config, hook)) else ""
-            )
-            found[
-                f"{getattr(function, '__qualname__', name)} of {place or function.__module__}"
-            ] = hook
+            file = own_file(config, hook)
+            place = os.path.relpath(file, config.rootpath) if file else function.__module__
+            qualified_name = getattr(function, "__qualname__", name)
+            found[f"{qualified_name} of {place}"] = hook
     return found
 
 
 def own_file(config: pytest.Config, hook: Any) -> str:
-    """Empty unless the hook is the project's."""
+    """The file that defines a hook of the project. It is empty for any other hook."""
     file: str = getattr(getattr(unwrap(hook.function), "__code__", None), "co_filename", "")
     is_conftest = os.path.basename(file) == "conftest.py" and not is_installed(file)
     return file if is_conftest or is_the_projects(file, str(config.rootpath)) else ""
@@ -71,7 +72,7 @@ def hooks_of_the_project(config: pytest.Config, names: Iterable[str]) -> dict[st
 
 
 def call_alone(config: pytest.Config, name: str, hook: Any, **arguments: object) -> Any:
-    """One plugin's part of a hook."""
+    """Calls one plugin's implementation of a hook, and no other."""
     everyone = getattr(config.pluginmanager.hook, name).get_hookimpls()
     others = [other.plugin for other in everyone if other.plugin is not hook.plugin]
     result = config.pluginmanager.subset_hook_caller(name, others)(config=config, **arguments)
@@ -85,13 +86,13 @@ def other_loops(config: pytest.Config) -> list[Any]:
 
 
 def end_hooks(config: pytest.Config) -> dict[str, Any]:
-    """Those that may judge or report on what the suite has gathered while its tests ran."""
+    """The hooks that may judge or report on what the suite has gathered while its tests ran."""
     hooks = (pair for name in AT_THE_END for pair in hooks_of_others(config, name).items())
     return {key: hook for key, hook in hooks if not is_quiet(hook.function.__module__)}
 
 
 def knows_xdist(config: pytest.Config, hook: Any) -> bool:
-    """Whether its code asks if it is in a worker, or uses what xdist passes between processes."""
+    """Whether a hook asks if it is in a worker, or uses what xdist passes between processes."""
     receivers = hooks_of_others(config, "pytest_testnodedown").values()
     if any(each.function.__module__ == hook.function.__module__ for each in receivers):
         return True
@@ -101,7 +102,7 @@ def knows_xdist(config: pytest.Config, hook: Any) -> bool:
 
 
 def names_in(code: CodeType) -> set[str]:
-    """Its globals, attributes and strings, and those of the functions inside it."""
+    """The globals, attributes and strings that the code names, also in nested functions."""
     inner = (names_in(each) for each in code.co_consts if type(each) is CodeType)
     strings = (each for each in code.co_consts if type(each) is str and each.isidentifier())
     return {*code.co_names, *strings}.union(*inner)

@@ -19,8 +19,9 @@ _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
 
 
 def prepare(assignment: Assignment, channel: Channel) -> bool:
-    """Returns whether the tests can be imported."""
-    unit, last_build = assignment.unit, Path(assignment.workplace.last_build)
+    """Runs the unit's build steps. Returns whether its tests can be imported."""
+    unit = assignment.unit
+    last_build = Path(assignment.workplace.last_build)
     if not unit.launch.steps:
         return True
     # Units may install into the same place, and a retry should not build again.
@@ -37,7 +38,9 @@ def prepare(assignment: Assignment, channel: Channel) -> bool:
         last_build.write_text(unit.file)
     found = [str(path) for top in unit.launch.installs for path in Path(top).rglob("*-packages")]
     sys.path[:0] = found
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*found, os.getenv("PYTHONPATH")]))
+    if inherited := os.getenv("PYTHONPATH"):
+        found.append(inherited)
+    os.environ["PYTHONPATH"] = os.pathsep.join(found)
     return True
 
 
@@ -58,7 +61,7 @@ def is_later_rank() -> bool:
 
 
 def private_workplace(shared: Workplace) -> Workplace:
-    """Nobody reads it: such a rank has only its exit code to tell of a failure."""
+    """A workplace for a later MPI rank. Nobody reads it, so only its exit code counts."""
     workplace = Workplace(tempfile.mkdtemp(dir=shared.path))
     Path(workplace.channel).touch()
     return workplace

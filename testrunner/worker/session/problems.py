@@ -12,20 +12,22 @@ from testrunner.worker.session.plugins import has_end_hooks
 
 
 class _Failed(int):
-    """Equal to pytest's exit code for failed tests, and told from it by identity."""
+    """Equals pytest's exit code for failed tests, but its identity shows if a hook has set that."""
 
 
 class ProblemsPlugin:
     def __init__(self, current: Current) -> None:
         self._channel, self._conventions = current.channel, current.start.conventions
-        self.warnings = 0  # Since the last ending.
+        self.warnings = 0  # Counted since the last `Ended` message.
         self._session: pytest.Session | None = None
         self._status: int | None = None
         self._has_end_hooks = False
 
     def ending(self, exit_code: int) -> Ended:
         is_overruled = bool(self._session and self._session.exitstatus is not self._status)
-        warnings, self.warnings, self._session = self.warnings, 0, None
+        warnings = self.warnings
+        self.warnings = 0
+        self._session = None
         return Ended(exit_code, warnings, peak_memory(), self._has_end_hooks, is_overruled)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -33,7 +35,8 @@ class ProblemsPlugin:
         self._has_end_hooks = has_end_hooks(session.config, self._conventions)
         if self._has_end_hooks and session.exitstatus == pytest.ExitCode.TESTS_FAILED:
             self._session = session
-            self._status = session.exitstatus = _Failed(session.exitstatus)
+            self._status = _Failed(session.exitstatus)
+            session.exitstatus = self._status
         yield
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:

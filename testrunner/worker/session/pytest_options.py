@@ -19,8 +19,8 @@ _MARKERS = (
     "multigpu: also belongs to jobs that take only multi-device tests",
 )
 
-# These are the controller's, also where an ini file sets them.
-_THE_CONTROLLERS: dict[str, Any] = {
+# The controller does the work of these options, also where an ini file sets them.
+_CONTROLLER_OPTIONS: dict[str, Any] = {
     "maxfail": 0,
     "lf": False,
     "continue_on_collection_errors": True,
@@ -29,8 +29,8 @@ _THE_CONTROLLERS: dict[str, Any] = {
     "distload": False,
     "tx": [],
 }
-# A session of one file leaves these alone, as they are about the whole suite.
-_OF_THE_SUITE = {
+# A session of one file turns these options off, as they are about the whole suite.
+_SUITE_OPTIONS = {
     "xmlpath": None,
     "cacheclear": False,
     "failedfirst": False,
@@ -44,7 +44,7 @@ _OF_THE_SUITE = {
 
 
 class _WholePath(str):
-    """pytest takes the first bracket of an argument for the start of a test's parameters."""
+    """A path with a bracket, which pytest would take for the start of a test's parameters."""
 
     def __str__(self) -> str:
         return self
@@ -68,39 +68,40 @@ class OptionsPlugin:
         paths = list(self._assignment.workplace.captures)
 
         def named_file(anonymous_file: Any, *args: Any, **kwargs: Any) -> Any:
-            return (
-                open(paths.pop(0), "w+b", buffering=0) if paths else anonymous_file(*args, **kwargs)
-            )
+            if paths:
+                return open(paths.pop(0), "w+b", buffering=0)
+            return anonymous_file(*args, **kwargs)
 
         with internals.patched(*internals.CAPTURE_FILE, lambda real: partial(named_file, real)):
             yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
-        if self._refusal:  # Only now, since a broken conftest is the more important news.
+        # This is raised only now, since a broken conftest is the more important news.
+        if self._refusal:
             raise pytest.UsageError(self._refusal)
         rules = self._assignment
-        _set_options(config, _THE_CONTROLLERS)
+        _set_options(config, _CONTROLLER_OPTIONS)
         if keyword := rules.unit.launch.keyword:
             given = config.option.keyword.strip()
             config.option.keyword = f"({given}) and ({keyword})" if given else keyword
         if self._path:
-            self._leave_the_suite_alone(config)
+            self._disable_suite_options(config)
         elif rules.startup.session and not rules.startup.session.is_first:
             _set_options(config, {"cacheclear": False, "log_file_mode": "a"})
-            self._leave_basetemp_alone(config)
+            self._use_private_basetemp(config)
         adapters.adjust_options(config, rules)
         yield
 
-    def _leave_the_suite_alone(self, config: pytest.Config) -> None:
-        _set_options(config, _OF_THE_SUITE)
-        self._leave_basetemp_alone(config)
+    def _disable_suite_options(self, config: pytest.Config) -> None:
+        _set_options(config, _SUITE_OPTIONS)
+        self._use_private_basetemp(config)
         # Each rewrites a file that lists the whole suite, and workers would race to do it.
         config.pluginmanager.set_blocked("lfplugin")
         config.pluginmanager.set_blocked("nfplugin")
 
-    def _leave_basetemp_alone(self, config: pytest.Config) -> None:
-        """pytest empties that directory."""
+    def _use_private_basetemp(self, config: pytest.Config) -> None:
+        """Gives this session a directory of its own in `--basetemp`, since pytest empties that."""
         if stated := getattr(config.option, "basetemp", None):
             os.makedirs(stated, exist_ok=True)
             own = os.path.basename(self._assignment.workplace.path)
@@ -113,14 +114,20 @@ class OptionsPlugin:
             config.args = [str(self._path)]
         config.args = [_WholePath(a) if "[" in a and os.path.exists(a) else a for a in config.args]
         with ExitStack() as patches:
-            for place in internals.SCANNERS if self._path else ():
-                patches.enter_context(
-                    internals.patched(*place, lambda real: partial(self._on_the_way, real))
-                )
+            if self._path:
+                for place in internals.SCANNERS:
+                    patches.enter_context(
+                        internals.patched(
+                            *place, lambda real: partial(self._scan_towards_file, real)
+                        )
+                    )
             yield
 
-    def _on_the_way(self, scandir: Any, directory: Path, *args: Any, **kwargs: Any) -> Any:
-        """pytest 8 and later would build a node for all that lies beside the way to the file."""
+    def _scan_towards_file(self, scandir: Any, directory: Path, *args: Any, **kwargs: Any) -> Any:
+        """Lists only the entry that leads to the file.
+
+        pytest 8 and later would build a node for every entry of each directory above it.
+        """
         entries = scandir(directory, *args, **kwargs)
         if not self._path or Path(directory) not in self._path.parents:
             return entries
@@ -133,5 +140,5 @@ class OptionsPlugin:
 
 
 def _set_options(config: pytest.Config, values: dict[str, Any]) -> None:
-    """Those that this pytest and its plugins have."""
+    """Sets those of the options that this pytest and its plugins have."""
     vars(config.option).update({name: v for name, v in values.items() if name in config.option})

@@ -1,6 +1,6 @@
-"""Running a test file as `__main__`, as PyTorch's files need.
+"""Runs a test file as `__main__`, as PyTorch's files need.
 
-Their last block decides whether to run at all, and turns on checks. The runner takes over at
+Their `__main__` block decides whether to run at all, and turns on checks. The runner takes over at
 the point where that block calls `pytest.main` or `unittest.main`.
 """
 
@@ -37,7 +37,7 @@ def run(
     run_pytest: RunPytest,
     channel: Channel,
 ) -> int:
-    """Do what `python path args` does, and return its exit code."""
+    """Does what `python path args` does, and returns its exit code."""
     name = os.path.relpath(path)
     sys.argv[:] = [name, *main_args, *args]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
@@ -56,9 +56,10 @@ def run(
 
 
 def is_script(path: str) -> bool:
-    """All of a checkout's files are, but for plain pytest and unittest ones without a last block.
+    """Whether a file of a checkout has to run as `__main__`.
 
-    It goes by the file's instructions, so that no comment or string has a say.
+    All do, but for plain pytest and unittest files without a `__main__` block. This reads the
+    file's bytecode, so that no comment or string has a say.
     """
     try:
         instructions = list(dis.get_instructions(_compiled(path)))
@@ -78,8 +79,8 @@ def _compiled(path: str) -> CodeType:
 
 
 def _execute(path: str) -> tuple[int, str]:
-    """Returns its exit code, and the traceback of what it has raised."""
-    # The same module object, since preloaded code such as multiprocessing has kept hold of it.
+    """Returns the script's exit code, and the traceback of what it has raised."""
+    # The module object is reused, since preloaded code such as multiprocessing holds on to it.
     namespace = vars(sys.modules["__main__"])
     for leftover in [name for name in namespace if not name.startswith("__")]:
         del namespace[leftover]
@@ -93,7 +94,7 @@ def _execute(path: str) -> tuple[int, str]:
         print(stop.code, file=sys.stderr)
         return 1, ""
     except BaseException as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next
+        frames = error.__traceback__.tb_next if error.__traceback__ else None
         text = "".join(traceback.format_exception(type(error), error, frames))
         print(text, end="", file=sys.stderr)
         return 1, text.rstrip()
@@ -101,7 +102,7 @@ def _execute(path: str) -> tuple[int, str]:
 
 
 class _Takeover:
-    """Replaces both entry points until the script calls one of them."""
+    """Replaces `pytest.main` and `unittest.main` until the script calls one of them."""
 
     def __init__(self, path: str, args: list[str], run_pytest: RunPytest, channel: Channel) -> None:
         self.exit_code: int | None = None
@@ -112,6 +113,7 @@ class _Takeover:
         self._started = False
         self._pytest_main = pytest.main
         self._unittest_main = unittest.TestProgram.__init__
+        # A bound method would not be passed the `TestProgram`, so the second is a function.
         self._install(
             self._from_pytest, lambda *args, **kwargs: self._from_unittest(*args, **kwargs)
         )

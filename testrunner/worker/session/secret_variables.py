@@ -13,31 +13,31 @@ from testrunner.worker.process.channel import Channel
 class SecretsPlugin:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._told: dict[str, str] = {}
+        self._sent: dict[str, str] = {}
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_load_initial_conftests(self) -> Wrapper:
         yield
-        self._tell()
+        self._send_if_changed()
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
         yield
         if not isinstance(collector, pytest.Class):
-            self._tell()
+            self._send_if_changed()
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Wrapper:
         yield
         if request.scope != "function":
-            self._tell()
+            self._send_if_changed()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[object]) -> None:
         if call.excinfo:
-            self._tell()
+            self._send_if_changed()
 
-    def _tell(self) -> None:
-        if (found := secrets_in(environ)) != self._told:
-            self._told = found
+    def _send_if_changed(self) -> None:
+        if (found := secrets_in(environ)) != self._sent:
+            self._sent = found
             self._channel.send(SecretsSet(found))

@@ -1,4 +1,4 @@
-"""Where the suite defines one of the runner's options, it gets the value too."""
+"""Passes an option of the runner on to the suite, if the suite defines one of that name too."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,15 @@ _DECIDING = (
 
 
 def forwarded(parser: pytest.Parser, search: Search, args: Sequence[str]) -> tuple[list[str], str]:
-    """The words to add, or else a refusal. A user who gives pytest a value has told them apart."""
+    """Returns the arguments to add for pytest, and the reason if the run has to be refused.
+
+    An option that the user has given to pytest separately is not forwarded.
+    """
     theirs = internals.option_names(parser).difference(arg.partition("=")[0] for arg in args)
     found: list[str] = []
-    for name, *values in (words for words in search.given if words[0] in theirs):
+    for name, *values in search.given:
+        if name not in theirs:
+            continue
         words = [f"{name}={values[0]}"] if len(values) == 1 else [name, *values]
         if reason := _disagreement(parser, name, words):
             ours = for_the_shell([f"--runner-{name[2:]}", *values])
@@ -34,8 +39,8 @@ def _disagreement(parser: pytest.Parser, name: str, words: list[str]) -> str:
     if name in _DECIDING:
         return "only one of them can decide what runs"
     try:
-        is_too_much = parser.parse_known_args(words).file_or_dir
+        surplus_values = parser.parse_known_args(words).file_or_dir
     except pytest.UsageError as error:
         reason = str(error).rpartition(f"{name}: ")[2].strip().partition("\n")[0]
         return f"the suite rejects {for_the_shell(words)} ({reason})"
-    return "the suite's takes fewer values" if is_too_much else ""
+    return "the suite's takes fewer values" if surplus_values else ""

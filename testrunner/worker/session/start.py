@@ -17,7 +17,7 @@ from testrunner.worker.session.plugins import call_alone, hooks_of_others
 from testrunner.worker.slots import distribution
 from testrunner.worker.slots.roles import ControllerRole, WorkerRole
 
-# pytest gives its config and its session these only as it goes.
+# pytest adds these attributes to its config and its session only later.
 _LATER_ATTRIBUTES = {"args", "args_source", "items", "exitstatus", "workerinput", "workeroutput"}
 _LIVE_LOG = "with log_cli, each file's live log is in the report's logs/; -s shows it here"
 
@@ -29,7 +29,8 @@ class StartPlugin:
         self.worker: WorkerRole | None = None
         if rules.worker_number is not None:
             self.worker = WorkerRole(current, rules.worker_number)
-        self._slots, self._dist = 1, "load"
+        self._slots = 1
+        self._dist = "load"
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Wrapper:
@@ -64,7 +65,7 @@ class StartPlugin:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> Wrapper:
-        """What the suite prints is kept for the console, without the lines that that has itself."""
+        """Keeps what the suite prints for the console, less the lines that the runner prints."""
         config = session.config
         verbosity = config.getoption("verbose", 0)
         self._shows_header = 0 <= verbosity < 2 and not config.getoption("no_header", False)
@@ -76,11 +77,12 @@ class StartPlugin:
         sys.stdout.flush()
         self._printed = tail(self._current.start.log)
         if self.controller:
-            self.controller.end_start()
+            self.controller.record_variables()
 
     def settle(self, config: pytest.Config) -> None:
-        """Once all conftests are loaded."""
-        rules, handed = self._rules, {}
+        """Reports the slots, the header and the seeds. Call this once all conftests are loaded."""
+        rules = self._rules
+        handed = {}
         if self.controller:
             self.controller.set_up_nodes(config, self._parsed.get("testrunuid") or rules.slots.uid)
             handed = self.controller.nodes[0].workerinput
@@ -94,14 +96,16 @@ class StartPlugin:
             self._current.seeds = seed_header
         if _has_live_log(config) and not self._current.start.has_terminal:
             self._channel.send(Notice(_LIVE_LOG))
-        shown = [self._printed, *(headers if self._shows_header else ())]
+        shown = [self._printed]
+        if self._shows_header:
+            shown += headers
         self._channel.send(
             SessionConfigured(
                 slots=self._slots,
                 are_slots_in_ini_file=bool(self._parsed.get("numprocesses")),
                 is_distributed=bool(self.controller),
                 dist=self._dist,
-                header="\n".join(filter(None, shown)),
+                header="\n".join(line for line in shown if line),
                 seed_header=seed_header,
                 pinned=tuple(pinned),
                 seeds={name: seed for name, seed in of_slots.items() if str(seed) not in values},

@@ -13,30 +13,34 @@ from typing import Any
 
 import pytest
 
-_NEUTRAL = sys.stdlib_module_names | {"_pytest", "pytest", "xdist", "testrunner"}
+_IGNORED_PACKAGES = sys.stdlib_module_names | {"_pytest", "pytest", "xdist", "testrunner"}
 
 
-class Askers:
+class WorkerQueryWatcher:
     def __init__(self) -> None:
-        self.first = ""  # The name of its module.
-        self._patches = patches = ExitStack()
+        self.first_asker = ""  # The name of the first module that has asked.
+        self._patches = ExitStack()
         for kind, name in (
             (pytest.Config, "workerinput"),
             (argparse.Namespace, "dist"),
             (argparse.Namespace, "numprocesses"),
         ):
-            setattr(kind, name, _Noticed(name, self._note))
-            patches.callback(delattr, kind, name)
-        patches.enter_context(self._noticing(type(os.environ), "__getitem__", "PYTEST_XDIST_"))
-        patches.enter_context(self._noticing(pytest.PytestPluginManager, "get_plugin", "dsession"))
+            setattr(kind, name, _WatchedAttribute(name, self._note))
+            self._patches.callback(delattr, kind, name)
+        for owner, method, prefix in (
+            (type(os.environ), "__getitem__", "PYTEST_XDIST_"),
+            (pytest.PytestPluginManager, "get_plugin", "dsession"),
+        ):
+            self._patches.enter_context(self._watching_method(owner, method, prefix))
 
     def close(self) -> None:
         self._patches.close()
 
     @contextmanager
-    def _noticing(self, kind: type, name: str, prefix: str) -> Iterator[None]:
-        """Calls of a method whose argument begins so."""
-        real, is_own = getattr(kind, name), name in vars(kind)
+    def _watching_method(self, kind: type, name: str, prefix: str) -> Iterator[None]:
+        """Notes each call of a method whose argument begins with `prefix`."""
+        real = getattr(kind, name)
+        is_own = name in vars(kind)
 
         def method(owner: object, name: object) -> Any:
             if type(name) is str and name.startswith(prefix):
@@ -52,19 +56,19 @@ class Askers:
 
     def _note(self) -> None:
         frame: FrameType | None = sys._getframe(2)
-        while frame and not self.first:
+        while frame and not self.first_asker:
             module = str(frame.f_globals.get("__name__"))
             # argparse reads every option, and so does whoever copies all variables.
             is_copy = frame.f_code.co_name in ("__iter__", "copy")
             if module == "argparse" or module.startswith(("pluggy", "testrunner.")) or is_copy:
                 return
-            if module.partition(".")[0] not in _NEUTRAL:
-                self.first = module
+            if module.partition(".")[0] not in _IGNORED_PACKAGES:
+                self.first_asker = module
             frame = frame.f_back
 
 
-class _Noticed:
-    """An attribute of a class's instances. Whoever reads it gets the real thing."""
+class _WatchedAttribute:
+    """A descriptor that notes each read of an instance attribute, and gives the real value."""
 
     def __init__(self, name: str, note: Callable[[], object]) -> None:
         self._name, self._note = name, note

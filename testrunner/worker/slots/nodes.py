@@ -45,14 +45,18 @@ class Nodes:
             self._set_up(node)
 
     def __getitem__(self, number: int) -> Node:
-        """There are more than slots where sessions differ in their devices or threads."""
+        """There are more nodes than slots where sessions differ in their devices or threads."""
         if number not in self._nodes:
             self._nodes[number] = self._new(number)
             self._set_up(self._nodes[number])
         return self._nodes[number]
 
     def take_down(self, outputs_of: Callable[[int], list[Any] | None], ids: list[str]) -> None:
-        """`outputs_of` gives the `workeroutput` of each session that a slot has had, if any."""
+        """Tells plugins that each node has ended.
+
+        `outputs_of` gives the `workeroutput` of each session that a slot has had, or None if the
+        slot never started.
+        """
         hook = self._config.hook
         for number, node in self._nodes.items():
             if (outputs := outputs_of(number)) is None:

@@ -18,7 +18,7 @@ def set_variables(workerinput: dict[str, Any]) -> None:
 
 
 class Controller:
-    """Has the name of xdist's own, by which some plugins know that they are in its process."""
+    """Is registered under the name of xdist's controller, by which some plugins detect that."""
 
     def __init__(self, slots: int, dist: str) -> None:
         self._options = {"numprocesses": slots, "dist": dist}
@@ -29,7 +29,10 @@ class Controller:
 
 
 def stand_in(config: pytest.Config) -> None:
-    """Call before plugins are configured, which is when they look for xdist."""
+    """Supplies xdist's hooks, options and fixtures where xdist does not.
+
+    Call this before plugins are configured, which is when they look for xdist.
+    """
     manager = config.pluginmanager
     if (
         not hasattr(manager.hook, "pytest_configure_node")
@@ -58,7 +61,7 @@ class _Hooks:
     @pytest.hookspec
     def pytest_testnodedown(self, node: Any, error: Any) -> None: ...
 
-    # Never called. pytest would reject a plugin that has them.
+    # The hooks below are never called, but pytest would reject a plugin with an unknown hook.
     @pytest.hookspec
     def pytest_handlecrashitem(self, crashitem: Any, report: Any, sched: Any) -> None: ...
 
@@ -73,11 +76,13 @@ class _Hooks:
 
 
 class _StandIn:
-    """Has xdist's name only until the session starts, since tests would go on to import it."""
+    """Answers to the name `xdist` only until the session starts, or tests would import that."""
 
     def __init__(self, manager: Any) -> None:
-        self._manager, real, self._module = manager, manager.get_plugin, ModuleType("xdist")
-        # Not registered, as `-p no:xdist` forbids that.
+        self._manager = manager
+        self._module = ModuleType("xdist")
+        real = manager.get_plugin
+        # The module is not registered, since `-p no:xdist` forbids that.
         manager.get_plugin = lambda name: self._module if name == "xdist" else real(name)
 
     @pytest.hookimpl(tryfirst=True)

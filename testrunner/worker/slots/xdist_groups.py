@@ -10,16 +10,20 @@ from testrunner.worker.selection.identity import first_written
 
 
 def slots_of(items: Sequence[pytest.Item], rules: Assignment) -> dict[pytest.Item, int]:
-    """A file stays whole, unless its groups are in different slots and `--dist` lets it part."""
+    """The slot of each test, if any test is in a group.
+
+    A file stays whole, unless its groups are in different slots and `--dist` lets it be split.
+    """
     groups = {item: name for item in items if (name := _group_of(item))}
     records = {name: rules.workplace.group(name) for name in groups.values()}
     slots: dict[str, int] = {}
-    # Those that have a slot come first, so that the new ones can join them.
+    # Groups that have a slot come first, so that the new ones can join them.
     for name in sorted(records, key=lambda name: not os.path.exists(records[name])):
         slots[name] = first_written(records[name], next(iter(slots.values()), rules.placement.slot))
     if not slots:
         return {}
-    usual, may_part = next(iter(slots.values())), rules.placement.dist == "loadgroup"
+    usual = next(iter(slots.values()))
+    may_part = rules.placement.dist == "loadgroup"
     return {item: slots[groups[item]] if may_part and item in groups else usual for item in items}
 
 

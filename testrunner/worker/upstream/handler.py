@@ -1,4 +1,4 @@
-"""Has the script run a file by the handler that it has for it, and reads the results back.
+"""Has `run_test.py` run a file by its custom handler, and reads the results back.
 
 Each pytest that the handler starts is watched by the plugin that `compare` uses. The handler's own
 result decides, since the script retries failures, and may expect one.
@@ -25,8 +25,8 @@ from testrunner.worker import reference
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.upstream.script_import import Script
 
-_WHOLE = "by_its_handler"  # The one test of a file whose handler starts no pytest.
-_BEAT = 0.5
+_WHOLE_FILE_TEST = "by_its_handler"  # The one test of a file whose handler starts no pytest.
+_POLL_SECONDS = 0.5
 
 
 def run(assignment: Assignment, handler: Handler, channel: Channel) -> None:
@@ -52,16 +52,18 @@ class _HandlerRun:
         users = os.environ.get("PYTEST_ADDOPTS", "")
         os.environ["PYTEST_ADDOPTS"] = users + reference.addopts_for(assignment, handler)
         threading.Thread(target=self._show_progress, daemon=True).start()
-        self._script = script = Script(os.getcwd())
-        words = [*script.words_for(handler.options), "--include", handler.name]
-        script.run_main(words, False, self._start)
+        self._script = Script(os.getcwd())
+        words = [*self._script.words_for(handler.options), "--include", handler.name]
+        self._script.run_main(words, allows_td=False, then=self._start)
 
     def _show_progress(self) -> None:
-        """So that the limit on time holds for each test, and not for all of them together."""
+        """Reports progress, so that the timeout holds for each test and not for all together."""
         size = 0
         while True:
-            time.sleep(_BEAT)
-            if size != (size := size_of(self._watched.channel)):
+            time.sleep(_POLL_SECONDS)
+            new_size = size_of(self._watched.channel)
+            if new_size != size:
+                size = new_size
                 self._channel.send(from_worker.Progressed())
 
     def _start(self) -> NoReturn:
@@ -77,23 +79,25 @@ class _HandlerRun:
     def _report(self, has_passed: bool) -> None:
         unit, send = self._assignment.unit, self._channel.send
         attempts, unrun, has_met_pytest = self._attempts()
-        results = [self._settled(each, has_passed) for each in attempts.values()]
+        results = [self._final_result(each, has_passed) for each in attempts.values()]
         if not has_passed and not any(result.outcome.is_failure for result in results):
             message = f"its handler in run_test.py has failed\n\n{tail(self._assignment.log)}"
             send(from_worker.Problem(message.strip()))
         elif not has_met_pytest:
-            results.append(Result(f"{unit.file}::{_WHOLE}", Outcome.PASSED))
-        # Those without a result become `not-run`.
-        send(from_worker.Collected((*(r.id for r in results), *(() if has_passed else unrun))))
+            results.append(Result(f"{unit.file}::{_WHOLE_FILE_TEST}", Outcome.PASSED))
+        tests = [result.id for result in results]
+        if not has_passed:
+            tests += unrun  # These get no result, and so become `not-run`.
+        send(from_worker.Collected(tuple(tests)))
         send(UnitSelected(0, {}, ()))
         for result in results:
             send(from_worker.Started(result.id, 0))
             send(from_worker.Finished(result))
         has_failures = any(result.outcome.is_failure for result in results)
-        send(from_worker.Ended(int(has_failures)))
+        send(from_worker.Ended(1 if has_failures else 0))
 
     def _attempts(self) -> tuple[dict[str, list[Result]], list[str], bool]:
-        """By test; the tests that were only collected; and whether any pytest has started."""
+        """Returns the attempts by test, the tests only collected, and whether any pytest ran."""
         attempts: dict[str, list[Result]] = {}
         collected: dict[str, None] = {}
         messages = list(self._messages())
@@ -102,7 +106,8 @@ class _HandlerRun:
                 case from_worker.Collected(tests):
                     collected.update(dict.fromkeys(map(self._own_id, tests)))
                 case from_worker.Started(test_id):
-                    test_id, cause = self._own_id(test_id), "its process ended, or was ended"
+                    test_id = self._own_id(test_id)
+                    cause = "its process ended, or was ended"
                     crash = Result(test_id, Outcome.CRASHED, message=cause, detail=cause)
                     attempts.setdefault(test_id, []).append(crash)
                 case from_worker.Finished(result) if "::" in result.id:
@@ -118,7 +123,7 @@ class _HandlerRun:
                 if line.strip() and line.endswith(b"\n"):
                     yield from_line(line, from_worker.Message)
 
-    def _settled(self, attempts: list[Result], has_passed: bool) -> Result:
+    def _final_result(self, attempts: list[Result], has_passed: bool) -> Result:
         last = attempts[-1]
         if not last.outcome.is_failure:
             if any(attempt.outcome.is_failure for attempt in attempts):

@@ -94,9 +94,10 @@ class _Query:
     def _with_passes(self, found: Answer) -> Answer:
         script, rehearsal = self._script, Rehearsal(self._script, self._environment)
         passes: dict[str, tuple[Pass, ...]] = {}
-        handled, habits = [], []
+        handled = []
+        habits = []
         names = script.tests if self._question.wants_values else (*found.selected, *found.gated)
-        # Nothing is rehearsed to tell that a handler is unknown.
+        # Unknown handlers are always reported, since that takes no rehearsal.
         unknown = (n for n in found.with_handlers if n != "doctests" and not rehearsal.is_safe(n))
         for name in dict.fromkeys((*names, *unknown)):
             handler = getattr(script.handlers.get(name), "__name__", "")
@@ -104,7 +105,8 @@ class _Query:
             if handler == "run_ci_sanity_check" or is_binary:
                 continue
             if handler == "run_doctests" and (doctests := rehearsal.doctests(name)):
-                passes[name], warnings_fail = doctests[:1], doctests[1]
+                start, warnings_fail = doctests
+                passes[name] = (start,)
                 if warnings_fail:
                     habits.append("doctest_warnings")
             elif (starts := rehearsal.passes(name)) is None:
@@ -120,7 +122,10 @@ class _Query:
         return replace(found, passes=passes, handled=tuple(handled), habits=tuple(habits))
 
     def _urls(self) -> tuple[str, ...]:
-        """The controller downloads them, since a kept answer must not keep an old list."""
+        """The URLs of the slow and the disabled list.
+
+        The controller downloads them, since a cached answer must not hold an old list.
+        """
         if not (download := self._script.real("get_test_case_configs")):
             return ()
         offline = mock.patch("urllib.request.OpenerDirector.open", side_effect=OSError)
@@ -138,7 +143,7 @@ def _share_of(test: Any) -> Share:
 
 
 def _described(error: Exception, checkout: str) -> str:
-    """With the last line of the checkout's that has led to it."""
+    """Describes an error, with the last line of the checkout that has led to it."""
     text = traceback.format_exception_only(error)[-1].strip()
     frames = traceback.extract_tb(error.__traceback__)
     places = [(frame.filename, frame.lineno) for frame in frames]

@@ -12,7 +12,7 @@ from unittest import mock
 from testrunner.protocol.with_script import REPORT_SOURCE, Pass
 from testrunner.worker.upstream.script_import import Script
 
-# These do nothing but start their file. Any other may build or delete, so it is not rehearsed.
+# These handlers only start their file. Any other may build or delete, so it is not rehearsed.
 _HARMLESS_HANDLERS = (
     "run_test_with_subprocess", "test_distributed", "run_gloo_test", "run_common_test",
     "run_pg_wrapper_test",
@@ -20,7 +20,7 @@ _HARMLESS_HANDLERS = (
 
 
 def _parser() -> argparse.ArgumentParser:
-    """For the arguments whose work the runner does in its own way."""
+    """A parser for the arguments whose work the runner does in its own way."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name in ("--shard-id", "--num-shards", "--sc", "--tb", "--color", "-r"):
         parser.add_argument(name)
@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
 @dataclass(frozen=True)
 class Command:
     start: Pass
-    repeats: int  # Of each disabled test.
+    repeats: int  # How often each disabled test is run.
 
 
 class Rehearsal:
@@ -52,29 +52,35 @@ class Rehearsal:
         return handler is None or getattr(handler, "__name__", "") in _HARMLESS_HANDLERS
 
     def passes(self, name: str) -> tuple[Pass, ...] | None:
-        """None if only the file's handler can run it. Empty if nothing was learned."""
+        """The ways in which the script starts a file.
+
+        It is None if only the file's handler can run it, and empty if nothing was learned.
+        """
         if not self.is_safe(name):
             return None
         by_backend: dict[str, list[Pass]] = {}
         for command in self.commands(name):
             by_backend.setdefault(command.start.backend, []).append(command.start)
-        passes = [_as_one(starts) for starts in by_backend.values()]
+        passes = [_merged(starts) for starts in by_backend.values()]
         if None in passes or (name in self._script.handlers and not passes):
             return None
-        return tuple(filter(None, passes))
+        return tuple(each for each in passes if each is not None)
 
     def commands(self, name: str) -> list[Command]:
-        """Empty if the script does not get through it."""
-        commands, real_popen = [], subprocess.Popen
+        """The commands that the script starts for a file, or none if the script fails on it."""
+        commands = []
+        real_popen = subprocess.Popen
 
         def popen(words: Any, *args: Any, **kwargs: Any) -> Any:
             if f"{name}.py" not in str(words):
                 return real_popen(words, *args, **kwargs)
             commands.append(self._read(name, list(map(str, words)), kwargs.get("env")))
-            return _Ended()
+            return _PassedProcess()
 
         options = copy.copy(self._script.options)
-        options.include, options.exclude, options.pipe_logs = [name], [], False
+        options.include = [name]
+        options.exclude = []
+        options.pipe_logs = False
         with mock.patch.object(subprocess, "Popen", popen), mock.patch.dict(os.environ):
             try:
                 has_passed = self._script.start(name, options)
@@ -83,7 +89,7 @@ class Rehearsal:
         return commands if has_passed else []
 
     def doctests(self, name: str) -> tuple[Pass, bool] | None:
-        """How the script runs them, and whether a warning fails them."""
+        """How the script runs the doctests, and whether a warning fails them."""
         passes = []
 
         def doctest_module(*_: Any, **__: Any) -> dict[str, int]:
@@ -117,31 +123,35 @@ class Rehearsal:
         return {name: value for name, value in now.items() if self._environment.get(name) != value}
 
 
-def _as_one(starts: list[Pass]) -> Pass | None:
-    """The commands for one backend, if one worker can stand for them all."""
+def _merged(starts: list[Pass]) -> Pass | None:
+    """Merges the commands for one backend, if one worker can stand for them all."""
     *earlier, last = starts
-    if all(_essence(start) == _essence(last) for start in earlier):
+    if all(_without_output_paths(start) == _without_output_paths(last) for start in earlier):
         return last
     # Some classes each have a command, and the last one has a process for each other test.
     classes = tuple(start.keyword for start in earlier)
     if not last.isolates or last.keyword != f"not ({' or '.join(classes)})":
         return None
     whole = replace(last, keyword="")
-    if any(_essence(replace(s, keyword="", isolates=True)) != _essence(whole) for s in earlier):
+    if any(
+        _without_output_paths(replace(s, keyword="", isolates=True)) != _without_output_paths(whole)
+        for s in earlier
+    ):
         return None
     return replace(whole, shared_classes=classes)
 
 
-def _essence(start: Pass) -> Pass:
+def _without_output_paths(start: Pass) -> Pass:
     """Older scripts run each backend twice, and change only where it leaves its files."""
     places = dict.fromkeys(("TEMP_DIR", REPORT_SOURCE), "")
     return replace(start, variables={**start.variables, **places})
 
 
-class _Ended:
-    """A process that has passed."""
+class _PassedProcess:
+    """Stands for a `Popen` whose process has passed."""
 
-    returncode, args = 0, ()
+    returncode = 0
+    args = ()
 
     def wait(self, timeout: float | None = None) -> int:
         return 0
@@ -151,7 +161,7 @@ class _Ended:
     def communicate(self, *_: Any, **__: Any) -> tuple[str, str]:
         return "", ""
 
-    def __enter__(self) -> "_Ended":
+    def __enter__(self) -> "_PassedProcess":
         return self
 
     def __exit__(self, *_: object) -> None:

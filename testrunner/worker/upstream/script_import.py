@@ -12,7 +12,8 @@ from unittest import mock
 
 from testrunner.protocol.with_script import SCRIPT
 
-# The runner needs none of the packages that the first insists on, and does the others' work itself.
+# These functions of the script are mocked. The runner needs none of the packages that
+# `check_pip_packages` insists on, and does the work of the others itself.
 _LEFT_TO_THE_RUNNER = ("check_pip_packages", "get_test_case_configs", "gen_ci_artifact")
 
 
@@ -31,18 +32,21 @@ class Script:
         self.tests: list[str] = list(self.module.TESTS)
         self.handlers: dict[str, Any] = self._real.get("CUSTOM_HANDLERS", {})
         self.option_names = self._option_names()
-        # What `main` has come to.
+        # `run_main` fills these in.
         self.options: Any = None
         self.selected: list[str] = []
         self.remarks: list[str] = []
         self.batch: list[Any] | None = None
 
     def real(self, name: str) -> Any:
-        """As the script defines it, or None."""
+        """Returns a global as the script defines it, before any patch, or else None."""
         return self._real.get(name)
 
     def words_for(self, options: Iterable[Sequence[str]]) -> list[str]:
-        """Only whole names count, since pytest's `--ignore` would be an abbreviation here."""
+        """The words of those options that the script has.
+
+        Only whole names count, since it would take pytest's `--ignore` for an abbreviation.
+        """
         known = (words for words in options if words[0].partition("=")[0] in self.option_names)
         return [word for words in known for word in words]
 
@@ -54,16 +58,19 @@ class Script:
         return options
 
     def select(self, words: Sequence[str]) -> list[str]:
-        """Without target determination, and without any trace."""
+        """The files that the script selects, with no target determination and no side effect."""
         with mock.patch.dict(os.environ):
             return list(self._real["get_selected_tests"](self.parse(words)))
 
     def run_main(self, words: Sequence[str], allows_td: bool, then: Callable[[], NoReturn]) -> None:
-        """`then` has to end the process, or the script would go on to publish its metrics."""
+        """Runs the script's `main`, and calls `then` where the tests would start.
+
+        `then` has to end the process, or the script would go on to publish its metrics.
+        """
 
         def parse_args() -> Any:
             self.options = self.parse(words)
-            self.options.coverage = False  # Or the script would erase the data so far.
+            self.options.coverage = False  # Otherwise the script would erase the data so far.
             if not allows_td:
                 self.options.enable_td = False
             return self.options
@@ -71,7 +78,8 @@ class Script:
         def get_selected_tests(*args: Any, **kwargs: Any) -> Any:
             with redirect_stdout(io.StringIO()) as output, redirect_stderr(output):
                 selected = self._real["get_selected_tests"](*args, **kwargs)
-            self.selected, self.remarks = list(selected), output.getvalue().splitlines()
+            self.selected = list(selected)
+            self.remarks = output.getvalue().splitlines()
             return selected
 
         def run_tests(batch: Iterable[Any], *_: Any, **__: Any) -> NoReturn:
@@ -106,7 +114,7 @@ class Script:
             try:
                 self._real["run_tests"]([test], self.root, options, failures)
             except Exception:
-                # It raises at a failure, and some versions stumble over their pool after that.
+                # The script raises at a failure, and some versions then stumble over their pool.
                 if not failures:
                     raise
         return not failures

@@ -1,4 +1,4 @@
-"""What `migrate` stores of the script, beyond what any run asks of it."""
+"""What `migrate` stores of `run_test.py`, beyond what any run asks of it."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from testrunner.worker.upstream.script_import import Script
 
 
 def lists(script: Script) -> dict[str, Names]:
-    """Its lists of names. The one for MPS has no variable, and stands under its option."""
+    """The script's lists of names. The one for MPS has no variable, so its key is its option."""
     found = {
         name: tuple(value)
         for name, value in vars(script.module).items()
@@ -23,9 +23,13 @@ def lists(script: Script) -> dict[str, Names]:
 
 
 def habits(script: Script, rehearsal: Rehearsal) -> Iterator[str]:
-    """Each is found by trying the script on a case in which the versions differ."""
+    """Yields the ways in which this version of the script behaves.
+
+    Each is found by trying the script on a case in which the versions differ.
+    """
     options = script.parse([])
-    options.include, options.exclude = ["test_a", "test_ab"], ["test_a"]
+    options.include = ["test_a", "test_ab"]
+    options.exclude = ["test_a"]
     if not script.real("get_selected_tests")(options):
         yield "exclude_by_prefix"
 
