@@ -1,1 +1,1 @@
-"""What a process asks of torch and its devices, or tells them."""
+"""Queries torch and its devices, and adapts PyTorch's test generators to them."""

@@ -1,4 +1,4 @@
-"""The job's device, inside a test process."""
+"""Loads the module of the job's device in a test process, and checks that the device works."""
 
 import os
 import sys
@@ -10,14 +10,15 @@ _ALWAYS_CHECKED = ("cuda", "xpu")
 def load(module: str) -> None:
     if module.endswith(".py"):
         directory, name = os.path.split(module.removesuffix(".py"))
-        sys.path += [] if directory in sys.path else [directory]
+        if directory not in sys.path:
+            sys.path.append(directory)
         module = name
     if module:
         import_module(module)
 
 
 def why_dead(device_type: str | None) -> str | None:
-    """After a device-side assert, every further call to the device fails."""
+    """Return why a device is unusable, if one is. After a device-side assert, every call fails."""
     namespace = getattr(sys.modules.get("torch"), "__dict__", {})
     for name in {*_ALWAYS_CHECKED, device_type or "cpu"} - {"cpu"}:
         module = namespace.get(name)

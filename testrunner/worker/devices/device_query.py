@@ -26,7 +26,8 @@ def main() -> None:
 
 
 def _describe(described: dict[str, Any], answer: dict[str, Any]) -> None:
-    torch, name = importlib.import_module("torch"), described["name"]
+    torch = importlib.import_module("torch")
+    name = described["name"]
     for point in entry_points(group=_GROUP, name=name):
         stated = {"module": point.module, **(point.load() if point.attr else {})}
         described = {**stated, **{key: value for key, value in described.items() if value}}
@@ -36,7 +37,8 @@ def _describe(described: dict[str, Any], answer: dict[str, Any]) -> None:
     module: Any = vars(torch).get(device_type)
     answer.update({key: described.get(key, "") for key in ("module", "like")})
     answer["why_none"] = f"torch {torch.__version__} sees none"
-    answer["is_rocm"] = is_rocm = device_type == "cuda" and bool(torch.version.hip)
+    is_rocm = device_type == "cuda" and bool(torch.version.hip)
+    answer["is_rocm"] = is_rocm
     variables = visibility.settle(described.get("visibility"), device_type, is_rocm)
     if count := described.get("count"):
         answer["count"] = int((count if callable(count) else resolve_name(count))())
@@ -56,7 +58,8 @@ def _describe(described: dict[str, Any], answer: dict[str, Any]) -> None:
     with suppress(Exception):
         answer["name"] = str(module.get_device_name(0))
     if described.get("computes"):
-        custom = getattr(torch._C, "_get_privateuse1_backend_name", str)()
+        get_custom_name = getattr(torch._C, "_get_privateuse1_backend_name", None)
+        custom = get_custom_name() if get_custom_name else ""
         others = {"cuda", "xpu", "mps", custom} & set(known)
         answer["available"] = sorted(key for key in others if vars(torch)[key].is_available())
         answer["faults"] = [_fault(torch, device_type, i) for i in range(answer["count"])]
@@ -74,5 +77,5 @@ def _fault(torch: Any, device_type: str, index: int) -> str:
 def _is_backend(name: str, module: object) -> bool:
     if name.startswith("_") or name in ("accelerator", "distributed"):
         return False
-    # `dir` rather than `getattr`, which `torch.ops` answers for any name.
+    # `hasattr` would not do, since `torch.ops` has an attribute of any name.
     return "is_available" in dir(module)

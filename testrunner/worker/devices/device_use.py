@@ -38,7 +38,8 @@ class DeviceUsePlugin:
                     report.is_on_host = True
 
     def _measured(self) -> DeviceUse:
-        before, now = self._before[0], self._allocations()
+        before = self._before[0]
+        now = self._allocations()
         if now and now != before:
             return DeviceUse.SOME
         if children.work_of_ended() != self._childrens_work or children.may_have_running_programs():
@@ -48,7 +49,7 @@ class DeviceUsePlugin:
     def _has_used(self, traits: Traits) -> bool:
         allocations, asked = self._before
         if traits.devices_to_lease(2) > 1:
-            return True  # In processes of its own, as a rule.
+            return True  # As a rule, such a test uses its devices in processes of its own.
         if (now := self._allocations()) and now != allocations:
             return True
         # A test may fail or skip before it allocates, and a backend may not count allocations.
@@ -56,7 +57,7 @@ class DeviceUsePlugin:
         return is_meant_to and (now is None or not self._has_passed)
 
     def _allocations(self) -> int | None:
-        """So far, on the current device. This does not start it."""
+        """Count the allocations so far on the current device, without starting it."""
         module = getattr(sys.modules.get("torch"), "__dict__", {}).get(self._device)
         with suppress(Exception):
             statistics = module.memory_stats()  # type: ignore[union-attr]

@@ -1,4 +1,4 @@
-"""`like: cuda`: has PyTorch's test generators treat the job's device as they treat another.
+"""Implements `like: cuda`: PyTorch's test generators treat the job's device as they do another.
 
 What they say of the device itself comes first. Nothing is imported here: each of their modules is
 adapted when a test file imports it.
@@ -32,8 +32,8 @@ def borrow(device: str, like: str) -> None:
         after_import(f"{INTERNAL}.{module}", partial(likeness.adapt, name))
 
 
-class _Both(str):
-    """A device's name, in a decorator that compares it with that of the running test."""
+class _DeviceAlias(str):
+    """A device's name that also equals the `others`, for decorators that compare names."""
 
     others: tuple[str, ...]
 
@@ -51,8 +51,9 @@ class _Both(str):
 
 class _Likeness:
     def __init__(self, device: str, like: str) -> None:
-        self._device, self._like = device, like
-        # What fails there says nothing of this device, where a pass would be an error.
+        self._device = device
+        self._like = like
+        # An expected failure of the other device may pass on this one, which would be an error.
         self._why_skipped = f"it is expected to fail on {like}"
 
     @property
@@ -77,7 +78,8 @@ class _Likeness:
         _around(info, "get_decorators", self._decorators)
 
     def _desired(self, real: Any, bases: Any, except_for: Any = None, only_for: Any = None) -> Any:
-        wanted, unwanted = _listed(only_for), _listed(except_for)
+        wanted = _listed(only_for)
+        unwanted = _listed(except_for)
         if set(self._names).isdisjoint([*wanted, *unwanted]):
             if self._like in wanted:
                 only_for = [*wanted, *self._names]
@@ -88,14 +90,15 @@ class _Likeness:
     def _for_both(self, real: Any, decorator: Any, test: Any) -> Any:
         stated = decorator.device_type
         if isinstance(stated, str) and stated == self._like:
-            decorator.device_type = _Both(stated)
+            decorator.device_type = _DeviceAlias(stated)
             decorator.device_type.others = self._names
         elif self._like in (listed := _listed(stated)):
             decorator.device_type = [*listed, *self._names]
         return real(decorator, test)
 
     def _not_expecting(self, real: Any, decorator: Any, test: Any) -> Any:
-        test, dtype = real(decorator, test), getattr(decorator, "dtype", None)
+        test = real(decorator, test)
+        dtype = getattr(decorator, "dtype", None)
         if decorator.device_type != self._like:
             return test
 

@@ -1,4 +1,4 @@
-"""PyTorch's own ways of classifying tests. All is recognised by name, so nothing is imported."""
+"""Recognises PyTorch's test classes and decorators. It goes by names, so it imports nothing."""
 
 import inspect
 import sys
@@ -13,7 +13,7 @@ _MULTI_PROCESS_BASES = {"MultiProcessTestCase", "MultiProcContinuousTest", "Mult
 
 
 def variant(cls: type | None) -> str | None:
-    """The device that `instantiate_device_type_tests` made this class for."""
+    """Return the device that `instantiate_device_type_tests` made this class for."""
     if cls is None or all(base.__name__ != "DeviceTypeTestBase" for base in cls.__mro__):
         return None
     device = str(getattr(cls, "device_type", "generic_device_type"))
@@ -27,7 +27,7 @@ def is_slow_test(function: object) -> bool:
 
 
 def takes_several_devices(function: object) -> bool:
-    """By `deviceCountAtLeast`, which hands a test all that there are."""
+    """Whether the test has `deviceCountAtLeast`, which hands it all the devices there are."""
     return any("num_required_devices" in vars(layer) for layer in _wrappers(function))
 
 
@@ -49,7 +49,7 @@ def gpus_needed(function: object) -> int:
 
 
 def _gpus_counted(function: Any) -> int:
-    """By the wrapper that `skip_if_lt_x_gpu(x)` or `requires_world_size(x)` adds."""
+    """Read `x` from the wrapper that `skip_if_lt_x_gpu(x)` or `requires_world_size(x)` adds."""
     stated = [vars(function).get(name) for name in ("_min_gpus_required", "_required_world_size")]
     needed = max((number for number in stated if isinstance(number, int)), default=None)
     code = function.__code__
@@ -72,20 +72,22 @@ def _wrappers(function: object) -> list[Any]:
 
 
 def names_of_device(device: str) -> tuple[str, ...]:
-    """A PrivateUse1 backend has its own name only once a class has been set up."""
+    """Add `privateuse1` for such a backend, which gets its name only once a class is set up."""
     custom = sys.modules["torch"]._C._get_privateuse1_backend_name()
     return (device, "privateuse1") if custom == device else (device,)
 
 
 def generate_for(generators: Any, device: str) -> Any:
-    """Has PyTorch make classes for this device, also where they have not opted in to it.
+    """Have PyTorch make classes for this device, also where they have not opted in to it.
 
-    Returns their base.
+    Return their base class.
     """
-    bases, names = generators.device_type_test_bases, names_of_device(device)
+    bases = generators.device_type_test_bases
+    names = names_of_device(device)
     if base := next((base for base in bases if base.device_type in names), None):
         return base
-    bases.append(base := _base_for(generators, device))
+    base = _base_for(generators, device)
+    bases.append(base)
     return base
 
 

@@ -1,4 +1,4 @@
-"""Which devices a process sees, and how its driver's variables and other machines name them."""
+"""Finds the devices that a process sees, and their names for the driver and other machines."""
 
 import os
 import subprocess
@@ -7,16 +7,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-_CUDA, _HIP, _ROCR = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR"))
+_CUDA = "CUDA_VISIBLE_DEVICES"
+_HIP = "HIP_VISIBLE_DEVICES"
+_ROCR = "ROCR_VISIBLE_DEVICES"
 _USUAL = {"cuda": (_CUDA,), "xpu": ("ZE_AFFINITY_MASK",)}
-_XPU_IDENTITY = "{0.name} {0.total_memory}"  # Enough to tell an integrated GPU from a card.
+_XPU_IDENTITY = "{0.name} {0.total_memory}"  # This tells an integrated GPU from a card.
 _MOST_INTEGRATED = 1
 
 
 def settle(stated: str | None, device_type: str, is_rocm: bool) -> tuple[str, ...]:
-    """The variables that choose among the devices. Call it before they are counted."""
-    if stated or not is_rocm:
-        return (stated,) if stated else _USUAL.get(device_type, ())
+    """Return the variables that choose among the devices. Call this before counting devices."""
+    if stated:
+        return (stated,)
+    if not is_rocm:
+        return _USUAL.get(device_type, ())
     if _CUDA not in os.environ:
         return (_HIP,)
     # The driver reads CUDA's variable where HIP's is not set, but torch does not always.
@@ -30,9 +34,10 @@ def ids(variables: Sequence[str], count: int) -> list[str]:
 
 
 def xpu_ids(xpu: Any, mask: str, count: int) -> list[str]:
-    """The mask also numbers integrated GPUs, which torch hides while it sees a discrete one.
+    """Return each device's number in the mask, or an empty list unless all are found.
 
-    So each number is tried in a process of its own. Empty if that does not find every device.
+    The mask also numbers integrated GPUs, which torch hides while it sees a discrete one. So each
+    number is tried in a process of its own.
     """
     wanted = [_XPU_IDENTITY.format(xpu.get_device_properties(index)) for index in range(count)]
     script = f"import torch; print({_XPU_IDENTITY!r}.format(torch.xpu.get_device_properties(0)))"
@@ -52,7 +57,10 @@ def xpu_ids(xpu: Any, mask: str, count: int) -> list[str]:
 
 
 def identities(module: Any, ids: Sequence[str], is_rocm: bool) -> list[str]:
-    """Two containers may know one card by different numbers, or two cards by the same."""
+    """Return each device's UUID where there is one, and else its number.
+
+    Two containers may know one card by different numbers, or two cards by the same.
+    """
     numbers = list(ids)
     if is_rocm and (allowed := _listed(_ROCR)):  # HIP counts among these.
         with suppress(ValueError, IndexError):
@@ -62,7 +70,7 @@ def identities(module: Any, ids: Sequence[str], is_rocm: bool) -> list[str]:
         return module.get_device_properties(index).uuid
 
     def by_management_library(index: int) -> object:
-        """torch 2.4 has no `uuid`."""
+        """Ask NVML or AMD SMI, since torch 2.4 has no `uuid`."""
         ask = module._raw_device_uuid_amdsmi if is_rocm else module._raw_device_uuid_nvml
         return ask()[int(numbers[index])]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from testrunner.support.source.ownership import is_the_projects
 
-# Where tools keep what they have worked out.
+# Tools keep their caches in these directories.
 _OF_TOOLS = {".hypothesis", ".testrunner"}
 # pytest reads these at each start. The rest of its cache is what tests and plugins keep.
 _PYTESTS_OWN = tuple(
@@ -23,10 +23,11 @@ _TICK = 0.01
 class ChangedFiles:
     def __init__(self, root: str, since: float, others: tuple[str, ...]) -> None:
         """`others` are directories of the runner's, which may lie in the project."""
-        self.first = ""  # From the root.
+        self.first = ""  # The first changed file that was read, relative to the root.
         self._root = os.path.join(root, "")
         self._others = tuple(os.path.join(other, "") for other in others)
-        self._since, self._until = since, time() - _TICK
+        self._since = since
+        self._until = time() - _TICK
         self._has_changed: dict[str, bool] = {}
         sys.addaudithook(self._audit)
 
@@ -41,7 +42,7 @@ class ChangedFiles:
             path = _source_of(abspath(fsdecode(given)), flags)
             if not self._is_projects(path):
                 return
-            # As this process first finds it: what it has written itself is the same in any trial.
+            # Only the first look counts: what this process writes itself is the same in any trial.
             if path not in self._has_changed:
                 self._has_changed[path] = False
                 status = stat(path)
@@ -55,13 +56,16 @@ class ChangedFiles:
             self.first = self.first or path.removeprefix(self._root)
 
     def _is_projects(self, path: str) -> bool:
-        is_inside = is_the_projects(path, self._root) and not path.startswith(self._others)
-        is_inside &= not path.endswith(_PYTESTS_OWN)
-        return is_inside and _OF_TOOLS.isdisjoint(path[len(self._root) :].split(os.sep))
+        return (
+            is_the_projects(path, self._root)
+            and not path.startswith(self._others)
+            and not path.endswith(_PYTESTS_OWN)
+            and _OF_TOOLS.isdisjoint(path[len(self._root) :].split(os.sep))
+        )
 
 
 def _source_of(path: str, flags: int) -> str:
-    """To read a module's bytecode is to read the module."""
+    """Map bytecode to its source file, since to read a module's bytecode is to read the module."""
     directory, is_cache, name = path.rpartition(f"{os.sep}__pycache__{os.sep}")
     if not is_cache:
         return path

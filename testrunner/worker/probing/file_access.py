@@ -22,14 +22,14 @@ from testrunner.worker.probing import sqlite_access
 
 class Use(Enum):
     READ = auto()
-    APPEND = auto()  # As to a log, which several processes can share.
+    APPEND = auto()  # Several processes can share a file in this way, such as a log.
     WRITE = auto()
 
 
 Listener = Callable[[str, Use], object]
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-# The places of each path among an event's arguments, with that of its directory's descriptor.
+# By event: the index of each path among its arguments, and that of its directory's descriptor.
 _CHANGES: dict[str, tuple[tuple[int, int | None], ...]] = {
     "os.remove": ((0, 1),),
     "os.rmdir": ((0, 1),),
@@ -71,7 +71,7 @@ class FileAccess:
 
     @contextmanager
     def listening_for_programs(self, listener: Callable[[], None]) -> Iterator[None]:
-        """What a program does to files raises no event here."""
+        """Call `listener` when a program starts, since its use of files raises no event here."""
         self._on_program = listener
         try:
             yield
@@ -84,14 +84,16 @@ class FileAccess:
 
     @contextmanager
     def unseen(self) -> Iterator[None]:
-        before, self._thread.is_busy = getattr(self._thread, "is_busy", False), True
+        """Keep what this thread does to files from the listeners."""
+        before = getattr(self._thread, "is_busy", False)
+        self._thread.is_busy = True
         try:
             yield
         finally:
             self._thread.is_busy = before
 
     def name_of(self, path: str) -> str:
-        """The same in every worker, which a temporary directory's name is not."""
+        """Name a path in the same way in every worker, leaving out a temporary directory."""
         if path.startswith(join(self._root, "")):
             return f"file {relpath(path, self._root)}"
         directory, name = split(path)
@@ -106,8 +108,9 @@ class FileAccess:
         if is_known and self._listeners and not getattr(self._thread, "is_busy", False):
             with self.unseen(), suppress(OSError, TypeError, ValueError):
                 for path, use in _paths(event, arguments):
-                    for listener in self._listeners if self._counts(path) else ():
-                        listener(path, use)
+                    if self._counts(path):
+                        for listener in self._listeners:
+                            listener(path, use)
 
     def _counts(self, path: str) -> bool:
         is_cached = any(map(is_cache, _parts(path.removeprefix(self._root))))
@@ -115,7 +118,7 @@ class FileAccess:
 
 
 def is_pytests(path: str, config: pytest.Config) -> bool:
-    """It makes these paths anew for each session, and removes them itself."""
+    """Whether pytest makes this path anew for each session, and removes it itself."""
     base = config.option.basetemp
     if not base and internals.has_made_temporary_paths(config):
         base = internals.temporary_paths(config).getbasetemp()
@@ -136,7 +139,8 @@ def _paths(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Use]]:
             yield database, Use.READ if exists(database) else Use.WRITE
         return
     if event in _THROUGH_LINKS:
-        yield (path := realpath(fsdecode(arguments[0]))), Use.WRITE
+        path = realpath(fsdecode(arguments[0]))
+        yield path, Use.WRITE
         if event == sqlite_access.WRITE:
             yield from ((path + ending, Use.WRITE) for ending in SQLITE_COMPANIONS)
         return

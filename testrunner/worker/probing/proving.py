@@ -32,7 +32,8 @@ from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.reset.streams import StreamsPlugin
 from testrunner.worker.selection.identity import id_of
 
-_MOST_TOLD, _ATTEMPTS = 60, 40
+_MOST_TOLD = 60
+_ATTEMPTS = 40
 _FILE_ADVICE = "write it under tmp_path, or remove it when the test ends"
 _SEED_ADVICE = "have each test seed what it draws from"
 
@@ -65,14 +66,14 @@ class ProofPlugin:
         file = id_of(collector, self._assignment.unit)
         is_culprit = file in self._imports
         if is_culprit:
-            rules = self._assignment
-            files = (os.path.join(rules.rootdir, file) for file in rules.unit.imports)
-            self._begin(Owners(rules.rootdir, files))
+            assignment = self._assignment
+            files = (os.path.join(assignment.rootdir, file) for file in assignment.unit.imports)
+            self._begin(Owners(assignment.rootdir, files))
         yield
         if is_culprit:
             self._imports.remove(file)
             if not self._imports and len(self._assignment.unit.tests or ()) == 1:
-                # At once, since the victim's own import may read it.
+                # Restore at once, since the victim's own import may read the state.
                 self._restore(self._only(self._end()))
 
     @property
@@ -80,7 +81,7 @@ class ProofPlugin:
         return self._probing.last
 
     def _shared_values(self) -> dict[str, Any]:
-        """Those of the victim's parameters, and of the fixtures that are set up by now."""
+        """Return the values of the victim's parameters, and of the fixtures set up by now."""
         parameters = getattr(getattr(self._victim, "callspec", None), "params", {})
         values = {f"<parameter {name}>": value for name, value in parameters.items()}
         for fixture in self._state.wide_fixtures:
@@ -91,13 +92,15 @@ class ProofPlugin:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Wrapper:
         """A set-up that the victim shares is not the culprits' doing."""
-        name, is_wide = fixturedef.argname, not isinstance(request.node, pytest.Item)
+        name = fixturedef.argname
+        is_wide = not isinstance(request.node, pytest.Item)
         is_shared = is_wide and request.node in self._victim.listchain()
         if not (is_shared and name in getattr(self._victim, "fixturenames", ())):
             self._begin(self._state.tracker.owners)
         outcome = yield
         if is_wide and not outcome.excinfo and self._witness and self._found is None:
-            self._roots.update(root := {f"<fixture {name}>": outcome.get_result()})
+            root = {f"<fixture {name}>": outcome.get_result()}
+            self._roots.update(root)
             self._witness.add(root)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -111,7 +114,8 @@ class ProofPlugin:
             self._last_culprit = item
             yield
             return
-        self._has_begun_victim, proved = True, None
+        self._has_begun_victim = True
+        proved = None
         if self._found is None:
             found = self._end()
             proved = None if self._proof.only else self._search(item, found)
@@ -136,7 +140,10 @@ class ProofPlugin:
             self._watching.enter_context(finding)
 
     def _end(self) -> dict[str, list[Candidate]]:
-        """A path may stand both for what an attribute is bound to, and for what that holds."""
+        """Stop watching, and group the candidates by name.
+
+        One name may stand both for what an attribute is bound to, and for what that holds.
+        """
         self._watching.close()
         self._found = {}
         for candidate in sorted(self._candidates(), key=lambda x: (x.tier, _rank(x))):
@@ -195,8 +202,9 @@ class ProofPlugin:
         return tuple(found) if self._proof.only else ()
 
     def _restore(self, names: Group) -> None:
-        """In the order of the tiers, since a named state's cause comes before what it moves."""
-        found, wanted = self._found or {}, set(names)
+        """Restore tier by tier, since a named state's cause comes before its effects."""
+        found = self._found or {}
+        wanted = set(names)
         self._changes = self._described(names) if self._proof.only else ()
         for candidate in (x for name in found if name in wanted for x in found[name]):
             with suppress(Exception), without_dynamo():
@@ -204,7 +212,10 @@ class ProofPlugin:
                     candidate.restore()
 
     def _search(self, victim: pytest.Item, found: dict[str, list[Candidate]]) -> Group | None:
-        """In forks. None where those are unsafe, or are not like this process."""
+        """Find the fewest states whose restoring makes the victim end as it does alone.
+
+        The trials run in forks. Return None where those are unsafe, or are unlike this process.
+        """
         proof = self._proof
 
         def ends_as_alone(names: Group) -> bool:
@@ -224,7 +235,7 @@ class ProofPlugin:
             return None
         if works(()):
             return None
-        # A fork shares its files with this process.
+        # Files are left out, since a fork shares them with this process.
         usable = (x[0] for x in found.values() if x[-1].restore and x[0].tier is not Tier.FILE)
         tiers = [tuple(x.name for x in tier) for _, tier in groupby(usable, lambda x: x.tier)]
         return fewest(tiers, works, _ATTEMPTS) or ()
@@ -240,14 +251,15 @@ class ProofPlugin:
     def _described(self, names: Group) -> tuple[StateChange, ...]:
         described = []
         for name in names:
-            first, sides = (self._found or {})[name][0], ("", "")
+            first = (self._found or {})[name][0]
+            sides = ("", "")
             with suppress(Exception):
                 sides = first.show()
             at, call = self._lines.changes.get(name, ("", ""))
             advice = first.advice
             if first.undo and self._last_culprit:
                 advice = f"before the change, add: {undo_line(first.undo, self._last_culprit)}"
-            change = StateChange(name, *sides, advice, at, call * (call != at))
+            change = StateChange(name, *sides, advice, at, "" if call == at else call)
             change = replace(change, is_patch=first.is_patch, is_generator=first.is_generator)
             described.append(replace(change, tier=first.tier, can_restore=bool(first.restore)))
         return tuple(described)
@@ -268,7 +280,7 @@ class ProofPlugin:
 
 
 def _rank(candidate: Candidate) -> int:
-    """The registry has an order of its own. Elsewhere a short path is the better name."""
+    """Order a tier. The registry has an order of its own; elsewhere a short path is better."""
     if candidate.tier is Tier.FILE:
-        return -len(candidate.name)  # A file before its directory.
+        return -len(candidate.name)  # A file comes before its directory.
     return 0 if candidate.tier is Tier.NAMED else candidate.name.count(".")

@@ -13,7 +13,8 @@ from urllib.parse import unquote, urlsplit
 
 from testrunner.worker.process.import_hooks import after_import
 
-CONNECT, WRITE = "sqlite3.connect", "testrunner.sqlite3.write"
+CONNECT = "sqlite3.connect"
+WRITE = "testrunner.sqlite3.write"
 
 _ALLOW = 0
 # SQLite's codes for the actions that leave a file as it is: creating a temporary index, table,
@@ -23,7 +24,7 @@ _READING = frozenset((3, 4, 5, 6, 19, 20, 21, 22, 24, 25, 31, 32, 33))
 
 
 def file_of(database: Any) -> str:
-    """Empty for one in memory."""
+    """Return the database's path, which is empty for one in memory."""
     name = fsdecode(database)
     if name.startswith("file:"):
         name = "" if "mode=memory" in name else unquote(urlsplit(name).path)
@@ -50,7 +51,7 @@ def _wrap_connect(sqlite3: ModuleType) -> None:
 
 
 def _authorize(file: str, action: int, _: Any, __: Any, schema: str | None, trigger: Any) -> int:
-    """SQLite asks this as it prepares a statement."""
+    """Announce a write. SQLite calls this as it prepares a statement."""
     if action not in _READING and schema != "temp":
         sys.audit(WRITE, file)
     return _ALLOW

@@ -1,4 +1,4 @@
-"""What a worker does for a diagnosis: tests that are only set up, and forks at checkpoints."""
+"""Runs a probe's trials, in which tests may be only set up, and forks are made at checkpoints."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -32,11 +32,13 @@ class ProbePlugin:
     _isolation_of: Callable[[pytest.Item], Isolation]
 
     def __post_init__(self) -> None:
-        rules = self._assignment
-        self.last: Any = None  # Of its tests.
-        self._files = rules.tracing.began and ChangedFiles(
-            rules.rootdir, rules.tracing.began, rules.tracing.own_paths
-        )
+        assignment = self._assignment
+        self.last: Any = None  # The probe's last test.
+        self._files: ChangedFiles | None = None
+        if assignment.tracing.began:
+            self._files = ChangedFiles(
+                assignment.rootdir, assignment.tracing.began, assignment.tracing.own_paths
+            )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Wrapper:
@@ -46,9 +48,11 @@ class ProbePlugin:
         report = outcome.get_result()
         report.changed_file = self._files.first if self._files else ""
         if self._probe.passes_all and report.failed and not hasattr(report, "torn_down"):
-            report.outcome, report.longrepr = "passed", None
-            if report.when == "setup":  # Or pytest would go on to call it.
-                report.outcome, report.longrepr = "skipped", ("", 0, "its set-up failed")
+            report.outcome = "passed"
+            report.longrepr = None
+            if report.when == "setup":  # After a passed set-up, pytest would call the test.
+                report.outcome = "skipped"
+                report.longrepr = ("", 0, "its set-up failed")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
@@ -62,15 +66,21 @@ class ProbePlugin:
         self.last = items[-1]
 
     def sweep(self, items: list[pytest.Item]) -> None:
-        """Sends fewer checkpoints than were asked for if a fork is unsafe."""
-        session, wanted = items[0].session, Counter(self._probe.checkpoints)
-        head, tail = items[: -self._probe.tail], items[-self._probe.tail :]
+        """Run the tests in order, and the tail in a fork at each checkpoint.
+
+        Fewer checkpoints than were asked for are sent if a fork is unsafe.
+        """
+        session = items[0].session
+        wanted = Counter(self._probe.checkpoints)
+        head = items[: -self._probe.tail]
+        tail = items[-self._probe.tail :]
         is_whole = len(items) == len(self._assignment.unit.tests or ())
         if not is_whole or any(self._isolation_of(item) is not Isolation.FILE for item in items):
             return
         for position in range(max(wanted) + 1):
             if position:
-                item, following = head[position - 1], items[position]
+                item = head[position - 1]
+                following = items[position]
                 session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             if session.shouldstop or (wanted[position] and fork_safety.obstacle_in_worker()):
                 break
@@ -79,17 +89,22 @@ class ProbePlugin:
                     return
                 self._channel.send(Checkpoint(result))
 
-    def in_fork(self, tail: list[pytest.Item], first: Callable[[], object] = bool) -> Result | None:
-        session, victim = tail[0].session, self._probe.victim
+    def in_fork(
+        self, tail: list[pytest.Item], first: Callable[[], object] | None = None
+    ) -> Result | None:
+        """Call `first` and run `tail` in a fork. Return None if forking has broken a device."""
+        session = tail[0].session
+        victim = self._probe.victim
 
         def prepare() -> None:
             internals.tear_down_until(session, tail[0])
             Inherited(session, self._state).disown()
-            session.config.option.tbstyle = "line"  # A long one takes longer than most tests.
+            session.config.option.tbstyle = "line"  # A long traceback takes longer than most tests.
             self._state.is_child = self._state.runs_one_test = True
-            first()
+            if first is not None:
+                first()
 
-        child = Child(tail, prepare, lambda *_: False, bool)
+        child = Child(tail, prepare, is_spent=lambda item, has_passed: False)
         for item in tail:
             child.start_next()
             answer = child.answer(self._probe.timeout if item is tail[-1] else None)

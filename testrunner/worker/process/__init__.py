@@ -1,1 +1,1 @@
-"""A process of the runner's: how it starts, forks, talks to the controller and ends."""
+"""The life of a test process: how it starts, forks, talks to the controller and exits."""

@@ -1,4 +1,4 @@
-"""The worker's line to the controller.
+"""The channel by which a worker sends messages to the controller.
 
 It is a file, not a pipe: what was written survives a crash, no surviving child can hold it
 open, and it can be reopened after a test has closed every descriptor.
@@ -24,7 +24,7 @@ class Channel:
         self._open(path)
 
     def close(self) -> None:
-        if identity_of(self._descriptor) == self.identity:  # Or a test has closed it.
+        if identity_of(self._descriptor) == self.identity:  # A test may have closed it already.
             close(self._descriptor)
 
     def _open(self, path: str) -> None:
@@ -35,11 +35,11 @@ class Channel:
 
     @property
     def is_ours(self) -> bool:
-        """False in a process that a test forked."""
+        """Whether this process may write. A process that a test has forked may not."""
         return getpid() == self._owner
 
     def adopt(self) -> None:
-        """In a fork of the runner's, which speaks while its parent waits for it."""
+        """Let this process write. The runner's own forks call it, while their parent waits."""
         self._owner = getpid()
 
     def send(self, message: Message) -> None:

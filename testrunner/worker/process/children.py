@@ -13,12 +13,12 @@ if sys.platform != "win32":
     from resource import RUSAGE_CHILDREN, getrusage
 
 _wait4: Any = getattr(os, "wait4", None)  # Tests patch `os`, and Windows has none.
-# By process id, since a fork begins with an empty account.
+# The work that is not a program's. It is kept by process id, since a fork's count starts at zero.
 _accounted_for: dict[int, int] = {}
 
 
 def wait_for_own_fork(pid: int, options: int = 0) -> int | None:
-    """Returns its exit code, or None if it is still running."""
+    """Return the fork's exit code, or None if it is still running."""
     ended, status, usage = _wait4(pid, options)
     if not ended:
         return None
@@ -27,24 +27,24 @@ def wait_for_own_fork(pid: int, options: int = 0) -> int | None:
 
 
 def forget_programs() -> None:
-    """Those that have ended so far no longer count."""
+    """Stop counting the programs that have ended so far."""
     if sys.platform != "win32":
         _accounted_for[getpid()] = _work(getrusage(RUSAGE_CHILDREN))
 
 
 def has_ended_programs() -> bool:
     if sys.platform == "win32":
-        return False  # It keeps no such account.
+        return False  # Windows does not count the work of children.
     return _work(getrusage(RUSAGE_CHILDREN)) > _accounted_for.get(getpid(), 0)
 
 
 def work_of_ended() -> int:
-    """It grows whenever a child is waited for."""
+    """Return a number that grows whenever a child is waited for."""
     return 0 if sys.platform == "win32" else _work(getrusage(RUSAGE_CHILDREN))
 
 
 def _work(usage: Any) -> int:
-    """No process runs without a page fault and a switch of context."""
+    """Count page faults and context switches, since no process runs without them."""
     return int(usage.ru_minflt + usage.ru_nvcsw)
 
 

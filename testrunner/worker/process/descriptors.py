@@ -1,4 +1,4 @@
-"""What this process has open."""
+"""Lists, flushes and redirects the file descriptors that this process has open."""
 
 import gc
 import io
@@ -10,10 +10,10 @@ from contextlib import suppress
 from os import close, dup2, fstat, get_inheritable, listdir
 from os import open as open_descriptor
 
-Identity = tuple[int, int]
+Identity = tuple[int, int]  # A file's device and inode.
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-_MOST_DESCRIPTORS = 256  # That are tried where the system does not list them.
+_MOST_DESCRIPTORS = 256  # This many are tried where the system does not list them.
 
 
 def identity_of(file: int | str) -> Identity | None:
@@ -41,7 +41,10 @@ def sockets() -> int:
 
 
 def unshareable(known: Container[Identity | None]) -> Iterator[str]:
-    """Besides these, the sockets, pipes and files whose position a fork would move for both."""
+    """Name the sockets, pipes and files whose position a fork would move for its parent too.
+
+    The `known` files are left out.
+    """
     import fcntl
 
     for number, mode in _others(known):
@@ -55,7 +58,7 @@ def unshareable(known: Container[Identity | None]) -> Iterator[str]:
 
 
 def flush_files(known: Container[Identity | None]) -> None:
-    """What the suite has buffered would be written twice after a fork, or not at all."""
+    """Flush the suite's files. After a fork, a buffer would be written twice or not at all."""
     if not any(stat.S_ISREG(mode) for _, mode in _others(known)):
         return
     gc.unfreeze()
@@ -69,7 +72,7 @@ def flush_each(files: Iterable[io.IOBase]) -> None:
 
 
 def _others(known: Container[Identity | None]) -> Iterator[tuple[int, int]]:
-    """Each descriptor with its file's mode."""
+    """Yield each descriptor that is not of a `known` file, with its file's mode."""
     for number, identity in opened().items():
         if identity not in known:
             with suppress(OSError):
@@ -77,7 +80,7 @@ def _others(known: Container[Identity | None]) -> Iterator[tuple[int, int]]:
 
 
 def redirect(files: Mapping[Identity | None, tuple[str, int]]) -> None:
-    """Each descriptor of one of these files gets that path instead, opened with those flags."""
+    """Point every descriptor of each given file at the given path, opened with the given flags."""
     before = opened()
     for identity, (path, flags) in files.items():
         if numbers := [number for number in before if before[number] == identity]:

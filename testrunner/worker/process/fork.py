@@ -22,15 +22,22 @@ _poll: Any = getattr(select, "poll", None)  # Tests patch `select`, and Windows 
 
 
 def framed(value: Any) -> bytes:
-    """In `marshal`'s format. That holds just the types that plugins may send under xdist."""
+    """Encode a value as its length and its `marshal` data.
+
+    That format holds exactly the types that plugins may send under xdist.
+    """
     data = dumps(value)
     return len(data).to_bytes(4, "big") + data
 
 
 def unframed(data: bytes) -> Iterator[Any]:
-    """Without one that is cut off."""
-    view, start = memoryview(data), 0
-    while (end := start + 4 + int.from_bytes(view[start : start + 4], "big")) <= len(view):
+    """Decode the values that `framed` has encoded. A truncated last one is ignored."""
+    view = memoryview(data)
+    start = 0
+    while True:
+        end = start + 4 + int.from_bytes(view[start : start + 4], "big")
+        if end > len(view):
+            return
         yield loads(view[start + 4 : end])
         start = end
 
@@ -45,19 +52,24 @@ class Fork:
         from_parent, to_child = pipe()
         self.pid = fork()
         self.is_child = self.pid == 0
-        ends = [(from_child, to_child), (from_parent, to_parent)]
-        self._reading, self.writing = ends.pop(self.is_child)
-        for other in ends[0]:
-            close(other)
         if self.is_child:
-            gc.freeze()  # Or a collection would copy every page that it shares with its parent.
+            self._reading = from_parent
+            self.writing = to_parent
+            close(from_child)
+            close(to_child)
+            gc.freeze()  # A garbage collection would copy every page shared with the parent.
             die_with_parent()
             self._identity = identity_of(self.writing)
             self._exit_handlers = ExitHandlers()
+        else:
+            self._reading = from_child
+            self.writing = to_child
+            close(from_parent)
+            close(to_parent)
 
     @property
     def is_connected(self) -> bool:
-        """In the child, where a test may have closed any descriptor."""
+        """Whether the child still has its pipe, since a test may close any descriptor."""
         return identity_of(self.writing) == self._identity
 
     def send(self, value: Any) -> None:
@@ -67,23 +79,26 @@ class Fork:
                 data = data[write(self.writing, data) :]
 
     def receive(self, timeout: float | None = None) -> Any:
-        """None if the other has gone, or if the child was killed for taking too long."""
+        """Return the next value, or None if the other process is gone or killed at `timeout`."""
         checks_left = timeout * 1000 / _CHECK_MILLISECONDS if timeout else math.inf
-        received, waiting = bytearray(), _poll()
+        received = bytearray()
+        waiting = _poll()
         waiting.register(self._reading, select.POLLIN)
         while len(received) < (size := 4 + int.from_bytes(received[:4], "big")):
             if self.is_child or waiting.poll(_CHECK_MILLISECONDS):
                 wanted = size if len(received) >= 4 else 4
-                if not (data := read(self._reading, wanted - len(received))):
+                data = read(self._reading, wanted - len(received))
+                if not data:
                     return None
                 received += data
             elif self.exit_code is not None:
                 return None
-            elif (checks_left := checks_left - 1) < 0:
+            elif checks_left < 1:
                 self.timed_out = True
                 self.signal(signal.SIGKILL)
                 return None
             else:
+                checks_left -= 1
                 self.exit_code = wait_for_own_fork(self.pid, os.WNOHANG)
         return loads(received[4:])
 
@@ -92,7 +107,7 @@ class Fork:
             kill(self.pid, number)
 
     def finish(self) -> int:
-        """Lets the child tear down what it has set up, and waits for it."""
+        """Let the child tear down what it has set up, and wait for its exit code."""
         close(self.writing)
         try:
             while self.exit_code is None:
@@ -107,7 +122,7 @@ class Fork:
 
     @contextmanager
     def ending_on_error(self) -> Iterator[None]:
-        """The child must never unwind into its parent's code."""
+        """Exit on an exception, since the child must never unwind into its parent's code."""
         try:
             yield
         except BaseException:
@@ -115,10 +130,11 @@ class Fork:
             flush()
             _exit(1)
 
-    def leave(self, last_words: Callable[[], object]) -> NoReturn:
-        self._exit_handlers.run_newer(last_words)
+    def leave(self, before_exit: Callable[[], object]) -> NoReturn:
+        """End the child: run its own exit handlers, and then `before_exit`."""
+        self._exit_handlers.run_newer(before_exit)
 
     def take_over(self) -> None:
-        """The child goes on in its parent's place, and will end all that either has begun."""
+        """Have the child go on in its parent's place. It will run the exit handlers of both."""
         self._exit_handlers.adopt_older()
         self.close()

@@ -1,4 +1,4 @@
-"""Whether this process can be forked without changing what its children do."""
+"""Checks whether this process can be forked without changing what its children do."""
 
 import ctypes
 import os
@@ -16,7 +16,7 @@ from testrunner.support.source.ownership import is_the_projects
 from testrunner.worker.process import descriptors
 from testrunner.worker.process.children import wait_for_own_fork
 
-# Not MPS: only Linux forks, and there torch calls it broken as soon as it has been asked about.
+# MPS is left out: only Linux forks, and there torch calls it broken once it has been asked about.
 _DEVICE_MODULES = ("torch.cuda", "torch.xpu", "torch.mtia")
 _OPENMP_LIBRARY = re.compile(r"/\S*lib(?:gomp|omp|iomp5)[^/\s]*\.so\S*")
 _OMP_PAUSE_HARD = 2
@@ -31,7 +31,7 @@ def _lost(device: str) -> LostDevice:
 
 
 def obstacle() -> str | None:
-    """The reason not to fork, after doing what can be done about it."""
+    """Return why a fork server must not fork, if so. OpenMP's threads are stopped first."""
     if has_read_arguments():
         return "a plugin imports PyTorch's common_utils, which reads each file's arguments"
     _stop_openmp_threads()
@@ -43,7 +43,10 @@ def obstacle() -> str | None:
 
 
 def has_read_arguments() -> bool:
-    """PyTorch's `common_utils` does that as it is imported, until 2.8. Later `run_tests` does."""
+    """Whether PyTorch's `common_utils` has read `sys.argv`.
+
+    Until 2.8 it does that as it is imported. Later versions leave it to `run_tests`.
+    """
     harness = sys.modules.get("torch.testing._internal.common_utils")
     return harness is not None and not hasattr(harness, "parse_cmd_line_args")
 
@@ -53,7 +56,10 @@ def has_started_device() -> bool:
 
 
 def obstacle_in_worker() -> str | None:
-    """The threads and processes that a fork would lack. It also has to ask `broken_device`."""
+    """Return why a worker must not fork, if so: a fork would lack a thread, process or device.
+
+    The fork itself must still call `broken_device`.
+    """
     children = getattr(sys.modules.get("multiprocessing.process"), "_children", ())
     # Only their parent may wait for them.
     if names := [child.name for child in list(children) if child.exitcode is None]:
@@ -63,38 +69,47 @@ def obstacle_in_worker() -> str | None:
     _stop_openmp_threads()
     if device := _device_lost_by_fork():
         return _lost(device)
-    threads = _other_threads()
-    return threads and f"a thread is running ({threads})"
+    if threads := _other_threads():
+        return f"a thread is running ({threads})"
+    return None
 
 
 def obstacle_in_session(known: Container[descriptors.Identity | None]) -> str | None:
-    """Also what is open, besides the `known` files: a fork's use of it would outlast the fork."""
+    """Return why a session must not fork, if so.
+
+    Open files count too, except the `known` ones: a fork's use of them would outlast the fork.
+    """
     if name := next(descriptors.unshareable(known), None):
         return f"{name} is open"
     return obstacle_in_worker()
 
 
 def is_pid_kept(root: str) -> bool:
-    """Whether a module of the project has this process's id, which no fork has."""
+    """Whether a module of the project has stored this process's id, which differs in a fork."""
     modules = (m for m in list(sys.modules.values()) if is_the_projects(file_of(m) or "", root))
     values = (value for module in modules for value in namespace_of(module).values())
     return os.getpid() in (value for value in values if type(value) is int)
 
 
 def broken_device() -> str | None:
-    """Call in a forked child."""
+    """Return the obstacle if forking has broken a device. Call this in the forked child."""
     number = _broken_device_number()
     return _lost(_DEVICE_MODULES[number - 1]) if number else None
 
 
 def _broken_device_number() -> int:
-    asks = (getattr(sys.modules.get(name), "_is_in_bad_fork", bool) for name in _DEVICE_MODULES)
-    return next((number for number, is_broken in enumerate(asks, 1) if is_broken()), 0)
+    """Return the broken device's place in `_DEVICE_MODULES`, from 1, or 0 if none is broken."""
+    for number, name in enumerate(_DEVICE_MODULES, 1):
+        is_in_bad_fork = getattr(sys.modules.get(name), "_is_in_bad_fork", None)
+        if is_in_bad_fork is not None and is_in_bad_fork():
+            return number
+    return 0
 
 
 def _other_threads() -> str | None:
-    names = ", ".join(thread.name for thread in other_threads())
-    return names or (None if _becomes_single_threaded() else "native code")
+    if names := ", ".join(thread.name for thread in other_threads()):
+        return names
+    return None if _becomes_single_threaded() else "native code"
 
 
 def _stop_openmp_threads() -> None:
@@ -132,5 +147,5 @@ def _becomes_single_threaded() -> bool:
 
 
 def _is_alone() -> bool:
-    """Native threads count too."""
+    """Whether no other thread is running, counting those of native code."""
     return not other_threads() and len(os.listdir("/proc/self/task")) <= threading.active_count()

@@ -1,4 +1,4 @@
-"""Takes the controller's orders, and forks. Fork servers and hosts both serve by this."""
+"""Reads the controller's orders and forks workers, for both fork servers and hosts."""
 
 import os
 import random
@@ -11,7 +11,7 @@ from _socket import socket as Socket  # Suites that forbid the network patch the
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from os import _exit
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from testrunner.protocol import with_server
 from testrunner.protocol.places import Address
@@ -19,7 +19,7 @@ from testrunner.protocol.with_server import ForkRequest, Order, Reply
 from testrunner.support.codec import from_line, to_line
 from testrunner.worker.process import huge_pages
 
-_fork = getattr(os, "fork", int)  # Tests patch `os`, and Windows has none.
+_fork: Any = getattr(os, "fork", None)  # Tests patch `os`, and Windows has none.
 
 
 def flush() -> None:
@@ -29,12 +29,12 @@ def flush() -> None:
 
 
 def fork() -> int:
-    """The child has nothing buffered, and Python's generator as it was, which a fork reseeds."""
+    """Fork with nothing buffered. The child keeps the state of `random`, which a fork reseeds."""
     flush()
     generator = random.getstate()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
-        pid = _fork()
+        pid: int = _fork()
     if pid == 0:
         random.setstate(generator)
     return pid
@@ -61,7 +61,7 @@ class Server:
         return bool(self._workers)
 
     def wait_for_order(self) -> None:
-        """Meanwhile the controller is told of each worker that exits."""
+        """Wait for a whole line. Meanwhile, tell the controller of each worker that exits."""
         with ExitStack() as waiting:
             woken = waiting.enter_context(_woken_by_children()) if self._workers else None
             while b"\n" not in self.unread:
@@ -93,7 +93,7 @@ class Server:
         _exit(0)
 
     def fork_on_request(self) -> ForkRequest:
-        """Returns only in a forked worker."""
+        """Fork a worker for each request. This returns only in such a worker."""
         is_collapsed = False
         while True:
             request = self.next_order()
@@ -105,12 +105,12 @@ class Server:
                 return request
 
     def fork_for(self, request: ForkRequest) -> bool:
-        """Returns whether this is the fork, which has no part in this server."""
+        """Fork a worker. Return True in the worker, and False in the server."""
         if pid := fork():
             self._workers[pid] = request.workplace
             self.reply(with_server.Forked(request.workplace, pid))
             return False
-        os.setpgid(0, 0)  # Not a session, whose leader may not call `os.setpgrp`.
+        os.setpgid(0, 0)  # `setsid` would not do, since a session's leader cannot call `setpgrp`.
         self.connection.close()
         return True
 
@@ -134,7 +134,7 @@ class Server:
 
 @contextmanager
 def _woken_by_children() -> Iterator[int]:
-    """A descriptor that can be read when one has exited."""
+    """Yield a descriptor that becomes readable when a child exits."""
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     previous_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -149,7 +149,7 @@ def _woken_by_children() -> Iterator[int]:
 
 
 def _has_data(connection: Socket, woken: int) -> bool:
-    """Waits until it has, or until a child exits."""
+    """Wait until the connection has data or a child exits. Return whether there is data."""
     waiting = select.poll()
     waiting.register(woken, select.POLLIN)
     waiting.register(connection, select.POLLIN)

@@ -17,7 +17,7 @@ def put_off() -> None:
 
 
 def resume() -> None:
-    """A threshold that the file has set for itself stays."""
+    """Restore the usual threshold, unless the test file has set one of its own."""
     young, middle, old = gc.get_threshold()
     if old == _NEVER:
         gc.set_threshold(young, middle, _USUAL)

@@ -10,7 +10,7 @@ _MADV_COLLAPSE = 25
 
 
 def collapse() -> None:
-    """Kernels before 6.1 refuse, at no cost."""
+    """Ask for huge pages for all anonymous memory. Linux before 6.1 refuses, at no cost."""
     madvise = ctypes.CDLL(None).madvise
     madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
     with open("/proc/self/maps", errors="replace") as maps:
@@ -18,7 +18,6 @@ def collapse() -> None:
     for addresses, permissions, _, _, _, *name in regions:
         start, end = (int(address, 16) for address in addresses.split("-"))
         if permissions == "rw-p" and name in ([], ["[heap]"]):
-            for page in range(
-                -(-start // _HUGE_PAGE) * _HUGE_PAGE, end - _HUGE_PAGE + 1, _HUGE_PAGE
-            ):
+            first_page = (start + _HUGE_PAGE - 1) // _HUGE_PAGE * _HUGE_PAGE
+            for page in range(first_page, end - _HUGE_PAGE + 1, _HUGE_PAGE):
                 madvise(page, _HUGE_PAGE, _MADV_COLLAPSE)

@@ -1,4 +1,4 @@
-"""Acting when a module is imported, without importing it."""
+"""Hooks that run when a module is imported, and do not import it themselves."""
 
 import copy
 import sys
@@ -24,7 +24,7 @@ class _Loader:
 
 
 def executing_with(spec: ModuleSpec, execute: Callable[[ModuleType], None]) -> ModuleSpec:
-    """A copy of `spec` whose import calls `execute` instead of the module's code."""
+    """Return a copy of `spec` whose import calls `execute` instead of the module's code."""
     replacement = copy.copy(spec)
     loader: Any = _Loader(spec.loader, execute)
     replacement.loader = loader
@@ -55,7 +55,7 @@ class Finder:
 
 
 def after_import(
-    name: str, callback: Callable[[Any], object], before: Callable[[], object] = bool
+    name: str, callback: Callable[[Any], object], before: Callable[[], object] | None = None
 ) -> None:
     """Call `callback` with the module as soon as it is loaded, which may be now."""
     if name in sys.modules:
@@ -64,7 +64,8 @@ def after_import(
 
     @contextmanager
     def around() -> Iterator[None]:
-        before()
+        if before is not None:
+            before()
         yield
         callback(sys.modules[name])
 

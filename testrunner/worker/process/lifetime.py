@@ -1,4 +1,4 @@
-"""How a worker process ends."""
+"""How a worker process ends: with its parent, on Ctrl-C, and through its exit handlers."""
 
 import atexit
 import ctypes
@@ -25,7 +25,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 def temporary_directories() -> set[str]:
-    """Those that this process is going to remove."""
+    """Return the paths of the `TemporaryDirectory` objects that this process will remove."""
     owners = (details.weakref() for details in list(_finalize._registry.values()))
     return {owner.name for owner in owners if type(owner) is TemporaryDirectory}
 
@@ -42,7 +42,7 @@ def outlive_parent() -> None:
 
 @contextmanager
 def without_interrupts() -> Iterator[None]:
-    """For a process that waits. Ctrl-C is for the running test, after which it is told to end."""
+    """Ignore Ctrl-C while waiting. It is for the running test, and an order to end follows."""
     previous = signal(SIGINT, SIG_IGN)
     try:
         yield
@@ -51,7 +51,10 @@ def without_interrupts() -> Iterator[None]:
 
 
 def peak_memory() -> int:
-    """Bytes, of this process or of its largest child. The controller also samples their sum."""
+    """Return the peak in bytes of this process or of its largest child.
+
+    The controller also samples their sum.
+    """
     if sys.platform == "win32":
         return 0
     peak = max(getrusage(who).ru_maxrss for who in (RUSAGE_SELF, RUSAGE_CHILDREN))
@@ -59,16 +62,16 @@ def peak_memory() -> int:
 
 
 class ExitHandlers:
-    """Made in a fork, it tells the handlers that are registered there from its parent's."""
+    """Keeps the exit handlers that a fork registers apart from those of its parent."""
 
     def __init__(self) -> None:
         self._newest_finalizer = next(_finalize._index_iter)
-        self._last_words: Callable[[], object] | None = None
+        self._before_exit: Callable[[], object] | None = None
         atexit.register(self._exit)  # Handlers run newest first, so the parent's never do.
 
-    def run_newer(self, last_words: Callable[[], object]) -> NoReturn:
-        """Ends what the fork has begun, as an interpreter would, and then the process."""
-        self._last_words = last_words
+    def run_newer(self, before_exit: Callable[[], object]) -> NoReturn:
+        """Join threads and run the fork's own handlers, as an interpreter would. Then exit."""
+        self._before_exit = before_exit
         threading._shutdown()  # type: ignore[attr-defined]
         if multiprocessing := sys.modules.get("multiprocessing.util"):
             multiprocessing._exit_function()
@@ -80,13 +83,13 @@ class ExitHandlers:
         atexit.unregister(self._exit)
 
     def _exit(self) -> None:
-        # They are in the order of their making. A temporary directory has one.
+        # Finalizers are registered oldest first. Each temporary directory has one.
         for finalizer in takewhile(self._is_newer, reversed(list(_finalize._registry))):
             with suppress(Exception):
                 if finalizer.atexit:
                     finalizer()
-        if self._last_words:  # Or this is a child that a test has forked.
-            self._last_words()
+        if self._before_exit:  # It is unset in a child that a test has forked.
+            self._before_exit()
             flush()
             _exit(0)
 

@@ -1,4 +1,4 @@
-"""Coverage in a fork server, a worker or an isolated child.
+"""Measures coverage in a fork server, a worker or an isolated child.
 
 A fork goes on with its parent's measurement, so the lines that a server ran while it preloaded
 count for each worker that uses them. coverage.py gives each process a data file of its own.
@@ -12,7 +12,7 @@ from typing import Any
 import testrunner
 from testrunner.protocol.with_server import Measuring
 
-# Each is true of some single worker, and means nothing for the run.
+# Each of these warnings can be true of a single worker, and means nothing for the run.
 _WARNINGS = ["no-data-collected", "module-not-imported", "module-not-measured", "already-imported"]
 _SHARE_FOR_SAVING = 0.05
 
@@ -38,7 +38,7 @@ def start(measuring: Measuring | None) -> None:
 
 
 def begin(measuring: Measuring | None, is_kept: bool) -> None:
-    """In a worker. A retry is traced as its first attempt was, but its lines are not kept."""
+    """Measure a worker until it exits. A retry is traced too, but its lines are not kept."""
     start(measuring)
     keep_lines(is_kept)
     atexit.register(save)
@@ -54,7 +54,7 @@ def save() -> None:
 
 
 def save_for_the_last_time() -> None:
-    """Before a trial runs in a process whose lines have counted so far."""
+    """Save the lines so far, and keep no more. Call this before a trial runs in this process."""
     keep_lines(True)
     save()
     keep_lines(False)
@@ -67,4 +67,5 @@ def after_test(seconds: float, now: Any) -> None:
     if _Current.is_kept and is_due:
         before = now()
         _Current.coverage.save()
-        _Current.unsaved_seconds, _Current.seconds_to_save = 0.0, now() - before
+        _Current.unsaved_seconds = 0.0
+        _Current.seconds_to_save = now() - before

@@ -1,4 +1,4 @@
-"""Importing modules in the fork server so that a worker cannot tell.
+"""Preloads modules in the fork server in such a way that a worker cannot tell.
 
 The server undoes what each import did to the environment, `sys.path` and the warning filters.
 A worker starts with the preloaded modules out of `sys.modules`. When it imports one, the module
@@ -59,9 +59,10 @@ class Preloaded:
     on_stale: Callable[[Stale], NoReturn]  # Each worker sets this.
 
     def __init__(self, layers: Iterable[Layer]) -> None:
-        environment, path = dict(os.environ), list(sys.path)
-        self._hidden: dict[str, _Import] = {}  # Those that the worker has not imported yet.
-        self._begun: set[str] = set()  # The learned ones among them whose first step is done.
+        environment = dict(os.environ)
+        path = list(sys.path)
+        self._hidden: dict[str, _Import] = {}  # The layers that the worker has not imported yet.
+        self._begun: set[str] = set()  # The learned layers whose first step is done.
         self._finders: dict[str, Finder] = {}
         self._checking = True
         self._torch_settings: dict[str, object] = {}
@@ -76,7 +77,7 @@ class Preloaded:
         sys.path[:] = path
 
     def hide(self) -> None:
-        """Call in the server, last of all."""
+        """Take the preloaded modules out of `sys.modules`. Call this in the server, last of all."""
         if any(hidden.is_learned for hidden in self._hidden.values()):
             self._torch_settings = _torch_settings()
         for hidden in reversed(self._hidden.values()):
@@ -91,7 +92,7 @@ class Preloaded:
             self._finders[hidden.name] = Finder(names, partial(self._wrap, hidden))
 
     def settle(self, needs_all: bool) -> None:
-        """Collection is over, and with it the last moment to start again."""
+        """Make the last checks. Once collection is over, the worker cannot be started again."""
         for hidden in self._hidden.values():
             # A submodule such as dynamo is imported lazily by the first test.
             if needs_all and "." not in hidden.name:
@@ -100,7 +101,10 @@ class Preloaded:
         self._checking = False
 
     def require_learned(self) -> None:
-        """Call when the file is collected or has ended. Such a layer may be why it has ended."""
+        """Report the worker as stale if it has not imported a learned layer.
+
+        Call this when the file is collected or has ended, since such a layer may be why it ended.
+        """
         for hidden in self._hidden.values():
             if hidden.is_learned:
                 self.on_stale(Stale(hidden.name, f"does not import {hidden.name} this time"))
@@ -109,7 +113,7 @@ class Preloaded:
         return executing_with(spec, lambda placeholder: self._reveal(hidden, spec))
 
     def _reveal(self, hidden: _Import, spec: ModuleSpec) -> None:
-        """The import system returns whatever is in `sys.modules` afterwards."""
+        """Put the modules back. An import returns whatever is in `sys.modules` afterwards."""
         loaded = getattr(hidden.modules[spec.name], "__file__", None)
         if self._checking and spec.origin != loaded:
             self.on_stale(Stale(hidden.name, f"has a {spec.name} of its own"))
@@ -127,7 +131,7 @@ class Preloaded:
                 _replay(hidden)
 
     def _reveal_dependencies(self, hidden: _Import) -> None:
-        """The first step of a learned layer. The server had imported the earlier layers by then."""
+        """Do a learned layer's first step, after the layers that the server imported before it."""
         if hidden.name in self._begun:
             return
         for earlier in list(takewhile(lambda each: each is not hidden, self._hidden.values())):
@@ -152,7 +156,7 @@ class Preloaded:
                 self.on_stale(Stale(hidden.name, reason))
 
     def _check_environment(self, hidden: _Import) -> None:
-        """Once a learned layer has begun, what it and later ones have set is there too."""
+        # Once a learned layer has begun, the variables that it and later ones set are there too.
         ours = self._variables if hidden.name in self._begun else {}
         changes = {
             name: value
@@ -165,7 +169,10 @@ class Preloaded:
 
 
 def learned_modules() -> tuple[str, ...]:
-    """Those that this worker has, unless a server that imported them would not be safe to fork."""
+    """Return the learnable modules that this worker has imported and a server could preload.
+
+    There are none if a server that imported them would not be safe to fork.
+    """
     if other_threads() or fork_safety.has_started_device():
         return ()
     loaded = (name for name in LEARNED_MODULES if name in sys.modules)
@@ -175,7 +182,7 @@ def learned_modules() -> tuple[str, ...]:
 
 
 def _torch_settings() -> dict[str, object]:
-    """What torch's own modules may go by as they are imported, besides the environment."""
+    """Return the settings, besides the environment, that torch's modules may read at import."""
     torch = sys.modules["torch"]
     return {
         "the default dtype": torch.get_default_dtype(),
@@ -185,13 +192,15 @@ def _torch_settings() -> dict[str, object]:
 
 
 def _roots(hidden: _Import) -> list[str]:
-    """Its modules that are attributes of a package outside it, and its own."""
+    """Return the layer's own module, and its modules whose package lies outside the layer."""
     outermost = (name for name in hidden.modules if name.rpartition(".")[0] not in hidden.modules)
     return list(dict.fromkeys([*outermost, hidden.name]))
 
 
 def _import(layer: Layer) -> _Import:
-    environment, path, earlier = dict(os.environ), list(sys.path), set(sys.modules)
+    environment = dict(os.environ)
+    path = list(sys.path)
+    earlier = set(sys.modules)
     with warnings.catch_warnings(record=True) as issued, changed(WITHOUT_STARTING_CUDA):
         warnings.resetwarnings()
         warnings.simplefilter("always")
@@ -219,7 +228,7 @@ def _import(layer: Layer) -> _Import:
 
 
 def _filters() -> Any:
-    """Free-threaded builds keep them in a context variable."""
+    """Return the warning filters, which free-threaded builds keep in a context variable."""
     return warnings._get_filters() if hasattr(warnings, "_get_filters") else warnings.filters
 
 
@@ -237,6 +246,7 @@ def _import_dependencies(helper: str) -> None:
 
 
 def _replay(hidden: _Import) -> None:
+    """Apply what the import did to the environment, `sys.path` and warnings in the server."""
     apply(hidden.variables)
     sys.path.extend(hidden.paths)
     filters = _filters()

@@ -35,14 +35,14 @@ class QuickExit:
     def __init__(self) -> None:
         self._inherited: dict[str, Any] = {}
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._inherited))
-        self._packages: set[str] = set()  # torch, and those that it has brought in.
+        self._packages: set[str] = set()  # torch, and the packages that it has imported.
         self._finalizers: list[Any] = []
         self._libc = ctypes.CDLL(None)
         # Registered before the preloaded modules register theirs, so that it runs after them.
         atexit.register(self._abandon_inherited_modules)
 
     def note_inheritance(self) -> None:
-        """Call in the server, once all is imported."""
+        """Note the modules that workers inherit. Call this in the server, after its imports."""
         own = ("__main__", "__mp_main__", "builtins", "sys")
         self._inherited.update((name, m) for name, m in sys.modules.items() if name not in own)
         # torch alone has thousands of these, to unregister its operators at exit.
@@ -51,11 +51,11 @@ class QuickExit:
             finalizer.atexit = False
 
     def note_libraries(self) -> None:
-        """The project's modules are still finalised by each worker."""
+        """Leave installed libraries alone at exit. Each worker still finalises the project's."""
         self._abandon(_libraries())
 
     def expect_torch(self) -> None:
-        """A process that imports torch itself ends about as quickly as if it had inherited that."""
+        """Let a process that imports torch itself end about as quickly as one that inherits it."""
         earlier: set[str] = set()
 
         def after(torch: object) -> None:
@@ -63,8 +63,9 @@ class QuickExit:
                 return
             self._packages = {name.partition(".")[0] for name in _libraries().keys() - earlier}
             self._packages.add("torch")
+            # Arming would also cut off the C exit handlers of libraries imported before torch.
             if earlier.intersection(_libraries()) - self._inherited.keys() <= {"torch"}:
-                self.arm()  # It would also cut off the C exit handlers of earlier libraries.
+                self.arm()
             # No collection frees what is frozen. But a shutdown empties the modules that are alive.
             older = [sys.modules.get(n) for n in earlier.difference(sys.stdlib_module_names)]
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(older))
@@ -73,20 +74,20 @@ class QuickExit:
         after_import("torch", after, lambda: earlier.update(sys.modules))
 
     def arm(self) -> None:
-        """Call in the worker, straight after the fork."""
+        """Skip the C exit handlers registered so far. Call this straight after the fork."""
         if hasattr(self._libc, "on_exit"):
             # C exit handlers run newest first, so these two cut off the server's.
             self._libc.on_exit(self._libc._exit, None)
             self._libc["__cxa_atexit"](self._libc.fflush, None, None)
 
     def leave_early(self) -> None:
-        """Call in the worker when its work is done, and it is about to exit with code 0."""
+        """Cut the shutdown short. Call this in a worker that is about to exit with code 0."""
         self._abandon_torch()
         # `PyDLL` keeps the GIL, which a C++ destructor needs if it holds Python's objects.
         vars(sys)["_testrunner_exit"] = _ExitWhenDropped(ctypes.PyDLL(None).exit)
 
     def leave_at_once(self) -> NoReturn:
-        """Ends as an interpreter does, but frees no object: that takes seconds for a large suite.
+        """Exit as an interpreter does, but free no object: that takes seconds for a large suite.
 
         Threads are joined, and exit handlers and finalisers run.
         """
@@ -112,7 +113,9 @@ class QuickExit:
 
     def _abandon(self, modules: dict[str, Any]) -> None:
         self._inherited.update(modules)
-        for finalizer in list(_finalize._registry) if "torch" in modules else ():
+        if "torch" not in modules:
+            return
+        for finalizer in list(_finalize._registry):
             if (details := finalizer.peek()) and _is_torchs(details[1]):
                 finalizer.atexit = False
 
@@ -127,7 +130,10 @@ def _libraries() -> dict[str, Any]:
 
 
 def _run_finalisers(spared_packages: Container[str]) -> None:
-    """As the garbage collector would. Plain files are only flushed, since others write to them."""
+    """Call every `__del__`, as the garbage collector would.
+
+    Plain files are only flushed, since other finalisers may write to them.
+    """
     gc.disable()
     gc.unfreeze()
     objects = gc.get_objects()
@@ -152,7 +158,10 @@ def _is_torchs(function: object) -> bool:
 
 
 class _ExitWhenDropped:
-    """`sys` is the last module that a shutdown empties. After it, only memory is left to free."""
+    """Exits the process when `sys` is emptied.
+
+    `sys` is the last module that a shutdown empties. After it, only memory is left to free.
+    """
 
     def __init__(self, c_exit: Any) -> None:
         self._steps = (gc.collect, sys.stdout.flush, sys.stderr.flush)

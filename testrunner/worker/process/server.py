@@ -20,14 +20,14 @@ from testrunner.worker.session.main import Inheritance, work
 
 
 def main() -> None:
-    """Serves until the controller hangs up. Only a forked worker returns, to exit as a cold one."""
+    """Serve until the controller hangs up. Only a forked worker returns, to exit normally."""
     quick_exit = QuickExit()
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
     server = Server(connection, quick_exit.clean_up_server)
     warmup = from_json(with_server.Warmup, server.next_line())
     gc.disable()
-    gc.freeze()  # Or the end of pytest's rehearsal would go through all that is imported.
+    gc.freeze()  # pytest's rehearsal ends with a garbage collection, which would visit all imports.
     try:
         measuring.start(warmup.measuring)
         inheritance = Inheritance(
@@ -59,6 +59,9 @@ def main() -> None:
 
 
 def _sources() -> tuple[str, ...]:
-    """With the directories of installed packages, which change when a plugin is added."""
+    """Return the files whose change makes this server out of date.
+
+    They include the directories of installed packages, which change when a plugin is added.
+    """
     modules = filter(None, map(file_of, list(sys.modules.values())))
     return tuple(filter(os.path.exists, {*modules, *package_directories()}))

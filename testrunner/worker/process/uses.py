@@ -26,15 +26,16 @@ class _Uses:
         self._file = ""
         self._tops: tuple[str, ...] = ()
         self._noted: set[str] = set()  # The modules that a shared session has noted, by name.
-        self._since: set[str] = set()  # Those that this worker has added to them.
-        self._by_test_file: dict[str, set[str]] = {}  # Those that its import was the first to load.
+        self._since: set[str] = set()  # The modules that this worker has noted since.
+        self._by_test_file: dict[str, set[str]] = {}  # The modules that each was the first to load.
         self._has_run_programs = False
 
     def begin(self, assignment: Assignment, files: Iterable[str] = ()) -> None:
-        """A worker notes what these files have loaded, and all that has come since."""
-        self._file, self._tops = assignment.tracing.uses, assignment.tracing.tops
+        """Note the modules that these test files have loaded. `note` adds any that come later."""
+        self._file = assignment.tracing.uses
+        self._tops = assignment.tracing.tops
         if assignment.task is Task.HOST:
-            # It may wait for long, while a library beside the project is edited.
+            # A host may wait for long, while a library beside the project is edited.
             self._tops = (os.path.abspath(os.sep),)
         self._since = set()
         if self._file:
@@ -49,20 +50,22 @@ class _Uses:
         self._by_test_file.setdefault(test_file, set()).update(sys.modules.keys() - before)
 
     def end_collection(self) -> None:
-        """What no test file has loaded is the doing of conftests and plugins, and so of all."""
+        """Note what no test file has loaded. Conftests and plugins did, so every file uses it."""
         self._noted = self._noted.union(*self._by_test_file.values())
         if self._file:
             self.note()
             self._write(self._notes(Note.LOADED, set().union(*self._by_test_file.values())))
-        self._noted, self._since, self._has_run_programs = set(sys.modules), set(), False
+        self._noted = set(sys.modules)
+        self._since = set()
+        self._has_run_programs = False
 
     def go_on(self) -> None:
-        """What this worker has loaded is there for all later ones, which have its notes."""
+        """Hand this worker's modules on to all later workers, which also have its notes."""
         self._noted |= self._since
         self._since = set()
 
     def note(self) -> None:
-        """What has happened since the last call."""
+        """Note the modules and programs that are new since the last call."""
         if not self._file:
             return
         new = self._new_modules()
@@ -82,7 +85,7 @@ class _Uses:
             self._write([Note.END.value])
 
     def _new_modules(self) -> list[str]:
-        """They are usually the last. To go through all would copy many pages in each fork."""
+        """Try the end of `sys.modules` first. To read all would copy many pages in each fork."""
 
         def is_new(name: str) -> bool:
             return name not in self._noted and name not in self._since

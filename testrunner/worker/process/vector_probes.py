@@ -24,17 +24,18 @@ _PROBER = "torch._inductor.cpu_vec_isa"
 _TEST_HELPERS = "torch.testing._internal.inductor_utils"
 # Inductor's tests each have caches of their own, which say only where the libraries are built.
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-_WORKS, _FAILS = b"+", b"-"
-_FAILURES_BELIEVED = 2  # One may be that worker's bad luck, as when memory is short.
+_WORKS = b"+"
+_FAILS = b"-"
+_FAILURES_BELIEVED = 2  # A single failure may be bad luck, as when memory is short.
 
 
 def share_with_test_helpers(workplace: Workplace) -> None:
-    """PyTorch's helpers for inductor's tests probe while they are imported."""
+    """Share the probes that PyTorch's helpers for inductor's tests make as they are imported."""
     during_import(_TEST_HELPERS, lambda: _sharing(workplace))
 
 
 def share_with_first_compilation(workplace: Workplace) -> None:
-    """Call after the collection: a test that then imports the compiler is about to use it."""
+    """Probe when a test imports the compiler, and so is about to use it. Call after collection."""
 
     def probe(_: object) -> None:
         # If there is no C++ compiler, inductor says so itself once it needs one.
@@ -78,7 +79,7 @@ def _sharing(workplace: Workplace) -> Iterator[None]:
 
 
 def _conditions() -> list[tuple[str, object]]:
-    """A worker with another compiler, or other flags for it, has to ask for itself."""
+    """Return what the answer depends on. Another compiler or other flags need a new probe."""
     ignored = (*INCIDENTAL_VARIABLES, *_CACHE_VARIABLES)
     variables = [(name, value) for name, value in environ.items() if not name.startswith(ignored)]
     options = changed_options().get("torch._inductor.config", {})

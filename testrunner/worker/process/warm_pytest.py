@@ -56,7 +56,7 @@ class WarmPytest:
             yield
 
     def pytest_collection(self) -> None:
-        """As a plugin: start-up is over, so tests see pytest as it is."""
+        """Remove the shortcuts once start-up is over, so that tests see pytest as it is."""
         self._patches.close()
 
     def _patch(self, owner: object, name: str, shortcut: Any) -> None:
@@ -66,7 +66,7 @@ class WarmPytest:
         self._patches.enter_context(internals.patched(owner, name, wrap))
 
     def _known_distributions(self, real: Any, **query: Any) -> Any:
-        """pytest reads the metadata of every installed distribution, twice."""
+        """Spare pytest from reading the metadata of every installed distribution, twice."""
         caller = sys._getframe(2).f_globals.get("__name__", "")
         added = [entry for entry in sys.path if entry not in self._path]
         if query or not caller.startswith(("_pytest.", "pluggy.")):
@@ -74,8 +74,9 @@ class WarmPytest:
         return [*real(path=added), *self._distributions] if added else self._distributions
 
     def _ready_config(self, real: Any, args: Any = None, plugins: Any = None, **more: Any) -> Any:
-        """pytest registers its built-in plugins and their options."""
-        config, self._config = self._config, None
+        """Return the config in which the built-in plugins and their options are registered."""
+        config = self._config
+        self._config = None
         if config is None or _blocked_plugins(args or ()) != self._blocked:
             return real(args, plugins, **more)
         config.invocation_params = replace(
@@ -84,14 +85,14 @@ class WarmPytest:
         return config
 
     def _last_parser(self, real: Any, parser: Any) -> Any:
-        """Before version 9, pytest builds its argument parser anew each time that it parses."""
+        """Reuse the argument parser, which pytest before 9 builds anew each time it parses."""
         key = (parser, internals.count_options(parser))
         if key not in self._parsers:
             self._parsers[key] = real(parser)
         return self._parsers[key]
 
     def _fixture_names(self, real: Any, holder: object) -> Any:
-        """pytest examines every attribute of every plugin, and few of its own are fixtures."""
+        """List only the fixtures of built-in plugins, since pytest examines every attribute."""
         kind = holder if isinstance(holder, ModuleType | type) else type(holder)
         module = kind.__name__ if isinstance(kind, ModuleType) else kind.__module__
         if not module.startswith(("_pytest.", "testrunner.worker.")):
@@ -105,12 +106,12 @@ class WarmPytest:
 
 
 def _blocked_plugins(args: Sequence[str]) -> list[str]:
-    words = (
+    """Return the value of each `-p` option."""
+    return [
         second if first == "-p" else first[2:]
         for first, second in pairwise([*args, ""])
         if first.startswith("-p")
-    )
-    return list(words)
+    ]
 
 
 def _rehearse() -> None:
@@ -132,14 +133,15 @@ class _Distribution:
         self.entry_points = real.entry_points
         self.has_plugins = any(point.group == "pytest11" for point in self.entry_points)
         if self.has_plugins:
-            self.files, self.metadata = real.files, real.metadata
+            self.files = real.files
+            self.metadata = real.metadata
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
 
 
-class _Enough(Exception):
-    pass
+class _StartUpStopped(Exception):
+    """Ends pytest's start-up before it loads any conftest."""
 
 
 class _InstalledPluginsOnly:
@@ -158,7 +160,7 @@ class _Stopper:
         self._real = real
 
     def __call__(self, **kwargs: object) -> None:
-        raise _Enough
+        raise _StartUpStopped
 
     def __getattr__(self, name: str) -> Any:
         """pluggy goes through all hooks when a plugin is added or blocked."""

@@ -1,1 +1,1 @@
-"""Where pytest's scopes meet the tracker of global state, and the random generators."""
+"""Resets global state and seeds the random generators, following pytest's scopes."""

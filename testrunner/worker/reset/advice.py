@@ -1,4 +1,4 @@
-"""Says of a leak where it was made, and what to paste there, in the style of that test."""
+"""Finds the line that made a leak, and suggests a fix to paste there, in the style of that test."""
 
 import json
 import os
@@ -18,7 +18,7 @@ from testrunner.state.owners import Owners, Side
 from testrunner.state.source_lines import Line, Places, as_function
 from testrunner.worker import pytest_internals as internals
 
-# Each set-up with its tear-down.
+# These map each set-up method to its tear-down.
 _OF_A_TEST = {"setUp": "tearDown", "setup_method": "teardown_method"}
 _OF_A_CLASS = {"setUpClass": "tearDownClass", "setup_class": "teardown_class"}
 _OF_A_MODULE = ("setUpModule", "setup_module", "tearDownModule", "teardown_module")
@@ -26,15 +26,18 @@ _OF_A_MODULE = ("setUpModule", "setup_module", "tearDownModule", "teardown_modul
 
 class Adviser:
     def __init__(self, owners: Owners, root: str) -> None:
-        self._owners, self._root = owners, root
+        self._owners = owners
+        self._root = root
         self._places = Places(owners)
 
     def explained(self, leak: Leak, hints: Hints, node: Any, wide_fixtures: list[Any]) -> Leak:
         """`node` is the test, the class or the module that has ended."""
-        cls, is_test = getattr(node, "cls", None), isinstance(node, pytest.Item)
+        cls = getattr(node, "cls", None)
+        is_test = isinstance(node, pytest.Item)
         test = as_function(getattr(node, "function", None)) if is_test else None
         fixtures = list(_fixtures_of(node)) if is_test else wide_fixtures
-        starts = [*filter(None, [test]), *_methods_around(node, cls), *fixtures]
+        starts = [test] if test else []
+        starts += [*_methods_around(node, cls), *fixtures]
         line = self._places.find(starts, cls, hints)
         is_in_test = line and line.start is test and line.side is Side.TESTS
         if not is_in_test and (blamed := self._missing_super(leak, hints, cls, is_test)):
@@ -46,7 +49,7 @@ class Adviser:
             pattern = replace(leak, state=f"{leak.state.partition(hints.owner)[0]}{hints.owner}*")
             advice = f"{hints.owner} sets this up for itself, so set {_allowing(pattern)}"
         elif hints.undo:
-            is_in_fixture = bool(line) and any(line and line.start is each for each in fixtures)
+            is_in_fixture = line is not None and any(line.start is each for each in fixtures)
             where = (
                 "before that line" if line and line.side is Side.TESTS else "at the test's start"
             )
@@ -57,7 +60,7 @@ class Adviser:
         return replace(leak, place=place, author=author, advice=advice)
 
     def _missing_super(self, leak: Leak, hints: Hints, cls: Any, is_test: bool) -> Leak | None:
-        """Where a base class has made the change, and its tear-down has been cut off."""
+        """Blame a tear-down that omits `super()`, if a base class's set-up has made the change."""
         for set_up, tear_down in (_OF_A_TEST if is_test else _OF_A_CLASS).items():
             cutting = None
             for base in getattr(cls, "__mro__", ()):
@@ -80,7 +83,8 @@ class Adviser:
 
 
 def undo_line(undo: Undo, node: Any, is_in_fixture: bool = False) -> str:
-    cls, is_test = getattr(node, "cls", None), isinstance(node, pytest.Item)
+    cls = getattr(node, "cls", None)
+    is_test = isinstance(node, pytest.Item)
     if cls and issubclass(cls, unittest.TestCase) and not is_in_fixture:
         return f"{'self.addCleanup' if is_test else 'cls.addClassCleanup'}({undo.call})"
     if is_test and undo.by_monkeypatch:

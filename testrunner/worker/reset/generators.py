@@ -12,15 +12,15 @@ _MOST_DRAWN = 2**22
 
 
 class Generator:
-    name: str  # Of its state, for a diagnosis.
+    name: str  # A diagnosis calls the generator's state by this name.
     seeded_with = 0
-    is_by_test = True  # Or the tests that one class spells out share their seed.
+    is_by_test = True  # If False, the tests that one class spells out share their seed.
 
     def seed(self, number: int) -> None:
         raise NotImplementedError
 
     def state(self) -> Any:
-        """As JSON can hold it."""
+        """Return the state in a form that JSON can hold."""
         raise NotImplementedError
 
     def put(self, state: Any) -> None:
@@ -47,7 +47,8 @@ class Pythons(Generator):
         self._live.setstate((state[0], tuple(state[1]), state[2]))
 
     def was_reseeded(self) -> bool:
-        start, now = random.Random(self.seeded_with).getstate()[1], self.state()[1]
+        start = random.Random(self.seeded_with).getstate()[1]
+        now = self.state()[1]
         is_fresh = now[0] == 2**31
         return start != now and (is_fresh or not _leads_to(start, now))
 
@@ -79,7 +80,7 @@ class NumPys(Generator):
         return start != now and (is_fresh or not _leads_to(start, now))
 
 
-class Torchs(Generator):
+class TorchGenerator(Generator):
     name = "torch.get_rng_state()"
 
     def __init__(self, module: Any) -> None:
@@ -99,16 +100,17 @@ class Torchs(Generator):
         return bool(self._live.initial_seed() != self.seeded_with)
 
 
-class Cards(Generator):
-    """Those of CUDA's or XPU's cards. Nothing here starts a device: until then, seeds wait."""
+class GpuGenerators(Generator):
+    """The generators of CUDA or XPU. Nothing here starts a device: seeds are queued until then."""
 
     is_by_test = False
 
     def __init__(self, torch: Any, device: str) -> None:
         self.name = f"torch.{device}.get_rng_state()"
-        self._torch, self._module = torch, getattr(torch, device)
+        self._torch = torch
+        self._module = getattr(torch, device)
         self._waiting = self._module._lazy_seed_tracker
-        self._ours: object = None  # The last call that was left waiting there.
+        self._ours: object = None  # The last call that this object has queued.
 
     def seed(self, number: int) -> None:
         self._for_each(lambda _, live: live.manual_seed(number))
@@ -142,24 +144,29 @@ class Cards(Generator):
             with suppress(RuntimeError):  # A dead context is for the test to meet.
                 call()
         else:
-            # As `manual_seed_all` does, but without formatting the stack for each test.
+            # This queues as `manual_seed_all` does, without formatting the stack for each test.
             self._waiting.queue_seed_all(call, [])
             self._ours = call
 
 
-class Backends(Generator):
-    """Those of any other device, of which torch asks no more than that they can be seeded."""
+class BackendGenerators(Generator):
+    """The generators of any other device, of which torch asks only that they can be seeded."""
 
     is_by_test = False
 
-    def __init__(self, torch: Any, device: str, host: Torchs) -> None:
+    def __init__(self, torch: Any, device: str, host: TorchGenerator) -> None:
         self.name = f"torch.{device}.get_rng_state()"
-        self._torch, self._device, self._host = torch, device, host
+        self._torch = torch
+        self._device = device
+        self._host = host
 
     def seed(self, number: int) -> None:
         module = vars(self._torch).get(self._device)  # It may be registered later.
         seed = getattr(module, "manual_seed_all", None) or getattr(module, "manual_seed", None)
-        if seed and not getattr(module, "_is_in_bad_fork", bool)():
+        if not seed:
+            return
+        is_in_bad_fork = getattr(module, "_is_in_bad_fork", None)
+        if is_in_bad_fork is None or not is_in_bad_fork():
             seed(number)
 
     def state(self) -> Any:
@@ -170,18 +177,19 @@ class Backends(Generator):
             self.seed(self.seeded_with)
 
     def was_reseeded(self) -> bool:
-        """`torch.manual_seed` seeds every device."""
+        """Go by the CPU's generator, since `torch.manual_seed` seeds every device."""
         return self._host.was_reseeded()
 
 
 def _of_torch(torch: Any, device: str | None) -> Iterator[Generator]:
-    yield (host := Torchs(torch))
+    host = TorchGenerator(torch)
+    yield host
     if torch.version.cuda or torch.version.hip:
-        yield Cards(torch, "cuda")
+        yield GpuGenerators(torch, "cuda")
     if device == "xpu" or getattr(torch.version, "xpu", None):
-        yield Cards(torch, "xpu")
+        yield GpuGenerators(torch, "xpu")
     if device not in (None, "cpu", "cuda", "xpu"):
-        yield Backends(torch, str(device), host)
+        yield BackendGenerators(torch, str(device), host)
 
 
 @contextmanager
@@ -203,10 +211,13 @@ def _put(torch: Any, live: Any, state: str) -> None:
 
 def _leads_to(start: Sequence[int], end: Sequence[int]) -> bool:
     """Whether drawing takes a twister from one state to the other."""
-    earlier, later = random.Random(0), random.Random(0)
+    earlier = random.Random(0)
+    later = random.Random(0)
     earlier.setstate((3, tuple(start), None))
     later.setstate((3, tuple(end), None))
-    wanted, drawn, words = later.randbytes(16), b"", _WORDS
+    wanted = later.randbytes(16)
+    drawn = b""
+    words = _WORDS
     while words <= _MOST_DRAWN:
         drawn = drawn[-len(wanted) :] + earlier.randbytes(4 * words)
         if wanted in drawn:
@@ -215,7 +226,7 @@ def _leads_to(start: Sequence[int], end: Sequence[int]) -> bool:
     return False
 
 
-# For a module and the job's type of device, its generators.
+# For each module, a function from it and the job's type of device to its generators.
 BY_MODULE: dict[str, Callable[[Any, str | None], Iterable[Generator]]] = {
     "random": lambda module, _: [Pythons(module)],
     "numpy.random": lambda module, _: [NumPys(module)],

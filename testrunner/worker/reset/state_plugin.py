@@ -1,4 +1,4 @@
-"""Tells the tracker of global state where pytest's scopes begin and end, and reports its finds."""
+"""Tells the state tracker where pytest's scopes begin and end, and reports the leaks it finds."""
 
 import inspect
 import sys
@@ -42,20 +42,21 @@ class StatePlugin:
     tracker: Tracker
 
     def __init__(self, current: Current) -> None:
-        self.poison: str | None = None
-        self.is_child = False  # Its parent replaces it, so there is no need to ask the controller.
+        self.poison: str | None = None  # It describes a leak that has made this process unusable.
+        self.is_child = False  # A child's parent replaces it, so it need not ask the controller.
         self.runs_one_test = False
-        # Those that are set up, each with its node and the tracker's moment from before.
+        # The wide fixtures that are set up, each with its node and the tracker's time before that.
         self.wide_fixtures: dict[Any, tuple[Any, int]] = {}
-        self.fixture_values: dict[str, Any] = {}  # Of those that `restore_state` reaches into.
+        self.fixture_values: dict[str, Any] = {}  # Only values that `restore_state` reaches into.
         self.after_test: list[Callable[[Scope, pytest.Session], None]] = []
         self.leaked: set[str] = set()  # The states that this worker's tests have left changed.
-        # Those of its modules and classes, which by default the tracker does not look into.
+        # The containers of the project's modules and classes. By default the tracker skips them.
         self.projects_containers: list[Any] = []
-        self.has_left_objects = False  # Or they have changed the project's.
+        self.has_left_objects = False  # This worker's tests have changed the project's objects.
         self._has_found_containers = False
         self._test_began = 0
-        self._current, self._channel = current, current.channel
+        self._current = current
+        self._channel = current.channel
         self._scopes: dict[object, Scope] = {}
         self._complaints: set[str] = set()
         self._reset: Reset | None = None
@@ -65,19 +66,22 @@ class StatePlugin:
         return self._current.assignment
 
     def begin(self, session: pytest.Session, needs_objects: bool) -> None:
-        """Before a worker's first test. A fork goes on with its parent's tracker if that suits."""
-        self.poison, self.after_test, self.leaked = None, [], set()
+        """Prepare for a worker's first test. A fork keeps its parent's tracker if that suits."""
+        self.poison = None
+        self.after_test = []
+        self.leaked = set()
         self.has_left_objects = False
-        rules, earlier = self._assignment, self._reset
-        watch = _watch(rules, needs_objects)
+        assignment = self._assignment
+        earlier = self._reset
+        watch = _watch(assignment, needs_objects)
         if earlier and watch:
             watch = max(watch, earlier.watch)
         reset = Reset(
-            rules.separation.reset,
-            rules.separation.kept_state,
-            rules.separation.listed_state,
+            assignment.separation.reset,
+            assignment.separation.kept_state,
+            assignment.separation.listed_state,
             watch,
-            rules.separation.reports_objects,
+            assignment.separation.reports_objects,
         )
         if reset == earlier:
             return
@@ -88,11 +92,11 @@ class StatePlugin:
             registry.load_entry_points(self._complain)
         self._reset = reset
         paths = path_states(
-            rules.separation.listed_state if watch else (), lambda: self.fixture_values
+            assignment.separation.listed_state if watch else (), lambda: self.fixture_values
         )
-        owners = Owners(rules.rootdir, _test_files(session))
+        owners = Owners(assignment.rootdir, _test_files(session))
         self.tracker = Tracker(owners, replace(reset, paths=paths), self._complain)
-        self._adviser = Adviser(owners, rules.rootdir)
+        self._adviser = Adviser(owners, assignment.rootdir)
         between = (f"pytest_runtest_{name}" for name in _BETWEEN_TESTS)
         self.tracker.is_quiet_between_tests = not has_foreign_hooks(session.config, between)
 
@@ -105,9 +109,10 @@ class StatePlugin:
             stop_watching()
 
     def find_containers(self) -> None:
-        """Before a fork, so that this is paid for once."""
+        """Fill `projects_containers`. Call this before a fork, so that it is paid for once."""
         if not self._has_found_containers:
-            self.projects_containers, self._has_found_containers = self._containers(), True
+            self.projects_containers = self._containers()
+            self._has_found_containers = True
 
     def _containers(self) -> list[Any]:
         owners = self.tracker.owners
@@ -118,7 +123,7 @@ class StatePlugin:
         return list({id(v): v for v in values if type(v) in CONTAINERS}.values())
 
     def show_all_leaks(self) -> None:
-        """To the hooks and handlers that end a process, as they would find them under pytest."""
+        """Put the leaks back, for the hooks and handlers that end a process, as under pytest."""
         if self._reset:
             self.tracker.show_leaks(since=0)
 
@@ -127,12 +132,12 @@ class StatePlugin:
         self.fixture_values.clear()
         self.projects_containers.clear()
         if self._reset:
-            self.show_all_leaks()  # To `atexit` handlers.
+            self.show_all_leaks()  # `atexit` handlers are still to run.
             self.tracker.release()
             del self._adviser
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        """Runs just before pytest's own, which sets up the nodes that are not yet on its stack."""
+        """Wrap the nodes that are not yet set up. pytest's own hook sets them up just after."""
         active = internals.active_nodes(item.session)
         for node in item.listchain():
             is_scope = isinstance(node, pytest.Item | pytest.Class | pytest.File)
@@ -207,8 +212,9 @@ class StatePlugin:
                 del self._scopes[node]
                 self.tracker.close(scope, is_last=self.runs_one_test)
                 self._report(scope, node)
-                for listener in self.after_test if scope.is_test else ():
-                    listener(scope, node.session)
+                if scope.is_test:
+                    for listener in self.after_test:
+                        listener(scope, node.session)
 
     def _report(self, scope: Scope, node: Any) -> None:
         self.has_left_objects |= scope.has_left_objects
@@ -242,16 +248,16 @@ def _named_values(namespace: Mapping[str, Any]) -> Iterator[Any]:
     return (value for name, value in namespace.items() if not str(name).startswith("__"))
 
 
-def _watch(rules: Assignment, needs_objects: bool) -> Watch:
-    if not rules.separation.watch or "*" in rules.separation.kept_state:
+def _watch(assignment: Assignment, needs_objects: bool) -> Watch:
+    if not assignment.separation.watch or "*" in assignment.separation.kept_state:
         return Watch.NOTHING
-    return (
-        Watch.OBJECTS if needs_objects or rules.separation.listed_state else rules.separation.watch
-    )
+    if needs_objects or assignment.separation.listed_state:
+        return Watch.OBJECTS
+    return assignment.separation.watch
 
 
 def _test_files(session: pytest.Session) -> set[str]:
-    """With those that classes are imported or tests inherited from, and the conftests."""
+    """Return the test files, the conftests, and the files that classes or tests come from."""
     items = session.items
     parents = {item.parent for item in items}
     classes = {node.obj for node in parents if isinstance(node, pytest.Class)}

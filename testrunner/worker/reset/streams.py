@@ -27,13 +27,14 @@ _decode = JSONDecoder().decode
 
 class StreamsPlugin:
     def __init__(self, current: Current, hidden: Mapping[str, ModuleType]) -> None:
-        """`hidden` are preloaded, so every fork would find their generators in one state."""
-        self.relay: str | None = None  # A file, by which isolated children hand on what runs on.
+        """`hidden` are the preloaded modules, whose generators every fork finds in one state."""
+        self.relay: str | None = None  # Isolated children pass generators' states on in this file.
         self._current = current
         self._number = collection_seed(current.start.seed)
-        self._shared: int | None = None  # For the generators that are not seeded by test.
+        self._shared: int | None = None  # The seed of the generators that are not seeded by test.
         self._generators: list[Generator] = []
-        # Those that the suite has seeded, each with the node under which it runs on, or None.
+        # The generators that the suite has seeded, which are then left alone. Each is mapped to the
+        # node for which that holds, or to None if it always does.
         self._claims: dict[Generator, Any] = {}
         for name, kind in BY_MODULE.items():
             if name in hidden:
@@ -50,16 +51,16 @@ class StreamsPlugin:
         return list(self._claims)
 
     def release(self, generator: Generator) -> None:
-        """Each test gets numbers of its own from it again, as if the suite had not seeded it."""
+        """Seed this generator for each test again, as if the suite had not seeded it."""
         self._claims.pop(generator, None)
         self._seed(generator)
 
-    def running_on(self) -> list[Any]:
-        """The states of those that the suite has seeded for all tests of the file."""
+    def file_wide_states(self) -> list[Any]:
+        """Return the states of the generators that the suite has seeded for the whole file."""
         return [g.state() for g, node in self._claims.items() if not isinstance(node, pytest.Class)]
 
     def states(self) -> dict[str, Any]:
-        """Of those that the suite has seeded, for the process that runs the next test."""
+        """Return the states of the generators that the suite has seeded, for another process."""
         return {generator.name: generator.state() for generator in self._claims}
 
     def put_states(self, states: Mapping[str, Any]) -> None:
@@ -83,11 +84,12 @@ class StreamsPlugin:
         if self._claims:
             chain = item.listchain()
             self._claims = {g: node for g, node in self._claims.items() if node in (None, *chain)}
-            self._take_over()
+            self._load_relayed_states()
         label = id_of(item, self._assignment.unit)
         self._begin(label, self._assignment.seed, self._unclaimed(), _name_of_code(item))
         before = {g: g.state() for g in self._claims} if self._assignment.probe else {}
-        probe, own = self._assignment.probe, {}
+        probe = self._assignment.probe
+        own = {}
         if probe and id_of(item, self._assignment.unit) == probe.victim:
             own = {g: g.state() for g in self._unclaimed()}
         yield
@@ -95,7 +97,8 @@ class StreamsPlugin:
             self._claim_for(item.session, self._unclaimed())
         if self._assignment.probe:
             moved = tuple(g.name for g in self._claims if g.state() != before.get(g))
-            moved += (DREW,) * any(g.state() != s and not g.was_reseeded() for g, s in own.items())
+            if any(g.state() != s and not g.was_reseeded() for g, s in own.items()):
+                moved += (DREW,)
             self._current.channel.send(Leaked((), moved, by_test=True))
         if self.relay and self._claims:
             with FileIO(self.relay, "w") as file:
@@ -107,7 +110,8 @@ class StreamsPlugin:
         if isinstance(request.node, pytest.Item):
             yield
             return
-        known, numbers = set(self._generators), (self._number, self._shared)
+        known = set(self._generators)
+        numbers = (self._number, self._shared)
         saved = {g: (g.seeded_with, g.state()) for g in self._unclaimed() if not g.was_reseeded()}
         names = (request.node.nodeid, fixturedef.baseid, fixturedef.argname, request.param_index)
         self._begin(":".join(map(str, names)), self._assignment.seed, list(saved))
@@ -115,7 +119,9 @@ class StreamsPlugin:
         self._number, self._shared = numbers
         ours = [g for g in self._unclaimed() if g in saved or g not in known]
         self._claim_for(request.node, ours)
-        for generator in (g for g in ours if g not in self._claims):
+        for generator in ours:
+            if generator in self._claims:
+                continue
             if generator in saved:
                 generator.seeded_with, state = saved[generator]
                 generator.put(state)
@@ -138,7 +144,11 @@ class StreamsPlugin:
         self._claims.update((g, node) for g in generators if g.was_reseeded())
 
     def _begin(self, label: str, seed: int, generators: list[Generator], name: str = "") -> None:
-        """Without the `name` of a test's code, its id still tells apart the runs of that code."""
+        """Seed the generators from `label`.
+
+        The shared seed leaves out `name`, that of the test's code. The rest of the id still tells
+        apart the runs of that code.
+        """
         labels = (label, label.replace(f"::{name}", "::"))
         encoded = (f"{seed}:{each}".encode(errors="backslashreplace") for each in labels)
         self._number, self._shared = map(crc32, encoded)
@@ -151,7 +161,7 @@ class StreamsPlugin:
         generator.seeded_with = crc32(generator.name.encode(), number)
         generator.seed(generator.seeded_with)
 
-    def _take_over(self) -> None:
+    def _load_relayed_states(self) -> None:
         if self.relay:
             with suppress(FileNotFoundError), FileIO(self.relay) as file:
                 self.put_states(_decode(file.readall().decode()))

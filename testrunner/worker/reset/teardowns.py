@@ -1,4 +1,4 @@
-"""The tear-downs of classes, modules and the session: what they see, and when they raise."""
+"""Handles the tear-downs of classes, modules and the session: what they see, and their errors."""
 
 import inspect
 import sys
@@ -23,37 +23,43 @@ _FRAMEWORK = ("_pytest.", "testrunner.", "unittest.")
 
 
 class TearDownPlugin:
-    """Each sees the leaks that reset has undone since its set-up, as it would under pytest."""
+    """Shows each tear-down the leaks that reset has undone since its set-up, as under pytest."""
 
     def __init__(self, state: StatePlugin) -> None:
-        self.errors: list[tuple[str, BaseException]] = []  # Not yet in a report.
+        self.errors: list[tuple[str, BaseException]] = []  # No report has these yet.
         self._state = state
 
     @contextmanager
     def installed(self, session: pytest.Session) -> Iterator[None]:
         definitions: Any = internals.FIXTURE_DEFINITION
         stack = internals.setup_state(session)
-        real_finish, real_add = definitions.finish, stack.addfinalizer
+        real_finish = definitions.finish
+        real_add = stack.addfinalizer
 
         def finish(fixturedef: Any, request: Any) -> None:
             __tracebackhide__ = True
             ending = partial(real_finish, fixturedef, request)
             if set_up := self._state.wide_fixtures.pop(fixturedef, None):
+                node, since = set_up
                 # pytest makes fixtures of `tearDownClass` and its like.
-                owner = _module_of(fixturedef.func).startswith("_pytest.") and set_up[0].nodeid
-                name = owner or f"the fixture {fixturedef.argname}"
-                self._tear_down(name, *set_up, ending)
+                if _module_of(fixturedef.func).startswith("_pytest.") and node.nodeid:
+                    name = node.nodeid
+                else:
+                    name = f"the fixture {fixturedef.argname}"
+                self._tear_down(name, node, since, ending)
             else:
                 ending()
 
         def addfinalizer(finalizer: Callable[[], object], node: Any) -> None:
             is_fixtures = _module_of(finalizer) in ("_pytest.fixtures", __name__)
             if not is_fixtures and not isinstance(node, pytest.Item):
-                name, now = node.nodeid or "the session", self._state.tracker.now
+                name = node.nodeid or "the session"
+                now = self._state.tracker.now
                 finalizer = partial(self._tear_down, name, node, now, finalizer)
             real_add(finalizer, node)
 
-        definitions.finish, stack.addfinalizer = finish, addfinalizer
+        definitions.finish = finish
+        stack.addfinalizer = addfinalizer
         try:
             yield
         finally:
@@ -61,16 +67,19 @@ class TearDownPlugin:
             del stack.addfinalizer
 
     def complaints(self, error: BaseException) -> list[str]:
-        """For an error of tear-downs that has come when no test was running."""
-        errors, self.errors = self.errors or [("a fixture", error)], []
+        """Describe the errors of tear-downs that ran when no test was running."""
+        errors = self.errors or [("a fixture", error)]
+        self.errors = []
         return [f"the tear-down of {name} failed:\n{_text(each)}" for name, each in errors]
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[object]) -> Wrapper:
-        errors, self.errors = self.errors, []
+        errors = self.errors
+        self.errors = []
         outcome = yield
         if errors and call.excinfo and not outcome.excinfo:
-            report, theirs = outcome.get_result(), {id(e) for _, x in errors for e in leaves(x)}
+            report = outcome.get_result()
+            theirs = {id(e) for _, x in errors for e in leaves(x)}
             report.torn_down = errors[0][0]
             report.is_innocent = theirs.issuperset(map(id, leaves(call.excinfo.value)))
 
@@ -86,6 +95,7 @@ class TearDownPlugin:
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
+    """Yield the exceptions inside an exception group, or else the exception itself."""
     if type(error).__name__.endswith("ExceptionGroup"):
         for member in error.exceptions:  # type: ignore[attr-defined]
             yield from leaves(member)
@@ -111,7 +121,7 @@ def _module_of(callback: Any) -> str:
 
 
 def pending(session: pytest.Session, fixtures: Any) -> list[Any]:
-    """The code that is waiting to run when these and the session's nodes end, but for pytest's."""
+    """Return the code, except pytest's, that runs when these fixtures and the active nodes end."""
     waiting = [finalizer for fixture in fixtures for finalizer in internals.finalizers_of(fixture)]
     for node, (finalizers, _) in internals.active_nodes(session).items():
         if not isinstance(node, pytest.Item):

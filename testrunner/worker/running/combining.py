@@ -1,4 +1,4 @@
-"""From pytest's several reports on a test to its one result."""
+"""Combines pytest's several reports on a test into one result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,7 +22,10 @@ _Report = pytest.TestReport | pytest.CollectReport
 def with_report(
     reports: list[pytest.TestReport], report: pytest.TestReport
 ) -> list[pytest.TestReport]:
-    """A plugin that discards an attempt logs it with an outcome of its own, after its subtests."""
+    """Add a report to those of a test, dropping the subtests of a discarded attempt.
+
+    A plugin that discards an attempt logs it with an outcome of its own, after its subtests.
+    """
     if not counts(report):
         reports = [earlier for earlier in reports if not _is_subtest(earlier)]
     reports.append(report)
@@ -30,6 +33,7 @@ def with_report(
 
 
 def counts(report: pytest.TestReport) -> bool:
+    """Whether the report has one of pytest's outcomes, and not a plugin's such as `rerun`."""
     return report.passed or report.failed or report.skipped
 
 
@@ -47,7 +51,8 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
             parts.append(f"--- Drawn for this process alone ---\n{own_seeds}")
         detail = "\n\n".join([*parts, *_sections(reports[-1])])
         result = Result(test_id, Outcome.FAILED, seconds, _message(failures[0]), detail, properties)
-        mark, place = (getattr(failures[0], name, "") for name in ("fingerprint", "place"))
+        mark = getattr(failures[0], "fingerprint", "")
+        place = getattr(failures[0], "place", "")
         is_in_fixture = failures[0].when != "call" and not _is_subtest(failures[0])
         result = replace(result, fingerprint=mark, place=place, is_in_fixture=is_in_fixture)
         if torn_down := _first(failures, "torn_down"):
@@ -63,19 +68,28 @@ def combine(test_id: str, reports: Sequence[pytest.TestReport], seconds: float) 
         result = replace(result, is_on_host=True)
     if use := _first(reports, "device_use"):
         result = replace(result, device_use=DeviceUse(use))
-    file, seeds = _first(reports, "changed_file"), _first(reports, "seeds")
+    file = _first(reports, "changed_file")
+    seeds = _first(reports, "seeds")
     return replace(result, changed_file=file, seeds=seeds) if file or seeds else result
 
 
 def _first(reports: Sequence[pytest.TestReport], attribute: str) -> str:
-    return next(filter(None, (getattr(report, attribute, "") for report in reports)), "")
+    for report in reports:
+        value: str = getattr(report, attribute, "")
+        if value:
+            return value
+    return ""
 
 
 def fingerprint(error: BaseException, is_own: Callable[[str], bool]) -> tuple[str, str]:
-    """The type and the project's innermost line, as text since messages vary; and its place."""
+    """Return a failure's fingerprint and its place.
+
+    Messages vary, so the fingerprint is the error's type and the project's innermost line, as text.
+    """
     frames = [(frame.f_code, line) for frame, line in walk_tb(error.__traceback__)]
     own = [frame for frame in frames if is_own(frame[0].co_filename)]
-    if not (frames := own or frames):
+    frames = own or frames
+    if not frames:
         return type(error).__name__, ""
     code, line = frames[-1]
     text = getline(code.co_filename, line or 0).strip()
@@ -118,8 +132,11 @@ def _heading(report: pytest.TestReport) -> str:
 def _message(report: pytest.TestReport) -> str:
     crash = getattr(report.longrepr, "reprcrash", None)
     lines = (crash.message if crash else report.longreprtext).strip().splitlines() or [""]
-    line = lines[0] if crash else next((x[1:] for x in lines if x.startswith("E ")), lines[-1])
-    if crash and line.rstrip().endswith(":"):  # As where it wraps the error of another process.
+    if not crash:
+        line = next((x[1:] for x in lines if x.startswith("E ")), lines[-1])
+        return line.strip()[:_MESSAGE_LIMIT]
+    line = lines[0]
+    if line.rstrip().endswith(":"):  # Such a line may introduce the error of another process.
         line = f"{line.rstrip()} " + error_line("\n".join(lines[1:]).strip())
     return line.strip()[:_MESSAGE_LIMIT]
 

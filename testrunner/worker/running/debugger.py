@@ -1,4 +1,4 @@
-"""`breakpoint()`: a worker has no terminal, so it borrows the controller's for the prompt."""
+"""Supports `breakpoint()`. A worker has no terminal, so it borrows the controller's."""
 
 import os
 import sys
@@ -22,7 +22,8 @@ _NO_TERMINAL = (
 
 class DebuggerPlugin:
     def __init__(self, current: Current) -> None:
-        self._current, self._channel = current, current.channel
+        self._current = current
+        self._channel = current.channel
         self._saved: list[int] = []
         self._has_stopped = False
 
@@ -32,6 +33,7 @@ class DebuggerPlugin:
 
     @property
     def _grant(self) -> str:
+        """The file in which the controller names its terminal, while this worker may use it."""
         return self._assignment.workplace.terminal
 
     def pytest_enter_pdb(self, config: pytest.Config, pdb: Any) -> None:
@@ -40,7 +42,8 @@ class DebuggerPlugin:
             self._channel.send(Debugging(True, os.getpid()))
             return
         if self._assignment.probe or not self._channel.is_ours or not self._borrow():
-            if config.option.usepdb:  # From an ini file. The test is over, so it cannot fail.
+            # An ini file has asked for `--pdb`. The test is over by now, so it cannot be failed.
+            if config.option.usepdb:
                 pytest.exit(_NO_TERMINAL, returncode=1)
             if capture := config.pluginmanager.get_plugin("capturemanager"):
                 capture.resume()
@@ -48,7 +51,12 @@ class DebuggerPlugin:
         print(f"\nDebugging {os.environ.get('PYTEST_CURRENT_TEST', self._assignment.unit.file)}")
         # pytest takes the descriptors back at `continue`, after which it may stop again.
         before_prompt = pdb.preloop
-        pdb.preloop = lambda: (self._borrow(), before_prompt())
+
+        def preloop() -> None:
+            self._borrow()
+            before_prompt()
+
+        pdb.preloop = preloop
 
     def pytest_leave_pdb(self) -> None:
         self._give_back()
@@ -90,6 +98,6 @@ class DebuggerPlugin:
                 close(saved)
             self._saved = []
             self._channel.send(Debugging(is_at_prompt=False))
-            # The controller takes it away, so that the next prompt does not find this one.
+            # Wait until the controller has removed the grant, or the next prompt would find it.
             while access(self._grant, F_OK):
                 Event().wait(0.01)

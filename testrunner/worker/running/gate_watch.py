@@ -1,4 +1,4 @@
-"""Notices when tests change an object that a gate reads, which no report can tell `merge`."""
+"""Notices when tests change an object that a gate reads. `merge` cannot learn that from reports."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,9 @@ class GateWatch:
     def __init__(
         self, state: StatePlugin, channel: Channel, gates: Sequence[Any], items: list[pytest.Item]
     ) -> None:
-        self._state, self._channel, self._gates = state, channel, gates
+        self._state = state
+        self._channel = channel
+        self._gates = gates
         self._items = list(items)
         self._before: list[Any] | None = self._outline()
 

@@ -19,7 +19,7 @@ from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.running.holdings import Holdings
 
 
-class SharingPlugin:
+class HiddenChangesPlugin:
     def __init__(self, state: StatePlugin, channel: Channel, is_split: bool) -> None:
         self._state = state
         self._channel = channel
@@ -29,11 +29,14 @@ class SharingPlugin:
         self._counts_any_leak = self._is_opaque = False
         self._waiting = 0
         self._holdings: Holdings | None = None
-        self._outlasts_file = False  # A tear-down that waits in the session does.
+        self._outlasts_file = False  # A tear-down is waiting in the session.
         state.after_test.append(self._after_test)
 
     def isolate(self, session: pytest.Session, waiting: list[Any], has_end_hooks: bool) -> None:
-        """In a child. `waiting` is the code that its worker will run at the wider tear-downs."""
+        """Start watching in an isolated child.
+
+        `waiting` is the code that its worker will run at the wider tear-downs.
+        """
         self._check = self._check or Check.TEAR_DOWNS
         self._counts_any_leak = bool(waiting) or has_end_hooks
         self._waiting = len(teardowns.pending(session, ()))
@@ -42,7 +45,10 @@ class SharingPlugin:
         self._is_opaque &= bool(waiting)
 
     def watch_for_the_end(self, items: list[pytest.Item], has_end_hooks: bool) -> None:
-        """In a child of a session that all files share, before it has disowned the tear-downs."""
+        """Watch what the session's end reads.
+
+        Call this in a child of a session that all files share, before it disowns the tear-downs.
+        """
         session = items[0].session
         wide = [each for each in self._state.wide_fixtures if each.scope in ("session", "package")]
         waiting = teardowns.pending(session, wide)
@@ -73,13 +79,17 @@ class SharingPlugin:
             return
         is_split = self._check is Check.TESTS
         now = outline(self._roots, self._state.tracker.owners)[0]
-        has_changed = self._is_opaque or now != self._before
-        has_changed |= scope.has_left_objects and (is_split or self._counts_any_leak)
-        has_changed |= bool(scope.leaks) and self._counts_any_leak
+        has_changed = (
+            self._is_opaque
+            or now != self._before
+            or (scope.has_left_objects and (is_split or self._counts_any_leak))
+            or (bool(scope.leaks) and self._counts_any_leak)
+        )
         if self._state.is_child and self._state.runs_one_test:
             has_changed |= len(teardowns.pending(session, ())) > self._waiting
         if has_changed:
             self._channel.send(ChangeHidden(self._check, scope.id))
             if self._outlasts_file:
                 self._channel.send(ChangeHidden(Check.SESSION, scope.id))
-            self._check, self._roots = None, []
+            self._check = None
+            self._roots = []

@@ -1,7 +1,7 @@
-"""What a worker's fork holds that later files, or the session's end, would see under pytest.
+"""Finds what a worker's fork holds that later files, or the session's end, would see under pytest.
 
-That is looked at twice: as the fork begins, and when its file is over. When in doubt the fork
-counts as holding something, since to keep it only gives pytest's own behaviour.
+The fork is looked at twice: as it begins, and when its file is over. When in doubt it counts as
+holding something, since to keep it only gives pytest's own behaviour.
 """
 
 import re
@@ -23,16 +23,19 @@ from testrunner.worker.session import plugins
 # The attributes of pytest's config, its session and its tests, before any plugin has added one.
 PYTESTS_OWN = pytest.StashKey[set[str]]()
 
-_END_HOOKS, _TEAR_DOWNS = "what a hook reads at the session's end", "what a wider tear-down reads"
-_MEASURING = ("pytest_cov.",)  # What it has gathered is saved when a fork ends.
+_END_HOOKS = "what a hook reads at the session's end"
+_TEAR_DOWNS = "what a wider tear-down reads"
+_MEASURING = ("pytest_cov.",)  # What these plugins have gathered is saved when a fork ends.
+# pytest gives these attributes to every test.
+_OF_ANY_TEST = ("config", "session", "parent", "stash", "location", "funcargs", "keywords")
 
 
 @dataclass(frozen=True)
 class Held:
-    reason: str = ""  # Empty if nothing is.
-    is_read_by_hooks: bool = False  # Those at the session's end, so far as they get no report.
-    is_read_by_tear_downs: bool = False  # Those of wider fixtures.
-    has_left_state: bool = False  # Of another kind, which only a test that relies on it would miss.
+    reason: str = ""  # Why the fork is to be kept. It is empty if the fork holds nothing.
+    is_read_by_hooks: bool = False  # Hooks at the session's end read it, and get no report of it.
+    is_read_by_tear_downs: bool = False  # The tear-downs of wider fixtures read it.
+    has_left_state: bool = False  # Other state is left, which only a test relying on it would miss.
 
 
 class Holdings:
@@ -43,26 +46,31 @@ class Holdings:
         has_more: bool = False,
         is_in_slot: bool = False,
     ) -> None:
-        """With `has_more`, the file has further tests, which a later worker runs.
+        """`has_more` says that the file has further tests, which a later worker runs.
 
-        A fork that may go on `is_in_slot` leaves it to plugins that know xdist to pass things on.
+        `is_in_slot` says that the fork may go on in a slot. Plugins that know xdist pass their own
+        data on from there.
         """
         self._is_in_slot = is_in_slot
-        self._state, self._items, self._has_more = state, items, has_more
-        self._session, self._config = items[0].session, items[0].config
+        self._state = state
+        self._items = items
+        self._has_more = has_more
+        self._session = items[0].session
+        self._config = items[0].config
         self._fixtures = self._suites_fixtures()
         self._waiting = len(self._tear_downs())
-        self._names: set[str] = set()  # That the hooks at the session's end spell.
+        self._names: set[str] = set()  # The names in the code of the hooks at the session's end.
         self._before = dict(self._outlines())
         self._sizes = self._projects_sizes()
 
     @property
     def new_fixtures(self) -> list[Any]:
-        """Those that outlast the file, and that the parent has not set up."""
+        """The fixtures that outlast the file, and that the parent has not set up."""
         return [fixture for fixture in self._suites_fixtures() if fixture not in self._fixtures]
 
     def compare(self) -> Held:
-        after, tear_downs = dict(self._outlines()), self._tear_downs()
+        after = dict(self._outlines())
+        tear_downs = self._tear_downs()
         changed = [name for name in after if after[name] != self._before.get(name)]
         used = {name for item in self._items for name in getattr(item, "fixturenames", ())}
         reasons = [f"it has set up the fixture {each.argname}" for each in self.new_fixtures]
@@ -82,7 +90,7 @@ class Holdings:
         is_leak_named = any(_last_word(state) in self._names for state in leaked)
         is_torn_down = _TEAR_DOWNS in changed or bool(tear_downs and leaked)
         return Held(
-            reason=next(iter(reasons), ""),
+            reason=reasons[0] if reasons else "",
             is_read_by_hooks=_END_HOOKS in changed or is_leak_named,
             is_read_by_tear_downs=is_torn_down,
             has_left_state=self._state.has_left_objects or self._sizes != self._projects_sizes(),
@@ -92,7 +100,7 @@ class Holdings:
         return list(map(len, self._state.projects_containers))
 
     def _suites_fixtures(self) -> list[Any]:
-        """pytest's own are made again at no cost."""
+        """Return the live wide fixtures except pytest's own, which are made again at no cost."""
         fixtures = self._state.wide_fixtures
         return [each for each in fixtures if not str(each.func.__module__).startswith("_pytest.")]
 
@@ -104,9 +112,10 @@ class Holdings:
             yield name, outline(roots, self._state.tracker.owners)
 
     def _roots(self) -> Iterator[tuple[str, list[Any]]]:
-        config, session = self._config, self._session
+        config = self._config
+        session = self._session
         for fixture in self._fixtures:
-            yield _name_of(fixture), list((fixture.cached_result or ())[:1])
+            yield _name_of(fixture), [fixture.cached_result[0]] if fixture.cached_result else []
         for plugin in filter(_may_gather, config.pluginmanager.get_plugins()):
             name = file_of(plugin) or f"the plugin {type(plugin).__qualname__}"
             yield name, self._values_of(plugin)
@@ -122,16 +131,23 @@ class Holdings:
         yield _END_HOOKS, self._read_at_the_end()
 
     def _values_of(self, owner: object) -> list[Any]:
-        """A function's globals are left out, or every cache of the project's would count."""
+        """Return a module's or a plugin's values.
+
+        A function's globals are left out, or every cache of the project's would count.
+        """
         names = namespace_of(owner).items()
         values = [value for name, value in names if not str(name).startswith(("__", "@py"))]
         keys = [value for value in values if type(value) is pytest.StashKey]
-        stashes = map(internals.stash_contents, (self._config, self._session)) if keys else ()
-        values += (stash.get(key) for stash in stashes for key in keys)
+        if keys:
+            for stash in map(internals.stash_contents, (self._config, self._session)):
+                values += [stash.get(key) for key in keys]
         return [v for v in values if type(v) is not FunctionType or v.__closure__ or v.__defaults__]
 
     def _added_to(self, node: object) -> list[Any]:
-        """A package's node is made by pytest too, but has attributes that no session has."""
+        """Return the attributes that plugins have added to the config or the session.
+
+        Other nodes are left out: pytest gives a package attributes that no session has.
+        """
         if not isinstance(node, pytest.Config | pytest.Session):
             return []
         known = self._config.stash.get(PYTESTS_OWN, set())
@@ -150,7 +166,7 @@ class Holdings:
 def read_at_the_end(
     hooks: Iterable[Any], items: Sequence[pytest.Item], owners: Owners
 ) -> tuple[list[Any], set[str]]:
-    """The values that these functions may read, and the names that they spell.
+    """Return the values that these hook functions may read, and the names in their code.
 
     What hooks gather from reports is left out, since the session gets those in any case.
     """
@@ -161,15 +177,13 @@ def read_at_the_end(
     listeners = (hook.function for each in on_reports for hook in each.values())
     reported = _Reader(owners, session).read_by(listeners)
     roots = [value for place, value in read.items() if place not in reported]
-    for item in items if "items" in reader.names else ():
-        own = reader.names.intersection(vars(item)).difference(_OF_ANY_TEST)
-        stash = internals.stash_contents(item)
-        roots += [vars(item)[name] for name in sorted(own)]
-        roots += [stash[key] for key in reader.keys if key in stash]
+    if "items" in reader.names:
+        for item in items:
+            own = reader.names.intersection(vars(item)).difference(_OF_ANY_TEST)
+            stash = internals.stash_contents(item)
+            roots += [vars(item)[name] for name in sorted(own)]
+            roots += [stash[key] for key in reader.keys if key in stash]
     return roots, reader.names
-
-
-_OF_ANY_TEST = ("config", "session", "parent", "stash", "location", "funcargs", "keywords")
 
 
 class _Reader:
@@ -177,10 +191,11 @@ class _Reader:
 
     def __init__(self, owners: Owners, session: pytest.Session) -> None:
         self.names: set[str] = set()
-        self.keys: list[object] = []  # Of pytest's stashes.
-        self._owners, self._holders = owners, (session.config, session)
+        self.keys: list[object] = []  # The keys of pytest's stashes that the code names.
+        self._owners = owners
+        self._holders = (session.config, session)
         self._pytests_own = session.config.stash.get(PYTESTS_OWN, set())
-        self._found: dict[tuple[int, object], Any] = {}  # By their namespaces and names.
+        self._found: dict[tuple[int, object], Any] = {}  # Values, by namespace id and name.
         self._followed: set[int] = set()
 
     def read_by(self, codes: Iterable[Any]) -> dict[tuple[int, object], Any]:
@@ -191,9 +206,11 @@ class _Reader:
     def _follow(self, value: Any) -> None:
         spaces: list[Mapping[str, Any]] = [namespace_of(getattr(value, "__self__", None))]
         if type(value) is GeneratorType and value.gi_frame:
-            code, names = value.gi_code, value.gi_frame.f_globals
+            code = value.gi_code
+            names = value.gi_frame.f_globals
         elif type(function := unwrap(getattr(value, "__func__", value))) is FunctionType:
-            code, names = function.__code__, function.__globals__
+            code = function.__code__
+            names = function.__globals__
             for cell in function.__closure__ or ():
                 self._found[id(cell), ""] = cell
         else:
@@ -207,7 +224,7 @@ class _Reader:
         for holder in self._holders:
             for name in sorted(names.intersection(vars(holder)) - self._pytests_own):
                 self._found[id(holder), name] = vars(holder)[name]
-        for space in spaces:  # It grows, as a name leads to a module.
+        for space in spaces:  # The list grows whenever a name leads to a module.
             for name in sorted(names.intersection(space)):
                 value = space[name]
                 if type(value) is ModuleType:
@@ -235,7 +252,7 @@ def _may_gather(plugin: object) -> bool:
 
 
 def _junit(config: pytest.Config) -> list[Any]:
-    """What tests have told pytest's own report by its fixtures."""
+    """Count what tests have added to pytest's own JUnit report through its fixtures."""
     found = (p for p in config.pluginmanager.get_plugins() if type(p).__name__ == "LogXML")
     return [len(each) for xml in found for each in (xml.global_properties, xml.node_reporters)]
 

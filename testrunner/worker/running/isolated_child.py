@@ -32,7 +32,7 @@ class Answer:
     reports: list[dict[str, Any]]
     warnings: list[Sequence[Any]]
     stop: str | None = None  # The test or a plugin asked for the session to end.
-    exit_code: int | None = None  # What it gave `pytest.exit`.
+    exit_code: int | None = None  # The code that was given to `pytest.exit`.
     is_spent: bool = False  # The child will run no further test.
     is_done: bool = False  # It holds nothing any more, so its exit need not be waited for.
     obstacle: str | None = None  # It ran nothing, since the fork has broken something.
@@ -44,7 +44,7 @@ class Child(Fork):
         items: Sequence[pytest.Item],
         prepare: Callable[[], None],
         is_spent: Callable[[pytest.Item, bool], bool],
-        finalise: Callable[[], object],
+        finalise: Callable[[], object] | None = None,
     ) -> None:
         """The child calls `prepare` first and `finalise` last.
 
@@ -59,7 +59,7 @@ class Child(Fork):
         self.send(True)
 
     def answer(self, timeout: float | None = None) -> Answer | None:
-        """None if the child died, or was killed for taking too long."""
+        """Return the next answer, or None if the child died or was killed at `timeout`."""
         data = self.receive(timeout)
         return None if data is None else Answer(**data)
 
@@ -68,14 +68,14 @@ class Child(Fork):
 class _Runner:
     _fork: Fork
     _is_spent: Callable[[pytest.Item, bool], bool]
-    _finalise: Callable[[], object]
+    _finalise: Callable[[], object] | None
 
     def __post_init__(self) -> None:
         self._reports: list[dict[str, Any]] = []
         self._warnings: list[Sequence[Any]] = []
 
     def run(self, items: Sequence[pytest.Item], prepare: Callable[[], None]) -> NoReturn:
-        atexit._clear()  # Those are the worker's to run.
+        atexit._clear()  # The inherited handlers are the worker's to run.
         if obstacle := fork_safety.broken_device():
             self._answer(obstacle=obstacle)
         else:
@@ -91,19 +91,22 @@ class _Runner:
         for item, following in zip(items, (*items[1:], None), strict=True):
             if not self._fork.receive():
                 break
-            exit_code, is_whole = None, False
+            exit_code = None
+            is_whole = False
             try:
                 session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-                stop, is_whole = session.shouldfail or session.shouldstop, True
+                stop = session.shouldfail or session.shouldstop
+                is_whole = True
             except KeyboardInterrupt:
                 stop = INTERRUPT
             except pytest.exit.Exception as error:
-                stop, exit_code = error.msg or "Exit", error.returncode
+                stop = error.msg or "Exit"
+                exit_code = error.returncode
             has_passed = all(report.get("outcome") == "passed" for report in self._reports)
             is_spent = bool(stop or following is None or self._is_spent(item, has_passed))
             if is_spent and is_whole:
                 self._end_as_a_session(item)
-            is_done = len(items) == 1 and not stop and self._let_go()
+            is_done = len(items) == 1 and not stop and self._release_resources()
             reason = str(stop) if stop else None
             self._answer(stop=reason, exit_code=exit_code, is_spent=is_spent, is_done=is_done)
             if is_spent:
@@ -111,11 +114,12 @@ class _Runner:
         internals.tear_down_until(session, None)
 
     def _end_as_a_session(self, item: pytest.Item) -> None:
-        """What would go wrong at the end of pytest's is an error of the last test."""
+        """Tear everything down. What would fail as a session ends is an error of the last test."""
 
         def end() -> None:
             internals.tear_down_until(item.session, None)
-            self._finalise()
+            if self._finalise is not None:
+                self._finalise()
             gc.collect()
             internals.raise_stray_errors(item.config)
 
@@ -123,8 +127,11 @@ class _Runner:
             report = item.ihook.pytest_runtest_makereport(item=item, call=call)
             item.ihook.pytest_runtest_logreport(report=report)
 
-    def _let_go(self) -> bool:
-        """Do now all of the exit that the next test could notice, such as freeing a port."""
+    def _release_resources(self) -> bool:
+        """Do now the parts of exiting that the next test could notice, such as freeing a port.
+
+        Return whether that was possible.
+        """
         if len(listdir("/proc/self/task")) > 1:
             return False  # Another thread, perhaps a native one, may be using a descriptor.
         atexit._run_exitfuncs()
@@ -150,7 +157,8 @@ class _Runner:
     def _answer(self, **details: Any) -> None:
         flush()
         self._fork.send(vars(Answer(self._reports, plain(self._warnings), **plain(details))))
-        self._reports, self._warnings = [], []
+        self._reports = []
+        self._warnings = []
 
 
 def reports_of(answer: Answer, item: pytest.Item) -> list[pytest.TestReport]:
@@ -169,7 +177,7 @@ def replay(answer: Answer, item: pytest.Item) -> None:
 
 
 def forward_stack_dumps(child: Callable[[], Child | None], log: int) -> None:
-    """While a child runs, the stack that matters is the child's."""
+    """Pass requests for a stack dump on to the running child, whose stack is what matters."""
 
     def forward(number: int, frame: object) -> None:
         if running := child():

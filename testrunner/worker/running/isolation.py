@@ -1,4 +1,4 @@
-"""`--isolation class` and `test`: fork after collection and the wider set-up."""
+"""Runs each class or test in a fork (`--isolation`), made after collection and the wider set-up."""
 
 import atexit
 import signal
@@ -20,7 +20,7 @@ from testrunner.worker.process.uses import USES
 from testrunner.worker.reset import teardowns
 from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.reset.streams import StreamsPlugin
-from testrunner.worker.running.hidden_changes import SharingPlugin
+from testrunner.worker.running.hidden_changes import HiddenChangesPlugin
 from testrunner.worker.running.isolated_child import (
     INTERRUPT,
     Answer,
@@ -43,12 +43,12 @@ class Isolator:
     _state: StatePlugin
     _streams: StreamsPlugin
     _wide: WideScopes
-    _sharing: SharingPlugin | None
+    _hidden_changes: HiddenChangesPlugin | None
     _isolation_of: Callable[[pytest.Item], Isolation]
 
     def __post_init__(self) -> None:
         self._child: Child | None = None
-        self._spare: Child | None = None  # For the next test, forked while this one runs.
+        self._spare: Child | None = None  # The next test's child, forked while this test runs.
         self._exiting: Child | None = None
         self._obstacle = self._assignment.separation.why_not_fork
         self._is_checked = False  # Nothing has run here since forking was found to be safe.
@@ -56,7 +56,7 @@ class Isolator:
     def run(self, items: Sequence[pytest.Item]) -> None:
         if refusal := adapters.refusal_of_isolation(items[0].config):
             raise pytest.UsageError(refusal)
-        USES.note()  # Or each child would note the same.
+        USES.note()  # Otherwise each child would note the same modules.
         self._streams.relay = self._assignment.workplace.generators
         groups = list(self._groups(items))
         if not self._obstacle:
@@ -76,36 +76,42 @@ class Isolator:
             self._streams.relay = None
 
     def _groups(self, items: Sequence[pytest.Item]) -> Iterator[list[pytest.Item]]:
-        """Runs of tests that share a process. Functions outside any class count as one class."""
+        """Yield the runs of tests that share a process. Plain functions count as one class."""
         group: list[pytest.Item] = []
         parameters: dict[str, int] = {}
         for item in items:
             isolation = self._isolation_of(item)
             own = dict(wide_parameters(item)) if isolation is Isolation.CLASS else {}
             if group and not (
-                isolation is Isolation.CLASS is self._isolation_of(group[0])
+                isolation is Isolation.CLASS
+                and self._isolation_of(group[0]) is Isolation.CLASS
                 and outermost_class(item) is outermost_class(group[0])
                 and all(parameters.get(name, value) == value for name, value in own.items())
             ):
                 yield group
-                group, parameters = [], {}
+                group = []
+                parameters = {}
             group.append(item)
             parameters.update(own)
         yield group
 
     def _run_group(self, group: list[pytest.Item], after: pytest.Item | None) -> None:
-        session, isolation = group[0].session, self._isolation_of(group[0])
-        is_forked, needs_new_worker = isolation is not Isolation.FILE, False
+        session = group[0].session
+        isolation = self._isolation_of(group[0])
+        is_forked = isolation is not Isolation.FILE
+        needs_new_worker = False
         for index, item in enumerate(group):
             following = group[index + 1] if index + 1 < len(group) else after
             with self._recorder.recording(item):
                 if self._spare:
-                    self._child, self._spare = self._spare, None
+                    self._child = self._spare
+                    self._spare = None
                 if is_forked and self._child is None:
                     self._fork(group[index:], isolation)
                 if is_forked and not self._run_in_child(item, following):
-                    is_forked, needs_new_worker = False, True
-                    self._say_obstacle(isolation)
+                    is_forked = False
+                    needs_new_worker = True
+                    self._report_obstacle(isolation)
                 if not is_forked:
                     is_last = needs_new_worker and following is after
                     self._is_checked = False
@@ -121,7 +127,8 @@ class Isolator:
 
     def _fork(self, items: list[pytest.Item], isolation: Isolation) -> None:
         for item in items:
-            self._is_checked &= not self._wide.set_up(item, isolation)
+            if self._wide.set_up(item, isolation):
+                self._is_checked = False
         if not self._obstacle and not self._is_checked:
             self._obstacle = fork_safety.obstacle_in_worker()
             self._is_checked = True
@@ -129,7 +136,8 @@ class Isolator:
             self._child = self._new_child(items, isolation)
 
     def _new_child(self, items: list[pytest.Item], isolation: Isolation) -> Child:
-        session, finalisers = items[0].session, []
+        session = items[0].session
+        finalisers = []
 
         def prepare() -> None:
             self._channel.adopt()
@@ -139,15 +147,15 @@ class Isolator:
                 atexit.register(adapters.save_coverage, session.config)
             waiting = teardowns.pending(session, self._state.wide_fixtures)
             is_gated = has_end_hooks(session.config, self._assignment.conventions)
-            if self._sharing and self._assignment.relay:
-                self._sharing.watch_for_the_end(items, is_gated)
+            if self._hidden_changes and self._assignment.relay:
+                self._hidden_changes.watch_for_the_end(items, is_gated)
                 is_gated = False  # Running the file again would not show it to those hooks.
             finalisers.append(Inherited(session, self._state).disown())
             self._state.is_child = True
             self._state.runs_one_test = isolation is Isolation.TEST
             self._state.tracker.catch_up()
-            if self._sharing:
-                self._sharing.isolate(session, waiting, is_gated)
+            if self._hidden_changes:
+                self._hidden_changes.isolate(session, waiting, is_gated)
 
         return Child(items, prepare, self._is_child_spent, lambda: finalisers[0]())
 
@@ -159,10 +167,11 @@ class Isolator:
         return bool(self._state.poison or why_dead)
 
     def _can_fork_early(self, item: pytest.Item, following: pytest.Item) -> bool:
-        """Only if nothing that happens here until its turn could matter to the following test."""
+        """Whether nothing that happens here before its turn could matter to the following test."""
         return (
             self._state.tracker.is_quiet_between_tests
-            and self._isolation_of(item) is self._isolation_of(following) is Isolation.TEST
+            and self._isolation_of(item) is Isolation.TEST
+            and self._isolation_of(following) is Isolation.TEST
             and following.parent is item.parent
             and self._wide.is_ready(following, Isolation.TEST)
         )
@@ -173,7 +182,7 @@ class Isolator:
             self._spare = None
 
     def _run_in_child(self, item: pytest.Item, following: pytest.Item | None) -> bool:
-        """Returns False if no child can run it."""
+        """Return False if no child can run the test."""
         if self._child is None:
             return False
         self._child.start_next()
@@ -189,7 +198,8 @@ class Isolator:
             replay(answer, item)
         if answer and answer.is_done and self._spare:
             self._reap()
-            self._exiting, self._child = self._child, None
+            self._exiting = self._child
+            self._child = None
         elif answer is None or answer.is_spent:
             self._judge_exit(item, answer, self._finish_child())
             self._wide.tear_down(item, following)
@@ -202,7 +212,7 @@ class Isolator:
                 self._assignment.workplace.captures, self._assignment.log, self._recorder.log_offset
             )
             self._recorder.crashed(ending, output)
-            # Or the next test would be shown with it.
+            # Discard the captured output, or it would be shown with the next test.
             if capture := item.config.pluginmanager.get_plugin("capturemanager"):
                 capture.read_global_capture()
         elif answer.stop:
@@ -223,7 +233,7 @@ class Isolator:
         self._child = None
         return exit_code
 
-    def _say_obstacle(self, isolation: Isolation) -> None:
+    def _report_obstacle(self, isolation: Isolation) -> None:
         is_general = self._assignment.separation.why_not_fork or isinstance(
             self._obstacle, fork_safety.LostDevice
         )

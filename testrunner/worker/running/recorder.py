@@ -28,7 +28,7 @@ _MOST_OUTPUT = 4 * 2**20
 
 
 class Clock:
-    # On a class, since freezegun and its like replace clocks in every module's globals.
+    # The clock is kept on a class, since freezegun and its like replace it in modules' globals.
     now = staticmethod(perf_counter)
 
 
@@ -40,13 +40,15 @@ def _is_skipped_by_declaration(item: pytest.Item) -> bool:
 
 class RecorderPlugin:
     def __init__(self, current: Current, config: pytest.Config) -> None:
-        self._current, self._config = current, config
-        self._assignment, self._channel = current.assignment, current.channel
+        self._current = current
+        self._config = config
+        self._assignment = current.assignment
+        self._channel = current.channel
         self._stop_request = current.assignment.workplace.stop_request
         self.log = current.log
         self._reports: list[pytest.TestReport] = []
         self.failures = 0
-        self.failed_reports = 0  # Also those of attempts that a plugin has discarded.
+        self.failed_reports = 0  # This includes the attempts that a plugin has discarded.
         self._start: float | None = None
         self._crash: tuple[Ending, str] | None = None
         self.log_offset = 0
@@ -74,11 +76,12 @@ class RecorderPlugin:
         self._end(item, is_whole=True)
 
     def crashed(self, ending: Ending, output: str) -> None:
-        """The running test's isolated process has died."""
+        """Note that the running test's isolated process has died."""
         self._crash = (ending, output)
 
     def _begin(self, item: pytest.Item) -> None:
-        self._reports, self._crash = [], None
+        self._reports = []
+        self._crash = None
         self.log_offset = size_of(self._assignment.log)
         self._channel.send(Started(id_of(item, self._assignment.unit), self.log_offset))
         if not DUMP_SIGNAL and self._assignment.timeout:
@@ -86,12 +89,15 @@ class RecorderPlugin:
         self._start = Clock.now()
 
     def _end(self, item: pytest.Item, is_whole: bool) -> None:
-        seconds, self._start = round(Clock.now() - (self._start or 0.0), 6), None
+        seconds = round(Clock.now() - (self._start or 0.0), 6)
+        self._start = None
         result = combining.combine(id_of(item, self._assignment.unit), self._reports, seconds)
         if self._crash:
             ending, output = self._crash
-            message = f"its process {ending}{' at exit' * ending.is_at_exit}"
-            detail = "\n\n".join(filter(None, (message, output, result.detail)))
+            message = f"its process {ending}"
+            if ending.is_at_exit:
+                message += " at exit"
+            detail = "\n\n".join(part for part in (message, output, result.detail) if part)
             result = replace(result, outcome=Outcome.CRASHED, message=message, detail=detail)
             result = replace(result, ending=ending, fingerprint="", is_in_fixture=False)
         for listener in self.after_test:
@@ -105,8 +111,10 @@ class RecorderPlugin:
         if is_whole or result.outcome.is_failure:
             self._channel.send(Finished(result))
         measuring.after_test(seconds, Clock.now)
-        self.failures += result.outcome.is_failure
-        if is_at_limit := 0 < self._assignment.max_failures <= self.failures:
+        if result.outcome.is_failure:
+            self.failures += 1
+        is_at_limit = 0 < self._assignment.max_failures <= self.failures
+        if is_at_limit:
             self._channel.send(Restart(None))  # The run goes on if the failures are excused.
         # An expected failure can ruin the device as well.
         may_have_harmed = result.outcome.is_failure or result.outcome is Outcome.XFAILED
@@ -117,22 +125,23 @@ class RecorderPlugin:
             self._current.stop(item.session, is_unfit=bool(why_dead))
 
     def _may_be_skipped_for_a_failure(self, item: pytest.Item, result: Result) -> bool:
-        """`run_test.py` goes on in a new process after any failure, and some classes count on it.
+        """Whether the test may have skipped itself only because an earlier one failed.
 
+        `run_test.py` goes on in a new process after any failure, and some classes count on that.
         `MultiProcContinuousTest` is one: it skips all its further tests.
         """
-        rules = self._assignment
-        if result.outcome is not Outcome.SKIPPED or not rules.conventions.runs_scripts:
+        assignment = self._assignment
+        if result.outcome is not Outcome.SKIPPED or not assignment.conventions.runs_scripts:
             return False
-        if rules.probe or _is_skipped_by_declaration(item):
+        if assignment.probe or _is_skipped_by_declaration(item):
             return False
-        usual = rules.workplace.usual_skip(result.message)
+        usual = assignment.workplace.usual_skip(result.message)
         if not self.failures:
             close(open_descriptor(usual, O_CREAT | O_WRONLY, 0o600))
         return not access(usual, F_OK)
 
     def _why_unusable(self) -> str | None:
-        # Capturing fails in each phase from then on, so it shows in the tear-down.
+        # Once its file is closed, capturing fails in each phase, so that shows in the tear-down.
         teardowns = (str(r.longrepr) for r in self._reports if r.failed and r.when == "teardown")
         if any(sign in text for text in teardowns for sign in _SIGNS_OF_A_CLOSED_FILE):
             return "closed a file that pytest captures output in"
@@ -152,7 +161,7 @@ class RecorderPlugin:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[object]
     ) -> Wrapper:
-        # Each report would carry a copy, into the log and out of an isolated child.
+        # Clip the captured output, since each report carries a copy to the log and out of a child.
         sections = internals.output_sections(item)
         sections[:] = [(*which, clipped(text, _MOST_OUTPUT)) for *which, text in sections]
         outcome = yield
@@ -171,8 +180,10 @@ class RecorderPlugin:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         """If no test is going to follow, what the wider tear-downs raise is this one's error."""
-        has_failed = any(report.failed for report in self._reports)
-        is_last = 0 < self._assignment.max_failures <= self.failures + has_failed
+        failures = self.failures
+        if any(report.failed for report in self._reports):
+            failures += 1
+        is_last = 0 < self._assignment.max_failures <= failures
         if nextitem and self._channel.is_ours and (is_last or item.session.shouldstop):
             internals.tear_down_until(item.session, None)
 
@@ -180,7 +191,8 @@ class RecorderPlugin:
         return is_the_projects(file, self._assignment.rootdir)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self.failed_reports += report.failed
+        if report.failed:
+            self.failed_reports += 1
         self._reports = combining.with_report(self._reports, report)
         if not combining.counts(report):
             internals.forget_failed_subtests(self._config)

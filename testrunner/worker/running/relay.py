@@ -1,4 +1,4 @@
-"""pytest's reports on their way from a worker to the hooks of the session's end.
+"""Carries pytest's reports from a worker to the hooks of the session's end.
 
 They go through a file for each worker, which outlasts a crash.
 """
@@ -22,7 +22,7 @@ from testrunner.worker.running.warning_records import as_data
 from testrunner.worker.selection.identity import id_of
 from testrunner.worker.session.plugins import ON_REPORTS
 
-_USUAL = {
+_USUAL_REPORT_FIELDS = {
     "_id", "nodeid", "location", "keywords", "outcome", "longrepr", "when", "sections",
     "duration", "start", "stop", "user_properties",
 }  # fmt: skip
@@ -30,11 +30,11 @@ _USUAL = {
 
 @dataclass
 class Reports:
-    """What one worker has left. Each record of its file adds to one of these."""
+    """The contents of one worker's file. Each record in it extends one of these lists."""
 
     worker_number: list[int] = field(default_factory=list)
     tests: list[tuple[str, list[dict[str, Any]]]] = field(default_factory=list)
-    passed: list[str] = field(default_factory=list)  # Those whose reports are not wanted.
+    passed: list[str] = field(default_factory=list)  # The tests whose reports are not wanted.
     warnings: list[tuple[Any, ...]] = field(default_factory=list)
 
 
@@ -47,7 +47,7 @@ def read(path: str) -> Reports:
 
 
 def read_recorded(path: str) -> Reports:
-    """From the events of a shard, in which JSON has made lists of all tuples."""
+    """Read the reports from a shard's events, in which JSON has made lists of all tuples."""
     found = Reports()
     with open(path, "rb") as file:
         for event in (from_json(Relayed, line) for line in file):
@@ -65,7 +65,7 @@ def read_recorded(path: str) -> Reports:
 
 
 def _as_json(value: Any) -> Any:
-    """Of a value that is `plain` already."""
+    """Convert a value that is `plain` already to the types that JSON has."""
     if isinstance(value, dict):
         return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
@@ -74,7 +74,7 @@ def _as_json(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """With built-in types in the place of their subclasses, and text for all else."""
+    """Replace subclasses of built-in types with those types, and any other object with its text."""
     if value is None or type(value) in (str, bool, int, float, complex, bytes):
         return value
     if isinstance(value, dict):
@@ -95,7 +95,7 @@ def serialised(config: pytest.Config, report: object) -> Any:
 
 @contextmanager
 def muted(config: pytest.Config, is_muted: Callable[[Any], bool]) -> Iterator[None]:
-    """For a while, those implementations of hooks hear of no report and no warning."""
+    """Keep reports and warnings from the hook implementations that `is_muted` picks."""
     callers = (getattr(config.pluginmanager.hook, name) for name in ON_REPORTS)
     hooks = (hook for caller in callers for hook in caller.get_hookimpls())
     functions = [(hook, hook.function) for hook in hooks if is_muted(hook)]
@@ -119,15 +119,16 @@ def _idle_wrapper(*arguments: object) -> Any:
 class RelayPlugin:
     def __init__(
         self,
-        rules: Assignment,
+        assignment: Assignment,
         worker_number: int | None,
         wants_passes: bool,
         for_merge: Channel | None,
     ) -> None:
         """Without `wants_passes`, nothing would look at the reports of a test that just passes."""
         self._for_merge = for_merge
-        self._unit, self._wants_passes = rules.unit, wants_passes
-        self._file = Channel(rules.relay)
+        self._unit = assignment.unit
+        self._wants_passes = wants_passes
+        self._file = Channel(assignment.relay)
         self._reports: list[pytest.TestReport] = []
         self._passed: list[str] = []
         if worker_number is not None:
@@ -144,14 +145,15 @@ class RelayPlugin:
         self._reports = combining.with_report(self._reports, report)
 
     def test_ended(self, item: pytest.Item) -> None:
-        reports, self._reports = self._reports, []
+        reports = self._reports
+        self._reports = []
         if reports and not self._wants_passes and all(map(_has_just_passed, reports)):
             self._passed.append(item.nodeid)
         else:
             data = [serialised(item.config, report) for report in reports]
             self._send("tests", (id_of(item, self._unit), data))
             if self._for_merge:
-                # As a list, since secrets are not looked for among keys.
+                # Keywords are stored as a list, since secrets are not looked for among keys.
                 stored = (_as_json({**each, "keywords": list(each["keywords"])}) for each in data)
                 self._for_merge.send(Relayed(0, id_of(item, self._unit), tuple(stored)))
 
@@ -164,4 +166,8 @@ class RelayPlugin:
 
 
 def _has_just_passed(report: pytest.TestReport) -> bool:
-    return report.passed and not report.user_properties and _USUAL.issuperset(vars(report))
+    return (
+        report.passed
+        and not report.user_properties
+        and _USUAL_REPORT_FIELDS.issuperset(vars(report))
+    )

@@ -9,19 +9,21 @@ from testrunner.worker.current import Current, Wrapper
 from testrunner.worker.running.recorder import Clock
 from testrunner.worker.selection.identity import id_of
 
-_LEAST = 0.05  # Seconds that are worth telling.
+_LEAST_SECONDS = 0.05  # A shorter set-up is not reported.
 
 
 class SetUpTimingPlugin:
     def __init__(self, current: Current) -> None:
-        self._channel, self._unit = current.channel, current.assignment.unit
-        self._seconds = {"class": 0.0, "module": 0.0}  # Of the running test.
+        self._channel = current.channel
+        self._unit = current.assignment.unit
+        self._seconds = {"class": 0.0, "module": 0.0}  # Spent during the running test, by scope.
         self._has_module_fixture = False
         self._ending = ""  # The scope that ends with the running test.
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, request: Any) -> Wrapper:
-        start, scope = Clock.now(), request.scope
+        start = Clock.now()
+        scope = request.scope
         yield
         # Outside a class, each test gets such a fixture of its own.
         if scope in self._seconds and not isinstance(request.node, pytest.Item):
@@ -43,7 +45,7 @@ class SetUpTimingPlugin:
 
     def test_ended(self, item: pytest.Item) -> None:
         of_class, of_module = self._seconds.values()
-        if of_class + of_module >= _LEAST:
+        if of_class + of_module >= _LEAST_SECONDS:
             seconds = round(of_class, 3), round(of_module, 3)
             self._channel.send(SetUpTimed(0, id_of(item, self._unit), *seconds))
         self._seconds = dict.fromkeys(self._seconds, 0.0)

@@ -1,4 +1,4 @@
-"""What would end pytest's session ends only one worker. The controller does the rest."""
+"""Catches what would end pytest's session. It ends only this worker, and the controller is told."""
 
 import traceback
 from collections.abc import Iterator
@@ -14,12 +14,13 @@ from testrunner.worker.current import WORKER_STOPS, Current
 
 @dataclass
 class Stop:
-    exit_code: int = 0  # The one that pytest would have ended with.
+    exit_code: int = 0  # pytest would have ended with this code.
 
 
 @contextmanager
 def catching_stops(current: Current, session: pytest.Session) -> Iterator[Stop]:
-    channel, stop = current.channel, Stop()
+    channel = current.channel
+    stop = Stop()
     try:
         yield stop
     except pytest.exit.Exception as error:
@@ -35,6 +36,7 @@ def catching_stops(current: Current, session: pytest.Session) -> Iterator[Stop]:
         stop.exit_code = pytest.ExitCode.USAGE_ERROR
     except BaseException:
         channel.send(Problem(f"pytest or a plugin failed:\n{traceback.format_exc()}"))
-        stop.exit_code, current.is_unfit = pytest.ExitCode.INTERNAL_ERROR, True
+        stop.exit_code = pytest.ExitCode.INTERNAL_ERROR
+        current.is_unfit = True
     if session.shouldstop == WORKER_STOPS:
         internals.forget_stop(session)

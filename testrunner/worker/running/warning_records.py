@@ -1,4 +1,4 @@
-"""A recorded warning as plain data, for a process that may lack its class."""
+"""Turns a recorded warning into plain data and back, for a process that may lack its class."""
 
 import builtins
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The fixtures that a process sets up and tears down for its forks."""
+"""Sets up and tears down the wider fixtures that a process holds for its forks."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,31 +12,31 @@ from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.reset.teardowns import TearDownPlugin, leaves
 
 _STRAY = (pytest.PytestUnraisableExceptionWarning, pytest.PytestUnhandledThreadExceptionWarning)
-# In a child. A fixture's generator that is freed would run its `finally` blocks.
+# A child keeps its parent's finalizers here. A fixture's generator, if freed, would run `finally`.
 _disowned: list[object] = []
 
 
 class WideScopes:
-    """Also a plugin, so that this happens under pytest's capturing and warning filters."""
+    """It is a plugin, so that fixtures run under pytest's capturing and warning filters."""
 
     def __init__(self, tear_downs: TearDownPlugin) -> None:
         self._tear_downs = tear_downs
-        self._instead: Callable[[], None] | None = None
+        self._replacement_protocol: Callable[[], None] | None = None
         self._skipped: pytest.Item | None = None
         self._stray_errors: dict[pytest.Item, BaseException] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self) -> bool | None:
-        if self._instead is None:
+        if self._replacement_protocol is None:
             return None
-        self._instead()
+        self._replacement_protocol()
         return True
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """A fixture's error is cached for the child, but pytest raises a stray error only once."""
         __tracebackhide__ = True
-        if self._instead is None and item in self._stray_errors:
+        if self._replacement_protocol is None and item in self._stray_errors:
             raise self._stray_errors[item]
 
     def is_ready(self, item: pytest.Item, isolation: Isolation) -> bool:
@@ -55,7 +55,9 @@ class WideScopes:
         wanted: dict[Any, object] = {}
         for item in items:
             parameters = getattr(getattr(item, "callspec", None), "params", {})
-            for name, fixture in _wide_fixtures(item, Isolation.FILE) if parameters else ():
+            if not parameters:
+                continue
+            for name, fixture in _wide_fixtures(item, Isolation.FILE):
                 if name in parameters:
                     is_live = fixture in live and fixture.cached_result
                     first = fixture.cached_result[1] if is_live else parameters[name]
@@ -64,26 +66,26 @@ class WideScopes:
         return True
 
     def set_up(self, item: pytest.Item, isolation: Isolation) -> bool:
-        """Returns whether there was anything to do. An error is kept for the child to meet."""
+        """Return whether there was anything to set up. An error is kept for the child to raise."""
         if self.is_ready(item, isolation):
             return False
         names = [name for name, _ in _wide_fixtures(item, isolation)]
-        self._pass_through(item, names, _last_kept(item, isolation))
+        self._run_without_call(item, names, _last_kept(item, isolation))
         return True
 
     def is_skipped(self, item: pytest.Item) -> bool:
-        """Whether it has been found to skip before its fixtures are set up."""
+        """Whether the test has been found to skip before its fixtures are set up."""
         return item is self._skipped
 
     def tear_down(self, item: pytest.Item, following: pytest.Item | None) -> None:
         needed = following.listchain() if following else []
         if any(node not in needed for node in internals.active_nodes(item.session)):
-            self._pass_through(item, [], following, reports=True)
+            self._run_without_call(item, [], following, reports=True)
 
-    def _pass_through(
+    def _run_without_call(
         self, item: Any, names: list[str], following: Any, reports: bool = False
     ) -> None:
-        """The test's set-up, of only these fixtures, and its tear-down, with no call between."""
+        """Run the test's set-up, of only these fixtures, and its tear-down, but not the test."""
 
         def log(call: pytest.CallInfo[object]) -> None:
             report = item.ihook.pytest_runtest_makereport(item=item, call=call)
@@ -102,23 +104,26 @@ class WideScopes:
             )
             # A plugin's hook may have raised before pytest's own was reached.
             rest = _call("teardown", lambda: internals.tear_down_until(item.session, following))
-            for failed in (phase for phase in (call, rest) if phase.excinfo and reports):
-                log(failed)
-            for phase in (setup, call):
-                if phase.excinfo and _is_stray(phase) and not reports:
-                    self._stray_errors.setdefault(item, phase.excinfo.value)
+            if reports:
+                for phase in (call, rest):
+                    if phase.excinfo:
+                        log(phase)
+            else:
+                for phase in (setup, call):
+                    if phase.excinfo and _is_stray(phase):
+                        self._stray_errors.setdefault(item, phase.excinfo.value)
 
         internals.set_up_only(item, names)
-        self._instead = both_phases
+        self._replacement_protocol = both_phases
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
         finally:
-            self._instead = None
+            self._replacement_protocol = None
             internals.forget_run(item)
 
 
 class Inherited:
-    """In a fork: all that its parent had set up."""
+    """The finalizers that a fork has inherited from its parent's fixtures and nodes."""
 
     def __init__(self, session: pytest.Session, state: StatePlugin) -> None:
         self._session = session
@@ -127,7 +132,7 @@ class Inherited:
         self._counts = [(each, len(each)) for each in (*self._of_fixtures, *of_nodes)]
 
     def disown(self) -> Callable[[], None]:
-        """That is the parent's to tear down. Returns what runs the finalizers added since."""
+        """Leave those finalizers to the parent. Return a function that runs any added since."""
         vars(internals.setup_state(self._session)).pop("teardown_exact", None)
         for finalizers, count in self._counts:
             _disowned.extend(finalizers[:count])
@@ -142,7 +147,7 @@ class Inherited:
 
 @contextmanager
 def outlasting(last: pytest.Item, following: pytest.Item | None) -> Iterator[None]:
-    """The packages and the session are not torn down with the `last` test, nor at a stop."""
+    """Keep packages and the session from being torn down with the `last` test, or at a stop."""
     state = internals.setup_state(last.session)
     real = state.teardown_exact
 
@@ -177,7 +182,7 @@ def _is_stray(call: pytest.CallInfo[object]) -> bool:
 
 
 def _last_kept(item: pytest.Item, isolation: Isolation) -> Any:
-    """The narrowest node that belongs to the parent."""
+    """Return the narrowest node that the parent process sets up."""
     chain = item.listchain()[:-1]
     if isolation is Isolation.FILE:
         chain = list(filter(_outlasts_a_file, chain))
@@ -199,7 +204,7 @@ def _wide_fixtures(item: Any, isolation: Isolation) -> Iterator[tuple[str, Any]]
 
 
 def wide_parameters(item: Any) -> list[tuple[str, int]]:
-    """Tests that differ in these cannot share what the worker has set up."""
+    """Return the parameters of wide fixtures. Tests that differ in them cannot share a set-up."""
     indices = getattr(getattr(item, "callspec", None), "indices", {})
     names = (name for name, _ in _wide_fixtures(item, Isolation.CLASS) if name in indices)
     return [(name, id(item.callspec.params[name])) for name in names]

@@ -1,4 +1,4 @@
-"""Runs one assignment's tests in this process: a fork of the session, or that itself."""
+"""Runs one assignment's tests in this process, which is the session or a fork of it."""
 
 import gc
 from collections.abc import Iterator
@@ -19,9 +19,9 @@ from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.reset.streams import StreamsPlugin
 from testrunner.worker.reset.teardowns import TearDownPlugin
 from testrunner.worker.running.gate_watch import GateWatch
-from testrunner.worker.running.handing import HandingPlugin
-from testrunner.worker.running.hidden_changes import SharingPlugin
+from testrunner.worker.running.hidden_changes import HiddenChangesPlugin
 from testrunner.worker.running.isolation import Isolator
+from testrunner.worker.running.left_state import LeftStatePlugin
 from testrunner.worker.running.pieces import PiecesPlugin
 from testrunner.worker.running.recorder import RecorderPlugin
 from testrunner.worker.running.relay import RelayPlugin
@@ -38,32 +38,36 @@ OUTCOMES = (Exception, pytest.fail.Exception, pytest.skip.Exception)
 
 
 class Worker:
-    """One for a session. What it does for an assignment ends with that, but for wide fixtures."""
+    """Each session has one. Only wide fixtures last from one assignment to the next."""
 
     def __init__(
         self, current: Current, selector: SelectorPlugin, streams: StreamsPlugin | None
     ) -> None:
         """Without `streams` it is the reference, in which nothing is seeded, reset or isolated."""
-        self._current, self.selector, self.streams = current, selector, streams
+        self._current = current
+        self.selector = selector
+        self.streams = streams
         self.state = StatePlugin(current)
         self.tear_downs = TearDownPlugin(self.state)
         self.wide = WideScopes(self.tear_downs)
-        self.judges = Judges()  # Only where the session has a share of its job.
-        self.failures = self.failed_reports = 0  # Of the last assignment.
+        self.judges = Judges()  # It has some only where the session runs a share of its job.
+        self.failures = self.failed_reports = 0  # These count the last assignment only.
         self._probing: ProbePlugin | None = None
-        self._of_the_probe: list[object] = []
+        self._early_probe_plugins: list[object] = []
 
     def plugins(self) -> list[object]:
-        """Those that stay for the whole session."""
+        """Return the plugins that stay registered for the whole session."""
         if not self.streams:
             return []
-        rules = self._current.start
+        assignment = self._current.start
         plugins: list[object] = [self.streams, self.state, self.tear_downs, self.wide]
-        if (device := rules.job.device_type) not in (None, "cpu"):
+        if (device := assignment.job.device_type) not in (None, "cpu"):
             plugins.append(DeviceUsePlugin(str(device), self.selector.reader.traits))
-        if rules.probe and rules.probe.proof and rules.probe.proof.imports:
-            self._of_the_probe = self._for_a_diagnosis(self.streams)  # They watch the collection.
-        return [*plugins, *self._of_the_probe]
+        if assignment.probe and assignment.probe.proof and assignment.probe.proof.imports:
+            self._early_probe_plugins = self._diagnosis_plugins(
+                self.streams
+            )  # They watch the collection.
+        return [*plugins, *self._early_probe_plugins]
 
     def announce(self) -> Announcement:
         current = self._current
@@ -74,13 +78,13 @@ class Worker:
         return announcement
 
     def prepare(self, session: pytest.Session, items: list[pytest.Item]) -> None:
-        """What this does before a fork is paid for only once."""
+        """Start tracking state. Called before a fork, this is paid for only once."""
         if self.streams:
             self.state.begin(session, self._is_split or self._are_isolated(items))
 
     @contextmanager
     def watching(self, session: pytest.Session) -> Iterator[None]:
-        """Around all that may set up or tear down a fixture."""
+        """Watch tear-downs and imports. Surround all that may set up or tear down a fixture."""
         with ExitStack() as stack:
             if self.streams:
                 stack.enter_context(self.tear_downs.installed(session))
@@ -93,8 +97,9 @@ class Worker:
         following: pytest.Item | None = None,
         relay: RelayPlugin | None = None,
     ) -> None:
-        """It raises as pytest's loop does. Hooks are told that `following` comes after the last."""
-        current, config = self._current, items[0].config
+        """Run the tests, raising as pytest's loop does. Hooks are told that `following` is next."""
+        current = self._current
+        config = items[0].config
         recorder = RecorderPlugin(current, config)
         if current.assignment.separation.watch is Watch.NOTHING:
             gc.unfreeze()  # Under pytest, a test could see what the collection has made be freed.
@@ -117,7 +122,8 @@ class Worker:
                 registered.callback(relay.close)
             is_first_hand = current.assignment.task is Task.RUN and not current.assignment.probe
             if is_first_hand:
-                register(timing := SetUpTimingPlugin(current))
+                timing = SetUpTimingPlugin(current)
+                register(timing)
                 recorder.after_test.append(timing.test_ended)
             if relay and self.judges.gate_functions:
                 watch = GateWatch(self.state, current.channel, self.judges.gate_functions, items)
@@ -126,10 +132,11 @@ class Worker:
             try:
                 self._run(items, following, recorder, register)
             finally:
-                self.failures, self.failed_reports = recorder.failures, recorder.failed_reports
+                self.failures = recorder.failures
+                self.failed_reports = recorder.failed_reports
 
     def tear_down(self, session: pytest.Session, until: pytest.Item | None) -> list[Problem]:
-        """Outside any test."""
+        """Tear down outside any test, and return the errors as problems."""
         try:
             internals.tear_down_until(session, until)
         except OUTCOMES as error:
@@ -143,74 +150,95 @@ class Worker:
         recorder: RecorderPlugin,
         register: Any,
     ) -> None:
-        rules, channel, streams = self._current.assignment, self._current.channel, self.streams
-        if rules.task is not Task.RUN or not streams:
+        assignment = self._current.assignment
+        channel = self._current.channel
+        streams = self.streams
+        if assignment.task is not Task.RUN or not streams:
             _loop(items, following)
             return
-        sharing, isolation_of = None, self.selector.isolation_of
-        if rules.separation.isolates and not (rules.probe or rules.unit.launch.isolates):
-            register(sharing := SharingPlugin(self.state, channel, self._is_split))
-        if rules.placement.cursor:
-            handing = HandingPlugin(self.state, streams, channel) if self._may_hand_on else None
-            if handing:
-                register(handing)
-            register(
-                pieces := PiecesPlugin(
-                    rules, rules.placement.cursor, channel, self.selector, handing
-                )
+        hidden_changes = None
+        isolation_of = self.selector.isolation_of
+        if assignment.separation.isolates and not (
+            assignment.probe or assignment.unit.launch.isolates
+        ):
+            hidden_changes = HiddenChangesPlugin(self.state, channel, self._is_split)
+            register(hidden_changes)
+        if assignment.placement.cursor:
+            left_state = (
+                LeftStatePlugin(self.state, streams, channel)
+                if self._may_rely_on_earlier_tests
+                else None
             )
+            if left_state:
+                register(left_state)
+            pieces = PiecesPlugin(
+                assignment, assignment.placement.cursor, channel, self.selector, left_state
+            )
+            register(pieces)
             items = pieces.begin(items)
-        for plugin in () if self._of_the_probe else self._for_a_diagnosis(streams):
-            register(plugin)
+        if not self._early_probe_plugins:
+            for plugin in self._diagnosis_plugins(streams):
+                register(plugin)
         if self._probing:
             self._probing.begin(items)
-        if self._probing and rules.probe and rules.probe.checkpoints:
+        if self._probing and assignment.probe and assignment.probe.checkpoints:
             self._probing.sweep(items)
         elif self._are_isolated(items):
-            helpers = (recorder, self.state, streams, self.wide, sharing, isolation_of)
-            Isolator(rules, channel, *helpers).run(items)
+            helpers = (recorder, self.state, streams, self.wide, hidden_changes, isolation_of)
+            Isolator(assignment, channel, *helpers).run(items)
         elif items:
             _loop(items, following)
 
     @property
-    def _may_hand_on(self) -> bool:
-        """Whether its tests may count on what earlier ones of their file have left."""
-        rules = self._current.assignment
-        return not (rules.conventions.divides_files or rules.unit.takes_imports)
+    def _may_rely_on_earlier_tests(self) -> bool:
+        """Whether the unit's tests may count on what earlier ones of their file have left."""
+        assignment = self._current.assignment
+        return not (assignment.conventions.divides_files or assignment.unit.takes_imports)
 
     @property
     def _is_split(self) -> bool:
-        rules = self._current.assignment
-        is_part = rules.unit.part != WHOLE or rules.unit.is_piece
-        return is_part and self._may_hand_on and rules.separation.isolates and not rules.probe
+        assignment = self._current.assignment
+        is_part = assignment.unit.part != WHOLE or assignment.unit.is_piece
+        return (
+            is_part
+            and self._may_rely_on_earlier_tests
+            and assignment.separation.isolates
+            and not assignment.probe
+        )
 
     def _are_isolated(self, items: list[pytest.Item]) -> bool:
         return any(self.selector.isolation_of(item) is not Isolation.FILE for item in items)
 
-    def _for_a_diagnosis(self, streams: StreamsPlugin) -> list[object]:
-        rules, channel, state = self._current.assignment, self._current.channel, self.state
-        probe, isolation_of = rules.probe, self.selector.isolation_of
-        self._probing = ProbePlugin(rules, probe, channel, state, isolation_of) if probe else None
+    def _diagnosis_plugins(self, streams: StreamsPlugin) -> list[object]:
+        assignment = self._current.assignment
+        channel = self._current.channel
+        state = self.state
+        probe = assignment.probe
+        isolation_of = self.selector.isolation_of
+        self._probing = (
+            ProbePlugin(assignment, probe, channel, state, isolation_of) if probe else None
+        )
         plugins: list[object] = [self._probing] if self._probing else []
-        if not (rules.tracing.undo or (probe and (probe.proof or probe.tells_paths))):
+        if not (assignment.tracing.undo or (probe and (probe.proof or probe.tells_paths))):
             return plugins
         # Only a diagnosis pays for these imports.
-        from testrunner.worker.probing import file_access, keeping, proving
+        from testrunner.worker.probing import file_access, file_plugins, proving
 
-        access = file_access.FileAccess(rules)
-        if rules.tracing.undo:
-            plugins.append(keeping.KeepingPlugin(rules.tracing.undo, channel, access))
+        access = file_access.FileAccess(assignment)
+        if assignment.tracing.undo:
+            plugins.append(file_plugins.BackupPlugin(assignment.tracing.undo, channel, access))
         if probe and probe.tells_paths:
-            plugins.append(keeping.TouchingPlugin(rules, channel, access))
+            plugins.append(file_plugins.PathUsePlugin(assignment, channel, access))
         if probe and probe.proof and self._probing:
             helpers = (channel, state, streams, access, isolation_of, self._probing)
-            plugins.append(proving.ProofPlugin(rules, probe, probe.proof, *helpers))
+            plugins.append(proving.ProofPlugin(assignment, probe, probe.proof, *helpers))
         return plugins
 
 
 def _loop(items: list[pytest.Item], following: pytest.Item | None) -> None:
-    """As pytest's own. The list may lose tests meanwhile, which other workers have taken."""
-    session, config = items[0].session, items[0].config
+    """Run tests as pytest's own loop does. The list may shrink as other workers take tests."""
+    session = items[0].session
+    config = items[0].config
     if config.option.collectonly or _is_run_by_a_plugin(session, items):
         return
     for count, item in enumerate(items, 1):
@@ -223,10 +251,12 @@ def _loop(items: list[pytest.Item], following: pytest.Item | None) -> None:
 
 
 def _is_run_by_a_plugin(session: pytest.Session, items: list[pytest.Item]) -> bool:
-    """One that has a loop of its own is given these tests, and no others."""
-    everything, session.items = session.items, items
+    """Whether a plugin with a loop of its own has run these tests. It is given no others."""
+    everything = session.items
+    session.items = items
     try:
-        loops, name = other_loops(session.config), "pytest_runtestloop"
+        loops = other_loops(session.config)
+        name = "pytest_runtestloop"
         return any(call_alone(session.config, name, loop, session=session) for loop in loops)
     finally:
         session.items = everything

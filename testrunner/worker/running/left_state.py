@@ -21,29 +21,33 @@ from testrunner.worker.process.channel import Channel
 from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.reset.streams import StreamsPlugin
 
-_MOST_OBJECTS = 1500  # For the file, and for each fixture; the nearest first.
-# They are compared at the end of a divided file, and before that within these limits.
-_LEAST_PAUSE, _SHARE_OF_THE_TIME = 0.15, 0.02
+_MOST_OBJECTS = 1500  # This many are compared for the file and for each fixture, nearest first.
+# Objects are compared at the end of a divided file, and before that only within these limits.
+_LEAST_PAUSE = 0.15  # Seconds.
+_SHARE_OF_THE_TIME = 0.02
 
 
-class HandingPlugin:
-    _now = staticmethod(perf_counter)  # Out of freezegun's reach.
+class LeftStatePlugin:
+    _now = staticmethod(perf_counter)  # On a class, the clock is out of freezegun's reach.
 
     def __init__(self, state: StatePlugin, streams: StreamsPlugin, channel: Channel) -> None:
         self.has_seen = self.is_divided = False
-        self._state, self._streams, self._channel = state, streams, channel
+        self._state = state
+        self._streams = streams
+        self._channel = channel
         self._roots: list[list[Any]] = []
-        self._before: list[Any] = []  # For each of those, and first for the generators.
+        self._before: list[Any] = []  # The generators' states, then an outline for each root.
         self._is_watching = self._is_last = self._has_found = False
         self._due: float | None = None
 
     def begin(self, items: Sequence[pytest.Item]) -> None:
         module = getattr(items[0].getparent(pytest.Module), "obj", None)
-        # What a class holds now, since its set-up and unittest give it further attributes.
+        # Take a class's attributes now, since its set-up and unittest give it further ones.
         nodes = (node for node in {item.parent for item in items} if isinstance(node, pytest.Class))
         classes = {id(base): base for node in nodes for base in node.obj.__mro__}
         own = filter(self._state.tracker.owners.is_own, classes.values())
-        names = (pair for owner in filter(None, (module, *own)) for pair in vars(owner).items())
+        holders = [holder for holder in (module, *own) if holder]
+        names = (pair for holder in holders for pair in vars(holder).items())
         values = (value for name, value in names if name[:2] not in ("__", "@p"))
         self._roots = [[v for v in values if id(v) not in classes and not _is_bare_function(v)]]
         self._state.find_containers()
@@ -53,9 +57,9 @@ class HandingPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:
-        """What the wider fixtures do as they are set up, they do in every worker."""
+        """Outline new roots only now, since the wider fixtures are set up in every worker."""
         if self._is_watching and len(self._before) <= len(self._roots):
-            self._before = self._before or [self._streams.running_on()]
+            self._before = self._before or [self._streams.file_wide_states()]
             self._before += map(self._outline, self._roots[len(self._before) - 1 :])
 
     @pytest.hookimpl(tryfirst=True)
@@ -82,13 +86,16 @@ class HandingPlugin:
         self._has_found |= scope.has_left_objects or not all(x.restored for x in scope.leaks)
         start = self._now()
         self._due = self._due or start + _LEAST_PAUSE
-        if not self._has_found and (self.is_divided if self._is_last else start >= self._due):
-            now = [self._streams.running_on(), *map(self._outline, self._roots)]
+        is_due = self.is_divided if self._is_last else start >= self._due
+        if is_due and not self._has_found:
+            now = [self._streams.file_wide_states(), *map(self._outline, self._roots)]
             self._has_found = now[: len(self._before)] != self._before
             self._due = start + max(_LEAST_PAUSE, (self._now() - start) / _SHARE_OF_THE_TIME)
         if self._has_found:
             self._channel.send(StateLeftForLaterTests(scope.id))
-            self.has_seen, self._is_watching, self._roots = True, False, []
+            self.has_seen = True
+            self._is_watching = False
+            self._roots = []
 
     def _outline(self, roots: list[Any]) -> list[Any]:
         return outline(roots, self._state.tracker.owners, len(roots) + _MOST_OBJECTS)[0]

@@ -1,4 +1,4 @@
-"""What a probe does about the files that its tests use: keeps their originals, or names them."""
+"""Plugins that back up the files that a probe's tests change, or report the paths that they use."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -20,20 +20,22 @@ from testrunner.worker.selection.identity import id_of
 
 
 class _Clock:
-    # On a class, since freezegun and its like replace clocks in every module's globals.
+    # The clock is kept on a class, since freezegun and its like replace it in modules' globals.
     now = staticmethod(time)
 
 
 @dataclass(eq=False)
-class KeepingPlugin:
+class BackupPlugin:
+    """Copies each file before a test changes it, so that the change can be undone."""
+
     _record: UndoRecord
     _channel: Channel
     _access: FileAccess
-    _programs: ProgramsRan | None = None  # Those of the running test.
+    _programs: ProgramsRan | None = None  # It is set once the running test has started a program.
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
-        """Not the imports: other probes may be forks of this collection."""
+        """Watch tests but not imports, since other probes may be forks of this collection."""
 
         def keep(path: str, use: Use) -> None:
             if use is not Use.READ and not is_pytests(path, item.config):
@@ -60,7 +62,9 @@ class KeepingPlugin:
 
 
 @dataclass(eq=False)
-class TouchingPlugin:
+class PathUsePlugin:
+    """Tells the controller which paths each test has read, written or appended to."""
+
     _assignment: Assignment
     _channel: Channel
     _access: FileAccess
