@@ -1,4 +1,4 @@
-"""Work that is given to the pool together, and what is made of its workers' messages."""
+"""The base class for work that is given to the pool together, and handles its workers."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ Spawn = Callable[[WorkerSetup, Work], Worker]
 
 
 class Batch(ABC):
-    """The pool calls these from its loop, so none of them may wait for anything."""
+    """The pool calls these methods from its loop, so none of them may wait for anything."""
 
     needs_slots = True
 
@@ -33,11 +33,11 @@ class Batch(ABC):
         return not self.running if self.is_stopping else self.queue.is_done
 
     @property
-    def patience(self) -> float:
+    def max_sleep(self) -> float:
         """The seconds for which the pool may sleep, if no server wakes it."""
         return math.inf
 
-    def tend(self) -> None:  # noqa: B027
+    def on_turn(self) -> None:  # noqa: B027
         """Called at every turn, before any work is started."""
 
     def find_more(self) -> bool:
@@ -48,12 +48,12 @@ class Batch(ABC):
         return spawn(self.setup, work)
 
     @abstractmethod
-    def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
-        """Called at every turn of the loop, with or without news."""
+    def handle_messages(self, worker: Worker, messages: Iterable[Message]) -> None:
+        """Called for each worker at every turn of the loop, even if there are no messages."""
 
     @abstractmethod
-    def settle(self, worker: Worker) -> list[Work]:
-        """The worker has ended. Returns what it leaves to others."""
+    def worker_ended(self, worker: Worker) -> list[Work]:
+        """Called once the worker has ended. Returns the work that it leaves to others."""
 
     def stop(self, reason: str) -> None:
         """Let the running tests finish, and start no more."""

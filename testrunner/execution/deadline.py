@@ -7,8 +7,10 @@ from math import inf
 
 from testrunner.support.wording import duration
 
-_RESERVE_SHARE, _LEAST_RESERVE, _MOST_RESERVE = 0.1, 2.0, 180.0
-_GRACE_SHARE = 0.1  # Of the reserve.
+_RESERVE_SHARE = 0.1
+_LEAST_RESERVE = 2.0
+_MOST_RESERVE = 180.0
+_GRACE_SHARE = 0.1  # The share of the reserve that a process gets to end by itself.
 
 
 class Step(float, Enum):
@@ -23,7 +25,7 @@ class Step(float, Enum):
 @dataclass
 class Deadline:
     seconds: float = inf
-    began: float = 0.0  # By the monotonic clock.
+    began: float = 0.0  # A reading of the monotonic clock.
     has_cut: bool = False  # It has kept some work from getting to its end.
 
     @property

@@ -14,16 +14,16 @@ class Devices:
     count: int
     why_none: str = ""
     name: str = ""
-    module: str = ""  # Workers have to import it.
+    module: str = ""  # A module that workers have to import to use the device.
     like: str = ""  # The type of device whose tests it borrows.
     is_rocm: bool = False
     visibility: tuple[str, ...] = ()  # The variables that say which of them a process sees.
-    keeps_order: bool = False  # The first that those name becomes the process's device 0.
-    ids: tuple[str, ...] = ()  # As those variables name them.
-    identities: tuple[str, ...] = ()  # As far as they are known, the same in every container.
+    keeps_order: bool = False  # The first id in those variables becomes the process's device 0.
+    ids: tuple[str, ...] = ()  # The devices as the visibility variables name them.
+    identities: tuple[str, ...] = ()  # Names that are the same in every container, where known.
     known: tuple[str, ...] = ()  # The types that torch has, if this is none of them.
     available: tuple[str, ...] = ()  # The other types that are present, if faults were sought.
-    faults: tuple[str, ...] = ()  # For each device; empty if it computes.
+    faults: tuple[str, ...] = ()  # What is wrong with each device; empty if it computes.
 
     def first(self, count: int) -> "Devices":
         return replace(self, count=count, ids=self.ids[:count], identities=self.identities[:count])

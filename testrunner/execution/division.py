@@ -13,17 +13,18 @@ from math import inf
 from testrunner.protocol.from_worker import Divisible
 
 _LEAST_TIMED = 0.2
-_OTHER_RUNNERS = 0  # As a member.
+_OTHER_RUNNERS = 0  # The member number under which tests are given to other runners.
 
 
 class Division:
     def __init__(self, divisible: Divisible, tests: Sequence[str], is_by_file: bool) -> None:
-        self.cursor, self._cuts = divisible.cursor, divisible.cuts
+        self.cursor = divisible.cursor
+        self._cuts = divisible.cuts
         self.untaken = dict(enumerate(tests))
         self._size = len(tests)  # There are no more pieces than that.
         self.members = 1
-        self.handed_by = ""  # A test that has left something for later ones.
-        self.is_open = True  # To further workers.
+        self.state_left_by = ""  # A test that has left state for later ones.
+        self.is_open = True  # Further workers may join.
         self._is_by_file = is_by_file
         self._takers: set[int] = set()
         self._finished = 0
@@ -43,28 +44,36 @@ class Division:
     def note_progress(self, finished: int, now: float) -> None:
         """The first test is not timed, since it pays for imports and fixtures."""
         if finished and self._timed_since is None:
-            self._timed_since, finished = now, finished - 1
+            self._timed_since = now
+            finished -= 1
         self._finished += finished
 
     def seconds_left(self, now: float, longest_running: float) -> float:
-        """By the pace so far. 0 while that is unknown, or no other may join."""
-        if not (self.is_open and self.untaken) or (self.handed_by and not self.is_divided):
+        """Estimate by the pace so far. Returns 0 while that is unknown, or no worker may join."""
+        if not (self.is_open and self.untaken) or (self.state_left_by and not self.is_divided):
             return 0.0
         if self._is_by_file:
             return inf
-        if self._timed_since is None or (seconds := now - self._timed_since) < _LEAST_TIMED:
+        if self._timed_since is None:
+            return 0.0
+        seconds = now - self._timed_since
+        if seconds < _LEAST_TIMED:
             return 0.0
         left = seconds / (self._finished + self.members / 2) * len(self.untaken)
         return max(left, longest_running)
 
     def give(self, share: float) -> list[str]:
-        """The next pieces, for another runner: about that share of the untaken tests."""
-        cuts, first = self._cuts, next(iter(self.untaken), self._size)
-        pieces = bisect_left(cuts, first + round(share * len(self.untaken)))
-        if (pieces := pieces - bisect_left(cuts, first)) < 1:
+        """Take the next pieces for another runner: about that share of the untaken tests."""
+        cuts = self._cuts
+        first = next(iter(self.untaken), self._size)
+        end = first + round(share * len(self.untaken))
+        pieces = bisect_left(cuts, end) - bisect_left(cuts, first)
+        if pieces < 1:
             return []
-        number, last = self.cursor.advance(pieces), len(cuts) - 1
-        start, stop = cuts[min(number, last)], cuts[min(number + pieces, last)]
+        number = self.cursor.advance(pieces)
+        last = len(cuts) - 1
+        start = cuts[min(number, last)]
+        stop = cuts[min(number + pieces, last)]
         return self.take(_OTHER_RUNNERS, start, stop) if start < stop else []
 
     def close(self) -> list[str]:
@@ -72,5 +81,6 @@ class Division:
         self.is_open = False
         with suppress(FileNotFoundError):
             os.truncate(self.cursor.path, self._size)
-        rest, self.untaken = list(self.untaken.values()), {}
+        rest = list(self.untaken.values())
+        self.untaken = {}
         return rest

@@ -1,4 +1,4 @@
-"""What running units have left for idle workers."""
+"""Estimates how much work running units have left that idle workers could take over."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ WORTH_JOINING = 2.0
 
 @dataclass(frozen=True)
 class Backlog:
-    worker: Worker  # One of those that work on it,
+    worker: Worker  # One of the workers on the unit.
     ledger: Ledger
     division: Division
-    seconds: float  # and how long they all will take.
+    seconds: float  # How long its workers together will still take.
 
     @property
     def work(self) -> float:
@@ -27,7 +27,7 @@ class Backlog:
 
     @property
     def start_up(self) -> float:
-        """Of a further worker on this machine."""
+        """The seconds that a further worker on this machine would need to start."""
         return 0.0 if self.worker.process.as_host else self.worker.import_seconds
 
     def for_a_joiner(self) -> Work:
@@ -35,7 +35,7 @@ class Backlog:
 
 
 def backlogs(running: Mapping[Worker, Ledger], now: float) -> Iterator[Backlog]:
-    """None of a unit that a worker is just joining, since the pace with it has yet to show."""
+    """A unit that a worker is just joining is left out, since its new pace has yet to show."""
     members: dict[Division, list[Worker]] = {}
     for worker, ledger in running.items():
         if ledger.division:

@@ -46,7 +46,7 @@ class Lease:
 
 class Leases:
     def __init__(self, device: str, found: Devices, per_device: int, directory: str | None) -> None:
-        """`found` are those that the job may use."""
+        """`found` are the devices that the job may use."""
         self.ids = found.ids
         self._names = {
             name: re.sub(r"\W", "_", f"{device}-{identity}")
@@ -58,8 +58,9 @@ class Leases:
         self._users: Counter[str] = Counter()
 
     def take(self, wanted: int, is_narrow: bool = False) -> Lease | None:
-        """None while the devices are taken."""
-        wanted, lease = min(wanted, len(self.ids)), Lease(users=self._users)
+        """Lease so many devices, or return None while they are taken."""
+        wanted = min(wanted, len(self.ids))
+        lease = Lease(users=self._users)
         can_hide = bool(self._found.visibility) and wanted < len(self.ids)
         lease.shows_others = can_hide and wanted == 1 and not is_narrow
         lease.hides_others = can_hide and not lease.shows_others
@@ -68,7 +69,8 @@ class Leases:
             if len(chosen) < wanted:
                 locks = self._lock(device, is_whole=wanted > 1)
                 lease.locks += locks
-                chosen += [device] if locks else []
+                if locks:
+                    chosen.append(device)
         if len(chosen) < wanted:
             lease.release()
             return None
@@ -116,7 +118,7 @@ def _private_directory(stated: str | None) -> Path:
         return Path(stated)
     if os.name != "posix":
         return _private_directory(os.path.join(tempfile.gettempdir(), "testrunner-leases"))
-    # Not by TMPDIR, which schedulers set for each job.
+    # TMPDIR is avoided, since schedulers set it for each job.
     top = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
     directory = Path(top, f"testrunner-leases-{os.getuid()}")
     directory.mkdir(mode=0o700, exist_ok=True)

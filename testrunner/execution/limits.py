@@ -15,19 +15,20 @@ class Phase(str, Enum):
 
 @dataclass(frozen=True)
 class Limits:
-    """The settings, in seconds. 0 turns a limit off."""
+    """The time limits from the settings, in seconds. 0 turns a limit off."""
 
     test_timeout: float
     import_timeout: float | None
     grace: float
 
     def of(self, phase: Phase) -> float | None:
-        test, seconds = self.test_timeout, self.import_timeout
+        if phase in (Phase.IMPORT, Phase.BETWEEN) and self.import_timeout is not None:
+            return self.import_timeout or None
+        if not self.test_timeout:
+            return None
         if phase is Phase.TEST:
-            seconds = test
-        elif phase is Phase.EXIT:
-            seconds = test and min(max(test, 5.0), 60.0)
-        elif seconds is None:
-            # A short test timeout must not fail a file for importing torch.
-            seconds = test and max(test, 30.0)
-        return seconds or None
+            return self.test_timeout
+        if phase is Phase.EXIT:
+            return min(max(self.test_timeout, 5.0), 60.0)
+        # A short test timeout must not fail a file for importing torch.
+        return max(self.test_timeout, 30.0)

@@ -51,7 +51,7 @@ class Pool:
 
     @property
     def is_idle(self) -> bool:
-        """But for the sessions, which wait for orders."""
+        """Whether all batches are done, except for the sessions, which wait for orders."""
         return all(batch.is_done for batch in self._batches if batch.needs_slots)
 
     @property
@@ -62,27 +62,26 @@ class Pool:
         """Start the fork servers ahead of need."""
         if self._leases and len(self._leases.ids) > 1 and setup.runs_tests:
             return  # A server is for one set of devices, which is not known yet.
-        apart = (unit for unit in units if not setup.sessions_of(unit))
-        needs = Counter((setup.variables(unit), setup.layers_of(unit)) for unit in apart)
+        without_session = (unit for unit in units if not setup.sessions_of(unit))
+        needs = Counter((setup.variables(unit), setup.layers_of(unit)) for unit in without_session)
         for (variables, layers), count in needs.items():
             self.launcher.warm(variables, layers, count)
 
-    def run(self, batch: Batch, until: Callable[[], bool] = bool) -> None:
+    def run(self, batch: Batch, until: Callable[[], bool] | None = None) -> None:
         """If `until` holds before the batch is done, the batch stays in the pool and goes on."""
         if batch not in self._batches:
             self._batches.append(batch)
-        self.turn_until(lambda: batch.is_done or until())
+        self.turn_until(lambda: batch.is_done or (until is not None and until()))
 
     def raise_if_cut_off(self, batch: Batch) -> None:
-        """For a caller that needs the whole answer."""
+        """Raise if an interrupt or a usage error has left the batch incomplete."""
         if self.interrupts.count:
             raise KeyboardInterrupt
         if batch.rejection is not None:
             raise UsageError(batch.rejection)
 
     def wait_for_room(self, setup: WorkerSetup, unit: Unit) -> None:
-        """Until none of this pool's workers is in the unit's way."""
-
+        """Turn the loop until none of this pool's workers is in the unit's way."""
         self.turn_until(lambda: self.has_room(setup, unit) or not self._working)
 
     def has_room(self, setup: WorkerSetup, unit: Unit) -> bool:
@@ -91,33 +90,36 @@ class Pool:
         return bool(lease)
 
     def turn_until(self, is_enough: Callable[[], bool]) -> None:
-        ended, last_busy = list[Worker](), self.launcher.now()
+        ended: list[Worker] = []
+        last_busy = self.launcher.now()
         while True:
             self._batches = [batch for batch in self._batches if not batch.is_done]
             self._lacks_device = False
-            self.interrupts.look_around()
+            if self.interrupts.look_around:
+                self.interrupts.look_around()
             self.interrupts.check_the_time()
             for batch in self._batches:
                 if count := self.interrupts.count:
                     batch.cancel(self.interrupts.reason, at_once=count > 1)
                 elif batch.needs_slots and batch.setup.runs_tests:
                     self._keep_deadline(batch)
-                batch.tend()
+                batch.on_turn()
                 while batch.may_start and (self.start_one_of(batch) or batch.find_more()):
                     pass
-            # After their successors are under way, since this takes a while.
+            # Closing takes a while, so it comes after the next workers have been started.
             for worker in ended:
                 worker.close()
             if is_enough():
                 return
-            self.launcher.wait(min([_TICK, *(batch.patience for batch in self._batches)]))
+            self.launcher.wait(min([_TICK, *(batch.max_sleep for batch in self._batches)]))
             now = self.launcher.now()
-            last_busy = now if self._working or not self._lacks_device else last_busy
+            if self._working or not self._lacks_device:
+                last_busy = now
             if now - last_busy > _WAITING_NOTICE:
                 self.launcher.notify("waiting for a device that another runner has leased")
             self.monitor.sample(self._working, now)
-            ended = [worker for worker in list(self._running) if self._has_ended(worker)]
-            self.terminal.tend(self._working)
+            ended = [worker for worker in list(self._running) if self._poll(worker)]
+            self.terminal.update(self._working)
 
     def _keep_deadline(self, batch: Batch) -> None:
         deadline = self.interrupts.deadline
@@ -126,23 +128,30 @@ class Pool:
             batch.cancel(deadline.reason, at_once=deadline.is_time_to(Step.KILL_WORKERS))
 
     def start_one_of(self, batch: Batch) -> bool:
-        lease, refused = None, set[tuple[int, bool]]()
+        lease = None
+        refused: set[tuple[int, bool]] = set()
 
         def accepts(work: Work) -> bool:
             nonlocal lease
             lease = self._admit(batch.setup, work.unit, refused) if batch.needs_slots else Lease()
             return lease is not None
 
-        if (work := batch.queue.take(accepts)) and lease:
+        work = batch.queue.take(accepts)
+        if work and lease:
             worker = batch.start(work, partial(self._spawn, lease))
-            batch.running[worker], self._running[worker] = work, batch
-        self._lacks_device |= bool(refused)
+            batch.running[worker] = work
+            self._running[worker] = batch
+        if refused:
+            self._lacks_device = True
         return work is not None
 
     def _admit(
         self, setup: WorkerSetup, unit: Unit, refused: set[tuple[int, bool]] | None = None
     ) -> Lease | None:
-        """`refused` remembers for which needs there is no lease, as asking is slow."""
+        """Return a lease if the unit can start now.
+
+        `refused` remembers the needs for which there is no lease, since asking is slow.
+        """
         working = self._working
         is_alone = (unit.serial and setup.runs_tests) or any(w.is_alone for w in working)
         if working and (is_alone or not self.free_slots or unit.slot in self._taken_slots()):
@@ -156,18 +165,21 @@ class Pool:
         return lease
 
     def _spawn(self, lease: Lease, setup: WorkerSetup, work: Work) -> Worker:
-        taken, slot = self._taken_slots(), work.unit.slot
-        slot = next(n for n in itertools.count() if n not in taken) if slot is None else slot
+        taken = self._taken_slots()
+        slot = work.unit.slot
+        if slot is None:
+            slot = next(n for n in itertools.count() if n not in taken)
         return Worker(self.launcher, *setup.for_worker(work, lease, slot), lease)
 
     def _taken_slots(self) -> set[int]:
         return {worker.assignment.placement.slot for worker in self._working}
 
-    def _has_ended(self, worker: Worker) -> bool:
+    def _poll(self, worker: Worker) -> bool:
+        """Pass the worker's messages to its batch. Returns whether the worker has ended."""
         batch = self._running[worker]
-        batch.hear(worker, worker.poll())
+        batch.handle_messages(worker, worker.poll())
         if worker.is_done:
-            rest = batch.settle(worker)
+            rest = batch.worker_ended(worker)
             batch.queue.finish(batch.running.pop(worker), rest)
             del self._running[worker]
             worker.lease.release()

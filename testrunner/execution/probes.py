@@ -22,7 +22,7 @@ class ProbeReport:
     checkpoints: list[Result] = field(default_factory=list)
     witnessed: from_worker.Witnessed = from_worker.Witnessed((), None)  # noqa: RUF009
     touched: list[from_worker.PathUsed] = field(default_factory=list)
-    has_written: bool = False  # It or one beside it; that has been undone.
+    has_written: bool = False  # This probe or one beside it changed files, which were put back.
     ended: from_worker.Ended | None = None
 
     def take(self, event: events.Event) -> None:
@@ -35,7 +35,7 @@ class ProbeReport:
 def run_probes(
     pool: Pool, setup: WorkerSetup, probes: Sequence[Work], deadline: float
 ) -> list[ProbeReport] | None:
-    """None if an interrupt or the deadline came first."""
+    """Run the probes side by side. Returns None if an interrupt or the deadline came first."""
     if pool.launcher.now() > deadline:
         return None
     batch = _Probes(setup, probes, pool.launcher.notify)
@@ -58,7 +58,7 @@ class _Probes(Batch):
         self.reports = {work: ProbeReport() for work in probes}
         self._ledgers = {w: Ledger(0, w, self.reports[w].take, False, Rules()) for w in probes}
 
-    def hear(self, worker: Worker, messages: Iterable[from_worker.Message]) -> None:
+    def handle_messages(self, worker: Worker, messages: Iterable[from_worker.Message]) -> None:
         work = self.running[worker]
         for message in messages:
             match message:
@@ -74,6 +74,6 @@ class _Probes(Batch):
                     self.reports[work].ended = message
             self._ledgers[work].take(message)
 
-    def settle(self, worker: Worker) -> list[Work]:
+    def worker_ended(self, worker: Worker) -> list[Work]:
         self._ledgers[self.running[worker]].close(worker, is_stopping=True)
         return []

@@ -28,8 +28,8 @@ from testrunner.support.system import SIGKILL
 
 _STILL_RUNNING_EVERY = 60.0
 _DUMP_SECONDS = 0.3
-_WALK_SECONDS = 30.0  # For a proof to look at all objects.
-_INTERRUPT_SECONDS = 1.5  # For fixtures to be torn down after Ctrl-C.
+_WALK_SECONDS = 30.0  # The extra time that a proof gets to look at all objects.
+_INTERRUPT_SECONDS = 1.5  # The time that fixtures get to be torn down after Ctrl-C.
 
 
 class Worker:
@@ -49,18 +49,19 @@ class Worker:
         self.interrupted = False
         self.debugged = self.is_at_prompt = False
         self._is_idle = False
-        self._debugger = 0
+        self._debugger_pid = 0
         self.is_done = False
-        self._born: float | None = None
+        self._started_at: float | None = None
         self._reminders = 0
-        self._since = 0.0
+        self._phase_started_at = 0.0
         self._launcher = launcher
         self.file = assignment.unit.file
         self.is_alone = assignment.unit.serial and assignment.task.runs_tests
-        self._test, self._is_first_test = "", False
+        self._test = ""
+        self._is_first_test = False
         self._workplace = assignment.workplace
         self._log_offset = 0
-        self._steps: list[tuple[float, Callable[[Process], None]]] = []
+        self._kill_steps: list[tuple[float, Callable[[Process], None]]] = []
         self._stale: from_worker.Stale | None = None
         self._partial = b""
         os.mkdir(process.workplace)
@@ -74,7 +75,7 @@ class Worker:
 
     @property
     def age(self) -> float:
-        return 0.0 if self._born is None else self._launcher.now() - self._born
+        return 0.0 if self._started_at is None else self._launcher.now() - self._started_at
 
     @property
     def ending(self) -> Ending:
@@ -83,7 +84,7 @@ class Worker:
 
     @property
     def seconds_in_phase(self) -> float:
-        return 0.0 if self._born is None else self._launcher.now() - self._since
+        return 0.0 if self._started_at is None else self._launcher.now() - self._phase_started_at
 
     @property
     def limit(self) -> float | None:
@@ -92,8 +93,12 @@ class Worker:
         if probe and is_victim and not (probe.proof and self._is_first_test):
             return probe.timeout
         is_waiting = self.debugged or self.is_at_prompt or self._is_idle
-        limit = None if is_waiting else self._launcher.limits.of(self.phase)
-        return limit + _WALK_SECONDS if limit and probe and probe.proof else limit
+        if is_waiting:
+            return None
+        limit = self._launcher.limits.of(self.phase)
+        if limit and probe and probe.proof:
+            return limit + _WALK_SECONDS
+        return limit
 
     @property
     def was_killed_by_others(self) -> bool:
@@ -105,16 +110,20 @@ class Worker:
         return self.is_at_prompt and not self.assignment.has_terminal
 
     def lend(self, terminal: str | None) -> None:
-        """None takes it back. An empty name tells the worker that there is none."""
+        """Lend the named terminal to the worker.
+
+        None takes it back. An empty name tells the worker that there is none.
+        """
         if terminal is None:
             Path(self._workplace.terminal).unlink(missing_ok=True)
         else:
-            self.debugged |= bool(terminal)
+            if terminal:
+                self.debugged = True
             with replacing(Path(self._workplace.terminal)) as file:
                 file.write(terminal)
 
     def interrupt_debugger(self) -> None:
-        self._launcher.signal(replace(self.process, pid=self._debugger), signal.SIGINT)
+        self._launcher.signal(replace(self.process, pid=self._debugger_pid), signal.SIGINT)
 
     def measure(self, now: float) -> None:
         if self.process.pid and self.process.exit_code is None and not self.timed_out:
@@ -125,24 +134,25 @@ class Worker:
         self._launcher.kill(self.process)
 
     def poll(self) -> Iterator[Message]:
-        """The new messages. After them, `is_done` says whether there will be more."""
+        """Yield the new messages. After them, `is_done` says whether there will be more."""
         if self.process.refusal:
             yield from self.process.refusal
-            self.process.exit_code, self.is_done = 0, True
+            self.process.exit_code = 0
+            self.is_done = True
         if self.process.pid is None:
             return
-        if self._born is None:
-            self._born = self._since = self._launcher.now()
+        if self._started_at is None:
+            self._started_at = self._phase_started_at = self._launcher.now()
         has_exited = self.process.exit_code is not None
         for message in self._read():
             if isinstance(message, from_worker.SecretsSet):
                 self._launcher.secrets.learn(message.variables)
                 continue
-            # However late the controller gets to read it, as when its own output is blocked.
+            # A slow test times out even if its result is read late, as when our output is blocked.
             if isinstance(message, from_worker.Finished) and self._times_out(
                 message.result.duration
             ):
-                self._since = self._launcher.now() - message.result.duration
+                self._phase_started_at = self._launcher.now() - message.result.duration
             # Whatever a test does once its time is up, it has timed out. And an import that
             # our own interrupt cut short is no fault of the file.
             is_cut_short = self.interrupted and isinstance(message, from_worker.Problem)
@@ -154,21 +164,14 @@ class Worker:
         elif self._public_log:
             self._public_log.update()
         if not has_exited:
-            self._enforce()
+            self._enforce_limits()
         elif self._stale and not self.interrupted:
-            process = self.process
-            process.layers = self._launcher.layers_after(self._stale, process.layers, self.file)
-            process.pid, process.exit_code, process.forked = None, None, False
-            self._stale = self._born = None
-            os.truncate(self.process.log, 0)
-            if self._public_log:
-                self._public_log.start_again()
-            self._launcher.start(self.process)
+            self._restart(self._stale)
         else:
             self.is_done = True
 
     def expect_work(self, phase: Phase) -> None:
-        """For a session that has been waiting for orders, and so has had no time limit."""
+        """Start timing a session again, which has had no limit while it waited for orders."""
         self._is_idle = False
         self._enter(phase)
 
@@ -185,8 +188,8 @@ class Worker:
             # Closing the launcher ends the server that it is waiting for.
             self.is_done = self.process.is_withdrawn = True
         elif at_once:
-            self._steps = [(0.0, self._launcher.kill)]
-        elif not self._steps:
+            self._kill_steps = [(0.0, self._launcher.kill)]
+        elif not self._kill_steps:
             self._escalate(signal.SIGINT if os.name == "posix" else None, _INTERRUPT_SECONDS)
 
     def output(self) -> str:
@@ -194,9 +197,14 @@ class Worker:
         return worker_output(self._workplace.captures, self.process.log, self._log_offset)
 
     def reminder(self) -> tuple[float, bool] | None:
-        """Now and then in a long phase: its seconds, and whether it neither prints nor computes."""
-        seconds, every = self.seconds_in_phase, min(_STILL_RUNNING_EVERY, 0.6 * (self.limit or inf))
-        reminded, self._reminders = self._reminders, int(seconds // every)
+        """Now and then in a long phase, return its seconds and whether the worker is idle.
+
+        An idle worker neither prints nor computes.
+        """
+        seconds = self.seconds_in_phase
+        every = min(_STILL_RUNNING_EVERY, 0.6 * (self.limit or inf))
+        reminded = self._reminders
+        self._reminders = int(seconds // every)
         if self._reminders <= reminded or self.debugged or self.is_done:
             return None
         return round(seconds, 1), self._launcher.now() - self.usage.active_at > every / 2
@@ -211,8 +219,21 @@ class Worker:
             with suppress(OSError):
                 os.unlink(self.process.log)
 
+    def _restart(self, stale: from_worker.Stale) -> None:
+        """Start the process again, without the preloaded modules that were wrong for its file."""
+        process = self.process
+        process.layers = self._launcher.layers_after(stale, process.layers, self.file)
+        process.pid = None
+        process.exit_code = None
+        process.forked = False
+        self._stale = self._started_at = None
+        os.truncate(process.log, 0)
+        if self._public_log:
+            self._public_log.start_again()
+        self._launcher.start(process)
+
     def _read(self) -> Iterator[Message]:
-        # Only what is there now, so that a fast worker cannot starve the others.
+        # Read only what is there now, so that a fast worker cannot starve the others.
         size = os.fstat(self._channel.fileno()).st_size
         while self._channel.tell() < size:
             self._partial += self._channel.readline()
@@ -223,7 +244,8 @@ class Worker:
     def _track(self, message: Message) -> None:
         match message:
             case from_worker.Started(test_id, offset):
-                self._test, self._is_first_test = test_id, not self._test
+                self._is_first_test = not self._test
+                self._test = test_id
                 self._enter(Phase.TEST)
                 self._log_offset = offset
             case UnitSelected():
@@ -235,7 +257,8 @@ class Worker:
                 self.usage.peak = max(self.usage.peak, peak)
                 self._enter(Phase.EXIT)
             case from_worker.Debugging(is_at_prompt, pid):
-                self.is_at_prompt, self._debugger = is_at_prompt, pid
+                self.is_at_prompt = is_at_prompt
+                self._debugger_pid = pid
                 self.debugged |= self.assignment.has_terminal
             case with_session.Importing():
                 self._is_idle = False
@@ -250,14 +273,17 @@ class Worker:
                 self._launcher.explain(text)
 
     def _enter(self, phase: Phase) -> None:
-        self.phase, self._since = phase, self._launcher.now()
+        self.phase = phase
+        self._phase_started_at = self._launcher.now()
 
-    def _enforce(self) -> None:
+    def _enforce_limits(self) -> None:
         self._times_out(self.seconds_in_phase)
-        while self._steps and self._steps[0][0] <= self._launcher.now():
-            self._steps.pop(0)[1](self.process)
+        while self._kill_steps and self._kill_steps[0][0] <= self._launcher.now():
+            _, step = self._kill_steps.pop(0)
+            step(self.process)
 
     def _times_out(self, seconds: float) -> bool:
+        """If `seconds` are over the limit, begin to end the worker. Returns whether it did so."""
         if seconds <= (self.limit or inf) or self.timed_out or self.interrupted:
             return False
         self.timed_out = True
@@ -267,7 +293,11 @@ class Worker:
 
     def _escalate(self, first: int | None, seconds: float) -> None:
         """Send `first` to the worker; after `seconds`, TERM and in the end KILL to its tree."""
-        launcher, then = self._launcher, self._launcher.now() + seconds
+        launcher = self._launcher
+        then = self._launcher.now() + seconds
         if first:
             launcher.signal(self.process, first)
-        self._steps = [(then, launcher.end), (then + self._launcher.limits.grace, launcher.kill)]
+        self._kill_steps = [
+            (then, launcher.end),
+            (then + self._launcher.limits.grace, launcher.kill),
+        ]

@@ -12,7 +12,7 @@ from testrunner.model import Unit
 from testrunner.protocol.from_worker import ChangeHidden
 from testrunner.protocol.to_worker import Probe
 
-_LOOK_AHEAD = 8  # Work that may pass some which waits for memory or devices.
+_LOOK_AHEAD = 8  # How far the queue is searched when its front waits for memory or devices.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,33 +26,33 @@ class Work:
     check: ChangeHidden | None = None
     known: frozenset[str] = frozenset()  # Tests and tear-downs that have failed already.
     probe: Probe | None = None
-    joins: Division | None = None  # It takes pieces of another worker's unit,
-    is_extra: bool = False  # and was not left by a worker that has ended.
+    joins: Division | None = None  # It takes pieces of another worker's unit.
+    is_extra: bool = False  # It joins as a further worker, and replaces none that has ended.
 
 
 class WorkQueue(Protocol):
     @property
     def is_done(self) -> bool:
-        """Nothing waits, and all that was taken is finished."""
+        """Whether nothing waits, and all work that was taken is finished."""
 
     def take(self, accepts: Callable[[Work], bool]) -> Work | None:
-        """The first that is accepted; serial work only once no other waits."""
+        """Take the first work that is accepted; serial work only once no other waits."""
 
     @property
     def is_dry(self) -> bool:
-        """Nothing waits that could run beside other work."""
+        """Whether nothing waits that could run beside other work."""
 
     def add(self, work: Work) -> None:
-        """It has come up while other work runs, and goes first."""
+        """Put work that has come up during the run at the front."""
 
     def finish(self, work: Work, rest: Sequence[Work]) -> None:
-        """`rest` is what it leaves to other workers. That goes first, but for a check.
+        """Finish `work`, and queue the `rest` that it leaves: at the front, or a check at the end.
 
-        Where pytest's order is kept, it goes to its position in that.
+        Where pytest's order is kept, the rest goes to its position in that order.
         """
 
     def withdraw(self) -> list[Work]:
-        """All that waits."""
+        """Remove and return all work that waits."""
 
 
 class LocalQueue:
@@ -76,24 +76,24 @@ class LocalQueue:
         return bool(self._shared or self._serial)
 
     def append(self, work: Work) -> None:
-        self._line_of(work).append(work)
+        self._queue_of(work).append(work)
 
     def add(self, work: Work) -> None:
-        self._line_of(work).appendleft(work)
+        self._queue_of(work).appendleft(work)
 
     def take(self, accepts: Callable[[Work], bool]) -> Work | None:
-        line = self._shared or self._serial
-        if work := next(filter(accepts, _near_the_front(line)), None):
-            line.remove(work)
+        queue = self._shared or self._serial
+        if work := next(filter(accepts, _near_the_front(queue)), None):
+            queue.remove(work)
             self._taken.add(work)
         return work
 
     def finish(self, work: Work, rest: Sequence[Work]) -> None:
         self._taken.remove(work)
         for each in rest:
-            line = self._line_of(each)
-            earlier = takewhile(partial(_comes_before, each), line)
-            line.insert(sum(1 for _ in earlier), each)
+            queue = self._queue_of(each)
+            earlier = takewhile(partial(_comes_before, each), queue)
+            queue.insert(sum(1 for _ in earlier), each)
 
     def withdraw(self) -> list[Work]:
         waiting = [*self._shared, *self._serial]
@@ -101,7 +101,7 @@ class LocalQueue:
         self._serial.clear()
         return waiting
 
-    def _line_of(self, work: Work) -> deque[Work]:
+    def _queue_of(self, work: Work) -> deque[Work]:
         return self._serial if work.unit.serial else self._shared
 
 
@@ -109,10 +109,12 @@ def _comes_before(new: Work, waiting: Work) -> bool:
     return bool(new.check) or waiting.unit.position < new.unit.position
 
 
-def _near_the_front(line: Iterable[Work]) -> Iterator[Work]:
+def _near_the_front(queue: Iterable[Work]) -> Iterator[Work]:
     """Work that waits for one slot does not count, or it could keep the others idle."""
     passed = 0
-    for work in line:
+    for work in queue:
         yield work
-        if (passed := passed + (work.unit.slot is None)) == _LOOK_AHEAD:
+        if work.unit.slot is None:
+            passed += 1
+        if passed == _LOOK_AHEAD:
             return

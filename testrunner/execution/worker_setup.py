@@ -21,7 +21,7 @@ from testrunner.protocol.with_server import Layer
 
 
 class Sessions(Protocol):
-    """A plain suite's, which give its workers their processes."""
+    """A plain suite's pytest sessions, which give its workers their processes."""
 
     def serve(self, rules: Assignment, imports: tuple[str, ...], process: Process) -> None: ...
 
@@ -33,18 +33,19 @@ class Sessions(Protocol):
 @dataclass(frozen=True)
 class WorkerSetup:
     scratch: Path
-    logs: Path | None  # The report's directory for them.
+    logs: Path | None  # The report's directory for logs.
     template: Assignment  # Its seed is the run's.
     layers_of: Callable[[Unit], tuple[Layer, ...]] = lambda unit: ()
     variables_of: Callable[[Unit], Variables] = lambda unit: ()
     adapted: Callable[[Unit, Assignment], Assignment] = lambda unit, rules: rules
     is_cold: bool = False
     sessions: Sessions | None = None
-    start_by: Callable[[Process], None] | None = None  # For the session of a slot.
+    start_by: Callable[[Process], None] | None = None  # Forks a slot's session from the first one.
     imports_apart: bool = False  # A session is to import only the files that the unit names.
-    relays: bool = False  # pytest's reports, to the session's end. Otherwise all work is a trial.
-    cold_variables: Variables = ()  # For the cold trial of a failure, to make it say more.
-    files: tuple[str, ...] = ()  # Those that plain pytest would import into one process.
+    # pytest's reports are relayed to the session. Otherwise all work is a trial.
+    relays: bool = False
+    cold_variables: Variables = ()  # These make the cold trial of a failure say more.
+    files: tuple[str, ...] = ()  # The files that plain pytest would import into one process.
     divides: bool = False  # Idle workers may join those of long units.
     reuses_files: bool = True  # Forks of a collected file may do work on it that follows.
     restorer: Restorer | None = None  # It puts files back after each batch of probes.
@@ -61,7 +62,7 @@ class WorkerSetup:
         return self.assigning(pytest_args=(*self.template.startup.pytest_args, *more))
 
     def without_reset(self) -> "WorkerSetup":
-        """Nor isolation, so that the tests of a file share all that they would under pytest."""
+        """Turn off reset and isolation, so that a file's tests share all that they do in pytest."""
         return self.assigning(reset=False, isolates=False)
 
     def undone_by(self, restorer: Restorer) -> "WorkerSetup":
@@ -76,11 +77,11 @@ class WorkerSetup:
         return str(self.scratch / f"{Path(log).name}.reports")
 
     def sessions_of(self, unit: Unit) -> Sessions | None:
-        """None if it has one of its own."""
+        """Return the sessions that serve the unit, or None if it starts one of its own."""
         return None if unit.launch.abroad else self.sessions
 
     def imports_of(self, unit: Unit) -> tuple[str, ...]:
-        """Empty for all files of the run."""
+        """Return the files that the unit's session imports. Empty means all files of the run."""
         return (unit.imports or (unit.file,)) if self.imports_apart else ()
 
     def variables(self, unit: Unit) -> Variables:
@@ -88,12 +89,17 @@ class WorkerSetup:
         return (*self.variables_of(unit), *unit.launch.variables, *more)
 
     def for_worker(self, work: Work, lease: Lease, slot: int) -> tuple[Process, Assignment]:
-        unit, number = work.unit, next(self._numbers)
+        unit = work.unit
+        number = next(self._numbers)
         name = re.sub(r"[^\w-]+", ".", unit.file.removesuffix(".py"), flags=re.ASCII).strip(".")
         log_name = f"{number:04}-{name[-120:]}.log"
         template = self.adapted(unit, self.template)
-        sessions, is_host = self.sessions_of(unit), template.task is Task.HOST
+        sessions = self.sessions_of(unit)
+        is_host = template.task is Task.HOST
         is_reused = self._is_worth_a_host(work, template)
+        collection = None
+        if is_reused:
+            collection = (unit.file, unit.select, unit.launch, template.startup.pytest_args)
         process = Process(
             workplace=str(self.scratch / f"worker-{number}"),
             log=str(self.scratch / log_name),
@@ -104,12 +110,11 @@ class WorkerSetup:
             wrapper=unit.launch.wrapper,
             file=unit.file,
             start_by=self.start_by,
-            collection=(unit.file, unit.select, unit.launch, template.startup.pytest_args)
-            * is_reused,
+            collection=collection,
             takes_host=is_reused and bool(work.is_owed or work.probe),
             may_host=is_reused or is_host,
         )
-        is_noting = (
+        notes_uses = (
             template.tracing.tops and (template.task is Task.RUN or is_host) and not work.probe
         )
         is_relayed = bool(sessions and self.relays)
@@ -122,7 +127,7 @@ class WorkerSetup:
             relay=self.relay_of(process.log) if is_relayed else "",
             keeps_order=template.placement.keeps_order and is_relayed,
             always_drops=template.separation.always_drops or unit.isolation in WITHIN_A_FILE,
-            uses=self.uses_of(process.log) if is_noting else "",
+            uses=self.uses_of(process.log) if notes_uses else "",
             cursor=self._cursor(work, number),
             leased=0 if work.probe or not self.template.separation.isolates else len(lease.ids),
             sees_others=lease.shows_others,
@@ -134,20 +139,14 @@ class WorkerSetup:
     def _cursor(self, work: Work, number: int) -> Cursor | None:
         if work.joins:
             return work.joins.cursor
-        unit, is_plain = work.unit, not (work.probe or work.check)
+        unit = work.unit
+        is_plain = not (work.probe or work.check)
         is_free = unit.may_divide and not (unit.serial or unit.slot is not None)
-        if (
-            self.divides
-            and is_plain
-            and is_free
-            and (self.template.separation.reset or unit.is_joint)
-        ):
-            return Cursor(
-                str(self.scratch / f"cursor-{number}"),
-                None,
-                math.inf if unit.is_joint else LONGEST_UNIT,
-            )
-        return None
+        is_separable = self.template.separation.reset or unit.is_joint
+        if not (self.divides and is_plain and is_free and is_separable):
+            return None
+        longest = math.inf if unit.is_joint else LONGEST_UNIT
+        return Cursor(str(self.scratch / f"cursor-{number}"), None, longest)
 
     def _is_worth_a_host(self, work: Work, rules: Assignment) -> bool:
         """Only a script's session may end once for each fork: others may have moved files aside."""

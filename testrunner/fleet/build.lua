@@ -153,7 +153,7 @@ local function take_expired(lane, wish)
       return grant(lane, message)
     end
   end
-  -- Or all would wait for ever.
+  -- If the open entries are not pending either, data is damaged, and all would wait for ever.
   sound(pending[1] or call('XPENDING', lane.stream, GROUP, '-', '+', 1)[1])
 end
 

@@ -15,8 +15,9 @@ class Claim:
     deaths: int = 0
     given: set[str] = field(default_factory=set)  # Tests that other entries answer for.
     gifts: int = 0
-    unfinished: int = 0  # Its work that waits or runs.
-    failures: set[str] = field(default_factory=set)  # Not excused: tests, and files with errors.
+    unfinished: int = 0  # How much of its work waits or runs.
+    # Failed tests that are not excused, and files with errors.
+    failures: set[str] = field(default_factory=set)
     awaits_verdicts: bool = False
     tests: int = 0
     lines: bytearray = field(default_factory=bytearray)
@@ -24,7 +25,8 @@ class Claim:
 
     def work_on(self, units: Sequence[Unit]) -> list[Work]:
         """`units` are how this machine runs the entry's unit of the plan."""
-        entry, avoided = self.entry, tuple(self.given)
+        entry = self.entry
+        avoided = tuple(self.given)
         units = [
             replace(unit, claim=self.lease, is_piece=entry.is_piece or bool(avoided))
             for unit in units
@@ -34,14 +36,17 @@ class Claim:
         unit = {unit.launch.variant: unit for unit in units}[entry.variant]
         tests = tuple(test for test in entry.tests if test not in self.given)
         unit = replace(unit, tests=tests, serial=entry.serial, is_narrow=entry.devices == 1)
-        unit = replace(unit, devices=ALL_DEVICES) if entry.serial else unit
-        return [Work(unit, is_owed=True)] * bool(tests)
+        if entry.serial:
+            unit = replace(unit, devices=ALL_DEVICES)
+        return [Work(unit, is_owed=True)] if tests else []
 
     def mark(self, names: Iterable[str], mark: Mark) -> None:
         self.marks.update(dict.fromkeys(map(escaped, names), mark))
 
     def parcel(self, end: End = End.NOT_YET) -> Parcel:
-        lines, marks, self.lines, self.marks = self.lines, self.marks, bytearray(), {}
+        """Take out all that the server has yet to hear."""
+        lines, self.lines = self.lines, bytearray()
+        marks, self.marks = self.marks, {}
         events = packed(bytes(lines)) if lines else ""
         return Parcel(self.lease, events, marks=marks, end=end, tests=self.tests)
 

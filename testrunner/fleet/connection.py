@@ -16,12 +16,14 @@ from testrunner.support.codec import from_json, to_json
 DEFAULT_LEASE = 30.0
 
 _Reply = TypeVar("_Reply")
-_LEASES = (1.0, 3600.0)
+_LEASE_RANGE = (1.0, 3600.0)
 _LONGEST_ID = 200
 _FROM_A_VARIABLE = "env:"  # Other users of a machine can read a command line.
 _TIMEOUT = 8.0
 # Before the server has answered once, the URL may just be wrong.
-_FIRST_PATIENCE, _LEAST_PATIENCE, _PATIENCE_IN_A_HURRY = 8.0, 15.0, 2.0
+_FIRST_PATIENCE = 8.0
+_LEAST_PATIENCE = 15.0
+_PATIENCE_IN_A_HURRY = 2.0
 _PAUSE = 0.2
 _REFUSALS = {
     "FORGOTTEN": "has lost build {}, as after a restart without its data, or by evicting keys "
@@ -33,8 +35,8 @@ _REFUSALS = {
 }
 # redis-py drops the code of an error for which it has a class, and which it has depends on its
 # version. Older servers put a script's line before the code.
-_PASSING_CLASSES = ("ReadOnlyError", "TryAgainError", "ClusterDownError", "AskError")
-_PASSING_CODES = re.compile(r"\b(READONLY|NOREPLICAS|BUSY|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|ASK)\b")
+_TRANSIENT_CLASSES = ("ReadOnlyError", "TryAgainError", "ClusterDownError", "AskError")
+_TRANSIENT_CODES = re.compile(r"\b(READONLY|NOREPLICAS|BUSY|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|ASK)\b")
 _MOVED = re.compile(r"(?:MOVED )?\d+ (?P<host>\S*):(?P<port>\d+)")
 _RIGHTS = re.compile(r"NOPERM|\bACL\b|no permissions|user executing the script can't")
 _SERVERS_OWN = re.compile(r"\b(OOM|MISCONF)\b|maxmemory")
@@ -45,8 +47,8 @@ class UnknownBuildError(UsageError):
 
 
 def checked_lease(seconds: float | None) -> float | None:
-    if seconds is not None and not _LEASES[0] <= seconds <= _LEASES[1]:
-        raise UsageError("--queue-lease must be from {:g} to {:g} seconds".format(*_LEASES))
+    if seconds is not None and not _LEASE_RANGE[0] <= seconds <= _LEASE_RANGE[1]:
+        raise UsageError("--queue-lease must be from {:g} to {:g} seconds".format(*_LEASE_RANGE))
     return seconds
 
 
@@ -62,16 +64,19 @@ class Server:
             raise UsageError(f"--build must be one line of 1 to {_LONGEST_ID} characters")
         if url.startswith(_FROM_A_VARIABLE):
             name = url.removeprefix(_FROM_A_VARIABLE)
-            if not (url := os.environ.get(name, "")):
+            url = os.environ.get(name, "")
+            if not url:
                 raise UsageError(f"--queue: the variable {name} is empty, and has to hold a URL")
-        self.build, self._errors = build, redis.exceptions
-        self.epoch = ""  # Once it is known.
+        self.build = build
+        self._errors = redis.exceptions
+        self.epoch = ""  # Empty until the server has told it.
         self.patience = _FIRST_PATIENCE  # Seconds of an outage that are ridden out.
-        self.is_in_a_hurry: Callable[[], object] = bool
+        self.is_in_a_hurry: Callable[[], object] | None = None
         # The braces keep all of a build's keys in one slot.
         self._prefix = f"testrunner:{{{quote(build, safe='')}}}:"
         try:
-            self.address = _without_secrets(url := url.strip())
+            url = url.strip()
+            self.address = _without_secrets(url)
             options: Any = {"socket_timeout": _TIMEOUT, "retry": Retry(NoBackoff(), 0)}
             self._client = redis.Redis.from_url(url, protocol=2, **options)
             self._client.connection_pool.make_connection()
@@ -93,14 +98,19 @@ class Server:
         self._script = self._client.register_script(script)
 
     def settle_on(self, epoch: str, lease: float) -> None:
-        self.epoch, self.patience = epoch, max(_LEAST_PATIENCE, lease)
+        self.epoch = epoch
+        self.patience = max(_LEAST_PATIENCE, lease)
 
     def call(self, kind: type[_Reply], operation: str, **details: object) -> _Reply:
-        """Every operation may be repeated, so it is if the connection fails, or in a failover."""
+        """Call the script, again if the connection fails or in a failover.
+
+        Every operation is safe to repeat.
+        """
         request = to_json(
             {"operation": operation, "schema": SCHEMA, "epoch": self.epoch, **details}
         )
-        errors, since = self._errors, None
+        errors = self._errors
+        since = None
         while True:
             try:
                 reply = self._script(keys=[self._prefix], args=[request])
@@ -109,11 +119,13 @@ class Server:
             except errors.RedisError as error:
                 # ASK has the same text, but names a node that will only get the build.
                 node = None if type(error) is errors.AskError else _MOVED.fullmatch(str(error))
-                if not (node or self._is_passing(error)):
+                if not (node or self._is_transient(error)):
                     raise self._refusal(str(error)) from None
                 since = since or time.monotonic()
-                patience = _PATIENCE_IN_A_HURRY if self.is_in_a_hurry() else self.patience
-                if (waited := time.monotonic() - since) >= patience:
+                is_in_a_hurry = self.is_in_a_hurry and self.is_in_a_hurry()
+                patience = _PATIENCE_IN_A_HURRY if is_in_a_hurry else self.patience
+                waited = time.monotonic() - since
+                if waited >= patience:
                     raise self._error(f"has not answered for {waited:.0f} s: {error}") from None
                 self._reconnect(node)
                 time.sleep(_PAUSE)
@@ -133,13 +145,13 @@ class Server:
     def close(self) -> None:
         self._client.connection_pool.disconnect()
 
-    def _is_passing(self, error: Exception) -> bool:
-        names = ("ConnectionError", "TimeoutError", *_PASSING_CLASSES)
+    def _is_transient(self, error: Exception) -> bool:
+        names = ("ConnectionError", "TimeoutError", *_TRANSIENT_CLASSES)
         classes = tuple(getattr(self._errors, name) for name in names)
-        return isinstance(error, classes) or bool(_PASSING_CODES.search(str(error)))
+        return isinstance(error, classes) or bool(_TRANSIENT_CODES.search(str(error)))
 
     def _reconnect(self, node: re.Match[str] | None) -> None:
-        """To the node of a cluster that has the build, or else to whichever the URL now means."""
+        """Connect to the cluster's node that has the build, or else to what the URL now means."""
         pool = self._client.connection_pool
         pool.disconnect()
         pool.connection_kwargs.update(self._place)
@@ -158,7 +170,8 @@ class Server:
         return self._error(words.format(self.build) if words else f"answers: {text}")
 
     def _error(self, text: str) -> UsageError:
-        text = text.replace(self._password, "***") if self._password and ": " in text else text
+        if self._password and ": " in text:
+            text = text.replace(self._password, "***")
         return UsageError(f"the queue at {self.address} {text}")
 
 

@@ -12,20 +12,23 @@ _MOST_HELD = 2**20  # Bytes, for each lease.
 
 class Journal:
     def __init__(self, queue: SharedQueue, has_verdicts: bool) -> None:
-        self.leases: dict[int, int] = {}  # By the number of a unit.
-        self.failures: dict[str, int] = {}  # The leases of this runner's that are not excused.
+        self.leases: dict[int, int] = {}  # The lease of each unit, by the unit's number.
+        # The lease of each of this runner's failures that is not excused.
+        self.failures: dict[str, int] = {}
         self.excused: set[str] = set()
-        self._queue, self._has_verdicts = queue, has_verdicts
+        self._queue = queue
+        self._has_verdicts = has_verdicts
         self._own = Claim(0, Entry("", 0))
-        self._promise: list[str] = []
+        self._conclusion_marks: list[str] = []  # This runner's name, once the run has started.
 
     def __call__(self, event: events.Event) -> None:
-        if (claim := self._claim_of(event)) is None:
+        claim = self._claim_of(event)
+        if claim is None:
             return
         claim.lines += b"".join(lines_of(event))
         match event:
             case events.RunStarted(runner=runner):
-                self._promise = [runner]
+                self._conclusion_marks = [runner]
             case events.TestFinished(result=result):
                 claim.tests += 1
                 if result.outcome.is_failure:
@@ -46,16 +49,17 @@ class Journal:
             self._queue.link.send(claim.parcel())
 
     def forget(self, lease: int) -> None:
-        """It is lost, so it is for another runner to say what fails."""
+        """Forget the failures under a lost lease, since another runner now says what fails."""
         self.failures = {name: held for name, held in self.failures.items() if held != lease}
 
     def promise_conclusion(self) -> None:
         """A hook may fail the run at the session's end, so without that the build cannot pass."""
-        self._own.mark(self._promise, Mark.UNCONCLUDED)
+        self._own.mark(self._conclusion_marks, Mark.UNCONCLUDED)
         self._queue.link.send(self._own.parcel())
 
     def conclude(self, has_concluded: bool, coverage: bytes) -> None:
-        self._own.mark(self._promise * has_concluded, Mark.EXCUSED)
+        if has_concluded:
+            self._own.mark(self._conclusion_marks, Mark.EXCUSED)
         parcel = self._own.parcel()
         parcel.coverage = packed(coverage) if coverage else ""
         self._queue.link.send(parcel)

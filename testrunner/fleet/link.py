@@ -9,7 +9,7 @@ from testrunner.fleet.connection import Server
 from testrunner.fleet.messages import End, News, Parcel, Wish, escaped
 
 _SLOWEST, _FASTEST = 1.0, 0.1  # Seconds between two exchanges.
-_MOST_A_SECOND = 1000  # Of all runners together.
+_MOST_A_SECOND = 1000  # The most exchanges a second, for all runners together.
 
 
 def pause_between_exchanges(runners: int, is_dry: bool, lease: float) -> float:
@@ -20,7 +20,8 @@ def pause_between_exchanges(runners: int, is_dry: bool, lease: float) -> float:
 class Link:
     def __init__(self, server: Server, lease: float, devices: int, wanted: int) -> None:
         """Joins the build with so many devices, for a job that is stated to have `wanted`."""
-        self.server, self._lease = server, lease
+        self.server = server
+        self._lease = lease
         self.trouble = ""  # Why there will be no more news.
         self._identity = {"token": os.urandom(8).hex(), "devices": devices, "wanted": wanted}
         self._changed = threading.Condition()
@@ -37,7 +38,7 @@ class Link:
 
     @property
     def is_current(self) -> bool:
-        """The news that has been read answers all that was sent."""
+        """Whether the news that has been read answers all that was sent."""
         with self._changed:
             return not (self._parcels or self._unread or self._is_sending)
 
@@ -50,39 +51,39 @@ class Link:
         with self._changed:
             # A wish that was made before a grant is read would bring another.
             if not any(news.grants for news in self._unread):
-                is_new = wish.idle > self._wish.idle or wish.takes_all
-                is_new |= wish.takes_serial > self._wish.takes_serial
+                newly_takes_serial = wish.takes_serial and not self._wish.takes_serial
+                wants_more = wish.idle > self._wish.idle or wish.takes_all or newly_takes_serial
                 self._wish = wish
-                self._hurry(is_new)
+                if wants_more:
+                    self._exchange_soon()
 
     def send(self, parcel: Parcel) -> None:
         with self._changed:
             self._parcels.append(parcel)
-            self._hurry()
+            self._exchange_soon()
 
     def stop(self, reason: str, leases: list[int]) -> None:
-        """The whole build, unless one of these leases turns out to be lost."""
+        """Stop the whole build, unless one of these leases turns out to be lost."""
         with self._changed:
             self._stop = (escaped(reason), leases)
-            self._hurry()
+            self._exchange_soon()
 
     def wait(self) -> None:
-        """Until the server has answered all that was sent and wished so far."""
+        """Wait until the server has answered all that was sent and wished so far."""
         with self._changed:
             turn = self._turn + 1
-            self._hurry()
+            self._exchange_soon()
             self._changed.wait_for(lambda: self._answered >= turn or self._is_over)
 
     def leave(self) -> None:
-        """What is still held goes back."""
+        """Leave the build, and hand back all leases that are still held."""
         with self._changed:
             self._leaves = True
             self.wait()
 
-    def _hurry(self, is_due: bool = True) -> None:
-        if is_due:
-            self._is_due = True
-            self._changed.notify_all()
+    def _exchange_soon(self) -> None:
+        self._is_due = True
+        self._changed.notify_all()
 
     def _keep_exchanging(self, news: News) -> None:
         try:
@@ -99,9 +100,13 @@ class Link:
 
     def _exchange(self) -> News:
         with self._changed:
-            self._turn, self._is_due, leaves = self._turn + 1, False, self._leaves
-            parcels, self._parcels, self._is_sending = self._parcels, [], bool(self._parcels)
-            wish, (stop, under) = self._wish, self._stop
+            self._turn += 1
+            self._is_due = False
+            leaves = self._leaves
+            parcels, self._parcels = self._parcels, []
+            self._is_sending = bool(parcels)
+            wish = self._wish
+            stop, under = self._stop
         news = self.server.call(
             News,
             "exchange",
@@ -121,6 +126,8 @@ class Link:
             if news.grants or wish.takes_all:
                 self._wish = replace(self._wish, idle=0, takes_all=False)
             self._unread.append(news)
-            self._answered, self._is_sending, self._is_over = self._turn, False, leaves
+            self._answered = self._turn
+            self._is_sending = False
+            self._is_over = leaves
             self._changed.notify_all()
         return news

@@ -9,7 +9,7 @@ from typing import TypeVar
 from testrunner.support.codec import MISMATCHES, from_json, to_json
 
 SCHEMA = 1
-WIDEST = 0  # In the place of a number of devices: as many as any runner of the build has.
+WIDEST = 0  # As a number of devices, this means the most that any runner of the build has.
 MOST_DEATHS = 2
 DAMAGE = (*MISMATCHES, IndexError, zlib.error)
 
@@ -45,9 +45,9 @@ def unpack(kind: type[_Value], text: str) -> _Value:
 
 @dataclass(frozen=True)
 class Header:
-    plan: str  # As in `plan.json`, with one shard.
+    plan: str  # The text of a `plan.json` with one shard.
     premises: dict[str, str]  # What all runners must agree on.
-    needs_tests: bool  # Or a build that has none passes.
+    needs_tests: bool  # If false, a build that has no tests passes.
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Entry:
 
     name: str
     unit: int  # Its place in the plan.
-    devices: int = 1  # That its runner must have.
+    devices: int = 1  # How many devices its runner must have.
     serial: bool = False
     tests: tuple[str, ...] | None = None
     variant: str = ""
@@ -94,27 +94,27 @@ class End(str, Enum):
 class Parcel:
     """All that is new under one lease. The server drops it if that lease is lost."""
 
-    lease: int  # 0 for the runner's own.
+    lease: int  # 0 for what concerns the runner as a whole.
     events: str = ""
     coverage: str = ""
-    marks: dict[str, Mark] = field(default_factory=dict)  # By the failure's name.
+    marks: dict[str, Mark] = field(default_factory=dict)  # The key is the failure's name.
     gifts: list[Posting] = field(default_factory=list)
-    ids: str = ""  # Those of the gifts' file, as this runner has named its tests.
+    ids: str = ""  # The test ids of the gifts' file, as this runner has collected them.
     end: End = End.NOT_YET
     tests: int = 0
 
 
 @dataclass(frozen=True)
 class Wish:
-    """How a runner stands."""
+    """What a runner asks the server for, and what work it could give away."""
 
-    idle: int = 0  # Slots.
+    idle: int = 0  # Its idle slots.
     takes_serial: bool = False
-    takes_suspect: bool = True  # Work that a lost runner held.
+    takes_suspect: bool = True  # It accepts work that a lost runner held.
     takes_all: bool = False
-    backlog: int = 0  # Milliseconds of work that it could give away,
-    members: int = 0  # and the workers that are on that.
-    failures: int = 0  # How many it wants named.
+    backlog: int = 0  # Milliseconds of work that it could give away.
+    members: int = 0  # The workers that are on that backlog.
+    failures: int = 0  # How many of the build's failures it wants named.
 
 
 @dataclass(frozen=True)
@@ -123,13 +123,13 @@ class Grant:
     name: str
     entry: str
     deaths: int  # Runners that were lost while they held it.
-    given: tuple[str, ...] = ()  # The entries that those have given away.
+    given: tuple[str, ...] = ()  # The entries that those runners have given away.
     ids: str = ""
 
 
 @dataclass(frozen=True)
 class Demand:
-    """Of the whole build."""
+    """The idle slots and the backlog of the whole build."""
 
     idle: int = 0  # Slots for which no entry waits.
     backlog: int = 0
@@ -138,17 +138,17 @@ class Demand:
 
 @dataclass(frozen=True)
 class News:
-    runner: int  # Its number; 0 if it has come to a finished build.
-    runners: int  # That are alive.
-    open: int  # Entries that are not done, and that this runner could run,
-    waiting: int  # and those of them that are not taken, and not serial.
+    runner: int  # This runner's number; 0 if it has come to a finished build.
+    runners: int  # How many runners are alive.
+    open: int  # Entries that are not done, and that this runner could run.
+    waiting: int  # The open entries that are not taken, and not serial.
     unfit: int  # Entries that are not done, and need more devices.
     tests: int
     failed: int
     demand: Demand
     failures: tuple[str, ...] = ()
     grants: tuple[Grant, ...] = ()
-    lost: tuple[int, ...] = ()  # Leases.
+    lost: tuple[int, ...] = ()  # The leases that this runner has lost.
     stop: str = ""
 
 
@@ -178,8 +178,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Books:
-    entries: dict[str, str]  # By name, as are the next three.
-    done: dict[str, str]  # The lease.
+    entries: dict[str, str]  # The key of this and the next three is the entry's name.
+    done: dict[str, str]  # The lease under which the entry was committed.
     holders: dict[str, str]
     deaths: dict[str, str]
     marks: dict[str, str]
@@ -196,7 +196,7 @@ class Books:
 class Logged:
     runner: int
     lease: int
-    name: str  # Of the entry.
+    name: str  # The entry's name.
     events: str
     coverage: str
 

@@ -1,4 +1,4 @@
-"""The second kind of `WorkQueue`: it claims entries of a build as the pool has room for them.
+"""A `WorkQueue` that claims entries of a build as the pool has room for them.
 
 All that follows from an entry, such as the rest of a file after a crash, stays on this runner
 under the same lease. Its results count only once the whole of it is committed.
@@ -22,11 +22,13 @@ from testrunner.support.disk.files import replacing
 class SharedQueue:
     def __init__(self, link: Link, units: Sequence[Sequence[Unit]], scratch: Path) -> None:
         """`units` has, for each unit of the build's plan, those that this machine makes of it."""
-        self.link, self.news = link, link.first
+        self.link = link
+        self.news = link.first
         self.claims: dict[int, Claim] = {}  # By lease.
-        self.condemned: list[tuple[Claim, list[Work]]] = []  # They have killed their runners.
+        # Too many runners were lost on these, so they are not run.
+        self.fatal_claims: list[tuple[Claim, list[Work]]] = []
         self.committed: set[int] = set()
-        self.orphans: list[Work] = []  # Their leases are gone.
+        self.orphans: list[Work] = []  # Work whose lease is gone.
         self.on_taken: Callable[[Claim, list[Work]], object] = lambda claim, work: None
         self.on_lost: Callable[[int], object] = lambda lease: None
         self._units = units
@@ -61,11 +63,15 @@ class SharedQueue:
         if claim := self.claims.get(work.unit.claim):
             claim.unfinished += len(rest) - 1
         else:
-            self.orphans, rest = [*self.orphans, *rest], ()
+            self.orphans.extend(rest)
+            rest = ()
         self._local.finish(work, rest)
 
     def withdraw(self) -> list[Work]:
-        """From the server too, so this waits. A runner that is leaving takes only its own."""
+        """Withdraw the work that waits here and on the server, so this blocks.
+
+        A runner that is leaving withdraws only its own.
+        """
         if not (self._is_leaving or self.is_done):
             self.link.wait()
             self.hear()
@@ -94,7 +100,7 @@ class SharedQueue:
     def ask(self, wish: Wish) -> None:
         """Work that a lost runner held is spread out, so that the next loss blames only one."""
         has_suspect = any(claim.deaths for claim in self.claims.values())
-        idle = 0 if self._local.has_waiting or self.condemned or self._is_leaving else wish.idle
+        idle = 0 if self._local.has_waiting or self.fatal_claims or self._is_leaving else wish.idle
         self.link.wish(replace(wish, idle=idle, takes_suspect=not has_suspect))
 
     def give(self, unit: Unit, tests: Sequence[str], devices: int = 1) -> None:
@@ -103,10 +109,12 @@ class SharedQueue:
         claim.gifts += 1
         claim.given.update(tests)
         needs = 1 if unit.is_narrow else claim.entry.devices
+        if devices != 1:
+            needs = devices if needs == WIDEST else max(needs, devices)
         entry = replace(
             claim.entry,
             name=f"{claim.entry.unit}.{claim.lease}.{claim.gifts}",
-            devices=needs if devices == 1 else devices if needs == WIDEST else max(needs, devices),
+            devices=needs,
             serial=unit.serial,
             tests=tuple(tests),
             variant=unit.launch.variant,
@@ -114,12 +122,13 @@ class SharedQueue:
         )
         parcel = replace(claim.parcel(), gifts=[entry.posted()])
         is_first = claim.entry.tests is None and claim.gifts == 1
-        if is_first and (record := self._record_of(unit)).exists():
-            parcel.ids = packed(record.read_bytes())
+        if is_first and (ids_file := self._ids_file_of(unit)).exists():
+            parcel.ids = packed(ids_file.read_bytes())
         self.link.send(parcel)
 
     def end(self, claim: Claim, end: End) -> None:
-        self.committed.update([claim.lease] * (end is not End.HANDED_BACK))
+        if end is not End.HANDED_BACK:
+            self.committed.add(claim.lease)
         self.link.send(self._drop(claim.lease).parcel(end))
 
     def hand_back(self) -> None:
@@ -133,12 +142,13 @@ class SharedQueue:
             work = claim.work_on(self._units[claim.entry.unit])
             ids = unpack(tuple[str, ...], grant.ids) if grant.ids and work else None
         if ids is not None:
-            with replacing(self._record_of(work[0].unit)) as file:
+            with replacing(self._ids_file_of(work[0].unit)) as file:
                 file.write(to_json(ids))
-        self.claims[claim.lease], claim.unfinished = claim, len(work)
+        self.claims[claim.lease] = claim
+        claim.unfinished = len(work)
         self.on_taken(claim, work)
         if claim.deaths >= MOST_DEATHS:
-            self.condemned.append((claim, work))
+            self.fatal_claims.append((claim, work))
         else:
             for each in work:
                 self._local.append(each)
@@ -146,12 +156,18 @@ class SharedQueue:
     def _drop(self, lease: int) -> Claim:
         claim = self.claims.pop(lease)
         if claim.unfinished:
-            self.orphans += [w for other, work in self.condemned if other is claim for w in work]
-            self.condemned = [pair for pair in self.condemned if pair[0] is not claim]
+            self.orphans += [w for other, work in self.fatal_claims if other is claim for w in work]
+            self.fatal_claims = [pair for pair in self.fatal_claims if pair[0] is not claim]
             for work in self._local.withdraw():
-                (self.orphans if work.unit.claim == lease else self._local).append(work)
+                if work.unit.claim == lease:
+                    self.orphans.append(work)
+                else:
+                    self._local.append(work)
         return claim
 
-    def _record_of(self, unit: Unit) -> Path:
-        """By this, a test whose id changes with each collection has one name on all runners."""
+    def _ids_file_of(self, unit: Unit) -> Path:
+        """Return the file with the ids of the unit's first collection.
+
+        It gives a test whose id changes with each collection one name on all runners.
+        """
         return Path(self._workplace.first_collection(unit.file, ""))

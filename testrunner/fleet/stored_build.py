@@ -33,12 +33,14 @@ from testrunner.support.wording import counted, duration
 
 _PAGE = 20
 _EVERY, _PROGRESS_EVERY = 0.2, 5.0
-_LEAST_WAIT = 10.0  # For a runner that is just starting.
+_LEAST_WAIT = 10.0  # Seconds that a runner which is just starting gets to appear.
 
 
 def wait_for_the_end(server: Server, lease: float | None, say: Callable[[str], None]) -> Status:
-    """Or until no runner has been heard for a lease, and work is left."""
-    began, said, said_at = time.monotonic(), "", -_PROGRESS_EVERY
+    """Wait until the build ends, or until work is left and no runner is heard for a lease."""
+    began = time.monotonic()
+    said = ""
+    said_at = -_PROGRESS_EVERY
     while True:
         waited = time.monotonic() - began
         try:
@@ -61,7 +63,8 @@ def wait_for_the_end(server: Server, lease: float | None, say: Callable[[str], N
                 f"{counted(status.runners, 'runner')} alive"
             )
         if text != said and waited >= said_at + _PROGRESS_EVERY:
-            say(said := text)
+            say(text)
+            said = text
             said_at = waited
         time.sleep(_EVERY)
 
@@ -85,11 +88,11 @@ class Record:
             if len(self._entries) != books.posted or planned != set(range(len(self.units))):
                 raise ValueError("some are missing")
             self._marks = {name: Mark(int(mark)) for name, mark in books.marks.items()}
-            self._leases = {0, *map(int, books.done.values())}
-            self._sightings: dict[str, tuple[Result, str]] = {}
+            self._committed_leases = {0, *map(int, books.done.values())}
+            self._lost_failures: dict[str, tuple[Result, str]] = {}
             members = (from_json(Member, text) for text in books.members.values())
             self.shards = list(self._shards(sorted(members, key=lambda member: member.number)))
-            self._unfinished_failures = list(self._find_sightings())
+            self._unfinished_failures = list(self._find_lost_failures())
             self.problems = list(self._problems())
             self.notes = list(self._notes())
 
@@ -109,28 +112,33 @@ class Record:
                 yield from (unpacked(logged.coverage) for logged in log if logged.coverage)
 
     def _shards(self, members: list[Member]) -> Iterator[Shard]:
-        self._lost = []
+        self._lost_runners = []
         for member in members:
-            # One that was lost before its first report has none.
-            for logged in self._log[member.number][:1]:
-                if not isinstance(started := next(self._events(logged)), events.RunStarted):
-                    raise ValueError(f"runner {member.number} has no start")
-                self._lost += [started.runner] * (not member.has_left)
-                started = replace(started, shard=(member.number, len(members)))
-                yield Shard(started.runner, started, self._committed(member))
+            log = self._log[member.number]
+            if not log:
+                continue  # The runner was lost before its first report.
+            started = next(self._events(log[0]))
+            if not isinstance(started, events.RunStarted):
+                raise ValueError(f"runner {member.number} has no start")
+            if not member.has_left:
+                self._lost_runners.append(started.runner)
+            started = replace(started, shard=(member.number, len(members)))
+            yield Shard(started.runner, started, self._committed(member))
 
     def _events(self, logged: Logged) -> Iterator[events.Event]:
         place = f"build {self._server.build}, runner {logged.runner}"
         lines = unpacked(logged.events).splitlines() if logged.events else ()
         return filter(None, (event_of(line, place) for line in lines))
 
-    def _find_sightings(self) -> Iterator[str]:
-        """Failures under leases that were lost. Yields those of units that never ran again."""
+    def _find_lost_failures(self) -> Iterator[str]:
+        """Note the failures under lost leases. Yields those whose units never ran again."""
         for shard in self.shards:
             for logged in self._log[shard.started.shard[0]]:
-                for event in self._events(logged) if logged.lease not in self._leases else ():
+                if logged.lease in self._committed_leases:
+                    continue
+                for event in self._events(logged):
                     if isinstance(event, events.TestFinished) and self._is_marked(event.result):
-                        self._sightings.setdefault(event.result.id, (event.result, shard.name))
+                        self._lost_failures.setdefault(event.result.id, (event.result, shard.name))
                         if logged.name not in self._books.done:
                             yield f"{event.result.id} - {event.result.message}"
 
@@ -138,32 +146,43 @@ class Record:
         return result.outcome.is_failure and escaped(result.id) in self._marks
 
     def _committed(self, member: Member) -> Iterator[events.Event]:
-        failures, has_tests = set[object](), not self.header.needs_tests
-        for logged in (x for x in self._log[member.number] if x.lease in self._leases):
-            for event in (e for each in self._events(logged) for e in self._with_sighting(each)):
+        failures = set[object]()
+        has_tests = not self.header.needs_tests
+        for logged in (x for x in self._log[member.number] if x.lease in self._committed_leases):
+            for event in (
+                e for each in self._events(logged) for e in self._with_lost_failure(each)
+            ):
                 match event:
                     case events.TestFinished(result=result):
                         has_tests = True
-                        failures.update([result.id] * result.outcome.is_failure)
+                        if result.outcome.is_failure:
+                            failures.add(result.id)
                     case events.TestJudged(id=test_id, is_excused=True):
                         failures.discard(test_id)
                     case events.UnitFinished(error=str()) | events.GateFailed():
                         failures.add(None)
                 yield event
-        code = ExitCode.PASSED if has_tests else ExitCode.NOTHING_SELECTED
-        code = ExitCode.FAILED if failures else code
+        if failures:
+            code = ExitCode.FAILED
+        elif has_tests:
+            code = ExitCode.PASSED
+        else:
+            code = ExitCode.NOTHING_SELECTED
         yield events.RunFinished(model.Status.of(code), code, (member.heard - member.joined) / 1000)
 
-    def _with_sighting(self, event: events.Event) -> Iterator[events.Event]:
-        """Another machine's pass is no retry under the same conditions."""
+    def _with_lost_failure(self, event: events.Event) -> Iterator[events.Event]:
+        """Replace a later outcome by the test's failure under a lost lease.
+
+        Another machine's pass is no retry under the same conditions.
+        """
         if (
             not isinstance(event, events.TestFinished)
             or event.result.outcome.is_failure
-            or event.result.id not in self._sightings
+            or event.result.id not in self._lost_failures
         ):
             yield event
             return
-        failure, runner = self._sightings[event.result.id]
+        failure, runner = self._lost_failures[event.result.id]
         note = (
             f"it failed on {runner}, which then lost or gave up that work; "
             f"run again, its outcome was {event.result.outcome.value}"
@@ -173,12 +192,16 @@ class Record:
         yield events.TestJudged(event.unit, failure.id, diagnosis, is_excused=False)
 
     def _problems(self) -> Iterator[str]:
-        books, by_cause = self._books, defaultdict[str, list[str]](list)
+        books = self._books
+        by_cause = defaultdict[str, list[str]](list)
         for entry in self._entries:
             needs = books.widest if entry.devices == WIDEST else entry.devices
             if entry.name in books.done or needs > books.widest:
                 continue
-            if int(books.deaths.get(entry.name, 0)) + (entry.name in books.holders) >= MOST_DEATHS:
+            deaths = int(books.deaths.get(entry.name, 0))
+            if entry.name in books.holders:
+                deaths += 1
+            if deaths >= MOST_DEATHS:
                 cause = "two runners were lost while they ran {}"
             elif books.stop:
                 cause = "the build stopped before {}"
@@ -198,7 +221,7 @@ class Record:
             yield f"{runner} was lost before the hooks at its session's end had judged its tests"
 
     def _notes(self) -> Iterator[str]:
-        for runner in self._lost:
+        for runner in self._lost_runners:
             yield f"{runner} was lost; only what it had committed counts"
         beyond = [e for e in self._entries if e.devices > self._books.widest]
         if count := sum(len(entry.tests or ()) for entry in beyond):

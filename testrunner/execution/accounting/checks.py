@@ -15,24 +15,25 @@ class Checks:
         self._checked: set[tuple[str, str]] = set()
         self._failures: dict[tuple[str, str], list[Result]] = defaultdict(list)
 
-    def after(self, ledger: Ledger) -> list[Work]:
-        """Call before the ledger is closed."""
+    def needed_after(self, ledger: Ledger) -> list[Work]:
+        """Return the check that the unit needs, if any. Call before the ledger is closed."""
         unit = ledger.unit
-        if not ledger.unseen or unit.key in self._checked:
+        change = ledger.status.hidden_change
+        if not change or unit.key in self._checked:
             return []
         self._checked.add(unit.key)
         whole = replace(self._planned[unit.key], serial=True, claim=unit.claim)
-        return [Work(whole, is_owed=True, check=ledger.unseen)]
+        return [Work(whole, is_owed=True, check=change)]
 
     def forget_checks(self) -> None:
-        """One of them may have come to nothing."""
+        """Allow each file to be checked again, since an earlier check may have been lost."""
         self._checked.clear()
 
-    def note(self, ledger: Ledger) -> None:
-        """Call once it is closed."""
-        self._failures[ledger.unit.key] += ledger.failed
+    def note_failures(self, ledger: Ledger) -> None:
+        """Remember the unit's failures. Call after the ledger is closed."""
+        self._failures[ledger.unit.key] += ledger.outcomes.failed
 
-    def ready(self, work: Work) -> Work:
+    def prepare(self, work: Work) -> Work:
         """A check neither repeats a failure that is known, nor runs what has crashed or hung."""
         if not work.check:
             return work

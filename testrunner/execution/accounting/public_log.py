@@ -1,4 +1,4 @@
-"""A worker's log as the report has it.
+"""Copies a worker's log into the report, with secrets masked.
 
 The worker writes to a private file, and the controller copies that without the secrets. So the
 report holds none at any moment, also if the run is killed.
@@ -15,15 +15,18 @@ _LAST_WORD = re.compile(rb"\s(\S{0,4096})\Z")
 
 class PublicLog:
     def __init__(self, private: str | Path, public: str | Path, secrets: Secrets) -> None:
-        self._private, self._public, self._secrets = Path(private), Path(public), secrets
+        self._private = Path(private)
+        self._public = Path(public)
+        self._secrets = secrets
         self.start_again()
 
     def start_again(self) -> None:
         self._public.write_bytes(b"")
-        self._copied, self._secrets_known = 0, len(self._secrets)
+        self._copied = 0
+        self._secrets_known = len(self._secrets)
 
     def update(self) -> None:
-        """By one block at most, so that a flood of output holds up no other worker."""
+        """Copy one block at most, so that a flood of output holds up no other worker."""
         self._copy_block(is_growing=True)
 
     def finish(self) -> None:
@@ -38,7 +41,8 @@ class PublicLog:
             private.seek(self._copied)
             block = private.read(_BLOCK)
         if self._secrets:
-            block = _in_whole_words(block) if is_growing or len(block) == _BLOCK else block
+            if is_growing or len(block) == _BLOCK:
+                block = _in_whole_words(block)
             text = self._secrets.mask(block.decode(errors="surrogateescape"))
             masked = text.encode(errors="surrogateescape")
         else:
@@ -51,7 +55,7 @@ class PublicLog:
 
 
 def _in_whole_words(block: bytes) -> bytes:
-    """Its last word may be the beginning of a secret."""
+    """Cut off the block's last word, which may be the beginning of a secret."""
     if found := _LAST_WORD.search(block, max(0, len(block) - 4097)):
         return block[: found.start(1)]
     return block if len(block) > 4096 else b""

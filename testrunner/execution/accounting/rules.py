@@ -1,4 +1,4 @@
-"""What is made of a worker's results: which leaks fail a run, and which failures are expected."""
+"""The rules for a worker's results: which leaks fail a run, and which failures are expected."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ class LeakPolicy:
         return replace(leak, allowed=is_allowed or leak.state in self.baseline.get(leak.scope, ()))
 
     def complaint(self, leaks: Iterable[Leak]) -> str | None:
-        """Why these leaks are a failure, if they are. The first line can stand alone."""
+        """Say why these leaks are a failure, if they are. The first line can stand alone."""
         refused = [leak for leak in leaks if self.fails and not leak.allowed]
         if not refused:
             return None
@@ -69,7 +69,7 @@ class Rules:
 
 
 def with_suspects(result: Result, earlier: Sequence[Leak]) -> Result:
-    """Adds to a failure what was leaked before it in its process, as cause or as missed help."""
+    """Add to a failure the earlier leaks of its process, which it may suffer from or rely on."""
     if not earlier or not result.outcome.is_failure:
         return result
     shown = earlier[-_MOST_SUSPECTS:]

@@ -21,37 +21,41 @@ class Descendants:
         """`own` are children that an earlier run has left to this one."""
         self._grace = grace
         self._self = psutil.Process()
-        # Those of a program that calls `main`, or the background jobs of a shell that execs it.
+        # These belong to a program that calls `main`, or are jobs of a shell that has exec'd us.
         self._foreign = {p for p in self._self.children(recursive=True) if p.pid not in own}
-        self._doomed: dict[psutil.Process, float] = {}
+        self._kill_deadlines: dict[psutil.Process, float] = {}
         _adopt_orphans(True)
 
     def of_worker(self, worker: Process) -> set[psutil.Process]:
         """The worker, if alive, and all that it started, even what it has lost track of."""
         found: set[psutil.Process] = set()
-        if (pid := worker.pid) is None:
+        pid = worker.pid
+        if pid is None:
             return found
-        with suppress(psutil.Error):
-            found.update([psutil.Process(pid)] if worker.exit_code is None else [])
+        if worker.exit_code is None:
+            with suppress(psutil.Error):
+                found.add(psutil.Process(pid))
         # Where orphans are not adopted, the worker's process group is what is left to know them by.
         suspects = self._self.children() if sys.platform == "linux" else psutil.process_iter()
         ours = (p for p in suspects if p not in self._foreign)
         return _with_children(found.union(p for p in ours if _belongs(p, pid, worker.workplace)))
 
     def end(self, processes: Iterable[psutil.Process]) -> None:
-        """TERM now, and KILL from `tend` once the grace is over."""
-        for process in set(processes).difference(self._doomed):
-            self._doomed[process] = time.monotonic() + self._grace
+        """Send TERM now. `reap` sends KILL once the grace is over."""
+        for process in set(processes).difference(self._kill_deadlines):
+            self._kill_deadlines[process] = time.monotonic() + self._grace
             with suppress(psutil.Error):
                 process.terminate()
 
-    def tend(self, waited_for: Collection[int]) -> None:
+    def reap(self, waited_for: Collection[int]) -> None:
         """Kill the overdue, and collect dead orphans: our children, but for those `waited_for`."""
         now = time.monotonic()
-        if overdue := [process for process, deadline in self._doomed.items() if deadline <= now]:
+        if overdue := [
+            process for process, deadline in self._kill_deadlines.items() if deadline <= now
+        ]:
             kill(overdue)
             for process in overdue:
-                del self._doomed[process]
+                del self._kill_deadlines[process]
         if sys.platform == "linux":
             with suppress(ChildProcessError):
                 if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -67,17 +71,17 @@ class Descendants:
             else:
                 kill(alive)
             time.sleep(0.01)
-        self.tend(spared)
+        self.reap(spared)
         _adopt_orphans(False)
 
     def _alive(self, spared: Collection[int]) -> list[psutil.Process]:
         foreign = _with_children(self._foreign)
-        ours = {*self._self.children(recursive=True), *self._doomed} - foreign
+        ours = {*self._self.children(recursive=True), *self._kill_deadlines} - foreign
         return [process for process in ours if process.pid not in spared and _is_running(process)]
 
 
 def _adopt_orphans(is_on: bool) -> None:
-    """They then become our children instead of init's, so that none escapes."""
+    """Have orphans become our children instead of init's, so that none escapes."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, is_on, 0, 0, 0)
 

@@ -35,9 +35,10 @@ class Process:
     must_be_cold: bool = False
     wrapper: tuple[str, ...] = ()
     file: str = ""
-    start_by: Callable[["Process"], None] | None = None  # If a plain suite's session provides it.
-    collection: Hashable = None  # Equal for two that collect one file alike.
-    takes_host: bool = False  # One that has the same `collection` may fork it.
+    # Set if a plain suite's session provides the process.
+    start_by: Callable[["Process"], None] | None = None
+    collection: Hashable = None  # Equal for two processes that collect one file alike.
+    takes_host: bool = False  # A host that has the same `collection` may fork it.
     may_host: bool = False
 
     pid: int | None = None
@@ -45,7 +46,7 @@ class Process:
     forked: bool = False
     is_warm: bool = False  # It has modules that another process imported, besides pytest's.
     lost_its_server: bool = False
-    as_host: "ForkServer | None" = None  # Once it, or a copy of it, takes orders.
+    as_host: "ForkServer | None" = None  # Set once it, or a copy of it, takes orders.
 
     host: str = ""  # The name of the session that has been asked for it.
     is_in_place: bool = False  # It is that session's own process.
@@ -59,9 +60,10 @@ class ForkServer:
     def __init__(
         self, connection: socket.socket, popen: "subprocess.Popen[bytes] | None" = None
     ) -> None:
-        self.connection, self.popen = connection, popen
+        self.connection = connection
+        self.popen = popen
         self.started = time.monotonic()
-        self._born = time.time()
+        self._started_on_wall_clock = time.time()
         self._files: tuple[str, ...] = ()
         self.is_ready = False
         self.expected = 0
@@ -72,7 +74,7 @@ class ForkServer:
 
     @classmethod
     def start(cls, interpreter: Interpreter, variables: Variables, log: Path) -> "ForkServer":
-        """It imports pytest, and then waits for `warm_up`."""
+        """Start a server, which imports pytest and then waits for a `Warmup`."""
         ours, theirs = socket.socketpair()
         with theirs, open(log, "ab") as output:
             popen = subprocess.Popen(
@@ -87,9 +89,6 @@ class ForkServer:
             )
         return cls(ours, popen)
 
-    def warm_up(self, warmup: Warmup) -> None:
-        self.send(warmup)
-
     @property
     def is_idle(self) -> bool:
         return not self._processes
@@ -98,7 +97,9 @@ class ForkServer:
         """Whether it has imported anything that has changed since, or has died."""
         self.drain()
         try:
-            return bool(self.failure) or any(os.stat(f).st_ctime > self._born for f in self._files)
+            return bool(self.failure) or any(
+                os.stat(f).st_ctime > self._started_on_wall_clock for f in self._files
+            )
         except OSError:
             return True
 
@@ -115,7 +116,7 @@ class ForkServer:
         return declined
 
     def drain(self) -> None:
-        """Takes in all that it has said so far."""
+        """Receive all that the server has sent so far."""
         while not self.failure and select.select([self.connection], [], [], 0)[0]:
             self.receive()
 
@@ -130,17 +131,21 @@ class ForkServer:
         for line in lines:
             match reply := from_line(line, Reply):
                 case with_server.Ready(files):
-                    self.is_ready, self._files = True, files
+                    self.is_ready = True
+                    self._files = files
                 case with_server.Forked(workplace, pid, is_in_place):
                     process = self._processes[workplace]
-                    process.pid, process.is_in_place = pid, is_in_place
+                    process.pid = pid
+                    process.is_in_place = is_in_place
                     process.forked = not is_in_place
                 case with_server.Exited(workplace, exit_code):
-                    if not (process := self._processes.pop(workplace)).is_adopted:
+                    process = self._processes.pop(workplace)
+                    if not process.is_adopted:
                         process.exit_code = exit_code
                 case WorkerKept(workplace):
                     process = self._processes.pop(workplace)
-                    process.stayed, process.exit_code = reply, 0
+                    process.stayed = reply
+                    process.exit_code = 0
                 case with_server.Refused(reason):
                     self.failure = reason
                 case with_server.Declined(workplace, reason):
@@ -156,7 +161,8 @@ class ForkServer:
             self.popen.wait()
         for process in self._processes.values():
             if process.pid is not None and process.exit_code is None and not process.is_adopted:
-                process.exit_code, process.lost_its_server = -signal.SIGKILL, True
+                process.exit_code = -signal.SIGKILL
+                process.lost_its_server = True
         return [process for process in self._processes.values() if process.pid is None]
 
     def send(self, message: Warmup | Order) -> None:

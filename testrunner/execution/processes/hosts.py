@@ -1,4 +1,4 @@
-"""The copies of themselves that sessions of one file have left, for further workers of that."""
+"""Keeps the hosts: processes that have collected a file, and fork further workers for it."""
 
 from dataclasses import dataclass
 
@@ -27,9 +27,12 @@ class Hosts:
         self._awaited: list[Process] = []
 
     def fork(self, process: Process) -> bool:
-        """From a host that suits it, if any does. Otherwise it may leave one."""
-        for host in reversed(self._hosts) if process.takes_host else ():
-            if host.serves(process):
+        """Fork the process from a host that suits it, and return whether there was one.
+
+        Otherwise the process may leave a host of its own.
+        """
+        for host in reversed(self._hosts):
+            if process.takes_host and host.serves(process):
                 self._hosts.remove(host)
                 self._hosts.append(host)
                 process.is_warm = host.origin.is_warm
@@ -39,16 +42,18 @@ class Hosts:
             self._awaited.append(process)
         return False
 
-    def tend(self) -> list[Process]:
-        """Returns the processes that their hosts have not started, and never will."""
+    def poll(self) -> list[Process]:
+        """Add new hosts and end surplus ones. Returns the processes that those never started."""
         for origin in self._awaited:
             if origin.as_host:
                 is_surplus = any(host.serves(origin) for host in self._hosts)
                 self._hosts.append(Host(origin.as_host, origin, is_surplus))
         self._awaited = [p for p in self._awaited if not p.as_host and p.exit_code is None]
-        unstarted, idle = [], 0
+        unstarted = []
+        idle = 0
         for host in self._hosts[::-1]:
-            idle += host.server.is_idle and host.origin.exit_code is not None
+            if host.server.is_idle and host.origin.exit_code is not None:
+                idle += 1
             is_surplus = host.is_spent or idle > _MOST_IDLE
             if host.server.failure or (host.server.is_idle and is_surplus):
                 self._hosts.remove(host)
@@ -58,10 +63,11 @@ class Hosts:
     def release(self, file: str) -> None:
         """The hosts of this file end as soon as they are idle."""
         for host in self._hosts:
-            host.is_spent |= host.origin.file == file
+            if host.origin.file == file:
+                host.is_spent = True
 
     def descended_from(self, key: ServerKey) -> list[Host]:
-        """They share that fork server's temporary directories."""
+        """Return the hosts that come from this fork server, and share its temporary directories."""
         return [host for host in self._hosts if (host.origin.variables, host.origin.layers) == key]
 
     def close(self) -> None:

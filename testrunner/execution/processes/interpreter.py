@@ -31,25 +31,26 @@ class NoAnswer(Exception):
 class Interpreter:
     flags: tuple[str, ...]
     cwd: str
-    environment: Mapping[str, str]  # As tests see it.
+    environment: Mapping[str, str]  # The environment that tests see.
     hash_seed: str  # Parameters drawn from a set must be the same in every worker.
     answers: dict[tuple[str, ...], bytes] = field(default_factory=dict, compare=False)
 
     def command(self, module: str, *arguments: str) -> list[str]:
-        """To call `main` in this module of the worker package."""
+        """Return the command that calls `main` in this module of the worker package."""
         bootstrap = str(_PACKAGE / "worker" / "bootstrap.py")
         return [sys.executable, *self.flags, bootstrap, module, *arguments]
 
     def starting_environment(self, more: Mapping[str, str]) -> dict[str, str]:
-        """With the hash seed, which the process takes out again so that no child inherits it."""
+        """Add the hash seed, which the process takes out again so that no child inherits it."""
         environment = {**self.environment, **more}
         environment[_USERS_HASH_SEED] = environment.get(HASH_SEED, "")
         environment[HASH_SEED] = self.hash_seed
         return environment
 
     def ask(self, module: str, *arguments: str) -> bytes:
-        """The JSON that `main` prints, from a throwaway process, since it may start a driver."""
-        if (question := (module, *arguments)) not in self.answers:
+        """Return the JSON that `main` prints in a throwaway process, as it may start a driver."""
+        question = (module, *arguments)
+        if question not in self.answers:
             self.answers[question] = self._ask(module, *arguments)
         return self.answers[question]
 
@@ -67,8 +68,8 @@ class Interpreter:
             raise NoAnswer(f"its driver did not answer in {_QUERY_TIMEOUT} s") from None
         _, has_answered, answer = done.stdout.rpartition(ANSWER.encode())
         if not has_answered:
-            last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise NoAnswer(f"the check ended with code {done.returncode}: {last_words}")
+            last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise NoAnswer(f"the check ended with code {done.returncode}: {last_line}")
         return answer.partition(b"\n")[0]
 
 
@@ -77,8 +78,10 @@ def interpreter(
 ) -> Interpreter:
     environment = {**os.environ, **variables}
     if not _is_installed():
-        search = (str(_expose_package(scratch)), environment.get("PYTHONPATH"))
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+        search = [str(_expose_package(scratch))]
+        if environment.get("PYTHONPATH"):
+            search.append(environment["PYTHONPATH"])
+        environment["PYTHONPATH"] = os.pathsep.join(search)
     # The same helper as multiprocessing uses to pass on -O, -W, -X and the like.
     inherited = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     return Interpreter((*inherited, *flags), str(cwd), environment, hash_seed)
@@ -108,7 +111,7 @@ def _is_installed() -> bool:
 
 
 def _expose_package(scratch: Path) -> Path:
-    """A directory with the runner alone: its checkout has a `tests/` and a `config/` too."""
+    """Make a directory with the runner alone: its checkout has a `tests/` and a `config/` too."""
     directory = scratch / "path"
     directory.mkdir(exist_ok=True)
     with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Ctrl-C and its kin, turned into a count that the pool looks at."""
+"""Counts SIGINT, SIGTERM and SIGHUP, for the pool to act on at its next turn."""
 
 import signal
 import threading
@@ -17,17 +17,19 @@ class Interrupts:
         self.count = 0
         self.reason = ""
         self.debugger_has_terminal = False
-        self.for_debugger = 0
+        self.for_debugger = 0  # How many SIGINTs are to be passed on to a debugger.
         self.is_signalled = False
-        self.look_around: Callable[[], object] = bool  # At each turn of the pool. It may `cancel`.
+        # The pool calls this at each turn. It may call `cancel`.
+        self.look_around: Callable[[], object] | None = None
 
     def cancel(self, reason: str) -> None:
-        """The run in hand, and at once. The process goes on."""
-        self.count, self.reason = max(self.count, 2), reason
+        """Cancel the current run at once, without ending this process."""
+        self.count = max(self.count, 2)
+        self.reason = reason
 
     @property
     def is_interrupted(self) -> bool:
-        """By someone, and not just by the clock."""
+        """Whether someone has interrupted the run, and not just the deadline."""
         return bool(self.count) and (self.is_signalled or not self.is_overdue)
 
     def check_the_time(self) -> None:
@@ -36,13 +38,16 @@ class Interrupts:
             self.cancel(self.deadline.reason)
 
     def resume(self) -> None:
-        self.count *= self.is_signalled
+        """Undo `cancel`, unless a signal has come."""
+        if not self.is_signalled:
+            self.count = 0
 
     def _receive(self, number: int, frame: object) -> None:
         if number == signal.SIGINT and self.debugger_has_terminal:
             self.for_debugger += 1
         else:
-            self.count, self.is_signalled = self.count + 1, True
+            self.count += 1
+            self.is_signalled = True
             self.reason = f"got {signal.Signals(number).name}"
 
 
@@ -52,7 +57,7 @@ def counting_interrupts() -> Iterator[Interrupts]:
     # nohup asks for SIGHUP to be ignored.
     wanted = [s for s in _SIGNALS if s == signal.SIGINT or signal.getsignal(s) != signal.SIG_IGN]
     if threading.current_thread() is not threading.main_thread():
-        wanted = []  # They are for the program that has called `main`.
+        wanted = []  # Signals are left to the program that has called `main`.
     previous = {number: signal.signal(number, interrupts._receive) for number in wanted}
     try:
         yield interrupts

@@ -1,4 +1,4 @@
-"""The pool's hold on real processes: forked from the right server where that is safe, else cold."""
+"""Starts and ends the pool's processes: forked from a server where that is safe, else cold."""
 
 import os
 import selectors
@@ -43,8 +43,9 @@ class Launcher:
         server_cache: ServerCache | None = None,
     ) -> None:
         self.fork_troubles: list[str] = []
-        self.imported: dict[str, tuple[str, ...]] = {}  # What workers have said, by their file.
-        self._warmth = server_cache
+        # The modules that each file's worker has reported.
+        self.imported: dict[str, tuple[str, ...]] = {}
+        self._server_cache = server_cache
         self._servers = server_cache.take(python) if server_cache else {}
         self._descendants = Descendants(limits.grace, own=self._pids())
         self.pytest_args: tuple[str, ...] = ()  # They tell a server which plugins to import.
@@ -61,7 +62,7 @@ class Launcher:
         for server in self._servers.values():
             self._selector.register(server.connection, selectors.EVENT_READ, server)
         self._unsafe: set[ServerKey] = set()
-        self._sightings: Counter[tuple[Layer, ...]] = Counter()
+        self._corrections_seen: Counter[tuple[Layer, ...]] = Counter()
         self._cold: list[tuple[subprocess.Popen[bytes], Process, KillPipe]] = []
         self.is_verbose = False
         self.secrets = Secrets({})  # Workers add those that the suite sets.
@@ -70,35 +71,34 @@ class Launcher:
         self._adopted: list[Process] = []
         if fork and not self.forks:
             self.why_not_fork = "forking is only safe on Linux"
-            self._complain(f"workers start cold: {self.why_not_fork}")
+            self._report_fork_trouble(f"workers start cold: {self.why_not_fork}")
 
     def use_foreground(self) -> None:
         """From now on workers share this terminal, which only a child of ours can."""
-        self._foreground, self.forks = True, False
+        self._foreground = True
+        self.forks = False
 
     def explain(self, text: str) -> None:
-        """What makes a run slower than it could be."""
+        """With `-v`, say what makes a run slower than it could be."""
         if self.is_verbose:
             self.notify(text)
 
     def release(self, file: str) -> None:
-        """No more forks are needed of this collected file."""
+        """End the hosts of this collected file, since no more forks of it are needed."""
         self._hosts.release(file)
 
-    def adopt(self, process: Process, heir: int) -> None:
-        """The process is about to exit, and a fork of it goes on in its place."""
+    def adopt(self, process: Process, kept_pid: int) -> None:
+        """Follow the fork `kept_pid` in the place of the process, which is about to exit."""
         if not process.is_adopted:
             self._adopted.append(process)
-        process.pid, process.is_adopted = heir, True
+        process.pid = kept_pid
+        process.is_adopted = True
 
     def warm(self, variables: Variables, layers: tuple[Layer, ...], workers: int) -> None:
         """Start a server ahead of need, for so many workers."""
-        if (
-            self.forks
-            and (variables, layers) not in self._unsafe
-            and len(self._servers) < self.most_servers
-        ):
-            self._server((variables, layers)).expected = workers
+        key = (variables, layers)
+        if self.forks and key not in self._unsafe and len(self._servers) < self.most_servers:
+            self._server(key).expected = workers
 
     def start(self, process: Process, cold: bool = False) -> None:
         if process.start_by:
@@ -106,9 +106,9 @@ class Launcher:
             return
         while process.layers and (process.variables, process.layers) in self._unsafe:
             process.layers = _lighter(process.layers)
-        cold |= process.must_be_cold
-        key, process.is_warm = (process.variables, process.layers), False
-        if not self.forks or cold or key in self._unsafe:
+        key = (process.variables, process.layers)
+        process.is_warm = False
+        if not self.forks or cold or process.must_be_cold or key in self._unsafe:
             self._start_cold(process)
         elif not self._hosts.fork(process):
             process.is_warm = bool(process.layers)
@@ -123,9 +123,9 @@ class Launcher:
         if stale.changes and not layers[index].changes:
             layer = replace(layers[index], changes=tuple(sorted(stale.changes.items())))
             corrected = (*layers[:index], layer, *layers[index + 1 :])
-            self._sightings[corrected] += 1
+            self._corrections_seen[corrected] += 1
             # Seen twice, it is a conftest's doing and worth a server of its own.
-            if self._sightings[corrected] > 1:
+            if self._corrections_seen[corrected] > 1:
                 return corrected
         if file:
             self.notify(f"{file} {stale.reason}, so it runs without a preloaded {stale.module}")
@@ -137,15 +137,16 @@ class Launcher:
             ready.data.receive()
         for key, server in list(self._servers.items()):
             waited = time.monotonic() - server.started
-            if not server.is_ready and (limit := self.limits.of(Phase.IMPORT)) and waited > limit:
+            limit = self.limits.of(Phase.IMPORT)
+            if not server.is_ready and limit and waited > limit:
                 server.failure = f"its imports took over {limit:g} s"
             if server.failure and self._servers.get(key) is server:
                 self._replace(key, server)
-        for process in self._hosts.tend():
+        for process in self._hosts.poll():
             self.start(process)
-        for popen, process, tether in self._cold:
+        for popen, process, kill_pipe in self._cold:
             if popen.poll() is not None:
-                tether.release()
+                kill_pipe.release()
                 if not process.is_adopted:
                     process.exit_code = popen.returncode
         self._cold = [cold for cold in self._cold if cold[0].returncode is None]
@@ -153,7 +154,7 @@ class Launcher:
             process.exit_code = _exit_code_of(process.pid or 0)
         self._adopted = [process for process in self._adopted if process.exit_code is None]
         own = {*(cold[0].pid for cold in self._cold), *(p.pid or 0 for p in self._adopted)}
-        self._descendants.tend(self._pids() | own)
+        self._descendants.reap(self._pids() | own)
 
     def signal(self, process: Process, number: int) -> None:
         if process.pid and process.exit_code is None:
@@ -161,7 +162,7 @@ class Launcher:
                 os.kill(process.pid, number)
 
     def end(self, process: Process) -> None:
-        """With all that it has started."""
+        """End the process and all that it has started."""
         self._descendants.end(self._descendants.of_worker(process))
 
     def kill(self, process: Process) -> None:
@@ -171,9 +172,9 @@ class Launcher:
         self._hosts.close()
         self.listener.close()
         spared: set[int] = set()
-        if self._warmth:
+        if self._server_cache:
             idle = {key: s for key, s in self._servers.items() if s.is_idle and not s.failure}
-            self._warmth.keep(idle)
+            self._server_cache.keep(idle)
             spared = self._pids()
             self._servers = {k: s for k, s in self._servers.items() if k not in idle}
             spared -= self._pids()
@@ -190,7 +191,7 @@ class Launcher:
     def _pids(self) -> set[int]:
         return {server.popen.pid for server in self._servers.values() if server.popen}
 
-    def _complain(self, text: str) -> None:
+    def _report_fork_trouble(self, text: str) -> None:
         self.fork_troubles.append(text)
         self.notify(text)
 
@@ -201,7 +202,7 @@ class Launcher:
             if len(self._servers) >= self.most_servers and idle:
                 self._retire(idle[0])
             server = ForkServer.start(self.interpreter, key[0], self._scratch / "servers.log")
-            server.warm_up(Warmup(key[1], self.pytest_args, self.measuring, bool(self._warmth)))
+            server.send(Warmup(key[1], self.pytest_args, self.measuring, bool(self._server_cache)))
             self._selector.register(server.connection, selectors.EVENT_READ, server)
         self._servers[key] = server  # Most recently used last.
         return server
@@ -219,7 +220,9 @@ class Launcher:
 
     def _replace(self, key: ServerKey, server: ForkServer) -> None:
         if server.is_ready:
-            self._complain("a fork server died, and the workers forked from it; starting another")
+            self._report_fork_trouble(
+                "a fork server died, and the workers forked from it; starting another"
+            )
         else:
             self._unsafe.add(key)
             consequence = "workers start cold"
@@ -231,7 +234,9 @@ class Launcher:
                     else last.module
                 )
                 consequence = f"{lost} is not preloaded"
-            self._complain(f"{consequence}, since the fork server cannot be used: {server.failure}")
+            self._report_fork_trouble(
+                f"{consequence}, since the fork server cannot be used: {server.failure}"
+            )
         for process in self._retire(key):
             # A server that dies at every fork must not be started for ever.
             self.start(process, cold=server.is_ready)
@@ -254,12 +259,12 @@ class Launcher:
         self._cold.append((popen, process, KillPipe(None if self._foreground else popen.pid)))
 
 
-def _exit_code_of(heir: int) -> int | None:
+def _exit_code_of(kept_pid: int) -> int | None:
     try:
-        ended, status = os.waitpid(heir, os.WNOHANG)
+        ended, status = os.waitpid(kept_pid, os.WNOHANG)
     except ChildProcessError:
         # Either its parent has yet to exit, or the system has given it to another process.
-        return None if psutil.pid_exists(heir) else 0
+        return None if psutil.pid_exists(kept_pid) else 0
     return os.waitstatus_to_exitcode(status) if ended else None
 
 

@@ -1,4 +1,4 @@
-"""Where processes of the run connect in order to serve as hosts."""
+"""The socket to which processes of the run connect in order to serve as hosts."""
 
 import os
 import selectors
@@ -20,9 +20,10 @@ class Listener:
 
     def __init__(self, selector: selectors.BaseSelector) -> None:
         self._selector = selector
-        self._expected: dict[bytes, Process] = {}  # By the first line that each will send.
-        self._strangers: dict[socket.socket, bytes] = {}
-        self._name, self._port = "", 0
+        self._expected: dict[bytes, Process] = {}  # The key is the first line that it will send.
+        self._unidentified: dict[socket.socket, bytes] = {}
+        self._name = ""
+        self._port = 0
         if sys.platform == "linux":
             self._name = f"\0testrunner-{os.urandom(_TOKEN_BYTES).hex()}"
             self._socket = socket.create_server(self._name, family=socket.AF_UNIX)
@@ -44,11 +45,11 @@ class Listener:
             while True:
                 connection, _ = self._socket.accept()
                 connection.setblocking(False)
-                self._strangers[connection] = b""
+                self._unidentified[connection] = b""
                 self._selector.register(connection, selectors.EVENT_READ, self)
-        for connection in list(self._strangers):
+        for connection in list(self._unidentified):
             with suppress(BlockingIOError):
-                self._hear(connection)
+                self._read_greeting(connection)
 
     def dismiss(self, server: ForkServer) -> list[Process]:
         """Returns the processes that the host has not started."""
@@ -61,18 +62,18 @@ class Listener:
             self._selector.unregister(server.connection)
 
     def close(self) -> None:
-        for connection in (*self._strangers, self._socket):
+        for connection in (*self._unidentified, self._socket):
             connection.close()
 
-    def _hear(self, connection: socket.socket) -> None:
+    def _read_greeting(self, connection: socket.socket) -> None:
         data = b""
         with suppress(ConnectionError):
-            data = connection.recv(_GREETING_SIZE - len(self._strangers[connection]))
-        self._strangers[connection] += data
-        if data and len(self._strangers[connection]) < _GREETING_SIZE:
+            data = connection.recv(_GREETING_SIZE - len(self._unidentified[connection]))
+        self._unidentified[connection] += data
+        if data and len(self._unidentified[connection]) < _GREETING_SIZE:
             return
         self._selector.unregister(connection)
-        if process := self._expected.get(self._strangers.pop(connection)):
+        if process := self._expected.get(self._unidentified.pop(connection)):
             connection.setblocking(True)
             process.as_host = ForkServer(connection)
             self._selector.register(connection, selectors.EVENT_READ, process.as_host)

@@ -27,14 +27,15 @@ _GOING_ON = ("--maxfail=0", "--continue-on-collection-errors")
 
 @dataclass
 class PytestRun:
-    """Each id begins with the whole path of its file."""
+    """What a run of plain pytest has found. Each id begins with the whole path of its file."""
 
     exit_code: int = 0
     inifile: str | None = None
     collected: dict[str, None] = field(default_factory=dict)
     results: dict[str, Result] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)  # The paths that it could not collect.
-    secrets: dict[str, str] = field(default_factory=dict)  # That the suite has set.
+    # The secret variables that the suite has set.
+    secrets: dict[str, str] = field(default_factory=dict)
     halted: str | None = None  # The reason that a call of `pytest.exit` gave.
 
     @property
@@ -50,7 +51,7 @@ class PlainPytest:
     interrupts: Interrupts
 
     def run(self, words: Sequence[str]) -> PytestRun:
-        """The exit code is that of just these words.
+        """Run pytest with these words. The exit code is that of the first process.
 
         If pytest stops early at a failure, a crash or a broken file, a further process takes the
         tests that are left, so that they can be compared too.
@@ -65,7 +66,8 @@ class PlainPytest:
         return run
 
     def _process(self, words: Sequence[str], run: PytestRun) -> int:
-        workplace, unit = self.assignment.workplace, self.assignment.unit
+        workplace = self.assignment.workplace
+        unit = self.assignment.unit
         assignment = replace(self.assignment, unit=replace(unit, avoided=tuple(run.results)))
         Path(workplace.assignment).write_text(to_json(assignment))
         Path(workplace.channel).write_bytes(b"")
@@ -97,7 +99,7 @@ class PlainPytest:
         return exit_code
 
     def _ask_to_end(self, process: "subprocess.Popen[bytes]") -> None:
-        """So that it tears its fixtures down. Ctrl-C has reached it already."""
+        """Send SIGINT, unless Ctrl-C has reached pytest already, so that it tears fixtures down."""
         if os.name == "posix" and not self.interrupts.reason.endswith("SIGINT"):
             process.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
@@ -106,8 +108,9 @@ class PlainPytest:
     def _messages(
         self, process: "subprocess.Popen[bytes]", running: set[str]
     ) -> Iterator[from_worker.Message]:
-        """Until it has ended, or has been silent for longer than the limits allow."""
-        partial, last_heard = b"", time.monotonic()
+        """Yield messages until pytest has ended, or has been silent for longer than the limits."""
+        partial = b""
+        last_heard = time.monotonic()
         with open(self.assignment.workplace.channel, "rb") as channel:
             while True:
                 has_ended = process.poll() is not None

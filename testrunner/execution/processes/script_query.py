@@ -42,21 +42,21 @@ class ScriptQuery:
     state: Path
 
     def kept(self, question: Question) -> Answer | None:
-        """The last answer to it, if all that the script has looked at is as it was."""
+        """Return the last answer to the question, if all that the script looked at is unchanged."""
         answer = self._cache(question).load().answer
         if answer.inputs and all(fingerprint(p) == seen for p, seen in answer.inputs.items()):
             return answer
         return None
 
     def ask(self, question: Question, servers: Sequence[ServerKey]) -> Answer:
-        """In a fork of the first of the `servers`, which the run is going to need anyway."""
+        """Ask in a fork of the first of the `servers`, which the run is going to need anyway."""
         for variables, layers in servers:
             self.pool.launcher.warm(variables, layers, 1)
         answer = None
         if servers:
-            answer = self._from(question, servers[0])[0]
+            answer = self._ask_in(question, servers[0])[0]
         if answer is None:  # The script may set a variable before it imports torch.
-            answer, process = self._from(question, None)
+            answer, process = self._ask_in(question, None)
             if answer is None:
                 answer = Answer(f"it {Ending(process.exit_code)}\n{tail(process.log)}".strip())
         if answer.failure:
@@ -71,12 +71,16 @@ class ScriptQuery:
             self._keep(question, answer)
         return answer
 
-    def _from(self, question: Question, server: ServerKey | None) -> tuple[Answer | None, Process]:
+    def _ask_in(
+        self, question: Question, server: ServerKey | None
+    ) -> tuple[Answer | None, Process]:
         launcher = self.pool.launcher
         workplace = Workplace(tempfile.mkdtemp(prefix="question-", dir=self.scratch))
         Path(workplace.question).write_text(to_json(question))
-        Path(log := f"{workplace.path}.log").touch()
-        process = Process(workplace.path, log, *(server or ((), ())), must_be_cold=not server)
+        log = f"{workplace.path}.log"
+        Path(log).touch()
+        variables, layers = server or ((), ())
+        process = Process(workplace.path, log, variables, layers, must_be_cold=not server)
         limit = launcher.limits.of(Phase.IMPORT)
         deadline = launcher.now() + (limit or math.inf)
 
@@ -100,7 +104,8 @@ class ScriptQuery:
             return None, process
         answer = from_json(Answer, Path(workplace.answer).read_bytes())
         if answer.failure.startswith("it exits"):
-            answer = Answer(f"{answer.failure}: {tail(log).strip().rpartition(chr(10))[2]}")
+            last_line = tail(log).strip().rpartition("\n")[2]
+            answer = Answer(f"{answer.failure}: {last_line}")
         return answer, process
 
     def _cache(self, question: Question) -> Cache[_Kept]:

@@ -14,12 +14,13 @@ from testrunner.execution.processes.interrupts import Interrupts
 class ServerCache:
     scratch: Path  # The same for every run, since a server's environment names files in it.
     interrupts: Interrupts
-    answers: dict[tuple[str, ...], bytes] = field(default_factory=dict)  # About devices and torch.
+    # The answers to queries about devices and torch.
+    answers: dict[tuple[str, ...], bytes] = field(default_factory=dict)
     _servers: dict[ServerKey, ForkServer] = field(default_factory=dict)
     _python: Interpreter | None = None
 
     def take(self, python: Interpreter) -> dict[ServerKey, ForkServer]:
-        """Those that are still as a new one would be."""
+        """Hand over the servers that are still as new ones would be, and close the others."""
         servers, self._servers = self._servers, {}
         for key in [k for k, s in servers.items() if python != self._python or s.is_outdated()]:
             servers.pop(key).close()
@@ -37,7 +38,7 @@ class ServerCache:
                 os.unlink(entry)
 
     def close_servers_of_project(self, tops: tuple[str, ...]) -> None:
-        """Its modules may have read any of its files as they were imported."""
+        """Close the servers that have imported the project: they may have read any of its files."""
         for key, server in list(self._servers.items()):
             if any(map(server.has_imported_from, tops)):
                 self._servers.pop(key).close()

@@ -22,7 +22,7 @@ _MOST_SUMMARY = 4 * 2**20
 
 @dataclass(eq=False)
 class Order:
-    """For a worker's process."""
+    """A request that a session provide a worker's process."""
 
     process: Process
     rules: Assignment
@@ -37,14 +37,13 @@ class Order:
 class Session:
     def __init__(self, launcher: Launcher, worker: Worker) -> None:
         assert worker.assignment.startup.session
-        self._launcher, self.worker, self.rules = (
-            launcher,
-            worker,
-            worker.assignment.startup.session,
-        )
+        self._launcher = launcher
+        self.worker = worker
+        self.rules = worker.assignment.startup.session
         self.name = os.path.basename(worker.process.workplace)
-        self.picks, self.waits_for_picks = self.rules.picks, self.rules.waits_for_picks
-        # What it has said.
+        self.picks = self.rules.picks
+        self.waits_for_picks = self.rules.waits_for_picks
+        # The messages that it has sent.
         self.configured: with_session.Configured | None = None
         self.settled: with_session.SessionConfigured | None = None
         self.found: with_session.Found | None = None
@@ -56,14 +55,15 @@ class Session:
         self.importing = self.summary = ""
         self.complaints: list[Problem | Rejected | Halted] = []
         self._summary_offset: int | None = None
-        # What has become of it.
+        # Its state.
         self.serving: Order | None = None
-        self.is_first_hand = False  # It has served more than trials.
-        self.has_run_tests = False  # In its own process, or in a fork that has been kept.
+        self.has_served_run = False  # It has served more than trials.
+        # Tests have run in its own process, or in a fork that has been kept.
+        self.has_run_tests = False
         self.is_spent = self.is_ending = False
         self.can_try = True  # A fork of it is as it was before any failure.
-        self._heir: int | None = None
-        self._tethers: dict[int, KillPipe] = {}
+        self._kept_pid: int | None = None  # A kept fork, which is to go on as the session.
+        self._kill_pipes: dict[int, KillPipe] = {}
 
     @property
     def server(self) -> ForkServer | None:
@@ -71,7 +71,7 @@ class Session:
 
     @property
     def is_listening(self) -> bool:
-        """It has nothing to do but wait for the next order."""
+        """Whether it has nothing to do but wait for the next order."""
         is_waiting = self.ordered or (self.waits_for_picks and self.found)
         return bool(is_waiting and self.server and not (self.serving or self.is_ending))
 
@@ -81,11 +81,11 @@ class Session:
 
     @property
     def was_killed(self) -> bool:
-        """Or interrupted. Then a further one may get further."""
+        """Whether it was killed or interrupted, in which case a new session may get further."""
         is_interrupted = not self.ended or self.ended.exit_code == endings.PYTEST_INTERRUPTED
         return is_interrupted and not (self.complaints or self.worker.timed_out)
 
-    def hear(self, messages: Iterable[Message]) -> None:
+    def handle_messages(self, messages: Iterable[Message]) -> None:
         for message in messages:
             match message:
                 case with_session.Configured():
@@ -126,7 +126,8 @@ class Session:
 
     def collect(self, picks: Picks | None) -> None:
         assert self.server
-        self.picks, self.waits_for_picks = picks, False
+        self.picks = picks
+        self.waits_for_picks = False
         self.server.send(Collect(picks))
         self.worker.expect_work(Phase.IMPORT)
 
@@ -134,8 +135,10 @@ class Session:
         assert self.server
         if order.rules.relay or order.rules.separation.is_in_place:
             self._hand_over()
-        self.is_first_hand |= bool(order.rules.relay)
-        self.serving, order.process.host = order, self.name
+        if order.rules.relay:
+            self.has_served_run = True
+        self.serving = order
+        order.process.host = self.name
         self.server.fork(order.process)
 
     def end(self, order: Conclude) -> None:
@@ -145,8 +148,8 @@ class Session:
         self.server.send(order)
         self.worker.expect_work(Phase.BETWEEN)
 
-    def tend(self) -> Order | None:
-        """Returns an order that it has declined."""
+    def poll(self) -> Order | None:
+        """Follow the process that it is serving. Returns an order that it has declined."""
         if not self.server:
             return None
         if self.server.failure:
@@ -154,7 +157,7 @@ class Session:
         for process, reason in self.server.take_declined():
             if self.serving and process is self.serving.process:
                 self.can_try = False
-                return self._unserved()
+                return self._take_back_order()
             self._launcher.explain(f"a worker gets a session of its own, since {reason}")
             process.start_by = None
             self._launcher.start(process)
@@ -163,11 +166,11 @@ class Session:
         return None
 
     def close(self) -> Order | None:
-        """Once its process has gone. Returns an order that it has not begun."""
+        """Clean up after its process has gone. Returns an order that it has not begun."""
         if self._summary_offset:
             self.summary = tail(self.worker.process.log, self._summary_offset, _MOST_SUMMARY)
-        for tether in self._tethers.values():
-            tether.release()
+        for kill_pipe in self._kill_pipes.values():
+            kill_pipe.release()
         if not self.server:
             return None
         self.server.drain()
@@ -175,26 +178,29 @@ class Session:
         if process and process.is_in_place and process.exit_code is None:
             process.exit_code = self.worker.process.exit_code
         for unstarted in self._launcher.listener.dismiss(self.server):
-            if unstarted is not process:  # The session of a slot, which is then asked for again.
+            if unstarted is not process:  # It is a slot's session, which will be asked for again.
                 unstarted.refusal = (from_worker.Progressed(),)
-        return self._unserved() if process and process.pid is None else None
+        return self._take_back_order() if process and process.pid is None else None
 
     def failure(self) -> tuple[Message, ...]:
         """Why it has ended before it could run a test, as a worker would have said it."""
-        worker, code = self.worker, self.ended.exit_code if self.ended else None
+        worker = self.worker
+        code = self.ended.exit_code if self.ended else None
         if self.complaints:
             return (*self.complaints, Ended(code or endings.PYTEST_INTERRUPTED))
         if code == endings.PYTEST_USAGE:
             return Rejected(endings.usage_error(worker) or worker.output()), Ended(code)
-        return Problem(self.last_words()), Ended(endings.PYTEST_FAILED)
+        return Problem(self.describe_ending()), Ended(endings.PYTEST_FAILED)
 
     def problems(self) -> list[str]:
         """What has gone wrong after its last order."""
         texts = [each.text for each in self.complaints if isinstance(each, Problem)]
         has_ended_well = self.has_concluded and not self.worker.process.exit_code
-        return texts if texts or has_ended_well or self.worker.interrupted else [self.last_words()]
+        if texts or has_ended_well or self.worker.interrupted:
+            return texts
+        return [self.describe_ending()]
 
-    def last_words(self, memory_death: str = "") -> str:
+    def describe_ending(self, memory_death: str = "") -> str:
         if self.ended and not self.worker.process.exit_code:
             text = f"pytest ended early, with exit code {self.ended.exit_code}"
         else:
@@ -202,26 +208,29 @@ class Session:
         return endings.with_output(text, self.worker)
 
     def _follow(self, process: Process) -> None:
-        if process.pid and not process.is_in_place and process.pid not in self._tethers:
-            self._tethers[process.pid] = KillPipe(process.pid)
+        if process.pid and not process.is_in_place and process.pid not in self._kill_pipes:
+            self._kill_pipes[process.pid] = KillPipe(process.pid)
         if process.exit_code is None:
             return
-        self.serving, stayed = None, process.stayed
+        self.serving = None
+        stayed = process.stayed
         if stayed and stayed.has_run_tests:
             self.has_run_tests = True
             self.is_spent |= stayed.is_spent
-            self.can_try &= not stayed.is_tainted
-            self._heir = self._heir if process.is_in_place else process.pid
-        for pid in self._tethers.keys() - {self._heir, self.worker.process.pid}:
-            self._tethers.pop(pid).release()
+            if stayed.is_tainted:
+                self.can_try = False
+            if not process.is_in_place:
+                self._kept_pid = process.pid
+        for pid in self._kill_pipes.keys() - {self._kept_pid, self.worker.process.pid}:
+            self._kill_pipes.pop(pid).release()
 
     def _hand_over(self) -> None:
-        if self._heir and self.server:
-            self._launcher.adopt(self.worker.process, self._heir)
+        if self._kept_pid and self.server:
+            self._launcher.adopt(self.worker.process, self._kept_pid)
             self.server.send(HandOver())
-            self._heir = None
+            self._kept_pid = None
 
-    def _unserved(self) -> Order | None:
+    def _take_back_order(self) -> Order | None:
         order, self.serving = self.serving, None
         if order:
             order.process.host = ""

@@ -35,8 +35,8 @@ _WHILE_STARTING = 0.008  # Seconds between two looks at a session for which all 
 
 
 @dataclass(frozen=True)
-class _Seat:
-    """What a slot's session is for."""
+class _SessionKey:
+    """Identifies a slot's session. The first session has the key None."""
 
     slot: int
     variables: Variables
@@ -48,21 +48,22 @@ class Sessions(Batch):
 
     def __init__(self, pool: Pool, setup: WorkerSetup, rules: SessionRules) -> None:
         super().__init__(setup.assigning(task=Task.HOST), LocalQueue([]))
-        self.rules, self.picks = rules, rules.picks
+        self.rules = rules
+        self.picks = rules.picks
         self.root = setup.template.rootdir  # Where ids begin.
         self.settled: SessionConfigured | None = None
         self.logs: list[str] = []
-        self.problems: list[str] = []  # At the end of sessions that have run tests.
-        self.first_hand: Session | None = None  # The last in the first seat to have run files.
+        self.problems: list[str] = []  # What went wrong at the end of sessions that have run tests.
+        self.first_hand: Session | None = None  # The last of the first sessions to have run files.
         self.has_lost_state = False  # The session that ends the run is not the one that began it.
         self._pool = pool
-        self._seats: dict[_Seat | None, Session] = {}  # None is the first.
-        self._failures: dict[_Seat | None, tuple[Message, ...]] = {}
+        self._live: dict[_SessionKey | None, Session] = {}
+        self._failures: dict[_SessionKey | None, tuple[Message, ...]] = {}
         self._orders: list[Order] = []
-        self._losses = 0  # Of sessions that had yet to collect.
+        self._losses = 0  # How many sessions were lost before they had collected.
         self._interrupts_heard = 0
         self._is_closed = False
-        self.first = self._open(None, self.picks)  # The latest in that seat.
+        self.first = self._open(None, self.picks)  # The latest session with the key None.
 
     @property
     def is_distributed(self) -> bool:
@@ -70,13 +71,17 @@ class Sessions(Batch):
 
     @property
     def failure(self) -> tuple[Message, ...]:
-        """Empty unless the suite cannot be collected."""
+        """Why the suite cannot be collected. Empty if it can."""
         return self._failures.get(None, ())
 
     def await_files(self) -> Session:
-        """It has not `found` any if the suite is too broken to look at."""
-        self._pool.run(self, lambda: bool(self.first.found or self._is_hopeless))
-        if not self._pool.interrupts.is_overdue:  # That still gets a report.
+        """Wait until the first session has found the test files.
+
+        Its `found` stays None if the suite is too broken to look at.
+        """
+        self._pool.run(self, lambda: bool(self.first.found or self._cannot_start))
+        # A run that meets its deadline still gets a report.
+        if not self._pool.interrupts.is_overdue:
             self._pool.raise_if_cut_off(self)
         for message in self.failure:
             if isinstance(message, Rejected):
@@ -84,11 +89,11 @@ class Sessions(Batch):
         return self.first
 
     def await_order(self) -> Ordered | None:
-        self._pool.run(self, lambda: bool(self._ready(None, self.picks) or self._is_hopeless))
+        self._pool.run(self, lambda: bool(self._ready(None, self.picks) or self._cannot_start))
         return self.first.ordered
 
     def anew(self, seed: int) -> "Sessions":
-        """For a further round, in which plugins draw other seeds."""
+        """Replace these sessions for a further round, in which plugins draw other seeds."""
         self.close()
         rules = replace(self.rules, picks=self.picks, waits_for_picks=False, broken={})
         successor = Sessions(self._pool, self.setup.assigning(seed=seed), rules)
@@ -96,7 +101,7 @@ class Sessions(Batch):
         return successor
 
     def for_trials(self, more_arguments: Sequence[str]) -> "Sessions":
-        """With the seeds of these, and without reports."""
+        """Replace these sessions by ones that have the same seeds, and write no reports."""
         self.close()
         rules = replace(self._later_rules(self.picks), is_reporting=False)
         setup = replace(self._later_setup(), is_cold=self.setup.is_cold)
@@ -106,7 +111,7 @@ class Sessions(Batch):
 
     def has_state_of(self, host: str) -> bool:
         """Whether a trial finds all that the files which were kept in that session have left."""
-        is_live = self._seats.get(None) is self.first and self.first.name == host
+        is_live = self._live.get(None) is self.first and self.first.name == host
         return is_live and self.can_try_at_once()
 
     def can_try_at_once(self) -> bool:
@@ -114,26 +119,29 @@ class Sessions(Batch):
 
     def serve(self, rules: Assignment, imports: tuple[str, ...], process: Process) -> None:
         self._orders.append(Order(process, rules, self._picks_for(imports)))
-        self.tend()
+        self.on_turn()
 
     def for_one_trial(self, imports: tuple[str, ...]) -> Assignment:
-        """For a trial that watches a session's collection, and so starts one. Ends the others."""
-        self._end(self._seats, Conclude())
+        """End all sessions, and return the assignment for a trial that starts its own.
+
+        Such a trial watches the session's collection.
+        """
+        self._end(self._live, Conclude())
         rules = replace(self._later_rules(self._picks_for(imports)), is_reporting=False)
         rules = replace(rules, slots=replace(rules.slots, count=1, have_own_devices=False))
         return self._later_setup().template.with_fields(session=rules)
 
     def end_slots(self) -> None:
-        self._end([seat for seat in self._seats if seat], None)
+        self._end([key for key in self._live if key], None)
 
     def conclude(self, order: Conclude, meanwhile: Callable[[], object] | None) -> Session | None:
         """Returns the session that has had the order, unless none can be started."""
         self.end_slots()
-        if self.first.is_ending or (self.first.is_spent and not self.first.is_first_hand):
+        if self.first.is_ending or (self.first.is_spent and not self.first.has_served_run):
             self._end([None], Conclude())
-        if None not in self._seats and not self._is_hopeless:
+        if None not in self._live and not self._cannot_start:
             self._open(None, self.picks)
-        if meanwhile and None in self._seats and self.first.is_listening:
+        if meanwhile and None in self._live and self.first.is_listening:
             self.first.end(order)
             meanwhile()
         self._end([None], order)
@@ -141,7 +149,7 @@ class Sessions(Batch):
         return self.first if self.first.is_ending else None
 
     def close(self) -> None:
-        """If the command has had no run to conclude."""
+        """End the sessions, if the command has had no run to conclude."""
         # After an error in the middle of a run, turning the loop would go on with that.
         if self._pool.is_idle and not self._is_closed:
             self.end_slots()
@@ -153,14 +161,14 @@ class Sessions(Batch):
         return self._is_closed
 
     @property
-    def patience(self) -> float:
-        are_at_rest = all(s.ordered and not s.is_ending for s in self._seats.values())
+    def max_sleep(self) -> float:
+        are_at_rest = all(s.ordered and not s.is_ending for s in self._live.values())
         is_waiting = self.first.is_listening and not self._orders
         return math.inf if (are_at_rest and not self._orders) or is_waiting else _WHILE_STARTING
 
-    def tend(self) -> None:
-        for session in self._seats.values():
-            if declined := session.tend():
+    def on_turn(self) -> None:
+        for session in self._live.values():
+            if declined := session.poll():
                 self._orders.insert(0, declined)
         waiting, self._orders = self._orders, []
         self._orders += [o for o in waiting if not (o.process.is_withdrawn or self._place(o))]
@@ -168,45 +176,44 @@ class Sessions(Batch):
     def start(self, work: Work, spawn: Spawn) -> Worker:
         return spawn(self._starting, work)
 
-    def hear(self, worker: Worker, messages: Iterable[Message]) -> None:
-        session = self._seats[self._seat_of(worker)]
-        session.hear(messages)
+    def handle_messages(self, worker: Worker, messages: Iterable[Message]) -> None:
+        session = self._live[self._key_of(worker)]
+        session.handle_messages(messages)
         self.settled = self.settled or session.settled
 
     def cancel(self, reason: str, at_once: bool = False) -> None:
-        """One that has collected is left to end in order, unless the user insists."""
+        """A session that has collected is left to end in order, unless the user insists."""
         interrupts = self._pool.interrupts
-        is_news, self._interrupts_heard = (
-            interrupts.count > self._interrupts_heard,
-            interrupts.count,
-        )
+        is_new_interrupt = interrupts.count > self._interrupts_heard
+        self._interrupts_heard = interrupts.count
         insists = at_once and (interrupts.is_signalled or interrupts.is_overdue)
-        for session in self._seats.values():
+        for session in self._live.values():
             is_starting = not (session.ordered or session.is_listening or session.is_ending)
-            if insists or is_starting or (session.is_ending and is_news):
+            if insists or is_starting or (session.is_ending and is_new_interrupt):
                 session.worker.interrupt(insists)
 
-    def settle(self, worker: Worker) -> list[Work]:
-        session = self._seats.pop(seat := self._seat_of(worker))
+    def worker_ended(self, worker: Worker) -> list[Work]:
+        key = self._key_of(worker)
+        session = self._live.pop(key)
         if unserved := session.close():
             unserved.attempts += 1
             self._orders.insert(0, unserved)
-        if session.is_first_hand and session.is_ending:
+        if session.has_served_run and session.is_ending:
             self.problems += session.problems()
-        if session.is_first_hand and seat is None:
+        if session.has_served_run and key is None:
             self.first_hand = session
-        if session.is_first_hand and (seat is None or not session.has_concluded):
+        if session.has_served_run and (key is None or not session.has_concluded):
             self.has_lost_state = True
         if not (session.ordered or session.is_ending or worker.interrupted):
-            self._after_failed_start(seat, session)
+            self._after_failed_start(key, session)
         return []
 
     @property
-    def _is_hopeless(self) -> bool:
+    def _cannot_start(self) -> bool:
         return bool(self.failure or self._pool.interrupts.count)
 
-    def _seat_of(self, worker: Worker) -> _Seat | None:
-        return next(seat for seat, each in self._seats.items() if each.worker is worker)
+    def _key_of(self, worker: Worker) -> _SessionKey | None:
+        return next(key for key, each in self._live.items() if each.worker is worker)
 
     def _picks_for(self, imports: tuple[str, ...]) -> Picks | None:
         paths = (os.path.normpath(os.path.join(self.root, file)) for file in imports)
@@ -214,108 +221,112 @@ class Sessions(Batch):
 
     def _place(self, order: Order) -> bool:
         """Returns whether the order has been answered, or passed on to a session."""
-        seat = self._seat_for(order)
-        failure = self._failures.get(seat) or self.failure
+        key = self._key_for(order)
+        failure = self._failures.get(key) or self.failure
         if order.attempts >= _ATTEMPTS:
             failure = Problem("each session has ended before it could start this file"), Ended(1)
         if failure:
             order.process.refusal = failure
             return True
-        if (session := self._seats.get(seat)) and not session.suits(order):
+        if (session := self._live.get(key)) and not session.suits(order):
             if session.is_listening:
-                session.end(self._last_order(seat))
+                session.end(self._last_order(key))
             return False
-        if session := self._ready(seat, order.picks):
+        if session := self._ready(key, order.picks):
             session.serve(order)
         return bool(session)
 
-    def _seat_for(self, order: Order) -> _Seat | None:
+    def _key_for(self, order: Order) -> _SessionKey | None:
         rules = order.rules
         if not (self.is_distributed and rules.task.runs_tests) or rules.separation.is_in_place:
             return None
-        seat = _Seat(rules.placement.slot, order.process.variables)
-        usual = self._seats.get(seat)
-        is_changed = usual and usual.is_first_hand and usual.has_run_tests
-        return replace(seat, is_for_trials=True) if order.is_trial and is_changed else seat
+        key = _SessionKey(rules.placement.slot, order.process.variables)
+        usual = self._live.get(key)
+        is_changed = usual and usual.has_served_run and usual.has_run_tests
+        return replace(key, is_for_trials=True) if order.is_trial and is_changed else key
 
-    def _ready(self, seat: _Seat | None, picks: Picks | None) -> Session | None:
-        """The seat's session if it can take an order. Otherwise this brings it a step nearer."""
-        if (session := self._seats.get(seat)) is None:
-            if not self._is_hopeless and (seat is None or self._ready(None, picks)):
-                self._open(seat, picks)
+    def _ready(self, key: _SessionKey | None, picks: Picks | None) -> Session | None:
+        """Return the key's session if it can take an order.
+
+        Otherwise take the next step towards that, and return None.
+        """
+        if (session := self._live.get(key)) is None:
+            if not self._cannot_start and (key is None or self._ready(None, picks)):
+                self._open(key, picks)
             return None
         if session.is_listening and session.waits_for_picks:
             session.collect(picks)
         return session if session.is_listening else None
 
-    def _open(self, seat: _Seat | None, picks: Picks | None) -> Session:
-        setup, rules = self.setup, self.rules
+    def _open(self, key: _SessionKey | None, picks: Picks | None) -> Session:
+        setup = self.setup
+        rules = self.rules
         if self.settled:
-            setup, rules = self._later_setup(), self._later_rules(picks)
-        if seat:
-            setup, rules = self._for_a_slot(seat, setup, rules)
+            setup = self._later_setup()
+            rules = self._later_rules(picks)
+        if key:
+            setup, rules = self._for_a_slot(key, setup, rules)
         self._starting = setup.assigning(session=rules)
         self.queue.add(Work(Unit("")))
         self._pool.start_one_of(self)
-        session = self._seats[seat] = Session(self._pool.launcher, list(self.running)[-1])
+        session = self._live[key] = Session(self._pool.launcher, list(self.running)[-1])
         self.logs.append(session.worker.process.log)
-        if seat is None:
+        if key is None:
             self.first = session
         return session
 
     def _later_setup(self) -> WorkerSetup:
         settled = self.settled or SessionConfigured()
         setup = self.setup.with_arguments(*settled.pinned).assigning(dist=settled.dist)
-        return replace(setup, is_cold=False)  # Where there is a second, there are often many.
+        return replace(setup, is_cold=False)  # A second session is often followed by many.
 
     def _later_rules(self, picks: Picks | None) -> SessionRules:
-        """It has the seeds that plugins have drawn for the run."""
+        """Return the rules of a later session, with the seeds that plugins drew for the run."""
         settled = self.settled or SessionConfigured()
         slots = replace(self.rules.slots, seeds=settled.seeds)
         rules = replace(self.rules, slots=slots, seed_header=settled.seed_header)
         return replace(rules, picks=picks, waits_for_picks=False, is_first=False)
 
     def _for_a_slot(
-        self, seat: _Seat, setup: WorkerSetup, rules: SessionRules
+        self, key: _SessionKey, setup: WorkerSetup, rules: SessionRules
     ) -> tuple[WorkerSetup, SessionRules]:
         first = self.first
         assert first.server and self.settled
         # A suite may keep a database for each worker's id, so no two live sessions share one.
-        taken = {session.rules.worker_number for session in self._seats.values()}
-        numbers = itertools.chain([seat.slot], itertools.count(self.settled.slots))
-        unlike = ""
-        if seat.variables != first.worker.process.variables:
-            unlike = "it has other devices or threads than the first"
+        taken = {session.rules.worker_number for session in self._live.values()}
+        numbers = itertools.chain([key.slot], itertools.count(self.settled.slots))
+        why_not_fork = ""
+        if key.variables != first.worker.process.variables:
+            why_not_fork = "it has other devices or threads than the first"
         elif rules.picks != first.picks:
-            unlike = "it imports other files than the first"
+            why_not_fork = "it imports other files than the first"
         rules = replace(
             rules,
             worker_number=next(number for number in numbers if number not in taken),
-            is_reporting=rules.is_reporting and not seat.is_for_trials,
-            why_not_fork=unlike,
+            is_reporting=rules.is_reporting and not key.is_for_trials,
+            why_not_fork=why_not_fork,
         )
-        return replace(
-            setup, variables_of=lambda _: seat.variables, start_by=first.server.fork
-        ), rules
+        setup = replace(setup, variables_of=lambda _: key.variables, start_by=first.server.fork)
+        return setup, rules
 
-    def _last_order(self, seat: _Seat | None) -> Conclude:
+    def _last_order(self, key: _SessionKey | None) -> Conclude:
         """A slot hands its part to the first session, which reports only when the run ends."""
-        session = self._seats[seat]
-        return Conclude(bool(seat and session.is_first_hand and session.rules.is_reporting))
+        session = self._live[key]
+        return Conclude(bool(key and session.has_served_run and session.rules.is_reporting))
 
-    def _end(self, seats: Iterable[_Seat | None], order: Conclude | None) -> None:
-        ending = {seat: self._seats[seat] for seat in seats if seat in self._seats}
+    def _end(self, keys: Iterable[_SessionKey | None], order: Conclude | None) -> None:
+        ending = {key: self._live[key] for key in keys if key in self._live}
 
         def have_ended() -> bool:
-            live = [seat for seat in ending if self._seats.get(seat) is ending[seat]]
-            for seat in live:
-                if ending[seat].is_listening:
-                    ending[seat].end(order or self._last_order(seat))
+            live = [key for key in ending if self._live.get(key) is ending[key]]
+            for key in live:
+                if ending[key].is_listening:
+                    ending[key].end(order or self._last_order(key))
             return not live
 
         self._pool.run(self, have_ended)
 
-    def _after_failed_start(self, seat: _Seat | None, session: Session) -> None:
+    def _after_failed_start(self, key: _SessionKey | None, session: Session) -> None:
         """A file whose import has ended the session costs only itself."""
         is_halted = any(isinstance(each, Halted) for each in session.complaints)
         has_attempts = self._losses < _ATTEMPTS - 1
@@ -328,12 +339,12 @@ class Sessions(Batch):
             layers = self._pool.launcher.layers_after(session.stale, used, "")
             self.setup = replace(self.setup, layers_of=lambda _: layers)
         elif session.importing and session.importing not in self.rules.broken and not is_halted:
-            text = session.last_words(self._pool.monitor.memory_death(session.worker))
+            text = session.describe_ending(self._pool.monitor.memory_death(session.worker))
             broken = {**self.rules.broken, session.importing: text}
             self.rules = replace(self.rules, broken=broken)
         elif not (session.was_killed and has_attempts):
-            self._failures[seat] = session.failure()
+            self._failures[key] = session.failure()
         else:
             self._losses += 1
-        if seat is None and not self._is_hopeless:
+        if key is None and not self._cannot_start:
             self._open(None, self.picks if session.waits_for_picks else session.picks)

@@ -15,7 +15,7 @@ class Terminal:
         self._interrupts = interrupts
         self._holder: Worker | None = None
 
-    def tend(self, workers: Sequence[Worker]) -> None:
+    def update(self, workers: Sequence[Worker]) -> None:
         waiting = [worker for worker in workers if worker.wants_terminal]
         if self._holder and self._holder not in waiting:
             self._holder.lend(None)
@@ -24,14 +24,14 @@ class Terminal:
         if waiting and not self._holder:
             self._holder = waiting[0]
             self.on_loan(True)
-            self._holder.lend(_name())
+            self._holder.lend(_terminal_name())
         if self._holder and self._interrupts.for_debugger:
             self._holder.interrupt_debugger()
         self._interrupts.for_debugger = 0
         self._interrupts.debugger_has_terminal = any(worker.is_at_prompt for worker in workers)
 
 
-def _name() -> str:
+def _terminal_name() -> str:
     with suppress(OSError):
         if sys.platform != "win32":
             return os.ttyname(0)

@@ -1,4 +1,4 @@
-"""What a worker and the processes under it use."""
+"""Measures the memory and CPU time of a worker and the processes under it."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _IDLE_SHARE = 0.02
 class Usage:
     memory: int = 0
     peak: int = 0
-    cpu_share: float = 0.0  # Of one core, lately.
+    cpu_share: float = 0.0  # The share of one core that it has used lately.
     is_runnable: bool = False
     active_at: float = 0.0  # When it last printed or computed.
     cpu_seconds: float = 0.0
@@ -22,9 +22,12 @@ class Usage:
     _printed = 0
 
     def measure(self, pid: int, outputs: tuple[str, ...], now: float) -> None:
-        tree, memory, seconds = [], 0, 0.0
+        tree = []
+        memory = 0
+        seconds = 0.0
         with suppress(psutil.Error):
-            tree = [top := psutil.Process(pid), *top.children(recursive=True)]
+            top = psutil.Process(pid)
+            tree = [top, *top.children(recursive=True)]
             self.is_runnable = top.status() == psutil.STATUS_RUNNING
         for process in tree:
             with suppress(psutil.Error), process.oneshot():
@@ -35,5 +38,8 @@ class Usage:
         if share > _IDLE_SHARE or printed != self._printed or not self.active_at:
             self.active_at = now
         self.cpu_share = (self.cpu_share + max(share, 0.0)) / 2
-        self.memory, self.peak = memory, max(self.peak, memory)
-        self.cpu_seconds, self._measured_at, self._printed = seconds, now, printed
+        self.memory = memory
+        self.peak = max(self.peak, memory)
+        self.cpu_seconds = seconds
+        self._measured_at = now
+        self._printed = printed

@@ -29,8 +29,9 @@ class Activity:
     ended: float  # No test ran after this time.
 
     def may_explain(self, saved: Saved, new: Collection[str]) -> bool:
-        """`new` are all paths at which there was nothing before."""
-        path, last_change = saved.path, _last_change(saved.path)
+        """Whether the tests may have made this change. `new` are the paths that did not exist."""
+        path = saved.path
+        last_change = _last_change(saved.path)
         if last_change is None:
             return path in self.written or bool(self.programs)
         if last_change > self.ended:
@@ -41,8 +42,10 @@ class Activity:
             return False  # People go on editing while a search runs.
         # A directory that is moved gets a new time, and what is in it does not.
         times = [last_change]
-        while (path := os.path.dirname(path)) in new:
-            times.append(_last_change(path) or 0.0)
+        parent = os.path.dirname(path)
+        while parent in new:
+            times.append(_last_change(parent) or 0.0)
+            parent = os.path.dirname(parent)
         return any(ran.began - _TICK <= t <= ran.ended for ran in self.programs for t in times)
 
 
@@ -86,7 +89,10 @@ def _in_use(changed: Iterable[Saved]) -> set[str]:
 
 
 def _open_for_writing() -> set[str]:
-    """By any process but those that the runner has started. Its own output may be among them."""
+    """Return the files that are open for writing, except in the runner's descendants.
+
+    The runner's own output may be among them.
+    """
     ours = set(psutil.Process().children(recursive=True))
     paths: set[str] = set()
     for process in psutil.process_iter():

@@ -21,14 +21,15 @@ class Restorer:
     """The snapshot says what a path held. A worker's copy stands in where it has none."""
 
     def __init__(self, directory: Path, kept: Kept) -> None:
-        self.record, self.kept = UndoRecord(str(directory)), kept
+        self.record = UndoRecord(str(directory))
+        self.kept = kept
         self._snapshot = Snapshot(directory)
         self._originals = Originals(self.record.originals)
         self._authorship = Authorship()
         self._left: set[str] = set()  # The paths of which a worker's copy has been kept.
 
     def expect_changes(self) -> None:
-        """For tests that nobody watches: until files are put back, any change may be theirs."""
+        """Count any change as the tests' until files are put back, since they run unwatched."""
         with open(self.record.programs, "ab") as file:
             file.write(to_line(ProgramsRan(began=time.time())))
 
@@ -37,7 +38,8 @@ class Restorer:
 
         A change after the time `ended` is not theirs.
         """
-        seen, programs = self._originals.saved(), self._programs()
+        seen = self._originals.saved()
+        programs = self._programs()
         before = {saved.path: self._before(saved, bool(programs)) for saved in seen}
         changed = {path: saved for path, saved in before.items() if saved and saved.has_changed()}
         if programs and not self._snapshot.is_shared:
@@ -45,17 +47,17 @@ class Restorer:
         activity = Activity(before.keys(), programs, ended)
         of_tests = self._authorship.of_tests(list(changed.values()), activity)
         put_back(of_tests, self.kept)
-        self._keep_what_only_they_have(seen)
+        self._keep_unique_copies(seen)
         self._originals.forget()
         Path(self.record.programs).unlink(missing_ok=True)
         return [saved.path for saved in of_tests]
 
     def lost_files(self) -> set[str]:
-        """Those that were there at the start, and whose bytes are now no longer in their place."""
+        """Return the files from the start whose bytes are no longer in their place."""
         return {saved.path for saved in self._snapshot.changed() if _is_lost(saved)}
 
     def keep_the_rest(self) -> None:
-        """At the end: the original of each file that is not as it was."""
+        """Keep the original of each file that is not as it was. Call at the end."""
         folder = Folder(self.kept, BEFORE)
         for saved in filter(_is_lost, self._snapshot.changed()):
             folder.copy(saved.path, saved.copy)
@@ -65,7 +67,7 @@ class Restorer:
         shutil.rmtree(self.record.directory, ignore_errors=True)
 
     def _before(self, seen: Saved, have_programs_run: bool) -> Saved | None:
-        """None if it is not known."""
+        """Return what was at the path before the tests, or None if that is not known."""
         known = self._snapshot.of(seen.path)
         if known and known.can_be_restored():
             return known
@@ -78,8 +80,8 @@ class Restorer:
         now = as_it_is(path)
         return now.is_file and now.modified < self._snapshot.taken
 
-    def _keep_what_only_they_have(self, seen: list[Saved]) -> None:
-        """The workers' copies are about to be removed."""
+    def _keep_unique_copies(self, seen: list[Saved]) -> None:
+        """Keep the contents that only the workers' copies have, before those are removed."""
         folders = {kind: Folder(self.kept, kind) for kind in (BEFORE, DISPLACED)}
         for saved in filter(_is_lost, seen):
             if self._authorship.is_shared(saved.path) and saved.path in self._left:

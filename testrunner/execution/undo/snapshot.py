@@ -36,16 +36,18 @@ class _Index:
 
 class Snapshot:
     def __init__(self, directory: Path) -> None:
-        """Opens the one in this directory. Without one, it knows no path."""
+        """Open the snapshot in this directory. If there is none, no path is known."""
         file = directory / _INDEX
         index = from_json(_Index, file.read_bytes()) if file.exists() else _Index()
-        self.is_shared, self.taken = index.is_shared, index.taken
+        self.is_shared = index.is_shared
+        self.taken = index.taken
         self._copies = str(directory / _COPIES)
         self._paths = {original.path: original for original in index.paths}
-        self._listed, self._excluded = set(index.listed), set(index.excluded)
+        self._listed = set(index.listed)
+        self._excluded = set(index.excluded)
 
     def of(self, path: str) -> Saved | None:
-        """What was at this path, which may be nothing. None if that is not known."""
+        """Return what was at this path, which may be nothing, or None if that is not known."""
         known = path
         while known not in self._paths:
             if _is_left_out(known, self._excluded) or known == os.path.dirname(known):
@@ -58,7 +60,7 @@ class Snapshot:
         return self._saved(Original(path))
 
     def changed(self) -> Iterator[Saved]:
-        """Each path that is not as it was, and each that is new."""
+        """Yield each path that is not as it was, and each that is new."""
         gone: set[str] = set()
         for path, original in self._paths.items():
             now = Original(path) if os.path.dirname(path) in gone else as_it_is(path)
@@ -86,7 +88,8 @@ def take_snapshot(
     top: Path, excluded: Collection[str], directory: Path, notify: Callable[[str], None]
 ) -> None:
     """Small files are copied first. Those for which there is no room get a hard link."""
-    top, temporary = top.resolve(), Path(tempfile.gettempdir()).resolve()
+    top = top.resolve()
+    temporary = Path(tempfile.gettempdir()).resolve()
     left_out = {*map(os.path.realpath, excluded), str(temporary)}
     paths, listed, unread = _walk(str(top), left_out)
     if unread:
@@ -96,11 +99,13 @@ def take_snapshot(
             "only what Python's file functions do there is undone"
         )
     (copies := directory / _COPIES).mkdir()
-    room, linked = min(_MOST_COPIED, shutil.disk_usage(directory).free // 4), []
+    room = min(_MOST_COPIED, shutil.disk_usage(directory).free // 4)
+    linked = []
     for original in sorted(paths.values(), key=lambda original: original.size):
         if not original.is_file:
             continue
-        path, copy = original.path, copy_of(original.path, str(copies))
+        path = original.path
+        copy = copy_of(original.path, str(copies))
         room -= original.size
         try:
             if room >= 0:
@@ -129,14 +134,17 @@ def take_snapshot(
 
 
 def remove_snapshot(directory: Path) -> None:
-    """The index first, since it needs the copies."""
+    """The index is removed first, since it needs the copies."""
     (directory / _INDEX).unlink(missing_ok=True)
     shutil.rmtree(directory / _COPIES, ignore_errors=True)
 
 
 def _walk(top: str, excluded: set[str]) -> tuple[dict[str, Original], list[str], list[str]]:
-    """The nearest paths first. Also gives the directories that it has read, and has not."""
-    paths, listed, unread, waiting = {top: as_it_is(top)}, [], [], deque([top])
+    """Walk breadth first. Returns the paths, the directories read, and those left unread."""
+    paths = {top: as_it_is(top)}
+    listed = []
+    unread = []
+    waiting = deque([top])
     while waiting:
         directory = waiting.popleft()
         if (directory != top and is_environment(directory)) or not os.access(directory, os.R_OK):

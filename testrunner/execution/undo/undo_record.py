@@ -22,8 +22,8 @@ from testrunner.support.wording import counted, first_few
 Notify = Callable[[str], None]
 
 _PREFIX = "undo-"
-_BEAT = 0.25
-_DYING = 2.0  # Seconds for which a worker may outlive its controller's last beat.
+_HEARTBEAT = 0.25
+_WORKER_OUTLIVES = 2.0  # Seconds for which a worker may outlive its controller's last beat.
 _open_here: set[Path] = set()
 
 
@@ -31,7 +31,7 @@ _open_here: set[Path] = set()
 def restoring(
     top: Path, excluded: Collection[str], state: Path, kept: Kept, notify: Notify
 ) -> Iterator[Restorer]:
-    """For the files in `top`, and for any other that a test is seen to write."""
+    """Restore at the end the files in `top`, and any other that a test is seen to write."""
     directory = _new_record(state, kept)
     with _marked_as_in_use(directory):
         with blaming(f"cannot keep a copy of {top} in {directory}", OSError):
@@ -51,18 +51,16 @@ def recover(state: Path, notify: Notify) -> None:
             continue
         with blaming(f"{directory} has files to restore", OSError, *MISMATCHES):
             try:
-                last_beat, (_, owner, name) = (
-                    directory.stat().st_mtime,
-                    directory.name.split("-", 2),
-                )
+                last_beat = directory.stat().st_mtime
+                _, owner, name = directory.name.split("-", 2)
                 if _is_in_use(directory, int(owner), last_beat):
                     continue
-                # So that no other command does the same.
+                # Renaming it keeps any other command from recovering it too.
                 claimed = directory.rename(state / f"{_PREFIX}{os.getpid()}-{name}")
             except FileNotFoundError:
                 continue
             restorer = Restorer(claimed, Kept.named(name, state))
-            if paths := restorer.put_back(ended=last_beat + _DYING):
+            if paths := restorer.put_back(ended=last_beat + _WORKER_OUTLIVES):
                 notify(
                     f"restored {counted(len(paths), 'path')} that a killed search had changed: "
                     + first_few(sorted(map(os.path.relpath, paths)), 5)
@@ -78,13 +76,14 @@ def _finish(restorer: Restorer, notify: Notify) -> None:
 
 
 def _new_record(state: Path, kept: Kept) -> Path:
-    """Its name has its owner, and the name of the directory with what the search has kept."""
+    """Make the record's directory, named by this process's id and by the `kept` directory."""
     directory = state / f"{_PREFIX}{os.getpid()}-{os.path.basename(kept.directory)}"
     try:
         make_ignored_directory(state)
         directory.mkdir(mode=0o700)
     except OSError:
-        directory = Path(tempfile.mkdtemp(prefix="testrunner-"))  # Nor can tests change it.
+        # Where we cannot write, tests cannot change files either.
+        directory = Path(tempfile.mkdtemp(prefix="testrunner-"))
     os.mkdir(UndoRecord(str(directory)).originals)
     return directory
 
@@ -94,7 +93,7 @@ def _marked_as_in_use(directory: Path) -> Iterator[None]:
     is_over = threading.Event()
 
     def beat() -> None:
-        while not is_over.wait(_BEAT):
+        while not is_over.wait(_HEARTBEAT):
             with suppress(OSError):
                 os.utime(directory)
 
@@ -108,11 +107,11 @@ def _marked_as_in_use(directory: Path) -> Iterator[None]:
 
 
 def _is_in_use(directory: Path, owner: int, last_beat: float) -> bool:
-    """Its owner may be paused, or in another container."""
+    """Check both process and heartbeat: the owner may be paused, or in another container."""
     with suppress(psutil.Error):
         process = psutil.Process(owner)
-        is_the_same = process.create_time() < directory.stat().st_ctime + _DYING
+        is_the_same = process.create_time() < directory.stat().st_ctime + _WORKER_OUTLIVES
         if is_the_same and owner != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
             return True
-    time.sleep(min(max(0.0, last_beat + 3 * _BEAT - time.time()), 3 * _BEAT))
+    time.sleep(min(max(0.0, last_beat + 3 * _HEARTBEAT - time.time()), 3 * _HEARTBEAT))
     return directory.stat().st_mtime > last_beat
