@@ -18,12 +18,18 @@ _NOTE = "two workers collide on a path"
 
 
 def collision(failure: Failure, prober: Prober, flaky: Diagnosis) -> Diagnosis | None:
-    """Runs the tests that were beside it again, so nothing else may be running."""
-    victim, rules = failure.result.id, prober.setup.template
+    """Look for a test in another worker that writes to a path which the victim uses.
+
+    This runs the victim's neighbours again, so nothing else may be running.
+    """
+    victim = failure.result.id
+    rules = prober.setup.template
     own = (x for x in _touching(prober, (victim,)).touched if x.is_read or x.is_written)
     used = {x.path for x in own if _may_have_changed(x, rules.tracing.began)}
-    for unit, tests in failure.neighbours if used else ():
-        other = replace(prober, unit=unit, tests=tests, unlike={})
+    if not used:
+        return None
+    for unit, tests in failure.neighbours:
+        other = replace(prober, unit=unit, tests=tests)
         touches = _touching(other, tests).touched
         for touch in (x for x in touches if x.is_written and x.path in used):
             is_inside = touch.path.startswith(os.path.join(rules.rootdir, ""))
@@ -44,10 +50,11 @@ def collision(failure: Failure, prober: Prober, flaky: Diagnosis) -> Diagnosis |
 def is_written_only_before(victim: str, prober: Prober, later: Sequence[str]) -> bool:
     """Whether all changed files that it needs are written by tests that precede it under pytest.
 
-    Then pytest would have given it those too, unlike what it or a test after it has left. Those
-    are the rest of its file, and the `later` tests of the run.
+    Then pytest would have given it those too, unlike what it or a test after it has left. The tests
+    after it are the rest of its file, and the `later` tests of the run.
     """
-    order, began = prober.as_under_pytest(), prober.setup.template.tracing.began
+    order = prober.as_under_pytest()
+    began = prober.setup.template.tracing.began
     if victim not in order:
         return False
     before = set(order[: order.index(victim)])

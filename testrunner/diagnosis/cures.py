@@ -6,6 +6,7 @@ from dataclasses import replace
 from testrunner.diagnosis.causes import setting
 from testrunner.diagnosis.prober import Prober
 from testrunner.diagnosis.trials import Mode, Stopped, is_import
+from testrunner.diagnosis.victim_lab import trial_apart
 from testrunner.model import Diagnosis, Tier, Verdict
 from testrunner.protocol.to_worker import Probe
 
@@ -13,15 +14,16 @@ _ALREADY = "reset puts this back in an ordinary run, with no setting"
 
 
 def cure_by_reset(prober: Prober, found: Diagnosis, victim: str) -> str:
-    """Empty if `restore_state` does not help."""
+    """Advise on how reset can spare the victim. The text is empty if that does not help."""
     rules = prober.setup.template
 
     def passes_with(listed: tuple[str, ...]) -> bool:
         setup = prober.setup.assigning(
             reset=True, listed_state=(*rules.separation.listed_state, *listed)
         )
-        order, probe = (*found.order, victim), Probe(victim, rules.timeout)
-        return replace(prober, setup=setup).trial_apart(order, Mode.AS_RUN, probe).passed
+        runner = replace(prober, setup=setup)
+        probe = Probe(victim, rules.timeout)
+        return trial_apart(runner, prober.reader, (*found.order, victim), Mode.AS_RUN, probe).passed
 
     may_be_reset = any(x.tier is Tier.NAMED or x.is_patch for x in found.changes)
     is_in_reach = found.is_proved and not any(map(is_import, found.culprits))

@@ -69,7 +69,7 @@ class Explainer:
                 return with_cure(*cause_and_cure(ours, found))
         if is_hit(lab.run([own], Mode.REFERENCE)[0]):
             return with_cure(*cause_in_the_worker(lab, own, is_hit))
-        if unlike := prober.unlike.get(victim):
+        if unlike := prober.reader.unlike.get(victim):
             return f"pytest ran first, and here {unlike}"
         return _CHANCE
 

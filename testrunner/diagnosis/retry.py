@@ -158,12 +158,12 @@ class Retrier:
         """
         doubtful, self._in_company = self._in_company, []
         for failure, prober in doubtful:
-            prober.waiting.add(failure.result.id)
-            prober.forget_trials()
+            prober.shared.waiting.add(failure.result.id)
+            prober.shared.forget_together()
         again = []
         for failure, prober in doubtful:
             with self._trying(prober, is_decisive=failure is self._deciding):
-                if prober.together((), Mode.AS_RUN).get(failure.result.id):
+                if prober.shared.together((), Mode.AS_RUN).get(failure.result.id):
                     self._judged[False] -= 1
                     again.append(failure)
         others = [failure for failure in self._judged_briefly if failure not in again]
@@ -201,8 +201,10 @@ class Retrier:
                         diagnosis = self._searched(replace(case, trials_alone=None), prober)
                     if diagnosis.verdict is Verdict.CONSISTENT:
                         return replace(diagnosis, verdict=Verdict.BRITTLE, note=_NEEDS_REPEATING)
-        if diagnosis.verdict is Verdict.CONSISTENT and result.id in prober.changed_files:
-            return replace(diagnosis, note=_READS_LEFTOVERS.format(prober.changed_files[result.id]))
+        if diagnosis.verdict is Verdict.CONSISTENT and result.id in prober.reader.changed_files:
+            return replace(
+                diagnosis, note=_READS_LEFTOVERS.format(prober.reader.changed_files[result.id])
+            )
         return diagnosis
 
     def _case(self, failure: Failure, prober: Prober) -> Case:
@@ -305,7 +307,9 @@ class Retrier:
                     if solved.reset == self._setup.template.separation.reset
                     else Mode.NO_RESET
                 )
-                alone, after = (prober.together(o, mode).get(result.id) for o in ((), solved.order))
+                alone, after = (
+                    prober.shared.together(o, mode).get(result.id) for o in ((), solved.order)
+                )
                 is_brittle = solved.verdict is Verdict.BRITTLE
                 if (alone, after) != (not is_brittle, is_brittle):
                     continue
@@ -325,13 +329,15 @@ class Retrier:
         if prober.has_shared_trials is None:
             # The waiting victims run once by themselves, and once in their file as under pytest.
             seconds = (
-                prober.seconds_of(prober.waiting) + failure.file.seconds + failure.past.seconds
+                prober.seconds_of(prober.shared.waiting)
+                + failure.file.seconds
+                + failure.past.seconds
             )
             prober.has_shared_trials = self._budget.can_spare(_SHARED_TRIALS_START + seconds)
         with suppress(Stopped):
             if prober.has_shared_trials:
                 prober.needs_cold = False
-                if prober.together((), Mode.AS_RUN).get(victim) is not False:
+                if prober.shared.together((), Mode.AS_RUN).get(victim) is not False:
                     return None
                 whole = self._whole(failure, prober) or ()
                 (trial,) = prober.lab(victim).run([whole], Mode.REFERENCE)
@@ -339,7 +345,7 @@ class Retrier:
                     return None
                 evidence = f"failed 1/1 among the failures, 1/1 {described(whole, Mode.REFERENCE)}"
                 return Diagnosis(Verdict.CONSISTENT, evidence, shared_with=other.result.id)
-        prober.waiting.discard(victim)
+        prober.shared.waiting.discard(victim)
         return _not_retried(f"it fails like {other.result.id}, which is consistent")
 
     def _in_bulk(self, failure: Failure, prober: Prober) -> Diagnosis | None:
@@ -348,7 +354,7 @@ class Retrier:
         if self._own_doings < _MOST_SEARCHES or failure.result.torn_down:
             return None
         with suppress(Stopped):
-            passes_alone = prober.together((), Mode.AS_RUN).get(victim)
+            passes_alone = prober.shared.together((), Mode.AS_RUN).get(victim)
             lab, whole = prober.lab(victim), self._whole(failure, prober) or ()
             sides = [(whole, Mode.REFERENCE, True), (failure.before, Mode.AS_RUN, False)] * _REPLAYS
             if all(lab.run([order], mode)[0].passed is wanted for order, mode, wanted in sides):
@@ -374,7 +380,7 @@ class Retrier:
     ) -> tuple[Diagnosis, bool]:
         """A pass excuses a failure only under the same conditions, and if the session ends well."""
         result = failure.result
-        found = replace(found, is_renamed=result.is_renamed or result.id in prober.renamed)
+        found = replace(found, is_renamed=result.is_renamed or result.id in prober.reader.renamed)
         # Whatever else it is, a test that has passed under the same conditions is flaky too.
         verdict = Verdict.FLAKY if found.has_passed_as_run else found.verdict
         is_crash = verdict is Verdict.FLAKY and result.outcome is not Outcome.FAILED
@@ -384,7 +390,7 @@ class Retrier:
         is_excused |= is_crash and result.is_killed_for_limit and self._rules.excuses_own_kills
         if not is_excused and found.verdict is not Verdict.FLAKY:
             return found, False
-        unlike = prober.unlike.get(result.id)
+        unlike = prober.reader.unlike.get(result.id)
         if unlike and not self._is_helped_by_written_file(failure, prober, found):
             note = f"it passed again only under other conditions: {unlike}"
             unsure = Diagnosis(Verdict.INCONCLUSIVE, found.evidence, note)
@@ -406,7 +412,9 @@ class Retrier:
         """Only with one worker, since another's files may have written at any time."""
         victim = failure.result.id
         is_in_order = self._setup.sessions_of(failure.unit) and self._pool.slots == 1
-        is_for_a_file = victim in prober.changed_files and victim not in prober.renamed
+        is_for_a_file = (
+            victim in prober.reader.changed_files and victim not in prober.reader.renamed
+        )
         if found.is_own_doing and is_in_order and is_for_a_file:
             later = [test for tests in failure.past.ended_later for test in tests]
             with suppress(Stopped):
@@ -459,7 +467,7 @@ def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Co
     collected = failure.file.collected.get(failure.part, ())
     if is_whole and collected and unit.tests is None and not rules.selection.requires_all:
         prober.own_tests, prober.tests = tuple(collected), (*as_run, *collected)
-    prober.share(Mode.AS_RUN, as_run)
+    prober.shared.share(Mode.AS_RUN, as_run)
     return prober
 
 
