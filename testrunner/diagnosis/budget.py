@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from math import inf
 
 _FOR_THE_EXIT_CODE = 300.0
-# So that a quick run names its culprits too. Only short trials may use more than the share.
+# A quick run gets this much, to name its culprits too. Only short trials may exceed the share.
 _LEAST = 20.0
 SHORT_TRIAL = 1.0  # Seconds of tests.
-# For trials that add to a verdict's evidence, where the tests are quick.
-_SPARE_SHARE, _LEAST_SPARE = 0.1, 1.0
+# Trials that only add to a verdict's evidence get this share of the run, or else so many seconds.
+_SPARE_SHARE = 0.1
+_LEAST_SPARE = 1.0
 
 
 @dataclass(frozen=True)
 class Deadlines:
     of_all: float = inf
-    of_long_trials: float = inf  # One that would end later is not begun.
+    of_long_trials: float = inf  # A long trial that would end later is not begun.
 
 
 @dataclass
@@ -30,36 +31,47 @@ class Budget:
     share: float = 0.25
 
     def __post_init__(self) -> None:
-        self._spent = {True: 0.0, False: 0.0}  # By whether the trials were decisive.
-        self._running: tuple[bool, float] | None = None  # That, and since when.
-        self._spare_spent = self._longest_replay = self._slowest_failure = 0.0
+        self._spent_on_decisive = 0.0
+        self._spent_on_others = 0.0
+        self._spare_spent = 0.0
+        self._running_since: float | None = None  # When the present trials began, if any run.
+        self._is_decisive = False  # Whether the present trials decide the exit code.
+        self._longest_replay = 0.0
+        self._slowest_failure = 0.0
 
     def expect(self, replay_seconds: float, failure_seconds: float) -> None:
         self._longest_replay = max(self._longest_replay, replay_seconds)
         self._slowest_failure = max(self._slowest_failure, failure_seconds)
 
     def start(self, is_decisive: bool) -> Deadlines:
-        """The time until the next `start` or `stop` is spent, on trials of that kind."""
+        """Charge the time until the next `start` or `stop` to trials of this kind."""
         self.stop()
-        now, spent = self.now(), sum(self._spent.values())
-        self._running = is_decisive, now
+        now = self.now()
+        spent = self._spent
+        self._running_since = now
+        self._is_decisive = is_decisive
         if self.stated is not None:
             return Deadlines(now + (self.stated or inf) - spent)
         left_of_share = self.share * self._run_seconds - spent
         if is_decisive:
             # Enough for a verdict on a long file, and not for waiting out a hang again and again.
             needed = _FOR_THE_EXIT_CODE + 4 * self._longest_replay + 2 * self._slowest_failure
-            return Deadlines(now + max(needed - self._spent[True], left_of_share))
-        return Deadlines(now + max(_LEAST - self._spent[False], left_of_share), now + left_of_share)
+            return Deadlines(now + max(needed - self._spent_on_decisive, left_of_share))
+        left_of_least = _LEAST - self._spent_on_others
+        return Deadlines(now + max(left_of_least, left_of_share), now + left_of_share)
 
     def stop(self) -> None:
-        if self._running:
-            is_decisive, since = self._running
-            self._spent[is_decisive] += self.now() - since
-        self._running = None
+        if self._running_since is None:
+            return
+        seconds = self.now() - self._running_since
+        if self._is_decisive:
+            self._spent_on_decisive += seconds
+        else:
+            self._spent_on_others += seconds
+        self._running_since = None
 
     def can_spare(self, seconds: float) -> bool:
-        """For tests in trials that a verdict could do without. If it can, they are used up."""
+        """Whether these seconds are there for optional trials. If so, they count as spent."""
         if self.stated is not None:
             spare = _SPARE_SHARE * (self.stated or inf)
         else:
@@ -70,7 +82,11 @@ class Budget:
         return True
 
     @property
+    def _spent(self) -> float:
+        return self._spent_on_decisive + self._spent_on_others
+
+    @property
     def _run_seconds(self) -> float:
-        """So far, without the trials."""
-        end = self._running[1] if self._running else self.now()
-        return end - self.began - sum(self._spent.values())
+        """How long the run has taken so far, without its trials."""
+        end = self.now() if self._running_since is None else self._running_since
+        return end - self.began - self._spent

@@ -1,4 +1,4 @@
-"""One failure, from its verdict to its culprits."""
+"""Diagnoses one failure: first its verdict, and then the search for its culprits."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,7 @@ from testrunner.model import Diagnosis, Verdict
 
 
 def diagnose(
-    lab: Lab, case: Case, on_progress: Callable[[Diagnosis], None] = lambda _: None
+    lab: Lab, case: Case, on_progress: Callable[[Diagnosis], None] | None = None
 ) -> Diagnosis:
     """`on_progress` gets the verdict, and then each smaller order."""
     judge = Judge(lab, case)
@@ -24,11 +24,13 @@ def diagnose(
         return replace(found, has_passed_as_run=judge.has_passed_as_run)
     arm = judge.shown_by[-1]
     found = replace(found, order=arm.order, reset=case.reset and arm.mode is not Mode.NO_RESET)
-    on_progress(found)
+    if on_progress:
+        on_progress(found)
     is_hit = passes if verdict is Verdict.BRITTLE else judge.fails_the_same
     hint = judge.hint(next(filter(is_hit, arm.trials)))
     search = Search(lab, judge.shown_by, is_hit, hint)
-    search.on_smaller = lambda order: on_progress(replace(found, order=order))
+    if on_progress:
+        search.on_smaller = lambda order: on_progress(replace(found, order=order))
     try:
         # Being in one process with its set-up may be all that it needs.
         if arm.mode is Mode.NO_RESET and (not arm.order or lab.run([()], arm.mode)[0].passed):

@@ -14,8 +14,10 @@ _MOST_STATES = 5
 
 
 def cause_and_cure(failure: Failure, found: Diagnosis) -> tuple[str, str]:
-    culprits, states = found.culprits, found.state
-    file, names = failure.unit.file, " and ".join(culprits)
+    culprits = found.culprits
+    states = found.state
+    file = failure.unit.file
+    names = " and ".join(culprits)
     through = f" (through {', '.join(states)})" if states else ""
     if not failure.unit.is_joint and any(TestId.parse(step).file != file for step in culprits):
         what = f"the import of {names}" if all(map(is_import, culprits)) else names
@@ -52,7 +54,7 @@ def cause_and_cure(failure: Failure, found: Diagnosis) -> tuple[str, str]:
 
 
 def cause_in_the_worker(lab: Lab, order: Order, is_hit: Callable[[Trial], bool]) -> tuple[str, str]:
-    """For what is seen after this order as under pytest, and not by merely turning reset off."""
+    """The cause and cure of a hit that comes as under pytest, but not with merely reset off."""
     if is_hit(lab.run([order], Mode.UNWATCHED)[0]):
         return "watching for leaks keeps an object alive", setting("keep_state", ["*"])
     return "its worker is forked from a warm parent", "run with --no-fork"

@@ -7,7 +7,7 @@ from pathlib import Path
 from testrunner.support.source.source_imports import imported_names
 from testrunner.support.source.source_text import read_source
 
-# All that two processes could meet at. A false alarm costs only time.
+# Signs of anything at which two processes could collide. A false alarm costs only time.
 _OUTSIDE_THE_PROCESS = re.compile(
     r"\bopen\(|\.(?:write|touch|save|to_|dump\(|mkdir|makedirs|unlink|bind|connect)"
     r"|shutil|sqlite|socket|subprocess|multiprocessing|distributed|filelock|shared_memory|http"
@@ -18,7 +18,7 @@ _MOST_FILES = 50
 
 
 def is_self_contained(path: Path, top: Path) -> bool:
-    """Reads the file, its conftest files, and the modules of the project that they import."""
+    """Search the file, its conftests and the project's modules that they import for such signs."""
     directories = [parent for parent in path.parents if parent.is_relative_to(top)]
     waiting = [path, *(directory / "conftest.py" for directory in directories)]
     seen = set(waiting)
@@ -31,6 +31,7 @@ def is_self_contained(path: Path, top: Path) -> bool:
             stem = name.strip(".").replace(".", os.sep)
             for base in (file.parent, *directories, top / "src"):
                 modules = {base / f"{stem}.py", base / stem / "__init__.py"} - seen
-                waiting += (found := [module for module in modules if module.is_file()])
+                found = [module for module in modules if module.is_file()]
+                waiting += found
                 seen.update(found)
     return True

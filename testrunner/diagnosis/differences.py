@@ -47,7 +47,8 @@ class Explainer:
             return f"it was not examined, as {stop}"
 
     def _by_search(self, ours: Failure, theirs: Result, prober: Prober) -> str:
-        victim, file = ours.result.id, ours.unit.file
+        victim = ours.result.id
+        file = ours.unit.file
         lab = prober.lab(victim)
 
         def is_hit(trial: Trial) -> bool:
@@ -62,7 +63,9 @@ class Explainer:
             is_possible = all(step in before for step in solved.order)
             if is_possible and is_hit(lab.run([solved.order], Mode.NO_RESET)[0]):
                 return with_cure(*cause_and_cure(ours, solved))
-        for order in filter(None, dict.fromkeys((own, before))):
+        for order in dict.fromkeys((own, before)):
+            if not order:
+                continue
             arm = Arm(order, Mode.NO_RESET, lab.run([order], Mode.NO_RESET))
             if arm.count(is_hit) and (found := _minimal(lab, arm, is_hit, victim, alone)):
                 self._solved.append(found)
@@ -74,7 +77,7 @@ class Explainer:
         return _CHANCE
 
     def _by_our_order(self, ours: Failure, lab: Lab, alone: Trial) -> str:
-        """It needs nothing to end as under pytest, so something here makes it end otherwise."""
+        """Alone the test ends as under pytest, so look for the cause in what ran before it here."""
 
         def is_hit(trial: Trial) -> bool:
             return trial.outcome is ours.result.outcome

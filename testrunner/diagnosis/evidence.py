@@ -1,10 +1,13 @@
-"""When trials have shown enough. An effect that never comes by itself is called a hit."""
+"""Statistics that tell when trials have shown enough.
+
+A hit is an effect that never comes by itself.
+"""
 
 from math import comb
 
 # The accepted chance of being wrong. Five hits of five, against none of five, just reach it.
 _RISK = 0.005
-# That of naming a test which is not needed.
+# The accepted chance of naming a test which is not needed.
 RISK_OF_A_WRONG_NAME = 0.0001
 
 

@@ -22,8 +22,9 @@ from testrunner.model import (
 _HINT_LIMIT = 4000
 _MOST_MET = 50
 _NO_TIME = 0.002  # Seconds. To keep the durations of quicker tests would only take memory.
-# For how many seconds of earlier files a replay is made: of any, and of those that have left state.
-_REPLAY_OF_ANY, _REPLAY_OF_SUSPECTS = 2.0, 30.0
+# Earlier files are replayed if they took no longer than this, in seconds.
+_REPLAY_OF_ANY = 2.0
+_REPLAY_OF_SUSPECTS = 30.0  # This holds for the files that have left state.
 _MOST_SUSPECTS = 100
 
 
@@ -34,9 +35,9 @@ class FileLog:
     collected: dict[Part, list[str]] = field(default_factory=dict)
     # Tests that have left state or touched it, or were the last of a class that has.
     suspects: set[str] = field(default_factory=set)
-    durations: dict[str, float] = field(default_factory=dict)  # Of those that take any time.
+    durations: dict[str, float] = field(default_factory=dict)  # Quick tests are left out.
     seconds: float = 0.0
-    workers: int = 0  # That are running.
+    workers: int = 0  # How many are running now.
     is_divided: bool = False
 
 
@@ -46,11 +47,11 @@ class Past:
 
     host: str = ""
     kept: Order = ()  # Their process went on as the session, so the worker found what they left.
-    lacking: Order = ()  # Those of them that a trial has to run again to find the same.
+    lacking: Order = ()  # The kept tests that a trial has to run again to find the same state.
     dropped: Order = ()  # Under pytest it would have found what these left too.
-    seconds: float = 0.0  # Of the dropped tests.
-    suspects: frozenset[str] = frozenset()  # Those of them that have left state or touched it.
-    ended_later: list[Sequence[str]] = field(default_factory=list)  # For each further worker.
+    seconds: float = 0.0  # How long the dropped tests took.
+    suspects: frozenset[str] = frozenset()  # The dropped tests that have left or touched state.
+    ended_later: list[Sequence[str]] = field(default_factory=list)  # Each later worker's tests.
 
 
 @dataclass(eq=False)
@@ -60,10 +61,10 @@ class Failure:
     result: Result
     order: Sequence[str]  # All that ran in its worker, of which `position` came before it.
     position: int
-    seconds: float = 0.0  # Of those.
-    beside: tuple[str, ...] = ()
-    neighbours: tuple[tuple[Unit, Order], ...] = ()  # The tests of those that ran meanwhile.
-    leaks: Sequence[Leak] = ()  # Of its worker.
+    seconds: float = 0.0  # How long the tests before it took.
+    beside: tuple[str, ...] = ()  # The files that ran at the same time.
+    neighbours: tuple[tuple[Unit, Order], ...] = ()  # Their tests that ran meanwhile.
+    leaks: Sequence[Leak] = ()  # All the leaks of its worker.
     part: Part = WHOLE
     past: Past = field(default_factory=Past)
     file: FileLog = field(default_factory=FileLog)
@@ -79,7 +80,9 @@ class Failure:
 
 
 @dataclass
-class _Active:
+class _WorkerLog:
+    """What one worker has run and left so far."""
+
     started: events.UnitStarted
     file: FileLog
     order: list[str] = field(default_factory=list)
@@ -91,7 +94,8 @@ class _Active:
     has_left_state: bool = False
     fatal: set[str] = field(default_factory=set)
     past: Past = field(default_factory=Past)
-    met: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # By that test.
+    # The tests of other units that have run beside the present test.
+    met: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -110,20 +114,22 @@ class FailureLog:
         self._units = {unit.key: unit for unit in whole_files(units)}
         self._pieces = {unit.key for unit in units if unit.is_piece}
         self._is_wanted = is_wanted
-        self._active: dict[int, _Active] = {}
+        self._active: dict[int, _WorkerLog] = {}
         self._files: dict[tuple[str, str], FileLog] = {}
         self._parts_left = Counter(unit.key for unit in units)
-        self._ended: defaultdict[str, list[tuple[_Active, bool]]] = defaultdict(list)  # By host.
+        self._ended: defaultdict[str, list[tuple[_WorkerLog, bool]]] = defaultdict(list)  # By host.
         self._pasts: list[Past] = []
         self._most_seconds = _REPLAY_OF_SUSPECTS
 
     def has_ripe(self) -> bool:
-        return any(map(_is_ripe, self.failures))
+        return any(map(_can_be_judged_early, self.failures))
 
     def take_ripe(self) -> list[Failure]:
-        """Those whose trials would neither meet their own file, nor wait for all else to end."""
-        ripe = list(filter(_is_ripe, self.failures))
-        self.failures[:] = [failure for failure in self.failures if not _is_ripe(failure)]
+        """Take the failures whose trials would neither meet their file, nor wait for all others."""
+        ripe = list(filter(_can_be_judged_early, self.failures))
+        self.failures[:] = [
+            failure for failure in self.failures if not _can_be_judged_early(failure)
+        ]
         return ripe
 
     def __call__(self, event: events.Event) -> None:
@@ -131,11 +137,14 @@ class FailureLog:
             case events.UnitStarted(number, file, variant=variant):
                 for other in self._active.values():
                     other.beside.add(file)
-                log = self._files.setdefault(key := (file, variant), FileLog())
+                key = (file, variant)
+                log = self._files.setdefault(key, FileLog())
                 log.workers += 1
-                log.is_divided |= event.is_piece or key in self._pieces
-                self._parts_left[key] += event.is_joining
-                self._active[number] = _Active(event, log)
+                if event.is_piece or key in self._pieces:
+                    log.is_divided = True
+                if event.is_joining:
+                    self._parts_left[key] += 1
+                self._active[number] = _WorkerLog(event, log)
                 if not event.is_follow_up:
                     log.collected.pop(event.part, None)  # A queue may give a unit out again.
             case events.UnitCollected(number, tests) if not self._active[number].started.is_piece:
@@ -152,15 +161,17 @@ class FailureLog:
             case events.UnitFinished(number) if number in self._active:
                 self._unit_finished(self._active.pop(number), event)
 
-    def _test_started(self, active: _Active, test_id: str) -> None:
+    def _test_started(self, active: _WorkerLog, test_id: str) -> None:
         others = [other for other in self._active.values() if other is not active]
-        active.beside, active.running = {other.started.file for other in others}, test_id
+        active.beside = {other.started.file for other in others}
+        active.running = test_id
         active.met = {other.key: [other.running] for other in others if other.running}
         for other in others:
-            if len(met := other.met.setdefault(active.key, [])) < _MOST_MET:
+            met = other.met.setdefault(active.key, [])
+            if len(met) < _MOST_MET:
                 met.append(test_id)
 
-    def _test_finished(self, active: _Active, result: Result) -> None:
+    def _test_finished(self, active: _WorkerLog, result: Result) -> None:
         if self._is_wanted(result):
             self.failures.append(self._failure(active, result))
             active.has_failures = True
@@ -175,15 +186,15 @@ class FailureLog:
         if result.leaks or result.clues:
             active.file.suspects.add(result.id)
 
-    def _unit_finished(self, active: _Active, event: events.UnitFinished) -> None:
+    def _unit_finished(self, active: _WorkerLog, event: events.UnitFinished) -> None:
         active.leaks += event.leaks
         active.has_left_state = event.has_left_state
         active.file.workers -= 1
         for scope in {leak.scope for leak in event.leaks}:
-            active.file.suspects.update(
-                [t for t in active.order if t.startswith(f"{scope}::")][-1:]
-            )
-        key = (active.started.file, active.started.variant)
+            inside = [test for test in active.order if test.startswith(f"{scope}::")]
+            if inside:
+                active.file.suspects.add(inside[-1])
+        key = active.key
         self._parts_left[key] += event.follow_ups - 1
         if self._parts_left[key] <= 0:
             self._files.pop(key, None)
@@ -195,20 +206,22 @@ class FailureLog:
         if event.host:
             self._ended[event.host].append((active, event.is_kept))
 
-    def _fill_past(self, active: _Active, host: str) -> None:
-        ended, past = self._ended[host], active.past
+    def _fill_past(self, active: _WorkerLog, host: str) -> None:
+        ended = self._ended[host]
+        past = active.past
         dropped = [each for each, is_kept in ended if not is_kept and each.key != active.key]
         if sum(each.seconds for each in dropped) > _REPLAY_OF_ANY:
             dropped = [each for each in dropped if each.has_left_state or each.leaks]
         tests = [(each, test) for each in dropped for test in each.order if test not in each.fatal]
         if sum(each.seconds for each in dropped) > self._most_seconds:
             tests = [pair for pair in tests if pair[1] in pair[0].file.suspects][-_MOST_SUSPECTS:]
-        past.host, past.dropped = host, tuple(test for _, test in tests)
+        past.host = host
+        past.dropped = tuple(test for _, test in tests)
         past.seconds = sum(each.file.durations.get(test, 0.0) for each, test in tests)
         past.suspects = frozenset(test for each, test in tests if test in each.file.suspects)
         past.kept = tuple(test for each, is_kept in ended if is_kept for test in each.order)
 
-    def _failure(self, active: _Active, result: Result) -> Failure:
+    def _failure(self, active: _WorkerLog, result: Result) -> Failure:
         started = active.started
         unit = replace(
             self._units[started.file, started.variant],
@@ -232,5 +245,5 @@ class FailureLog:
         )
 
 
-def _is_ripe(failure: Failure) -> bool:
+def _can_be_judged_early(failure: Failure) -> bool:
     return not (failure.file.workers or failure.unit.serial)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from testrunner import events
 from testrunner.diagnosis.failure_log import Failure, FailureLog
 from testrunner.diagnosis.trials import Order
+from testrunner.ids import TestId
 from testrunner.metadata import Isolation
 from testrunner.model import Outcome, Unit, class_of
 
@@ -18,8 +19,9 @@ def shuffled(tests: Sequence[str], generator: random.Random) -> Order:
     """A class stays together, as it would under any runner, or its set-up would be repeated."""
     classes: dict[str, list[str]] = {}
     for test in tests:
-        owner = class_of(test) and f"{test.partition('::')[0]}::{class_of(test)}"
-        classes.setdefault(owner or test, []).append(test)
+        class_name = class_of(test)
+        group = str(TestId(TestId.parse(test).file, class_name)) if class_name else test
+        classes.setdefault(group, []).append(test)
     groups = generator.sample(list(classes.values()), len(classes))
     return tuple(test for group in groups for test in generator.sample(group, len(group)))
 
@@ -40,12 +42,12 @@ def other_orders(
 
 
 class OrderLog:
-    """A consumer of each order's events in turn."""
+    """Hears the events of each order in turn, and remembers where each test passed or failed."""
 
     def __init__(self, units: Sequence[Unit]) -> None:
         self.tests: dict[str, list[str]] = {}  # By file, in the usual order.
         self._units = units
-        self._unit_of: dict[str, int] = {}  # In the usual order, which is the one reported.
+        self._unit_of: dict[str, int] = {}  # Each test's unit in the usual order, as reported.
         self._passes: dict[str, tuple[list[str], int] | None] = {}
         self._failures: dict[str, tuple[str, Failure]] = {}
         self._failed_in: defaultdict[str, set[str]] = defaultdict(set)
@@ -63,7 +65,8 @@ class OrderLog:
             self._files[event.unit] = event.file
         if not isinstance(event, events.TestFinished):
             return
-        test, order = event.result.id, self._orders.setdefault(event.unit, [])
+        test = event.result.id
+        order = self._orders.setdefault(event.unit, [])
         is_alone = self._circumstances == ALONE
         if self._circumstances == USUAL:
             self.tests.setdefault(self._files.get(event.unit, event.file), []).append(test)
@@ -74,7 +77,8 @@ class OrderLog:
         order.append(test)
         if self._failure_log.failures and test in self._unit_of:
             failure = replace(self._failure_log.failures.pop(), unit_number=self._unit_of[test])
-            failure = replace(failure, position=0) if is_alone else failure
+            if is_alone:
+                failure = replace(failure, position=0)
             self._failed_in[test].add(self._circumstances)
             self._failures.setdefault(test, (self._circumstances, failure))
 

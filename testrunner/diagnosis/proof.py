@@ -16,8 +16,10 @@ _ATTEMPTS = 10
 
 class Prover:
     def __init__(self, lab: Lab, mode: Mode, culprits: Order, alone: Trial, repeats: int) -> None:
-        """An effect that comes only sometimes has to stay away for so many `repeats`."""
-        self._lab, self._mode, self._culprits = lab, mode, culprits
+        """`repeats` is how often an unsteady effect has to stay away for a state to be proved."""
+        self._lab = lab
+        self._mode = mode
+        self._culprits = culprits
         self._proof = Proof(tuple(filter(is_import, culprits)), alone.signature, repeats)
         self._changes: dict[str, StateChange] = {}
         self._traced: Group = ()
@@ -38,23 +40,30 @@ class Prover:
         return replace(found, state=guesses[:_MOST_GUESSES], is_state_a_guess=bool(guesses))
 
     def _prove(self, leaks: Group) -> Group | None:
-        # What the run has seen needs no walk.
+        # Leaks that the run has seen can be tried without a walk of the heap.
         if len(leaks) == 1 and self._works(leaks, finds_lines=True):
             return leaks
         if len(leaks) > 1 and (proved := fewest([leaks], self._works, attempts=1)):
             return proved
         trial = self._witness()
-        if trial.proved and (self._works(trial.proved, True) or self._works(trial.proved)):
+        if trial.proved and (
+            self._works(trial.proved, finds_lines=True) or self._works(trial.proved)
+        ):
             return trial.proved
         usable = [change for change in trial.changes if change.can_restore]
-        if trial.proved == ():  # Forks have tried all but the files.
-            usable = usable if any(change.tier == Tier.FILE for change in usable) else []
+        has_files = any(change.tier == Tier.FILE for change in usable)
+        if trial.proved == () and not has_files:
+            usable = []  # Forks have tried all but the files.
+        # Files come first, and then the other tiers in their order.
         usable.sort(key=lambda change: (change.tier != Tier.FILE, change.tier))
         tiers = [_names(tier) for _, tier in groupby(usable, lambda change: change.tier)]
         return fewest(tiers, self._works, _ATTEMPTS)
 
     def _works(self, names: Group, finds_lines: bool = False) -> bool:
-        """In a fresh worker. For the likely answer, that run can find the lines too."""
+        """Whether the victim ends as it does alone, in a fresh worker that puts these states back.
+
+        For the likely answer, the same run can find the lines that have changed them.
+        """
         trials = (self._witness(names, finds_lines) for _ in range(self._proof.repeats))
         return all(
             trial.signature == self._proof.signature and bool(trial.changes) for trial in trials
@@ -68,10 +77,10 @@ class Prover:
         return trial
 
     def _guesses(self, traces: Sequence[Trace]) -> Group:
-        """What could not be put back, and so was not ruled out."""
+        """The states that could not be put back, and so were not ruled out."""
         near = (change for change in self._changes.values() if change.tier < Tier.FILE)
         unwalked = (t.state for t in traces if t.step in self._culprits and t.is_warning)
-        return _names(change for change in near if not change.can_restore) or (*unwalked,)
+        return _names(change for change in near if not change.can_restore) or tuple(unwalked)
 
 
 def _names(changes: Iterable[StateChange]) -> Group:

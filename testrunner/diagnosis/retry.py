@@ -30,24 +30,26 @@ _READS_LEFTOVERS = (
     "with that file as it was, `bisect` tells whether another test is to blame"
 )
 _SAMPLE = 10
-_FURTHER_TRIALS = 4  # Of quick tests, to see whether they are flaky.
-_COLD_START = 5.0  # Seconds, with torch.
+_FURTHER_TRIALS = 4  # A quick test gets these too, to see whether it is flaky.
+_COLD_START = 5.0  # Seconds that a new process takes to start, with torch.
 _SHARED_TRIALS_START = 0.1
-_REPLAYS = 2  # On either side, where a test is not tried alone.
+_REPLAYS = 2  # Trials in each circumstance, where a test is not tried alone.
 _CHEAP_REPLAY = 1.0  # Seconds.
 _MOST_HELPERS = 100
-_MOST_SEARCHES = 3  # For failures of the runner's own making.
+_MOST_SEARCHES = 3  # Further failures of the runner's own making get no search.
 
 
 @dataclass(frozen=True)
 class Retrying:
+    """The rules by which a run's failures are tried again and excused."""
+
     budget: Budget
     excused: Collection[str]  # Verdicts, and `FLAKY_CRASH`.
     leaks_fail: bool
     command: Callable[[str, Diagnosis], str]
     samples: bool = True  # A mass failure is not retried in full.
     if_own_doing: Collection[Verdict] = ()  # Excused if the test passes as pytest would run it.
-    excuses_own_kills: bool = False  # For `memory_limit`, if the test passes alone within it.
+    excuses_own_kills: bool = False  # Excuse a `memory_limit` kill if the test alone stays within.
 
 
 def excused_flakes(settings: Settings) -> list[str]:
@@ -64,19 +66,20 @@ class Retrier:
 
     def __post_init__(self) -> None:
         self._budget = self._rules.budget
-        self._judged: Counter[bool] = Counter()  # By whether they were excused.
+        self._excused_count = 0
+        self._standing_count = 0
         self._own_doings = 0
         self._solved: list[tuple[Failure, Diagnosis]] = []
-        self._consistent: list[tuple[Failure, Diagnosis]] = []
+        self._consistent: list[Failure] = []
         self._flaky: list[tuple[Failure, Prober, Diagnosis, bool]] = []
-        self._in_company: list[tuple[Failure, Prober]] = []
-        self._deciding: Failure | None = None  # The first that stands, and so fails the run.
+        self._judged_under_load: list[tuple[Failure, Prober]] = []
+        self._deciding: Failure | None = None  # The first failure that stands. It fails the run.
         self._judged_briefly: list[Failure] = []  # Others that stand, while that one is in doubt.
 
     def judge(self, failures: list[Failure]) -> int:
-        """Takes the failures out of the list, and returns how many of them are excused."""
+        """Take the failures out of the list, and return how many of them are excused."""
         if not self._pool.is_busy:
-            failures += self._disturbed()
+            failures += self._take_disturbed()
         # A test that fails for its leak would pass in a retry, where nothing is made of leaks.
         batch = _varied_first([f for f in failures if not self._has_refused_leak(f.result)])
         failures.clear()
@@ -90,24 +93,24 @@ class Retrier:
                     failure, self._pool, self._setup, self._emit
                 )
             probers[id(failure.order)].expect(failure.result)
-        excused_before = self._judged[True]
+        excused_before = self._excused_count
         for index, failure in enumerate(batch, 1):
             self._judge_one(failure, probers[id(failure.order)], len(batch) - index)
         while self._flaky and not self._pool.is_busy:
             self._look_for_collision(*self._flaky.pop())
-        return self._judged[True] - excused_before
+        return self._excused_count - excused_before
 
     def _judge_one(self, failure: Failure, prober: Prober, waiting: int) -> None:
         # The budget is for trials, and not for waiting until another file has ended.
         self._pool.wait_for_room(self._setup, failure.unit)
-        had_company = self._pool.is_busy and not failure.result.torn_down
+        was_under_load = self._pool.is_busy and not failure.result.torn_down
         prober.width = max(1, self._pool.free_slots) if prober.can_overlap else 1
         start = self._budget.now()
         prober.limit(self._budget.start(is_decisive=not self._deciding))
         diagnosis = (
-            self._as_solved(failure, prober)
+            self._like_a_solved_one(failure, prober)
             or self._in_bulk(failure, prober)
-            or self._as_consistent(failure, prober)
+            or self._like_a_consistent_one(failure, prober)
             or self._beyond_the_sample()
         )
         is_tried = not (diagnosis and diagnosis.is_cut_short)
@@ -117,46 +120,54 @@ class Retrier:
             if diagnosis.culprits:
                 self._solved.append((failure, diagnosis))
             if diagnosis.verdict is Verdict.CONSISTENT and not failure.result.torn_down:
-                self._consistent.append((failure, diagnosis))
-            self._own_doings += diagnosis.is_own_doing
+                self._consistent.append(failure)
+            if diagnosis.is_own_doing:
+                self._own_doings += 1
         prober.limit(self._budget.start(is_decisive=not self._deciding))
-        diagnosis, is_excused = self._weighed(failure, prober, diagnosis)
+        diagnosis, is_excused = self._decide_excuse(failure, prober, diagnosis)
         self._budget.stop()
         seconds = self._budget.now() - start
-        if is_excused or (is_tried and not diagnosis.shared_with):
-            self._judged[is_excused] += 1
+        if is_excused:
+            self._excused_count += 1
+        elif is_tried and not diagnosis.shared_with:
+            self._standing_count += 1
         self._announce(failure, diagnosis, is_excused, round(seconds, 3) if is_tried else 0.0)
-        if not is_excused and not self._deciding:
-            self._deciding = failure
-        elif not is_excused and any(self._deciding is each for each, _ in self._in_company):
-            self._judged_briefly.append(failure)
-        has_never_passed = diagnosis.verdict in (Verdict.CONSISTENT, Verdict.INCONCLUSIVE)
-        if had_company and is_tried and has_never_passed and not (is_excused or prober.can_overlap):
-            self._in_company.append((failure, prober))
+        if not is_excused:
+            if not self._deciding:
+                self._deciding = failure
+            elif any(self._deciding is each for each, _ in self._judged_under_load):
+                self._judged_briefly.append(failure)
+            has_never_passed = diagnosis.verdict in (Verdict.CONSISTENT, Verdict.INCONCLUSIVE)
+            if was_under_load and is_tried and has_never_passed and not prober.can_overlap:
+                self._judged_under_load.append((failure, prober))
         if diagnosis.verdict is Verdict.FLAKY and failure.neighbours:
             self._flaky.append((failure, prober, diagnosis, is_excused))
 
     def _beyond_the_sample(self) -> Diagnosis | None:
-        standing = self._judged[False]
-        if self._rules.samples and self._deciding and standing >= max(_SAMPLE, self._judged[True]):
+        standing = self._standing_count
+        is_sample_full = standing >= max(_SAMPLE, self._excused_count)
+        if self._rules.samples and self._deciding and is_sample_full:
             return _not_retried(f"{standing} other failures already stand")
         return None
 
     def _look_for_collision(
         self, failure: Failure, prober: Prober, flaky: Diagnosis, is_excused: bool
     ) -> None:
-        """That gives it a better name, and excuses it no more and no less."""
+        """A collision gives a flaky failure a better verdict, but does not change its excuse."""
         with self._trying(prober, is_decisive=False):
-            if not prober.can_overlap and (found := collision(failure, prober, flaky)):
-                number, test_id = failure.unit_number, failure.result.id
-                self._emit(events.TestJudged(number, test_id, found, is_excused))
+            if prober.can_overlap:
+                return
+            if found := collision(failure, prober, flaky):
+                test_id = failure.result.id
+                self._emit(events.TestJudged(failure.unit_number, test_id, found, is_excused))
 
-    def _disturbed(self) -> list[Failure]:
-        """Those that never passed while other files ran, and pass now that none does.
+    def _take_disturbed(self) -> list[Failure]:
+        """Find the failures that never passed while other files ran, and pass now that none does.
 
         If the one that has decided the run is among them, all others that stand get a full verdict.
         """
-        doubtful, self._in_company = self._in_company, []
+        doubtful = self._judged_under_load
+        self._judged_under_load = []
         for failure, prober in doubtful:
             prober.shared.waiting.add(failure.result.id)
             prober.shared.forget_together()
@@ -164,19 +175,21 @@ class Retrier:
         for failure, prober in doubtful:
             with self._trying(prober, is_decisive=failure is self._deciding):
                 if prober.shared.together((), Mode.AS_RUN).get(failure.result.id):
-                    self._judged[False] -= 1
+                    self._standing_count -= 1
                     again.append(failure)
         others = [failure for failure in self._judged_briefly if failure not in again]
         if self._deciding in again:
-            self._deciding, self._judged_briefly, self._consistent = None, [], []
+            self._deciding = None
+            self._judged_briefly = []
+            self._consistent = []
             return again + others
         self._judged_briefly = others
-        self._consistent = [pair for pair in self._consistent if pair[0] not in again]
+        self._consistent = [failure for failure in self._consistent if failure not in again]
         return again
 
     @contextmanager
     def _trying(self, prober: Prober, is_decisive: bool) -> Iterator[None]:
-        """For trials after a verdict, which end silently when the budget is spent."""
+        """Charge trials after a verdict to the budget, and end them silently once it is spent."""
         prober.limit(self._budget.start(is_decisive))
         with suppress(Stopped):
             yield
@@ -201,14 +214,14 @@ class Retrier:
                         diagnosis = self._searched(replace(case, trials_alone=None), prober)
                     if diagnosis.verdict is Verdict.CONSISTENT:
                         return replace(diagnosis, verdict=Verdict.BRITTLE, note=_NEEDS_REPEATING)
-        if diagnosis.verdict is Verdict.CONSISTENT and result.id in prober.reader.changed_files:
-            return replace(
-                diagnosis, note=_READS_LEFTOVERS.format(prober.reader.changed_files[result.id])
-            )
+        changed_file = prober.reader.changed_files.get(result.id)
+        if diagnosis.verdict is Verdict.CONSISTENT and changed_file:
+            return replace(diagnosis, note=_READS_LEFTOVERS.format(changed_file))
         return diagnosis
 
     def _case(self, failure: Failure, prober: Prober) -> Case:
-        result, can_spare = failure.result, self._budget.can_spare
+        result = failure.result
+        can_spare = self._budget.can_spare
         is_decisive = not self._deciding
         is_repeated_later = failure.unit.launch.reruns and result.outcome is Outcome.FAILED
         flake = Verdict.FLAKY if result.outcome is Outcome.FAILED else FLAKY_CRASH
@@ -233,7 +246,7 @@ class Retrier:
             is_replayed=True,
             hint=result.detail,
             whole=partial(self._whole, failure, prober),
-            likely_help=tuple if is_replay_cheap else partial(self._likely_help, failure),
+            likely_help=None if is_replay_cheap else partial(self._likely_help, failure),
             tries_cold=self._pool.launcher.forks and prober.needs_cold,
             trials_alone=trials_alone,
             can_repeat_replay=lambda: (
@@ -243,7 +256,8 @@ class Retrier:
         )
 
     def _searched(self, case: Case, prober: Prober) -> Diagnosis:
-        prober.limit(deadlines := self._budget.start(is_decisive=not self._deciding))
+        deadlines = self._budget.start(is_decisive=not self._deciding)
+        prober.limit(deadlines)
         is_searching = False
 
         def on_progress(found: Diagnosis) -> None:
@@ -260,9 +274,11 @@ class Retrier:
         return diagnose(prober.lab(case.victim), case, on_progress)
 
     def _of_tear_down(self, failure: Failure, prober: Prober) -> Diagnosis:
-        """The error is not this test's, so it would prove nothing that the test passes alone."""
-        victim, order = failure.result.id, failure.before
-        lab, what = prober.lab(victim), f"the tear-down of {failure.result.torn_down}"
+        """Judge a tear-down's error. It is not this test's, so a pass alone would prove nothing."""
+        victim = failure.result.id
+        order = failure.before
+        lab = prober.lab(victim)
+        what = f"the tear-down of {failure.result.torn_down}"
         for count in range(_REPLAYS):
             if lab.run([order], Mode.AS_RUN)[0].passed:
                 evidence = f"failed {count}/{count + 1} {described(order, Mode.AS_RUN)}"
@@ -282,7 +298,7 @@ class Retrier:
         return prober.whole_order(failure.result.id)
 
     def _likely_help(self, failure: Failure, whole: Order) -> Order:
-        """Of what precedes it under pytest, all that the runner is known to have kept from it."""
+        """The steps of pytest's order whose effects the runner has kept from the victim."""
         tests = [step for step in whole if not is_import(step)]
         is_apart = failure.unit.isolation in WITHIN_A_FILE or (
             failure.was_split and not self._setup.template.conventions.divides_files
@@ -290,14 +306,17 @@ class Retrier:
         if is_apart or failure.passes_after is not None:
             return whole
         suspects = failure.file.suspects | failure.past.suspects
-        kept = {*[test for test in tests if test in suspects][-_MOST_HELPERS:]}
-        kept.update(tests[-_MOST_HELPERS:] if failure.was_split else ())
+        kept = set([test for test in tests if test in suspects][-_MOST_HELPERS:])
+        if failure.was_split:
+            kept.update(tests[-_MOST_HELPERS:])
         return tuple(step for step in whole if is_import(step) or step in kept)
 
-    def _as_solved(self, failure: Failure, prober: Prober) -> Diagnosis | None:
+    def _like_a_solved_one(self, failure: Failure, prober: Prober) -> Diagnosis | None:
         """The diagnosis of a like failure, if it holds. The trials serve all that are waiting."""
         result = failure.result
-        for other, solved in self._solved if not result.torn_down else ():
+        if result.torn_down:
+            return None
+        for other, solved in self._solved:
             can_run = other.unit.key == failure.unit.key or all(map(is_import, solved.order))
             if not (_are_alike(result, other.result) and can_run) or result.id in solved.order:
                 continue
@@ -307,11 +326,15 @@ class Retrier:
                     if solved.reset == self._setup.template.separation.reset
                     else Mode.NO_RESET
                 )
-                alone, after = (
-                    prober.shared.together(o, mode).get(result.id) for o in ((), solved.order)
-                )
-                is_brittle = solved.verdict is Verdict.BRITTLE
-                if (alone, after) != (not is_brittle, is_brittle):
+                passes_alone = prober.shared.together((), mode).get(result.id)
+                passes_after = prober.shared.together(solved.order, mode).get(result.id)
+                if passes_alone is None or passes_after is None:
+                    continue  # The test was skipped or not reached.
+                if solved.verdict is Verdict.BRITTLE:
+                    holds = passes_after and not passes_alone
+                else:
+                    holds = passes_alone and not passes_after
+                if not holds:
                     continue
                 order = self._whole(failure, prober) if solved.is_own_doing else None
                 lab = prober.lab(result.id)
@@ -319,12 +342,12 @@ class Retrier:
                     return replace(solved, shared_with=other.result.id, probes=0)
         return None
 
-    def _as_consistent(self, failure: Failure, prober: Prober) -> Diagnosis | None:
+    def _like_a_consistent_one(self, failure: Failure, prober: Prober) -> Diagnosis | None:
         """A failure that is like a consistent one gets no trials of its own."""
-        victim, result = failure.result.id, failure.result
-        alike = (pair for pair in self._consistent if _have_one_cause(result, pair[0].result))
-        other, found = next(alike, (None, None))
-        if not (other and found and self._rules.samples) or result.torn_down:
+        result = failure.result
+        victim = result.id
+        other = next((x for x in self._consistent if _have_one_cause(result, x.result)), None)
+        if other is None or not self._rules.samples or result.torn_down:
             return None
         if prober.has_shared_trials is None:
             # The waiting victims run once by themselves, and once in their file as under pytest.
@@ -355,7 +378,8 @@ class Retrier:
             return None
         with suppress(Stopped):
             passes_alone = prober.shared.together((), Mode.AS_RUN).get(victim)
-            lab, whole = prober.lab(victim), self._whole(failure, prober) or ()
+            lab = prober.lab(victim)
+            whole = self._whole(failure, prober) or ()
             sides = [(whole, Mode.REFERENCE, True), (failure.before, Mode.AS_RUN, False)] * _REPLAYS
             if all(lab.run([order], mode)[0].passed is wanted for order, mode, wanted in sides):
                 evidence = (
@@ -375,7 +399,7 @@ class Retrier:
             return replace(found, cure=cure_by_reset(prober, found, failure.result.id))
         return found
 
-    def _weighed(
+    def _decide_excuse(
         self, failure: Failure, prober: Prober, found: Diagnosis
     ) -> tuple[Diagnosis, bool]:
         """A pass excuses a failure only under the same conditions, and if the session ends well."""
@@ -387,7 +411,8 @@ class Retrier:
         is_excused = (FLAKY_CRASH if is_crash else verdict) in self._rules.excused or (
             found.is_own_doing and found.verdict in self._rules.if_own_doing
         )
-        is_excused |= is_crash and result.is_killed_for_limit and self._rules.excuses_own_kills
+        if is_crash and result.is_killed_for_limit and self._rules.excuses_own_kills:
+            is_excused = True
         if not is_excused and found.verdict is not Verdict.FLAKY:
             return found, False
         unlike = prober.reader.unlike.get(result.id)
@@ -397,19 +422,24 @@ class Retrier:
             if found.is_own_doing:
                 unsure = replace(unsure, cause=found.cause, cure=found.cure)
             return replace(unsure, is_renamed=found.is_renamed), False
+        if not is_excused:
+            return found, False
         as_run = (*failure.past.lacking, *failure.order)
         try:
-            trouble = is_excused and prober.trouble_at_the_end(as_run, found.is_own_doing)
+            trouble = prober.trouble_at_the_end(as_run, found.is_own_doing)
         except Stopped as stop:
             trouble = f"it was not seen to end well, as {stop}"
         if trouble:
             return replace(found, note=f"its session fails even without it: {trouble}"), False
-        return found, is_excused
+        return found, True
 
     def _is_helped_by_written_file(
         self, failure: Failure, prober: Prober, found: Diagnosis
     ) -> bool:
-        """Only with one worker, since another's files may have written at any time."""
+        """Whether the changed file that the victim has read is one that pytest would give it too.
+
+        That can be told only with one worker, since another's tests may have written at any time.
+        """
         victim = failure.result.id
         is_in_order = self._setup.sessions_of(failure.unit) and self._pool.slots == 1
         is_for_a_file = (
@@ -426,7 +456,7 @@ class Retrier:
     ) -> None:
         test_id = failure.result.id
         command = self._rules.command(test_id, diagnosis)
-        beside = failure.beside * (diagnosis.verdict is Verdict.FLAKY)
+        beside = failure.beside if diagnosis.verdict is Verdict.FLAKY else ()
         self._emit(
             events.TestJudged(
                 failure.unit_number, test_id, diagnosis, is_excused, command, beside, seconds
@@ -439,11 +469,12 @@ def _are_alike(one: Result, other: Result) -> bool:
 
 
 def _have_one_cause(one: Result, other: Result) -> bool:
-    """As far as can be told. Assertions that read alike may have nothing to do with each other."""
+    """Whether two failures seem to have one cause. Assertions that read alike need not."""
     if one.place and (one.place, one.signature) == (other.place, other.signature):
         return True
-    is_telling = one.place and not one.fingerprint.startswith("AssertionError")
-    return bool(is_telling) and one.message == other.message
+    if not one.place or one.fingerprint.startswith("AssertionError"):
+        return False
+    return one.message == other.message
 
 
 def _not_retried(reason: str) -> Diagnosis:
@@ -451,10 +482,12 @@ def _not_retried(reason: str) -> Diagnosis:
 
 
 def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Consumer) -> Prober:
-    unit, rules = failure.unit, setup.template
+    unit = failure.unit
+    rules = setup.template
     if failure.was_split and rules.selection.requires_all:
-        unit = replace(unit, tests=None)  # They are those of the part that `repro` was given.
-    past, sessions = failure.past, setup.sessions_of(unit)
+        unit = replace(unit, tests=None)  # Its tests are only the part that `repro` was given.
+    past = failure.past
+    sessions = setup.sessions_of(unit)
     if sessions and not sessions.has_state_of(past.host):
         past.lacking = past.kept
     as_run = (*past.lacking, *failure.order)
@@ -466,13 +499,14 @@ def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Co
     is_whole = failure.part == WHOLE or rules.conventions.divides_files
     collected = failure.file.collected.get(failure.part, ())
     if is_whole and collected and unit.tests is None and not rules.selection.requires_all:
-        prober.own_tests, prober.tests = tuple(collected), (*as_run, *collected)
+        prober.own_tests = tuple(collected)
+        prober.tests = (*as_run, *collected)
     prober.shared.share(Mode.AS_RUN, as_run)
     return prober
 
 
 def _varied_first(failures: list[Failure]) -> list[Failure]:
-    """One of each kind before the second of any, so that a sample covers the most."""
+    """Put one failure of each kind before the second of any, so that a sample covers the most."""
     seen: Counter[tuple[str, str]] = Counter()
     turns = []
     for failure in failures:

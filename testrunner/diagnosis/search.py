@@ -23,10 +23,10 @@ _CHANCE_OF_MISSING = 0.005
 
 class Search:
     def __init__(self, lab: Lab, arms: Sequence[Arm], is_hit: IsHit, hint: str) -> None:
-        """`arms` have hit, each with a shorter order. `hint` is the text of the failure."""
+        """Each arm has hit, and the last is the shortest. `hint` is the text of the failure."""
         arm = arms[-1]
-        self.smallest = arm.order  # Always one that has hit in a fresh worker.
-        self.on_smaller: Callable[[Order], object] = bool
+        self.smallest = arm.order  # Only an order that has hit in a fresh worker is put here.
+        self.on_smaller: Callable[[Order], object] | None = None
         self.probes = len(arms)
         self._lab = lab
         self._mode = arm.mode
@@ -55,7 +55,8 @@ class Search:
         A miss by luck can only have left too many steps in, and one hit without a step removes it.
         """
         self._is_confirming = True
-        control = self._run([self.smallest] * 3 * (len(self.smallest) > 1) + [()])[-1]
+        repetitions = [self.smallest] * 3 if len(self.smallest) > 1 else []
+        control = self._run([*repetitions, ()])[-1]
         if self._is_hit(control) or not self._learn_the_rate():
             return False
         if not self._always_hits:
@@ -64,7 +65,8 @@ class Search:
         while len(self.smallest) > 1:
             needed = misses_needed(*self._rate, RISK_OF_A_WRONG_NAME)
             fewer = (x for x in _each_without_one(self.smallest) if self._ever_hits(x, needed))
-            if (order := next(fewer, None)) is None:
+            order = next(fewer, None)
+            if order is None:
                 break
             self._shrink_to(order)
         # The trials alone so far may be the lucky ones for which a flaky test has got here.
@@ -93,7 +95,10 @@ class Search:
         return hits == trials
 
     def _learn_the_rate(self) -> bool:
-        """Of an answer that hits only sometimes, since that decides what a miss proves."""
+        """Measure how often an unsteady answer hits, since that decides what a miss proves.
+
+        Returns False if it hits too seldom for that.
+        """
         own = self._record[self.smallest]
         while not self._always_hits and sum(own) < _HITS_FOR_A_RATE:
             if len(own) >= _MOST_FOR_A_RATE:
@@ -102,18 +107,20 @@ class Search:
         return True
 
     def _ever_hits(self, order: Order, needed: int | None = None) -> bool:
-        """It is tried until it does, or has missed too often for that to be luck."""
-        record, needed = self._record[order], needed or misses_needed(*self._rate)
+        """Try the order until it hits, or has missed too often for that to be luck."""
+        record = self._record[order]
+        needed = needed or misses_needed(*self._rate)
         while not any(record) and len(record) < needed:
             self._run([order] * min(self._lab.width, needed - len(record)))
         return any(record)
 
     def _shrink_to(self, order: Order) -> None:
         self.smallest = order
-        self.on_smaller(order)
+        if self.on_smaller:
+            self.on_smaller(order)
 
     def explain(self, found: Diagnosis, alone: Trial) -> Diagnosis:
-        """Adds the state through which its culprits act."""
+        """Add to the diagnosis the state through which its culprits act."""
         repeats = 1 if self._always_hits else misses_needed(*self._rate)
         prover = Prover(self._lab, self._mode, found.culprits, alone, repeats)
         return prover.explain(found, self._hits[self.smallest].traces)
@@ -126,7 +133,8 @@ class Search:
         return tuple(step for step in candidates if self._cleans(step))
 
     def _cleans(self, step: str) -> bool:
-        (first,) = self._run([order := (*self.smallest, step)])
+        order = (*self.smallest, step)
+        (first,) = self._run([order])
         return (first.passed or first.failure is not None) and not self._ever_hits(order)
 
     def _try_suspects(self) -> None:
@@ -136,9 +144,13 @@ class Search:
                 return
 
     def _by_checkpoints(self) -> None:
-        """What a fork shows is only a lead: it shares the files of the worker that it came from."""
-        head, tail = self.smallest, tuple[str, ...]()
-        while len(head) > 2 and (index := self._last_onset(head, tail)) is not None:
+        """Shorten the order by sweeps. A fork shares its worker's files, so it only gives leads."""
+        head = self.smallest
+        tail: Order = ()
+        while len(head) > 2:
+            index = self._last_onset(head, tail)
+            if index is None:
+                return
             head, tail = head[:index], (head[index], *tail)
             if self._first_hit([tail]) or not self._first_hit([head + tail]):
                 return
@@ -146,7 +158,7 @@ class Search:
     def _last_onset(self, head: Order, tail: Order) -> int | None:
         """The index of the step after which the victim, behind `tail`, begins to hit for good."""
         low, high = sum(map(is_import, head)), len(head)
-        start = 0  # Of the part that is run. The steps before it have proved needless.
+        start = 0  # The run begins here, since the steps before have proved needless.
         while high - low > 1:
             cuts = spread(low, high)
             hits = self._sweep(head[start:high], [cut - start for cut in cuts], tail)
@@ -167,7 +179,8 @@ class Search:
 
     def _sweep(self, head: Order, cuts: list[int], tail: Order) -> list[bool] | None:
         repeats = self._repeats
-        known = self._arm.profile if (head, tail, repeats) == (self._arm.order, (), 1) else {}
+        is_as_profiled = head == self._arm.order and not tail and repeats == 1
+        known = self._arm.profile if is_as_profiled else {}
         trials: list[Trial] | None
         if all(cut in known for cut in cuts):
             trials = [known[cut] for cut in cuts]
@@ -181,22 +194,25 @@ class Search:
 
     def _by_halves(self) -> None:
         """Delta debugging. It drops from the front, so a polluter that is masked is never named."""
-        needed, rest = tuple[str, ...](), self.smallest
+        needed: Order = ()
+        rest = self.smallest
         while rest and not self._first_hit([needed]):
             low, high = 0, len(rest)  # With rest[low:] it hits, and with rest[high:] it does not.
             while high - low > 1:
                 cuts = spread(low, high, self._lab.width + 1)[-2:0:-1]
                 found = self._first_hit([needed + rest[cut:] for cut in cuts])
-                low = len(needed) + len(rest) - len(found) if found else low
+                if found:
+                    low = len(needed) + len(rest) - len(found)
                 high = min(cut for cut in (*cuts, high) if cut > low)
             needed, rest = (*needed, rest[low]), rest[low + 1 :]
 
     def _first_hit(self, orders: list[Order]) -> Order | None:
         for start in range(0, len(orders), self._lab.width):
             batch = orders[start : start + self._lab.width]
-            while not any(order in self._hits for order in batch) and (
-                unsure := [o for o in batch if self._misses.get(o, 0) < self._repeats]
-            ):
+            while not any(order in self._hits for order in batch):
+                unsure = [order for order in batch if self._misses.get(order, 0) < self._repeats]
+                if not unsure:
+                    break
                 for order, trial in zip(unsure, self._run(unsure), strict=True):
                     if not self._is_hit(trial):
                         self._misses[order] = self._misses.get(order, 0) + 1
@@ -214,7 +230,8 @@ class Search:
             self._record[order].append(self._is_hit(trial))
             if self._is_hit(trial):
                 self._hits.setdefault(order, trial)
-        self.probes += 0 if self._is_confirming else len(trials)
+        if not self._is_confirming:
+            self.probes += len(trials)
         return trials
 
 
@@ -223,11 +240,13 @@ def part_that_hits(lab: Lab, order: Order, is_hit: IsHit, parts: int) -> tuple[O
     cuts = spread(sum(map(is_import, order)), len(order), parts)
     trials = lab.sweep(order, cuts, (), Mode.AS_RUN)
     if trials is None:
-        cuts, trials = [len(order)], lab.run([order], Mode.AS_RUN)
+        cuts = [len(order)]
+        trials = lab.run([order], Mode.AS_RUN)
     failing = [index for index, trial in enumerate(trials) if is_hit(trial)]
     if not failing:
         return None
-    end, following = cuts[failing[-1]], [*cuts, len(order)][failing[-1] + 1]
+    end = cuts[failing[-1]]
+    following = [*cuts, len(order)][failing[-1] + 1]
     return order[:end], order[end:following]
 
 
@@ -235,7 +254,7 @@ def _repeats(hits: int, trials: int) -> int:
     """How many misses in a row show that an order has no effect."""
     if hits == trials:
         return 1
-    rate = hits / (trials + 2)  # On the low side.
+    rate = hits / (trials + 2)  # This errs on the low side.
     return min(_MOST_REPEATS, math.ceil(math.log(_CHANCE_OF_MISSING) / math.log(1 - rate)))
 
 

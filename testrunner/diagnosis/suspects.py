@@ -1,4 +1,4 @@
-"""What the records of leaks say about who did it, before any search."""
+"""Ranks the likely culprits before any search, by the records of leaks and by source text."""
 
 import math
 import os
@@ -22,13 +22,14 @@ def ranked_suspects(order: Order, traces: Sequence[Trace], hint: str) -> Iterato
     hinted = [trace for trace in standing if _words(trace.state) & _words(hint)]
     groups = [_steps(order, group) for group in (hinted, standing, leaks)]
     groups.append(tuple(filter(is_import, order)))
-    if len(with_clues := _steps(order, traces)) <= len(order) // 2:
+    with_clues = _steps(order, traces)
+    if len(with_clues) <= len(order) // 2:
         groups.append(with_clues)
-    yield from filter(None, dict.fromkeys(groups))
+    yield from (group for group in dict.fromkeys(groups) if group)
 
 
 def likeliest_files(rootdir: str, own: str, others: Sequence[str]) -> list[str]:
-    """Those first whose source shares the most rare words with the victim's file."""
+    """Sort the other files by how many rare words their source shares with the victim's file."""
     words = {f: set(_NAME.findall(read_source(os.path.join(rootdir, f)))) for f in (own, *others)}
     users = Counter(word for file in others for word in words[file] & words[own])
 
@@ -40,7 +41,7 @@ def likeliest_files(rootdir: str, own: str, others: Sequence[str]) -> list[str]:
 
 
 def cleaner_candidates(everyone: Sequence[Trace], culprits: Sequence[Trace]) -> list[str]:
-    """Those that touched the culprits' state without leaking it."""
+    """The steps that touched the culprits' state without leaking it."""
     states = {trace.state for trace in culprits if trace.is_leak}
     return [trace.step for trace in everyone if trace.state in states and not trace.is_leak]
 

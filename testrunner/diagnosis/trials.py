@@ -1,4 +1,4 @@
-"""All that a diagnosis needs from the world: to run one test after some others."""
+"""A trial runs one test after some others. A `Lab` makes trials, and a diagnosis needs no more."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ class Mode(Enum):
 
     AS_RUN = ""
     NO_RESET = " without reset"
-    UNWATCHED = " with no object watched"  # And without reset.
-    REFERENCE = " as under pytest"  # Like that, and in a cold process.
+    UNWATCHED = " with no object watched"  # Reset is off too.
+    REFERENCE = " as under pytest"  # Nothing is reset or watched, and the process is cold.
 
 
 class Stopped(Exception):
@@ -35,24 +35,26 @@ class Trace:
 
     step: str
     state: str
-    is_leak: bool  # Else it is a clue.
+    is_leak: bool  # If false, it is a clue.
     is_import: bool = False
     is_warning: bool = False
 
 
 @dataclass(frozen=True)
 class Trial:
-    """With neither a pass nor a failure, the victim was skipped or not reached."""
+    """How the victim ended. With neither a pass nor a failure, it was skipped or not reached."""
 
     passed: bool = False
-    failure: str | None = None  # Its fingerprint.
+    failure: str | None = None  # The failure's fingerprint.
     seconds: float = 0.0
     traces: tuple[Trace, ...] = ()
     message: str = ""
     outcome: Outcome = Outcome.NOT_RUN
-    has_drawn: bool = False  # Random numbers, which under pytest an earlier test may have seeded.
-    changes: tuple[StateChange, ...] = ()  # For a proof: what the culprits have changed,
-    proved: tuple[str, ...] | None = None  # and what forks have shown to matter, if they could.
+    has_drawn: bool = False  # It drew random numbers, which an earlier test may seed under pytest.
+    # Only a proof has these: what the culprits have changed, and which of that forks have shown
+    # to matter. The latter is None if forks could not tell.
+    changes: tuple[StateChange, ...] = ()
+    proved: tuple[str, ...] | None = None
 
     @property
     def signature(self) -> str:
@@ -60,22 +62,22 @@ class Trial:
 
 
 class Lab(Protocol):
-    """For one victim."""
+    """Runs the trials of one victim."""
 
     @property
     def width(self) -> int:
         """How many orders `run` can take at once without their disturbing each other."""
 
     def run(self, orders: Sequence[Order], mode: Mode) -> list[Trial]:
-        """Each in a fresh worker."""
+        """Try the victim after each order, each time in a fresh worker."""
 
     def sweep(
         self, head: Order, cuts: Sequence[int], tail: Order, mode: Mode
     ) -> list[Trial] | None:
-        """`head[:cut] + tail` for each cut, running `head` once. None where a fork is unsafe."""
+        """Try `head[:cut] + tail` for each cut, running `head` once. None if a fork is unsafe."""
 
     def witness(self, culprits: Order, mode: Mode, proof: Proof) -> Trial:
-        """In a fresh worker that watches what they change."""
+        """Try the victim after the culprits, in a fresh worker that watches what they change."""
 
 
 def is_import(step: str) -> bool:
@@ -83,7 +85,7 @@ def is_import(step: str) -> bool:
 
 
 def spread(low: int, high: int, parts: int = 24) -> list[int]:
-    """Both ends, and what cuts the range into at most so many parts."""
+    """Evenly spaced points, both ends included, that cut the range into at most so many parts."""
     return sorted({low + (high - low) * part // parts for part in range(parts + 1)})
 
 

@@ -10,9 +10,12 @@ from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, described, is_i
 from testrunner.ids import TestId
 from testrunner.model import TIMED_OUT, Verdict
 
-# Of each side. A search goes on for longer, since a victim that fails once in six needs about 50.
-_MOST_TRIALS, _MOST_IN_A_SEARCH = 30, 150
-_TRIALS_FOR_A_SECOND_HIT, _THOSE_IN_A_SEARCH = 10, 40
+# These limits hold for each arm. A search goes on for longer, since a victim that fails once in
+# six needs about 50 trials.
+_MOST_TRIALS = 30
+_MOST_TRIALS_IN_A_SEARCH = 150
+_TRIALS_FOR_A_SECOND_HIT = 10
+_TRIALS_FOR_A_SECOND_HIT_IN_A_SEARCH = 40
 _FORKS_FOR_A_RARE_FAILURE = 24
 _LONG_ORDER = 20
 _REFERENCE_TRIALS = 2
@@ -29,7 +32,7 @@ class Arm:
     order: Order
     mode: Mode
     trials: list[Trial] = field(default_factory=list)
-    profile: dict[int, Trial] = field(default_factory=dict)  # In forks, after so many steps.
+    profile: dict[int, Trial] = field(default_factory=dict)  # Forks' trials, by number of steps.
 
     def count(self, is_hit: IsHit) -> int:
         return sum(map(is_hit, self.trials))
@@ -38,9 +41,19 @@ class Arm:
     def seconds(self) -> float:
         return sum(trial.seconds for trial in self.trials)
 
+    @property
+    def _seconds_each(self) -> float:
+        return self.seconds / max(1, len(self.trials))
+
+    @property
+    def is_quick(self) -> bool:
+        return self._seconds_each < _QUICK
+
     def affordable(self, quick: int, medium: int, slow: int) -> int:
-        each = self.seconds / max(1, len(self.trials))
-        return quick if each < _QUICK else medium if each < _SLOW else slow
+        """Choose among three numbers of trials, by how long this arm's trials take."""
+        if self.is_quick:
+            return quick
+        return medium if self._seconds_each < _SLOW else slow
 
 
 def passes(trial: Trial) -> bool:
@@ -53,6 +66,8 @@ def fails(trial: Trial) -> bool:
 
 @dataclass(frozen=True)
 class Case:
+    """What is known of a failure before its trials, and how far those may go."""
+
     victim: str
     order: Order
     reset: bool
@@ -61,11 +76,12 @@ class Case:
     hint: str = ""
     # What precedes the test under pytest: earlier files, and the rest of its own.
     whole: Callable[[], Order | None] = lambda: None
-    likely_help: Callable[[Order], Order] = tuple  # The part of that to try first.
+    # This picks the part of that order to try first. With None, all of it is tried.
+    likely_help: Callable[[Order], Order] | None = None
     tries_cold: bool = False
-    # How often it is tried alone if it fails there as after the order. None is by its speed.
+    # How often it is tried alone if it fails there as after the order. None goes by its speed.
     trials_alone: int | None = None
-    can_repeat_replay: Callable[[], bool] = lambda: True  # Asked if it passes in the first.
+    can_repeat_replay: Callable[[], bool] = lambda: True  # Asked if the first replay passes.
     may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
     possible_cleaners: Sequence[str] = ()
     is_search: bool = False  # Its culprits are all that the command is for.
@@ -73,7 +89,8 @@ class Case:
 
 class Judge:
     def __init__(self, lab: Lab, case: Case) -> None:
-        self.failure, order = case.failure, case.order
+        order = case.order
+        self.failure = case.failure
         self.alone = Arm((), Mode.AS_RUN)
         self.replay = Arm(order, Mode.AS_RUN) if order else self.alone
         # Where an order-dependent test fails, or a brittle one passes. The last is the shortest.
@@ -84,26 +101,33 @@ class Judge:
         self._trials_alone = case.trials_alone
         self._reference: Arm | None = None
         self.is_own_doing = False  # It has been seen to pass as pytest would run it.
-        self.has_passed_as_run = False  # Where that has not led to a verdict.
-        self.cause = self.cure = ""  # Where that is not for what other tests leave.
+        self.has_passed_as_run = False  # It has passed in a replay, but that led to no verdict.
+        # These are set only where the cause is the worker, and not what other tests leave.
+        self.cause = ""
+        self.cure = ""
         self._arms = [self.alone, self.replay] if order else [self.alone]
 
     @property
     def evidence(self) -> str:
         parts: list[str] = []
-        for arm in (arm for arm in self._arms if arm.trials):
-            same, other = arm.count(self.fails_the_same), arm.count(fails)
+        for arm in self._arms:
+            if not arm.trials:
+                continue
+            same = arm.count(self.fails_the_same)
+            failed = arm.count(fails)
             text = f"{same}/{len(arm.trials)} {described(arm.order, arm.mode)}"
-            idle = len(arm.trials) - other - arm.count(passes)
-            asides = ((other - same, "failed differently"), (idle, "skipped or not reached"))
-            parts.append(text + "".join(f" ({n} {what})" for n, what in asides if n))
+            if different := failed - same:
+                text += f" ({different} failed differently)"
+            if idle := len(arm.trials) - failed - arm.count(passes):
+                text += f" ({idle} skipped or not reached)"
+            parts.append(text)
         return f"failed {', '.join(parts)}" if parts else ""
 
     def fails_the_same(self, trial: Trial) -> bool:
         return fails(trial) and trial.failure == self.failure
 
     def verdict(self) -> Verdict | None:
-        """None if the test was not known to fail, and does not."""
+        """Run trials until there is a verdict. It is None if the test has never failed."""
         verdict = self._verdict()
         # If it sometimes passes as it was run, a pass under pytest's conditions would be luck.
         is_certain = verdict is Verdict.BRITTLE or not self.replay.count(passes)
@@ -113,23 +137,24 @@ class Judge:
 
     def _passes_as_reference(self, times: int) -> bool:
         if self._reference is None:
-            if (order := self._case.whole()) is None and not self._case.tries_cold:
+            order = self._case.whole()
+            if order is None and not self._case.tries_cold:
                 return False
             self._reference = Arm(order or (), Mode.REFERENCE)
             self._arms.append(self._reference)
         arm = self._reference
         while len(arm.trials) == arm.count(passes) < times:
-            self._fill(arm, len(arm.trials) + 1)
+            self._run_until(arm, len(arm.trials) + 1)
         return arm.count(passes) == len(arm.trials)
 
     def _verdict(self) -> Verdict | None:
         was_seen = self.failure is not None
         if self._trials_alone == 1 and self._fails_once_as_under_pytest():
             return Verdict.CONSISTENT
-        self._fill(self.alone, 1)
+        self._run_until(self.alone, 1)
         if self._case.is_replayed and self.alone.count(self.fails_the_same):
             return self._fails_alone(needs_replay=False)
-        self._fill(self.replay, 1)
+        self._run_until(self.replay, 1)
         if self.alone.count(fails):
             self._adopt_failure()
             return self._fails_alone(needs_replay=self.replay is not self.alone)
@@ -138,12 +163,16 @@ class Judge:
         self.note = f"it does not run alone: {self.alone.trials[0].message}"
         return Verdict.INCONCLUSIVE
 
+    def _likely_help(self, whole: Order) -> Order:
+        return self._case.likely_help(whole) if self._case.likely_help else whole
+
     def _fails_once_as_under_pytest(self) -> bool:
         """If the runner has taken nothing from it, one trial is both alone and as under pytest."""
-        if self._case.likely_help(self._case.whole() or ()):
+        if self._likely_help(self._case.whole() or ()):
             return False
-        self._arms.append(arm := Arm((), Mode.REFERENCE))
-        self._fill(arm, 1)
+        arm = Arm((), Mode.REFERENCE)
+        self._arms.append(arm)
+        self._run_until(arm, 1)
         if arm.count(passes):
             self._trials_alone = None
         return bool(arm.count(self.fails_the_same)) and not arm.trials[0].has_drawn
@@ -153,15 +182,16 @@ class Judge:
         # It may fail only sometimes, even after its polluter.
         if not replay.count(fails) and self._case.can_repeat_replay():
             wanted = replay.affordable(5, 3, 1) * (1 if was_seen else 2)
-            self._fill(replay, wanted, until=fails)
+            self._run_until(replay, wanted, until=fails)
             self._seek_rare_failure()
         self._adopt_failure()
         if len(replay.trials) == replay.count(self.fails_the_same) == 1:
-            replay = self._shortened(replay) if len(replay.order) > _LONG_ORDER else replay
+            if len(replay.order) > _LONG_ORDER:
+                replay = self._shortened(replay)
             self._repeat_in_forks(replay, self.fails_the_same)
         if replay.count(self.fails_the_same) and self._differs(replay, self.fails_the_same):
             return Verdict.ORDER_DEPENDENT
-        self._fill(self.alone, self.alone.affordable(3, 2, 1), until=fails)
+        self._run_until(self.alone, self.alone.affordable(3, 2, 1), until=fails)
         self._adopt_failure()
         if not self.failure and replay.count(passes):
             return None
@@ -176,12 +206,12 @@ class Judge:
         return Verdict.FLAKY
 
     def _seek_rare_failure(self) -> None:
-        """Forks are cheap enough to look for one. Only a fresh worker's counts."""
+        """Look for a rare failure in forks, which are cheap. It counts only in a fresh worker."""
         replay = self.replay
-        if self._case.is_search and not replay.count(fails) and replay.affordable(1, 0, 0):
+        if self._case.is_search and not replay.count(fails) and replay.is_quick:
             cuts = [len(replay.order)] * _FORKS_FOR_A_RARE_FAILURE
             if any(map(fails, self._lab.sweep(replay.order, cuts, (), replay.mode) or ())):
-                self._fill(replay, _THOSE_IN_A_SEARCH, until=fails)
+                self._run_until(replay, _TRIALS_FOR_A_SECOND_HIT_IN_A_SEARCH, until=fails)
 
     def _could_not_tell(self, fact: str) -> Verdict:
         self.note = f"could not tell whether it is flaky or depends on the order: {fact}"
@@ -197,15 +227,17 @@ class Judge:
         if wanted > 2 and alone.count(self.fails_the_same):
             # Forks pay once for a worker's start and end. They count if all agree.
             forks = self._lab.sweep((), [0] * (wanted - 1), (), alone.mode) or []
-            alone.trials += forks if all(map(self.fails_the_same, forks)) else []
-        self._fill(alone, wanted, until=passes)
+            if all(map(self.fails_the_same, forks)):
+                alone.trials += forks
+        self._run_until(alone, wanted, until=passes)
         if needs_replay and not alone.count(passes):
-            self._fill(replay, replay.affordable(2, 1, 1), until=passes)
+            self._run_until(replay, replay.affordable(2, 1, 1), until=passes)
         if alone.count(passes) or replay.count(passes):
             if self._differs(replay, passes):
                 return Verdict.BRITTLE
-            is_flaky = alone.count(passes)
-            return Verdict.FLAKY if is_flaky else self._could_not_tell("it has never passed alone")
+            if alone.count(passes):
+                return Verdict.FLAKY
+            return self._could_not_tell("it has never passed alone")
         may_be_helped = needs_replay or self._may_be_helped()
         if may_be_helped and self._passes_as_reference(1) and self._reference:
             return self._helped(self._reference)
@@ -217,12 +249,16 @@ class Judge:
         return Verdict.INCONCLUSIVE
 
     def _may_be_helped(self) -> bool:
-        """Its first attempt was a replay. So the rest of its file runs again only for a reason."""
+        """Whether pytest's whole order is worth a trial, as the first attempt was a replay."""
         whole = self._case.whole() or ()
-        if self.alone.trials[0].has_drawn or (likely := self._case.likely_help(whole)) == whole:
+        if self.alone.trials[0].has_drawn:
             return True
-        self._arms.append(arm := Arm(likely, Mode.REFERENCE))
-        self._fill(arm, 1)
+        likely = self._likely_help(whole)
+        if likely == whole:
+            return True
+        arm = Arm(likely, Mode.REFERENCE)
+        self._arms.append(arm)
+        self._run_until(arm, 1)
         return not arm.count(self.fails_the_same)
 
     def _helped(self, reference: Arm) -> Verdict:
@@ -231,17 +267,21 @@ class Judge:
         own = tuple(step for step in reference.order if step.startswith(f"{file}::"))
         helpful = reference
         for order in dict.fromkeys((own, reference.order)):
-            self._arms.insert(-1, arm := Arm(order, Mode.NO_RESET))
-            self._fill(arm, 1)
+            arm = Arm(order, Mode.NO_RESET)
+            self._arms.insert(-1, arm)
+            self._run_until(arm, 1)
             if arm.count(passes):
                 helpful = arm
                 forks = self._lab.sweep(order, [len(order)] * _FORKS, (), arm.mode) or []
-                arm.trials += forks if all(map(passes, forks)) else []
+                if all(map(passes, forks)):
+                    arm.trials += forks
                 break
         if not self._differs(helpful, passes) or helpful.count(fails):
-            is_flaky = self.alone.count(passes)
-            self.note = "" if is_flaky else "it passes only sometimes, and only after other tests"
-            return Verdict.FLAKY if is_flaky else Verdict.INCONCLUSIVE
+            if self.alone.count(passes):
+                self.note = ""
+                return Verdict.FLAKY
+            self.note = "it passes only sometimes, and only after other tests"
+            return Verdict.INCONCLUSIVE
         self.is_own_doing = True
         if helpful is reference:
             self.cause, self.cure = cause_in_the_worker(self._lab, reference.order, passes)
@@ -258,7 +298,8 @@ class Judge:
         hit = replay.trials[0]
         lead = next(ranked_suspects(replay.order, hit.traces, self.hint(hit)), replay.order)
         if len(lead) < len(replay.order):
-            self._fill(arm := Arm(lead, replay.mode), 1)
+            arm = Arm(lead, replay.mode)
+            self._run_until(arm, 1)
             if arm.count(self.fails_the_same):
                 self._arms.append(arm)
                 self.shown_by.append(arm)
@@ -269,7 +310,7 @@ class Judge:
         before, after = (18, 1) if self.failure == TIMED_OUT else (4, 4)
         if any(map(is_import, arm.order)):
             return
-        # The search is going to ask for those between, and would need one more replay for them.
+        # The search is going to ask for the cuts between, and would need one more replay.
         size = len(arm.order)
         between = spread(0, size)[1:-1] if size > _LONG_ORDER and after > 1 else []
         cuts = [0] * before + between + [size] * after
@@ -280,27 +321,29 @@ class Judge:
             arm.profile = dict(zip(cuts, trials, strict=True))
 
     def _differs(self, arm: Arm, is_hit: IsHit) -> bool:
-        """Whether this happens in the arm, and never alone. Each side gets half of the time."""
+        """Whether hits happen in the arm, and never alone. Each side gets half of the time."""
         alone = self.alone
         while arm is not alone and not (alone.count(passes) and alone.count(fails)):
             hits, size = arm.count(is_hit), len(arm.trials)
             if is_significant(hits, size, len(alone.trials)):
                 return True
             most, patience = _MOST_TRIALS, _TRIALS_FOR_A_SECOND_HIT
-            if self._case.is_search and arm.affordable(1, 0, 0):
-                most, patience = _MOST_IN_A_SEARCH, _THOSE_IN_A_SEARCH
+            if self._case.is_search and arm.is_quick:
+                most, patience = _MOST_TRIALS_IN_A_SEARCH, _TRIALS_FOR_A_SECOND_HIT_IN_A_SEARCH
             unfilled = [side for side in (arm, alone) if len(side.trials) < most]
             if not unfilled or (hits == 1 and size >= patience):
                 break
             cheaper = min(unfilled, key=lambda side: (side.seconds, len(side.trials)))
-            self._fill(cheaper, len(cheaper.trials) + min(2, self._lab.width))
+            self._run_until(cheaper, len(cheaper.trials) + min(2, self._lab.width))
         return False
 
-    def _fill(self, arm: Arm, size: int, until: IsHit = lambda _: False) -> None:
-        while len(arm.trials) < size and not arm.count(until):
+    def _run_until(self, arm: Arm, size: int, until: IsHit | None = None) -> None:
+        """Run trials until the arm has `size` of them, or one that `until` accepts."""
+        while len(arm.trials) < size and not (until and arm.count(until)):
             batch = min(self._lab.width, size - len(arm.trials))
             arm.trials += self._lab.run([arm.order] * batch, arm.mode)
 
     def _adopt_failure(self) -> None:
+        """If no failure was known, take the first that a trial has shown as the one to explain."""
         failures = (trial.failure for trial in (*self.replay.trials, *self.alone.trials))
         self.failure = self.failure or next(filter(None, failures), None)
