@@ -16,7 +16,7 @@ class Finding(Enum):
     CLUE = auto()  # Not the test's fault, and left as it is.
     ORDINARY = auto()  # Not the test's fault, but undone.
     LEFT = auto()  # A leak that is only reported.
-    LEAK = auto()  # One that is also undone, if that can be done.
+    LEAK = auto()  # A leak that is also undone, if that can be done.
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class Change:
 @dataclass(frozen=True)
 class Circumstances:
     owners: Owners
-    is_test: bool  # Else it is a class or a module that has ended.
+    is_test: bool  # If false, it is a class or a module that has ended.
     changes: Sequence[Change]  # All that the scope has left.
     bases: Collection[str] = ()  # The modules of its class's bases, which have a part in it.
-    judges_objects: bool = True  # Else a change that is no patch is at most a clue.
+    judges_objects: bool = True  # If false, a change that is no patch is at most a clue.
 
     def has_changed(self, kind: str) -> bool:
         return any(change.source.kind(change) == kind for change in self.changes)
@@ -54,7 +54,7 @@ class Hints:
 
 
 class Source:
-    """Something watched. It remembers what it last saw."""
+    """Watches some piece of state, and remembers what it last saw."""
 
     rank = 0  # Lower ranks are restored first.
     advice = DEFAULT_ADVICE
@@ -77,7 +77,7 @@ class Source:
         raise NotImplementedError
 
     def kind(self, change: Change) -> str:
-        """Its name without the entry."""
+        """The name of the changed state, without the entry's key."""
         return self.name(change)
 
     def hints(self, change: Change) -> Hints:
@@ -91,10 +91,10 @@ class Source:
         return False
 
     def settle(self) -> None:
-        """Called before a change is blamed on anyone."""
+        """Let what is about to go away do so. This is called before anyone is blamed."""
 
     def put(self, key: Hashable, value: Any) -> None:
-        """Does nothing where that would not be safe. The caller checks whether it worked."""
+        """Restore a value, unless that would not be safe. The caller checks whether it worked."""
 
     def show(self, change: Change) -> tuple[str, str]:
         return show_pair(change.before, change.after)

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from importlib import _bootstrap
 from typing import Any
 
-# From the module's name and the file that imports it.
+# It is called with the module's name and the file that imports it.
 AroundImport = Callable[[str, str], AbstractContextManager[object]]
 
 

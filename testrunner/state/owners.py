@@ -21,7 +21,7 @@ class Side(IntEnum):
 
 
 def namespace_of(owner: object) -> dict[str, Any]:
-    """Without waking a lazy module or a proxy."""
+    """An object's `__dict__`, read without waking a lazy module or a proxy."""
     try:
         found = object.__getattribute__(owner, "__dict__")
     except Exception:
@@ -35,7 +35,7 @@ def file_of(module: object) -> str | None:
 
 
 def defining_file(value: Any) -> str | None:
-    """Of a function, a class or a module; for anything else, of its class."""
+    """The file of a function, a class or a module. For anything else, that of its class."""
     kind = type(value)
     if kind is FunctionType:
         return str(value.__code__.co_filename)
@@ -84,5 +84,5 @@ class Owners:
         return self.maker_of(value) is not Side.LIBRARY
 
     def is_patch(self, value: object) -> bool:
-        """A mock, or a function or class that a test file defines."""
+        """Whether the value is a mock, or a function or class that a test file defines."""
         return is_mock(value) or (is_definition(value) and self.maker_of(value) is Side.TESTS)

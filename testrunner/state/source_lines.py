@@ -14,7 +14,7 @@ from typing import Any
 from testrunner.state.changes import Hints
 from testrunner.state.owners import Owners, Side, namespace_of
 
-_MOST_FUNCTIONS = 300  # That are followed from one of the tests'.
+_MOST_FUNCTIONS = 300  # So many are followed from one function of the tests.
 _CALLED_UNNAMED = ("__init__", "__call__", "__enter__")
 # Such a line undoes its change itself.
 _TIDY = re.compile(
@@ -43,21 +43,19 @@ class Places:
 
     def find(self, starts: Sequence[Any], cls: type | None, hints: Hints) -> Line | None:
         """`starts` are the functions that have run, likeliest first, and `cls` is their class."""
-        lines = [
-            (
-                spells_key,
-                Line(code.co_filename, number, self._owners.side_of(code.co_filename), start),
-            )
-            for start in starts
-            for code in self._reachable(start, cls)
-            for number, spells_key in filter(None, [self.line_in(code, hints)])
-        ]
-        # The first of the best, since the nearest code comes first.
+        lines = []
+        for start in starts:
+            for code in self._reachable(start, cls):
+                if found := self.line_in(code, hints):
+                    number, spells_key = found
+                    side = self._owners.side_of(code.co_filename)
+                    lines.append((spells_key, Line(code.co_filename, number, side, start)))
+        # `max` takes the first of the best, which is wanted since the nearest code comes first.
         best = max(lines, key=lambda pair: (pair[0], pair[1].side), default=None)
         return best[1] if best else None
 
     def line_in(self, code: CodeType, hints: Hints) -> tuple[int, bool] | None:
-        """The last that looks like the change, and whether it spells the key."""
+        """The number of the last line that looks like the change, and whether it spells the key."""
         if hints.words and (code, hints) not in self._found:
             words = "|".join(re.escape(word).replace(r"\*", r"\w*") for word in hints.words)
             changing = re.compile(_CHANGING.format(words=words, methods=_METHODS))
@@ -68,11 +66,15 @@ class Places:
                 for number, text in texts
                 if changing.search(text) and not _TIDY.match(text)
             ]
-            self._found[code, hints] = max(matches)[::-1] if matches else None
+            if matches:
+                spells_key, number = max(matches)
+                self._found[code, hints] = (number, spells_key)
+            else:
+                self._found[code, hints] = None
         return self._found.get((code, hints))
 
     def _reachable(self, start: Any, cls: type | None) -> list[CodeType]:
-        """The code of the project's that it names, and so on, breadth first."""
+        """The project's code that `start` names, directly or in turn, breadth first."""
         if (start, cls) not in self._reached:
             found: dict[CodeType, None] = {}
             waiting = [(start, cls)]

@@ -1,4 +1,4 @@
-"""Charges each change of state to whoever made it, and settles the account when a scope ends.
+"""Attributes each change of state to the scope that made it, and undoes leaks when a scope ends.
 
 State is polled whenever control passes between a test, a wider fixture, an import and pytest
 itself. A scope's account holds, for each thing that it changed, the value from before.
@@ -29,29 +29,33 @@ _MOST_CLUES = 20
 
 @dataclass(frozen=True)
 class Reset:
+    """The settings for watching and restoring state."""
+
     is_on: bool
-    kept: Sequence[str]  # Patterns of states that tests share on purpose,
-    listed: Sequence[str]  # and of objects that are to be restored too.
+    kept: Sequence[str]  # Patterns of states that tests share on purpose.
+    listed: Sequence[str]  # Patterns of objects that are to be restored too.
     watch: Watch
-    reports_objects: bool  # They may be compared only to learn whether a file can be divided.
-    paths: Sequence[State] = ()  # Those of the listed that no watcher reaches.
+    reports_objects: bool  # If false, they are compared only to learn if a file can be divided.
+    paths: Sequence[State] = ()  # The listed states that no watcher reaches.
 
 
 @dataclass(eq=False)
 class Scope:
+    """A test, or something wider such as a class or a module, and the changes that it has made."""
+
     id: str
     is_test: bool = False
     bases: tuple[str, ...] = ()  # The modules of its class's bases.
     is_plain: bool = False  # Its set-up and tear-down are nothing but those of its fixtures.
-    fixtures: list[Any] = field(default_factory=list)  # The functions of its wider ones.
+    fixtures: list[Any] = field(default_factory=list)  # The functions of its wider fixtures.
     account: dict[Entry, Any] = field(default_factory=dict)
     # Values from before someone else's change. Going back to one is no leak.
     tolerated: dict[Entry, Any] = field(default_factory=dict)
     leaks: list[Leak] = field(default_factory=list)
-    hints: dict[str, Hints] = field(default_factory=dict)  # For those, by state.
+    hints: dict[str, Hints] = field(default_factory=dict)  # For its leaks, by state.
     clues: dict[str, None] = field(default_factory=dict)
     poison: str | None = None  # A state that is left unfit for any further test.
-    has_left_objects: bool = False  # It has changed some of the project's, and they stay so.
+    has_left_objects: bool = False  # It has changed objects of the project, and they stay so.
 
 
 class Tracker:
@@ -59,8 +63,8 @@ class Tracker:
         self.owners = owners
         self.outermost = Scope("")
         self.is_quiet_between_tests = False  # No plugin could change anything there.
-        self._is_between_tests = False  # Of one file, and so only pytest is at work.
-        self._is_current = False  # No fixture and no test has run since the last look.
+        self._is_between_tests = False  # Between two tests of one file, only pytest is at work.
+        self._is_current = False  # No fixture and no test has run since the last poll.
         self._reset = reset
         self._complain = complain
         self._named = NamedSources(complain, reset.paths)
@@ -76,33 +80,37 @@ class Tracker:
 
     @property
     def now(self) -> int:
-        """A moment, for `show_leaks`."""
+        """The present moment, as `show_leaks` takes it."""
         return self._undone.count
 
     @property
-    def _is_known(self) -> bool:
-        """Whether another look would find nothing new."""
+    def _is_poll_needless(self) -> bool:
+        """Whether another poll would find nothing new."""
         return self._is_current and self.is_quiet_between_tests
 
     def open(self, scope: Scope) -> None:
         self.show_leaks(None)
         with self.working():
             self._open.append(scope)
-            if not (self._is_between_tests and self._is_known):
+            if not (self._is_between_tests and self._is_poll_needless):
                 self._poll()
             self._is_between_tests = not scope.is_test
             self._owner = scope if scope.is_test else None
             self._is_current = scope.is_plain
 
     def close(self, scope: Scope, is_last: bool) -> None:
-        """Leaves what was found in the scope. After the last, the process ends and all with it."""
+        """End the scope, and record its leaks and clues in it.
+
+        After the last scope the process ends, which undoes all leaks but child processes.
+        """
         self.show_leaks(None)
         with self.working():
-            if scope.is_test or not self._is_known:
+            if scope.is_test or not self._is_poll_needless:
                 self._poll()
             self._owner = None
             self._open.remove(scope)
-            self._is_between_tests, self._is_current = len(self._open) > 1, True
+            self._is_between_tests = len(self._open) > 1
+            self._is_current = True
             if scope.account:
                 self._settle(scope)
             if scope.is_test:
@@ -120,7 +128,7 @@ class Tracker:
         self._undone.since = since
 
     def release(self) -> None:
-        """Its copies of namespaces would keep objects from being finalised at exit."""
+        """Drop the copies of namespaces, which would keep objects from being finalised at exit."""
         del self._namespaces, self._named, self._undone
         outermost = self.outermost
         for table in (self._open, self._originals, outermost.account, outermost.tolerated):
@@ -128,20 +136,23 @@ class Tracker:
         outermost.fixtures.clear()
 
     def catch_up(self) -> None:
-        """In a fork that is waiting for its turn, so that its test need not wait for this."""
+        """Poll while a fork is waiting for its turn, so that its test need not wait for that."""
         with self.working():
             self._poll()
             self._is_between_tests = self._is_current = True
 
     @contextmanager
     def on_behalf_of(self, scope: Scope, sees: int | None) -> Iterator[None]:
-        """A fixture of this scope is being set up or torn down, with the leaks since a moment."""
-        is_nested = not self._is_current  # Perhaps: what has asked for the fixture goes on.
-        if self._is_known:
-            previous, self._owner = self._owner, scope
+        """Charge a fixture's set-up or tear-down to this scope. It sees the leaks since `sees`."""
+        # If so, what has asked for the fixture may go on running afterwards.
+        is_nested = not self._is_current
+        if self._is_poll_needless:
+            previous = self._owner
+            self._owner = scope
         else:
             previous = self._hand_over(scope)
-        self._is_current, seen = False, self._undone.since
+        self._is_current = False
+        seen = self._undone.since
         self.show_leaks(sees)
         try:
             yield
@@ -170,20 +181,20 @@ class Tracker:
                 leak = Leak(state, "not imported", "imported", False, EXTRA_IMPORT, IMPORT_ADVICE)
                 previous.leaks.append(replace(leak, harm=Harm.ADDITION))
             else:
-                _note(previous, state)
+                _add_clue(previous, state)
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Around the runner's own work in a test's process."""
+        """Mark the runner's own work in a test's process, and keep dynamo and errors out of it."""
         self._is_busy = True
         try:
-            with without_dynamo(), self._harmless():
+            with without_dynamo(), self._reporting_errors():
                 yield
         finally:
             self._is_busy = False
 
     @contextmanager
-    def _harmless(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         """No fault of ours may fail a test, nor go unseen."""
         try:
             yield
@@ -203,7 +214,8 @@ class Tracker:
         return [*self._namespaces.poll(), *(self._named.poll() if is_ours else ())]
 
     def _poll(self) -> None:
-        changes, owner = list(map(self._undone.net, self._changes())), self._owner
+        changes = list(map(self._undone.net, self._changes()))
+        owner = self._owner
         for change in changes:
             if owner is None:
                 self._excuse(change)
@@ -227,28 +239,29 @@ class Tracker:
 
     def _settle(self, scope: Scope) -> None:
         entries = sorted(scope.account, key=lambda entry: entry[0].rank)
-        changes = list(filter(None, (self._outstanding(scope, entry) for entry in entries)))
+        outstanding = (self._outstanding(scope, entry) for entry in entries)
+        changes = [change for change in outstanding if change]
         judges_objects = self._reset.reports_objects or bool(self._reset.listed)
         circumstances = Circumstances(
             self.owners, scope.is_test, changes, scope.bases, judges_objects
         )
         for entry in entries:
-            with self._harmless():
+            with self._reporting_errors():
                 if change := self._outstanding(scope, entry):
                     self._resolve(scope, change, circumstances)
 
     def _outstanding(self, scope: Scope, entry: Entry) -> Change | None:
         source, key = entry
         before, now = scope.account[entry], source.seen(key)
-        is_equal = source.is_equal
-        if is_equal(before, now) or (
-            entry in scope.tolerated and is_equal(scope.tolerated[entry], now)
-        ):
+        if source.is_equal(before, now):
+            return None
+        if entry in scope.tolerated and source.is_equal(scope.tolerated[entry], now):
             return None
         return Change(source, key, before, now)
 
     def _resolve(self, scope: Scope, change: Change, circumstances: Circumstances) -> None:
-        source, name = change.source, change.source.name(change)
+        source = change.source
+        name = source.name(change)
         judged = self._judge(scope, change, circumstances)
         finding = Finding.LEAK if self._is_listed(change, judged) else judged
         is_unreported = isinstance(source, Watched) and not self._reset.reports_objects
@@ -271,15 +284,17 @@ class Tracker:
                 if source.is_poisonous and self._reset.is_on:
                     scope.poison = scope.poison or name
         elif finding is not Finding.NOTHING and not is_unreported:
-            _note(scope, name)
+            _add_clue(scope, name)
         if not is_restored:
             self._excuse(change)
             self._namespaces.follow_left(change, scope.is_test)
-            scope.has_left_objects |= finding is not Finding.NOTHING and source.is_own(self.owners)
+            if finding is not Finding.NOTHING and source.is_own(self.owners):
+                scope.has_left_objects = True
 
     def _judge(self, scope: Scope, change: Change, circumstances: Circumstances) -> Finding:
         source, entry = change.source, change.entry
-        if (finding := source.judge(change, circumstances)) is Finding.NOTHING:
+        finding = source.judge(change, circumstances)
+        if finding is Finding.NOTHING:
             return finding
         is_cleaning = entry in self._originals and source.is_equal(
             self._originals[entry], change.after
@@ -289,8 +304,12 @@ class Tracker:
         return Finding.CLUE if is_cleaning or is_explained or is_kept else finding
 
     def _is_listed(self, change: Change, finding: Finding) -> bool:
-        """A pattern that begins with `*` does not reach what a library keeps for itself."""
-        source, listed = change.source, self._reset.listed
+        """Whether `restore_state` names what has changed.
+
+        A pattern that begins with `*` does not reach what a library keeps for itself.
+        """
+        source = change.source
+        listed = self._reset.listed
         if not listed or not isinstance(source, Watched):
             return False
         if finding is not Finding.LEFT and (
@@ -317,7 +336,7 @@ class Tracker:
 
 
 class without_dynamo:
-    """It must not try to compile the runner's frames."""
+    """Switches dynamo off, since it must not try to compile the runner's frames."""
 
     def __enter__(self) -> None:
         self._native = sys.modules.get("torch._C._dynamo.eval_frame")
@@ -328,6 +347,6 @@ class without_dynamo:
             self._native.set_eval_frame(self._callback)
 
 
-def _note(scope: Scope, clue: str) -> None:
+def _add_clue(scope: Scope, clue: str) -> None:
     if len(scope.clues) < _MOST_CLUES:
         scope.clues[clue] = None

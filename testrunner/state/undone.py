@@ -13,10 +13,10 @@ class Undone:
     def __init__(self, poll: Callable[[], list[Change]]) -> None:
         """`poll` gives the changes since it was last called, by anyone."""
         self.count = 0
-        self.since: int | None = None  # The count from which they are in force just now.
+        self.since: int | None = None  # The leaks from this count on are in force just now.
         self._poll = poll
         self._leaks: dict[Entry, list[tuple[int, Change]]] = {}
-        self._clean: dict[Entry, Any] = {}  # The values that those in force have displaced.
+        self._clean: dict[Entry, Any] = {}  # The values that the leaks in force have displaced.
 
     def add(self, leak: Change) -> None:
         earlier = self._leaks.get(leak.entry, []) if leak.source.accumulates else []
@@ -27,13 +27,18 @@ class Undone:
         return bool(self._clean) or (since is not None and since < self.count)
 
     def put_in_force(self, since: int | None) -> None:
-        """Exactly those from that count on. All other changes must have been polled."""
+        """Redo exactly the leaks from that count on. All other changes must have been polled."""
         for entry in _by_rank(self._clean):
             self._put(entry, self._clean[entry])
         self._clean = {}
-        for entry in _by_rank(self._leaks) if since is not None else ():
-            source, value = entry[0], entry[0].seen(entry[1])
-            for leak in (leak for count, leak in self._leaks[entry] if count >= (since or 0)):
+        if since is None:
+            return
+        for entry in _by_rank(self._leaks):
+            source, key = entry
+            value = source.seen(key)
+            for count, leak in self._leaks[entry]:
+                if count < since:
+                    continue
                 if source.is_equal(value, leak.before):
                     value = leak.after
                 elif source.accumulates:
@@ -48,7 +53,8 @@ class Undone:
             return change
         before = self._clean.pop(entry)
         after = merged(before, change.before, change.after) if source.accumulates else change.after
-        leaks, since = self._leaks.get(entry, []), self.since or 0
+        leaks = self._leaks.get(entry, [])
+        since = self.since or 0
         self._leaks[entry] = [(count, leak) for count, leak in leaks if count < since]
         if not source.is_equal(after, change.after):
             self._clean[entry] = after

@@ -1,6 +1,7 @@
 """Comparing, merging and showing values that may be anything at all."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum
 from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
@@ -13,7 +14,13 @@ _MOST_SHOWN = 4
 _DEEPEST = 2
 _NUMBERS = (NoneType, bool, float, complex)
 _LARGEST_NUMBER = 2**63
-_BRACKETS: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", deque: "[]"}
+_BRACKETS: dict[Any, Sequence[str]] = {
+    list: "[]",
+    tuple: "()",
+    set: "{}",
+    frozenset: "{}",
+    deque: "[]",
+}
 
 
 class _Absent:
@@ -63,13 +70,13 @@ def merged(base: Any, before: Any, after: Any) -> Any:
 
 
 def lacking(elements: Any, others: Any) -> list[Any]:
-    """Those of `elements` that are not, by identity, among `others`."""
+    """The `elements` that are not, by identity, among `others`."""
     known = set(map(id, others))
     return [element for element in elements if id(element) not in known]
 
 
 def show(value: object, has_plain_words: bool = False) -> str:
-    """Reports are often public. So of what may be a secret, they get the type and the size."""
+    """Describe a value. Reports are often public, so a possible secret shows only type and size."""
     text = _shown(value, has_plain_words, 0)
     return text if len(text) <= _SHOWN_LIMIT else f"{text[: _SHOWN_LIMIT - 3]}..."
 
@@ -87,16 +94,20 @@ def _shown(value: Any, has_plain_words: bool, depth: int) -> str:
     if is_mock(value):
         return "<a mock>"
     if kind in (FunctionType, BuiltinFunctionType, ModuleType) or issubclass(kind, type):
-        what = (
-            "module" if kind is ModuleType else "class" if isinstance(value, type) else "function"
-        )
+        if kind is ModuleType:
+            what = "module"
+        elif isinstance(value, type):
+            what = "class"
+        else:
+            what = "function"
         return f"<{what} {getattr(value, '__qualname__', None) or getattr(value, '__name__', '')}>"
     if (kind is dict or kind in _BRACKETS) and len(value) <= _MOST_SHOWN and depth < _DEEPEST:
         parts = [_shown(part, has_plain_words, depth + 1) for part in value]
         if kind is dict:
             entries = zip(parts, value.values(), strict=True)
             parts = [f"{key}: {_shown(part, has_plain_words, depth + 1)}" for key, part in entries]
-        return ", ".join(parts).join(_BRACKETS.get(kind, "{}"))
+        opening, closing = _BRACKETS.get(kind, "{}")
+        return opening + ", ".join(parts) + closing
     with suppress(Exception):
         if issubclass(kind, (str, bytes, dict, *_BRACKETS)):
             return f"<{kind.__name__} of {len(value)}>"
@@ -104,7 +115,7 @@ def _shown(value: Any, has_plain_words: bool, depth: int) -> str:
 
 
 def show_pair(before: Any, after: Any, has_plain_words: bool = False) -> tuple[str, str]:
-    """Of two long containers, only the parts that differ."""
+    """Describe a value before and after. Long containers show only the parts that differ."""
     kinds = {type(before), type(after)}
     if kinds == {dict}:
         keys = differences(before, after)
@@ -115,14 +126,16 @@ def show_pair(before: Any, after: Any, has_plain_words: bool = False) -> tuple[s
         parts = [lacking(before, after), lacking(after, before)]
     else:
         return _told_apart(show(before, has_plain_words), show(after, has_plain_words))
-    first, second = (
-        f"{len(side)} {'entry' if len(side) == 1 else 'entries'}"
-        + (f", with {show(part, has_plain_words)}" if part else "")
-        for side, part in zip((before, after), parts, strict=True)
-    )
+    first = _summary(before, parts[0], has_plain_words)
+    second = _summary(after, parts[1], has_plain_words)
     if first == second and not any(parts):
         return first, f"{second}, in another order"
     return _told_apart(first, second)
+
+
+def _summary(container: Any, part: Any, has_plain_words: bool) -> str:
+    text = f"{len(container)} {'entry' if len(container) == 1 else 'entries'}"
+    return f"{text}, with {show(part, has_plain_words)}" if part else text
 
 
 def _told_apart(before: str, after: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""All that changes in the process from some moment on, as candidates that can be put back."""
+"""Records all that changes in the process from some moment on, so that a proof can put it back."""
 
 import os
 import sys
@@ -34,7 +34,7 @@ _FIXTURE_ADVICE = "change a copy of it, or give the fixture a narrower scope"
 class Candidate:
     name: str
     tier: Tier
-    show: Callable[[], tuple[str, str]]  # Before and after.
+    show: Callable[[], tuple[str, str]]  # Gives the value before and after.
     advice: str
     restore: Callable[[], object] | None
     undo: Undo | None = None
@@ -48,14 +48,15 @@ def in_words(before: str, after: str) -> Callable[[], tuple[str, str]]:
 
 class Witness:
     def __init__(self, owners: Owners, roots: Mapping[str, Any], only: Collection[str]) -> None:
-        """`roots` are those besides the modules. With `only`, nothing is walked but these paths."""
-        self._owners, self._only = owners, only
+        """Walk the modules and the further `roots`. With `only`, follow just those paths."""
+        self._owners = owners
+        self._only = only
         self._unfound = list(only)
         self._heap = Heap(self._may_show, lambda module, name: defines(file_of(module), name))
         self._named = NamedSources(lambda subject, error: None)
         self._first: dict[Entry, Any] = {}
         self._modules = dict(sys.modules)
-        self._imports: dict[str, list[str]] = {}  # All that each outermost one has loaded.
+        self._imports: dict[str, list[str]] = {}  # The modules that each outermost import loaded.
         self._loading: list[str] = []
         self._attached: set[str] = set()  # The modules that have become new attributes of packages.
         self._poll()
@@ -64,7 +65,7 @@ class Witness:
         self.add({**dict(_named_modules(self._modules)), **codec_tables(only), **roots})
 
     def add(self, roots: Mapping[str, Any]) -> None:
-        """What has only now come to be counts from here."""
+        """Watch further roots, whose changes count from now on."""
         if self._only:
             self._unfound = [path for path in self._unfound if not self._heap.follow(roots, path)]
         else:
@@ -82,11 +83,12 @@ class Witness:
                 self._attached.add(spec.name)
             try:
                 module = real(spec)
-                if is_new := spec.name not in self._modules:
+                is_new = spec.name not in self._modules
+                if is_new:
                     self._imports.setdefault(self._loading[0], []).append(spec.name)
             finally:
                 self._loading.pop()
-            # One that is loaded again has replaced an entry of `sys.modules`.
+            # A module that is loaded again has replaced an entry of `sys.modules`.
             if is_new:
                 self._modules[spec.name] = sys.modules.get(spec.name, module)
                 self.add(dict(_named_modules({spec.name: module})))
@@ -102,12 +104,12 @@ class Witness:
 
     def candidates(self) -> Iterator[Candidate]:
         # The classes are listed first, since walking the heap may set off the collector.
-        classes = list(self._of_the_classes())
+        classes = list(self._subclass_candidates())
         for found in (
-            self._of_the_registry(),
-            self._of_the_heap(),
+            self._registry_candidates(),
+            self._heap_candidates(),
             classes,
-            self._of_the_modules(),
+            self._module_candidates(),
         ):
             yield from (x for x in found if not self._only or x.name in self._only)
 
@@ -115,26 +117,31 @@ class Witness:
         for change in self._named.poll():
             self._first.setdefault(change.entry, change.before)
 
-    def _of_the_registry(self) -> Iterator[Candidate]:
+    def _registry_candidates(self) -> Iterator[Candidate]:
         self._poll()
         for source, key in sorted(self._first, key=lambda entry: entry[0].rank):
             change = Change(source, key, self._first[source, key], source.seen(key))
             if isinstance(source, NamedSource) and not source.is_equal(change.before, change.after):
-                restore = source.state.restore and partial(source.put, key, change.before)
+                restore = partial(source.put, key, change.before) if source.state.restore else None
                 tier = Tier.NAMED if restore or not source.state.ordinary else Tier.LIBRARY
                 show = partial(source.show, change)
-                name, undo = source.name(change), source.hints(change).undo
-                yield Candidate(name, tier, show, source.advice, restore, undo)
+                name = source.name(change)
+                yield Candidate(name, tier, show, source.advice, restore, source.hints(change).undo)
 
-    def _of_the_heap(self) -> Iterator[Candidate]:
+    def _heap_candidates(self) -> Iterator[Candidate]:
         for found in self._heap.differences():
             # A package's new attribute is part of an import.
             if not (found.before is ABSENT and found.name in self._attached):
-                show = partial(show_pair, found.before, found.after)
-                facts = (found.name, self._tier(found), show, _advice(found), found.restore)
-                yield Candidate(*facts, is_patch=callable(found.before))
+                yield Candidate(
+                    found.name,
+                    self._tier(found),
+                    partial(show_pair, found.before, found.after),
+                    _advice(found),
+                    found.restore,
+                    is_patch=callable(found.before),
+                )
 
-    def _of_the_classes(self) -> Iterator[Candidate]:
+    def _subclass_candidates(self) -> Iterator[Candidate]:
         for base, added in subclasses.added_since(self._classes, self._owners):
             names = ", ".join(each.__qualname__ for each in added[:_MOST_SUBCLASSES])
             yield Candidate(
@@ -150,7 +157,7 @@ class Witness:
         is_own = not is_module or self._owners.side_of(file_of(found.root))
         return Tier.OWN if is_own or self._owners.is_patch(found.after) else Tier.LIBRARY
 
-    def _of_the_modules(self) -> Iterator[Candidate]:
+    def _module_candidates(self) -> Iterator[Candidate]:
         for name in {**self._modules, **sys.modules}:
             before, after = self._modules.get(name, ABSENT), sys.modules.get(name, ABSENT)
             if before is not after:
@@ -181,14 +188,15 @@ class Witness:
 
 
 def _named_modules(modules: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """In the order in which their imports ended, so a thing is named where it is defined."""
+    """Modules come in the order their imports ended, to name a thing where it is defined."""
     for name, module in modules.items():
         if issubclass(type(module), ModuleType) and name.partition(".")[0] not in OURS:
             if name == "__main__" and (file := file_of(module)):
                 yield os.path.basename(file).removesuffix(".py"), module
             else:
-                is_alias = modules.get(own := namespace_of(module).get("__name__", "")) is module
-                yield own if is_alias else name, module
+                own_name = namespace_of(module).get("__name__", "")
+                is_alias = modules.get(own_name) is module
+                yield (own_name if is_alias else name), module
 
 
 def _advice(found: Difference) -> str:

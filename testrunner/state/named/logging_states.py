@@ -14,7 +14,7 @@ _CONFIGURING = ("basicConfig", "dictConfig", "fileConfig")
 
 
 class _Loggers:
-    """There are hundreds, so one pass over them serves all four of their states."""
+    """There are hundreds of loggers, so one pass over them serves all four of their states."""
 
     def __init__(self) -> None:
         self.all: list[Any] = []
@@ -48,14 +48,14 @@ class _Loggers:
 _loggers = _Loggers()
 
 
-def _is_librarys(change: Any, circumstances: Any) -> bool:
+def _is_library_logger(change: Any, circumstances: Any) -> bool:
     package = sys.modules.get(change.key.partition(".")[0])
     return bool(package) and circumstances.owners.side_of(file_of(package)) is Side.LIBRARY
 
 
-def _is_librarys_first_use(change: Any, circumstances: Any) -> bool:
+def _is_first_use_by_library(change: Any, circumstances: Any) -> bool:
     """A library configures the logger that is named after it when it makes it."""
-    return change.before is ABSENT and _is_librarys(change, circumstances)
+    return change.before is ABSENT and _is_library_logger(change, circumstances)
 
 
 def _package_of(name: str) -> str:
@@ -75,7 +75,10 @@ def _logger_field(field: str, default: object, advice: str, *setters: str) -> St
     def restore(logging: Any, name: str, value: Any) -> None:
         logger = logging.getLogger(name)
         value = default if value is ABSENT else value
-        logger.setLevel(value) if field == "level" else setattr(logger, field, value)
+        if field == "level":
+            logger.setLevel(value)
+        else:
+            setattr(logger, field, value)
         _loggers.look(logging)
 
     return State(
@@ -93,7 +96,7 @@ def _logger_field(field: str, default: object, advice: str, *setters: str) -> St
         show=lambda _, value: show(default if value is ABSENT else value),
         fingerprint=_loggers.look if field == "level" else _loggers.as_last_seen,
         default_entry=lambda: default,
-        blames=lambda change, seen: not _is_librarys_first_use(change, seen),
+        blames=lambda change, circumstances: not _is_first_use_by_library(change, circumstances),
     )
 
 
@@ -106,14 +109,16 @@ def _handlers(_: object) -> dict[str, tuple[Any, ...]]:
     }
 
 
-def _is_no_librarys_handler(change: Any, circumstances: Any) -> bool:
+def _is_not_a_library_handler(change: Any, circumstances: Any) -> bool:
     """A library that configures its logging again makes new handlers of the same kinds."""
     before, after = (
         Counter(map(type, () if side is ABSENT else side)) for side in (change.before, change.after)
     )
     packages = {kind.__module__.partition(".")[0] for kind in (before - after) + (after - before)}
-    is_its_own = packages <= {change.key.partition(".")[0]} and _is_librarys(change, circumstances)
-    return bool(packages) and not (is_its_own or _is_librarys_first_use(change, circumstances))
+    is_its_own = packages <= {change.key.partition(".")[0]} and _is_library_logger(
+        change, circumstances
+    )
+    return bool(packages) and not (is_its_own or _is_first_use_by_library(change, circumstances))
 
 
 def _restore_handlers(logging: Any, name: str, handlers: Any) -> None:
@@ -145,7 +150,7 @@ STATES = (
         default_entry=tuple,
         fingerprint=_loggers.as_last_seen,
         show=lambda _, handlers: show([] if handlers is ABSENT else list(handlers)),
-        blames=_is_no_librarys_handler,
+        blames=_is_not_a_library_handler,
     ),
     State(
         "logging.disable() level",

@@ -38,7 +38,7 @@ def _is_not_the_compilers_limit(change: Any, circumstances: Any) -> bool:
     return not (is_inductors or has_compiled(circumstances))
 
 
-def _assigned(path: str, advice: str, **details: Any) -> State:
+def _attribute_state(path: str, advice: str, **details: Any) -> State:
     module, _, name = path.rpartition(".")
     return State(
         path,
@@ -52,7 +52,7 @@ def _assigned(path: str, advice: str, **details: Any) -> State:
     )
 
 
-def _listed(path: str, **details: Any) -> State:
+def _sys_list_state(path: str, **details: Any) -> State:
     name = path.removeprefix("sys.")
     return State(
         path,
@@ -64,7 +64,7 @@ def _listed(path: str, **details: Any) -> State:
     )
 
 
-def _of_numpy(get: str, put: str, manager: str) -> State:
+def _numpy_options(get: str, put: str, manager: str) -> State:
     return replace(
         getter_and_setter("numpy", get, put, advice=f"use `with np.{manager}(...)`"),
         undo=None,
@@ -103,13 +103,15 @@ def _umask(_: object) -> int | None:
     # It can only be read by setting it, which another thread would notice.
     if other_threads():
         raise RuntimeError("other threads are running")
-    umask(mask := umask(0o077))
+    mask = umask(0o077)
+    umask(mask)
     return mask
 
 
 def _first_free_descriptor(_: object) -> int:
-    """It moves when one is left open, and is far cheaper to get than a list."""
-    close(descriptor := dup(2))
+    """This moves when a descriptor is left open, and is far cheaper to get than a list of them."""
+    descriptor = dup(2)
+    close(descriptor)
     return descriptor
 
 
@@ -125,7 +127,7 @@ def _is_own_value(change: Any, circumstances: Any) -> bool:
     return bool(circumstances.owners.is_own(change.after))
 
 
-def _is_no_librarys_hook(change: Any, circumstances: Any) -> bool:
+def _is_not_a_library_hook(change: Any, circumstances: Any) -> bool:
     added = lacking(change.after, change.before)
     return not added or any(map(circumstances.owners.is_own, added))
 
@@ -157,6 +159,11 @@ def _restore_decimal_context(decimal: Any, fields: dict[str, object]) -> None:
         setattr(decimal.getcontext(), name, value)
 
 
+def _restore_timer(_: object, is_pending: bool) -> None:
+    if not is_pending:
+        _signal.setitimer(_signal.ITIMER_REAL, 0)
+
+
 def _event_loop(events: Any) -> tuple[object, bool]:
     local = getattr(getattr(events, "_event_loop_policy", None), "_local", None)
     return getattr(local, "_loop", None), getattr(local, "_set_called", False)
@@ -167,7 +174,7 @@ def _restore_event_loop(events: Any, value: tuple[object, bool]) -> None:
     local._loop, local._set_called = value
 
 
-# First of all, since a patch may stand in for what the other readers and restorers call.
+# This is restored first, since a patch may stand in for what other readers and restorers call.
 STARTED_PATCHES = State(
     "mock.patch",
     lambda mock: dict.fromkeys(reversed(mock._patch._active_patches), True),
@@ -211,11 +218,11 @@ STATES = (
         setters=("os.umask",),
         show=lambda _, mask: oct(mask),
     ),
-    _listed("sys.path", setters=("sys.path", "site.addsitedir")),
-    _listed("sys.argv"),
-    _listed("sys.meta_path", blames=_is_no_librarys_hook),
-    _listed("sys.path_hooks", blames=_is_no_librarys_hook),
-    _assigned("sys.excepthook", PATCH_ADVICE, blames=_is_own_value),
+    _sys_list_state("sys.path", setters=("sys.path", "site.addsitedir")),
+    _sys_list_state("sys.argv"),
+    _sys_list_state("sys.meta_path", blames=_is_not_a_library_hook),
+    _sys_list_state("sys.path_hooks", blames=_is_not_a_library_hook),
+    _attribute_state("sys.excepthook", PATCH_ADVICE, blames=_is_own_value),
     getter_and_setter(
         "sys",
         "getrecursionlimit",
@@ -243,7 +250,7 @@ STATES = (
         lambda _, thresholds: gc.set_threshold(*thresholds),
         setters=("gc.set_threshold",),
     ),
-    _assigned(
+    _attribute_state(
         "tempfile.tempdir",
         PATCH_ADVICE,
         # The first temporary file fills it in.
@@ -279,11 +286,11 @@ STATES = (
         blames=_has_chosen_start_method,
         has_plain_words=True,
     ),
-    # Before the handlers, or it would go off without its own.
+    # The timer is restored before the handlers, or it would go off without its own.
     State(
         "signal.alarm() (a pending timer)",
         lambda _: hasattr(_signal, "getitimer") and _signal.getitimer(_signal.ITIMER_REAL)[0] > 0,
-        lambda _, is_pending: is_pending or _signal.setitimer(_signal.ITIMER_REAL, 0),
+        _restore_timer,
         "call signal.alarm(0) in a finally block",
         show=lambda _, is_pending: "pending" if is_pending else "none",
         blames=lambda change, _: change.after,
@@ -291,7 +298,7 @@ STATES = (
     State(
         "time.tzname (the time zone)",
         attrgetter("tzname", "timezone", "altzone"),
-        lambda time, _: time.tzset(),  # By TZ, which is restored before this.
+        lambda time, _: time.tzset(),  # That reads TZ, which is restored before this.
         "call time.tzset() again once TZ has its old value",
         "time",
         has_plain_words=True,
@@ -314,7 +321,9 @@ STATES = (
         entry_name=lambda number: f"signal.getsignal({signal.Signals(number).name})",
         show=lambda _, handler: {0: "SIG_DFL", 1: "SIG_IGN"}.get(handler) or show(handler),
         # A library installs its handler once, as DataLoader does.
-        blames=lambda change, seen: _is_own_value(change, seen) or not callable(change.after),
+        blames=lambda change, circumstances: (
+            _is_own_value(change, circumstances) or not callable(change.after)
+        ),
     ),
     # pytest itself puts the filters back after each test.
     State(
@@ -325,8 +334,8 @@ STATES = (
         setters=("warnings.simplefilter", "warnings.filterwarnings", "warnings.resetwarnings"),
         ordinary=True,
     ),
-    _of_numpy("geterr", "seterr", "errstate"),
-    _of_numpy("get_printoptions", "set_printoptions", "printoptions"),
+    _numpy_options("geterr", "seterr", "errstate"),
+    _numpy_options("get_printoptions", "set_printoptions", "printoptions"),
     # Libraries keep files open, and the collector closes others when it pleases.
     State("open file descriptors", _first_free_descriptor, ordinary=True),
 )

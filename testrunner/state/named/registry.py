@@ -18,7 +18,7 @@ from testrunner.state.named import (
     torch_states,
 )
 
-Complain = Callable[[str, str], None]  # Of what has raised, and the error.
+Complain = Callable[[str, str], None]  # It is called with what has raised, and the error.
 
 # In the order of restoring: a cause comes before the state that it moves.
 BUILT_IN: tuple[State, ...] = (
@@ -36,14 +36,15 @@ BUILT_IN: tuple[State, ...] = (
 
 @cache
 def entry_points() -> tuple[importlib.metadata.EntryPoint, ...]:
-    """Those of installed packages that add state. Looking takes a while, so a server does it."""
+    """The entry points that add state. Looking takes a while, so a fork server does it."""
     return tuple(importlib.metadata.entry_points(group=ENTRY_POINT_GROUP))
 
 
 def load_entry_points(complain: Complain) -> None:
     for point in entry_points():
         try:
-            if callable(loaded := point.load()):
+            loaded = point.load()
+            if callable(loaded):
                 loaded()
         except Exception as error:
             complain(f"the entry point {point.value}", repr(error))

@@ -37,12 +37,12 @@ def _other_threads(threading: Any) -> dict[Any, bool]:
 
 
 def _runner_name(runner: Any) -> str:
-    """Without its number, which depends on the tests before."""
+    """Name a thread or process by its target, since its number depends on the tests before."""
     target = vars(runner).get("_target") or vars(runner).get("function") or type(runner)
     return str(getattr(target, "__qualname__", type(target).__qualname__))
 
 
-def _is_running(_: object, value: object) -> str:
+def _show_running(_: object, value: object) -> str:
     return "not running" if value is ABSENT else "running"
 
 
@@ -55,7 +55,7 @@ STATES = (
         entry_name=lambda thread: f"thread running {_runner_name(thread)}",
         words=("start", "submit"),
         harm=Harm.ADDITION,
-        show=_is_running,
+        show=_show_running,
         settle=lambda threading: _join(_other_threads(threading)),
         blames=_is_forgotten,
     ),
@@ -67,7 +67,7 @@ STATES = (
         entry_name=lambda child: f"child process running {_runner_name(child)}",
         words=("start", "submit"),
         harm=Harm.ADDITION,
-        show=_is_running,
+        show=_show_running,
         settle=lambda process: _join(_living_children(process)),
         blames=_is_forgotten,
     ),

@@ -19,16 +19,18 @@ _UNREAD: Any = object()
 
 class NamedSource(Source):
     def __init__(self, state: State, rank: int, complain: Complain, is_built_in: bool) -> None:
-        """One that is built in may be missing from a version of torch, which needs no complaint."""
+        """A built-in state may be missing from a version of torch, which needs no complaint."""
         self.state = state
         self.rank = rank
-        self.advice, self.harm = state.advice, state.harm
+        self.advice = state.advice
+        self.harm = state.harm
         self.is_poisonous = state.poisonous
         self.is_symptom = state.is_symptom
         self.accumulates = state.accumulates
         self.is_missing = False
         self._module = sys.modules[state.module]
-        self._complain, self._is_built_in = complain, is_built_in
+        self._complain = complain
+        self._is_built_in = is_built_in
         self._value = self.last_look = _UNREAD
         self.look: Callable[[], Any] = partial(state.fingerprint or state.read, self._module)
 
@@ -59,8 +61,11 @@ class NamedSource(Source):
     def is_equal(self, first: Any, second: Any) -> bool:
         """An entry that cannot be removed again is restored to its default."""
         default = self.state.default_entry
-        if default is not None and (first is ABSENT) != (second is ABSENT):
-            return same(second if first is ABSENT else first, default())
+        if default is not None:
+            if first is ABSENT and second is not ABSENT:
+                return same(second, default())
+            if second is ABSENT and first is not ABSENT:
+                return same(first, default())
         return same(first, second)
 
     def name(self, change: Change) -> str:
@@ -70,7 +75,8 @@ class NamedSource(Source):
         return self.state.name
 
     def hints(self, change: Change) -> Hints:
-        state, key = self.state, change.key if isinstance(change.key, str) else ""
+        state = self.state
+        key = change.key if isinstance(change.key, str) else ""
         # Of a setter such as `config.*`, the key is the name that is assigned to.
         endings = (setter.rpartition(".")[2] for setter in state.setters)
         words = (key.rpartition(".")[2] if word == "*" else word for word in endings)
@@ -92,7 +98,10 @@ class NamedSource(Source):
         if self.state.restore is None:
             return
         try:
-            self.state.restore(self._module, *((key,) if self.state.entry_name else ()), value)
+            if self.state.entry_name:
+                self.state.restore(self._module, key, value)
+            else:
+                self.state.restore(self._module, value)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -169,7 +178,7 @@ class NamedSources:
 
 
 def _is_loaded(name: str) -> bool:
-    """Not a stub, and not part of a package that the fork server has hidden."""
+    """Whether a module is fully imported, and neither a stub nor hidden by the fork server."""
     module = sys.modules.get(name)
     return (
         issubclass(type(module), ModuleType)

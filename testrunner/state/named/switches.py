@@ -1,4 +1,4 @@
-"""The usual shapes of a piece of state."""
+"""Makes a `State` of a pair of functions that get and set it."""
 
 from collections.abc import Callable
 from operator import methodcaller
@@ -10,7 +10,9 @@ from testrunner.registration import DEFAULT_ADVICE, State, Undo
 def native_switch(
     name: str, get: str, put: str, *setters: str, advice: str = DEFAULT_ADVICE, **details: Any
 ) -> State:
-    """Preferred in torch: tests mock the public functions, some of those import dynamo, and
+    """A state with a getter and a setter in `torch._C`.
+
+    These are preferred to the public functions: tests mock those, some of them import dynamo, and
     PyTorch's test helpers forbid assigning to `torch.backends`.
     """
     if name in setters:
@@ -21,7 +23,8 @@ def native_switch(
 
 
 def getter_and_setter(module: str, get: str, put: str, **details: Any) -> State:
-    name, setters = f"{module}.{get}()", (f"{module}.{put}",)
+    name = f"{module}.{get}()"
+    setters = (f"{module}.{put}",)
     details = {"undo": Undo(f"{module}.{put}, {name}"), **details}
     return State(name, methodcaller(get), _calling(put), module=module, setters=setters, **details)
 

@@ -17,14 +17,15 @@ _CONFIG_MODULES = (
     "torch.distributed.config", "torch.utils.serialization.config",
 )  # fmt: skip
 _CONTAINERS = (dict, list, set)
-FIRST_COMPILE, _CACHES = "the first torch.compile", "torch._dynamo caches"
+FIRST_COMPILE = "the first torch.compile"
+_CACHES = "torch._dynamo caches"
 
 
 def has_compiled(circumstances: Any) -> bool:
     return any(map(circumstances.has_changed, (FIRST_COMPILE, _CACHES)))
 
 
-def _frozen(value: Any) -> Any:
+def _copied(value: Any) -> Any:
     return value.copy() if type(value) in _CONTAINERS else value
 
 
@@ -44,17 +45,17 @@ class _Config:
     def read(self) -> dict[str, Any]:
         defaults = self.defaults
         return {
-            key: _frozen(value)
+            key: _copied(value)
             for key, value in self._candidates()
             if value is not self._unset and not same(value, defaults.get(key, ABSENT))
         }
 
     def restore(self, key: str, value: Any) -> None:
-        setattr(self._module, key, _frozen(self.defaults[key] if value is ABSENT else value))
+        setattr(self._module, key, _copied(self.defaults[key] if value is ABSENT else value))
 
     def _default(self, entry: Any) -> Any:
         if self._is_plain:
-            return _frozen(entry)
+            return _copied(entry)
         from_environment = getattr(entry, "env_value_default", self._unset)
         return entry.default if from_environment is self._unset else from_environment
 
@@ -74,19 +75,19 @@ _config_of = cache(_Config)
 
 
 def read_defaults() -> None:
-    """A fork server does this for its workers."""
+    """Read the defaults of the loaded config modules. A fork server does this for its workers."""
     for name in config_modules():
         with suppress(Exception):
             _config_of(sys.modules[name])
 
 
 def changed_options() -> dict[str, dict[str, Any]]:
-    """Those that are off their defaults, for each config module that is loaded."""
+    """The options that are off their defaults, for each config module that is loaded."""
     return {name: _config_of(sys.modules[name]).read() for name in config_modules()}
 
 
 def config_modules() -> list[str]:
-    """Those that are loaded."""
+    """The names of torch's config modules that are loaded."""
     kind = getattr(sys.modules.get("torch.utils._config_module"), "ConfigModule", None)
     if not isinstance(kind, type):
         return []
@@ -111,7 +112,9 @@ def config_state(name: str) -> State:
         undo=lambda change: Undo.of_attribute(*f"{name}.{change.key}".rsplit(".", 1)),
         show=show_option,
         # The compiler fills the containers among its options.
-        blames=lambda change, seen: not (type(change.after) in _CONTAINERS and has_compiled(seen)),
+        blames=lambda change, circumstances: (
+            not (type(change.after) in _CONTAINERS and has_compiled(circumstances))
+        ),
     )
 
 

@@ -8,7 +8,7 @@ from testrunner.state.named.switches import native_switch
 
 
 def _cuda_setting(name: str, default: object) -> State:
-    """Until the device is started, asking would start it, and it has its default."""
+    """A setting that counts as its default until CUDA is started, since asking would start it."""
 
     def read(cuda: Any) -> object:
         getter = getattr(cuda, f"get_{name}", None)
@@ -29,7 +29,7 @@ def _other_stream(backend: Any) -> object:
 
 
 def _accelerator(name: str) -> tuple[State, ...]:
-    """Nothing here starts the device."""
+    """The states of one kind of accelerator. Reading them never starts the device."""
     module = f"torch.{name}"
     return (
         State(

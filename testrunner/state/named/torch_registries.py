@@ -41,7 +41,7 @@ def _hooks(kind: str, module: str, tables: tuple[str, ...], setter: str) -> Stat
     )
 
 
-def _is_registered(_: object, value: object) -> str:
+def _show_registered(_: object, value: object) -> str:
     return "not registered" if value is ABSENT else "registered"
 
 
@@ -70,11 +70,12 @@ def _registrations(defined: Any, kernels: Any, all_defined: Any) -> list[str]:
     return [*defined, *added]
 
 
-def _is_no_librarys_operator(change: Any, circumstances: Any) -> bool:
+def _is_not_a_library_operator(change: Any, circumstances: Any) -> bool:
     """torch registers some kernels on first use, in a `Library` that one of its modules holds."""
     if change.before is not ABSENT:
         return False
-    kind, owners = sys.modules["torch.library"].Library, circumstances.owners
+    kind = sys.modules["torch.library"].Library
+    owners = circumstances.owners
     modules = (m for m in list(sys.modules.values()) if not owners.side_of(file_of(m)))
     held = (
         value for m in modules for value in list(namespace_of(m).values()) if type(value) is kind
@@ -142,12 +143,12 @@ STATES = (
         module="torch.library",
         setters=("torch.library.define", "torch.library.impl"),
         entry_name=lambda operator: f"torch.library: {operator}",
-        show=_is_registered,
+        show=_show_registered,
         fingerprint=lambda library: (len(library._defs), len(library._impls)),
         settle=lambda _: gc.collect(),  # A library that is garbage takes its operators with it.
         words=("custom_op", "triton_op", "register_*", "impl_*"),
         harm=Harm.ADDITION,
-        blames=_is_no_librarys_operator,
+        blames=_is_not_a_library_operator,
         suits_import=True,
     ),
     State(
@@ -159,7 +160,7 @@ STATES = (
         ("torch.utils._pytree.*register_pytree_node", "torch.export.register_dataclass"),
         words=("register_constant", "_register_namedtuple"),
         entry_name=lambda cls: f"torch.utils._pytree.SUPPORTED_NODES[{_name_of(cls)}]",
-        show=_is_registered,
+        show=_show_registered,
         undo=lambda change: Undo(f"pytree._deregister_pytree_node, {change.key.__name__}"),
         harm=Harm.ADDITION,
         blames=_is_own_node,
@@ -174,6 +175,6 @@ STATES = (
         ("torch.serialization.add_safe_globals", "torch.serialization.clear_safe_globals"),
         entry_name=lambda entry: f"torch.serialization safe global {_name_of(entry)}",
         harm=Harm.ADDITION,
-        show=_is_registered,
+        show=_show_registered,
     ),
 )

@@ -26,8 +26,8 @@ _PRIVATE_SWITCHES = (
 )
 
 
-def _exchanged(flag: str) -> State:
-    """One of TorchScript's that have no getter, but whose setter returns the old value."""
+def _jit_flag(flag: str) -> State:
+    """A flag of TorchScript that has no getter, but whose setter returns the old value."""
     put = f"_jit_set_{flag}"
 
     def read(native: Any) -> bool:
@@ -64,8 +64,9 @@ def _restore_function_modes(torch: Any, modes: tuple[Any, ...]) -> None:
 
 
 def _restore_tensor_type(native: Any, device: str) -> None:
-    """A type has a dtype too, which is a state of its own."""
-    torch, dtype = sys.modules["torch"], native.get_default_dtype()
+    """Keep the default dtype, which setting a type changes, but which is a state of its own."""
+    torch = sys.modules["torch"]
+    dtype = native.get_default_dtype()
     types = torch if device == "cpu" else getattr(torch, device)
     native._set_default_tensor_type(types.FloatTensor)
     native._set_default_dtype(dtype)
@@ -89,13 +90,14 @@ def _autocast_devices(native: Any) -> tuple[str, ...]:
 
 
 def _autocast(what: str, get: str, put: str) -> State:
+    def restore(native: Any, device: str, value: object) -> None:
+        getattr(native, put)(device, value)
+        native.clear_autocast_cache()
+
     return State(
         f"autocast {what}",
         lambda native: {d: getattr(native, get)(d) for d in _autocast_devices(native)},
-        lambda native, device, value: (
-            getattr(native, put)(device, value),
-            native.clear_autocast_cache(),
-        ),
+        restore,
         "use `with torch.autocast(device)`",
         "torch._C",
         (f"torch.{put}", f"torch.set_autocast_*_{what}"),
@@ -108,7 +110,25 @@ def _autocast_depth(native: Any) -> int:
     return int(native.autocast_decrement_nesting())
 
 
-def _step(read: Callable[[Any], int], down: Callable[[Any], object]) -> Callable[[Any, int], None]:
+def _leave_autocast(native: Any) -> None:
+    native.autocast_decrement_nesting()
+    native.clear_autocast_cache()
+
+
+def _anomaly_mode(native: Any) -> bool | str:
+    if not native.is_anomaly_enabled():
+        return False
+    return True if native.is_anomaly_check_nan_enabled() else "without the NaN check"
+
+
+def _transform_depth(native: Any) -> object:
+    top = native._functorch.peek_interpreter_stack()
+    return top.level() if hasattr(top, "level") else 0
+
+
+def _unwinder(
+    read: Callable[[Any], int], down: Callable[[Any], object]
+) -> Callable[[Any, int], None]:
     """A restorer for a depth that can only be left one level at a time."""
 
     def restore(module: Any, depth: int) -> None:
@@ -221,17 +241,14 @@ STATES = (
     State(
         "torch.autograd.forward_ad dual level",
         attrgetter("_current_level"),
-        _step(attrgetter("_current_level"), methodcaller("exit_dual_level")),
+        _unwinder(attrgetter("_current_level"), methodcaller("exit_dual_level")),
         "use `with forward_ad.dual_level()`",
         "torch.autograd.forward_ad",
         ("torch.autograd.forward_ad.*_dual_level",),
     ),
     State(
         "torch.is_anomaly_enabled()",
-        lambda native: (
-            native.is_anomaly_enabled()
-            and (native.is_anomaly_check_nan_enabled() or "without the NaN check")
-        ),
+        _anomaly_mode,
         lambda native, mode: native.set_anomaly_enabled(bool(mode), not isinstance(mode, str)),
         "use `with torch.autograd.set_detect_anomaly(True)`",
         "torch._C",
@@ -304,9 +321,7 @@ STATES = (
     State(
         "autocast nesting depth",
         _autocast_depth,
-        _step(
-            _autocast_depth, lambda c: (c.autocast_decrement_nesting(), c.clear_autocast_cache())
-        ),
+        _unwinder(_autocast_depth, _leave_autocast),
         "use `with torch.autocast(device)`",
         "torch._C",
     ),
@@ -331,7 +346,7 @@ STATES = (
         "pass validate_args= to the distribution",
         "torch.distributions.distribution",
         ("torch.distributions.*.set_default_validate_args",),
-        blames=lambda _, seen: not seen.has_changed(FIRST_COMPILE),
+        blames=lambda _, circumstances: not circumstances.has_changed(FIRST_COMPILE),
     ),
     native_switch(
         "torch.sparse.check_sparse_tensor_invariants",
@@ -340,7 +355,9 @@ STATES = (
         "torch.sparse.check_sparse_tensor_invariants.*able",
         advice="use `with torch.sparse.check_sparse_tensor_invariants()`",
         # torch's `setUp` turns it on, and no `tearDown` follows if the test is then skipped.
-        blames=lambda change, seen: not (change.after and _TORCHS_TEST_CASE in seen.bases),
+        blames=lambda change, circumstances: (
+            not (change.after and _TORCHS_TEST_CASE in circumstances.bases)
+        ),
     ),
     *(
         getter_and_setter(
@@ -372,7 +389,7 @@ STATES = (
         native_switch(f"torch._C.{get}()", get, put, f"torch._C.{put}")
         for get, put in _PRIVATE_SWITCHES
     ),
-    *map(_exchanged, ("profiling_executor", "profiling_mode", "autocast_mode")),
+    *map(_jit_flag, ("profiling_executor", "profiling_mode", "autocast_mode")),
     State(
         "torch.distributed default process group",
         lambda c10d: c10d.GroupMember.WORLD is not None,
@@ -385,7 +402,7 @@ STATES = (
     ),
     State(
         "functorch transform stack",
-        lambda native: getattr(native._functorch.peek_interpreter_stack(), "level", int)(),
+        _transform_depth,
         advice="leave each transform that the test enters",
         module="torch._C",
         poisonous=True,

@@ -24,12 +24,12 @@ _source = cache(read_source)
 
 
 def is_assigned_in(files: Iterable[str], name: str) -> bool:
-    """Whether these assign to an attribute or a global of this name."""
+    """Whether these files assign to an attribute or a global of this name."""
     return any(_is_used(file, name, "assigned") for file in files)
 
 
 def is_written_in(files: Iterable[str], name: str) -> bool:
-    """The same, or whether they change its contents."""
+    """Whether these files assign to this name, or change the contents of what it holds."""
     return any(_is_used(file, name, "written") for file in files)
 
 
@@ -43,7 +43,7 @@ def is_spelled_in(file: str | None, text: str) -> bool:
 
 
 def defines(file: str | None, name: str) -> bool:
-    """Rather than imports it."""
+    """Whether the file defines this name itself, rather than imports it."""
     spelled = re.escape(str(name))
     definition = rf"^(?:{spelled}\s*[:=]|(?:class|def) {spelled}\b)"
     return bool(file and re.search(definition, _source(file), re.MULTILINE))
@@ -86,10 +86,15 @@ class _Uses:
                 case ast.AugAssign(target):
                     counted.update(self._name(target))
                 case ast.Subscript(owner, _, context):
-                    (looked_up if type(context) is ast.Load else filled).update(self._name(owner))
+                    if type(context) is ast.Load:
+                        looked_up.update(self._name(owner))
+                    else:
+                        filled.update(self._name(owner))
                 case ast.Call(ast.Attribute(owner, method)):
-                    filled.update(self._name(owner) if method in MUTATORS else ())
-                    looked_up.update(self._name(owner) if method in ("get", "setdefault") else ())
+                    if method in MUTATORS:
+                        filled.update(self._name(owner))
+                    if method in ("get", "setdefault"):
+                        looked_up.update(self._name(owner))
                 case ast.If(test):
                     guarded.update(self._tested(test))
         changed = rebound | filled | of_self
@@ -109,7 +114,7 @@ class _Uses:
                 yield from self._name(inner)
 
     def _tested(self, test: ast.expr) -> Iterator[str]:
-        """For being unset, empty or without some entry."""
+        """The names that a condition checks for being unset, empty or without some entry."""
         match test:
             case ast.BoolOp(values=values):
                 for value in values:

@@ -22,8 +22,8 @@ from testrunner.state.owners import (
 )
 from testrunner.state.values import same
 
-_BATCH = 128  # Versions that are compared in one go.
-_PART = 32  # The same for contents, once some have changed.
+_VERSIONS_BATCH = 128  # Versions that are compared in one go.
+_CONTENTS_BATCH = 32  # Contents that are compared in one go, once some have changed.
 _NOT_WATCHED = ("_pytest.", "pluggy.", "testrunner.", "importlib._bootstrap", "_frozen_importlib")
 _live, _copy = attrgetter("live"), attrgetter("copy")
 
@@ -35,8 +35,8 @@ class Group:
         """What its `base` watches is not added again. A fork's base lies in shared pages."""
         self.base = base
         self.entered: set[Watched] = set()  # Their members are watched too.
-        self._by_id: dict[int, Watched] = {}  # By that of what each looks at.
-        self.files: dict[str, str | None] = {}  # Of the modules among them.
+        self._by_id: dict[int, Watched] = {}  # By the id of the object that each watches.
+        self.files: dict[str, str | None] = {}  # The file of each watched module.
         self._batches: list[tuple[list[Watched], Versions]] = []
         self._unbatched: list[Watched] = []
         self._compared: list[Watched] = []
@@ -48,8 +48,10 @@ class Group:
         self._by_id[id(watched.live)] = watched
         if watched.has_version:
             self._unbatched.append(watched)
+        elif isinstance(watched, Gauge):
+            self._gauges.append(watched)
         else:
-            (self._gauges if isinstance(watched, Gauge) else self._compared).append(watched)
+            self._compared.append(watched)
         return watched
 
     def watcher(self, subject: object) -> Watched | None:
@@ -62,7 +64,7 @@ class Group:
             if not issubclass(type(module), ModuleType) or name.startswith(_NOT_WATCHED):
                 continue
             self.files[name] = file = file_of(module)
-            # Not under the name of `os.path`, or of another that stands for it.
+            # A module is shown under its own name, and not under an alias such as `os.path`.
             own_name = namespace_of(module).get("__name__")
             shown = own_name if type(own_name) is str else name
             members = self.add(Attributes(module, Place(shown, "", file))).copy
@@ -72,7 +74,8 @@ class Group:
                         self.add_class(value, f"{shown}.{key}")
 
     def add_class(self, cls: type, name: str) -> Watched:
-        if not (watched := self.watcher(cls)):
+        watched = self.watcher(cls)
+        if not watched:
             watched = self.add(Attributes(cls, Place(name, "", defining_file(cls))))
             self._by_id[id(cls)] = watched
         return watched
@@ -87,7 +90,7 @@ class Group:
         return watched in self.entered or bool(self.base and self.base.has_entered(watched))
 
     def poll(self) -> list[Change]:
-        """With the changes in its bases."""
+        """The changes in this group and in its bases."""
         return (self.base.poll() if self.base else []) + self.poll_own()
 
     def poll_own(self) -> list[Change]:
@@ -95,7 +98,10 @@ class Group:
         for members, versions in self._batches:
             suspects += map(members.__getitem__, versions.moved())
         if not _are_same(self._compared):
-            parts = (self._compared[n : n + _PART] for n in range(0, len(self._compared), _PART))
+            parts = (
+                self._compared[n : n + _CONTENTS_BATCH]
+                for n in range(0, len(self._compared), _CONTENTS_BATCH)
+            )
             unlike = (watched for part in parts if not _are_same(part) for watched in part)
             suspects += [watched for watched in unlike if not same(watched.copy, watched.live)]
         return [change for watched in suspects for change in watched.poll()]
@@ -103,15 +109,19 @@ class Group:
     def seal(self) -> None:
         """From here on, changes to all that was added are seen."""
         # Memory is read faster in the order of its addresses.
-        new, self._unbatched = sorted(self._unbatched, key=lambda each: id(each.live)), []
-        if len(new) > _BATCH and "numpy.lib" in sys.modules:
+        new = sorted(self._unbatched, key=lambda each: id(each.live))
+        self._unbatched = []
+        if len(new) > _VERSIONS_BATCH and "numpy.lib" in sys.modules:
             self._batches.append((new, ManyVersions(map(_live, new))))
-        elif new and self._batches and len(self._batches[-1][0]) + len(new) <= _BATCH:
+        elif new and self._batches and len(self._batches[-1][0]) + len(new) <= _VERSIONS_BATCH:
             members, versions = self._batches[-1]
             members += new
             versions.extend(Versions(map(_live, new)))
         else:
-            parts = (new[start : start + _BATCH] for start in range(0, len(new), _BATCH))
+            parts = (
+                new[start : start + _VERSIONS_BATCH]
+                for start in range(0, len(new), _VERSIONS_BATCH)
+            )
             self._batches += [(part, Versions(map(_live, part))) for part in parts]
 
 

@@ -42,17 +42,20 @@ from testrunner.state.objects.holders import (
 from testrunner.state.owners import namespace_of
 from testrunner.state.values import ABSENT
 
-_MOST_OBJECTS, _MOST_BYTES, _LONGEST = 1_500_000, 150 * 2**20, 500_000
+_MOST_OBJECTS = 1_500_000
+_MOST_BYTES = 150 * 2**20
+_LONGEST = 500_000  # The contents of a longer container are not remembered.
 OURS = ("_pytest", "pytest", "pluggy", "testrunner", "xdist", "execnet", "coverage")
-_ENDS = (
+_LEAF_TYPES = (
     BuiltinFunctionType, CodeType, FrameType, GeneratorType, GetSetDescriptorType,
     MemberDescriptorType, MethodDescriptorType, TracebackType, WrapperDescriptorType, weakref.ref,
 )  # fmt: skip
 _module_of = vars(type)["__module__"].__get__
 
-# An object with its kind, attributes and contents, and the record of what holds it; or its name.
+# An object, its kind, its attributes, its contents, and the record of what holds it. A root has its
+# name in that last place. Records are plain tuples, since there can be over a million.
 _Record = tuple[Any, Kind, dict[Any, Any] | None, list[Any] | None, Any]
-_Question = Callable[[Any, str], bool]
+_NamePredicate = Callable[[Any, str], bool]
 
 
 @dataclass(frozen=True)
@@ -66,20 +69,21 @@ class Difference:
 
 class Heap:
     def __init__(
-        self, may_show: _Question, defines: _Question = lambda module, name: False
+        self, may_show: _NamePredicate, defines: _NamePredicate = lambda module, name: False
     ) -> None:
-        """They say whether a key below a root is harmless, and whether a module makes a name."""
-        self._may_show, self._defines = may_show, defines
+        """`may_show` says if a key below a root is harmless, `defines` if a module makes a name."""
+        self._may_show = may_show
+        self._defines = defines
         self._modules: list[_Record] = []
         self._globals: dict[int, list[tuple[_Record, str]]] = {}
         self._records: list[_Record] = []
         self._seen = {identity(sys.modules), identity(self)}
         self._kinds: dict[int, Kind | None] = {}
-        self._classes: list[type] = []  # Or their ids could be used again.
+        self._classes: list[type] = []  # They are kept alive, or their ids could be used again.
         self._bytes = 0
 
     def walk(self, roots: Mapping[str, Any]) -> None:
-        """Breadth first, so each object gets one of its shortest paths."""
+        """Walk breadth first, so that each object gets one of its shortest paths."""
         # The collector would take longer over the records than the walk does.
         was_enabled = gc.isenabled()
         gc.disable()
@@ -99,35 +103,44 @@ class Heap:
                 waiting.append((root, name))
         while waiting and len(seen) < _MOST_OBJECTS:
             subject, holder = waiting.popleft()
-            if (record := self._record(subject, holder)) is None:
+            record = self._record(subject, holder)
+            if record is None:
                 continue
             if record[2] is not None or record[3] is not None:
                 records.append(record)
             if type(holder) is str and issubclass(type(subject), ModuleType):
                 self._modules.append(record)
             for child in self._children(record):
-                if identity(kind := type(child)) not in ATOMS and identity(child) not in seen:
-                    is_end = kinds.get(identity(kind), True) is None or _is_imported(child)
-                    if not is_end:
+                kind = type(child)
+                if identity(kind) not in ATOMS and identity(child) not in seen:
+                    is_leaf = kinds.get(identity(kind), True) is None or _is_imported(child)
+                    if not is_leaf:
                         seen.add(identity(child))
                         waiting.append((child, record))
 
     def follow(self, roots: Mapping[str, Any], path: str) -> bool:
         """Remember only the ends of this path. Returns whether it leads anywhere yet."""
         names = [name for name in roots if _continues(path, name)]
-        if not names or not (record := self._record(roots[name := max(names, key=len)], name)):
+        if not names:
+            return False
+        name = max(names, key=len)
+        record = self._record(roots[name], name)
+        if record is None:
             return False
         while rest := path[len(name) :]:
             steps = [step for step in self._steps(record) if _continues(rest, step[0])]
             if not steps:
-                # An attribute that is yet to be made.
+                # The path may end in an attribute that is yet to be made.
                 is_last = rest[0] == "." and not any(mark in rest[1:] for mark in ".[")
-                self._records += [record] * is_last
+                if is_last:
+                    self._records.append(record)
                 return is_last
             label, child = max(steps, key=lambda step: len(step[0]))
-            self._records += [record] * (label == rest)
-            name, holder = name + label, record
-            if (record := self._record(child, holder)) is None:
+            if label == rest:
+                self._records.append(record)
+            name += label
+            record = self._record(child, record)
+            if record is None:
                 return label == rest
         self._records.append(record)
         return True
@@ -136,9 +149,12 @@ class Heap:
         """What `follow` has found there: the attribute's value, and what that holds."""
         held: list[Any] = []
         for record in self._records:
-            if (name := self._name(record)[0]) == path:
-                held += record[3] or ()
-            elif (key := path[len(name) + 1 :]) in (attributes := record[2] or {}):
+            _, _, attributes, contents, _ = record
+            name, _ = self._name(record)
+            key = path[len(name) + 1 :]
+            if name == path:
+                held += contents or ()
+            elif attributes and key in attributes:
                 held.append(attributes[key])
         return held
 
@@ -151,7 +167,9 @@ class Heap:
                     kind.contents.read(subject) if kind.contents and contents is not None else None
                 )
             except Exception:
-                now, flat = attributes, []  # Such as a stream that has been closed.
+                # This happens with a stream that has been closed, for one.
+                now = attributes
+                flat = []
             if attributes is not None and now is not None and not _are_equal(attributes, now):
                 name, root = self._name(record)
                 for key in {**attributes, **now}:
@@ -160,17 +178,20 @@ class Heap:
                         restore = partial(kind.put, subject, key, before)
                         yield Difference(f"{name}.{key}", root, before, after, restore)
             if contents is not None and flat is not None and not are_same(contents, flat):
-                yield self._of_contents(record, contents, flat)
+                yield self._contents_difference(record, contents, flat)
 
-    def _of_contents(self, record: _Record, before: list[Any], after: list[Any]) -> Difference:
+    def _contents_difference(
+        self, record: _Record, before: list[Any], after: list[Any]
+    ) -> Difference:
         subject, kind, *_, holder = record
         assert kind.contents
-        restore: Callable[[], object] | None = kind.contents.refill and partial(
-            kind.contents.refill, subject, before
-        )
+        restore: Callable[[], object] | None = None
+        if kind.contents.refill:
+            restore = partial(kind.contents.refill, subject, before)
         if type(subject) is count and type(holder) is tuple:
-            for key in (key for key, value in (holder[2] or {}).items() if value is subject):
-                restore = partial(_restart, holder, key, before)
+            for key, value in (holder[2] or {}).items():
+                if value is subject:
+                    restore = partial(_restart, holder, key, before)
         sides = [before, after]
         with suppress(Exception):
             sides = list(map(kind.contents.shown, sides))
@@ -180,11 +201,10 @@ class Heap:
         cls = type(subject)
         if identity(cls) not in self._kinds:
             self._classes.append(cls)
-            is_end = identity(cls) in ATOMS or issubclass(cls, _ENDS) or _is_ours(cls)
-            self._kinds[identity(cls)] = None if is_end else kind_of(cls)
-        if (kind := self._kinds[identity(cls)]) is None or (
-            issubclass(cls, type) and _is_ours(subject)
-        ):
+            is_leaf = identity(cls) in ATOMS or issubclass(cls, _LEAF_TYPES) or _is_ours(cls)
+            self._kinds[identity(cls)] = None if is_leaf else kind_of(cls)
+        kind = self._kinds[identity(cls)]
+        if kind is None or (issubclass(cls, type) and _is_ours(subject)):
             return None
         attributes = contents = None
         try:
@@ -196,9 +216,11 @@ class Heap:
             pass
         if contents and type(contents[0]) is bytes:
             self._bytes += len(contents[0])
-            contents = None if self._bytes > _MOST_BYTES else contents
-        is_too_long = contents and len(contents) > _LONGEST
-        return subject, kind, attributes, None if is_too_long else contents, holder
+            if self._bytes > _MOST_BYTES:
+                contents = None
+        if contents and len(contents) > _LONGEST:
+            contents = None
+        return subject, kind, attributes, contents, holder
 
     def _children(self, record: _Record) -> Iterable[Any]:
         subject, _, attributes, _, _ = record
@@ -209,7 +231,7 @@ class Heap:
         return [*attributes.values(), *_referents(subject)]
 
     def _steps(self, record: _Record) -> Iterator[tuple[str, Any]]:
-        """From an object to each that it held."""
+        """Each object that this one held, with the step of a path that leads there."""
         subject, kind, attributes, contents, holder = record
         yield from ((f".{k}", value) for k, value in (attributes or {}).items() if type(k) is str)
         if kind.contents and kind.contents.is_mapping and contents:
@@ -228,29 +250,34 @@ class Heap:
         yield from ((f".<#{index}>", x) for index, x in enumerate(_referents(subject)))
 
     def _name(self, record: _Record) -> tuple[str, Any]:
-        """And its root."""
+        """The access path of a record's object, and the root at which it begins."""
         labels: list[str] = []
         while type(holder := record[4]) is tuple:
             if type(holder[4]) is str and (home := self._home_of(record[0])):
-                return home[0][4] + "".join([f".{home[1]}", *reversed(labels)]), home[0][0]
+                (module, _, _, _, module_name), name = home
+                return module_name + "".join([f".{name}", *reversed(labels)]), module
             steps = (label for label, child in self._steps(holder) if child is record[0])
             labels.append(next(steps, ".<gone>"))
             record = holder
         return holder + "".join(reversed(labels)), record[0]
 
     def _home_of(self, value: Any) -> tuple[_Record, str] | None:
-        """Of the modules that have it, the one that defines it; and its name there."""
+        """If several modules have the value, find the one that defines it, and its name there."""
         while self._modules:
             module = self._modules.pop(0)
             for name, held in (module[2] or {}).items():
                 if identity(type(held)) not in ATOMS:
                     self._globals.setdefault(identity(held), []).append((module, name))
         places = self._globals.get(identity(value), [])
-        return next((p for p in places if len(places) > 1 and self._defines(p[0][0], p[1])), None)
+        if len(places) > 1:
+            for module, name in places:
+                if self._defines(module[0], name):
+                    return module, name
+        return None
 
 
 def _is_imported(subject: Any) -> bool:
-    """Such a module is walked as a root. A stand-in for one, such as a lazy module, is not."""
+    """Whether this module is in `sys.modules`, and so a root. A lazy stand-in for one is not."""
     if not issubclass(type(subject), ModuleType):
         return False
     name = namespace_of(subject).get("__name__")
@@ -282,5 +309,6 @@ def _continues(path: str, start: str) -> bool:
 
 def _is_ours(cls: type) -> bool:
     with suppress(AttributeError):
-        return type(module := _module_of(cls)) is str and module.partition(".")[0] in OURS
+        module = _module_of(cls)
+        return type(module) is str and module.partition(".")[0] in OURS
     return False

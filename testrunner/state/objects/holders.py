@@ -20,7 +20,7 @@ from typing import Any
 
 from testrunner.state.values import ABSENT
 
-# Unique while the object lives, like `id`, which would call every audit hook.
+# This is unique while the object lives. So is `id`, but that would call every audit hook.
 identity: Callable[[Any], int] = object.__hash__
 
 
@@ -32,16 +32,17 @@ ATOMS = frozenset(map(identity, (_Bits, str, int, float, bool, bytes, complex, N
 LRU_CACHE = type(lru_cache(len))
 _LARGEST = 16 * 2**20  # Bytes, of one array or tensor.
 IMMUTABLE_TYPE = 1 << 8
-_CLOSURE, _VALUE = "<closure {}>", "get()"
-_OF_A_FUNCTION = ("__defaults__", "__kwdefaults__", "__code__")
-_of_a_class = vars(type)["__dict__"].__get__
+_CLOSURE = "<closure {}>"
+_VALUE = "get()"
+_FUNCTION_FIELDS = ("__defaults__", "__kwdefaults__", "__code__")
+_class_namespace = vars(type)["__dict__"].__get__
 _mro_of = vars(type)["__mro__"].__get__
 _flags_of = vars(type)["__flags__"].__get__
 
 
 @dataclass(frozen=True)
 class Contents:
-    """Of one kind of object, as a list whose elements can be compared by `is_same`."""
+    """Reads and refills one kind of object, as a flat list that `are_same` can compare."""
 
     read: Callable[[Any], list[Any]]
     refill: Callable[[Any, list[Any]], object] | None
@@ -51,6 +52,8 @@ class Contents:
 
 @dataclass(frozen=True)
 class Kind:
+    """Reads and writes the instances of one class."""
+
     attributes: Callable[[Any], dict[Any, Any]] | None
     put: Callable[[Any, str, Any], object]
     contents: Contents | None
@@ -76,10 +79,10 @@ def kind_of(cls: type) -> Kind:
         return Kind(_class_attributes, _put_into_class, None)
     if cls is ContextVar:
         return Kind(lambda variable: {_VALUE: variable.get(ABSENT)}, _set_variable, None)
-    members = [_of_a_class(base) for base in _mro_of(cls)]
+    members = [_class_namespace(base) for base in _mro_of(cls)]
     descriptors = (GetSetDescriptorType, MemberDescriptorType)
     readers = (m["__dict__"].__get__ for m in members if type(m.get("__dict__")) in descriptors)
-    namespace = _of_this_thread if issubclass(cls, threading.local) else next(readers, None)
+    namespace = _thread_namespace if issubclass(cls, threading.local) else next(readers, None)
     slots = {
         name: slot
         for member in members
@@ -97,8 +100,10 @@ def kind_of(cls: type) -> Kind:
 
     def put(instance: Any, name: str, value: Any) -> None:
         if name in slots:
-            slot = slots[name]
-            slot.__delete__(instance) if value is ABSENT else slot.__set__(instance, value)
+            if value is ABSENT:
+                slots[name].__delete__(instance)
+            else:
+                slots[name].__set__(instance, value)
         elif namespace:
             put_entry(namespace(instance), name, value)
 
@@ -106,7 +111,10 @@ def kind_of(cls: type) -> Kind:
 
 
 def put_entry(table: dict[Any, Any], key: Any, value: Any) -> None:
-    dict.pop(table, key, None) if value is ABSENT else dict.__setitem__(table, key, value)
+    if value is ABSENT:
+        dict.pop(table, key, None)
+    else:
+        dict.__setitem__(table, key, value)
 
 
 def counter_at(flat: list[Any]) -> Iterator[int]:
@@ -114,16 +122,19 @@ def counter_at(flat: list[Any]) -> Iterator[int]:
     return count(*map(int, re.findall(r"-?\d+", flat[0])))
 
 
-def _of_this_thread(instance: Any) -> Any:
+def _thread_namespace(instance: Any) -> Any:
     return threading.local.__getattribute__(instance, "__dict__")
 
 
 def _class_attributes(cls: type) -> dict[Any, Any]:
-    return {} if _flags_of(cls) & IMMUTABLE_TYPE else dict(_of_a_class(cls))
+    return {} if _flags_of(cls) & IMMUTABLE_TYPE else dict(_class_namespace(cls))
 
 
 def _put_into_class(cls: Any, name: str, value: Any) -> None:
-    type.__delattr__(cls, name) if value is ABSENT else type.__setattr__(cls, name, value)
+    if value is ABSENT:
+        type.__delattr__(cls, name)
+    else:
+        type.__setattr__(cls, name, value)
 
 
 def _cells(function: Any) -> Iterator[tuple[str, Any]]:
@@ -138,16 +149,21 @@ def _function_attributes(function: Any) -> dict[Any, Any]:
         "__kwdefaults__": function.__kwdefaults__,
         **function.__dict__,
     }
-    for name, cell in _cells(function) if function.__closure__ else ():
-        with suppress(ValueError):
-            found[name] = cell.cell_contents
+    if function.__closure__:
+        for name, cell in _cells(function):
+            with suppress(ValueError):
+                found[name] = cell.cell_contents
     return found
 
 
 def _put_into_function(function: Any, name: str, value: Any) -> None:
-    if cell := dict(_cells(function) if function.__closure__ else ()).get(name):
-        delattr(cell, "cell_contents") if value is ABSENT else setattr(cell, "cell_contents", value)
-    elif name in _OF_A_FUNCTION:
+    cells = dict(_cells(function)) if function.__closure__ else {}
+    if name in cells:
+        if value is ABSENT:
+            del cells[name].cell_contents
+        else:
+            cells[name].cell_contents = value
+    elif name in _FUNCTION_FIELDS:
         setattr(function, name, value)
     else:
         put_entry(function.__dict__, name, value)
@@ -158,7 +174,8 @@ def _set_variable(variable: ContextVar[Any], name: str, value: Any) -> None:
         variable.set(value)
         return
     # Only its first token could unset it, so the thread goes on in a context without it.
-    others, context = copy_context().items(), Context()
+    others = copy_context().items()
+    context = Context()
     ctypes.pythonapi.PyContext_Enter(ctypes.py_object(context))
     for other, its_value in others:
         if other is not variable:
@@ -197,8 +214,11 @@ def _stream(base: Any) -> Contents:
     return Contents(lambda stream: [base.getvalue(stream), base.tell(stream)], refill)
 
 
-def _lock(lock: Any, flat: list[Any]) -> None:
-    lock.acquire(False) if flat[0] else lock.release()
+def _refill_lock(lock: Any, flat: list[Any]) -> None:
+    if flat[0]:
+        lock.acquire(False)
+    else:
+        lock.release()
 
 
 def _buffer(value: Any) -> list[Any]:
@@ -214,14 +234,14 @@ def _refill_array(array: Any, flat: list[Any]) -> None:
 
 @contextmanager
 def _storage(tensor: Any) -> Iterator[tuple[int, int]]:
-    """Its address and size. A device's memory is not read."""
+    """Give the address and size of a tensor's data, or zeros if it is not read, as on a device."""
     native = sys.modules["torch._C"]
     with native.DisableTorchFunction(), native._DisableTorchDispatch():
         storage = native.TensorBase.untyped_storage(tensor)
-        is_read = (
-            type(tensor).__module__.startswith("torch.nn") or type(tensor).__name__ == "Tensor"
-        )
-        is_read &= storage.device.type == "cpu" and storage.nbytes() <= _LARGEST
+        kind = type(tensor)
+        is_plain = kind.__module__.startswith("torch.nn") or kind.__name__ == "Tensor"
+        is_in_reach = storage.device.type == "cpu" and storage.nbytes() <= _LARGEST
+        is_read = is_plain and is_in_reach
         yield (storage.data_ptr(), storage.nbytes()) if is_read else (0, 0)
 
 
@@ -242,7 +262,7 @@ def _refill_tensor(tensor: Any, flat: list[Any]) -> None:
 
 
 def _bits(generator: Any) -> list[Any]:
-    """Compared by a digest of its state."""
+    """Read a NumPy bit generator as a digest of its state, by which it is compared."""
     digest = _Bits(sha256(repr(_as_lists(generator.state)).encode()).hexdigest())
     digest.state = generator.state
     return [digest]
@@ -265,7 +285,7 @@ def _with_contents() -> Iterator[tuple[Any, Contents]]:
     yield set, _collection(set, "update")
     yield bytearray, Contents(_buffer, lambda b, flat: bytearray.__init__(b, flat[0]))
     yield from ((base, _stream(base)) for base in (io.StringIO, io.BytesIO))
-    yield type(threading.Lock()), Contents(lambda lock: [lock.locked()], _lock)
+    yield type(threading.Lock()), Contents(lambda lock: [lock.locked()], _refill_lock)
     yield count, Contents(lambda counter: [count.__repr__(counter)], None)
     yield LRU_CACHE, Contents(lambda f: [f.cache_info().currsize], lambda f, _: f.cache_clear())
     random: Any = Random

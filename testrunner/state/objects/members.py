@@ -44,12 +44,14 @@ _TEMPORARY = os.sep + gettempprefix()
 
 class Members:
     def __init__(self, group: Group, owners: Owners, listed: Sequence[str], watch: Watch) -> None:
-        """Adds to the group. `listed` are the patterns of `restore_state`."""
-        self._group, self._owners, self._listed = group, owners, listed
+        """Watchers are added to `group`. `listed` are the patterns of `restore_state`."""
+        self._group = group
+        self._owners = owners
+        self._listed = listed
         self._takes_contents = watch is Watch.OBJECTS
 
     def enter_modules(self, files: list[tuple[str, str | None]]) -> None:
-        """In the order in which their imports ended, so a thing is named where it is defined."""
+        """Modules come in the order their imports ended, to name a thing where it is defined."""
         tests = []
         for name, file in files:
             side = self._owners.side_of(file)
@@ -59,16 +61,17 @@ class Members:
                 if name.startswith("__") and file:
                     watched.place = Place(os.path.basename(file).removesuffix(".py"), "", file)
                 self._enter(watched, 0)
-                tests += [watched] if side is Side.TESTS else []
+                if side is Side.TESTS:
+                    tests.append(watched)
         for watched in tests:
             if self._takes_contents:
                 self._add_held_libraries(watched)
             if isinstance(watched, Attributes):
-                watched.let_go()
+                watched.hold_values_weakly()
         self._group.seal()
 
     def _add_held_libraries(self, tests: Watched) -> None:
-        """The tables of the modules that a test file has at hand."""
+        """Watch the containers of the library modules that a test file has among its globals."""
         for module in (value for value in tests.live.values() if type(value) is ModuleType):
             watched = self._group.watcher(vars(module))
             if watched and module is not sys and not watched.is_own(self._owners):
@@ -87,7 +90,8 @@ class Members:
     def add_member(self, holder: Place, name: str, value: Any, depth: int) -> None:
         if depth > _DEEPEST or name.startswith("__") or name in ("pytestmark", "_class_cleanups"):
             return
-        kind, group = type(value), self._group
+        kind = type(value)
+        group = self._group
         if kind is FunctionType or kind is ModuleType:
             return
         is_item = name.startswith("[")
@@ -123,7 +127,7 @@ class Members:
     def _add_object(self, value: object, place: Place, depth: int) -> None:
         if self._owners.side_of(place.file) is not Side.LIBRARY or self._is_listed(place.name):
             self._enter(self._group.add(Attributes(value, place)), depth)
-        # One that manages its attributes itself may keep anything in them.
+        # An object that manages its attributes itself may keep anything in them.
         elif depth == 1 and type(value).__setattr__ is object.__setattr__:
             self._group.add(Attributes(value, place))
 

@@ -22,7 +22,7 @@ _inherited = Group()
 
 
 def watch_loaded_modules() -> None:
-    """There are thousands, so a fork server calls this for its workers."""
+    """Watch all loaded modules. There are thousands, so a fork server does it for its workers."""
     _inherited.add_modules([name for name in list(sys.modules) if name != "__main__"])
     _inherited.seal()
 
@@ -30,16 +30,20 @@ def watch_loaded_modules() -> None:
 class Namespaces:
     def __init__(self, owners: Owners, listed: Sequence[str], watch: Watch) -> None:
         """`listed` are the patterns of `restore_state`."""
-        self._owners, self._listed, self._watch = owners, listed, watch
+        self._owners = owners
+        self._listed = listed
+        self._watch = watch
         self._group = Group(_inherited if watch else None)
         self._members = Members(self._group, owners, listed, watch)
         self._modules = LoadedModules()
-        self._newly_imported: dict[str, weakref.ref[Group]] = {}  # By the running test.
+        # The watchers of the modules that the running test has imported.
+        self._newly_imported: dict[str, weakref.ref[Group]] = {}
         if not watch:
             self._modules.copy.clear()  # Or it would keep every module alive.
             return
         self._group.add(self._modules)
-        changes, known = self.poll(), _inherited.files
+        changes = self.poll()
+        known = _inherited.files
         self._group.add_modules([name for name in self._modules.copy if name not in known])
         self._members.enter_modules([*known.items(), *self._group.files.items()])
         self.follow(changes)
@@ -52,10 +56,11 @@ class Namespaces:
         return changes
 
     def follow(self, changes: Iterable[Change], is_in_test: bool = False) -> None:
-        """Watch what these have brought, which is here to stay."""
+        """Watch the modules and objects that these lasting changes have brought."""
         loaded = []
         for change in changes:
-            source, key = change.source, str(change.key)
+            source = change.source
+            key = str(change.key)
             if source is self._modules:
                 if not (is_in_test and self._watch_without_holding(key)):
                     loaded.append(key)
@@ -67,13 +72,17 @@ class Namespaces:
         self._group.seal()
 
     def follow_left(self, change: Change, is_by_test: bool) -> None:
-        """The objects that each test leaves would add up, and to watch one keeps it alive."""
+        """Follow a change that was not undone, but a test's objects only if all are watched.
+
+        The objects that each test leaves would add up, and to watch one keeps it alive.
+        """
         if change.source is self._modules or not is_by_test or self._watch is Watch.OBJECTS:
             self.follow([change])
 
     def end_test(self) -> None:
-        """The modules that it has imported and left are held from now on, like all others."""
-        newly_imported, self._newly_imported = self._newly_imported, {}
+        """Hold the modules that the test has imported and left, like all others from now on."""
+        newly_imported = self._newly_imported
+        self._newly_imported = {}
         for name in newly_imported:
             self._modules.hold(name)
             spec = namespace_of(sys.modules.get(name)).get("__spec__")
@@ -89,7 +98,8 @@ class Namespaces:
         Returns False for a library's module, of which there can be thousands.
         """
         module = sys.modules.get(name)
-        spec, file = namespace_of(module).get("__spec__"), file_of(module)
+        spec = namespace_of(module).get("__spec__")
+        file = file_of(module)
         is_library = name.partition(".")[0] in sys.stdlib_module_names or is_installed(file or "")
         if is_library or type(spec) is not ModuleSpec:
             return False

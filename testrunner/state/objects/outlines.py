@@ -24,7 +24,9 @@ from zlib import crc32
 
 from testrunner.state.owners import Owners, namespace_of
 
-_MOST_OBJECTS, _MOST_REFERENTS, _MOST_BYTES = 2000, 100, 2**20
+_MOST_OBJECTS = 2000
+_MOST_REFERENTS = 100
+_MOST_BYTES = 2**20
 _PLAIN = (NoneType, bool, int, float, complex, str, bytes)
 _IMMUTABLE_TYPE = 1 << 8
 _TRANSPARENT = {
@@ -41,19 +43,27 @@ def outline(
     """What can be reached from these, and whether some of it keeps its state out of sight."""
     parts: list[Any] = []
     seen: set[int] = set()
-    waiting, is_opaque = deque(roots), False
+    waiting = deque(roots)
+    is_opaque = False
     while waiting and len(parts) < most:
         value = waiting.popleft()
         kind = type(value)
-        parts.append(repr(value) if kind is float else value if kind in _PLAIN else id(value))
-        parts += [str(value)] if issubclass(kind, PurePath) else ()
+        if kind is float:
+            parts.append(repr(value))
+        elif kind in _PLAIN:
+            parts.append(value)
+        else:
+            parts.append(id(value))
+        if issubclass(kind, PurePath):
+            parts.append(str(value))
         if kind in _PLAIN or id(value) in seen or kind.__module__.startswith(_NOT_ENTERED):
             continue
         seen.add(id(value))
         if kind is FunctionType:
             names = value.__code__.co_names if owners.is_own(value) else ()
             waiting += [*(value.__closure__ or ()), *map(value.__globals__.get, names)]
-            waiting += value.__defaults__ or () if names else ()
+            if names and value.__defaults__:
+                waiting += value.__defaults__
         elif issubclass(kind, type):
             members = vars(value).items() if owners.is_own(value) else ()
             waiting += [m for name, m in members if name[:2] != "__" and not callable(m)]
@@ -79,5 +89,5 @@ def _contents(value: Any) -> object:
                     return vars(base)["_version"].__get__(value)
             if (base.__module__, base.__name__) == ("numpy", "ndarray"):
                 is_small = vars(base)["nbytes"].__get__(value) <= _MOST_BYTES
-                return is_small and crc32(vars(base)["tobytes"](value))
+                return crc32(vars(base)["tobytes"](value)) if is_small else False
     return None

@@ -16,18 +16,19 @@ from testrunner.state.values import show
 _BEYOND_THE_WATCHERS = re.compile(r"<|\[#?\d|\.get\(\)|\.__\w+__|(?:[.\[][^.\[]+){4}")
 
 
-class _Found:
+class _PathSnapshot:
     """What a path leads to at one moment."""
 
     def __init__(self, path: str, fixtures: Callable[[], Mapping[str, Any]], _: object) -> None:
         starts = accumulate(path.split("."), "{}.{}".format)
         roots = {name: sys.modules[name] for name in starts if name in sys.modules}
-        self._path, self._heap = path, Heap(lambda root, key: f"[{key!r}]" in path)
+        self._path = path
+        self._heap = Heap(lambda root, key: f"[{key!r}]" in path)
         self.is_there = self._heap.follow({**roots, **fixtures()}, path)
         self.held = self._heap.held_at(path)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Found) and are_same(self.held, other.held)
+        return isinstance(other, _PathSnapshot) and are_same(self.held, other.held)
 
     def restore(self) -> None:
         for difference in list(self._heap.differences()):
@@ -39,7 +40,7 @@ def path_states(listed: Iterable[str], fixtures: Callable[[], Mapping[str, Any]]
     return [
         State(
             path,
-            partial(_Found, path, fixtures),
+            partial(_PathSnapshot, path, fixtures),
             lambda _, found: found.restore(),
             show=lambda _, found: show(found.held[0] if len(found.held) == 1 else found.held),
             blames=lambda change, _: change.before.is_there and change.after.is_there,

@@ -10,11 +10,12 @@ ENDING = ".__subclasses__()"
 
 
 def all_classes() -> dict[int, type]:
-    """By id, since a metaclass may have its own idea of equality."""
+    """Every class, keyed by its id, since a metaclass may have its own idea of equality."""
     found: dict[int, type] = {}
     waiting: list[type] = [object]
     while waiting:
-        if id(cls := waiting.pop()) not in found:
+        cls = waiting.pop()
+        if id(cls) not in found:
             found[id(cls)] = cls
             waiting += type.__subclasses__(cls)
     return found

@@ -19,7 +19,7 @@ _OFFSET = object.__basicsize__ + _WORD
 
 @cache
 def _memory() -> memoryview:
-    """All of it but the first word, whose address is the null pointer."""
+    """A view of all memory but the first word, whose address is the null pointer."""
     return memoryview((ctypes.c_char * 2**57).from_address(_WORD)).cast("B").cast("Q")
 
 
@@ -28,14 +28,14 @@ def _index_of(mapping: dict[Any, Any]) -> int:
 
 
 class Versions:
-    """Of some dicts, which the caller has to keep alive."""
+    """Tracks the version numbers of some dicts, which the caller has to keep alive."""
 
     def __init__(self, dicts: Iterable[dict[Any, Any]]) -> None:
         self._words = [_memory()[index : index + 1] for index in map(_index_of, dicts)]
         self._seen = b"".join(self._words)
 
     def moved(self) -> list[int]:
-        """The positions of those that were written to since the last call."""
+        """The positions of the dicts that were written to since the last call."""
         old, self._seen = self._seen, b"".join(self._words)
         if old == self._seen:
             return []
@@ -48,7 +48,10 @@ class Versions:
 
 
 class ManyVersions(Versions):
-    """Several times as fast for thousands, where NumPy is loaded anyway. It is never extended."""
+    """Uses NumPy, which is several times as fast for thousands of dicts. It is never extended.
+
+    It is only for a process that has loaded NumPy anyway.
+    """
 
     def __init__(self, dicts: Iterable[dict[Any, Any]]) -> None:
         numpy = sys.modules["numpy"]

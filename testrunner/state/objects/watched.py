@@ -1,4 +1,4 @@
-"""The state that no list of settings has: attributes, containers, locks and loaded modules."""
+"""Watchers for state outside the registry: attributes, containers, locks and loaded modules."""
 
 import gc
 import operator
@@ -31,7 +31,7 @@ CONTAINERS: dict[type, Any] = {
 _COMPARABLE = (int, float, str, bytes, tuple, frozenset)
 _STUBS = (ModuleType, NoneType, SimpleNamespace, object)
 # pytest swaps these around each test.
-_PYTESTS = {
+_SWAPPED_BY_PYTEST = {
     "sys.stdin", "sys.stdout", "sys.stderr", "sys.unraisablehook", "threading.excepthook",
     "warnings.filters", "warnings.showwarning", "warnings._showwarnmsg_impl",
 }  # fmt: skip
@@ -42,11 +42,11 @@ _class_namespace = type.__dict__["__dict__"].__get__
 class Place:
     name: str  # Dotted, as a person would write it.
     word: str  # The global or attribute that it is reached through.
-    file: str | None  # Whose code looks after it.
+    file: str | None  # The file whose code looks after it.
 
 
 class Watched(Source):
-    rank = 10_000  # After the named states, some of which live in these.
+    rank = 10_000  # These are restored after the named states, some of which live in them.
 
     def __init__(self, live: Any, place: Place) -> None:
         self.live = live
@@ -79,11 +79,12 @@ class Watched(Source):
 
 class Container(Watched):
     advice = "undo it in addCleanup or a fixture, or patch in a copy"
-    rank = Watched.rank - 1  # Before the attribute that holds it is compared.
+    rank = Watched.rank - 1  # It is restored before the attribute that holds it is compared.
     accumulates = True
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
-        place, owners = self.place, circumstances.owners
+        place = self.place
+        owners = circumstances.owners
         if not circumstances.judges_objects:
             return Finding.CLUE if self.is_own(owners) else Finding.NOTHING
         if is_written_in(owners.test_files, place.word):
@@ -100,7 +101,10 @@ class Container(Watched):
 
     def put(self, key: Hashable, value: Any) -> None:
         self.live.clear()
-        (self.live.extend if type(self.live) in (list, deque) else self.live.update)(value)
+        if type(self.live) in (list, deque):
+            self.live.extend(value)
+        else:
+            self.live.update(value)
 
 
 def _lost_and_gained(before: Any, after: Any) -> tuple[list[Any], list[Any]]:
@@ -114,7 +118,7 @@ class _Unheld(weakref.ref[Any]):
     """Stands for a value that watching must not keep alive, since a test may wait for its end."""
 
     def __eq__(self, other: object) -> bool:
-        """So that the copy of an unchanged namespace equals it, which is checked in one go."""
+        """Equal the value, so that a whole namespace can be compared with its copy in one go."""
         return _value_of(self) is _value_of(other)
 
     __hash__ = object.__hash__
@@ -126,10 +130,10 @@ def _value_of(held: Any) -> Any:
 
 
 class Attributes(Watched):
-    """Of a module, a class, or an object that a global holds."""
+    """Watches the attributes of a module, a class, or an object that a global holds."""
 
     advice = "use `with mock.patch.object(...)`, or monkeypatch.setattr"
-    holds_all = False  # As it must, to be able to put back any value.
+    holds_all = False  # If true, no value is held weakly, so that any can be put back.
 
     def __init__(self, owner: Any, place: Place) -> None:
         kind = type(owner)
@@ -145,12 +149,14 @@ class Attributes(Watched):
     def has_version(self) -> bool:
         return INSTANCES_HAVE_VERSIONS if self._is_instance else HAS_VERSIONS
 
-    def let_go(self) -> None:
-        """Also of the values that were there from the start."""
+    def hold_values_weakly(self) -> None:
+        """Stop keeping alive even the values that were there from the start."""
         self.copy = {key: self._held(value) for key, value in self.copy.items()}
 
     def poll(self) -> list[Change]:
-        copy, now, changes = self.copy, self._look(), []
+        copy = self.copy
+        now = self._look()
+        changes = []
         for key in differences(copy, now, self.is_equal):
             before = copy.pop(key, ABSENT)
             if key in now:
@@ -179,10 +185,13 @@ class Attributes(Watched):
 
     def show(self, change: Change) -> tuple[str, str]:
         before, after = show_pair(_value_of(change.before), _value_of(change.after))
-        return "(freed)" if type(_value_of(change.before)) is _Unheld else before, after
+        if type(_value_of(change.before)) is _Unheld:
+            before = "(freed)"
+        return before, after
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
-        name, owners = str(change.key), circumstances.owners
+        name = str(change.key)
+        owners = circumstances.owners
         before, after = _value_of(change.before), _value_of(change.after)
         side = owners.side_of(self.place.file)
         # This is how setUpClass and setUpModule hand things to their tests.
@@ -198,7 +207,7 @@ class Attributes(Watched):
             return Finding.LEAK if is_shown else Finding.ORDINARY
         if name.startswith("__") or (before is ABSENT and type(after) is ModuleType):
             return Finding.NOTHING
-        if self.name(change) in _PYTESTS:
+        if self.name(change) in _SWAPPED_BY_PYTEST:
             return Finding.NOTHING
         if not circumstances.judges_objects:
             return Finding.NOTHING if side is Side.LIBRARY else Finding.CLUE
@@ -216,7 +225,7 @@ class Attributes(Watched):
         return Finding.CLUE if is_cached or before is ABSENT or after is ABSENT else Finding.LEFT
 
     def _is_variable(self, before: Any, owners: Owners) -> bool:
-        """A test file's own global that hides no function or class, such as `plugin = None`."""
+        """Whether this is a test file's global that hides no definition, like `plugin = None`."""
         if self._class is not None or self._is_instance or self.place.file not in owners.test_files:
             return False
         if is_definition(before):
@@ -224,11 +233,15 @@ class Attributes(Watched):
         return not issubclass(type(before), ModuleType)
 
     def put(self, key: Hashable, value: Any) -> None:
-        name, value = str(key), _value_of(value)
+        name = str(key)
+        value = _value_of(value)
         if type(value) is _Unheld:
             return
         if self._class is None:
-            self.live.pop(name) if value is ABSENT else self.live.update({name: value})
+            if value is ABSENT:
+                self.live.pop(name)
+            else:
+                self.live.update({name: value})
         elif value is ABSENT:
             type.__delattr__(self._class, name)
         else:
