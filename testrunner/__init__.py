@@ -39,5 +39,5 @@ def main(argv: Sequence[str | os.PathLike[str]] | None = None) -> int:
     words = sys.argv[1:] if argv is None else [os.fspath(word) for word in argv]
     try:
         return int(run_command(words, (sys.executable, "-m", "testrunner")))
-    except SystemExit as stop:  # After --help or --version.
+    except SystemExit as stop:  # argparse exits after --help or --version.
         return int(stop.code or 0)

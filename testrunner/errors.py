@@ -26,7 +26,7 @@ class MetadataError(ValueError):
 
 @contextmanager
 def blaming(place: str, *kinds: type[Exception]) -> Iterator[None]:
-    """Turns these errors into a `UsageError` that begins with the place."""
+    """Turn errors of the given kinds into a `UsageError` whose message begins with `place`."""
     try:
         yield
     except kinds as error:

@@ -20,17 +20,17 @@ from testrunner.model import (
 from testrunner.selection import Job, LeftOut
 
 SCHEMA = 1
-# In the place of a file, for what is wrong with a job's shards as a whole.
+# Stands in for a file name in errors that concern a job's shards as a whole.
 MERGE = "merge"
-SESSION_GATE = "the session"  # What pytest's hooks make of a run at its end.
+SESSION_GATE = "the session"  # The gate of pytest's hooks at the end of a session.
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """With the job and the seed, all that decides how a worker behaves."""
+    """The settings that, with the job and the seed, decide how a worker behaves."""
 
     config: str | None = None  # A name, or a path from the directory of the run.
-    root: str | None = None  # As given, from the same directory.
+    root: str | None = None  # As given, relative to the directory of the run.
     profile: str | None = None
     fork: bool = True
     reset: bool = True
@@ -44,9 +44,9 @@ class Recipe:
     cores: int = 1  # With `jobs`, this decides each worker's threads.
     pytest_args: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
-    hidden_variables: tuple[str, ...] = ()  # Set too, but not known to have harmless values.
-    machine: dict[str, str] = field(default_factory=dict)  # Only ever compared.
-    device_name: str = ""  # With the next, what a list of expected failures goes by.
+    hidden_variables: tuple[str, ...] = ()  # Also set, but their values may be secret.
+    machine: dict[str, str] = field(default_factory=dict)  # Only compared with other machines.
+    device_name: str = ""  # A list of expected failures can depend on this and on `platform`.
     platform: str = ""
     plugin_seeds: dict[str, int] = field(default_factory=dict)
     dist: str | None = None
@@ -65,22 +65,22 @@ class RunStarted:
     rerun: tuple[str, ...]  # Followed by a test's path and id, this runs it again from `cwd`.
     report_dir: str
     recipe: Recipe
-    parts: dict[str, int] = field(default_factory=dict)  # Units, for each file that has several.
-    is_partial: bool = False  # It takes less than the plan gives this shard.
-    repro: str = ""  # The command that runs it again from its report.
+    parts: dict[str, int] = field(default_factory=dict)  # The unit count of each split file.
+    is_partial: bool = False  # The run takes less than the plan gives this shard.
+    repro: str = ""  # The command that repeats the run from its report.
     merged: int = 0  # How many reports this one joins.
     key: str = ""  # Tells this run from any other, so that no history counts it twice.
     began: float = 0.0  # Unix seconds.
-    tree: str = ""  # For one of several shards, tells its working tree from another.
-    build: str = ""  # If it takes its work from that build's queue. It then has no estimates.
-    runner: str = ""  # Its number in the build, its host and its process.
-    unaffected: int = 0  # Test files that it leaves out, since no change can reach them.
-    has_verdicts: bool = False  # Its failures are going to be judged, and may be excused.
+    tree: str = ""  # In a sharded job, tells this shard's working tree from another's.
+    build: str = ""  # The build whose queue supplies the work, if any. `estimates` is then empty.
+    runner: str = ""  # The runner's number in the build, its host and its process.
+    unaffected: int = 0  # How many test files are left out because no change can reach them.
+    has_verdicts: bool = False  # Failures will be judged, and may be excused.
     narrowing: tuple[str, ...] = ()  # The paths and options that choose among the job's files.
 
     @property
     def noun(self) -> str:
-        """For one of the runs that share a job."""
+        """The word for one of the runs that share a job."""
         return "runner" if self.build else "shard"
 
 
@@ -91,7 +91,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class WorkTaken:
-    """From a build's queue."""
+    """The runner has leased work from a build's queue."""
 
     file: str
     units: int
@@ -108,16 +108,16 @@ class UnitStarted:
     log: str
     isolation: Isolation = Isolation.FILE
     part: Part = WHOLE
-    is_follow_up: bool = False  # It takes tests that an earlier unit has announced.
+    is_follow_up: bool = False  # The unit takes tests that an earlier unit has announced.
     variant: str = ""
-    devices: tuple[str, ...] = ()  # Those that it has leased.
+    devices: tuple[str, ...] = ()  # The devices that the unit has leased.
     at: float = 0.0  # Seconds into its shard's run.
-    shard: int = 0  # Only in a merged report,
-    shards_seed: int | None = None  # as is this, since each shard may draw its own.
+    shard: int = 0  # Set only in a merged report.
+    shards_seed: int | None = None  # Set only in a merged report; each shard may draw its own.
     is_joining: bool = False  # It takes tests from a unit that is still running.
     is_piece: bool = False  # It shares its unit's tests with other workers, running or not.
-    files: tuple[str, ...] = ()  # If it is several; `file` is then their directory.
-    sees_all_devices: bool = False  # Of the job, with the one that it has leased in front.
+    files: tuple[str, ...] = ()  # Set if the unit has several; `file` is then their directory.
+    sees_all_devices: bool = False  # The worker sees all the job's devices, its leased one first.
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,10 @@ class TestFinished:
 
 @dataclass(frozen=True)
 class SetUpTimed:
-    """Seconds of a test's time that each worker with a test of its class or its module spends."""
+    """The set-up time within a test's duration.
+
+    Every worker that runs a test of the same class or module spends these seconds again.
+    """
 
     unit: int
     id: str
@@ -188,18 +191,17 @@ class SetUpTimed:
 
 @dataclass(frozen=True)
 class SuiteCollected:
-    """By a session that runs only a part of its job, so that `merge` can judge the whole."""
+    """What a session collected when it runs only part of its job, so `merge` can judge it all."""
 
-    files: dict[
-        str, tuple[int, str]
-    ]  # The number of each one's tests, and a digest of their names.
-    judges: tuple[str, ...] = ()  # The hooks and options that get the last word on a run,
-    gates: tuple[str, ...] = ()  # and those of them that are seen to be able to fail it.
+    # For each file, the number of its tests and a digest of their names.
+    files: dict[str, tuple[int, str]]
+    judges: tuple[str, ...] = ()  # The hooks and options that get the last word on a run.
+    gates: tuple[str, ...] = ()  # The judges that are known to be able to fail the run.
 
 
 @dataclass(frozen=True)
 class Relayed:
-    """pytest's reports on a test, for those judges. Or warnings, which belong to no one test."""
+    """pytest's reports on a test, or warnings of no one test, for `SuiteCollected.judges`."""
 
     unit: int
     id: str
@@ -209,23 +211,23 @@ class Relayed:
 
 @dataclass(frozen=True)
 class GateFed:
-    """The unit's tests have changed an object that one of those gates reads."""
+    """The unit's tests have changed an object that one of `SuiteCollected.gates` reads."""
 
     unit: int
 
 
 @dataclass(frozen=True)
 class CoverageLimit:
-    """Of pytest-cov. It holds for the whole job, and so is left to `merge`."""
+    """The limit of pytest-cov. It holds for the whole job, so `merge` checks it."""
 
     least: float
     precision: int
-    config_file: str = ""  # From the directory of the run.
+    config_file: str = ""  # Relative to the directory of the run.
 
 
 @dataclass(frozen=True)
 class UnitFinished:
-    """Comes once for every unit, also for one that never started."""
+    """A unit has ended. This comes once for every unit, also for one that never started."""
 
     unit: int
     file: str
@@ -235,16 +237,17 @@ class UnitFinished:
     complete: bool = True  # False if the run stopped before the unit's end.
     follow_ups: int = 0  # How many new units take tests that this one left.
     forked: bool = False
-    host: str = ""  # The session that it ran in, or was forked from. Empty if it had its own.
-    is_kept: bool = False  # Its process has gone on as that session.
-    has_left_state: bool = False  # In the project's objects, which later files have not found.
+    host: str = ""  # The session that the unit ran in or was forked from. Empty if it had its own.
+    is_kept: bool = False  # The unit's process has gone on as that session.
+    # It changed the project's objects, and later files did not see that.
+    has_left_state: bool = False
     warnings: int = 0
-    leaks: tuple[Leak, ...] = ()  # Those of its classes and its module.
+    leaks: tuple[Leak, ...] = ()  # The leaks of the unit's classes and module.
     import_seconds: float = 0.0
-    peak_memory: int = 0  # Bytes, of its whole process tree.
-    cpu_seconds: float = 0.0  # Of that tree, when it was last measured.
-    ending: Ending | None = None  # If the error is that its worker was lost.
-    import_error: str = ""  # It is the `error` too, unless it is expected.
+    peak_memory: int = 0  # Bytes, for the worker's whole process tree.
+    cpu_seconds: float = 0.0  # For the whole process tree, when it was last measured.
+    ending: Ending | None = None  # Set if the error is that the worker was lost.
+    import_error: str = ""  # Repeated in `error`, unless the import is expected to fail.
     is_shards_failure: bool = False  # In a merge: the error only says that a shard failed.
     at: float = 0.0
 
@@ -252,7 +255,7 @@ class UnitFinished:
 @dataclass(frozen=True)
 class RetryStarted:
     id: str
-    waiting: int  # Failures after this one.
+    waiting: int  # How many failures are queued after this one.
 
 
 @dataclass(frozen=True)
@@ -261,7 +264,7 @@ class TestRetried:
 
     circumstances: str  # Such as "alone", or "after 41 tests".
     result: Result
-    is_fork: bool = False  # From a checkpoint, rather than in a worker of its own.
+    is_fork: bool = False  # The attempt was forked from a checkpoint, not run in its own worker.
 
 
 @dataclass(frozen=True)
@@ -269,10 +272,10 @@ class TestJudged:
     unit: int
     id: str
     diagnosis: Diagnosis
-    is_excused: bool  # It does not fail the run.
+    is_excused: bool  # The failure does not fail the run.
     command: str = ""  # Shows the dependence, or goes on with the search.
     beside: tuple[str, ...] = ()  # The files that were running when it failed.
-    seconds: float = 0.0  # That the verdict took.
+    seconds: float = 0.0  # How long it took to reach the verdict.
     at: float = 0.0
 
 
@@ -287,7 +290,7 @@ class ShardMerged:
 
 @dataclass(frozen=True)
 class Sampled:
-    """The machine, every few seconds."""
+    """The machine's free resources, sampled every few seconds."""
 
     free_memory: int
     free_disk: int
@@ -296,7 +299,7 @@ class Sampled:
 
 @dataclass(frozen=True)
 class LastPassed:
-    """From the history, for a failure that stands."""
+    """When a test whose failure stands last passed, according to the history."""
 
     id: str
     commit: str

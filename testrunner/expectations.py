@@ -10,9 +10,9 @@ from testrunner.support.wording import matches
 
 
 class Action(str, Enum):
-    """Within one layer, the later of these beats the earlier."""
+    """What to do with a listed test. Within one layer, a later member beats an earlier one."""
 
-    RUN = "run"  # As if no earlier layer listed it.
+    RUN = "run"  # Run the test as if no earlier layer listed it.
     XFAIL = "xfail"
     SKIP = "skip"
 
@@ -23,7 +23,7 @@ class Match(str, Enum):
     TEST = "test"
     PATTERN = "pattern"
     CONTAINS = "contains"
-    IMPORT = "import"  # It has no text, and is about the file itself.
+    IMPORT = "import"  # The entry has no text, and is about the file's import.
 
 
 _RANKS = {action: rank for rank, action in enumerate(Action)}
@@ -41,12 +41,14 @@ class Entry:
 
     @property
     def note(self) -> str:
-        return " ".join(filter(None, (self.reason, self.link)))
+        return " ".join(part for part in (self.reason, self.link) if part)
 
     def __str__(self) -> str:
         if self.match is Match.IMPORT:
             return f"the import of {self.file}"
-        return f"{self.file}::" + (f"*{self.text}*" if self.match is Match.CONTAINS else self.text)
+        if self.match is Match.CONTAINS:
+            return f"{self.file}::*{self.text}*"
+        return f"{self.file}::{self.text}"
 
 
 class Expectations:
@@ -86,15 +88,17 @@ class Expectations:
 
 
 class _OfFile:
+    """The entries that apply to one file, indexed by how they match."""
+
     def __init__(self, entries: list[Entry]) -> None:
         self.entries = entries
-        self.imports, self._parts, self._patterns = (
-            [entry for entry in entries if entry.match is match]
-            for match in (Match.IMPORT, Match.CONTAINS, Match.PATTERN)
-        )
+        self.imports = [entry for entry in entries if entry.match is Match.IMPORT]
+        self._parts = [entry for entry in entries if entry.match is Match.CONTAINS]
+        self._patterns = [entry for entry in entries if entry.match is Match.PATTERN]
         self._exact: dict[str, list[Entry]] = defaultdict(list)
-        for entry in (entry for entry in entries if entry.match is Match.TEST):
-            self._exact[entry.text].append(entry)
+        for entry in entries:
+            if entry.match is Match.TEST:
+                self._exact[entry.text].append(entry)
 
     def matching(self, name: str) -> list[Entry]:
         return [
@@ -105,6 +109,6 @@ class _OfFile:
 
 
 def decisive(entries: Iterable[Entry]) -> Entry | None:
-    """Of those that match one test. None if it is to run as any other."""
+    """Return the winner among the entries that match one test, or None if it runs as usual."""
     entry = max(entries, key=lambda each: (each.layer, _RANKS[each.action]), default=None)
     return None if entry is None or entry.action is Action.RUN else entry

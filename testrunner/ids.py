@@ -13,7 +13,7 @@ class TestId(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "TestId":
-        """A path never has `::`, though parameters may."""
+        """Split at the first `::`. A path never contains one, though parameters may."""
         file, _, name = text.partition(SEPARATOR)
         return cls(file, name)
 

@@ -59,9 +59,9 @@ class Frequency(_Word):
 class Harm(IntEnum):
     """What a leak can do to later tests."""
 
-    OUTPUT = 0  # They log more or less.
-    ADDITION = 1  # They find something more, such as a registration or a thread.
-    RESULTS = 2  # They run with another setting, or with other code.
+    OUTPUT = 0  # Later tests log more or less.
+    ADDITION = 1  # Later tests find something extra, such as a registration or a thread.
+    RESULTS = 2  # Later tests run with another setting, or with other code.
 
 
 class Isolation(_Word):
@@ -125,9 +125,9 @@ _CLASSIFICATIONS = {
 
 
 def parse_classification(value: object) -> Requirement | None:
-    """A `hw_classification`: a member of PyTorch's `HardwareClassification`, or its name.
+    """Parse a `hw_classification`: a member of PyTorch's `HardwareClassification`, or its name.
 
-    None for a member that a later torch has added, which unlike a name cannot be a typo.
+    Returns None for a member that a later torch has added, which unlike a name cannot be a typo.
     """
     name = str(getattr(value, "name", value)).strip().lower()
     if name not in _CLASSIFICATIONS:

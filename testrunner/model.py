@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import PurePath
 from signal import Signals
 
-from testrunner.ids import TestId
+from testrunner.ids import SEPARATOR, TestId
 from testrunner.metadata import Frequency, Harm, Isolation
 
 
@@ -65,7 +65,7 @@ class DeviceUse(str, Enum):
 
     NONE = "none"
     SOME = "some"
-    PROCESSES = "processes"  # Nothing itself, but it has started some, which cannot be watched.
+    PROCESSES = "processes"  # The test only started processes, whose use cannot be watched.
     UNKNOWN = "unknown"  # The job has no card, or its backend counts no allocations.
 
 
@@ -80,38 +80,48 @@ class Watch(IntEnum):
 class Check(str, Enum):
     """Why a file runs once more, as pytest would run it, and so what counts in that run."""
 
-    TEAR_DOWNS = "tear-downs"  # Its tests were isolated from them.
-    TESTS = "tests"  # It was split.
+    TEAR_DOWNS = "tear-downs"  # The file's tests were isolated from the tear-downs.
+    TESTS = "tests"  # The file was split.
     SESSION = "session"  # All files run again, since the session's end has not seen what they did.
 
 
 def without_parameters(test_id: str) -> str:
-    """A path may have brackets too, and parameters may have `::`."""
+    """Drop the id's parameters. A path may have brackets too, and parameters may have `::`."""
     test = TestId.parse(test_id)
     return str(TestId(test.file, test.function))
 
 
-def renamings(ids: Sequence[str], known: Sequence[str]) -> dict[str, str]:
-    """For two collections whose parameters differ: the ids, each with the known one that it is.
+def enclosing_scope(test_id: str) -> str:
+    """Return the id of the innermost class or file around a test or class; empty for a file."""
+    test = TestId.parse(test_id)
+    return str(test.parent) if test.function else ""
 
-    They are paired in order, where a test has as many strange ids as known ones are missing.
+
+def renamings(ids: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """Map ids to their known counterparts, where two collections have different parameters.
+
+    A function's ids are paired in order, if it has as many unknown ids as known ones are missing.
     """
     common = set(ids).intersection(known)
-    strange: defaultdict[str, list[str]] = defaultdict(list)
-    missing: defaultdict[str, list[str]] = defaultdict(list)
-    for names, by_test in ((ids, strange), (known, missing)):
-        for name in (name for name in names if name not in common):
-            by_test[without_parameters(name)].append(name)
+    unknown = _by_function(name for name in ids if name not in common)
+    missing = _by_function(name for name in known if name not in common)
     pairs: dict[str, str] = {}
-    for test in strange:
-        if len(strange[test]) == len(missing[test]):
-            pairs.update(zip(strange[test], missing[test], strict=True))
+    for function in unknown:
+        if len(unknown[function]) == len(missing[function]):
+            pairs.update(zip(unknown[function], missing[function], strict=True))
     return pairs
 
 
+def _by_function(ids: Iterable[str]) -> defaultdict[str, list[str]]:
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for test_id in ids:
+        groups[without_parameters(test_id)].append(test_id)
+    return groups
+
+
 def class_of(test_id: str) -> str:
-    """The outermost one; empty for a test outside any class."""
-    name, is_class, _ = TestId.parse(test_id).function.partition("::")
+    """Return the name of the test's outermost class; empty for a test outside any class."""
+    name, is_class, _ = TestId.parse(test_id).function.partition(SEPARATOR)
     return name if is_class else ""
 
 
@@ -120,37 +130,43 @@ class Part:
     """A rule for which of a file's tests to take, since source text cannot list them all."""
 
     classes: tuple[str, ...] = ()
-    is_rest: bool = True  # It takes all but those classes.
-    slice: tuple[int, int] = (1, 1)  # The kth of n parts of that.
+    is_rest: bool = True  # If true, the part has all classes but `classes`.
+    slice: tuple[int, int] = (1, 1)  # The kth of n slices of those tests.
 
     def takes(self, test_id: str) -> bool:
-        if (class_of(test_id) in self.classes) == self.is_rest:
+        is_named = class_of(test_id) in self.classes
+        is_included = not is_named if self.is_rest else is_named
+        if not is_included:
             return False
-        # By the id alone, so that a test which only some machines collect moves no other.
+        # The id alone decides, so a test that only some machines collect moves no other.
         index, count = self.slice
         name = TestId.parse(test_id).name.encode(errors="backslashreplace")
         return count == 1 or int.from_bytes(sha256(name).digest()[:8], "big") % count == index - 1
 
     def __str__(self) -> str:
         names = ", ".join(name or "its functions" for name in self.classes)
-        words = [f"all but {names}" if self.is_rest else names] if names else []
-        return ", ".join(words + ["slice {} of {}".format(*self.slice)] * (self.slice[1] > 1))
+        words = []
+        if names:
+            words.append(f"all but {names}" if self.is_rest else names)
+        index, count = self.slice
+        if count > 1:
+            words.append(f"slice {index} of {count}")
+        return ", ".join(words)
 
 
 WHOLE = Part()
 ALL_DEVICES = 1024
 MOST_SHARDS = 10_000
-STARTUP = "(start-up)"  # In the history, as if it were a class: the time outside the tests.
-SETUP_OF = (
-    "(set-up) "  # There too, before a class's name: the part of its time that each slice pays.
-)
+STARTUP = "(start-up)"  # The history keeps a file's time outside its tests under this class name.
+# The history keeps a class's set-up time, which each slice pays, under this prefix and its name.
+SETUP_OF = "(set-up) "
 LONGEST_UNIT = 600.0  # Seconds, as far as a file can be divided. This bounds a replay.
 DIST_MODES = ("each", "load", "loadfile", "loadgroup", "loadscope", "no", "worksteal")
 
 
 def piece_size(tests: int) -> int:
     """How many of a unit's tests a worker takes at a time: a 64th of them, and at most 50."""
-    return min(50, -(-tests // 64))
+    return min(50, (tests + 63) // 64)
 
 
 @dataclass(frozen=True)
@@ -167,12 +183,15 @@ class Step:
 class Handler:
     """A function of PyTorch's `run_test.py`, which alone knows how to run a unit."""
 
-    name: str  # Of the file, as the script knows it.
-    options: tuple[tuple[str, ...], ...]  # For the script, each with its values.
+    name: str  # The test file's name, as the script knows it.
+    options: tuple[tuple[str, ...], ...]  # The script's options, each with its values.
     pytest_args: tuple[str, ...]
 
     def id_for(self, file: str, test_id: str) -> str:
-        """Where it runs another file, the name of that comes between the unit's and the test's."""
+        """Return the test's id within the unit's file.
+
+        If the handler runs another file, that file's name goes between the unit's and the test's.
+        """
         path, inner = TestId.parse(test_id)
         if PurePath(path).stem == PurePath(self.name).name:
             return f"{file}::{inner}"
@@ -188,15 +207,16 @@ class Launch:
     abroad: str = ""  # The path of a file that lies in another root.
     variables: tuple[tuple[str, str], ...] = ()
     keyword: str = ""  # An expression that the tests must match, besides `-k`.
-    arguments: tuple[str, ...] = ()  # More for pytest.
+    arguments: tuple[str, ...] = ()  # Further arguments for pytest.
     handler: Handler | None = None
     wrapper: tuple[str, ...] = ()  # An MPI launcher; the first rank reports.
     steps: tuple[Step, ...] = ()
     installs: tuple[str, ...] = ()  # Where the steps put packages.
-    shared_classes: tuple[str, ...] = ()  # With a process for each test, these get one in all.
-    isolates: bool = False  # So does PyTorch's own runner, which makes that the reference.
+    shared_classes: tuple[str, ...] = ()  # Under per-test isolation, these still share a process.
+    # PyTorch's runner also isolates these tests, so isolation is the reference.
+    isolates: bool = False
     must_fail: bool = False
-    reruns: int = 0  # Within one process, before a failure is called consistent.
+    reruns: int = 0  # How often to rerun within one process before a failure is called consistent.
     priority: float = 0.0  # Higher starts sooner.
 
 
@@ -207,40 +227,40 @@ PLAIN = Launch()
 class Unit:
     """One file, or part of one, to run in one worker."""
 
-    file: str  # From pytest's rootdir, so it is also how the ids of its tests begin.
+    file: str  # Relative to pytest's rootdir, so it is also how the ids of its tests begin.
     select: tuple[str, ...] = ()  # What the user wrote after `file::`; each must match.
     tests: tuple[str, ...] | None = None  # Exactly these ids, in this order.
     part: Part = WHOLE
     serial: bool = False
     as_main: bool = False
     estimate: float = 0.0
-    isolation: Isolation = Isolation.FILE  # For the classes that state none.
+    isolation: Isolation = Isolation.FILE  # Applies to the classes that state no isolation.
     imports: tuple[str, ...] = ()  # Several files in one process: all of them, `file` included.
-    takes_imports: bool = False  # The tests of those other files are the unit's too.
+    takes_imports: bool = False  # The unit also runs the tests of the other files in `imports`.
     avoided: tuple[str, ...] = ()  # Tests that must not run.
     launch: Launch = PLAIN
-    devices: int = 1  # To lease, as far as the job has them.
-    is_narrow: bool = False  # Its tests are known to need just one, so it sees no other.
-    slot: int | None = None  # If it must run in that one of the pool's.
+    devices: int = 1  # How many devices to lease, as far as the job has them.
+    is_narrow: bool = False  # Its tests are known to need just one device, so it sees no other.
+    slot: int | None = None  # The pool's slot in which the unit must run, if any.
     startup: float | None = None  # Seconds that its worker takes besides the tests, if known.
     may_divide: bool = False  # Idle workers may take some of its tests.
-    position: int = 0  # Of its first test in `session.items`, where that order is kept.
+    position: int = 0  # The index of its first test in `session.items`, where that order is kept.
     is_piece: bool = False  # Its `tests` are those that one of several workers has taken.
     claim: int = 0  # The number of the lease under which a build's queue has given it out.
 
     @property
     def key(self) -> tuple[str, str]:
-        """Equal for the parts of one pass over a file."""
+        """A key that is equal for all parts of one pass over a file."""
         return self.file, self.launch.variant
 
     @property
     def is_joint(self) -> bool:
-        """It is several files that share their workers, and `file` is their directory."""
+        """Whether it is several files that share their workers; `file` is then their directory."""
         return self.takes_imports and self.file not in self.imports
 
     @property
     def files(self) -> tuple[str, ...]:
-        """Whose tests it runs."""
+        """The files whose tests the unit runs."""
         return self.imports if self.is_joint else (self.file,)
 
     def sliced(self, pieces: int) -> list["Unit"]:
@@ -251,18 +271,20 @@ class Unit:
         return [replace(self, part=part, estimate=self.estimate / pieces) for part in parts]
 
     def takes(self, test_id: str) -> bool:
-        """Of its file's tests."""
+        """Whether this test of the unit's file belongs to the unit's part and variant."""
         variant = self.launch.variant
         return self.part.takes(test_id) and (not variant or test_id.endswith(f"[{variant}]"))
 
 
 def whole_files(units: Iterable[Unit]) -> list[Unit]:
-    """One for each pass over a file, with the tests of all its pieces."""
+    """Join the units of each pass over a file into one, with the tests of all its pieces."""
     whole: dict[tuple[str, str], Unit] = {}
     for unit in units:
         earlier = whole[unit.key].tests if unit.key in whole else ()
-        tests = None if earlier is None or unit.tests is None else (*earlier, *unit.tests)
-        tests = None if unit.is_piece else tests
+        if earlier is None or unit.tests is None or unit.is_piece:
+            tests = None
+        else:
+            tests = (*earlier, *unit.tests)
         whole[unit.key] = replace(unit, part=WHOLE, tests=tests, is_piece=False)
     return list(whole.values())
 
@@ -302,13 +324,19 @@ class Leak:
         return f"{self.state}: {self.before} -> {self.after} ({fate})"
 
 
-# The fingerprints of a test that has called `pytest.exit`, failed only for its leak, or hung.
-HALTED, LEAKED, TIMED_OUT = "pytest.exit", "leak", "timeout"
-DEBUGGED = "debugger"  # And of one that has stopped at a breakpoint, as any retry would.
-RETRIED = "retried"  # And of one that its handler has retried already.
+# Special values of `Result.fingerprint`.
+HALTED = "pytest.exit"  # The test has called `pytest.exit`.
+LEAKED = "leak"  # The test has failed only for its leak.
+TIMED_OUT = "timeout"
+DEBUGGED = "debugger"  # The test has stopped at a breakpoint, as any retry would.
+RETRIED = "retried"  # The test's handler has retried it already.
+
 DREW = "random numbers of its own"  # A clue that only a probe's victim gets.
-# Kinds of leak.
-THREADS, CHILD_PROCESSES, EXTRA_IMPORT = "threads", "child processes", "extra import"
+
+# Special values of `Leak.kind`.
+THREADS = "threads"
+CHILD_PROCESSES = "child processes"
+EXTRA_IMPORT = "extra import"
 
 
 @dataclass(frozen=True)
@@ -321,14 +349,16 @@ class Ending:
 
     @property
     def signal(self) -> str | None:
-        return next((s.name for s in Signals if -s == self.exit_code and not self.timeout), None)
+        if self.timeout:
+            return None
+        return next((signal.name for signal in Signals if -signal == self.exit_code), None)
 
     def __str__(self) -> str:
         if self.timeout:
             return f"timed out after {self.timeout:g} s"
-        return (
-            f"was killed by {self.signal}" if self.signal else f"exited with code {self.exit_code}"
-        )
+        if self.signal:
+            return f"was killed by {self.signal}"
+        return f"exited with code {self.exit_code}"
 
 
 @dataclass(frozen=True)
@@ -341,36 +371,39 @@ class Result:
     properties: tuple[tuple[str, str], ...] = ()
     leaks: tuple[Leak, ...] = ()
     clues: tuple[str, ...] = ()  # State that moved, but through no fault of the test.
-    warnings: tuple[str, ...] = ()  # Their categories. Only a trial records them.
+    warnings: tuple[str, ...] = ()  # The categories of its warnings. Only a trial records them.
     fingerprint: str = ""  # Equal for two failures that are the same.
     machine: str = ""  # What was wrong with the machine when it failed.
     is_out_of_memory: bool = False
-    is_killed_for_limit: bool = False  # By the runner, as all workers together had too much memory.
+    # The runner killed it, as all workers together used too much memory.
+    is_killed_for_limit: bool = False
     is_in_fixture: bool = False  # It failed first in its set-up or tear-down.
-    ending: Ending | None = None  # Of its process, for a crash or a timeout.
-    is_listed: bool = False  # As an expected failure, by the runner rather than by a mark.
+    ending: Ending | None = None  # How its process ended, for a crash or a timeout.
+    is_listed: bool = False  # The list of expected failures has it, rather than a mark.
     listed_for: str = ""  # The reason and the link in that list.
     missing: str = ""  # The operator for lack of which it has failed.
     is_on_host: bool = False  # It has neither used the job's device nor been meant to.
     device_use: DeviceUse = DeviceUse.UNKNOWN
     place: str = ""  # The file and line that raised.
-    # A wider fixture or scope whose failing tear-down pytest charges to this test,
+    # A wider fixture or scope whose failing tear-down pytest charges to this test.
     torn_down: str = ""
-    own_outcome: Outcome | None = None  # and how the test ended apart from that.
-    seeds: str = ""  # Those that plugins have drawn for its process alone.
-    # Of a further attempt, the two ways in which it can be unlike the first:
-    changed_file: str = ""  # It read this, which has changed since the run began.
+    own_outcome: Outcome | None = None  # How the test ended, apart from that tear-down.
+    seeds: str = ""  # The seeds that plugins have drawn for this test's process alone.
+    # The next two fields say how a further attempt was unlike the first.
+    # A file that the attempt read, and that has changed since the run began.
+    changed_file: str = ""
     is_renamed: bool = False  # pytest gave it another id this time.
 
     @property
     def signature(self) -> str:
-        """Equal for two attempts that have ended in the same way."""
+        """A text that is equal for two attempts that have ended in the same way."""
         if not self.outcome.is_failure:
             return self.outcome.value
         if self.outcome is Outcome.TIMEOUT:
             return TIMED_OUT
         if self.ending:
-            return f"crash: {self.ending}{' at exit' * self.ending.is_at_exit}"
+            suffix = " at exit" if self.ending.is_at_exit else ""
+            return f"crash: {self.ending}{suffix}"
         return self.fingerprint or re.sub(r"0x[0-9a-f]+|\d+", "#", self.message)
 
 
@@ -393,12 +426,12 @@ class StateChange:
     after: str = ""
     advice: str = ""
     changed_at: str = ""
-    called_at: str = ""  # In the test, if the change was made further in.
-    used_at: str = ""  # By the victim.
+    called_at: str = ""  # The calling line in the test, if the change was made further in.
+    used_at: str = ""  # Where the victim uses the state.
     tier: Tier = Tier.NAMED
     can_restore: bool = True
-    is_patch: bool = False  # It was a function or a class.
-    is_generator: bool = False  # Of random numbers.
+    is_patch: bool = False  # The state was a function or a class.
+    is_generator: bool = False  # The state is a random number generator.
 
 
 @dataclass(frozen=True)
@@ -409,15 +442,16 @@ class Diagnosis:
     culprits: tuple[str, ...] = ()
     cleaners: tuple[str, ...] = ()
     state: tuple[str, ...] = ()
-    is_state_a_guess: bool = False  # It has changed, but that may have no effect.
+    is_state_a_guess: bool = False  # The state has changed, but that may have no effect.
     is_proved: bool = False  # With `state` put back, the test ends as it does alone.
-    changes: tuple[StateChange, ...] = ()  # For each of those.
+    changes: tuple[StateChange, ...] = ()  # The details of each entry of `state`.
     # The fewest tests and imports known to make it fail, or to make a brittle test pass.
     order: tuple[str, ...] = ()
-    reset: bool = True  # Whether that is with reset.
+    reset: bool = True  # Whether `order` has its effect with reset on.
     probes: int = 0
     is_cut_short: bool = False
-    is_own_doing: bool = False  # The runner's: the test passes as plain pytest would run it.
+    # The runner caused it: the test passes as plain pytest would run it.
+    is_own_doing: bool = False
     cause: str = ""  # What the runner did.
     cure: str = ""
     is_renamed: bool = False  # Its id changes with each collection.
@@ -441,6 +475,7 @@ class Choice:
 class Grounds:
     """What a unit selected its tests by."""
 
-    values: dict[str, str] = field(default_factory=dict)  # Of the options that may select.
-    used: tuple[str, ...] = ()  # Those that did leave a test out.
+    # The values of the options that may select.
+    values: dict[str, str] = field(default_factory=dict)
+    used: tuple[str, ...] = ()  # The options that did leave a test out.
     devices: int = 0  # If a test was left out for lack of devices, the fewest that one needs.

@@ -37,7 +37,7 @@ class Undo:
 
 @dataclass(frozen=True)
 class State:
-    """Each function that acts on the process takes the loaded `module` first."""
+    """A piece of global state. Functions that act on the process get the loaded `module` first."""
 
     name: str
     read: Callable[[Any], Any]
@@ -46,9 +46,9 @@ class State:
     module: str = "sys"  # Nothing is read until something else has imported this.
     setters: tuple[str, ...] = ()  # What the linter looks for. `*` stands for any text.
     words: tuple[str, ...] = ()  # Further names by which the line of a change is sought.
-    undo: Undo | Callable[[Any], Undo] | None = None  # A function takes the change.
+    undo: Undo | Callable[[Any], Undo] | None = None  # A function gets the change.
     harm: Harm = Harm.RESULTS
-    owner: Callable[[Any], str] | None = None  # From an entry's key, the package that it is for.
+    owner: Callable[[Any], str] | None = None  # Maps an entry's key to its package.
     ordinary: bool = False  # It moves in normal use, so a change is only a clue.
     poisonous: bool = False  # If it cannot be restored, the worker must go.
     accumulates: bool = False  # It is a collection, to which one test after another may add.
@@ -57,11 +57,11 @@ class State:
     suits_import: bool = False  # Like a definition, it is meant to be changed at import.
     # If set, `read` gives a dict of entries, which this names, and `restore` takes a key too.
     entry_name: Callable[[Any], str] | None = None
-    default_entry: Callable[[], object] | None = None  # Equal to having no entry.
-    show: Callable[[Any, Any], str] | None = None  # From key and value.
+    default_entry: Callable[[], object] | None = None  # Its value counts as having no entry.
+    show: Callable[[Any, Any], str] | None = None  # Formats an entry from its key and value.
     fingerprint: Callable[[Any], object] | None = None  # Cheaper than `read`, and moves with it.
-    settle: Callable[[Any], object] | None = None  # Lets what is on its way out get there.
-    blames: Callable[[Any, Any], bool] | None = None  # From the change and its circumstances.
+    settle: Callable[[Any], object] | None = None  # Waits for what is already ending.
+    blames: Callable[[Any, Any], bool] | None = None  # Gets the change and its circumstances.
 
 
 registered: dict[str, State] = {}
@@ -92,7 +92,7 @@ def register_state(
 
     def read_copy(_: object) -> object:
         value = read()
-        # Or a reader that returns its live container would never seem to change.
+        # Without a copy, a reader that returns its live container would never seem to change.
         return value.copy() if isinstance(value, dict | list | set) else value
 
     registered[name] = State(

@@ -28,7 +28,7 @@ class Job:
 
     @property
     def device_type(self) -> str | None:
-        """As torch calls it."""
+        """The device's type, as torch calls it."""
         return "cuda" if self.device == "rocm" else self.device
 
     @property
@@ -37,7 +37,7 @@ class Job:
 
     @property
     def name(self) -> str:
-        """What its durations are kept under."""
+        """The name under which the history keeps the job's durations."""
         return (self.config or "all tests") + (f" on {self.device}" if self.device else "")
 
     def __str__(self) -> str:
@@ -54,13 +54,14 @@ class Traits:
     variant: str | None = None  # The device that PyTorch generated this class for.
     uses_several_devices: bool = False  # Guessed from its code, so it only ever admits.
     isolation: Isolation | None = None
-    needs_just_one: bool = False  # Device, by its own word.
+    needs_just_one: bool = False  # The test's own metadata says that one device is enough.
 
     def devices_to_lease(self, available: int) -> int:
-        """A multi-device test that states no number gets all, as PyTorch's expect."""
+        """A multi-device test that states no number gets all devices, as PyTorch's tests expect."""
         is_multi = bool(self.hardware and self.hardware.kind.is_multi_device)
         if self.min_devices:
-            return min(available, max(self.min_devices, 1 + is_multi))
+            least = 2 if is_multi else 1
+            return min(available, max(self.min_devices, least))
         return available if is_multi or self.uses_several_devices else 1
 
     def __str__(self) -> str:
@@ -69,9 +70,9 @@ class Traits:
 
 @dataclass(frozen=True)
 class Declared:
-    """So many tests of one class, as far as its source shows them and their metadata."""
+    """A number of tests of one class with their metadata, as far as the source shows them."""
 
-    owner: str  # Empty outside any class.
+    owner: str  # The class's name; empty outside any class.
     count: int
     hardware: str | None = None
     frequency: str | None = None
@@ -126,7 +127,9 @@ def decide(job: Job, traits: Traits) -> Decision:
 
 
 def _hardware_mismatch(job: Job, traits: Traits) -> str | None:
-    device, available, needed = job.device, job.device_count, traits.min_devices or 1
+    device = job.device
+    available = job.device_count
+    needed = traits.min_devices or 1
     if requirement := traits.hardware:
         if requirement.kind is Hardware.GENERIC and device != "cpu":
             return "runs in the cpu job only"
@@ -135,7 +138,8 @@ def _hardware_mismatch(job: Job, traits: Traits) -> str | None:
             return f"needs {' or '.join(requirement.devices)}, and the job is on {device}"
         if requirement.kind.is_multi_device:
             needed = max(needed, 2)
-    if traits.variant not in (None, job.device_type, *(HOST_VARIANTS if device == "cpu" else ())):
+    host_variants = HOST_VARIANTS if device == "cpu" else ()
+    if traits.variant not in (None, job.device_type, *host_variants):
         return f"is the {traits.variant} variant, and the job is on {device}"
     if available < needed:
         return f"needs {counted(needed, 'device')}, and the job has {available}"

@@ -1,4 +1,4 @@
-"""How far a search had come. It is only a lead, and is checked before use."""
+"""Stores how far a bisection had come. That is only a lead, and is checked before use."""
 
 import hashlib
 from dataclasses import dataclass

@@ -39,12 +39,12 @@ Times = dict[str, dict[str, float]]  # By file and by class.
 
 class History:
     def __init__(self, stated: str | None, state: Path) -> None:
-        """In the state directory, unless a path is stated."""
+        """The database lies in the `state` directory, unless a path is `stated`."""
         self._path = Path(stated) if stated else state / "history.sqlite"
         self._is_stated = bool(stated)
 
     def add(self, job: str, times: Mapping[str, Mapping[str, float]]) -> None:
-        """One run, in one transaction."""
+        """Add the class times of one run, in one transaction."""
         rows = [(job, storable(f), storable(c), s) for f in times for c, s in times[f].items()]
         with self.writing() as database:
             database.executemany("INSERT INTO samples VALUES (NULL, ?, ?, ?, ?)", rows)
@@ -60,7 +60,7 @@ class History:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """One transaction."""
+        """Open a write transaction, in which all tables exist."""
         if not self._is_stated:
             make_ignored_directory(self._path.parent)
         with self._open() as database:
@@ -72,13 +72,13 @@ class History:
             database.execute("COMMIT")
 
     def rows(self, table: str, query: str, *values: object) -> Iterator[Any]:
-        """Nothing if the history lacks that table."""
-        if self._path.exists():
-            with self._open() as database:
-                if database.execute(
-                    "SELECT 1 FROM sqlite_master WHERE name = ?", [table]
-                ).fetchone():
-                    yield from database.execute(query, values)
+        """Yield the query's rows, or nothing if the history lacks `table`."""
+        if not self._path.exists():
+            return
+        with self._open() as database:
+            found = database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table])
+            if found.fetchone():
+                yield from database.execute(query, values)
 
     def peaks(self, job: str) -> dict[str, int]:
         return dict(self.rows("peaks", "SELECT file, bytes FROM peaks WHERE job = ?", job))
@@ -94,7 +94,7 @@ class History:
                 database.executemany("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", rows)
 
     def smoothed(self, job: str | None = None) -> dict[str, Times]:
-        """By job. The median, so that one run on a busy machine changes nothing."""
+        """Return the median times by job, so that one run on a busy machine changes nothing."""
         samples: defaultdict[tuple[str, str, str], list[float]] = defaultdict(list)
         query = "SELECT job, file, class, seconds FROM samples WHERE job = coalesce(?, job)"
         for *key, seconds in self.rows("samples", query, job):
@@ -113,7 +113,7 @@ class History:
                 sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level=None)
             ) as database,
         ):
-            # In one statement, since another runner may be making the tables just now.
+            # One statement reads both, since another runner may be making the tables just now.
             query = (
                 "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
             )

@@ -9,11 +9,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import cache, lru_cache
-from itertools import accumulate
 
 from testrunner.support.source.source_imports import all_imported_names
 
-# As `importorskip`, `import_module` and `mock.patch` take them.
+# Matches a module name as `importorskip`, `import_module` and `mock.patch` take it.
 _NAME_IN_A_CALL = re.compile(r"""\(\s*["']([\w.]+)["']""")
 _COMPUTED_IMPORT = re.compile(
     r"""\b(?:import_module|__import__|importorskip)\((?!\s*["']\w[\w.]*["']\s*[,)])"""
@@ -23,8 +22,9 @@ _COMPUTED_IMPORT = re.compile(
 
 class ImportGraph:
     def __init__(self, loaded: Collection[str], source: Callable[[str], str]) -> None:
-        """A file finds the `loaded` modules without loading them, so it leaves no sign of that."""
-        self._loaded, self._source = loaded, source
+        """`loaded` are the modules already in the session, whose import leaves no trace."""
+        self._loaded = loaded
+        self._source = source
         self._by_name: defaultdict[str, set[str]] = defaultdict(set)
         for path in loaded:
             parts = _dotted(path).split(".")
@@ -33,7 +33,8 @@ class ImportGraph:
         self._imports_of = cache(self._read_imports)
 
     def reached_from(self, modules: set[str]) -> set[str]:
-        found, waiting = set(modules), list(modules) if self._loaded else []
+        found = set(modules)
+        waiting = list(modules) if self._loaded else []
         while waiting:
             new = self._imports_of(waiting.pop()) - found
             found |= new
@@ -48,7 +49,7 @@ class ImportGraph:
 
 
 def importers(changed: str, modules: Collection[str], source: Callable[[str], str]) -> set[str]:
-    """Those of the modules that may import the changed one, directly or through each other."""
+    """Return the `modules` that may import the changed one, directly or through each other."""
     found: set[str] = set()
     waiting = [changed]
     while waiting:
@@ -63,7 +64,7 @@ def importers(changed: str, modules: Collection[str], source: Callable[[str], st
 
 
 def _dotted(path: str) -> str:
-    """From the top of the repository, which need not be on `sys.path`."""
+    """Return the dotted name from the top of the repository, which need not be on `sys.path`."""
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
@@ -73,12 +74,13 @@ def _may_import(path: str, source: str, target: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def names_in(path: str, source: str) -> set[str]:
-    """The modules that it may import, with their packages, which an import runs first."""
+    """Return the modules that the source may import, and their packages, which run first."""
     names: set[str] = set()
     for name in (*all_imported_names(source), *_NAME_IN_A_CALL.findall(source)):
         parts = name.lstrip(".").split(".")
         if dots := len(name) - len(name.lstrip(".")):
             # The first dot stands for the module's own directory, and each further for a parent.
             parts = [*path.split("/")[:-dots], *parts]
-        names.update(accumulate(filter(None, parts), "{}.{}".format))
+        parts = [part for part in parts if part]
+        names.update(".".join(parts[: end + 1]) for end in range(len(parts)))
     return names

@@ -1,4 +1,4 @@
-"""The durations in JUnit XML: the runner's own, pytest's and PyTorch's."""
+"""Reads durations from JUnit XML: the runner's own, pytest's and PyTorch's."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,12 +14,15 @@ SIZE_LIMIT = 1024**3
 
 
 def read_junit_times(paths: Iterable[Path], files: Mapping[str, str]) -> tuple[Times, int]:
-    """Also how many tests belong to no file. `files` has the id for each dotted name of one."""
+    """Return the times, and how many tests belong to no file.
+
+    `files` maps each dotted name of a test file to its id.
+    """
     tests: dict[tuple[str, str, str], float] = {}  # A test that was retried counts once.
     strays = 0
     for path in paths:
         for case in _cases(path):
-            if place := _place(case, path.parent.name, files):
+            if place := _file_and_class(case, path.parent.name, files):
                 tests[(*place, f"{case.get('classname')} {case['name']}")] = _time(case, path)
             else:
                 strays += 1
@@ -37,7 +40,8 @@ def _cases(path: Path) -> Iterator[dict[str, str]]:
         for _, element in iterparse(path):
             if element.tag.lower() == "testcase":
                 attributes = {name.lower(): value for name, value in element.items()}
-                yield from [attributes] if attributes.get("name") else ()
+                if attributes.get("name"):
+                    yield attributes
                 element.clear()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
@@ -55,13 +59,13 @@ def _time(case: dict[str, str], path: Path) -> float:
         return parse_seconds(case.get("time") or "0")
 
 
-def _place(
+def _file_and_class(
     case: dict[str, str], directory: str, files: Mapping[str, str]
 ) -> tuple[str, str] | None:
     words = case.get("classname", "").split(".")
     for size in range(len(words), 0, -1):
         if file := files.get(".".join(words[:size])):
-            return file, "".join(words[size : size + 1])
+            return file, words[size] if size < len(words) else ""
     # PyTorch gives the bare class, and names the directory after the file that was started.
     file = files.get(directory) or files.get(dotted(case.get("file", "")))
     return (file, words[-1]) if file and words[-1] else None

@@ -11,21 +11,22 @@ from testrunner.support.disk.cache import Cache
 
 
 @dataclass(frozen=True)
-class _Memory:
+class _Stored:
     schema: int = 1
     failed: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    jobs: dict[str, str] = field(default_factory=dict)  # In which each file has last failed.
+    jobs: dict[str, str] = field(default_factory=dict)  # The job in which each file last failed.
 
 
 class LastRun:
     def __init__(self, state: Path, whole: Collection[str] = ()) -> None:
-        """Of the `whole` files, the run that it hears of takes every test of its job."""
-        self._cache = Cache(state / "last-run.json", _Memory)
-        memory = self._cache.load()
-        self.before = memory.failed  # By file. With no ids, the file had an error.
-        self._jobs, self._job = dict(memory.jobs), ""
+        """`whole` are the files of which the coming run takes every test of its job."""
+        self._cache = Cache(state / "last-run.json", _Stored)
+        stored = self._cache.load()
+        self.before = stored.failed  # Test ids by file. A file with no ids had an error.
+        self._jobs = dict(stored.jobs)
+        self._job = ""
         self._whole = set(whole)
-        self._unmet = {file: set(ids) for file, ids in self.before.items()}
+        self._not_seen_again = {file: set(ids) for file, ids in self.before.items()}
         self._failed = {file: dict.fromkeys(ids) for file, ids in self.before.items()}
         self._broken = {file for file, ids in self.before.items() if not ids}
         self._seen: set[str] = set()
@@ -36,7 +37,7 @@ class LastRun:
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.TestFinished):
-            self._unmet.get(event.file, set()).discard(event.result.id)
+            self._not_seen_again.get(event.file, set()).discard(event.result.id)
         match event:
             case events.RunStarted(job=job):
                 self._job = job.name
@@ -45,7 +46,8 @@ class LastRun:
                 self._jobs[file] = self._job
             case events.TestFinished(_, file, result) if result.outcome is not Outcome.NOT_RUN:
                 self._failed.get(file, {}).pop(result.id, None)
-            # By itself it would fail for good, and under pytest it has not failed at all.
+            # A failure that the runner caused is forgotten: rerun by itself the test would always
+            # fail, and under pytest it has not failed at all.
             case events.TestJudged(id=test_id, is_excused=True) if event.diagnosis.is_own_doing:
                 self._failed.get(TestId.parse(test_id).file, {}).pop(test_id, None)
             case events.UnitFinished(_, file):
@@ -61,11 +63,11 @@ class LastRun:
                 failed = {file: tuple(ids) for file, ids in self._failed.items() if ids}
                 jobs = {file: job for file, job in self._jobs.items() if file in failed}
                 self._cache.save(
-                    _Memory(failed=failed | dict.fromkeys(self._broken, ()), jobs=jobs)
+                    _Stored(failed=failed | dict.fromkeys(self._broken, ()), jobs=jobs)
                 )
 
     def _forget_removed_tests(self) -> None:
-        for file in self._whole & self._seen & self._unmet.keys():
+        for file in self._whole & self._seen & self._not_seen_again.keys():
             if self._jobs.get(file, self._job) == self._job:
-                for test_id in self._unmet[file]:
+                for test_id in self._not_seen_again[file]:
                     self._failed[file].pop(test_id, None)

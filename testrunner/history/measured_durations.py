@@ -14,13 +14,14 @@ _LEAST_SLICED = 1.0  # Seconds. No plan cuts a shorter class.
 @dataclass(frozen=True)
 class FileTimes:
     classes: dict[str, float]
-    setups: dict[str, float]  # By class.
+    setups: dict[str, float]  # Set-up seconds, by class.
     startup: float | None
 
 
 def file_times(samples: Mapping[str, float]) -> FileTimes:
-    """From a file's entries in the history."""
-    classes, setups = {}, {}
+    """Split a file's entries in the history into class, set-up and start-up times."""
+    classes = {}
+    setups = {}
     for name, seconds in samples.items():
         if name.startswith(SETUP_OF):
             setups[name.removeprefix(SETUP_OF)] = seconds
@@ -35,7 +36,7 @@ class DurationRecorder:
     def __init__(self) -> None:
         self._seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
         self._in_tests: defaultdict[int, float] = defaultdict(float)
-        # By file and class, and then by unit.
+        # Set-up seconds by file and class, and then by unit.
         self._setups: defaultdict[tuple[str, str], defaultdict[int, float]]
         self._setups = defaultdict(lambda: defaultdict(float))
         self._timed: dict[int, events.SetUpTimed] = {}  # Each comes before its test's result.
@@ -43,21 +44,22 @@ class DurationRecorder:
         self._ran: Counter[tuple[str, str]] = Counter()
         self._seen: defaultdict[int, Counter[str]] = defaultdict(Counter)
         self._sizes: dict[tuple[str, str], int] = {}
-        self._sequels: set[int] = set()
-        self._spoilt: set[tuple[str, str]] = set()
+        self._follow_ups: set[int] = set()
+        self._cut_short: set[tuple[str, str]] = set()  # Classes with a test that did not finish.
 
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.UnitCollected(unit, tests) | events.UnitLeft(unit, tests):
                 self._seen[unit].update(map(class_of, tests))
             case events.UnitStarted(unit, is_follow_up=True):
-                self._sequels.add(unit)
+                self._follow_ups.add(unit)
             case events.SetUpTimed(unit):
                 self._timed[unit] = event
             case events.TestFinished(unit, file, result):
                 key = (file, class_of(result.id))
                 timed = self._timed.pop(unit, None)
-                of_class, of_module = (timed.of_class, timed.of_module) if timed else (0.0, 0.0)
+                of_class = timed.of_class if timed else 0.0
+                of_module = timed.of_module if timed else 0.0
                 if of_class:
                     self._setups[key][unit] += of_class
                 self._seconds[key] += max(0.0, result.duration - of_class - of_module)
@@ -65,20 +67,20 @@ class DurationRecorder:
                 self._in_tests[unit] += result.duration - of_module
                 self._ran[key] += 1
                 if result.outcome in (Outcome.NOT_RUN, Outcome.CRASHED, Outcome.TIMEOUT):
-                    self._spoilt.add(key)
+                    self._cut_short.add(key)
             case events.UnitFinished(unit, file, seconds):
                 sizes = self._seen.pop(unit, Counter()).items()
                 self._sizes.update(((file, owner), size) for owner, size in sizes)
                 # A later worker may be a fork of the collected file, or only check it.
-                is_usual = unit not in self._sequels or file not in self._overheads
+                is_usual = unit not in self._follow_ups or file not in self._overheads
                 if event.complete and not event.error and is_usual and seconds:
                     self._overheads[file] = max(0.0, seconds - self._in_tests.pop(unit, 0.0))
 
     def times(self) -> Times:
-        """A class of which only some slices ran here is scaled up."""
+        """Return the seconds by file and class. A class that ran only in part is scaled up."""
         times = {file: {STARTUP: seconds} for file, seconds in self._overheads.items()}
         for key, seconds in self._seconds.items():
-            if key not in self._spoilt:
+            if key not in self._cut_short:
                 scale = max(1.0, self._sizes.get(key, 0) / self._ran[key])
                 file, owner = key
                 setup = max(self._setups[key].values(), default=0.0)

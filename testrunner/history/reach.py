@@ -23,9 +23,9 @@ class Nearness(IntEnum):
     """How likely a change is to make a file fail."""
 
     ITSELF = 0
-    NAMESAKE = 1  # As `test_norm.py` is of `norm.py`.
-    USER = 2
-    DOUBT = 3
+    NAMESAKE = 1  # The names match, as `test_norm.py` and `norm.py` do.
+    USER = 2  # The file imports a changed module.
+    DOUBT = 3  # No record rules the change out.
     NONE = 4
 
 
@@ -57,24 +57,28 @@ class Change:
     ) -> None:
         """`touched` are further files with the times of their last change, in Unix seconds.
 
-        Each of those counts for the records that are older.
+        Each of those counts as changed for the records that are older.
         """
-        self.paths, self._touched = sorted(paths), touched
-        self._now, self._test_files, self._records = Fingerprints(top), test_files, records
+        self.paths = sorted(paths)
+        self._touched = touched
+        self._now = Fingerprints(top)
+        self._test_files = test_files
+        self._records = records
         self._source = cache(lambda path: read_source(os.path.join(top, path)))
         self._loads_by_path = cache(lambda path: bool(_LOADS_BY_PATH.search(self._source(path))))
-        modules = known_modules(newest := records.newest(), test_files)
+        newest = records.newest()
+        modules = known_modules(newest, test_files)
         if any(path.endswith(".py") and path not in modules for path in self.paths):
-            # It is in no new record if its import has failed.
+            # A module whose import has failed is in no new record.
             modules = known_modules(records.all(), test_files)
         code = modules.union(p for use in newest for p in use.read if p.endswith(".py"))
         self._importers = cache(lambda changed: importers(changed, code, self._source))
-        self._other = next((path for path in self.paths if path not in modules), None)
+        self._non_module = next((path for path in self.paths if path not in modules), None)
         others = [(when, path) for path, when in touched.items() if path not in modules]
         self._last_touched = max(others, default=None)
 
     def reach(self, file: str, path: str, scopes: Sequence[str]) -> Reach:
-        """Of the test file with this id and path. Any record that still holds can vouch for it."""
+        """Say how the change reaches a test file. Any record that still holds can vouch for it."""
         if path in self.paths:
             return Reach(Nearness.ITSELF, "it has changed")
         first = None
@@ -98,13 +102,13 @@ class Change:
         return Reach(Nearness.USER, f"it imports {hits[0]}") if hits else None
 
     def _doubt(self, path: str, use: Use, saved: float | None) -> str | None:
-        if self._other:
-            return f"{self._other} has changed, and any test may use it"
+        if self._non_module:
+            return f"{self._non_module} has changed, and any test may use it"
         if saved and self._last_touched and self._last_touched[0] > saved:
             return (
                 f"{self._last_touched[1]} has changed since the last run, and any test may use it"
             )
-        # It may import other modules by now, which this record cannot know.
+        # The file may import other modules by now, which this record cannot know.
         for module, fingerprint in use.read.items():
             if self._now[module] != fingerprint:
                 return f"{module} is not as it was in its last run"

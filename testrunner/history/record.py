@@ -16,7 +16,7 @@ RECENT = 50
 _TIMES_KEPT = 12
 _RUNS_KEPT = 1000
 _TIME_WIDTH = 11
-_CHANGED = "+"  # After a commit, for a tree that differs from it or may.
+_CHANGED = "+"  # Follows the commit of a working tree that differs from it, or may.
 _UPSERT = f"""
     INSERT INTO tests VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (job, id) DO UPDATE SET
         recent = substr(recent || excluded.recent, -{RECENT}),
@@ -45,7 +45,7 @@ _MARKS = {
 
 
 class RunRecord:
-    """A consumer, of a run as it happens or of a recorded one."""
+    """Collects a live or a recorded run's events, to save them in the history."""
 
     def __init__(self) -> None:
         self._durations = DurationRecorder()
@@ -61,13 +61,14 @@ class RunRecord:
         self._durations(event)
         match event:
             case events.RunStarted():
-                self._run, self._when = event, event.began or time.time()
+                self._run = event
+                self._when = event.began or time.time()
             case events.TestFinished(result=result) if result.outcome.is_failure:
                 self._failures[result.id] = Mark.MACHINE if result.machine else Mark.FAILED
                 self._standing.add(result.id)
                 self._count += 1
             case events.TestFinished(result=result) if result.outcome is Outcome.PASSED:
-                # Of one width, so that the oldest can be cut off.
+                # The times have a fixed width, so that SQL can cut off the oldest.
                 self._passes.add(
                     f"{min(result.duration, 999_999):{_TIME_WIDTH}.3f}", (0, result.id)
                 )
@@ -92,12 +93,13 @@ class RunRecord:
         timed: Container[str],
         tree: str = "",
     ) -> bool:
-        """Also says when each failure last passed. Returns False if the run is already there.
+        """Save the run, and emit when each failure last passed. Return False if saved before.
 
         Durations are kept for the `timed` files: those of which no tests were picked out. `tree`
         describes the working tree, where the run's start does not.
         """
-        job, commit = self._run.job.name, self._run.recipe.machine.get("commit", "")
+        job = self._run.job.name
+        commit = self._run.recipe.machine.get("commit", "")
         is_clean = not commit or (self._run.tree or tree) == NO_CHANGES
         revision = commit if is_clean else commit + _CHANGED
         with history.writing() as database:

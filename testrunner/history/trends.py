@@ -11,10 +11,12 @@ from testrunner.history.record import Mark, date_of
 SCHEMA = 1
 
 _LEAST_BASELINE = 3
-# For the last so many runs, all of which must be slower by each of: deviations, a share, seconds.
+# Each rule is (runs, standard deviations, share of the median, seconds). A test has slowed down if
+# each of its last `runs` times exceeds the median by all three margins.
 _SLOWDOWNS = ((3, 3.0, 0.3, 0.1), (1, 5.0, 1.0, 0.2))
 _SIGMA_PER_MAD = 1.48
-_LEAST_FOR_PACE, _PACE_SECONDS = 20, 0.02
+_LEAST_FOR_PACE = 20
+_PACE_SECONDS = 0.02
 _STREAK = 3
 
 
@@ -52,7 +54,7 @@ class Slowdown:
 @dataclass(frozen=True)
 class Recovered:
     id: str
-    passes: int  # In a row.
+    passes: int  # How many runs in a row it has passed.
 
 
 @dataclass(frozen=True)
@@ -100,19 +102,15 @@ def read_trends(history: History, job: str, is_quarantined: Callable[[str], bool
         for mark, found in ((Mark.FLAKY, trends.flaky), (Mark.VICTIM, trends.victims)):
             if count := recent.count(mark.value):
                 blamed = tuple(sorted(culprits[test])) if mark is Mark.VICTIM else ()
-                found.append(
-                    UnstableTest(
-                        test, count, len(recent), round(count / len(recent), 3), recent, blamed
-                    )
-                )
+                rate = round(count / len(recent), 3)
+                found.append(UnstableTest(test, count, len(recent), rate, recent, blamed))
         if recent.endswith(Mark.FAILED.value) and last_run > green:
-            trends.new_failures.append(NewFailure(test, when and date_of(when), commit))
-        if is_quarantined(test) and (passes := _telling_streak(recent)):
+            last_passed = date_of(when) if when else None
+            trends.new_failures.append(NewFailure(test, last_passed, commit))
+        if is_quarantined(test) and (passes := _significant_streak(recent)):
             trends.recovered.append(Recovered(test, passes))
-        if (
-            len(values := list(map(float, seconds.split()))) > _LEAST_BASELINE
-            and values[-1] > _PACE_SECONDS
-        ):
+        values = list(map(float, seconds.split()))
+        if len(values) > _LEAST_BASELINE and values[-1] > _PACE_SECONDS:
             times[test] = values
     trends.slower = sorted(_slowdowns(times), key=lambda s: s.usual - s.now)
     for found in (trends.flaky, trends.victims):
@@ -121,7 +119,7 @@ def read_trends(history: History, job: str, is_quarantined: Callable[[str], bool
 
 
 def _add_polluters(trends: Trends, history: History) -> defaultdict[str, set[str]]:
-    """Returns each victim's culprits."""
+    """Add the repeat polluters to `trends`, and return each victim's culprits."""
     culprits: defaultdict[str, set[str]] = defaultdict(set)
     cases: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
     query = "SELECT run, victim, culprit FROM culprits JOIN runs ON run = runs.id WHERE job = ?"
@@ -130,20 +128,22 @@ def _add_polluters(trends: Trends, history: History) -> defaultdict[str, set[str
         cases[culprit].append((run, victim))
     for culprit, count in Counter({name: len(seen) for name, seen in cases.items()}).most_common():
         if count > 1:
-            runs, victims = map(set, zip(*cases[culprit], strict=True))
-            trends.polluters.append(Polluter(culprit, len(runs), tuple(sorted(map(str, victims)))))
+            runs = {run for run, _ in cases[culprit]}
+            victims = {victim for _, victim in cases[culprit]}
+            trends.polluters.append(Polluter(culprit, len(runs), tuple(sorted(victims))))
     return culprits
 
 
-def _telling_streak(recent: str) -> int:
-    """Its passes in a row, if it would by now have failed three times at its former rate."""
+def _significant_streak(recent: str) -> int:
+    """Return the passes in a row if the former rate predicts three failures in them, or else 0."""
     before = recent.rstrip(Mark.PASSED.value)
-    streak, failures = len(recent) - len(before), len(before.replace(Mark.PASSED.value, ""))
+    streak = len(recent) - len(before)
+    failures = len(before.replace(Mark.PASSED.value, ""))
     return streak if streak * failures >= _STREAK * len(before) else 0
 
 
 def _slowdowns(times: dict[str, list[float]]) -> Iterator[Slowdown]:
-    # Where most tests are slower, it is the machine.
+    # If most tests are slower, the machine is, so times are divided by that pace.
     usual = {test: statistics.median(values[:-1]) for test, values in times.items()}
     ratios = [
         times[test][-1] / seconds for test, seconds in usual.items() if seconds > _PACE_SECONDS
@@ -154,15 +154,14 @@ def _slowdowns(times: dict[str, list[float]]) -> Iterator[Slowdown]:
             if len(before := values[:-count]) >= _LEAST_BASELINE:
                 median = statistics.median(before)
                 sigma = _SIGMA_PER_MAD * statistics.median(abs(value - median) for value in before)
-                if min(values[-count:]) / pace > median + max(
-                    sigmas * sigma, share * median, seconds
-                ):
+                margin = max(sigmas * sigma, share * median, seconds)
+                if min(values[-count:]) / pace > median + margin:
                     yield Slowdown(test, round(median, 3), values[-1])
                     break
 
 
 def sections(trends: Trends) -> Iterator[tuple[str, list[tuple[str, str]]]]:
-    """Each with its title, and a test and a remark for each line."""
+    """Yield each section that has lines: its title, and a test and a remark for each line."""
 
     def rate(test: UnstableTest) -> str:
         blame = f"; after {', '.join(test.culprits)}" if test.culprits else ""

@@ -17,25 +17,29 @@ from testrunner.support.disk.fingerprints import UNKNOWN
 SCHEMA = 2
 
 _RUNS_KEPT = 1000
-_KEPT = 4  # For each file and scope, so that one still holds after an edit is taken back.
+_KEPT = 4  # Records for each file and scope, so that one still holds after an edit is undone.
 
 
 @dataclass(frozen=True)
 class Use:
-    """One file's, in one run. Paths are from the top of the repository."""
+    """What one test file used in one run. Paths are relative to the top of the repository."""
 
     file: str
     job: str
     scope: str  # Stands for the arguments that chose its tests.
     read: dict[str, str] = field(default_factory=dict)  # Modules, with their fingerprints.
-    directories: dict[str, str] = field(default_factory=dict)  # The names in those that hold them.
+    # The names in the directories that hold those modules.
+    directories: dict[str, str] = field(default_factory=dict)
     starts_programs: bool = False
 
     def joined(self, other: "Use") -> "Use":
-        """With that of another part of the file."""
+        """Return this record joined with that of another part of the file."""
 
         def agreed(ours: dict[str, str], theirs: dict[str, str]) -> dict[str, str]:
-            return {p: v if ours.get(p, v) == v else UNKNOWN for p, v in {**ours, **theirs}.items()}
+            return {
+                path: value if ours.get(path, value) == value else UNKNOWN
+                for path, value in {**ours, **theirs}.items()
+            }
 
         return replace(
             self,
@@ -62,7 +66,7 @@ def save(history: History, uses: Iterable[Use]) -> None:
 
 
 def note_run(history: History, began: float) -> None:
-    """A run ends now. What has changed on disk since it began is taken for its tests' output."""
+    """Note that a run ends now. What changed on disk during it counts as its tests' output."""
     with history.writing() as database:
         added = database.execute("INSERT INTO spans VALUES (?, ?)", (began, time.time()))
         database.execute("DELETE FROM spans WHERE rowid <= ? - ?", (added.lastrowid, _RUNS_KEPT))
@@ -74,11 +78,11 @@ def spans(history: History) -> list[tuple[float, float]]:
 
 
 class Records:
-    """Those of one job, the newest first. Each is unpacked only when it is needed."""
+    """The `Use` records of one job, the newest first. Each is unpacked only when it is needed."""
 
     def __init__(self, history: History, job: str, more: Iterable[Use] = ()) -> None:
         self._files: dict[str, list[tuple[str, bytes | Use, float | None]]] = {}
-        self.oldest: float | None = None  # When the first of those in the history was saved.
+        self.oldest: float | None = None  # When the history's oldest record was saved.
         query = "SELECT file, scope, record, time FROM uses WHERE job = ? ORDER BY time DESC"
         for file, scope, record, saved in history.rows("uses", query, job):
             self._files.setdefault(file, []).append((scope, record, saved))
@@ -93,12 +97,13 @@ class Records:
         return [use for file in self._files for use, _ in self.of(file)]
 
     def of(self, file: str, scopes: Sequence[str] = ()) -> Iterator[tuple[Use, float | None]]:
-        """Each with the time at which it was saved, unless it comes from another machine."""
+        """Yield the file's records, each with when it was saved; None for another machine's."""
         records = self._files.get(storable(file), [])
         for index, (scope, record, saved) in enumerate(records):
             if scopes and scope not in scopes:
                 continue
-            if use := record if isinstance(record, Use) else _unpack(record):
+            use = record if isinstance(record, Use) else _unpack(record)
+            if use:
                 records[index] = (scope, use, saved)
                 yield use, saved
 
@@ -107,11 +112,12 @@ def newest(history: History, job: str | None) -> list[Use]:
     query = (
         "SELECT record, max(time) FROM uses WHERE job = coalesce(?, job) GROUP BY job, file, scope"
     )
-    return list(filter(None, (_unpack(row[0]) for row in history.rows("uses", query, job))))
+    uses = (_unpack(row[0]) for row in history.rows("uses", query, job))
+    return [use for use in uses if use]
 
 
 def _unpack(record: bytes) -> Use | None:
-    """One that is damaged counts as none, so its file runs."""
+    """A damaged record counts as none, so its file runs."""
     with suppress(zlib.error, *MISMATCHES):
         return from_json(Use, zlib.decompress(record))
     return None

@@ -36,7 +36,7 @@ _SQLITE = b"SQLite format 3\0"
 
 
 def in_the_way(directory: Path) -> list[Path]:
-    """What a run would write over, and no run has written."""
+    """Return the files that a run would overwrite, and that no run has written."""
     paths = [directory / name for name in _BEGINNINGS]
     foreign = [path for path in paths if os.path.lexists(path) and not _is_ours(path)]
     if not _has_our_coverage(directory):
@@ -45,7 +45,7 @@ def in_the_way(directory: Path) -> list[Path]:
 
 
 def remove_report(directory: Path) -> None:
-    """All other files stay. The events go last, since they tell which logs are the report's."""
+    """Remove only the report's files. The events go last, since they name its logs."""
     for log in _our_logs(directory):
         log.unlink()
     if _has_our_coverage(directory):
@@ -83,7 +83,7 @@ def _has_our_coverage(directory: Path) -> bool:
 
 
 def _our_logs(directory: Path) -> Iterator[Path]:
-    """Those of the report's units, and of their retries, which differ only in their numbers."""
+    """Yield the logs of the report's units and their retries, which differ only in number."""
     if not (_is_ours(directory / EVENTS) and (directory / LOGS).is_dir()):
         return
     names = {_unnumbered(SESSIONS_LOG), _unnumbered(PYTESTS_LOG)}

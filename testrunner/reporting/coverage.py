@@ -29,14 +29,15 @@ def conclude(
     same_places: Sequence[str] = (),
     limit: events.CoverageLimit | None = None,
 ) -> str | None:
-    """Only the whole of a job gets a total and pages. `same_places` begins with the one here.
+    """Combine the `parts`. Only the whole of a job gets a total and pages.
 
+    `same_places` are paths of one checkout on several machines, beginning with the local one.
     Returns how the total falls short of the `limit`, or else of the configuration's `fail_under`.
     """
     require_coverage()
-    library, directory, least = import_module("coverage"), report_dir / COVERAGE, 0.0
-    if limit:
-        least = limit.least
+    library = import_module("coverage")
+    directory = report_dir / COVERAGE
+    least = limit.least if limit else 0.0
     directory.mkdir(exist_ok=True)
     try:
         with warnings.catch_warnings():
@@ -46,7 +47,7 @@ def conclude(
             if limit:
                 coverage.set_option("report:fail_under", limit.least)
                 coverage.set_option("report:precision", limit.precision)
-            least = coverage.get_option("report:fail_under") * is_whole
+            least = coverage.get_option("report:fail_under") if is_whole else 0.0
             _combine(coverage, parts, same_places)
             if not is_whole:
                 return None
@@ -65,7 +66,10 @@ def conclude(
 
 
 def _config(limit: events.CoverageLimit | None) -> str | bool:
-    """True is the usual file. Another may name plugins, so it has to be one of this checkout's."""
+    """Return coverage.py's `config_file`, where True means the usual one.
+
+    Any other file may name plugins, so it is used only if this checkout tracks it.
+    """
     name = limit.config_file if limit else ""
     return name if name and git(Path.cwd(), "ls-files", "--", f":(literal){name}") else True
 

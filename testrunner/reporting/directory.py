@@ -58,14 +58,14 @@ def _fresh(state: Path, inputs: Collection[str]) -> Path:
     try:
         make_ignored_directory(state)
         (state / "reports").mkdir(exist_ok=True)
-        _make_room(state / "reports", inputs)
+        _remove_old_reports(state / "reports", inputs)
         return Path(tempfile.mkdtemp(prefix=prefix, dir=state / "reports"))
     except OSError:
         return Path(tempfile.mkdtemp(prefix=f"testrunner-{prefix}"))
 
 
-def _make_room(reports: Path, inputs: Collection[str]) -> None:
-    """One that the user has named is not dated, and stays."""
+def _remove_old_reports(reports: Path, inputs: Collection[str]) -> None:
+    """A report that the user has named is not dated, and stays."""
     found = (path.parent for path in reports.glob(f"*/{EVENTS}"))
     spared = set(map(os.path.realpath, inputs))
     for old in sorted(path for path in found if _DATED.match(path.name))[: 1 - _RUNS_KEPT]:
@@ -79,7 +79,7 @@ def _make_room(reports: Path, inputs: Collection[str]) -> None:
 
 
 def prepare_junit(path: str) -> Path:
-    """Empties it, so that the results of an earlier run cannot pass for this one's."""
+    """Empty the JUnit file, so that an earlier run's results cannot pass for this one's."""
     file = Path(os.path.abspath(os.path.expanduser(path)))
     with blaming(f"cannot write the JUnit report {path}", OSError):
         file.parent.mkdir(parents=True, exist_ok=True)

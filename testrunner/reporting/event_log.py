@@ -29,7 +29,7 @@ class EventLog:
 
 
 def lines_of(event: events.Event) -> Iterator[bytes]:
-    """Each within the limit of the readers. Lists of tests are divided, and all else is cut."""
+    """Yield the event as lines within the limit. Lists of tests are divided; all else is cut."""
     line = to_line(event, schema=events.SCHEMA, time=round(time.time(), 3))
     is_list = isinstance(event, _LISTS) and len(event.tests) > 1
     if len(line) >= LINE_LIMIT and is_list:
@@ -37,7 +37,8 @@ def lines_of(event: events.Event) -> Iterator[bytes]:
         return
     most = _MOST_KEPT
     while len(line) >= LINE_LIMIT:
-        line, most = f"{json.dumps(_cut(json.loads(line), most))}\n".encode(), most // 4
+        line = f"{json.dumps(_cut(json.loads(line), most))}\n".encode()
+        most //= 4
     yield line
 
 
@@ -80,11 +81,14 @@ def event_of(line: bytes, place: str) -> events.Event | None:
             f"{place}: schema {data['schema']!r}, but this runner reads {events.SCHEMA}"
         )
     kind = members(events.Event).get(data["type"])
-    return kind and from_data(kind, _with_later_fields(data))
+    if kind is None:
+        return None
+    event: events.Event = from_data(kind, _with_later_fields(data))
+    return event
 
 
 def _with_later_fields(data: Any) -> Any:
-    """Earlier releases had these facts only as words."""
+    """Fill in the fields that reports of earlier releases have only as words in other fields."""
     if data.get("file") == events.MERGE and data.get("error"):
         data.setdefault("is_shards_failure", data["error"].endswith(") failed"))
     if recipe := data.get("recipe"):

@@ -11,23 +11,29 @@ from testrunner.model import Outcome, Result
 from testrunner.settings.expected_failures import ExpectedFailures
 from testrunner.support.wording import error_line, matches
 
-_MOST_NAMED = 5  # Unless it is an update.
+_MOST_NAMED = 5  # An update names all.
 _MOST_REASON = 200
 
 
 class Review:
-    """It judges only tests that ran, so that a shard or a single file can make an update."""
+    """Compares a run with the list of expected failures.
+
+    It judges only tests that ran, so that a shard or a single file can make an update.
+    """
 
     def __init__(self, known: ExpectedFailures, is_whole: bool) -> None:
         """If the run `is_whole`, it has every file of the suite."""
-        self._known, self._expectations, self._is_whole = known, known.expectations, is_whole
+        self._known = known
+        self._expectations = known.expectations
+        self._is_whole = is_whole
         self._rootdir = ""
         self._files: dict[int, tuple[str, ...]] = {}  # By unit, until it has collected them.
         self._collected: set[str] = set()
         self._unsure: set[str] = set()  # Files of which some tests may not have been seen.
         self._matched: set[str] = set()
-        self._failing: dict[str, Entry] = {}  # By what they are about, as they would be listed.
-        self._passing: dict[str, list[Entry]] = {}  # Likewise, with the entries that match.
+        # Both are keyed by the test or import, spelled as the list would have it.
+        self._failing: dict[str, Entry] = {}  # The entry to add.
+        self._passing: dict[str, list[Entry]] = {}  # The entries that match.
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -49,16 +55,18 @@ class Review:
 
     def conclude(self, is_update: bool) -> Iterator[str]:
         """Yields the notes for the user."""
-        path, most = os.path.relpath(self._known.path), None if is_update else _MOST_NAMED
+        path = os.path.relpath(self._known.path)
+        most = None if is_update else _MOST_NAMED
         if is_update:
             self._known.read()  # It may have been edited while the tests ran.
             self._expectations = self._known.expectations
             added, dropped = self._changes()
             self._known.update(added, dropped)
             skips = sum(entry.action is Action.SKIP for entry in added)
-            hangs = f" ({skips} of them hung, and will not be run)" * bool(skips)
+            hangs = f" ({skips} of them hung, and will not be run)" if skips else ""
             yield f"{path}: {len(added)} added{hangs}, {len(dropped)} dropped"
-        if dead := list(dict.fromkeys(map(str, filter(self._is_dead, self._expectations.entries)))):
+        dead_entries = filter(self._is_dead, self._expectations.entries)
+        if dead := list(dict.fromkeys(map(str, dead_entries))):
             yield _listing(f"{path} has {_entries(len(dead))} that no test matches", dead, most)
         if idle := self._idle(is_update):
             yield _listing(
@@ -80,7 +88,8 @@ class Review:
             self._passing[result.id] = entries
 
     def _unit_finished(self, event: events.UnitFinished) -> None:
-        files, file = self._files.pop(event.unit, ()), event.file
+        files = self._files.pop(event.unit, ())
+        file = event.file
         if event.error or event.skipped or not event.complete:
             self._unsure.update(files or [file])
         subject = Entry(file, Match.IMPORT)
@@ -97,10 +106,13 @@ class Review:
         return self._expectations.matching(str(entry))
 
     def _changes(self) -> tuple[list[Entry], set[Entry]]:
-        added, dropped, layer = [], set[Entry](), self._known.last_layer
+        added = []
+        dropped: set[Entry] = set()
+        layer = self._known.last_layer
         for name, new in self._failing.items():
             entries = self._entries_for(new)
-            if not (old := decisive(entries)) or old.action is Action.XFAIL is not new.action:
+            old = decisive(entries)
+            if not old or (old.action is Action.XFAIL and new.action is not Action.XFAIL):
                 added.append(new)
                 dropped.update(e for e in entries if e.layer == layer and str(e) == name)
         for name in self._passing.keys() - self._failing.keys():
@@ -122,7 +134,11 @@ class Review:
         return is_here and not os.path.exists(os.path.join(self._rootdir, entry.file))
 
     def _idle(self, is_update: bool) -> list[str]:
-        """Those that an update does not drop, and imports, which no test's outcome stands for."""
+        """Return the entries under which nothing failed, and that the user must be told of.
+
+        In an update these are the ones that it does not drop. Otherwise they are the imports, for
+        which no test's outcome stands.
+        """
         passing = {entry for entries in self._passing.values() for entry in entries}
         failing = {entry for new in self._failing.values() for entry in self._entries_for(new)}
         return sorted(
@@ -142,6 +158,8 @@ def _entries(count: int) -> str:
 
 
 def _listing(title: str, names: list[str], most: int | None) -> str:
-    more = len(names) - len(shown := names[:most])
-    rest = [f"... and {more} more, which an update names"] * bool(more)
-    return "\n  ".join([f"{title}:", *shown, *rest])
+    shown = names[:most]
+    lines = [f"{title}:", *shown]
+    if more := len(names) - len(shown):
+        lines.append(f"... and {more} more, which an update names")
+    return "\n  ".join(lines)

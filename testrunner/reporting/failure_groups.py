@@ -1,4 +1,4 @@
-"""Where to start on a new device: failures by their cause, the expected ones included."""
+"""Groups failures by cause, expected ones included, to show where to start on a new device."""
 
 import re
 from collections.abc import Iterator
@@ -10,16 +10,18 @@ from testrunner.reporting.text.output import Output, cut
 from testrunner.support.torch_errors import missing_operator
 from testrunner.support.wording import counted, error_line
 
-_MOST_OPERATORS, _MOST_OTHERS, _WIDTH = 15, 5, 100
+_MOST_OPERATORS = 15
+_MOST_OTHERS = 5
+_WIDTH = 100
 _NUMBERS = re.compile(r"0x[0-9a-f]+|(?<![A-Za-z\d])\d[\d.e+-]*")
 
 
 @dataclass
 class Cause:
-    name: str  # Of the operator, or else the error without its numbers.
+    name: str  # The missing operator, or else the error without its numbers.
     example: str
     tests: int = 0
-    files: int = 0  # That it keeps from being imported.
+    files: int = 0  # How many files it keeps from being imported.
 
 
 class Causes:
@@ -32,9 +34,10 @@ class Causes:
         match event:
             case events.RunStarted(job):
                 self._is_on_device = job.device not in (None, "cpu")
-            case events.TestFinished(result=r):
-                if r.outcome.is_failure or (r.is_listed and r.outcome is Outcome.XFAILED):
-                    self._cause(r.missing, r.message, r.id).tests += 1
+            case events.TestFinished(result=result):
+                is_expected = result.is_listed and result.outcome is Outcome.XFAILED
+                if result.outcome.is_failure or is_expected:
+                    self._cause(result.missing, result.message, result.id).tests += 1
             case events.UnitFinished(file=file, import_error=error) if error:
                 self._cause(missing_operator(error), error_line(error), file).files += 1
 
@@ -64,13 +67,13 @@ class Causes:
 
 
 def _ranked(causes: dict[str, Cause]) -> list[Cause]:
-    """A file is taken to hold more tests than any other cause blocks."""
+    """Sort by what each cause blocks. A blocked file outweighs any number of single tests."""
     return sorted(causes.values(), key=lambda cause: (-cause.files, -cause.tests, cause.name))
 
 
 def _lines(causes: list[Cause], most: int) -> Iterator[str]:
     for cause in causes[:most]:
-        files = f" (and the import of {counted(cause.files, 'file')})" * bool(cause.files)
+        files = f" (and the import of {counted(cause.files, 'file')})" if cause.files else ""
         yield cut(f"{cause.tests:>9}  {cause.name}") + files
     if rest := causes[most:]:
         yield f"{sum(c.tests for c in rest):>9}  by {len(rest)} more; results.json has them all"

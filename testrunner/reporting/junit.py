@@ -34,7 +34,7 @@ class JUnitFile:
         self._copy = copy
         self._cases = Spool()
         self._counts: Counter[str] = Counter()
-        self._tags: dict[Key, str] = {}  # Of the tests that have not passed.
+        self._tags: dict[Key, str] = {}  # The XML tag of each test that has not passed.
         self._attempts: dict[str, list[events.TestRetried]] = {}
         self._judged: dict[Key, events.TestJudged] = {}
         self._timestamp = time.strftime("%Y-%m-%dT%H:%M:%S")
@@ -57,10 +57,8 @@ class JUnitFile:
                 self._add_other(gate, "error", reason)
             case events.RunFinished(status):
                 # A reader of this file alone must not take such a run for a pass.
-                if (
-                    status is not Status.PASSED
-                    and not self._counts["failure"] + self._counts["error"]
-                ):
+                has_failures = self._counts["failure"] + self._counts["error"] != 0
+                if status is not Status.PASSED and not has_failures:
                     self._add_other("run", "error", f"the run did not pass ({status.value})")
                 self._write(event.duration)
 
@@ -68,9 +66,9 @@ class JUnitFile:
         tag = self._tags.get(key, "passed")
         if key not in self._judged:
             return tag
-        return (
-            "passed" if self._judged[key].is_excused else "error" if tag == "error" else "failure"
-        )
+        if self._judged[key].is_excused:
+            return "passed"
+        return "error" if tag == "error" else "failure"
 
     def _add_test(self, unit: int, file: str, result: Result) -> None:
         path, inner = TestId.parse(result.id)
@@ -80,7 +78,7 @@ class JUnitFile:
         case = element(
             "testcase",
             classname=".".join([module, *classes]),
-            name=name + bracket + parameters or path,
+            name=(name + bracket + parameters) or path,
             file=file,
             time=f"{result.duration:.3f}",
         )
@@ -126,25 +124,28 @@ class JUnitFile:
 
 def _with_verdict(text: str, judged: events.TestJudged, attempts: list[events.TestRetried]) -> str:
     """Further attempts are written as Maven Surefire has them, which CI systems know."""
-    case, prefix = fromstring(text), "flaky" if judged.is_excused else "rerun"
+    case = fromstring(text)
+    prefix = "flaky" if judged.is_excused else "rerun"
     first = next((child for child in case if child.tag in ("failure", "error")), None)
     if first is None:
         first = SubElement(case, "failure", message=_legal(judged.diagnosis.evidence))
     first.text = _legal("\n".join([*explanation(judged), "", first.text or ""]))
     if judged.is_excused:
         first.tag = prefix + first.tag.title()
-    if (properties := case.find("properties")) is None:
-        case.insert(0, properties := Element("properties"))
-    facts = [("verdict", getattr(judged.diagnosis.verdict, "value", ""))]
+    properties = case.find("properties")
+    if properties is None:
+        properties = Element("properties")
+        case.insert(0, properties)
+    verdict = judged.diagnosis.verdict
+    facts = [("verdict", verdict.value if verdict else "")]
     facts += [("culprit", culprit) for culprit in judged.diagnosis.culprits]
     facts += [("attempt", f"{a.circumstances}: {a.result.outcome.value}") for a in attempts]
     properties.extend(element("property", name=name, value=value) for name, value in facts)
     for attempt in attempts:
-        if (result := attempt.result).outcome.is_failure:
-            tag, message = (
-                _TAGS[result.outcome].title(),
-                f"{attempt.circumstances}: {result.message}",
-            )
+        result = attempt.result
+        if result.outcome.is_failure:
+            tag = _TAGS[result.outcome].title()
+            message = f"{attempt.circumstances}: {result.message}"
             case.append(element(prefix + tag, result.detail, message=message))
     return tostring(case, encoding="unicode")
 
@@ -156,5 +157,5 @@ def element(tag: str, text: str = "", /, **attributes: str) -> Element:
 
 
 def _legal(text: str) -> str:
-    """XML cannot hold these characters even as references."""
+    """Spell out the characters that XML cannot hold, even as references."""
     return _NOT_XML.sub(lambda match: f"#x{ord(match[0]):02X}", text)

@@ -9,10 +9,10 @@ LOGS = "logs"
 COVERAGE = "coverage"
 ENTRIES = (PLAN, EVENTS, RESULTS, JUNIT, USES, LOGS, COVERAGE)
 
-SESSIONS_LOG = "0000-lead-session.log"  # Of the session that ends a plain suite's run.
-PYTESTS_LOG = "0000-pytest.log"  # Of the reference in `compare`.
+SESSIONS_LOG = "0000-lead-session.log"  # The log of the session that ends a plain suite's run.
+PYTESTS_LOG = "0000-pytest.log"  # The log of the reference run in `compare`.
 
-# Not hidden, as coverage.py would have it: CI systems leave such files out of their artifacts.
+# coverage.py would use a hidden name, but CI systems leave such files out of their artifacts.
 COVERAGE_DATA = "data"
 COVERAGE_XML = "coverage.xml"
 COVERAGE_PAGES = "html"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from testrunner import events
-from testrunner.model import Author, Leak, Outcome, without_parameters
+from testrunner.model import Author, Leak, Outcome, enclosing_scope
 from testrunner.reporting.text.output import Output
 from testrunner.support.disk.baseline import Baseline
 from testrunner.support.wording import counted, first_few
@@ -25,7 +25,7 @@ def leaks_in(event: events.Event) -> tuple[Leak, ...]:
 
 @dataclass
 class LeakSite:
-    """All leaks of one line; or where none was found, of one kind of state."""
+    """All leaks of one source line; or, where no line was found, of one kind of state."""
 
     worst: Leak
     states: dict[str, None] = field(default_factory=dict)
@@ -36,15 +36,22 @@ class LeakSite:
         return self.worst.place or self.worst.scope
 
     def __str__(self) -> str:
-        leak, others = self.worst, len(self.states) - 1
+        leak = self.worst
+        others = len(self.states) - 1
         more = f", and {counted(others, 'more state')}" if others else ""
         count = f", in {len(self.scopes)} tests" if len(self.scopes) > 1 else ""
         return f"{self.where}: {leak}{more}{count}"
 
     def entry(self) -> dict[str, Any]:
         leak = self.worst
-        facts = {"place": leak.place, "states": list(self.states), "harm": leak.harm.name.lower()}
-        return {**facts, "count": len(self.scopes), "example": leak.scope, "advice": leak.advice}
+        return {
+            "place": leak.place,
+            "states": list(self.states),
+            "harm": leak.harm.name.lower(),
+            "count": len(self.scopes),
+            "example": leak.scope,
+            "advice": leak.advice,
+        }
 
 
 class LeakSites:
@@ -81,7 +88,7 @@ class LeakSites:
 
 
 def _weight(leak: Leak) -> tuple[int, bool, bool]:
-    """By what it can harm; then what a test's own line does, and then what has stayed."""
+    """Rank a leak by its harm, then by whether a test made it, then by whether it has stayed."""
     return leak.harm, leak.author in (Author.TEST, Author.FIXTURE), not leak.restored
 
 
@@ -97,8 +104,8 @@ class BaselineUpdate:
         if isinstance(event, events.TestFinished) and event.result.outcome is Outcome.PASSED:
             scope = event.result.id
             self._entries.pop(scope, None)
-            # Its classes and its file, once, before their own leaks come in.
-            while (scope := without_parameters(scope).rpartition("::")[0]) not in self._renewed:
+            # Clear the entries of its classes and its file once, before their own leaks come in.
+            while (scope := enclosing_scope(scope)) not in self._renewed:
                 self._entries.pop(scope, None)
                 self._renewed.add(scope)
         for leak in leaks_in(event):

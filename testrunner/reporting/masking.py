@@ -8,8 +8,9 @@ from testrunner.support.secrets import Secrets
 
 _Value = TypeVar("_Value")
 
-# What later commands find tests and files by. Workers hide the secrets in an id as they make it,
-# and a command has only values that are known to be harmless. Any other text is masked.
+# Later commands find tests and files by these fields, so they are not masked. Workers hide the
+# secrets in an id as they make it, and a command has only values that are known to be harmless. Any
+# other text is masked.
 _IDENTIFYING = frozenset(
     ("id", "tests", "file", "files", "scope", "subject", "culprits", "cleaners", "order", "beside",
      "shared_with", "listed", "part", "variant", "devices", "log", "rootdir", "cwd", "report_dir",
@@ -23,7 +24,7 @@ def masking(consume: events.Consumer, secrets: Secrets) -> events.Consumer:
 
 
 def masked(value: _Value, secrets: Secrets) -> _Value:
-    """Of a dataclass, at any depth."""
+    """Return the dataclass with the secrets masked at any depth."""
     result: _Value = _masked(value, secrets) if secrets else value
     return result
 
@@ -41,6 +42,9 @@ def _masked(value: Any, secrets: Secrets) -> Any:
         return value
     changes = {}
     for name, old in vars(value).items():
-        if old and name not in _IDENTIFYING and (new := _masked(old, secrets)) != old:
+        if not old or name in _IDENTIFYING:
+            continue
+        new = _masked(old, secrets)
+        if new != old:
             changes[name] = new
     return replace(value, **changes) if changes else value

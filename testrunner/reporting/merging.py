@@ -46,26 +46,29 @@ class Merger:
         problems: Iterable[str],
         expected: Iterable[str] = (),
     ) -> None:
-        """It adds to the `problems` that are known, and to the tests that are `expected`."""
+        """Merge the shards, adding to the known `problems` and to the `expected` tests."""
         self.problems = list(problems)
-        # Of the shards that nothing else has failed: why their sessions did not accept them.
+        # For each shard that nothing else has failed, why its session did not accept it.
         self.objections: dict[str, str] = {}
         self.coverage_limit: events.CoverageLimit | None = None
         self._shards = shards
         self._collected: dict[str, dict[str, tuple[int, str]]] = {}  # By shard.
-        self._files: defaultdict[str, set[str]] = defaultdict(set)  # Those that each has run.
-        self._shards_failures: set[str] = set()  # Those problems that say no more than that.
+        # The files that each shard has run.
+        self._files: defaultdict[str, set[str]] = defaultdict(set)
+        self._shards_failures: set[str] = set()  # The problems that only say that a shard failed.
         self.endings: list[events.RunFinished] = []
         self._numbers = itertools.count(1)
         self._emit = emit
-        # More than 1 if a plugin gives tests the same id.
+        # How often each test should run: more than once if a plugin gives tests the same id.
         self._expected = dict.fromkeys(expected, 1)
         self._ran: defaultdict[str, list[str]] = defaultdict(list)
-        self._grounds: dict[str, Grounds] = {}  # By shard, of all its units together.
+        self._grounds: dict[str, Grounds] = {}  # By shard, for all its units together.
         for shard in shards:
             self._take(shard)
         self.problems += dict.fromkeys(self._unequal_selections(shards))
-        self.problems += listing("the shards collected other tests in {}", "file", self._unequal())
+        self.problems += listing(
+            "the shards collected other tests in {}", "file", self._unequal_collections()
+        )
         ran = self._ran
         never = [test for test in self._expected if not ran.get(test)]
         twice = [
@@ -77,7 +80,7 @@ class Merger:
         self.problems += listing("{} ran more than once", "test", twice)
 
     def conclude(self) -> None:
-        """Once `objections` has only those that stand."""
+        """Emit the problems. Call this once `objections` has only those that stand."""
         for shard in self._shards:
             if reason := self.objections.get(shard.name):
                 self._emit(events.GateFailed(events.SESSION_GATE, reason))
@@ -90,7 +93,7 @@ class Merger:
         self.problems.append(f"{shard} failed")
         self._shards_failures.add(self.problems[-1])
 
-    def _unequal(self) -> Iterator[str]:
+    def _unequal_collections(self) -> Iterator[str]:
         """Files in which one shard has found a test that the shard which ran them may lack."""
         shards = [shard for shard in self._shards if shard.name in self._collected]
         for file in {file for files in self._collected.values() for file in files}:
@@ -128,7 +131,8 @@ class Merger:
         numbers: defaultdict[int, int] = defaultdict(self._numbers.__next__)
         collected: defaultdict[int, Counter[str]] = defaultdict(Counter)
         open_units = Counter({f: shard.started.parts.get(f, 1) for f in shard.started.estimates})
-        ending, place = None, f"{shard.started.noun} {shard.started.shard[0]}"
+        ending = None
+        place = f"{shard.started.noun} {shard.started.shard[0]}"
         failures: set[str] = set()
         objection = ""
         for event in shard.stream:
@@ -157,9 +161,12 @@ class Merger:
                 case events.UnitFinished(unit, file):
                     collected.pop(unit, None)
                     self._files[shard.name].add(file)
-                    open_units[file] += event.follow_ups - event.complete
+                    open_units[file] += event.follow_ups
+                    if event.complete:
+                        open_units[file] -= 1
                 case events.RunFinished():
-                    self.endings.append(ending := event)
+                    ending = event
+                    self.endings.append(event)
             if not isinstance(event, (*_OF_ONE_SHARD, events.RunStarted, events.RunFinished)):
                 changes: Any = {"unit": numbers[event.unit]} if hasattr(event, "unit") else {}
                 if isinstance(event, events.UnitStarted):
@@ -174,16 +181,18 @@ class Merger:
         if ending is None or ending.exit_code is ExitCode.INTERRUPTED:
             self.problems.append(f"{shard} is unfinished")
         elif objection and not failures:
-            self.objections[shard.name], objection = objection, ""
+            self.objections[shard.name] = objection
+            objection = ""
         elif ending.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED):
             self._note_failure_of(shard)
         if objection:
             self._emit(events.GateFailed(events.SESSION_GATE, objection))
-        self.problems += listing(f"{place} did not finish {{}}", "file", list(+open_units))
+        unfinished = [file for file, count in open_units.items() if count > 0]
+        self.problems += listing(f"{place} did not finish {{}}", "file", unfinished)
 
 
 def _note_failures(event: events.Event, failures: set[str]) -> None:
-    """All that fails a shard, but for its session's verdict."""
+    """Keep in `failures` all that fails a shard, except its session's verdict."""
     match event:
         case events.TestFinished(result=result) if result.outcome.is_failure:
             failures.add(result.id)
@@ -199,14 +208,15 @@ def _joined(known: Grounds | None, more: Grounds) -> Grounds:
     if known is None:
         return more
     used = tuple(dict.fromkeys((*known.used, *more.used)))
-    devices = min(filter(None, (known.devices, more.devices)), default=0)
+    devices = min((count for count in (known.devices, more.devices) if count), default=0)
     return Grounds({**more.values, **known.values}, used, devices)
 
 
 def disagreements(shards: Sequence[Shard]) -> Iterator[str]:
     first = shards[0]
     for shard in shards:
-        ours, theirs = _premises(first.started), _premises(shard.started)
+        ours = _common_facts(first.started)
+        theirs = _common_facts(shard.started)
         for name in (name for name in ours if ours[name] != theirs.get(name, ours[name])):
             yield f"the {name} differ: {first} has {ours[name]}, and {shard} has {theirs[name]}"
         if shard.started.is_partial:
@@ -220,7 +230,8 @@ def disagreements(shards: Sequence[Shard]) -> Iterator[str]:
             yield f"shard {index} is there {len(found)} times: {', '.join(found)}"
 
 
-def _premises(run: events.RunStarted) -> dict[str, object]:
+def _common_facts(run: events.RunStarted) -> dict[str, object]:
+    """Return what all shards of a job must agree on."""
     return {
         **({"working trees": run.tree} if run.tree else {}),
         "plans": run.digest,
@@ -231,6 +242,9 @@ def _premises(run: events.RunStarted) -> dict[str, object]:
 
 def listing(headline: str, noun: str, names: Iterable[str]) -> list[str]:
     names = sorted(names)
-    more = [f"... and {len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED)
-    lines = [headline.format(counted(len(names), noun)) + ":", *names[:_MOST_NAMED], *more]
-    return ["\n  ".join(lines)] if names else []
+    if not names:
+        return []
+    lines = [headline.format(counted(len(names), noun)) + ":", *names[:_MOST_NAMED]]
+    if len(names) > _MOST_NAMED:
+        lines.append(f"... and {len(names) - _MOST_NAMED} more")
+    return ["\n  ".join(lines)]

@@ -12,7 +12,7 @@ from testrunner.support.wording import matches_any
 HIDDEN = "(hidden)"
 
 _LOGIN = re.compile(r"://[^/]*@")
-# pytest's own, which name tests, plugins, files and styles.
+# pytest's own options, which name tests, plugins, files and styles.
 _PYTESTS = (
     "-c", "-k", "-m", "-p", "-r", "-W", "--assert", "--basetemp", "--capture", "--color",
     "--confcutdir", "--config-file", "--deselect", "--doctest-*", "--ignore", "--ignore-glob",
@@ -20,7 +20,7 @@ _PYTESTS = (
     "--show-capture", "--tb", "--durations-min", "--max-warnings", "--verbosity", "--lfnf",
     "--last-failed-no-failures",
 )  # fmt: skip
-# Those of well-known plugins, which take counts, times and names of modes.
+# Options of well-known plugins, which take counts, times and names of modes.
 _PLUGINS = (
     "--asyncio-mode", "--count", "--cov", "--cov-fail-under", "--cov-report", "--flake-runs",
     "--group", "--hypothesis-*", "--maxprocesses", "--only-rerun", "--order-*", "--reruns*",
@@ -31,14 +31,14 @@ _PLUGINS = (
 
 @dataclass(frozen=True)
 class Harmless:
-    """What is known of the options, beyond their looks."""
+    """Decides which option values are known to be harmless."""
 
     secrets: Secrets
     options: Sequence[str] = ()  # Patterns, from the setting `record_options`.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def recorded(self, args: Iterable[str]) -> tuple[str, ...]:
-        """For a report, which may be public: only the values that are known to be harmless."""
+        """Return the arguments for a report, which may be public, with other values hidden."""
         return _hiding(args, self._is_known)
 
     def _is_known(self, name: str, value: str) -> bool:
@@ -52,7 +52,7 @@ class Harmless:
 
 
 def as_typed(args: Iterable[str], secrets: Secrets) -> tuple[str, ...]:
-    """For the person who has typed them: all but what looks like a secret."""
+    """Return the arguments for the user who typed them, hiding only what looks like a secret."""
 
     def is_shown(name: str, value: str) -> bool:
         if secrets.mask_in_name(value) != value:
@@ -63,7 +63,7 @@ def as_typed(args: Iterable[str], secrets: Secrets) -> tuple[str, ...]:
 
 
 def option_values(args: Iterable[str]) -> dict[str, str]:
-    """By the option's name, or by the key in `-o key=value`."""
+    """Return the values by the option's name, or by the key in `-o key=value`."""
     values = {}
     for name, words in options_in(args):
         value = next(_values(name, words), "")
@@ -81,7 +81,8 @@ def _seems_harmless(name: str, value: str) -> bool:
 
 
 def _values(name: str, words: list[str]) -> Iterator[str]:
-    return filter(None, [words[0].removeprefix(name).removeprefix("="), *words[1:]])
+    values = [words[0].removeprefix(name).removeprefix("="), *words[1:]]
+    return (value for value in values if value)
 
 
 def _hiding(args: Iterable[str], is_shown: Callable[[str, str], bool]) -> tuple[str, ...]:
@@ -95,8 +96,9 @@ def _hiding(args: Iterable[str], is_shown: Callable[[str, str], bool]) -> tuple[
 
 
 def options_in(args: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each option's name, with its words."""
-    name, words = "", list[str]()
+    """Yield each option's name, with its words."""
+    name = ""
+    words: list[str] = []
     for word in args:
         if word.startswith("-") and words:
             yield name, words

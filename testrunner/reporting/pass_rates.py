@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from testrunner import events
+from testrunner.ids import TestId
 from testrunner.model import Outcome, class_of
 from testrunner.reporting.text.output import Output
 from testrunner.support.wording import counted
@@ -31,10 +32,11 @@ class PassRates:
             self._device = event.job.device
         elif isinstance(event, events.TestFinished):
             result = event.result
-            scope = "::".join(filter(None, (event.file, class_of(result.id))))
+            scope = str(TestId(event.file, class_of(result.id)))
             is_withheld = result.is_listed and result.outcome is Outcome.SKIPPED
             if result.is_on_host:
-                self._on_host += result.outcome is not Outcome.SKIPPED
+                if result.outcome is not Outcome.SKIPPED:
+                    self._on_host += 1
             else:
                 column = "expected" if is_withheld else _COLUMNS.get(result.outcome, "failed")
                 self._classes[scope][column] += 1
@@ -42,7 +44,10 @@ class PassRates:
                 self._now_passing.append(result.id)
 
     def entries(self) -> list[dict[str, Any]]:
-        """The lowest rate first. What is listed counts against it, and another skip does not."""
+        """Return an entry for each class, the lowest rate first.
+
+        A listed failure or skip counts against the rate, and any other skip does not.
+        """
         entries = [_entry(scope, counts) for scope, counts in self._classes.items()]
         return sorted(entries, key=lambda e: (2 if e["rate"] is None else e["rate"], e["id"]))
 

@@ -34,7 +34,7 @@ class RecordedRun:
     judged: dict[str, events.TestJudged] = field(default_factory=dict)
 
     def pieces_of(self, first: RecordedUnit) -> list[tuple[RecordedUnit, list[str]]]:
-        """The workers that a unit was divided between, with their tests. The first has the rest."""
+        """Return the workers that shared a unit, with their tests. The first has the rest."""
 
         def key(unit: RecordedUnit) -> object:
             return unit.started.file, unit.started.variant, unit.started.part
@@ -49,18 +49,18 @@ class RecordedRun:
         return [(first, [test for test in first.collected if test not in taken]), *others]
 
     def find(self, wanted: str) -> tuple[RecordedUnit, str]:
-        """By its id, or by a path that ends as the id's does."""
+        """Find a test by its id, or by a path that ends as the id's does."""
         path, inner = TestId.parse(wanted)
         ran = {test: unit for unit in self.units.values() for test in unit.order}
         if wanted in ran:
             return ran[wanted], wanted
         path = "/" + Path(path).as_posix()
-        matches = [
-            test
-            for test, unit in ran.items()
-            if TestId.parse(test).name == inner
-            and (path.endswith(file := f"/{unit.file_of(test)}") or file.endswith(path))
-        ]
+        matches = []
+        for test, unit in ran.items():
+            if TestId.parse(test).name == inner:
+                file = f"/{unit.file_of(test)}"
+                if path.endswith(file) or file.endswith(path):
+                    matches.append(test)
         if len(matches) != 1:
             hint = suggestion(wanted, matches or ran)
             raise UsageError(f"{wanted} is not a test that ran in {self.directory}{hint}")
@@ -103,7 +103,7 @@ def is_report(path: str) -> bool:
 
 
 def reports_in(paths: Iterable[str]) -> list[str]:
-    """Downloaded artifacts lie side by side in one directory."""
+    """Return the reports at or below the paths, as downloaded artifacts lie side by side."""
     found = []
     for given in paths:
         inside = [] if is_report(given) else sorted(Path(given).rglob(layout.EVENTS))
@@ -112,7 +112,7 @@ def reports_in(paths: Iterable[str]) -> list[str]:
 
 
 def distinct_runs(report_dirs: Iterable[str]) -> dict[str, events.RunStarted]:
-    """By directory, without the shards whose merged run is among them."""
+    """Return the runs by directory, without the shards whose merged run is among them."""
     starts = {directory: open_report(directory)[0] for directory in report_dirs}
     merged = {key for run in starts.values() if run.merged for key in run.key.split("+")}
     return {name: run for name, run in starts.items() if run.merged or run.key not in merged}

@@ -15,8 +15,10 @@ from testrunner.support.disk.files import replacing
 from testrunner.support.disk.spool import Key, Spool
 
 SCHEMA = 1
-_OF_A_DIAGNOSIS = ("verdict", "culprits", "cleaners", "state", "evidence", "note", "cause", "cure")
-_IF_ANY = ("machine", "missing", "listed_for", "is_on_host")
+_DIAGNOSIS_FIELDS = (
+    "verdict", "culprits", "cleaners", "state", "evidence", "note", "cause", "cure",
+)  # fmt: skip
+_OPTIONAL_FIELDS = ("machine", "missing", "listed_for", "is_on_host")
 
 
 class ResultsFile:
@@ -25,13 +27,14 @@ class ResultsFile:
         self._header: dict[str, Any] = {}
         self._started: dict[int, events.UnitStarted] = {}
         self._units: list[dict[str, Any]] = []
-        self._merged = 0  # Of those.
+        self._merged = 0  # How many of `_units` have been given their shard.
         self._tests = Spool()
         self._judged: dict[Key, dict[str, Any]] = {}
         self._counts: Counter[str] = Counter()
-        self._rates, self._causes = PassRates(), Causes()
+        self._rates = PassRates()
+        self._causes = Causes()
         self._sites = LeakSites()
-        self._told: set[tuple[str, str]] = set()  # The places and states of fixtures' leaks.
+        self._fixture_leaks: set[tuple[str, str]] = set()  # Places and states already written.
         self._last_passed: dict[str, dict[str, str]] = {}
 
     def __call__(self, event: events.Event) -> None:
@@ -46,9 +49,11 @@ class ResultsFile:
                 stated = {"build": event.build, "unaffected_files": event.unaffected}
                 self._header.update({name: value for name, value in stated.items() if value})
             case events.ShardMerged(index, runner=runner):
-                who = {"shard": index, **({"runner": runner} if runner else {})}
+                origin: dict[str, Any] = {"shard": index}
+                if runner:
+                    origin["runner"] = runner
                 for unit_entry in self._units[self._merged :]:
-                    unit_entry.update(who)
+                    unit_entry.update(origin)
                 self._merged = len(self._units)
             case events.UnitStarted():
                 self._started[event.unit] = event
@@ -63,13 +68,13 @@ class ResultsFile:
                     "clues": result.clues,
                     "message": result.message,
                     "unit": unit,
-                    **{name: value for name in _IF_ANY if (value := getattr(result, name))},
+                    **{key: value for key in _OPTIONAL_FIELDS if (value := getattr(result, key))},
                 }
                 self._tests.add(to_json(entry), (unit, result.id))
                 self._counts[result.outcome.value] += 1
             case events.TestJudged(unit, test_id, diagnosis):
                 self._judged[unit, test_id] = {
-                    **{name: getattr(diagnosis, name) for name in _OF_A_DIAGNOSIS},
+                    **{name: getattr(diagnosis, name) for name in _DIAGNOSIS_FIELDS},
                     "proved": diagnosis.is_proved,
                     "changes": diagnosis.changes,
                     "excused": event.is_excused,
@@ -93,15 +98,19 @@ class ResultsFile:
                 self._write(event)
 
     def _own_leaks(self, result: Result) -> list[Leak]:
-        """Of those that each test of a fixture would have, only the first; unless they fail it."""
+        """Return the leaks to list for a test.
+
+        A fixture's leak is listed only for the first test that has it. A failed test lists all.
+        """
         if result.outcome.is_failure:
             return list(result.leaks)
         own = []
         for leak in result.leaks:
-            if leak.author is not Author.OWNER and (leak.place, leak.state) not in self._told:
+            site = (leak.place, leak.state)
+            if leak.author is not Author.OWNER and site not in self._fixture_leaks:
                 own.append(leak)
             if leak.author is Author.FIXTURE:
-                self._told.add((leak.place, leak.state))
+                self._fixture_leaks.add(site)
         return own
 
     def _write(self, end: events.RunFinished) -> None:
@@ -117,5 +126,6 @@ class ResultsFile:
                     entry = to_json({**json.loads(entry), **self._judged[key]})
                 if key[1] in self._last_passed:
                     entry = to_json({**json.loads(entry), "last_passed": self._last_passed[key[1]]})
-                file.write(f"{',' * bool(index)}\n{entry}")
+                separator = "," if index else ""
+                file.write(f"{separator}\n{entry}")
             file.write("\n]}\n")

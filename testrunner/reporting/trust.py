@@ -16,7 +16,7 @@ _VARIABLES = (
     "MKL_*", "CUBLAS_*", "CUDNN_*", "CUDA_LAUNCH_BLOCKING", "NVIDIA_TF32_OVERRIDE", "BACKEND",
     "WORLD_SIZE", "PYTHONHASHSEED", "TEST_CONFIG", "BUILD_ENVIRONMENT", "CI", "TZ",
 )  # fmt: skip
-# Of those, the ones whose values are known to be settings. Any other may be a job's secret.
+# The variables whose values are known to be settings. Any other may be a job's secret.
 _SETTINGS = (
     "ATEN_CPU_CAPABILITY", "BACKEND", "BUILD_ENVIRONMENT", "CI", "CUBLAS_WORKSPACE_CONFIG",
     "MKL_CBWR", "MKL_THREADING_LAYER", "*_NUM_THREADS", "NCCL_ALGO", "NCCL_DEBUG", "NCCL_PROTO",
@@ -41,7 +41,7 @@ _UNSAFE_OPTIONS = (
 
 
 def portable_variables(environment: Mapping[str, str], more: Sequence[str]) -> dict[str, str]:
-    """Those that `repro` may set. `more` are the project's patterns."""
+    """Return the variables that `repro` may set. `more` are the project's patterns."""
     return {
         name: value
         for name, value in sorted(environment.items())
@@ -55,7 +55,7 @@ def portable_variables(environment: Mapping[str, str], more: Sequence[str]) -> d
 def harmless_variables(
     portable: Mapping[str, str], more: Sequence[str], secrets: Secrets
 ) -> dict[str, str]:
-    """Those of them that a report may hold."""
+    """Return the portable variables that a report may hold."""
     return {
         name: value
         for name, value in portable.items()
@@ -65,11 +65,14 @@ def harmless_variables(
 
 
 def trusted_arguments(args: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Those that may be passed to pytest again, and the rest."""
+    """Split the arguments into those that may be passed to pytest again, and the rest."""
     trusted: list[str] = []
     others: list[str] = []
     for name, words in options_in(args):
-        (trusted if _is_trusted(name, words) else others).extend(words)
+        if _is_trusted(name, words):
+            trusted += words
+        else:
+            others += words
     return trusted, others
 
 
@@ -83,7 +86,7 @@ def _is_trusted(name: str, words: list[str]) -> bool:
     if any(word.startswith("@") or "\0" in word for word in values):
         return False
     if name in (*_SELECTING, "-r"):
-        return sum(map(bool, values)) == 1
+        return len([word for word in values if word]) == 1
     if name in ("-p", "-W"):
         # A plugin, or a warning category with a module, would be imported.
         return bool(re.fullmatch(r"no:[\w-]+" if name == "-p" else r"[\w: ]+", value))

@@ -1,4 +1,4 @@
-"""Frozen dataclasses to JSON lines and back. Nothing is ever pickled."""
+"""Converts frozen dataclasses to JSON lines and back. Nothing is ever pickled."""
 
 import dataclasses
 import json
@@ -17,7 +17,7 @@ to_json = json.JSONEncoder(default=vars, check_circular=False).encode
 
 
 def to_line(value: object, **extra: object) -> bytes:
-    """One line that names the value's type."""
+    """Encode the value as one line, which names its type."""
     return to_json({"type": type(value).__name__, **extra, **vars(value)}).encode() + b"\n"
 
 

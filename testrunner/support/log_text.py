@@ -18,7 +18,7 @@ def size_of(path: str) -> int:
 def tail(path: str, start: int = 0, limit: int = _LIMIT) -> str:
     skipped = max(0, size_of(path) - start - limit)
     try:
-        # Not `open`, which a test may have patched.
+        # A test may have patched `open`, so this uses `FileIO`.
         with FileIO(path) as file:
             file.seek(start + skipped)
             text = file.read(limit).decode(errors="replace").strip()

@@ -18,7 +18,7 @@ _MOST_PACKAGES_SHOWN = 12
 
 def describe_machine(checkout: Path, device: str) -> dict[str, str]:
     packages = _packages()
-    image = next(filter(None, map(os.environ.get, _IMAGE_VARIABLES)), "")
+    image = next((os.environ[name] for name in _IMAGE_VARIABLES if os.environ.get(name)), "")
     facts = {
         "commit": commit_of(checkout),
         "Python": platform.python_version(),
@@ -34,7 +34,8 @@ def describe_machine(checkout: Path, device: str) -> dict[str, str]:
 def summary_of(machine: Mapping[str, str]) -> str:
     names = ("system", "device", "container image")
     versions = [f"{name} {machine[name]}" for name in ("Python", "torch") if name in machine]
-    return ", ".join([*filter(None, map(machine.get, names)), *versions])
+    facts = [machine[name] for name in names if machine.get(name)]
+    return ", ".join([*facts, *versions])
 
 
 def differences(there: Mapping[str, str], here: Mapping[str, str]) -> Iterator[str]:
@@ -47,7 +48,7 @@ def differences(there: Mapping[str, str], here: Mapping[str, str]) -> Iterator[s
 
 
 def _packages() -> dict[str, str]:
-    """From the names of directories, since reading all the metadata is slow."""
+    """Return installed versions from the names of directories; reading the metadata is slow."""
     found: dict[str, str] = {}
     for directory in reversed(sys.path):
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Users' text in Markdown, CSV and GitHub's annotations, where it has to stay text."""
+"""Escapes users' text for Markdown, CSV and GitHub's annotations."""
 
 import os
 import re
@@ -16,7 +16,8 @@ def markdown(text: object) -> str:
 
 
 def _is_harmless(match: re.Match[str]) -> bool:
-    before, after = match.string[match.start() - 1 : match.start()], match.string[match.end() :][:1]
+    before = match.string[match.start() - 1 : match.start()]
+    after = match.string[match.end() : match.end() + 1]
     if match[0] == ":":
         return ":" in (before, after) or not after.isalnum() or before.isalnum()
     return match[0] == "_" and before.isalnum() and after.isalnum()

@@ -1,4 +1,4 @@
-"""Tells the user things on the side."""
+"""Notes for the user, apart from a command's main output."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -12,11 +12,9 @@ class Notices:
     """Says each thing once."""
 
     def __init__(self, is_held: bool = False) -> None:
-        """Held ones wait for a `sink`; others go to stderr until there is one."""
+        """If `is_held`, notices wait for a `sink`; otherwise they go to stderr until one is set."""
         self.said: dict[str, None] = {}
-        self.sink: Callable[[str], None] | None = (
-            None if is_held else lambda text: say(f"note: {text}")
-        )
+        self.sink: Callable[[str], None] | None = None if is_held else _say_note
 
     def __call__(self, text: str) -> None:
         if text not in self.said:
@@ -26,10 +24,15 @@ class Notices:
 
     @contextmanager
     def instead_of_errors(self) -> Iterator[None]:
+        """Turn a usage or OS error in the block into a notice."""
         try:
             yield
         except (UsageError, OSError) as error:
             self(str(error))
+
+
+def _say_note(text: str) -> None:
+    say(f"note: {text}")
 
 
 def say(text: str) -> None:

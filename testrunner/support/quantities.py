@@ -1,4 +1,4 @@
-"""Numbers as they are written in a configuration or on the command line."""
+"""Parses numbers as they are written in a configuration or on the command line."""
 
 import math
 import re
@@ -17,7 +17,7 @@ def parse_count(text: str) -> int:
 
 
 def parse_jobs(text: str) -> int:
-    """pytest-xdist's `-n 0` is one process."""
+    """Parse a number of workers. 0 means one process, as pytest-xdist's `-n 0` does."""
     if text.strip().lower() in ("auto", "logical"):
         return ALL_CORES
     try:
@@ -37,7 +37,7 @@ def parse_seconds(text: str) -> float:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from `512M` or `1.5 GiB`."""
+    """Parse `512M` or `1.5 GiB` into bytes."""
     if not (match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([kmgt])(?:i?b)?", text.strip().lower())):
         raise ValueError(f"expected a size such as 512M or 16G, not {text!r}")
     return int(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))

@@ -26,7 +26,7 @@ def container_quota(membership: Path, mount: Path) -> float:
 
 
 def container_memory(membership: Path, mount: Path) -> float:
-    """Bytes left under the tightest limit. Cached files give way when the limit is near."""
+    """Return the bytes left under the tightest limit. Reclaimable cached files count as free."""
     left = [math.inf]
     for directory in _groups("memory", _read(membership), mount):
         limit = _read(directory / "memory.max") or _read(directory / "memory.limit_in_bytes")

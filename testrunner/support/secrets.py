@@ -1,4 +1,4 @@
-"""Knows the values that must not be published, and takes them out of a text."""
+"""Finds the values that must not be published, and masks them in text."""
 
 import json
 import os
@@ -14,14 +14,14 @@ _SECRET_NAME = re.compile(
 )
 _SWITCHES = frozenset(("", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null"))
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_SHORTEST = 4  # To hide a shorter value wherever it stands would leave nothing to read.
-_LONG = 16  # From here on a value may be shown only in part, as pytest shortens it.
+_SHORTEST = 4  # Masking a shorter value everywhere would leave nothing to read.
+_LONG = 16  # A value this long may be printed only in part, as pytest shortens it.
 _FRAGMENT = re.compile(r"[\w+-]{8,}")
 
 
 @cache
 def is_secret_name(name: str) -> bool:
-    """Of a variable or an option."""
+    """Whether the name of a variable or an option suggests a secret."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     return bool(_SECRET_NAME.search(words))
 
@@ -31,12 +31,11 @@ def is_a_switch(value: str) -> bool:
 
 
 def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those that are named like one, and the password of any URL; by name."""
+    """Return the variables that are named like a secret, or hold a URL with a password."""
     found = {}
     for name, value in variables.items():
-        is_place = is_secret_name(name) and os.path.isabs(value) and os.path.exists(value)
-        if is_place:
-            continue  # Such as `PWD` and `SSH_AUTH_SOCK`.
+        if is_secret_name(name) and os.path.isabs(value) and os.path.exists(value):
+            continue  # A path is no secret, as in `PWD` and `SSH_AUTH_SOCK`.
         if is_secret_name(name) or ("://" in value and _PASSWORD_IN_URL.search(value)):
             found[name] = value
     return found
@@ -44,7 +43,7 @@ def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:
 
 class Secrets:
     def __init__(self, variables: Mapping[str, str]) -> None:
-        self._names: dict[str, str] = {}  # By each form in which a value may be printed.
+        self._names: dict[str, str] = {}  # Maps each printed form of a value to its variable.
         self._longest_first: list[str] = []
         self.learn(variables)
 
@@ -59,7 +58,7 @@ class Secrets:
         self._longest_first = sorted(self._names, key=len, reverse=True)
 
     def mask(self, text: str) -> str:
-        """For a message or a log. A value that could be an ordinary word is hidden as a word."""
+        """Mask a message or a log. A value that could be a word is masked only as a whole word."""
         text = self.mask_in_name(text)
         for form in self._longest_first:
             if not _is_distinctive(form) and form in text:
@@ -68,7 +67,7 @@ class Secrets:
         return self._mask_fragments(text)
 
     def mask_in_name(self, text: str) -> str:
-        """For an id or a command, which has to keep working where the password is `postgres`."""
+        """Mask an id or a command, which has to keep working where the password is `postgres`."""
         for form in self._longest_first:
             if form in text and _is_distinctive(form):
                 text = text.replace(form, self._placeholder(form))
@@ -94,9 +93,11 @@ def _forms(name: str, value: str) -> Iterator[str]:
     passwords = _PASSWORD_IN_URL.findall(value)
     values = [*passwords, *map(unquote, passwords)]
     if is_secret_name(name):
-        # The lines of a key, or what follows `Bearer`.
+        # Long words count by themselves: the lines of a key, or what follows `Bearer`.
         values += [value, *(word for word in value.split() if len(word) >= _LONG)]
-    for each in (each for each in values if len(each) >= _SHORTEST and not is_a_switch(each)):
+    for each in values:
+        if len(each) < _SHORTEST or is_a_switch(each):
+            continue
         raw = os.fsencode(each)
         yield from (each, repr(each)[1:-1], repr(raw)[2:-1], json.dumps(each)[1:-1])
         yield from (quote(raw, safe=""), quote_plus(raw))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-CAN_FORK = sys.platform == "linux" and hasattr(os, "fork")  # Elsewhere it is not safe.
+CAN_FORK = sys.platform == "linux" and hasattr(os, "fork")  # Forking is not safe elsewhere.
 SIGKILL = 9
 
 fcntl: Any = None

@@ -13,8 +13,8 @@ _RAISED = re.compile(r"^(?:E +)?(?:[\w.]*(?:Error|Exception)): .*", re.MULTILINE
 
 
 def missing_operator(text: str) -> str:
-    """Its name, from a traceback; or nothing."""
+    """Return the name of the operator that a traceback says is missing, or an empty string."""
     for line in _RAISED.findall(text):
         if "AssertionError" not in line and (found := _MISSING.search(line)):
-            return " for ".join(filter(None, found.groups()))
+            return " for ".join(group for group in found.groups() if group)
     return ""

@@ -1,4 +1,4 @@
-"""Forgiving spelling on the way in, and consistent phrases on the way out."""
+"""Matches words that users type, and formats counts, times and sizes for messages."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -29,11 +29,12 @@ def matches_any(text: str, patterns: Iterable[str]) -> bool:
 
 
 def matches(text: str, pattern: str) -> bool:
-    """Only `*` is special, since the names of states have brackets. It takes linear time."""
+    """Match a pattern in linear time. Only `*` is special, since states' names have brackets."""
     first, *parts = pattern.split("*")
     if not parts:
         return text == pattern
-    position, end = len(first), len(text) - len(parts[-1])
+    position = len(first)
+    end = len(text) - len(parts[-1])
     if position > end or not (text.startswith(first) and text.endswith(parts[-1])):
         return False
     for part in parts[:-1]:
@@ -44,7 +45,7 @@ def matches(text: str, pattern: str) -> bool:
 
 
 def error_line(report: str) -> str:
-    """The line of the last exception in it, as pytest or Python prints that; or its first."""
+    """Return the line of the last exception, as pytest or Python prints it; or the first line."""
     raised = re.findall(r"^(?:E +)?([\w.]+(?:Error|Exception)\b.*)", report, re.MULTILINE)
     return str(raised[-1]) if raised else report.partition("\n")[0].removesuffix(":")
 
@@ -65,12 +66,13 @@ def size(count: float) -> str:
 
 
 def clipped(text: str, most: int) -> str:
-    """Without its middle, if it is longer than that."""
+    """Cut out the middle of a text that has more than `most` characters."""
     if len(text) <= most:
         return text
-    half = most // 2 - 50  # So that the result is not clipped again.
+    half = most // 2 - 50  # The margin keeps the result from being clipped again.
     return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
 
 
 def first_few(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
+    shown = ", ".join(names[:most])
+    return f"{shown}, ..." if len(names) > most else shown

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from testrunner import events
+from testrunner.ids import TestId
 from testrunner.model import ExitCode, Leak, Outcome, Result, Verdict, class_of
 from testrunner.reporting.command_lines import rerun_line
 from testrunner.reporting.failure_groups import Causes
@@ -34,12 +35,13 @@ class Failure:
 
     @property
     def verdict(self) -> str:
-        return getattr(self.judged and self.judged.diagnosis.verdict, "value", "")
+        verdict = self.judged.diagnosis.verdict if self.judged else None
+        return verdict.value if verdict else ""
 
 
 @dataclass
 class Span:
-    """One worker."""
+    """The time in which one worker, or one retry, ran."""
 
     file: str
     shard: int
@@ -59,7 +61,7 @@ class Span:
 class Overview:
     run: events.RunStarted
     ending: events.RunFinished | None = None
-    # Tuples, since there may be very many: id, outcome, seconds, and the shard.
+    # Each test is a tuple of id, outcome, seconds and shard, since there may be very many.
     tests: list[tuple[str, str, float, int]] = field(default_factory=list)
     failures: dict[str, Failure] = field(default_factory=dict)
     spans: dict[int, Span] = field(default_factory=dict)
@@ -125,9 +127,10 @@ class Overview:
             case events.TestJudged(id=test_id) if test_id in self.failures:
                 failure = self.failures[test_id]
                 failure.judged = event
-                times = (event.at - event.seconds, event.at)
-                retry = Span(test_id, self._shard_of(event.unit), *times, (), is_retry=True)
-                self.retries += [retry] * bool(event.seconds)
+                if event.seconds:
+                    start = event.at - event.seconds
+                    shard = self._shard_of(event.unit)
+                    self.retries.append(Span(test_id, shard, start, event.at, (), is_retry=True))
                 # Alone, a victim would pass.
                 if event.diagnosis.verdict is Verdict.ORDER_DEPENDENT and event.command:
                     failure.command = event.command
@@ -154,19 +157,21 @@ class Overview:
     def _test_finished(self, unit: int, file: str, result: Result) -> None:
         self.running.pop(unit, None)
         self._pending.pop(result.id, None)
-        self.class_seconds["::".join(filter(None, (file, class_of(result.id))))] += result.duration
+        self.class_seconds[str(TestId(file, class_of(result.id)))] += result.duration
         self.tests.append((result.id, result.outcome.value, result.duration, self._shard_of(unit)))
         if result.outcome.is_failure:
             self.failures[result.id] = self._failure(unit, result)
         if span := self.spans.get(unit):
             span.tests += 1
-            span.end += result.duration  # Until the worker's own end is known.
+            span.end += result.duration  # This is an estimate until the worker's own end is known.
             span.has_failed |= result.outcome.is_failure
 
     def _unit_finished(self, event: events.UnitFinished) -> None:
         if span := self.spans.get(event.unit):
-            span.end, span.is_open = max(event.at, span.start + event.duration), False
-            span.import_seconds, span.peak_memory = event.import_seconds, event.peak_memory
+            span.end = max(event.at, span.start + event.duration)
+            span.is_open = False
+            span.import_seconds = event.import_seconds
+            span.peak_memory = event.peak_memory
             span.has_failed |= bool(event.error)
         # A shard's own failures say more than that it failed.
         if event.error and not (event.is_shards_failure and self.standing()):
@@ -192,7 +197,8 @@ class Overview:
         for test_id, unit in self._pending.items():
             self.tests.append((test_id, Outcome.NOT_RUN.value, 0.0, self._shard_of(unit)))
         if not self.shards:
-            run, seconds = self.run, self.ending.duration if self.ending else None
+            run = self.run
+            seconds = self.ending.duration if self.ending else None
             machine = summary_of(run.recipe.machine)
             self.shards[run.shard[0]] = events.ShardMerged(
                 run.shard[0], run.workers, seconds, machine, run.runner

@@ -10,7 +10,7 @@ from pathlib import Path
 from testrunner.errors import UsageError
 from testrunner.history import trends
 from testrunner.history.record import date_of
-from testrunner.model import without_parameters
+from testrunner.model import enclosing_scope
 from testrunner.reporting.pages import timeline
 from testrunner.reporting.pages.overview import Overview, Span
 from testrunner.reporting.pages.summary import PARTIAL, UNAFFECTED
@@ -24,7 +24,7 @@ _MOST_LISTED = 500
 @dataclass(frozen=True)
 class Table:
     title: str
-    count: int  # Of tests. Several may share a row.
+    count: int  # The number of tests. Several may share a row.
     rows: list[tuple[str, str]]
 
 
@@ -84,7 +84,7 @@ def _precisely(seconds: float) -> str:
 
 
 def _files(spans: Iterable[Span]) -> Iterable[Span]:
-    """Each ends at the sum of its workers' seconds."""
+    """Return a span for each file, whose `end` is the sum of its workers' seconds."""
     files: dict[str, Span] = {}
     for span in spans:
         file = files.setdefault(span.file, Span(span.file, span.shard, 0.0, 0.0, ()))
@@ -96,17 +96,19 @@ def _files(spans: Iterable[Span]) -> Iterable[Span]:
 
 
 def _table(overview: Overview) -> str:
-    """JSON that can stand inside a script element. What ids share is given once."""
+    """Return the tests as JSON that can stand in a script element. Each scope is given once."""
     scopes: dict[str, int] = {}
     leaking = {scope for site in overview.leaks.ranked() for scope in site.scopes}
     rows = []
     for test_id, outcome, seconds, shard in overview.tests:
-        scope = without_parameters(test_id).rpartition("::")[0]
+        scope = enclosing_scope(test_id)
         failure = overview.failures.get(test_id)
-        tags = [outcome, failure.verdict if failure else "", "leaked" * (test_id in leaking)]
+        tags = [outcome]
+        if failure and failure.verdict:
+            tags.append(failure.verdict)
+        if test_id in leaking:
+            tags.append("leaked")
         number = scopes.setdefault(scope, len(scopes))
-        rows.append(
-            [number, test_id[len(scope) :], " ".join(filter(None, tags)), round(seconds, 3), shard]
-        )
+        rows.append([number, test_id[len(scope) :], " ".join(tags), round(seconds, 3), shard])
     text = json.dumps({"scopes": list(scopes), "rows": rows}, separators=(",", ":"))
     return text.replace("<", "\\u003c")

@@ -14,7 +14,10 @@ from testrunner.support.markup import annotation, code_block, markdown, markdown
 from testrunner.support.wording import counted, duration
 
 # GitHub takes 1 MiB of a step's summary, and shows ten annotations of each level.
-_MOST_FAILURES, _MOST_DETAIL, _MOST_ANNOTATIONS, _SLOWEST = 50, 3000, 10, 5
+_MOST_FAILURES = 50
+_MOST_DETAIL = 3000
+_MOST_ANNOTATIONS = 10
+_SLOWEST = 5
 
 PARTIAL = "This report is partial: a run was cut off, or is still going."
 UNAFFECTED = "left out, which no change can reach"
@@ -26,7 +29,8 @@ def as_markdown(overview: Overview) -> str:
 
 def _lines(overview: Overview) -> Iterator[str]:
     counts = ", ".join(f"{count} {name}" for name, count in overview.counts.items()) or "no tests"
-    counts += f", {excused} excused" if (excused := len(overview.standing(True))) else ""
+    if excused := overview.standing(is_excused=True):
+        counts += f", {len(excused)} excused"
     covered = f" Coverage is {overview.coverage:g}%." if overview.coverage is not None else ""
     yield f"## {markdown(overview.run.job)}: {overview.status}\n"
     yield f"{counts} in {duration(overview.seconds)}.{covered}"
@@ -51,8 +55,11 @@ def _lines(overview: Overview) -> Iterator[str]:
 
 def _findings(failure: Failure) -> list[str]:
     lines = [f"The machine's doing: {failure.machine}"] if failure.machine else []
-    lines += explanation(failure.judged) if failure.judged else ()
-    return [*lines, *filter(None, [failure.history])]
+    if failure.judged:
+        lines += explanation(failure.judged)
+    if failure.history:
+        lines.append(failure.history)
+    return lines
 
 
 def _failure(failure: Failure) -> Iterator[str]:

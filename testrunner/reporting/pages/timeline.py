@@ -14,7 +14,7 @@ class Track:
     shard: events.ShardMerged
     seconds: float
     lanes: list[list[Span]]
-    critical: list[Span]  # Empty, but in the shard that ends last.
+    critical: list[Span]  # The critical path. Only the shard that ends last has one.
 
     @property
     def spans(self) -> list[Span]:
@@ -36,25 +36,27 @@ def tracks(overview: Overview) -> list[Track]:
         for index, spans in by_shard.items()
     }
     longest = max(lengths, key=lengths.__getitem__)
-    return [
-        Track(shard, lengths[index], _lanes(by_shard[index], shard.workers), critical)
-        for index, shard in sorted(overview.shards.items())
-        for critical in [list(_critical(by_shard[index])) if index == longest else []]
-    ]
+    found = []
+    for index, shard in sorted(overview.shards.items()):
+        critical = list(_critical(by_shard[index])) if index == longest else []
+        found.append(Track(shard, lengths[index], _lanes(by_shard[index], shard.workers), critical))
+    return found
 
 
 def _lanes(spans: list[Span], workers: int) -> list[list[Span]]:
     lanes: list[list[Span]] = [[] for _ in range(max(1, min(workers, len(spans))))]
     for span in spans:
         free = (lane for lane in lanes if not lane or lane[-1].end <= span.start + _SLACK)
-        if (lane := next(free, None)) is None:
-            lanes.append(lane := [])
+        lane = next(free, None)
+        if lane is None:
+            lane = []
+            lanes.append(lane)
         lane.append(span)
     return lanes
 
 
 def _critical(spans: list[Span]) -> Iterator[Span]:
-    """From the last to end, back through the one whose end let each begin."""
+    """Yield the critical path backwards: the last span, then the one whose end let it begin."""
     deadline = float("inf")
     for span in sorted(spans, key=lambda span: -span.end):
         if span.end <= deadline + _SLACK:

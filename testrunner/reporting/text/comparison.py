@@ -10,8 +10,10 @@ from testrunner.reporting.text.output import Output
 from testrunner.support.wording import counted
 
 SCHEMA = 1
-# In the place of an outcome, and of an id.
-ABSENT, ERROR, WHOLE_RUN = "absent", "error", "(the run)"
+# These stand in for an outcome.
+ABSENT = "absent"
+ERROR = "error"
+WHOLE_RUN = "(the run)"  # Stands in for a test's id.
 
 _MOST_NAMED = 5
 _CURE = "To remove the difference: "

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from testrunner import events
+from testrunner.ids import TestId
 from testrunner.model import ExitCode, Outcome, Result, Status
 from testrunner.reporting.command_lines import from_cwd, rerun_line
 from testrunner.reporting.failure_groups import Causes
@@ -23,7 +24,11 @@ from testrunner.selection import LeftOut
 from testrunner.support.wording import counted, duration, first_few
 
 _MOST_FILES_NAMED = 10
-_FEW_FILES = 8  # Of more, those that pass get a line only with -v, or in CI.
+_FEW_FILES = 8  # With more files, those that pass get a line only with -v, or in CI.
+
+
+def _unchanged(command: str) -> str:
+    return command
 
 
 class Console:
@@ -33,7 +38,7 @@ class Console:
         verbosity: int,
         slowest: int | None,
         shows_leaks: bool,
-        as_shown: Callable[[str], str] = str,
+        as_shown: Callable[[str], str] = _unchanged,
     ) -> None:
         """`slowest` is pytest's `--durations`.
 
@@ -53,11 +58,13 @@ class Console:
         self._unjudged: dict[tuple[int, str], str] = {}
         self._retried_failures: dict[str, Result] = {}
         self._left_out: Counter[LeftOut] = Counter()
-        self._narrowed_units: set[int] = set()  # They have tests that they were not to run,
-        self._narrowed: set[str] = set()  # and these are their files.
-        self._rates, self._causes = PassRates(), Causes()
+        self._narrowed_units: set[int] = set()  # Units with tests that they were not to run.
+        self._narrowed: set[str] = set()  # The files of those units.
+        self._rates = PassRates()
+        self._causes = Causes()
         self._warnings = 0
-        self._coverage = self._summary = ""
+        self._coverage = ""
+        self._summary = ""
         self._seeds: dict[int, int] = {}  # By unit, in a merged run.
         self._gates: list[str] = []
         self._leaks = LeakSites() if shows_leaks else None
@@ -70,7 +77,8 @@ class Console:
         self._causes.take(event)
         match event:
             case events.RunStarted():
-                self._run, self._has_verdicts = event, event.has_verdicts
+                self._run = event
+                self._has_verdicts = event.has_verdicts
                 self._header(event)
                 self._output.start_progress()
             case events.Notice(text):
@@ -84,7 +92,7 @@ class Console:
             case events.UnitLeft(unit):
                 self._narrowed_units.add(unit)
             case events.StillRunning(_, subject, seconds, is_quiet):
-                quiet = "; it neither prints nor computes" * is_quiet
+                quiet = "; it neither prints nor computes" if is_quiet else ""
                 self._output.line(
                     f"{subject} ({duration(seconds)}{quiet})",
                     label="still running: ",
@@ -141,7 +149,8 @@ class Console:
     def _test_finished(self, unit: int, file: str, result: Result) -> None:
         label = f"{result.outcome.value.upper()} "
         suffix = f" - {result.message}" if result.message else ""
-        suffix += f" [machine: {result.machine}]" if result.machine else ""
+        if result.machine:
+            suffix += f" [machine: {result.machine}]"
         if result.outcome.is_failure and self._has_verdicts and self._verbosity <= 0:
             self._unjudged[unit, result.id] = f"{result.id} ({result.duration:.2f}s){suffix}"
         elif result.outcome.is_failure or self._verbosity > 0:
@@ -152,8 +161,8 @@ class Console:
                 colour="red" if result.outcome.is_failure else colour,
             )
         if result.outcome.is_failure:
-            _, separator, inner = result.id.partition("::")
-            self._failures.add(unit, result, self._rerun(unit, file + separator + inner))
+            target = str(TestId.parse(result.id).in_file(file))
+            self._failures.add(unit, result, self._rerun(unit, target))
         if self._slowest_wanted is not None:
             heapq.heappush(self._slowest, (result.duration, result.id))
             if 0 < self._slowest_wanted < len(self._slowest):
@@ -171,8 +180,8 @@ class Console:
         # A verdict that was taken over, or never sought, is no news.
         is_news = judged.seconds > 0 and not judged.diagnosis.shared_with
         if self._verbosity > 0:
-            text, colour = f"{judged.id} - {reason(judged.diagnosis)}", "yellow"
-            self._output.line(text, label=f"{verdict.value.upper()} ", colour=colour)
+            text = f"{judged.id} - {reason(judged.diagnosis)}"
+            self._output.line(text, label=f"{verdict.value.upper()} ", colour="yellow")
         elif is_news and headline and not judged.is_excused:
             self._output.line(f"{headline} [{verdict.value}]", label="FAILED ", colour="red")
 
@@ -196,8 +205,10 @@ class Console:
         total = len(self._progress.files)
         is_news = self._is_chatty or total <= _FEW_FILES or word not in ("ok", "empty")
         if was_started and not state.open_units and is_news and self._verbosity >= 0:
-            position = f"[{self._progress.files_done:{len(str(total))}}/{total}]"
-            position = f"[{self._progress.files_done}]" if self._run.build else position
+            if self._run.build:
+                position = f"[{self._progress.files_done}]"
+            else:
+                position = f"[{self._progress.files_done:{len(str(total))}}/{total}]"
             what = tally(state.outcomes) or state.skipped or "no tests"
             text = f"{event.file}: {what} ({duration(state.seconds)})"
             self._output.line(text, label=f"{position} {word:<7} ", colour=colour)
@@ -206,7 +217,7 @@ class Console:
         return self._as_shown(rerun_line(self._run, test_id, self._seeds.get(unit)))
 
     def _closing_details(self) -> str:
-        """Returns the command that shows the weightiest failure, or else the whole run."""
+        """Print the details. Return the command for the first failure, or else the whole run."""
         if self._summary:
             self._output.line(f"\n{self._summary}")
         if self._slowest:
@@ -215,15 +226,15 @@ class Console:
                 self._output.line(f"{seconds:8.2f}s  {test_id}")
         if self._leaks:
             self._leaks.print(self._output, shows_all=self._verbosity > 0)
-        setbacks = by_weight(self._failures.print(self._output))
+        standing = by_weight(self._failures.print(self._output))
         self._rates.print(self._output)
         self._causes.print(self._output)
-        print_recap(setbacks, self._output)
-        whole = self._run.repro if setbacks and not self._run.build else ""
-        return next((setback.command for setback in setbacks if setback.command), whole)
+        print_recap(standing, self._output)
+        whole = self._run.repro if standing and not self._run.build else ""
+        return next((failure.command for failure in standing if failure.command), whole)
 
     def _has_no_tests(self, name: str, file: FileProgress) -> bool:
-        """Of its own accord, and not by the selection."""
+        """Whether the file has no tests by itself, rather than through the selection."""
         return (
             bool(file.seconds) and _file_status(file)[0] == "empty" and name not in self._narrowed
         )
@@ -247,8 +258,9 @@ class Console:
             self._output.line(f"{counted(len(idle), 'file')} started no test: {', '.join(idle)}")
         if self._coverage:
             self._output.line(self._coverage)
-        warnings = f" ({counted(self._warnings, 'warning')} in its logs)" if self._warnings else ""
-        warnings *= not self._summary  # That has them.
+        warnings = ""
+        if self._warnings and not self._summary:  # pytest's summary has the warnings.
+            warnings = f" ({counted(self._warnings, 'warning')} in its logs)"
         self._output.line(f"Report: {from_cwd(self._run.report_dir, os.getcwd())}{warnings}")
         if command:
             self._output.line(command, label="Next: ")
@@ -257,12 +269,16 @@ class Console:
         outcomes = tally(self._progress.outcomes - failures.excused_outcomes())
         if verdicts := _listed(failures.verdicts(excused=False)):
             outcomes += f" ({verdicts})"
-        errors = broken and f"errors in {counted(broken, 'file')}"
-        gates = self._gates and f"not accepted by {' and '.join(self._gates)}"
-        parts = (outcomes, _listed(failures.verdicts(excused=True)), errors, gates)
-        word, colour = end.status.value.upper(), "green" if end.status is Status.PASSED else "red"
+        parts = [outcomes, _listed(failures.verdicts(excused=True))]
+        if broken:
+            parts.append(f"errors in {counted(broken, 'file')}")
+        if self._gates:
+            parts.append(f"not accepted by {' and '.join(self._gates)}")
         if end.exit_code is ExitCode.NOTHING_SELECTED:
             word, colour = "NOTHING SELECTED", "yellow"
+        else:
+            word = end.status.value.upper()
+            colour = "green" if end.status is Status.PASSED else "red"
         summary = ", ".join(part for part in parts if part) or "no tests ran"
         self._output.line(
             f"{summary} in {duration(end.duration)}", label=f"{word}: ", colour=colour

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from testrunner import events
+from testrunner.ids import TestId
 from testrunner.model import Diagnosis, StateChange, Verdict
 from testrunner.support.wording import counted
 
@@ -18,6 +19,10 @@ _MEANINGS = {
 }
 
 
+def _verdict_name(diagnosis: Diagnosis) -> str:
+    return diagnosis.verdict.value if diagnosis.verdict else "none"
+
+
 def reason(diagnosis: Diagnosis) -> str:
     text = diagnosis.note or (
         _ITSELF if diagnosis.pollutes_itself else _MEANINGS[diagnosis.verdict]
@@ -26,8 +31,8 @@ def reason(diagnosis: Diagnosis) -> str:
 
 
 def in_brief(diagnosis: Diagnosis) -> list[str]:
-    """The words of the verdict, with whom to blame."""
-    verdict = f"{getattr(diagnosis.verdict, 'value', 'none')}:"
+    """Return the verdict and its culprits, as words for `Output.paragraph`."""
+    verdict = f"{_verdict_name(diagnosis)}:"
     if not diagnosis.culprits or diagnosis.pollutes_itself:
         return [verdict, *reason(diagnosis).split()]
     how = "it passes only after" if diagnosis.verdict is Verdict.BRITTLE else "it fails after"
@@ -47,21 +52,19 @@ def findings(diagnosis: Diagnosis, command: str) -> Iterator[str]:
     is_brittle = diagnosis.verdict is Verdict.BRITTLE
     role = "state-setter" if is_brittle else "polluter"
     for culprit in diagnosis.culprits:
-        depth = culprit.count("::")
-        how = (
-            ""
-            if culprit in diagnosis.order and depth
-            else " (its set-up)"
-            if depth
-            else " (its import)"
-        )
+        if not TestId.parse(culprit).name:
+            how = " (its import)"
+        elif culprit in diagnosis.order:
+            how = ""
+        else:
+            how = " (its set-up)"
         yield f"  {role}: {'itself' if diagnosis.pollutes_itself else culprit}{how}"
     if len(diagnosis.culprits) > 1:
         yield "  (these are needed together)"
     if diagnosis.changes:
         yield from (line for change in diagnosis.changes for line in _proved(change, is_brittle))
     else:
-        doubt = " (a guess)" * diagnosis.is_state_a_guess
+        doubt = " (a guess)" if diagnosis.is_state_a_guess else ""
         yield from (f"  state: {state}{doubt}" for state in diagnosis.state)
     yield from (f"  cleaner: {test} (hides it when it runs between)" for test in diagnosis.cleaners)
     if diagnosis.order and not diagnosis.culprits:
@@ -86,7 +89,8 @@ def particulars(change: StateChange, is_brittle: bool) -> Iterator[tuple[str, st
         yield "changed at", change.changed_at + caller
     if change.used_at:
         yield "used at", change.used_at
-    if advice := "have the test set this up for itself" if is_brittle else change.advice:
+    advice = "have the test set this up for itself" if is_brittle else change.advice
+    if advice:
         yield "to fix", advice
 
 
@@ -98,19 +102,18 @@ def _proved(change: StateChange, is_brittle: bool) -> Iterator[str]:
 
 def explanation(judged: events.TestJudged) -> Iterator[str]:
     diagnosis = judged.diagnosis
-    yield f"Verdict: {getattr(diagnosis.verdict, 'value', 'none')}: {reason(diagnosis)}"
+    yield f"Verdict: {_verdict_name(diagnosis)}: {reason(diagnosis)}"
     yield from findings(diagnosis, judged.command)
     if judged.beside:
         yield f"  running beside it: {', '.join(judged.beside)}"
 
 
 def since(last: events.LastPassed, commit: str) -> str:
-    """`commit` is the one that fails."""
+    """Say when the test last passed. `commit` is the one at which it fails."""
     if not (last.commit and commit):
         return f"Last passed on {last.date}"
     if last.commit == commit:
-        return f"Last passed on {last.date}" + (
-            ", at this same commit" if last.is_same_tree else ""
-        )
+        same = ", at this same commit" if last.is_same_tree else ""
+        return f"Last passed on {last.date}{same}"
     old, new = last.commit[:12], commit[:12]
     return f"Last passed on {last.date}, at {old}; the commits since: git log {old}..{new}"

@@ -15,16 +15,16 @@ from testrunner.support.wording import counted, error_line
 
 _CRASHES = "crashes and timeouts that did not recur"
 _OWN_DOING = "tests that fail here and pass under plain pytest"
-_SMALLEST_GROUP = 4  # Of failures that are only alike, and have no culprit in common.
+_SMALLEST_GROUP = 4  # Applies to failures that are only alike, with no culprit in common.
 _MOST_NAMED = 10
 
 
 class Failures:
     def __init__(self, shows_all: bool) -> None:
-        """Unless it `shows_all`, failures with one cause share one traceback."""
+        """Failures with one cause share one traceback, unless `shows_all` is set."""
         self._shows_all = shows_all
         self._blocks = Spool()
-        self._headlines: dict[Key, Result] = {}  # Without their tracebacks.
+        self._headlines: dict[Key, Result] = {}  # The results without their tracebacks.
         self._tallied: dict[Key, Outcome] = {}
         self._judged: dict[Key, events.TestJudged] = {}
         self._history: dict[str, str] = {}
@@ -64,26 +64,27 @@ class Failures:
         return Counter(verdict.value for verdict in chosen if verdict)
 
     def print(self, output: Output) -> list[StandingFailure]:
-        """Returns those that stand."""
+        """Print the excused failures and then those that stand. Return the latter."""
         self._print_excused(output)
-        excused, setbacks = set(self._excused()), []
+        excused = set(self._excused())
+        standing = []
         groups = self._grouped(key for key in self._headlines if key not in excused)
         for key, block in self._blocks.drain():
             subject, detail, command = json.loads(block)
             if key in groups:
-                setbacks.append(self._print_failure(output, key, groups[key], detail, command))
+                standing.append(self._print_failure(output, key, groups[key], detail, command))
             elif key not in self._headlines:
                 output.line(label=f"\n===== ERROR {subject} =====", colour="red")
-                output.line(detail + "\n" * bool(command))
+                output.line(f"{detail}\n" if command else detail)
                 _print_rerun(output, command)
-                setbacks.append(StandingFailure(subject, error_line(detail), command=command))
-        return setbacks
+                standing.append(StandingFailure(subject, error_line(detail), command=command))
+        return standing
 
     def _print_failure(
         self, output: Output, key: Key, others: list[Key], detail: str, command: str
     ) -> StandingFailure:
         result, judged = self._headlines[key], self._judged.get(key)
-        more = f", and {len(others)} more like it" * bool(others)
+        more = f", and {len(others)} more like it" if others else ""
         title = f"{result.outcome.value.upper()} {result.id}{more}"
         output.line(label=f"\n===== {title} =====", colour="red")
         output.line(f"{detail}\n")
@@ -122,18 +123,30 @@ class Failures:
                     output.line(f"    {line}")
 
     def _grouped(self, keys: Iterable[Key]) -> dict[Key, list[Key]]:
-        """The first of each group, with the others: by culprit, operator, line or error."""
-        rest, groups = sorted(keys, key=self._is_unexamined), {}
-        alike = ((self._line, _SMALLEST_GROUP), (self._error, _SMALLEST_GROUP))
-        steps = ((self._culprits, 2), (self._operator, 2), *alike)
-        for common, smallest in () if self._shows_all else steps:
+        """Map the first failure of each group to the others.
+
+        Failures are grouped by culprit, then by operator, line and error. Each of those methods
+        returns what a group has in common, or None for a failure that it cannot group.
+        """
+        rest = sorted(keys, key=self._is_unexamined)
+        if self._shows_all:
+            return {key: [] for key in rest}
+        groups = {}
+        for common, smallest in (
+            (self._culprits, 2),
+            (self._operator, 2),
+            (self._line, _SMALLEST_GROUP),
+            (self._error, _SMALLEST_GROUP),
+        ):
             members: dict[Hashable, list[Key]] = defaultdict(list)
             for key in rest:
                 members[common(key) or key].append(key)
-            groups.update(
-                {first: more for first, *more in members.values() if len(more) + 1 >= smallest}
-            )
-            rest = [key for group in members.values() if len(group) < smallest for key in group]
+            rest = []
+            for group in members.values():
+                if len(group) >= smallest:
+                    groups[group[0]] = group[1:]
+                else:
+                    rest += group
         return {**groups, **{key: [] for key in rest}}
 
     def _is_unexamined(self, key: Key) -> bool:
@@ -142,21 +155,28 @@ class Failures:
 
     def _culprits(self, key: Key) -> Hashable:
         found = self._judged[key].diagnosis if key in self._judged else None
-        return found and (found.culprits or found.cause) and (found.culprits, found.cause)
+        if found and (found.culprits or found.cause):
+            return found.culprits, found.cause
+        return None
 
     def _operator(self, key: Key) -> Hashable:
-        return not self._culprits(key) and self._headlines[key].missing
+        if self._culprits(key):
+            return None
+        return self._headlines[key].missing or None
 
     def _line(self, key: Key) -> Hashable:
-        place, missing = self._headlines[key].place, self._headlines[key].missing
-        return place and not (self._culprits(key) or missing) and (place, self._verdict(key))
+        headline = self._headlines[key]
+        if not headline.place or headline.missing or self._culprits(key):
+            return None
+        return headline.place, self._verdict(key)
 
     def _error(self, key: Key) -> Hashable:
         """Assertions that read alike may have nothing to do with each other."""
         headline = self._headlines[key]
         is_assertion = headline.fingerprint.startswith("AssertionError")
-        is_telling = headline.place and not (is_assertion or self._culprits(key))
-        return is_telling and (headline.message, self._verdict(key))
+        if not headline.place or is_assertion or self._culprits(key):
+            return None
+        return headline.message, self._verdict(key)
 
     def _verdict(self, key: Key) -> Verdict | None:
         is_judged = key in self._judged and not self._judged[key].diagnosis.is_cut_short
@@ -167,7 +187,10 @@ class Failures:
             yield f"The same for {counted(len(others), 'more test')} (-v shows each):"
         for key in others[:_MOST_NAMED]:
             message = self._headlines[key].message
-            yield f"  {key[1]}" + f" - {message}" * (message != self._headlines[first].message)
+            if message == self._headlines[first].message:
+                yield f"  {key[1]}"
+            else:
+                yield f"  {key[1]} - {message}"
         if len(others) > _MOST_NAMED:
             yield f"  ... and {len(others) - _MOST_NAMED} more"
 

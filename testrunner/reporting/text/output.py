@@ -14,7 +14,7 @@ _LONGEST_SILENCE = 30
 
 class Output:
     def __init__(self, is_shared: bool = False) -> None:
-        """If it `is_shared`, the tests print there too, and may be asking for input."""
+        """`is_shared` means that tests print to the same stream, and may be asking for input."""
         self._is_shared = is_shared
         self.progress = Progress()
         self._held: list[tuple[str, str, str]] | None = None
@@ -28,7 +28,7 @@ class Output:
             self._held.append((text, label, colour))
 
     def paragraph(self, words: Sequence[str], indent: int) -> None:
-        """A word may be an id or a name with spaces, and stays whole so that it can be copied."""
+        """Print wrapped words. A word may have spaces, and stays whole so that it can be copied."""
         line = " " * indent + words[0]
         for word in words[1:]:
             if len(f"{line} {word}") > WIDTH:
@@ -38,11 +38,15 @@ class Output:
         self.line(line)
 
     def hold(self, is_held: bool) -> None:
-        """While a debugger has the terminal."""
-        held, self._held = self._held or [], [] if is_held else None
+        """Hold lines back while a debugger has the terminal, or release them."""
+        held = self._held or []
+        self._held = [] if is_held else None
         for line in held:
             self._print(*line)
-        (self.stop_progress if is_held else self.start_progress)()
+        if is_held:
+            self.stop_progress()
+        else:
+            self.start_progress()
 
     def _print(self, text: str, label: str, colour: str) -> None:
         self._printed_at = time.monotonic()
@@ -52,23 +56,23 @@ class Output:
             discard_stdout()
 
     def start_progress(self) -> None:
-        """A log has no bar."""
+        """Do nothing, since a log has no progress bar."""
 
     def keep_alive(self) -> None:
-        """In the place of the bar, a line after a long silence."""
+        """Print a progress line after a long silence, in place of the bar."""
         is_ours = self._held is None and not self._is_shared
         if is_ours and time.monotonic() - self._printed_at >= _LONGEST_SILENCE:
             self.line(", ".join(self.progress.summary()), label="progress: ")
 
     def stop_progress(self) -> None:
-        """There is nothing to take down."""
+        """Do nothing, since a log has no progress bar."""
 
 
 def cut(line: str) -> str:
-    """For a text that stands whole elsewhere."""
+    """Shorten a line to the console's width. Use it for text that is printed whole elsewhere."""
     return line if len(line) <= WIDTH else f"{line[: WIDTH - 3]}..."
 
 
 def discard_stdout() -> None:
-    """The reader has gone, as `| head` does. The run and its reports go on without it."""
+    """Drop further output once the reader has gone, as `| head` does, so the run can go on."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""What a run that has met its deadline has not got to, and where its time went."""
+"""Explains a run that was stopped by its deadline: what is left, and where the time went."""
 
 import time
 from collections import Counter
@@ -20,7 +20,7 @@ class Overrun:
         self._estimates: dict[str, float] = {}
         self._seconds: dict[str, float] = {}  # By file.
         self._running: dict[int, tuple[str, float]] = {}  # By unit: a test, and since when.
-        self._cut: list[tuple[str, float]] = []  # Those that ran at the stop, and for how long.
+        self._cut: list[tuple[str, float]] = []  # Tests running at the stop, and for how long.
         self._not_run: Counter[str] = Counter()  # Tests, by file.
         self._unfinished: dict[str, None] = {}
 
@@ -34,7 +34,8 @@ class Overrun:
                 self._running[unit] = test_id, time.monotonic()
             case events.TestFinished(unit, file, result):
                 self._running.pop(unit, None)
-                self._not_run[file] += result.outcome is Outcome.NOT_RUN
+                if result.outcome is Outcome.NOT_RUN:
+                    self._not_run[file] += 1
             case events.RunStopping():
                 now = time.monotonic()
                 self._cut = [(name, now - since) for name, since in self._running.values()]
@@ -48,7 +49,8 @@ class Overrun:
         return "\n".join(self._lines())
 
     def _lines(self) -> Iterator[str]:
-        tests, files = self._not_run.total(), list(self._unfinished)
+        tests = self._not_run.total()
+        files = list(self._unfinished)
         if tests:
             yield f"{counted(tests, 'test')} did not run in time"
         elif files:

@@ -21,7 +21,7 @@ def print_plan(plan: Plan, tests: Mapping[str, Sequence[str]] | None) -> None:
 
 
 def print_errors(endings: Mapping[str, events.UnitFinished]) -> bool:
-    """Returns whether there are any."""
+    """Print the errors of the files, and return whether there are any."""
     errors = sorted((file, ending.error) for file, ending in endings.items() if ending.error)
     for file, error in errors:
         say(f"ERROR {file}: {error}")
@@ -29,7 +29,9 @@ def print_errors(endings: Mapping[str, events.UnitFinished]) -> bool:
 
 
 def _balance(plan: Plan, times: list[float]) -> str:
-    capacity, files, parts = plan.capacity, dict[str, Unit](), Counter[str]()
+    capacity = plan.capacity
+    files: dict[str, Unit] = {}
+    parts: Counter[str] = Counter()
     for unit in (unit for shard in plan.shards for unit in shard):
         before = files[unit.file].estimate if unit.file in files else 0.0
         files[unit.file] = replace(unit, estimate=before + unit.estimate)
@@ -47,9 +49,10 @@ def _balance(plan: Plan, times: list[float]) -> str:
 def print_units(units: Iterable[Unit], tests: Mapping[str, Sequence[str]] | None = None) -> None:
     for unit in units:
         names = " ".join(f"{unit.file}::{inner}" for inner in unit.select) or unit.file
-        remarks = "".join(
-            f"  ({text})" for text in (str(unit.part), "serial" * unit.serial) if text
-        )
+        part = str(unit.part)
+        remarks = f"  ({part})" if part else ""
+        if unit.serial:
+            remarks += "  (serial)"
         print(f"{duration(unit.estimate):>8}  {names}{remarks}")
         for test_id in filter(unit.part.takes, (tests or {}).get(unit.file, ())):
             print(f"{'':12}{test_id}")

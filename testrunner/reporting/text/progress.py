@@ -51,14 +51,18 @@ class Progress:
                     file: FileProgress(seconds, event.parts.get(file, 1))
                     for file, seconds in event.estimates.items()
                 }
-                self._workers, self.is_open_ended = event.workers, bool(event.build)
+                self._workers = event.workers
+                self.is_open_ended = bool(event.build)
             case events.WorkTaken(file, units, estimate):
                 state = self.files.setdefault(file, FileProgress(0.0, 0))
-                self.files_done -= bool(state.seconds and not state.open_units)
+                if state.seconds and not state.open_units:
+                    self.files_done -= 1  # The file was done, and now has more work.
                 state.estimate += estimate
                 state.open_units += units
             case events.UnitStarted(unit, file):
-                self.files[file].open_units += event.is_joining
+                state = self.files[file]
+                if event.is_joining:
+                    state.open_units += 1
                 self.active[unit] = Activity(file, f"{file} (importing)", time.monotonic())
             case events.UnitCollected(unit, tests):
                 self.files[self.active[unit].file].collected += len(tests)
@@ -83,23 +87,23 @@ class Progress:
                 state.has_error |= event.error is not None
                 state.is_complete &= event.complete
                 state.skipped = event.skipped
-                self.files_done += not state.open_units
+                if not state.open_units:
+                    self.files_done += 1
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._start
 
     def summary(self) -> list[str]:
-        parts = (
-            f"{self.files_done}/{len(self.files)} files",
-            duration(self.elapsed),
-            f"about {duration(self.seconds_left())} left" * (not self.is_open_ended),
-            tally(self.outcomes),
-        )
-        return list(filter(None, parts))
+        parts = [f"{self.files_done}/{len(self.files)} files", duration(self.elapsed)]
+        if not self.is_open_ended:
+            parts.append(f"about {duration(self.seconds_left())} left")
+        if outcomes := tally(self.outcomes):
+            parts.append(outcomes)
+        return parts
 
     def _files(self) -> list[FileProgress]:
-        """A copy, for the display's thread."""
+        """Return a copy, since the display's thread reads it while events come in."""
         return list(self.files.values())
 
     def share_done(self) -> float:

@@ -15,24 +15,25 @@ class StandingFailure:
 
     subject: str
     message: str
-    why: Sequence[str] = ()  # In words.
+    why: Sequence[str] = ()  # The verdict, as words for `Output.paragraph`.
     command: str = ""
     tests: int = 0  # 0 for an error, which may have kept any number from running.
 
 
-def by_weight(setbacks: Sequence[StandingFailure]) -> list[StandingFailure]:
-    return sorted(setbacks, key=lambda setback: (setback.tests > 0, -setback.tests))
+def by_weight(failures: Sequence[StandingFailure]) -> list[StandingFailure]:
+    """Sort errors first, and then failures by how many tests each stands for."""
+    return sorted(failures, key=lambda failure: (failure.tests > 0, -failure.tests))
 
 
-def print_recap(setbacks: Sequence[StandingFailure], output: Output) -> None:
-    if setbacks:
+def print_recap(failures: Sequence[StandingFailure], output: Output) -> None:
+    if failures:
         output.line(label="\nWhat failed", colour="red")
-    for setback in setbacks[:_MOST_SHOWN]:
-        more = f", and {setback.tests - 1} more like it" * (setback.tests > 1)
-        output.line(f"  {setback.subject}{more}")
-        output.line(cut(f"    {setback.message}"))
-        if setback.why:
-            output.paragraph(setback.why, indent=4)
-    if rest := setbacks[_MOST_SHOWN:]:
-        count = sum(setback.tests or 1 for setback in rest)
+    for failure in failures[:_MOST_SHOWN]:
+        more = f", and {failure.tests - 1} more like it" if failure.tests > 1 else ""
+        output.line(f"  {failure.subject}{more}")
+        output.line(cut(f"    {failure.message}"))
+        if failure.why:
+            output.paragraph(failure.why, indent=4)
+    if rest := failures[_MOST_SHOWN:]:
+        count = sum(failure.tests or 1 for failure in rest)
         output.line(f"  ... and {counted(count, 'more failure')}, above")

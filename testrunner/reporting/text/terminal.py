@@ -23,7 +23,7 @@ class TerminalOutput(Output):
         )
 
     def _print(self, text: str, label: str, colour: str) -> None:
-        # Not wrapped, so that a command can be copied whole.
+        # The line is not wrapped, so that a command can be copied whole.
         line = Text.assemble((label, f"bold {colour}"), text)
         try:
             self._console.print(line, soft_wrap=True)
@@ -34,7 +34,7 @@ class TerminalOutput(Output):
         self._live.start(refresh=True)
 
     def keep_alive(self) -> None:
-        """The bar moves."""
+        """Do nothing, since the moving bar shows that the run is alive."""
 
     def stop_progress(self) -> None:
         try:
@@ -47,7 +47,7 @@ class TerminalOutput(Output):
         top = Table.grid(padding=(0, 1))
         bar = ProgressBar(total=1, completed=progress.share_done(), width=self._console.width // 5)
         top.add_row(bar, _one_line("  ".join(progress.summary())))
-        # A copy, since this runs on rich's thread.
+        # The activities are copied, since this runs on rich's thread.
         active = sorted(progress.active.copy().values(), key=lambda activity: activity.since)
         now = time.monotonic()
         rows = [f"{duration(now - a.since):>7}  {a.subject}" for a in active[:_MOST_RUNNING_SHOWN]]

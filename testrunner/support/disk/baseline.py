@@ -10,10 +10,11 @@ SCHEMA = 1
 
 
 class Baseline:
-    """`entries` are lists of findings, by what they were found in."""
+    """Known findings. `entries` lists them by the place in which they were found."""
 
     def __init__(self, path: str | None, section: str, is_updated: bool, option: str) -> None:
-        self.path, self._section = path or "", section
+        self.path = path or ""
+        self._section = section
         check_list(path, is_updated, option)
         self.is_new = not path or (is_updated and not os.path.exists(path))
         self.entries = {} if self.is_new else _read(self.path, section)
@@ -24,7 +25,10 @@ class Baseline:
 
 
 def check_list(path: str | None, is_updated: bool, option: str) -> None:
-    """`option` names the file, and `--update-` before it has the file written anew."""
+    """Check that a list's file exists, or can be made.
+
+    `--OPTION` names the file, and `--update-OPTION` has it written anew.
+    """
     if is_updated and not path:
         raise UsageError(f"--update-{option} needs --{option} FILE, or its setting")
     if not path or os.path.exists(path):
@@ -37,7 +41,8 @@ def check_list(path: str | None, is_updated: bool, option: str) -> None:
 
 def _read(path: str, section: str) -> dict[str, list[str]]:
     document = read_object(path, "a baseline")
-    schema, entries = document.get("schema"), document.get(section)
+    schema = document.get("schema")
+    entries = document.get(section)
     if type(schema) is int and schema > SCHEMA:
         raise UsageError(f"{path}: schema {schema} is newer than this runner, which reads {SCHEMA}")
     if schema != SCHEMA or not isinstance(entries, dict):

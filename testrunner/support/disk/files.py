@@ -1,4 +1,4 @@
-"""Reading the files that users hand over, and writing those that they ask for."""
+"""Reads the files that users hand over, and writes those that they ask for."""
 
 import json
 import os
@@ -22,7 +22,7 @@ def read_limited(path: str, what: str, limit: int = SIZE_LIMIT) -> bytes:
 
 
 def read_object(path: str, what: str, is_edited: bool = False) -> dict[str, Any]:
-    """If it `is_edited`, a key that is given twice is refused, since one value would be lost."""
+    """Read a JSON object. If it `is_edited`, refuse a repeated key, which would lose a value."""
     try:
         data = json.loads(
             read_limited(path, what), object_pairs_hook=_unique if is_edited else None
@@ -52,7 +52,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 @contextmanager
 def replacement(path: Path) -> Iterator[Path]:
-    """Where to write, so that a reader or an interruption finds all of the file or none.
+    """Yield a path to write to, which then replaces `path` atomically.
 
     A file that is there keeps its mode and its owner, and a link to it stays a link.
     """
@@ -62,7 +62,8 @@ def replacement(path: Path) -> Iterator[Path]:
     path = Path(os.path.realpath(path))
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        if before := path.exists() and path.stat():
+        before = path.stat() if path.exists() else None
+        if before:
             partial.touch(0o600)  # What it is going to hold may be private.
         yield partial
         if before:
@@ -76,7 +77,7 @@ def replacement(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
-    """Lines end as they did in the file that it replaces."""
+    """Open a text file that replaces `path` atomically, and keeps its line endings."""
     newline = line_ending(path)
     with (
         replacement(path) as partial,
@@ -93,7 +94,7 @@ def line_ending(path: Path) -> str:
 
 
 def write_output(path: str | Path, text: str) -> None:
-    """A file that the user has asked for. It may be a device, so it is written in place."""
+    """Write a file that the user has asked for. It may be a device, so it is written in place."""
     with blaming(f"cannot write {path}", OSError):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:

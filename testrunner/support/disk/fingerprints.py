@@ -5,18 +5,19 @@ from contextlib import suppress
 from hashlib import sha256
 from stat import S_ISDIR, S_ISREG
 
-UNKNOWN = ""  # Equal to no file's.
+UNKNOWN = ""  # No file has this fingerprint.
 
 _DIRECTORY = "a directory"
 _MOST_READ = 4 * 2**20
 
 
 class Fingerprints:
-    """Of paths from one directory. Each is looked at once."""
+    """The fingerprints of paths relative to `top`. Each is computed once."""
 
     def __init__(self, top: str, since: float = float("inf")) -> None:
-        """A file that has changed `since` then is UNKNOWN."""
-        self._top, self._since = top, since
+        """A file that has changed after the time `since` is UNKNOWN."""
+        self._top = top
+        self._since = since
         self._known: dict[str, str] = {}
 
     def __getitem__(self, path: str) -> str:
@@ -28,7 +29,7 @@ class Fingerprints:
         return self[path] == _DIRECTORY
 
     def names_in(self, directory: str) -> str:
-        """With a slash on both sides of each."""
+        """Return the directory's names as one text, with a slash on both sides of each."""
         if (key := f"{directory}/") not in self._known:
             names = []
             with suppress(OSError, ValueError):

@@ -45,7 +45,7 @@ class Kept:
         return cls(str(directory), os.path.realpath(state.parent))
 
     def notes(self) -> Iterator[str]:
-        """Tell the user of all that it holds."""
+        """Yield notes that tell the user of all that the directory holds."""
         if displaced := sorted({name for name, _ in self._files(DISPLACED)}):
             yield (
                 f"putting files back has displaced {counted(len(displaced), 'file')}, kept in "
@@ -68,11 +68,12 @@ class Kept:
 
 
 class Folder:
-    """For files that are kept at one time."""
+    """One numbered folder in `Kept`, for the files that are kept at one time."""
 
     def __init__(self, kept: Kept, kind: str, known: Iterable[str] = ()) -> None:
         """`known` are files that are safe already, so that their bytes need not be kept again."""
-        self._kept, self._kind = kept, kind
+        self._kept = kept
+        self._kind = kind
         self._path: Path | None = None
         self._earlier = list(Path(kept.directory).glob(f"{kind}-*"))
         self._known: defaultdict[int, list[str]] = defaultdict(list)
@@ -84,7 +85,8 @@ class Folder:
         source = source or path
         if self._is_safe(path, source):
             return None
-        shutil.copy2(source, place := self._place(path), follow_symlinks=False)
+        place = self._place(path)
+        shutil.copy2(source, place, follow_symlinks=False)
         return place
 
     def move(self, path: str) -> None:
@@ -92,13 +94,14 @@ class Folder:
         if self._is_safe(path, path):
             os.unlink(path)
         elif os.lstat(path).st_nlink > 1:
-            # Or it would go on changing, through its other name.
+            # If it were moved, it could go on changing through its other hard link.
             shutil.copy2(path, self._place(path), follow_symlinks=False)
             os.unlink(path)
         else:
             shutil.move(path, self._place(path))
 
     def _is_safe(self, path: str, source: str) -> bool:
+        """Whether the content of `source` is empty, or is kept already."""
         versions = [str(folder / self._name(path)) for folder in self._earlier]
         if os.path.islink(source):
             return any(
@@ -120,14 +123,15 @@ class Folder:
         return place
 
     def _make(self) -> Path:
-        """Several workers may be doing the same."""
+        """Make the next numbered folder. Several workers may be doing the same."""
         directory = Path(self._kept.directory)
         make_ignored_directory(directory.parent.parent)
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         numbers = itertools.count(len(self._earlier) + 1)
         while True:
+            path = directory / f"{self._kind}-{next(numbers)}"
             try:
-                (path := directory / f"{self._kind}-{next(numbers)}").mkdir()
+                path.mkdir()
             except FileExistsError:
                 continue
             return path
@@ -137,5 +141,5 @@ def are_alike(first: str, second: str) -> bool:
     """Whether both are regular files, with the same bytes."""
     if any(os.path.islink(path) or not os.path.isfile(path) for path in (first, second)):
         return False
-    filecmp.clear_cache()  # It goes by sizes and times, which a test can leave as they were.
+    filecmp.clear_cache()  # Its cache goes by sizes and times, which a test can preserve.
     return os.path.samefile(first, second) or filecmp.cmp(first, second, shallow=False)

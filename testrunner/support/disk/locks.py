@@ -11,13 +11,13 @@ from testrunner.support.system import fcntl
 
 class Lock(Enum):
     HELD = auto()
-    TAKEN = auto()  # By someone else.
+    TAKEN = auto()  # Another process holds the lock.
     UNSUPPORTED = auto()  # As on Windows, and on some network file systems.
 
 
 @contextmanager
 def locked(directory: Path) -> Iterator[Lock]:
-    """On the directory itself, since a lock file would end up among a job's artifacts."""
+    """Lock the directory itself, since a lock file would end up among a job's artifacts."""
     if not fcntl:
         yield Lock.UNSUPPORTED
         return

@@ -1,4 +1,4 @@
-"""What paths held before they were changed, and putting that back.
+"""Saves what paths held before they were changed, and restores it.
 
 Each path's entry is complete before the change goes ahead, so a kill at any moment loses nothing.
 `Originals.keep` runs in the middle of tests, which may have patched `open` and `os`.
@@ -18,7 +18,7 @@ from shutil import copyfileobj
 from testrunner.support.codec import from_json, to_json
 from testrunner.support.disk.kept import DISPLACED, Folder, Kept, are_alike
 
-_LARGEST = 256 * 2**20  # To copy for each probe. A larger file gets a hard link instead.
+_LARGEST = 256 * 2**20  # The most bytes to copy for each probe. A larger file gets a hard link.
 _ENTRY = ".json"
 
 
@@ -28,7 +28,7 @@ class Original:
     mode: int = 0  # 0 if there was nothing.
     size: int = 0
     modified: int = 0  # Nanoseconds.
-    target: str = ""  # Of a link.
+    target: str = ""  # Set if the path was a symbolic link.
     inode: int = 0
     status_changed: int = 0  # Nanoseconds.
     # Its copy is a hard link, which survives a rename or a removal but not a write.
@@ -45,7 +45,7 @@ class Original:
 
     @property
     def is_special(self) -> bool:
-        """A device, a pipe or a socket."""
+        """Whether it is a device, a pipe or a socket."""
         return bool(self.mode) and not (self.is_file or self.is_directory or self.target)
 
 
@@ -60,7 +60,8 @@ class Saved:
 
     def has_bytes(self) -> bool:
         """Whether it was a file, and the copy still holds what that held."""
-        original, copy = self.original, as_it_is(self.copy)
+        original = self.original
+        copy = as_it_is(self.copy)
         if original.is_linked:
             return (copy.size, copy.modified) == (original.size, original.modified)
         return original.is_file and copy.is_file
@@ -78,14 +79,15 @@ class Saved:
 
 
 class Originals:
-    """A directory of them, to which several processes may add."""
+    """A directory of saved originals, to which several processes may add."""
 
     def __init__(self, directory: str) -> None:
         self.directory = directory
 
     def keep(self, path: str) -> None:
-        """Unless this or another process has. Devices, pipes and sockets are left out."""
-        copy, now = copy_of(path, self.directory), as_it_is(path)
+        """Save the path, unless some process has. Devices, pipes and sockets are skipped."""
+        copy = copy_of(path, self.directory)
+        now = as_it_is(path)
         if now.is_special or as_it_is(copy + _ENTRY).mode:
             return
         draft = f"{copy}.{getpid()}"
@@ -113,7 +115,7 @@ class Originals:
         return [saved for saved in self.saved() if saved.has_changed()]
 
     def forget(self) -> None:
-        """The entries first, since each one needs its copy."""
+        """Delete all that was saved. The entries go first, since each one needs its copy."""
         for name in sorted(os.listdir(self.directory), key=lambda n: not n.endswith(_ENTRY)):
             os.unlink(os.path.join(self.directory, name))
 
@@ -135,7 +137,7 @@ def as_it_is(path: str) -> Original:
 
 
 def put_back(changed: Sequence[Saved], kept: Kept) -> None:
-    """Whatever stands at these paths is kept first. Where that fails, it stays."""
+    """Restore the paths. What is there now is saved in `kept` first; where that fails, it stays."""
     parents_first = sorted(filter(Saved.can_be_restored, changed), key=lambda saved: saved.path)
     displaced = Folder(kept, DISPLACED, [x.copy for x in parents_first if x.has_bytes()])
     cleared = []
@@ -149,22 +151,24 @@ def put_back(changed: Sequence[Saved], kept: Kept) -> None:
 
 
 def _make_room(original: Original, displaced: Folder) -> None:
-    path, now = original.path, as_it_is(original.path)
+    path = original.path
+    now = as_it_is(path)
     if not now.mode or not _is_reached_directly(path):
         return
     if now.is_directory:
         if not original.is_directory:
-            os.rmdir(path)  # It stays if something that is not undone is in it.
+            os.rmdir(path)  # This fails if the directory holds something that is not undone.
     elif now.is_special:
         os.unlink(path)
     elif not _is_the_same_file(now, original):
         displaced.move(path)
     elif not original.is_linked:
-        displaced.copy(path)  # It is written in place, for its other names and its owner.
+        displaced.copy(path)  # The file is rewritten in place, to keep its links and its owner.
 
 
 def _recreate(saved: Saved) -> None:
-    original, path = saved.original, saved.path
+    original = saved.original
+    path = saved.path
     if not original.mode or not _is_reached_directly(path):
         return
     if original.target:
@@ -196,7 +200,7 @@ def _is_reached_directly(path: str) -> bool:
 
 
 def _publish(draft: str, path: str) -> None:
-    """The first to get here has seen the path before anybody changed it."""
+    """Give the draft its name, unless that is taken: the first writer saw the unchanged path."""
     with suppress(FileExistsError):
         link(draft, path)
     unlink(draft)

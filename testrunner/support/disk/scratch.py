@@ -9,7 +9,7 @@ from pathlib import Path
 from testrunner.support.disk.locks import Lock, locked
 
 _PREFIX = "testrunner-"
-_MARK = "scratch-of-testrunner"  # Made once the directory is locked.
+_MARK = "scratch-of-testrunner"  # This file is made once the directory is locked.
 
 
 @contextmanager
@@ -21,7 +21,8 @@ def scratch_directory() -> Iterator[Path]:
     ):
         if lock is Lock.HELD:
             Path(top, _MARK).touch()
-        (scratch := Path(top, "files")).mkdir()
+        scratch = Path(top, "files")
+        scratch.mkdir()
         yield scratch
 
 

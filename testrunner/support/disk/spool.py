@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Iterator
 
-# A test's unit and id, by which what is learnt about it later finds it.
+# A test's unit and id. Later events about the test find its text by this key.
 Key = tuple[int, str]
 
 

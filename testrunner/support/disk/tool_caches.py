@@ -1,6 +1,6 @@
 """The directories in which tools keep what they have worked out or downloaded.
 
-That is slow to get again, and is not what a test reads, so it is never undone.
+Their contents are slow to get again, and are not what a test reads, so they are never undone.
 """
 
 _NAMES = frozenset(

@@ -23,7 +23,7 @@ def is_environment(directory: str) -> bool:
 
 
 def is_the_projects(file: str, root: str) -> bool:
-    """It lies in `root`, and not in an environment that the user keeps there."""
+    """Whether the file lies in `root`, and not in an environment that the user keeps there."""
     root = os.path.join(root, "")
     if not file.startswith(root):
         return False

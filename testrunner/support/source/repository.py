@@ -1,4 +1,4 @@
-"""The directory in which changes count, and which of its files git says have changed."""
+"""A project's repository: its top directory, and the files that git says have changed."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -12,12 +12,13 @@ from testrunner.support.source.working_tree import git
 
 
 def is_a_tools(path: str) -> bool:
+    """Whether the path is, or lies in, a tool's cache or an editor's scratch file."""
     return any(map(is_scratch, path.split("/")))
 
 
 class Repository:
     def __init__(self, home: Path) -> None:
-        """Without git, it is the project's `home`."""
+        """The top is the nearest directory with a `.git`, or else the project's `home`."""
         top = next((place for place in (home, *home.parents) if (place / ".git").exists()), home)
         self.top = os.path.realpath(top)
         self.spellings = tuple({os.path.join(str(name), ""): None for name in (top, self.top)})
@@ -25,16 +26,18 @@ class Repository:
         self.used_as = cache(self._used_as)  # Most test files use the same modules.
 
     def _used_as(self, path: str) -> tuple[str, ...]:
-        """Its names, unless it is a tool's. A link counts as itself and as its target."""
+        """Return the path's names, except those of tools' files. A link's target counts too."""
         return tuple(name for name in self.names_of(path) if not is_a_tools(name))
 
     def names_of(self, path: str, follows: bool = True) -> Iterator[str]:
-        """From the top, if it lies there. If it `follows` a link, the target has a name too."""
-        directory, name = os.path.split(path := os.path.normpath(path))
+        """Yield the path's names relative to the top. If it `follows` links, targets count too."""
+        path = os.path.normpath(path)
+        directory, name = os.path.split(path)
         places = [path]
         if follows:
             places.append(os.path.join(self._resolved(directory), name))
-            places += [os.path.realpath(path)] if os.path.islink(path) else []
+            if os.path.islink(path):
+                places.append(os.path.realpath(path))
         inside = (
             f"{place}{os.sep}"[len(top) : -1].replace(os.sep, "/")
             for place in places
@@ -44,7 +47,7 @@ class Repository:
         return iter(dict.fromkeys(inside))
 
     def changes(self, since: str | None) -> list[str]:
-        """Uncommitted ones, and with `since` those of the commits that it lacks."""
+        """Return the files with uncommitted changes, and those of the commits `since` lacks."""
         top = Path(self.top)
         new = git(top, "ls-files", "--others", "--exclude-standard", "-z")
         if new is None:
@@ -65,7 +68,7 @@ class Repository:
     def modified_since(
         self, moment: float, is_skipped: Callable[[str], bool]
     ) -> Iterator[tuple[str, float]]:
-        """Each such file with its time, outside the directories that are to be skipped."""
+        """Yield each file changed after `moment` with its time, outside skipped directories."""
         for parent, directories, files in os.walk(self.top):
             directories[:] = [
                 name

@@ -18,7 +18,7 @@ _FIRST_WORD = re.compile(r"(?:^|,)[\s(]*([\w.]+)")
 
 
 def imported_names(source: str) -> list[str]:
-    """Dotted names, in order. `from a import b` gives `a` and `a.b`, which may be no module."""
+    """Return dotted names in order. `from a import b` gives `a` and `a.b`, module or not."""
     names: list[str] = []
     for match in _STATEMENT.finditer(_TRY_BLOCK.sub(_dedent, source)):
         if origin := match["source"]:
@@ -31,7 +31,7 @@ def imported_names(source: str) -> list[str]:
 
 
 def all_imported_names(source: str) -> list[str]:
-    """Also those that are imported only in a function, or under a condition."""
+    """Like `imported_names`, but include imports in functions and under conditions."""
     return imported_names(_BEFORE_A_STATEMENT.sub("\n", source))
 
 

@@ -1,4 +1,4 @@
-"""Reading Python files without running them. One that cannot be read is its worker's to report."""
+"""Reads Python files without running them. A file's worker reports if it cannot be read."""
 
 import ast
 import os
@@ -19,7 +19,10 @@ def read_source(path: str) -> str:
 
 
 def read_python(path: str) -> str:
-    """In the encoding that it declares. This one raises, for a caller that no worker follows."""
+    """Read a file in the encoding that it declares.
+
+    Unlike `read_source` this raises, for callers that have no worker to report the error.
+    """
     if not os.path.isfile(path):
         raise OSError("it is not a regular file")
     with tokenize.open(path) as file:

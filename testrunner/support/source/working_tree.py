@@ -29,7 +29,11 @@ def python_files(directory: Path) -> Iterator[Path]:
 
 
 def describe_tree(top: Path) -> str:
-    """In a repository, by what is modified and the new Python files; else by all Python files."""
+    """Return a count and a digest that identify the working tree.
+
+    In a repository they cover the modified files and the new Python files; elsewhere, all Python
+    files.
+    """
     modified = git(top, "diff", "HEAD", "--name-only", "--relative", "-z")
     if modified is None:
         names = [path.relative_to(top).as_posix() for path in python_files(top)]
@@ -49,13 +53,15 @@ def commit_of(top: Path) -> str:
 
 
 def last_change(path: Path) -> float:
-    """A checkout gives every file today's date, so git is asked first."""
+    """Return when the file last changed. A checkout resets dates, so git is asked first."""
     is_clean = git(path.parent, "status", "-s", "--", path.name) == []
-    committed = is_clean and git(path.parent, "log", "-1", "--format=%ct", "--", path.name)
-    return float(committed[0]) if committed else path.stat().st_mtime
+    if is_clean and (committed := git(path.parent, "log", "-1", "--format=%ct", "--", path.name)):
+        return float(committed[0])
+    return path.stat().st_mtime
 
 
 def git(top: Path, *arguments: str, given: str = "") -> list[str] | None:
+    """Run git with `given` as input. Return its NUL-separated output, or None if it fails."""
     with suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(
             ["git", *arguments], cwd=top, input=os.fsencode(given), capture_output=True, check=True
