@@ -1,1 +1,1 @@
-"""What runs where, and what each class should say about itself. No test is imported."""
+"""The audit: which jobs run each test class, and what label it should have. It imports no test."""

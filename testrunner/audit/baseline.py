@@ -1,4 +1,4 @@
-"""The findings that an audit knows of, and those that are new."""
+"""Checks an audit's findings against the baseline of known ones, and updates that baseline."""
 
 import os
 import sys
@@ -13,12 +13,17 @@ _UNREADABLE = "unreadable"
 
 
 def shrink(baseline: Baseline, audit: Audit, is_narrowed: bool) -> None:
-    """A new baseline takes all that is found. After that, entries only go."""
-    found, known = {row.entry.id: row.problems for row in audit.rows}, baseline.entries
-    hidden = {name: known[name] for name in known if TestId.parse(name).file in audit.unreadable}
-    found.update({**{file: [_UNREADABLE] for file in audit.unreadable}, **hidden})
+    """A new baseline takes every finding. An existing one only loses those that are mended."""
+    known = baseline.entries
+    found = {row.entry.id: row.problems for row in audit.rows}
+    found.update({file: [_UNREADABLE] for file in audit.unreadable})
+    # The classes of an unreadable file were not seen, so their findings stay.
+    for name, problems in known.items():
+        if TestId.parse(name).file in audit.unreadable:
+            found[name] = problems
     if not baseline.is_new:
-        found = {**(known if is_narrowed else {}), **found}
+        if is_narrowed:
+            found = {**known, **found}
         found = {name: [x for x in known[name] if x in found.get(name, ())] for name in known}
     baseline.write(found)
 
@@ -26,7 +31,8 @@ def shrink(baseline: Baseline, audit: Audit, is_narrowed: bool) -> None:
 def check(audit: Audit, known: dict[str, list[str]], notify: Notices) -> ExitCode:
     new = mended = 0
     for row in audit.rows:
-        entry, allowed = row.entry, known.get(row.entry.id, ())
+        entry = row.entry
+        allowed = known.get(entry.id, ())
         mended += len(set(allowed).difference(row.problems))
         for problem in (problem for problem in row.problems if problem not in allowed):
             new += 1

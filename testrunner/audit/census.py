@@ -15,18 +15,21 @@ from testrunner.audit.source import Class, Module, Test
 from testrunner.audit.suggestions import Reading, Sign
 from testrunner.discovery.preloads import files_of
 from testrunner.discovery.suite import Suite
+from testrunner.ids import TestId
 from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
 from testrunner.selection import Job, Traits, decide
 
 # Bases from outside the project that are known to bring neither tests nor devices.
 _NEUTRAL = re.compile(r"(?:\w+\.)*(?:object|\w*TestCase|TestBase|ABC)")
 _MULTI = (Sign.RANKS, Sign.SEVERAL)
-# Of those signs, the ones by which a worker admits a class to a multi-device job.
+# A worker admits a class to a multi-device job only by those of these signs whose text matches.
 _WORKERS_SEE = re.compile(r"^[A-Z]|skip_if_lt_x_gpu")
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One test class, or the tests of one file that are outside any class."""
+
     path: Path
     file: str
     name: str  # Empty for the tests outside any class.
@@ -42,16 +45,18 @@ class Entry:
 
     @property
     def id(self) -> str:
-        return "::".join(filter(None, (self.file, self.name)))
+        return str(TestId(self.file, self.name))
 
     @property
     def is_classified(self) -> bool:
         return all(traits.hardware for traits in self.groups)
 
     def is_taken_by(self, job: Job, traits: Traits) -> bool:
-        only, but = self.devices or ([], [])
+        only_for, except_for = self.devices or ([], [])
         names = {job.device_type, "meta" if job.device == "cpu" else "privateuse1"}
-        if (only and names.isdisjoint(only)) or job.device_type in but or not self.runs_through:
+        if only_for and names.isdisjoint(only_for):
+            return False
+        if job.device_type in except_for or not self.runs_through:
             return False
         return not decide(job, traits).left_out
 
@@ -64,7 +69,8 @@ class Census:
     def __init__(
         self, suite: Suite, code: Codebase, slow_tests: Collection[tuple[str, str]]
     ) -> None:
-        self._suite, self._code = suite, code
+        self._suite = suite
+        self._code = code
         self._search_path = (str(suite.root), str(suite.rootdir))
         self._owners = Owners(suite.rootdir)
         self._slow: dict[str, list[str]] = {}
@@ -73,7 +79,8 @@ class Census:
 
     def entries(self, files: Sequence[Path], blocked: Sequence[Path]) -> list[Entry]:
         """`blocked` files run only as far as one of the others imports them."""
-        importers, running = self._importers(files) if blocked else {}, set(files)
+        importers = self._importers(files) if blocked else {}
+        running = set(files)
         lineages = [
             (path, list(self._lineage(str(path), found, ())))
             for path in sorted({*files, *blocked})
@@ -82,12 +89,14 @@ class Census:
         for _, (_, *bases) in lineages:
             for base in bases:
                 if isinstance(base, Class):
-                    base.is_handed_on = True
+                    base.is_extended = True
         made = []
         for path, lineage in lineages:
             own = lineage[0]
             assert isinstance(own, Class)
-            names = (own.name, "*", *(["any"] * own.is_handed_on))
+            names = [own.name, "*"]
+            if own.is_extended:
+                names.append("any")
             tops = (importers[key] for name in names if (key := (str(path), name)) in importers)
             made.append(self._entry(path, lineage, path if path in running else next(tops, None)))
         return [entry for entry in made if entry]
@@ -96,7 +105,10 @@ class Census:
         return self._code.module(path)
 
     def _importers(self, files: Sequence[Path]) -> dict[tuple[str, str], Path]:
-        """By the imported file and name, which is `*` for all of it, and `any` for some of it."""
+        """Maps an imported file and name to the one of `files` that leads to the import.
+
+        The name is `*` for the whole module, and `any` for any part of it.
+        """
         found: dict[tuple[str, str], Path] = {}
         waiting = [(str(file), file) for file in files]
         for file, top in waiting:
@@ -110,19 +122,18 @@ class Census:
         return found
 
     def _lineage(self, path: str, found: Class, below: tuple[Class, ...]) -> Iterator[Class | str]:
-        """The class and its bases, nearest first. One that cannot be read is its name."""
+        """Yields the class and its bases, nearest first. An unreadable base is given by name."""
         yield found
         module = self._module(path)
         for written in found.bases:
             first, dot, rest = written.partition(".")
-            places, name = [path], written
+            places = [path]
+            name = written
             if written not in module.classes or written == found.name:
                 source, _, name = (module.imports.get(first, first) + dot + rest).rpartition(".")
-                is_ours = source and source.partition(".")[0] != "torch"
-                files = (
-                    files_of(source, os.path.dirname(path), self._search_path) if is_ours else ()
-                )
-                places = list(files[-1:])
+                places = []
+                if source and source.partition(".")[0] != "torch":
+                    places = list(files_of(source, os.path.dirname(path), self._search_path)[-1:])
             base = self._module(places[0]).classes.get(name) if places else None
             if base and not any(base is seen for seen in (found, *below)):
                 yield from self._lineage(places[0], base, (found, *below))
@@ -132,7 +143,8 @@ class Census:
     def _entry(self, path: Path, lineage: list[Class | str], through: Path | None) -> Entry | None:
         known = [found for found in lineage if isinstance(found, Class)]
         unknown = [name for name in lineage if isinstance(name, str)]
-        own, declared = known[0], dict(self._module(str(path)).classes[""].declared)
+        own = known[0]
+        declared = dict(self._module(str(path)).classes[""].declared)
         is_collected = not own.name or own.name.startswith("Test") or "Test" in "".join(unknown)
         signs = {sign: n for n in unknown for sign, n in suggestions.signs_of_base(n).items()}
         tests: dict[str, Test] = {}
@@ -142,13 +154,13 @@ class Census:
             tests.update(found.tests)
         if not (tests and (is_collected or own.devices)):
             return None
-        each = {name: {**signs, **test.signs} for name, test in tests.items()}
+        by_test = {name: {**signs, **test.signs} for name, test in tests.items()}
         groups = Counter(
-            self._traits({**declared, **test.declared}, own, name, each)
+            self._traits({**declared, **test.declared}, own, name, by_test[name])
             for name, test in tests.items()
         )
-        is_whole = all(map(_NEUTRAL.fullmatch, unknown)) and not own.is_handed_on
-        stated = {name: s for name, s in each.items() if "ci_hardware" not in tests[name].declared}
+        is_whole = all(map(_NEUTRAL.fullmatch, unknown)) and not own.is_extended
+        stated = {n: s for n, s in by_test.items() if "ci_hardware" not in tests[n].declared}
         contradiction = ""
         if declared.get("ci_hardware") and stated:
             if "is_native" in declared:  # PyTorch's attribute has no multi-device kind.
@@ -166,16 +178,16 @@ class Census:
             tests=tuple(tests),
             groups=dict(groups),
             devices=own.devices,
-            reading=suggestions.read((stated or each).values()),
+            reading=suggestions.read((stated or by_test).values()),
             contradiction=contradiction,
             has_some_label="has_label" in declared or any(traits.hardware for traits in groups),
             runs_through=self._suite.file_id(through) if through else None,
         )
 
     def _traits(
-        self, declared: dict[str, Any], own: Class, test: str, each: dict[str, dict[Sign, str]]
+        self, declared: dict[str, Any], own: Class, test: str, signs: dict[Sign, str]
     ) -> Traits:
-        """As a worker would find them."""
+        """Works out from the source the traits that a worker would find for the test."""
         written = declared.get("ci_hardware")
         traits = Traits(
             hardware=parse_hardware(written) if written else None,
@@ -188,5 +200,5 @@ class Census:
         if is_slow and not traits.frequency.is_periodic:
             traits = replace(traits, frequency=Frequency.PERIODIC_DAILY)
         is_guessable = not written or ("is_native" in declared and written != Hardware.GENERIC)
-        is_several = any(_WORKERS_SEE.search(each[test].get(sign, "")) for sign in _MULTI)
+        is_several = any(_WORKERS_SEE.search(signs.get(sign, "")) for sign in _MULTI)
         return replace(traits, uses_several_devices=is_guessable and is_several)

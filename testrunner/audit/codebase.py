@@ -19,7 +19,7 @@ _TREES_KEPT = 16  # All of PyTorch's would fill gigabytes.
 
 class Codebase:
     def __init__(self, suite: Suite) -> None:
-        self.unreadable: dict[str, str] = {}  # With the cause.
+        self.unreadable: dict[str, str] = {}  # Maps a path to the cause.
         self.suite = suite
         places = (suite.root, suite.rootdir, suite.rootdir / "src", suite.root.parent)
         self._search_path = tuple(map(str, dict.fromkeys(places)))
@@ -35,19 +35,20 @@ class Codebase:
         return self._parsed(path)[0]
 
     def tree(self, path: str) -> ast.Module:
-        """Empty if the file is `unreadable`."""
+        """The tree of a file that is `unreadable` is empty."""
         return self._parsed(path)[1]
 
     def forget(self, path: str) -> None:
-        """The file has changed."""
+        """Drops what was read of a file, after it has changed."""
         del self._modules[path]
         self._parsed.cache_clear()
         self.texts[path] = read_python(path)
 
     @cached_property
     def texts(self) -> dict[str, str]:
-        """Of all Python files in the suite's tree, whatever part of it is audited."""
-        suite, found = self.suite, {}
+        """The text of every Python file in the suite's tree, whatever part of it is audited."""
+        suite = self.suite
+        found = {}
         paths = [str(file) for file in (*suite.files, *suite.blocked)]
         for directory, below, names in os.walk(suite.root):
             below[:] = sorted(name for name in below if _holds_source(Path(directory, name)))
@@ -58,7 +59,7 @@ class Codebase:
         return found
 
     def files(self, name: str, beside: str) -> Sequence[str]:
-        """Those of the project that an import of the dotted name runs, the module's own last."""
+        """The project's files that an import of the dotted name runs, the module's own last."""
         if name.partition(".")[0] == "torch":  # A checkout of torch holds torch itself.
             return ()
         return files_of(name, os.path.dirname(beside), self._search_path)
@@ -74,7 +75,7 @@ class Codebase:
 
 
 def imports_of(statement: ast.Import | ast.ImportFrom) -> dict[str, str]:
-    """By each name that it binds, the dotted name that it imports."""
+    """Maps each name that the statement binds to the dotted name that it imports."""
     if isinstance(statement, ast.Import):
         return {each.asname or each.name.partition(".")[0]: each.name for each in statement.names}
     package = "." * statement.level + (f"{statement.module}." if statement.module else "")

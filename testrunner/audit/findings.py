@@ -18,7 +18,7 @@ Seconds = Callable[[Entry, Job], float | None]
 @dataclass(frozen=True)
 class Row:
     entry: Entry
-    jobs: dict[str, int]  # How many of its tests each runs.
+    jobs: dict[str, int]  # How many of the class's tests each job runs.
     in_no_job: int
     twice: tuple[str, ...]  # The jobs that repeat one another.
     wasted: float | None  # Seconds for each commit.
@@ -37,7 +37,7 @@ class Row:
 
     @property
     def problems(self) -> list[str]:
-        """What `--check` fails on."""
+        """The findings that `--check` fails on."""
         found = {
             "in no job": self.in_no_job,
             "twice": self.twice,
@@ -55,7 +55,9 @@ class Row:
         entry = self.entry
         if entry.is_classified:
             return "contradicted" if entry.contradiction else "classified"
-        return "mixed" if self.is_mixed else "confident" if self.is_confident else "suggested"
+        if self.is_mixed:
+            return "mixed"
+        return "confident" if self.is_confident else "suggested"
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Audit:
     rows: Sequence[Row]
     unreadable: dict[str, str]  # Files, each with the cause.
     reports: Sequence[Report]
-    never_run: Sequence[NeverRun]  # In those reports.
+    never_run: Sequence[NeverRun]  # The tests that ran in none of the reports.
     waste: Waste
 
 
@@ -74,11 +76,13 @@ def examine(
     counts: Counter[str] = Counter()
     twice: dict[str, None] = {}
     wasted: defaultdict[tuple[str, ...], float] = defaultdict(float)  # By what starts the jobs.
-    total, in_no_job = sum(entry.groups.values()), 0
+    total = sum(entry.groups.values())
+    in_no_job = 0
     for traits, count in entry.groups.items():
         takers = [job for job in jobs if entry.is_taken_by(job.job, traits)]
         counts.update({job.name: count for job in takers})
-        in_no_job += count * (not takers)
+        if not takers:
+            in_no_job += count
         for index, job in enumerate(takers):
             if earlier := next((other for other in takers[:index] if job.repeats(other)), None):
                 twice.update({earlier.name: None, job.name: None})
@@ -90,7 +94,7 @@ def examine(
     )
     return Row(
         entry=entry,
-        jobs=dict(+counts),
+        jobs={name: count for name, count in counts.items() if count > 0},
         in_no_job=in_no_job,
         twice=tuple(twice),
         wasted=max(wasted.values(), default=None),

@@ -14,7 +14,7 @@ from testrunner.support.source.source_text import parse_quietly
 
 
 def write_labels(path: Path, labels: Mapping[str, Label]) -> None:
-    """`labels` are by the name of the class."""
+    """`labels` maps the name of a class to its label."""
     with blaming(f"cannot change {path}", OSError, SyntaxError, ValueError, tokenize.TokenError):
         _replace(path.resolve(), labelled(path.read_bytes(), labels))
 
@@ -24,7 +24,8 @@ def labelled(content: bytes, labels: Mapping[str, Label]) -> bytes:
     text = content.decode(encoding)
     if text.encode(encoding) != content:
         raise ValueError(f"it would not be the same when written again as {encoding}")
-    edit, tree = _Edit(text), parse_quietly(content)
+    edit = _Edit(text)
+    tree = parse_quietly(content)
     classes = sorted(_classes(tree, labels), key=lambda node: node.lineno)
     if sorted(node.name for node in classes) != sorted(labels):
         raise ValueError("its classes have changed since it was read")
@@ -39,9 +40,9 @@ def labelled(content: bytes, labels: Mapping[str, Label]) -> bytes:
 
 
 def _classes(node: ast.AST, labels: Mapping[str, Label]) -> list[ast.ClassDef]:
-    """At the top level, if perhaps under conditions."""
+    """Finds the classes to label at the top level, also under `if` and `try`."""
     if isinstance(node, ast.ClassDef):
-        return [node] * (node.name in labels)
+        return [node] if node.name in labels else []
     is_open = isinstance(node, ast.Module | ast.If | ast.Try | ast.ExceptHandler)
     children = ast.iter_child_nodes(node) if is_open else ()
     return [found for child in children for found in _classes(child, labels)]
@@ -52,8 +53,8 @@ class _Edit:
 
     def __init__(self, text: str) -> None:
         self._lines = io.StringIO(text, newline="").readlines()
-        self._newline = next(filter(None, map(_ending, self._lines)), "\n")
-        self._added: dict[int, list[str]] = {}  # By how many lines come before them.
+        self._newline = next((ending for ending in map(_ending, self._lines) if ending), "\n")
+        self._added: dict[int, list[str]] = {}  # New lines, by the line that they follow.
         tokens = list(tokenize.generate_tokens(io.StringIO(text, newline=None).readline))
         self._ends = [token.start[0] for token in tokens if token.type == tokenize.NEWLINE]
         self._indents = [token for token in tokens if token.type == tokenize.INDENT]
@@ -63,22 +64,26 @@ class _Edit:
     def add_attribute(self, node: ast.ClassDef, statement: str) -> None:
         header_end = self._end_of(node.lineno)
         has_docstring = ast.get_docstring(node, clean=False) is not None
-        last, addition = node.body[-1], ast.parse(statement).body[0]
+        addition = ast.parse(statement).body[0]
         if node.body[0].lineno <= header_end:
-            self._append(last, f"; {statement}")
+            self._append(node.body[-1], f"; {statement}")
             node.body.append(addition)
             return
         indent = next(token.string for token in self._indents if token.start[0] > header_end)
         lines = [indent.rpartition("\f")[2] + statement]
         after = self._end_of(node.body[0].lineno) if has_docstring else header_end
-        is_followed = after < len(self._lines) and bool(self._lines[after].strip())
-        self._insert(after, [""] * has_docstring + lines + [""] * is_followed)
+        if has_docstring:
+            lines.insert(0, "")
+        if after < len(self._lines) and self._lines[after].strip():
+            lines.append("")
+        self._insert(after, lines)
         node.body.insert(_count_up_to(node.body, after), addition)
 
     def add_import(self, tree: ast.Module, statement: str, before: int) -> None:
-        """After the last import above that line, since those may prepare for it."""
+        """Adds it after the last import above line `before`, since those may prepare for it."""
         above = [node for node in tree.body if node.lineno < before]
-        anchors = above[:1] * (ast.get_docstring(tree, clean=False) is not None)
+        has_docstring = ast.get_docstring(tree, clean=False) is not None
+        anchors = above[:1] if has_docstring else []
         anchors += (node for node in above if isinstance(node, ast.Import | ast.ImportFrom))
         after = self._end_of(anchors[-1].lineno) if anchors else self._start - 1
         self._insert(after, [statement])
@@ -97,14 +102,15 @@ class _Edit:
         return "".join(lines)
 
     def _end_of(self, line: int) -> int:
-        """The last line of the logical one that begins there."""
+        """The last physical line of the logical line that begins at `line`."""
         return next(end for end in self._ends if end >= line)
 
     def _insert(self, after: int, lines: list[str]) -> None:
         self._added.setdefault(after, []).extend(lines)
 
     def _append(self, statement: ast.stmt, text: str) -> None:
-        index, column = (statement.end_lineno or 0) - 1, statement.end_col_offset
+        index = (statement.end_lineno or 0) - 1
+        column = statement.end_col_offset
         line = self._lines[index].encode()  # Columns count bytes of UTF-8.
         self._lines[index] = line[:column].decode() + text + line[column:].decode()
 

@@ -1,4 +1,4 @@
-"""Where else a class turns up: in files that import it, and in code that builds on it."""
+"""Finds where else a class is used: in files that import it, and in code that builds on it."""
 
 import ast
 import os
@@ -24,8 +24,8 @@ class Uses:
 class _Names:
     """What one file does with names."""
 
-    used_at: dict[str, int] = field(default_factory=dict)  # A line, for each that it uses.
-    imports: list[tuple[str, str]] = field(default_factory=list)  # As bound, and in full.
+    used_at: dict[str, int] = field(default_factory=dict)  # A line on which each name is used.
+    imports: list[tuple[str, str]] = field(default_factory=list)  # Bound name and dotted name.
     strings: set[str] = field(default_factory=set)  # The modules that it imports by a call.
 
 
@@ -35,7 +35,8 @@ class Heirs:
         self._names: dict[str, _Names] = {}
 
     def uses(self, file: str, name: str) -> Uses:
-        found, bindings = Uses(), [(file, name)]
+        found = Uses()
+        bindings = [(file, name)]
         for path, bound in bindings:  # It grows, as files turn out to import the class.
             if path not in found.collectors:
                 found.collectors.append(path)
@@ -52,8 +53,9 @@ class Heirs:
 
     @cached_property
     def _mentioning(self) -> dict[str, list[str]]:
-        """By a module's name, the files that have that word. Only those need to be parsed."""
-        names, found = set(map(_module_name, self._code.texts)), defaultdict(list)
+        """Maps a module's name to the files that have that word. Only those need to be parsed."""
+        names = set(map(_module_name, self._code.texts))
+        found = defaultdict(list)
         for path, text in self._code.texts.items():
             for name in names.intersection(re.findall(r"\w+", text)):
                 found[name].append(path)
@@ -67,14 +69,14 @@ class Heirs:
                 yield name if member == "*" else alias
 
     def _holds_module(self, importer: str, path: str) -> bool:
-        """It may then do anything with any of that module's classes."""
+        """Whether the file imports the whole module, and so may do anything with its classes."""
         names = self._names_in(importer)
         modules = (*(origin for _, origin in names.imports), *names.strings)
         is_unknown = importer in self._code.unreadable
         return is_unknown or any(self._may_be(module, importer, path) for module in modules)
 
     def _may_be(self, module: str, importer: str, path: str) -> bool:
-        """One that is not found may be reached through `sys.path`."""
+        """Whether `module` may be the file `path`. One that is not found may be on `sys.path`."""
         if module.rpartition(".")[2] != _module_name(path):
             return False
         files = self._code.files(module, importer)

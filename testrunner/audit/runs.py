@@ -53,19 +53,20 @@ class Runs:
         self.reports = list(map(self._read, distinct_runs(reports_in(directories))))
 
     def of(self, entry: Entry, file: str) -> dict[str, list[Observation]]:
-        """By the test in the source that each comes from. Under "" are any others."""
+        """Groups results by the test in the source that each comes from, or else under ""."""
         found: dict[str, list[Observation]] = {name: [] for name in entry.tests}
         tests = set(entry.tests)
-        for name, sightings in self._seen.get(file, {}).items():
+        for name, observations in self._seen.get(file, {}).items():
             if name == entry.name or (entry.devices and _is_variant(name, entry.name)):
-                for sighting in sightings:
-                    found.setdefault(_origin(sighting.id, tests), []).append(sighting)
+                for observation in observations:
+                    found.setdefault(_origin(observation.id, tests), []).append(observation)
         return found
 
     def classes(self) -> Iterator[tuple[str, list[Observation]]]:
-        """As they ran, so also the generated ones. Each with its id."""
+        """Yields the id and the results of each class as it ran, generated classes included."""
         for file, classes in self._seen.items():
-            yield from ((f"{file}::{name}".removesuffix("::"), classes[name]) for name in classes)
+            for name, observations in classes.items():
+                yield str(TestId(file, name)), observations
 
     def never_run(self, entries: Sequence[Entry], files: Iterable[str]) -> list[NeverRun]:
         """Reports only count what a job leaves out, so those tests are named from the source."""
@@ -73,15 +74,15 @@ class Runs:
         for entry in entries:
             file = entry.runs_through or entry.file
             reason = self._stopped.get(file, f"it is in no report ({entry.kind})")
-            unseen = (name for name, sightings in self.of(entry, file).items() if not sightings)
+            unseen = (name for name, results in self.of(entry, file).items() if not results)
             found += (NeverRun(f"{entry.id}::{name}", False, reason) for name in unseen)
         return sorted(found, key=lambda test: test.id)
 
     def _never_run_in(self, file: str) -> Iterator[NeverRun]:
-        for sightings in self._seen.get(file, {}).values():
-            ran = {seen.id for seen in sightings if seen.outcome not in _NOT_RUN}
+        for observations in self._seen.get(file, {}).values():
+            ran = {seen.id for seen in observations if seen.outcome not in _NOT_RUN}
             idle: defaultdict[str, list[Observation]] = defaultdict(list)
-            for seen in (seen for seen in sightings if seen.id not in ran):
+            for seen in (seen for seen in observations if seen.id not in ran):
                 idle[seen.id].append(seen)
             for test, each in idle.items():
                 is_skipped = any(seen.outcome is Outcome.SKIPPED for seen in each)
@@ -96,7 +97,7 @@ class Runs:
             match event:
                 case events.TestFinished(result=result):
                     message = result.message if result.outcome in _NOT_RUN else ""
-                    sighting = Observation(
+                    observation = Observation(
                         report,
                         result.id,
                         result.outcome,
@@ -104,7 +105,8 @@ class Runs:
                         result.duration,
                         result.device_use,
                     )
-                    self._seen[TestId.parse(result.id).file][class_of(result.id)].append(sighting)
+                    classes = self._seen[TestId.parse(result.id).file]
+                    classes[class_of(result.id)].append(observation)
                 case events.UnitSelected(left_out=left_out):
                     is_cut |= LeftOut.DESELECTED in left_out
                 case events.UnitFinished(file=events.MERGE):
@@ -128,8 +130,8 @@ def _is_variant(name: str, template: str) -> bool:
 
 
 def _origin(test_id: str, tests: Container[str]) -> str:
-    """Generators append parameters to a test's name, each after an underscore."""
-    name = TestId.parse(test_id).name.partition("[")[0].rpartition("::")[2]
+    """Finds the test's name in the source. Generators append each parameter after a `_`."""
+    name = TestId.parse(test_id).function.split("::")[-1]
     while name and name not in tests:
         name = name.rpartition("_")[0]
     return name

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from testrunner.audit.codebase import Codebase, imports_of
 
-# With none of these can code look at its machine, or load what could.
+# None of these lets code look at its machine, or load a module that could.
 _HARMLESS_MODULES = {
     "__future__", "abc", "collections", "contextlib", "copy", "dataclasses", "datetime", "decimal",
     "enum", "fractions", "functools", "itertools", "json", "math", "operator", "pytest", "random",
@@ -26,11 +26,12 @@ _HARMLESS_ARGUMENTS = {"self", "cls", "caplog", "capsys", "monkeypatch", "tmp_pa
 
 
 def why_not_self_contained(code: Codebase, file: str) -> str:
-    """Empty if the file, its conftests and all that they import are plain computation."""
+    """Returns "" if the file, its conftests and all that they import are plain computation."""
     above = (p / name for p in Path(file).parents for name in ("conftest.py", "__init__.py"))
     paths = [file, *(str(path) for path in above if path.is_file())]
-    for path in paths:  # It grows with each import of the project's.
-        name, tree = os.path.relpath(path), code.tree(path)
+    for path in paths:  # The list grows with each file of the project that is imported.
+        name = os.path.relpath(path)
+        tree = code.tree(path)
         if path in code.unreadable:
             return f"{name} cannot be read"
         for module in _imported_by(tree):

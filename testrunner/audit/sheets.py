@@ -1,4 +1,4 @@
-"""The audit for a terminal, as JSON, and as a tracking sheet."""
+"""Formats the audit for a terminal, as JSON, and as a tracking sheet."""
 
 import csv
 import io
@@ -14,7 +14,8 @@ from testrunner.support.wording import counted, duration
 
 SCHEMA = 1
 
-_MOST_CLASSES, _MOST_LISTED = 60, 15
+_MOST_CLASSES = 60  # With more, the matrix has a line for each kind instead of each class.
+_MOST_LISTED = 15
 _COLUMNS = ("file", "class", "kind", "status", "owner", "suggestion", "tests", "notes")
 _PROGRESS = ("owner", "classes", "classified", "done")
 
@@ -25,11 +26,17 @@ def document(audit: Audit) -> dict[str, Any]:
     def describe(row: Row) -> dict[str, Any]:
         entry = row.entry
         return {
-            **{
-                name: getattr(entry, name)
-                for name in ("id", "file", "name", "line", "kind", "owners", "runs_through")
-            },
-            **{name: getattr(row, name) for name in ("status", "jobs", "in_no_job", "twice")},
+            "id": entry.id,
+            "file": entry.file,
+            "name": entry.name,
+            "line": entry.line,
+            "kind": entry.kind,
+            "owners": entry.owners,
+            "runs_through": entry.runs_through,
+            "status": row.status,
+            "jobs": row.jobs,
+            "in_no_job": row.in_no_job,
+            "twice": row.twice,
             "tests": sum(entry.groups.values()),
             "wasted_seconds": row.wasted,
             "slow_seconds": row.slow,
@@ -78,8 +85,10 @@ def as_markdown(rows: Sequence[Row]) -> str:
 def _sheet_line(row: Row) -> tuple[object, ...]:
     entry = row.entry
     notes = [problem for problem in row.problems if problem in ("in no job", "twice")]
-    notes += ["move to periodic"] * bool(row.slow)
-    notes += [row.ruling.reason] * bool(row.ruling.reason)
+    if row.slow:
+        notes.append("move to periodic")
+    if row.ruling.reason:
+        notes.append(row.ruling.reason)
     return (
         entry.file,
         entry.name or "(functions)",
@@ -93,13 +102,17 @@ def _sheet_line(row: Row) -> tuple[object, ...]:
 
 
 def _progress(rows: Sequence[Row]) -> list[tuple[str, int, int, str]]:
-    counts: defaultdict[str, Counter[bool]] = defaultdict(Counter)
+    """Returns a line for each owner. The one with the most unclassified classes comes first."""
+    total: Counter[str] = Counter()
+    done: Counter[str] = Counter()
     for row in rows:
         for owner in row.entry.owners or ("(nobody)",):
-            counts[owner][row.entry.is_classified] += 1
+            total[owner] += 1
+            if row.entry.is_classified:
+                done[owner] += 1
     return [
-        (owner, found.total(), found[True], f"{100 * found[True] // found.total()}%")
-        for owner, found in sorted(counts.items(), key=lambda pair: (-pair[1][False], pair[0]))
+        (owner, total[owner], done[owner], f"{100 * done[owner] // total[owner]}%")
+        for owner in sorted(total, key=lambda owner: (done[owner] - total[owner], owner))
     ]
 
 
@@ -200,7 +213,8 @@ def _why_nowhere(row: Row) -> str:
     if not row.entry.runs_through:
         return "its file is blocked, and no other imports this class"
     kinds = "; ".join(map(str, row.entry.groups))
-    only = f", generated only for {', '.join(d[0])}" if (d := row.entry.devices) and d[0] else ""
+    only_for, _ = row.entry.devices or ([], [])
+    only = f", generated only for {', '.join(only_for)}" if only_for else ""
     return f"no job takes {counted(row.in_no_job, 'test')} ({kinds}{only})"
 
 

@@ -1,4 +1,4 @@
-"""One file's classes and tests, as far as its text shows them."""
+"""Reads one file's classes and tests, as far as its source shows them."""
 
 import ast
 import re
@@ -33,7 +33,7 @@ class Class:
     signs: dict[Sign, str] = field(default_factory=dict)  # They hold for each of its tests.
     tests: dict[str, Test] = field(default_factory=dict)
     devices: tuple[list[str], list[str]] | None = None  # If generated: only for, and except for.
-    is_handed_on: bool = False  # Other code derives from it or adds to it.
+    is_extended: bool = False  # Other code derives from it or adds to it.
 
 
 @dataclass
@@ -52,7 +52,7 @@ class _Reader:
         self._lines = source.split("\n")
         self._read = Declarations(tree)
         self._signs: dict[ast.stmt, dict[Sign, str]] = {}
-        statements = list(_unconditional(tree.body, {}))
+        statements = list(_statements(tree.body, {}))
         self._helpers = {name: s for s, _ in statements for name in _defined_by(s)}
         everywhere = {**self._gates(tree), **self._of_set_up(self._helpers, {})}
         outside = Class("", 1, declared=self._declared(tree.body), signs=everywhere)
@@ -69,13 +69,15 @@ class _Reader:
         return "\n".join(self._lines[first - 1 : end or node.end_lineno])
 
     def _gates(self, tree: ast.Module) -> dict[Sign, str]:
-        """Conditions without which the file runs nothing."""
+        """Finds the signs in the conditions without which the file runs nothing."""
         found: dict[Sign, str] = {}
         for branch in (s for s in tree.body if isinstance(s, ast.If)):
-            condition, text = ast.unparse(branch.test), self._text(branch)
+            condition = ast.unparse(branch.test)
+            text = self._text(branch)
             if "__main__" in condition:
-                for statement, gates in _unconditional([branch], {}):
-                    found.update(gates if "run_tests(" in self._text(statement) else {})
+                for statement, gates in _statements([branch], {}):
+                    if "run_tests(" in self._text(statement):
+                        found.update(gates)
             elif condition.startswith("not ") and re.search(r"sys\.exit\(|SkipTest|NoTest", text):
                 found.update(signs_of_gate(condition.removeprefix("not ")))
         return found
@@ -88,7 +90,7 @@ class _Reader:
                 and value
                 and ast.unparse(value) != "None"
             ):
-                declared["has_label"] = True  # Also one that only a run can work out.
+                declared["has_label"] = True  # Even if only a run can work out its value.
             if name == "hw_classification":
                 try:
                     written = getattr(value, "attr", getattr(value, "value", ""))
@@ -112,11 +114,10 @@ class _Reader:
         signs.update(self._with_helpers(self._text(node, node.lineno), {}, skip=node))
         if device := members.get("self.device") or members.get("self.device_type"):
             signs.update(self._signs_of(device, members))
-            signs.update(
-                {Sign.ON_CPU: "device"} if "cpu" in self._text(device) and not signs else {}
-            )
+            if "cpu" in self._text(device) and not signs:
+                signs[Sign.ON_CPU] = "device"
         found = Class(node.name, node.lineno, list(map(ast.unparse, node.bases)), declared, signs)
-        for statement, gates in _unconditional(node.body, {}):
+        for statement, gates in _statements(node.body, {}):
             if isinstance(statement, Function) and _is_test(statement):
                 found.tests[statement.name] = self._test(statement, members, gates)
         self.module.classes[node.name] = found
@@ -140,14 +141,15 @@ class _Reader:
 
     def _signs_of(self, node: ast.stmt, members: dict[str, ast.stmt]) -> dict[Sign, str]:
         if node not in self._signs:
-            self._signs[node] = {}  # For those that call one another.
+            self._signs[node] = {}  # This ends the recursion of helpers that call one another.
             self._signs[node] = self._with_helpers(self._text(node), members, skip=node)
         return self._signs[node]
 
     def _with_helpers(
         self, text: str, members: dict[str, ast.stmt], skip: ast.stmt
     ) -> dict[Sign, str]:
-        own, theirs = signs_in(text), dict[Sign, str]()
+        own = signs_in(text)
+        theirs: dict[Sign, str] = {}
         for name in sorted(set(_REFERENCE.findall(text))):
             helper = members.get(name.replace("cls.", "self.")) or self._helpers.get(name)
             is_suite = isinstance(helper, ast.ClassDef) and "Test" in name
@@ -160,7 +162,7 @@ class _Reader:
     def _of_helper(self, helper: ast.stmt, members: dict[str, ast.stmt]) -> dict[Sign, str]:
         signs = dict(self._signs_of(helper, members))
         if isinstance(helper, ast.ClassDef):
-            signs.pop(Sign.ANY_DEVICE, None)  # That `self` is a model's.
+            signs.pop(Sign.ANY_DEVICE, None)  # Its `self.device` is a model's, not the test's.
         return signs
 
     def _note_use(self, statement: ast.stmt) -> None:
@@ -174,20 +176,20 @@ class _Reader:
             self.module.imports.update((a.asname or a.name, a.name) for a in statement.names)
         elif not isinstance(statement, ast.ClassDef) and len(classes) > 1:
             for call in (n for n in ast.walk(statement) if isinstance(n, ast.Call)):
-                function = ast.unparse(call.func).rpartition(".")[2]
-                for name in (
-                    a.id for a in call.args if isinstance(a, ast.Name) and a.id in classes
-                ):
-                    classes[name].is_handed_on |= function not in _HARMLESS_CALLS
-                    if function == _GENERATOR:
-                        stated = {
-                            k.arg: re.findall(r"'(\w+)'", ast.unparse(k.value))
-                            for k in call.keywords
-                        }
-                        classes[name].devices = (
-                            stated.get("only_for", []),
-                            stated.get("except_for", []),
-                        )
+                self._note_call(call)
+
+    def _note_call(self, call: ast.Call) -> None:
+        """Notes what the call does to the classes that it is given."""
+        classes = self.module.classes
+        function = ast.unparse(call.func).rpartition(".")[2]
+        for name in (a.id for a in call.args if isinstance(a, ast.Name) and a.id in classes):
+            if function not in _HARMLESS_CALLS:
+                classes[name].is_extended = True
+            if function == _GENERATOR:
+                stated = {
+                    k.arg: re.findall(r"'(\w+)'", ast.unparse(k.value)) for k in call.keywords
+                }
+                classes[name].devices = (stated.get("only_for", []), stated.get("except_for", []))
 
 
 def _is_test(function: Function) -> bool:
@@ -201,17 +203,15 @@ def _defined_by(statement: ast.stmt) -> list[str]:
     return [name for name, _ in assignments(statement)]
 
 
-def _unconditional(
-    body: list[ast.stmt], gates: Signs
-) -> Iterator[tuple[ast.stmt, dict[Sign, str]]]:
-    """Statements, also those under `if`, `try` and `with`, each with what its conditions show."""
+def _statements(body: list[ast.stmt], gates: Signs) -> Iterator[tuple[ast.stmt, dict[Sign, str]]]:
+    """Yields statements, also under `if`, `try` and `with`, with the signs of their conditions."""
     for statement in body:
         if isinstance(statement, ast.If):
-            yield from _unconditional(
+            yield from _statements(
                 statement.body, {**gates, **signs_of_gate(ast.unparse(statement.test))}
             )
-            yield from _unconditional(statement.orelse, gates)
+            yield from _statements(statement.orelse, gates)
         elif isinstance(statement, ast.Try | ast.With):
-            yield from _unconditional(statement.body, gates)
+            yield from _statements(statement.body, gates)
         else:
             yield statement, dict(gates)

@@ -34,10 +34,11 @@ class Label:
 class Spelling:
     def __init__(self, code: Codebase) -> None:
         self._code = code
-        self._values: dict[str, list[ast.expr]] = {}  # Of `hw_classification`, by file.
+        self._values: dict[str, list[ast.expr]] = {}  # Each file's values of `hw_classification`.
 
     def label(self, path: str, node: ast.ClassDef, hardware: Requirement) -> Label:
-        users, ours = self._users[_PYTORCHS], self._users[_OURS]
+        users = self._users[_PYTORCHS]
+        ours = self._users[_OURS]
         # A file's own habit comes first, and then that of most files.
         is_usual = len(users) >= len(ours) and any(map(self._values_in, users))
         if not self._values_in(path) and (path in ours or not is_usual):
@@ -46,13 +47,13 @@ class Spelling:
         if not member:
             raise UnspellableError(f"it is {hardware}, for which {_PYTORCHS} has no value")
         directory = os.path.dirname(path)
-        for model in sorted(users, key=lambda p: (p != path, os.path.dirname(p) != directory)):
-            for value in self._values_in(model):
+        for example in sorted(users, key=lambda p: (p != path, os.path.dirname(p) != directory)):
+            for value in self._values_in(example):
                 if isinstance(value, ast.Constant) and isinstance(value.value, str):
                     text = member.lower() if value.value.islower() else member
                     return Label(hardware, f'{_PYTORCHS} = "{text}"')
                 enum = ast.unparse(value.value) if isinstance(value, ast.Attribute) else ""
-                needs = self._import_of(enum, member, model, path, node.lineno) if enum else None
+                needs = self._import_of(enum, member, example, path, node.lineno) if enum else None
                 if needs is not None:
                     if enum.rpartition(".")[2] == _PYTORCHS_ENUM:
                         _check_as_pytorchs_linter(node, member)
@@ -77,22 +78,25 @@ class Spelling:
             self._values[path] = [value for value in values if ast.unparse(value) != "None"]
         return self._values[path]
 
-    def _import_of(self, enum: str, member: str, model: str, path: str, line: int) -> str | None:
-        """Empty if the name means the same at that line already, and None if it cannot."""
+    def _import_of(self, enum: str, member: str, example: str, path: str, line: int) -> str | None:
+        """The import that `path` needs in order to write `enum.member` as the file `example` does.
+
+        It is empty if the name already means the same at that line, and None if it cannot.
+        """
         name = enum.partition(".")[0]
-        theirs, ours = (list(_bindings(self._code.tree(file), name)) for file in (model, path))
+        theirs, ours = (list(_bindings(self._code.tree(file), name)) for file in (example, path))
         if len(theirs) != 1:
             return None
         origin = _origin(theirs[0], name)
-        sources = self._code.files(origin, model)[-1:] if origin else [model]
+        sources = self._code.files(origin, example)[-1:] if origin else [example]
         # An enum that is not the project's is taken for PyTorch's.
         if not all(re.search(rf"\b{member}\b", self._code.text(file)) for file in sources):
             return None
-        is_same = model == path or (origin and self._means_the_same(origin, model, path))
+        is_same = example == path or (origin and self._means_the_same(origin, example, path))
         if ours:
             is_sure = len(ours) == 1 and ours[0].col_offset == 0 and ours[0].lineno < line
             return "" if is_same and is_sure and _origin(ours[0], name) == origin else None
-        if not (origin and is_same and self._can_import(origin, model, path)):
+        if not (origin and is_same and self._can_import(origin, example, path)):
             return None
         module, dot, last = origin.rpartition(".")
         alias = f" as {name}" if name != last else ""
@@ -100,18 +104,19 @@ class Spelling:
             return f"import {origin}{alias}" if not dot else None
         return f"from {module if module.strip('.') else module + dot} import {last}{alias}"
 
-    def _means_the_same(self, origin: str, model: str, path: str) -> bool:
-        files = self._code.files(origin, model)
+    def _means_the_same(self, origin: str, example: str, path: str) -> bool:
+        files = self._code.files(origin, example)
         return path not in files and self._code.files(origin, path) == files
 
-    def _can_import(self, origin: str, model: str, path: str) -> bool:
+    def _can_import(self, origin: str, example: str, path: str) -> bool:
         """What works in one file may rest on its directory, or on what it adds to `sys.path`."""
         if origin.startswith("torch."):
             return True
-        files, beside = self._code.files(origin, model), os.path.dirname(model)
+        files = self._code.files(origin, example)
+        beside = os.path.dirname(example)
         is_local = any(file.startswith(beside + os.sep) for file in files[:1])
         is_elsewhere = os.path.dirname(path) != beside
-        return not (is_local and is_elsewhere) and "sys.path" not in self._code.texts[model]
+        return not (is_local and is_elsewhere) and "sys.path" not in self._code.texts[example]
 
 
 def _bindings(top: ast.AST, name: str) -> Iterator[ast.stmt]:
@@ -130,18 +135,18 @@ def _bindings(top: ast.AST, name: str) -> Iterator[ast.stmt]:
 
 
 def definition_of(tree: ast.Module, name: str) -> ast.ClassDef | None:
-    """Of a class, if that is the one statement that binds its name."""
+    """The class statement of that name, if no other statement binds the name."""
     found = list(_bindings(tree, name))
     return found[0] if len(found) == 1 and isinstance(found[0], ast.ClassDef) else None
 
 
 def _origin(statement: ast.stmt, name: str) -> str:
-    """Empty unless it is an import."""
+    """The dotted name that the statement imports as `name`, or "" if it is no import."""
     return imports_of(statement)[name] if isinstance(statement, ast.Import | ast.ImportFrom) else ""
 
 
 def _check_as_pytorchs_linter(node: ast.ClassDef, member: str) -> None:
-    """Its rules for a class that is not generated for devices, as no unclassified one is."""
+    """Applies the rules for a class that is not generated for devices; no unclassified one is."""
     if member != "GENERIC":
         only_for = "" if member == "ACCELERATOR" else f', only_for="{member.lower()}"'
         raise UnspellableError(

@@ -1,4 +1,4 @@
-"""What the words of a test suggest of its hardware. That is a guess, and writes no label."""
+"""Guesses a test's hardware from the words in its source. A guess never writes a label."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from testrunner.metadata import Hardware, Requirement
 
 
 class Sign(Enum):
-    """The value is how the audit says it."""
+    """A hint of hardware in a test's source. The value is the audit's wording for it."""
 
     CUDA = "uses cuda"
     XPU = "uses xpu"
@@ -27,14 +27,14 @@ class Sign(Enum):
     FAKE_GROUP = "needs only a fake process group"
 
 
-Signs = Mapping[Sign, str]  # Each with the text that shows it.
+Signs = Mapping[Sign, str]  # Maps each sign to the text that shows it.
 
 _HAS_CUDA = (
     r"(?:torch\.cuda\.is_available\(\)|\b(?:TEST|RUN|HAS)_CUD(?:A|NN)\w*|\bTEST_MULTIGPU"
     r"|has_triton\(\)|\bSM\d+OrLater|\bPLATFORM_SUPPORTS_\w+)"
 )
 _SKIP_IF = r"(?:skip[Ii]f|skip_but_pass_in_sandcastle_if)\(\s*"
-# Not where the name is only compared with, or is the subject of the test.
+# A device's name counts only after these: not in a comparison, nor as the subject of the test.
 _AS_A_DEVICE = r"(?:(?i:device\w*|dev)\s?=\s?|\.to\(|device\(|[Mm]esh\(\s*|test\w*\((?:[^()]*, )?)"
 _PATTERNS = {
     Sign.CUDA: rf"""\.cuda\(|{_AS_A_DEVICE}f?["']cuda(?::[^"']*)?["']|"""
@@ -79,7 +79,10 @@ def signs_in(text: str) -> dict[Sign, str]:
     if not _ANY_HINT.search(text):
         return {}
     text = _HOUSEKEEPING.sub("", _COMMENTS.sub("", text))
-    found = {s: " ".join(m[0].split()) for s, p in _COMPILED.items() if (m := p.search(text))}
+    found = {}
+    for sign, pattern in _COMPILED.items():
+        if match := pattern.search(text):
+            found[sign] = " ".join(match[0].split())
     # What is behind a check is no need, wherever this code is called from.
     if Sign.OPTIONAL in found and Sign.NEEDS_CUDA not in found:
         found.pop(Sign.CUDA, None)
@@ -91,7 +94,7 @@ def signs_of_base(name: str) -> dict[Sign, str]:
 
 
 def signs_of_gate(condition: str) -> dict[Sign, str]:
-    """For what exists, or runs, only if the condition holds."""
+    """The signs of code that exists, or runs, only if the condition holds."""
     if re.search(r"\bor\b|\bnot (?!IS_|TEST_WITH)", condition):
         return {}
     if re.search(_HAS_CUDA, condition):
@@ -105,7 +108,9 @@ def kind_of(signs: Signs) -> Requirement:
     if Sign.NEEDS_CUDA in signs or (Sign.NEEDS_GPUS in signs and not is_given):
         devices = ["cuda"]
     elif Sign.ARGUMENT in signs or len(devices) > 1:
-        devices, is_given = [], True  # It only compares with these names.
+        # The test only compares its device with these names.
+        devices = []
+        is_given = True
     if Sign.SEVERAL in signs or (Sign.RANKS in signs and Sign.FAKE_GROUP not in signs):
         kind = Hardware.MULTI_DEVICE_SPECIFIC if devices else Hardware.MULTI_DEVICE_GENERIC
         return Requirement(kind, tuple(devices))
@@ -119,7 +124,7 @@ def kind_of(signs: Signs) -> Requirement:
 class Reading:
     """What a class's tests show, taken together."""
 
-    kinds: dict[str, int]  # How many tests look like each, the commonest first.
+    kinds: dict[str, int]  # How many tests look like each kind, the commonest first.
     evidence: tuple[str, ...]
 
     @property

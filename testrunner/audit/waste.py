@@ -10,15 +10,15 @@ from testrunner.model import DeviceUse
 @dataclass(frozen=True)
 class JobWaste:
     job: str
-    seconds: float  # Of all its tests.
+    seconds: float  # The time of all its tests.
     wasted_seconds: float
-    doubtful_seconds: float  # Of tests that start processes, or whose use was not measured.
+    doubtful_seconds: float  # The time of tests that start processes, or that were not measured.
 
 
 @dataclass(frozen=True)
 class ClassWaste:
     id: str
-    wasted_seconds: float  # In all jobs together.
+    wasted_seconds: float  # The sum over all jobs.
     tests: int
     tests_on_host: int
 
@@ -33,14 +33,15 @@ def measure(runs: Runs) -> Waste:
     by_job: defaultdict[str, dict[DeviceUse, float]]
     by_job = defaultdict(lambda: dict.fromkeys(DeviceUse, 0.0))
     classes = []
-    for class_id, sightings in runs.classes():
-        on_cards = [each for each in sightings if each.report.job.device not in (None, "cpu")]
+    for class_id, observations in runs.classes():
+        on_cards = [each for each in observations if each.report.job.device not in (None, "cpu")]
         for each in on_cards:
             by_job[str(each.report.job)][each.device_use] += each.seconds
         if on_host := [each for each in on_cards if each.device_use is DeviceUse.NONE]:
             seconds = round(sum(each.seconds for each in on_host), 3)
-            counts = (len({each.id for each in group}) for group in (on_cards, on_host))
-            classes.append(ClassWaste(class_id, seconds, *counts))
+            tests = len({each.id for each in on_cards})
+            tests_on_host = len({each.id for each in on_host})
+            classes.append(ClassWaste(class_id, seconds, tests, tests_on_host))
     jobs = []
     for job, times in by_job.items():
         doubtful = times[DeviceUse.PROCESSES] + times[DeviceUse.UNKNOWN]

@@ -11,11 +11,13 @@ _SHARED_MEMORY = "--shm-size=2g"
 
 
 def docker_options(device: str | None) -> str:
-    return " ".join(filter(None, (_DEVICES.get(device or ""), _SHARED_MEMORY)))
+    if options := _DEVICES.get(device or ""):
+        return f"{options} {_SHARED_MEMORY}"
+    return _SHARED_MEMORY
 
 
 def group_options(device: str | None) -> str:
-    """A command that prints what a user other than root needs besides; empty if nothing.
+    """A command that prints the further options for a user other than root, or "" if none.
 
     The groups that own the devices have numbers of the host's, which the image does not know.
     """

@@ -16,7 +16,7 @@ _CHECKSUM = re.compile(rf"(?<={re.escape(HEADER)}) \[(\w+)\]")
 
 
 class GeneratedFiles:
-    """The header of each has a checksum of its name and its text."""
+    """Each file's header has a checksum of its name and its text, which shows any edit."""
 
     def __init__(self, wanted: Mapping[Path, str], present: Iterator[Path]) -> None:
         self._wanted = wanted
@@ -29,14 +29,15 @@ class GeneratedFiles:
         self.obsolete = sorted(self._untouched - wanted.keys())
 
     def write(self, kept: Kept) -> Iterator[str]:
-        """Yields a line for each file."""
+        """Writes the stale files and removes the obsolete ones. Yields a message for each file."""
         for path in self.stale:
             if path in self._present and path not in self._with_header:
                 shown = os.path.relpath(path)
                 raise UsageError(f"{shown} was not written by this command; move it")
         folder = Folder(kept, DISPLACED)
         for path, text in self._wanted.items():
-            shown, place = os.path.relpath(path), None
+            shown = os.path.relpath(path)
+            place = None
             if path not in self.stale:
                 yield f"Kept {shown}"
                 continue

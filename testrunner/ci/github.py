@@ -18,10 +18,10 @@ PATTERN = "testrunner-*.yml"
 _WORK = "testrunner-ci"
 _HOSTED = ("ubuntu-latest",)
 _MOST_SHARDS = 256  # Jobs in a matrix.
-_MOST_LENDERS = 8  # A cache takes ten keys, two of which are the job's own.
+_MOST_FALLBACKS = 8  # Other jobs' caches. A cache takes ten keys, two of which are the job's own.
 _BASE = "testrunner.base."  # Begins the keys of the main branch's reports.
 _MATRIX = "import json, sys; print(json.dumps(list(range(1, int(sys.argv[1]) + 1))))"
-_BY_HAND = {
+_DISPATCH = {
     "inputs": {"pull_request": {"description": "Number of a pull request to try", "type": "string"}}
 }
 
@@ -32,11 +32,12 @@ Mapping = dict[str, Any]
 
 
 def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
-    for stated in (job.stated for job in jobs if job.stated.shards > _MOST_SHARDS):
-        raise UsageError(
-            f"{stated.place}: {stated.shards} shards, but a GitHub matrix has at most "
-            f"{_MOST_SHARDS} jobs"
-        )
+    for job in jobs:
+        if job.stated.shards > _MOST_SHARDS:
+            raise UsageError(
+                f"{job.stated.place}: {job.stated.shards} shards, but a GitHub matrix has at most "
+                f"{_MOST_SHARDS} jobs"
+            )
     steps = replace(steps, most_shards=_MOST_SHARDS)
     on_trunk = [job for job in jobs if {"push", "schedule"}.intersection(job.triggers)]
     events: dict[str, Mapping] = {
@@ -46,7 +47,7 @@ def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
     }
     workflows = [(name, on, [j for j in jobs if name in j.triggers]) for name, on in events.items()]
     for interval, cron in CRON.items():
-        on = {"schedule": [{"cron": cron}], "workflow_dispatch": _BY_HAND}
+        on = {"schedule": [{"cron": cron}], "workflow_dispatch": _DISPATCH}
         timed = [job.at(interval) for job in jobs if interval in job.timers]
         workflows.append((interval.replace(":", "-"), on, timed))
     for name, on, members in workflows:
@@ -91,18 +92,18 @@ class _Job:
         """A pull request can read the caches of the jobs `on_trunk`, and of no other request."""
         self._job = job
         others = (other for other in on_trunk if other.name != job.name)
-        self._lenders = sorted(
+        self._fallbacks = sorted(
             others, key=lambda o: (o.job.device != job.job.device, "push" not in o.triggers)
-        )[:_MOST_LENDERS]
+        )[:_MOST_FALLBACKS]
         self._steps = steps
         self._takes_pull_request = takes_pull_request
         self._plan_job = f"plan-{job.name}"
-        self._of_the_queue: Mapping = {}
+        self._queue_env: Mapping = {}
         if name := steps.queue(job):
             # Each attempt is a build of its own.
             attempt = "${{ github.repository }}/${{ github.run_id }}.${{ github.run_attempt }}"
             build = f"{attempt}/{job.name}"
-            self._of_the_queue = {name: _expression(f"secrets.{name}"), "BUILD": build}
+            self._queue_env = {name: _expression(f"secrets.{name}"), "BUILD": build}
 
     def jobs(self) -> Mapping:
         name = self._job.name
@@ -160,7 +161,9 @@ class _Job:
         return machine
 
     def _set_up(self, ref: str) -> Iterator[Mapping]:
-        checkout = {"persist-credentials": False, **({"ref": ref} if ref else {})}
+        checkout: Mapping = {"persist-credentials": False}
+        if ref:
+            checkout["ref"] = ref
         yield {"uses": "actions/checkout@v5", "with": checkout}
         if self._job.stated.image:
             # The checkout belongs to another user there, and git would not name its commit.
@@ -175,17 +178,15 @@ class _Job:
 
     @property
     def _same_commit(self) -> str:
-        """A pull request's head may move while its shards wait."""
+        """Pins the commit of the plan, as a pull request's head may move while its shards wait."""
         return _expression(self._output("commit")) if self._takes_pull_request else ""
 
-    def _history(self, action: str, lenders: Sequence[Scheduled] = ()) -> Mapping:
-        stem, *borrowed = (f"testrunner-{job.name}." for job in (self._job, *lenders))
-        cache = {
-            "path": f"{_WORK}/history.sqlite",
-            "key": stem + _ATTEMPT,
-        }
-        more = {"restore-keys": "\n".join([stem, *borrowed])} if action == "restore" else {}
-        return {"uses": f"actions/cache/{action}@v5", "with": {**cache, **more}}
+    def _history(self, action: str, fallbacks: Sequence[Scheduled] = ()) -> Mapping:
+        prefixes = [f"testrunner-{job.name}." for job in (self._job, *fallbacks)]
+        cache = {"path": f"{_WORK}/history.sqlite", "key": prefixes[0] + _ATTEMPT}
+        if action == "restore":
+            cache["restore-keys"] = "\n".join(prefixes)
+        return {"uses": f"actions/cache/{action}@v5", "with": cache}
 
     def _upload(self, what: str, *paths: str) -> Mapping:
         artifact = {
@@ -205,6 +206,7 @@ class _Job:
             '  echo "commit=$(git rev-parse HEAD)"\n'
             '} >> "$GITHUB_OUTPUT"\n'
         )
+        planned = ["plan.json", "times.json"] if self._queue_env else ["plan.json"]
         return {
             **self._machine(()),
             "outputs": {
@@ -212,16 +214,16 @@ class _Job:
             },
             "steps": [
                 *self._set_up(_expression(ref) if self._takes_pull_request else ""),
-                self._history("restore", self._lenders),
+                self._history("restore", self._fallbacks),
                 {"id": "plan", "name": "Plan", "run": self._steps.plan(self._job) + outputs},
-                self._upload("plan", "plan.json", *["times.json"] * bool(self._of_the_queue)),
+                self._upload("plan", *planned),
             ],
         }
 
     def _test(self) -> Mapping:
         shard = "${{ matrix.shard }}"
         variables = {"SHARD": shard, "SHARDS": _expression(self._output("count"))}
-        variables.update(self._of_the_queue)
+        variables.update(self._queue_env)
         matrix = {"shard": _expression(f"fromJSON({self._output('shards')})")}
         download = {"name": f"{self._job.name}.plan", "path": _WORK}
         limit: Mapping = {}
@@ -248,16 +250,16 @@ class _Job:
         report = f'{self._steps.report} --markdown "$GITHUB_STEP_SUMMARY" --annotations\n'
         fetch = {"uses": "actions/download-artifact@v7", "with": download}
         merge = {"name": "Merge", "run": self._steps.merge(self._job)}
-        is_own = " && !inputs.pull_request" * self._takes_pull_request
+        is_own = " && !inputs.pull_request" if self._takes_pull_request else ""
         return {
-            # Also after a failed plan: a required check that is skipped would count as passed.
+            # This runs after a failed plan too: a skipped required check would count as passed.
             "needs": [self._plan_job, f"test-{self._job.name}"],
             **_ALWAYS,
             **self._machine(()),
             "steps": [
                 *self._set_up(self._same_commit),
                 self._history("restore"),
-                *([{**merge, "env": self._of_the_queue}] if self._of_the_queue else [fetch, merge]),
+                *([{**merge, "env": self._queue_env}] if self._queue_env else [fetch, merge]),
                 {**_ALWAYS, "name": "Summary", "run": report},
                 {**_ALWAYS, **self._upload("report", "merged")},
                 {"if": _expression(f"!cancelled(){is_own}"), **self._history("save")},

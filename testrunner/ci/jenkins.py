@@ -93,13 +93,15 @@ def files(jobs: Sequence[Scheduled], steps: Steps) -> Iterator[tuple[str, str]]:
 
 
 def _pipeline(job: Scheduled, steps: Steps, cron: str) -> str:
-    image, cards = job.stated.image, _groovy(docker_options(job.job.device))
+    image = job.stated.image
+    cards = _groovy(docker_options(job.job.device))
     label = _groovy(" && ".join(job.stated.runner or steps.ci.runner))
     if groups := group_options(job.job.device):
         cards += f" + ' ' + sh(script: {_groovy(groups)}, returnStdout: true).trim()"
     inside = f"docker.image({_groovy(image)}).inside(label == {label} ? {cards} : '')"
     install = _groovy(f"{steps.install}\n")
-    shell, planned = f"sh {install} + commands", "testrunner-ci/plan.json"
+    shell = f"sh {install} + commands"
+    planned = "testrunner-ci/plan.json"
     if queue := steps.queue(job):
         shell = _WITH_A_QUEUE.format(name=job.name, variable=queue, shell=shell)
         planned += ",testrunner-ci/times.json"
@@ -124,6 +126,6 @@ def _pipeline(job: Scheduled, steps: Steps, cron: str) -> str:
 
 
 def _groovy(text: str) -> str:
-    """Between single quotes, nothing is interpolated."""
+    """Quotes text for Groovy, which interpolates nothing between single quotes."""
     escaped = text.replace("\\", "\\\\").replace("'", "\\'").replace("\n", "\\n").replace("\r", "")
     return f"'{escaped}'"

@@ -13,14 +13,14 @@ from testrunner.settings.project import Project
 _CONFIGS = ("pull", "trunk", "periodic")
 _MULTI = (str(Hardware.MULTI_DEVICE_GENERIC), str(Hardware.MULTI_DEVICE_SPECIFIC))
 
-# Where a project lists none. Only the first kind runs on the machines that everyone has.
+# The jobs of a project that lists none. Only those on the CPU run on machines that everyone has.
 ON_THE_CPU = tuple(CiJob(config, device="cpu") for config in _CONFIGS)
 USUAL = (
     *ON_THE_CPU,
     *(CiJob(config, device="cuda") for config in _CONFIGS),
     *(CiJob(config, device="cuda", device_count=8, hardware=_MULTI) for config in _CONFIGS),
 )
-# Off the hour, when schedulers are busiest, and apart from one another.
+# The times avoid the full hour, when schedulers are busiest, and one another.
 CRON = {
     Frequency.PERIODIC_4H: "17 */4 * * *",
     Frequency.PERIODIC_8H: "37 1-23/8 * * *",
@@ -47,7 +47,7 @@ class Scheduled:
         return [frequency for frequency in CRON if frequency in self.job.frequencies]
 
     def at(self, interval: Frequency) -> "Scheduled":
-        """A job that takes other tiers too runs whole."""
+        """The job as it runs at one interval. A job that takes other tiers too runs whole."""
         if len(self.intervals) < len(self.job.frequencies):
             return self
         return replace(self, stated=replace(self.stated, frequencies=(interval,)))
@@ -62,7 +62,8 @@ class Scheduled:
     def arguments(self) -> list[str]:
         stated = self.stated
         words = ["--config", stated.config, "--device", str(self.job.device)]
-        words += ["--device-count", str(stated.device_count)] if stated.device_count else []
+        if stated.device_count:
+            words += ["--device-count", str(stated.device_count)]
         words += [f"--hardware={kind}" for kind in stated.hardware]
         return words + [f"--frequency={frequency}" for frequency in stated.frequencies]
 
@@ -80,18 +81,22 @@ def resolve(stated: Sequence[CiJob], project: Project) -> list[Scheduled]:
         given = {name: value for name in fields if (value := getattr(entry, name))}
         with blaming(entry.place, UsageError):
             settings = layers.resolve(project.profile, project.file, entry.config, given)
-        device, count = settings.device or "cpu", settings.device_count or 1
+        device = settings.device or "cpu"
+        count = settings.device_count or 1
         job = Job(entry.config, device, count, settings.frequencies, settings.hardware)
-        name = entry.name or f"{entry.config}-{device}" + f"-x{count}" * (count > 1)
-        if name in jobs and entry.name:
-            raise UsageError(f"{entry.place}: another job is named {name}")
-        name += f"-{len(jobs) + 1}" * (name in jobs)
+        name = entry.name or f"{entry.config}-{device}"
+        if not entry.name and count > 1:
+            name += f"-x{count}"
+        if name in jobs:
+            if entry.name:
+                raise UsageError(f"{entry.place}: another job is named {name}")
+            name += f"-{len(jobs) + 1}"
         jobs[name] = Scheduled(name, job, entry.triggers or (_trigger(job),), entry)
     return list(jobs.values())
 
 
 def each_file(jobs: Sequence[Scheduled]) -> Iterator[tuple[str, Scheduled, str]]:
-    """For systems with a file for each job and each timer: its name, the job, and its cron line."""
+    """Yields a name, a job and a cron line, for systems with a file for each job and timer."""
     for job in jobs:
         if job.triggers != ("schedule",):
             yield job.name, job, ""

@@ -7,8 +7,8 @@ from testrunner.errors import UsageError, blaming
 from testrunner.support.quantities import parse_whole
 
 _SLURM, _BAZEL = "SLURM_ARRAY_TASK_ID", "TEST_SHARD_INDEX"
-# The index's variable: that of the count, and the first index. One that runs inside another's
-# job comes before it.
+# Maps the variable of the index to the variable of the count, and to the first index.
+# A system that runs inside another's job comes before that one.
 _SYSTEMS = {
     _BAZEL: ("TEST_TOTAL_SHARDS", 0),
     _SLURM: ("SLURM_ARRAY_TASK_COUNT", 0),
@@ -43,5 +43,5 @@ def detect(environ: Mapping[str, str], stated_count: int | None) -> tuple[int, i
     if not 0 <= index < count:
         raise UsageError(f"--shard auto: {variable} is {environ[variable]}, with {count} shards")
     if variable == _BAZEL and (status := environ.get("TEST_SHARD_STATUS_FILE")):
-        Path(status).touch()  # Or Bazel takes it that every shard ran everything.
+        Path(status).touch()  # Without this file, Bazel assumes that every shard ran everything.
     return index + 1, count

@@ -72,7 +72,8 @@ def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:
         return "\n".join(f"  {line}" for line in commands.splitlines())
 
     has_queue = bool(steps.queue(job))
-    device, image = job.job.device, job.stated.image
+    device = job.job.device
+    image = job.stated.image
     cards = [f"--gres=gpu:{job.job.device_count}"] if device in ("cuda", "rocm", "xpu") else []
     if cards and job.job.device_count < 2 and any("multi-device" in k for k in job.job.hardware):
         raise UsageError(
@@ -92,7 +93,7 @@ def _script(name: str, job: Scheduled, steps: Steps, cron: str) -> str:
         ends_at=steps.ends_at(job) if minutes else "",
         shard=indented(steps.shard(job, may_be_limited=True, more=_OWN_HISTORY)),
         merge=indented(steps.merge_and_report(job)),
-        build=f'  BUILD="{name}-$(hostname)-$$-$(date +%s)"\n  export BUILD\n' * has_queue,
+        build=f'  BUILD="{name}-$(hostname)-$$-$(date +%s)"\n  export BUILD\n' if has_queue else "",
         inside=inside,
         inside_word=shlex.quote(inside) if inside else "",
         resources=words(partition(job.stated.runner or steps.ci.runner) + cards + limit),

@@ -25,23 +25,23 @@ fi
 
 @dataclass(frozen=True)
 class Steps:
-    """Each is run from the top of the repository. `$WORK` is a directory for the job's files."""
+    """Each command runs at the top of the repository. `$WORK` holds the job's files."""
 
     ci: Ci
     program: tuple[str, ...]
     location: tuple[str, ...]  # Options that find the suite from there.
     install: str
-    most_shards: int = 0  # If the system has a limit.
+    most_shards: int = 0  # The CI system's limit, or 0 if it has none.
 
     def _command(self, *words: str) -> str:
         return shlex.join([*self.program, *words])
 
     def queue(self, job: Scheduled) -> str:
-        """The variable with its URL, if it has one. Its steps then need that and `$BUILD`."""
+        """The variable with the job's queue URL, if any. The steps then need it and `$BUILD`."""
         return job.stated.queue or self.ci.queue
 
     def minutes(self, job: Scheduled) -> int:
-        """Its time limit, or 0."""
+        """The job's time limit, or 0 if it has none."""
         return math.ceil((job.stated.time_limit or self.ci.time_limit) / 60)
 
     def ends_at(self, job: Scheduled) -> str:
@@ -55,8 +55,9 @@ class Steps:
         """Durations come from the history of earlier runs, if the system has kept one."""
         history = '--history "$WORK/history.sqlite"'
         export = self._command("times", "export", *self.location)
-        is_capped = self.most_shards and job.stated.target_time
-        sizing = [*job.sizing, *(["--shards", str(self.most_shards)] if is_capped else [])]
+        sizing = list(job.sizing)
+        if self.most_shards and job.stated.target_time:
+            sizing += ["--shards", str(self.most_shards)]
         plan = self._command("plan", *self.location, *job.arguments, *sizing, "--json")
         return (
             'mkdir -p "$WORK"\n'
@@ -72,18 +73,21 @@ class Steps:
         return f'python -c {shlex.quote(_COUNT)} < "$WORK/plan.json"'
 
     def shard(self, job: Scheduled, may_be_limited: bool = False, more: str = "") -> str:
-        """Needs `$SHARD` and `$SHARDS`, and with a time limit `$ENDS_AT`.
+        """The commands need `$SHARD` and `$SHARDS`, and with a time limit also `$ENDS_AT`.
 
         For a queue, the plan only says how many runners start.
         """
-        before, share = "set --\n", '--plan "$WORK/plan.json" --shard "$SHARD" "$SHARDS"'
+        before = "set --\n"
+        options = '--plan "$WORK/plan.json" --shard "$SHARD" "$SHARDS"'
         if self.queue(job):
             before += '[ ! -f "$WORK/times.json" ] || set -- --test-times "$WORK/times.json"\n'
-            share = self._build(job)
+            options = self._build(job)
         if may_be_limited or self.minutes(job):
             before += _DEADLINE
         command = self._command(*self.location, *job.arguments)
-        options = " ".join(filter(None, [share, more, '"$@" --report-dir "$WORK/shards/$SHARD"']))
+        if more:
+            options += f" {more}"
+        options += ' "$@" --report-dir "$WORK/shards/$SHARD"'
         return f"{before}{command} {options}{_if_empty(job)}\n"
 
     def merge(self, job: Scheduled) -> str:
@@ -105,7 +109,7 @@ class Steps:
         return f'{self._command("diff", *self.location)} "$WORK/{base}" "$WORK/{new}"'
 
     def merge_and_report(self, job: Scheduled) -> str:
-        """For a system with a file for each job. The page is against that job's last whole run."""
+        """Serves systems with a file for each job. The page compares with its last whole run."""
         return (
             f"status=0\n{self.merge(job).rstrip()} || status=$?\n"
             'set --\n[ ! -d "$WORK/base" ] || set -- --base "$WORK/base"\n'
@@ -136,5 +140,6 @@ def steps_for(ci: Ci, project: Project, top: Path) -> Steps:
 def _usual_install(top: Path) -> str:
     names = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt")
     words = [word for name in names if (top / name).is_file() for word in ("-r", name)]
-    words += ["."] * any((top / name).is_file() for name in ("pyproject.toml", "setup.py"))
+    if any((top / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        words.append(".")
     return shlex.join(["python", "-m", "pip", "install", *words]) if words else ""

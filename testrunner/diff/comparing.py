@@ -1,4 +1,4 @@
-"""What has become of each test between two sides."""
+"""Works out what has become of each test between the reports of two commits."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -17,9 +17,9 @@ _GONE = "no job has it"
 class Change:
     id: str
     reason: str = ""
-    to: tuple[str, ...] = ()  # Its new ids, if they are others.
-    ran_in: tuple[str, ...] = ()  # The jobs of the old side,
-    runs_in: tuple[str, ...] = ()  # and of the new one.
+    to: tuple[str, ...] = ()  # The test's new ids, if it has moved.
+    ran_in: tuple[str, ...] = ()  # The jobs that ran it on the old side.
+    runs_in: tuple[str, ...] = ()  # The jobs that run it on the new side.
     accepted: bool = False
 
     @property
@@ -54,8 +54,10 @@ def compare(base_path: str, new_path: str, accepted: Sequence[str], has_fewer_jo
 class Comparison:
     def __init__(self, base: Side, new: Side, accepted: Sequence[str] = ()) -> None:
         self.diff = Diff(base, new)
-        self._base, self._new = base, new
-        self._accepted, self._used = accepted, set[str]()
+        self._base = base
+        self._new = new
+        self._accepted = accepted
+        self._used: set[str] = set()
         self._job_lists: dict[tuple[str, ...], tuple[str, ...]] = {}
         old_ids, new_ids = base.ids(), new.ids()
         jobs = (record.job for side in (base, new) for record in side.jobs.values())
@@ -85,7 +87,8 @@ class Comparison:
             return
         now = [pair for each in to or [test_id] for pair in self._new.of(each).items()]
         if not now:
-            file, jobs = TestId.parse(test_id).file, self._new.jobs.items()
+            file = TestId.parse(test_id).file
+            jobs = self._new.jobs.items()
             now = [(name, job.idle_files[file]) for name, job in jobs if file in job.idle_files]
         runs_in = self._running(now)
         left = [job for job in ran_in if job not in runs_in]
@@ -144,11 +147,11 @@ class Comparison:
 
 
 def _untaken_classes(side: Side) -> dict[str, str]:
-    """Those that every job leaves out, each with one job's reason."""
+    """Maps each class that every job leaves out to one job's reason."""
     choices = [choice for record in side.jobs.values() for choice in record.choices.values()]
     untaken = {choice.scope: choice.reason for choice in choices if not choice.selected}
-    for test_id in side.ids() if untaken else ():
-        function = without_parameters(test_id)
-        untaken.pop(function, None)
-        untaken.pop(function.rpartition("::")[0], None)
+    if untaken:
+        for test_id in side.ids():
+            untaken.pop(without_parameters(test_id), None)
+            untaken.pop(str(TestId.parse(test_id).parent), None)
     return untaken

@@ -12,7 +12,7 @@ from testrunner.model import without_parameters
 # PyTorch makes a class for each of these, besides the jobs' own devices.
 _DEVICES = ("cpu", "cuda", "hpu", "lazy", "meta", "mps", "mtia", "xla", "xpu")
 _ANY_BACKEND = "PRIVATEUSE1"  # It ends the names of classes on a backend of a vendor's.
-_LEAST_COMPANY = 2
+_LEAST_MOVED_TOGETHER = 2
 
 Scope = tuple[str, str]  # A file, and a class without its device.
 
@@ -21,7 +21,7 @@ Scope = tuple[str, str]  # A file, and a class without its device.
 class _Test:
     id: str
     scope: Scope
-    names: tuple[str, ...]  # Its own, and then those that it may have had before.
+    names: tuple[str, ...]  # Its own name, and then those that it may have had before.
 
     @property
     def file(self) -> str:
@@ -38,7 +38,7 @@ _Matches = dict[_Test, list[_Test]]
 
 @dataclass
 class Moves:
-    successors: dict[str, tuple[str, ...]]  # By old id.
+    successors: dict[str, tuple[str, ...]]  # Maps an old id to its new ones.
     doubts: dict[str, str]  # For an old id without successors, a new one that it may have become.
 
 
@@ -54,7 +54,7 @@ def find_moves(gone: Collection[str], fresh: Collection[str], devices: Iterable[
     matcher.match_by(lambda test: [(test.file.rpartition("/")[2], test.owner)])
     matcher.match_by(lambda test: [test.owner])
     matcher.match_extended_class_names()
-    matcher.match_in_company()
+    matcher.match_moved_together()
     matcher.follow_classmates()
     return matcher.moves()
 
@@ -63,14 +63,15 @@ class _Matcher:
     """Each step looks only at the tests that the steps before it have left."""
 
     def __init__(self, gone: list[_Test], fresh: list[_Test]) -> None:
-        self._gone, self._fresh = gone, fresh
+        self._gone = gone
+        self._fresh = fresh
         self._matches: _Matches = {}
 
     def match_by(self, places: _Places) -> None:
         self._take(self._unique(places, places))
 
     def match_extended_class_names(self) -> None:
-        """As from `TestNN` to `TestNNDevice`, where other classes have tests of the same names."""
+        """Matches moves like `TestNN` to `TestNNDevice`, where names alone are ambiguous."""
 
         def beginnings(test: _Test) -> list[Scope]:
             ends = (word.start() for word in re.finditer("[A-Z_]", test.owner))
@@ -78,8 +79,8 @@ class _Matcher:
 
         self._take(self._unique(lambda test: [test.scope], beginnings))
 
-    def match_in_company(self) -> None:
-        """With another class and another file, one name in common may be chance."""
+    def match_moved_together(self) -> None:
+        """Matches groups across both class and file, where one name in common may be chance."""
         matches = self._unique(lambda _: [None], lambda _: [None])
         routes = {(old.scope, new[0].scope, _function(old)) for old, new in matches.items()}
         counts = Counter((origin, target) for origin, target, _ in routes)
@@ -87,7 +88,7 @@ class _Matcher:
             {
                 old: new
                 for old, new in matches.items()
-                if counts[old.scope, new[0].scope] >= _LEAST_COMPANY
+                if counts[old.scope, new[0].scope] >= _LEAST_MOVED_TOGETHER
             }
         )
 
@@ -142,10 +143,10 @@ def _function(test: _Test) -> str:
 
 
 def _parse(test_id: str, devices: Iterable[str]) -> _Test:
-    plain = without_parameters(test_id)
-    parameters = test_id[len(plain) :]
-    file, inner = TestId.parse(plain)
-    owner, _, function = inner.rpartition("::")
+    parameters = test_id[len(without_parameters(test_id)) :]
+    test = TestId.parse(test_id)
+    owner = test.parent.name
+    function = test.function.split("::")[-1]
     earlier = [f"{function}_cpu"]  # A class with variants has become a plain one.
     for device in devices if owner[-1:].isupper() or owner.endswith(_ANY_BACKEND) else ():
         ending = _ANY_BACKEND if owner.endswith(_ANY_BACKEND) else device.upper()
@@ -157,4 +158,4 @@ def _parse(test_id: str, devices: Iterable[str]) -> _Test:
     names = [name + parameters for name in (function, *earlier)]
     if parameters:
         names.append(function)
-    return _Test(test_id, (sys.intern(file), sys.intern(owner)), tuple(dict.fromkeys(names)))
+    return _Test(test_id, (sys.intern(test.file), sys.intern(owner)), tuple(dict.fromkeys(names)))

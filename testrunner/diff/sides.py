@@ -10,6 +10,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.errors import UsageError
+from testrunner.ids import TestId
 from testrunner.metadata import Frequency
 from testrunner.model import Choice, ExitCode, Outcome, Result, without_parameters
 from testrunner.planning.plan import read_plan
@@ -50,15 +51,15 @@ _RAN = Seen(State.RAN)
 class JobRecord:
     job: Job
     tests: dict[str, Seen] = field(default_factory=dict)
-    idle_files: dict[str, Seen] = field(default_factory=dict)  # Skipped, or with an error.
-    choices: dict[str, Choice] = field(default_factory=dict)  # By class or function.
-    paths: set[str] = field(default_factory=set)  # What narrows it to some files, as given.
-    filters: set[str] = field(default_factory=set)  # And to some of their tests.
+    idle_files: dict[str, Seen] = field(default_factory=dict)  # Files skipped or with an error.
+    choices: dict[str, Choice] = field(default_factory=dict)  # The key is a class or a function.
+    paths: set[str] = field(default_factory=set)  # The arguments that narrow it to some files.
+    filters: set[str] = field(default_factory=set)  # The arguments that narrow it to some tests.
     planned: set[tuple[str, tuple[str, ...]]] = field(default_factory=set)  # Files, with ids.
 
     def choice_for(self, test_id: str) -> Choice | None:
-        function = without_parameters(test_id)
-        return self.choices.get(function) or self.choices.get(function.rpartition("::")[0])
+        own = self.choices.get(without_parameters(test_id))
+        return own or self.choices.get(str(TestId.parse(test_id).parent))
 
     def frequency_of(self, test_id: str) -> Frequency:
         choice = self.choice_for(test_id)
@@ -74,12 +75,12 @@ class Side:
         return {test_id for record in self.jobs.values() for test_id in record.tests}
 
     def of(self, test_id: str) -> dict[str, Seen]:
-        """By job."""
+        """The test's result in each job that has it."""
         records = self.jobs.items()
         return {name: job.tests[test_id] for name, job in records if test_id in job.tests}
 
     def as_jobs_of(self, other: "Side") -> "Side":
-        """Only the tests that those jobs would have taken, under those jobs' names."""
+        """Keeps only the tests that the jobs of `other` would take, under those jobs' names."""
         jobs = {}
         for name, theirs in other.jobs.items():
             wanted = theirs.job
@@ -139,7 +140,7 @@ def _narrowing(side: Side) -> tuple[set[str], set[str], set[object]]:
 
 def _job_name(run: events.RunStarted) -> str:
     variables = (run.recipe.variables.get(name, "") for name in _JOB_VARIABLES)
-    details = ", ".join(filter(None, (*run.job.hardware, *variables)))
+    details = ", ".join(word for word in (*run.job.hardware, *variables) if word)
     return f"{run.job.name} ({details})" if details else run.job.name
 
 
@@ -178,7 +179,9 @@ def _read_narrowing(directory: str, run: events.RunStarted, record: JobRecord) -
 
 
 def _read_results(directory: str, record: JobRecord) -> None:
-    stop, is_incomplete, ending = "", False, None
+    stop = ""
+    is_incomplete = False
+    ending = None
     failures: dict[str, Seen] = {}
     for event in open_report(directory)[1]:
         match event:
@@ -186,7 +189,8 @@ def _read_results(directory: str, record: JobRecord) -> None:
                 seen = _seen(result)
                 is_incomplete |= seen.state is State.NOT_RUN
                 if seen.state is State.FAILED:
-                    failures[result.id], seen = seen, _RAN
+                    failures[result.id] = seen  # It is noted at the end, unless it is excused.
+                    seen = _RAN
                 _note(record.tests, result.id, seen)
             case events.TestJudged(id=test_id, is_excused=True):
                 failures.pop(test_id, None)
@@ -230,5 +234,5 @@ def _seen(result: Result) -> Seen:
 
 def _note(tests: dict[str, Seen], test_id: str, seen: Seen) -> None:
     if test_id not in tests or seen.state > tests[test_id].state:
-        # All jobs of both sides then share one copy of each id.
+        # With interning, all jobs of both sides share one copy of each id.
         tests[sys.intern(test_id)] = seen

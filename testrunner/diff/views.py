@@ -1,4 +1,4 @@
-"""A comparison as text, as Markdown, as JSON, and as rows for the page."""
+"""Formats a comparison as text, as Markdown, as JSON, and as rows for the HTML page."""
 
 import json
 from collections import defaultdict
@@ -8,21 +8,22 @@ from dataclasses import fields
 from testrunner.diff.comparing import Change, Diff
 from testrunner.diff.sides import Side
 from testrunner.ids import TestId
-from testrunner.model import without_parameters
 from testrunner.reporting.pages.page import Table
 from testrunner.support.markup import markdown, markdown_table
 from testrunner.support.wording import counted, first_few
 
 SCHEMA = 1
 _KINDS = ("lost", "newly_skipped", "moved", "added", "newly_failing")
-_MOST_PRINTED, _MOST_IN_MARKDOWN = 15, 50  # Rows of each kind.
+# These limit the rows of each kind of change.
+_MOST_PRINTED = 15
+_MOST_IN_MARKDOWN = 50
 _MOST_APART = 3  # More tests of a class that have fared alike share one row.
 _LONGEST_REMARK = 300
 _ADVICE = "If that is meant, list them under accepted_losses in testrunner.yaml."
 
 
 def as_json(diff: Diff) -> Iterator[str]:
-    """Line by line, since every test of a large suite may have moved."""
+    """Yields the JSON line by line, since every test of a large suite may have moved."""
     names = [each.name for each in fields(Change)]
     yield f'{{"schema": {SCHEMA},'
     for kind in _KINDS:
@@ -74,7 +75,7 @@ def verdict(diff: Diff) -> str:
 
 
 def tables(diff: Diff, is_whole: bool = False) -> list[Table]:
-    """If it `is_whole`, each test has a row of its own."""
+    """Makes a table for each kind of change. With `is_whole`, each test has a row of its own."""
     kinds: list[tuple[str, list[Change], Callable[[Change], str]]] = [
         ("Lost", diff.lost, _why_lost),
         ("Newly skipped", diff.newly_skipped, _why_skipped),
@@ -103,7 +104,8 @@ def _rows(
 
 
 def _scope(test_id: str) -> str:
-    return without_parameters(test_id).rpartition("::")[0]
+    test = TestId.parse(test_id)
+    return str(test.parent) if test.name else ""
 
 
 def _why_lost(change: Change) -> str:

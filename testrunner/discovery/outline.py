@@ -29,7 +29,7 @@ _CLASS_OR_TEST = re.compile(r"\n(?:class (\w+)|( *)(?:async )?def test)")
 @dataclass(frozen=True)
 class Outline:
     tests: tuple[Declared, ...] = ()
-    mistakes: tuple[tuple[int, str], ...] = ()  # Each with its line.
+    mistakes: tuple[tuple[int, str], ...] = ()  # Each is a line and a message.
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,13 @@ def _without_metadata(source: str) -> tuple[Declared, ...]:
     counts: Counter[str] = Counter()
     owner = ""
     for name, indent in _CLASS_OR_TEST.findall(f"\n{source}"):
-        owner = name or (owner if indent else "")
-        counts[owner] += not name
+        if name:
+            owner = name
+            counts.setdefault(owner, 0)  # A class without tests is listed too.
+            continue
+        if not indent:
+            owner = ""
+        counts[owner] += 1
     return tuple(Declared(name, count) for name, count in counts.items())
 
 
@@ -76,7 +81,9 @@ class Declarations:
     def __init__(self, tree: ast.Module) -> None:
         self.mistakes: list[tuple[int, str]] = []
         imports = (node.module for node in tree.body if isinstance(node, ast.ImportFrom))
-        self._classify = ("testrunner.classify", *(["classify"] * ("testrunner" in imports)))
+        self._classify = ["testrunner.classify"]
+        if "testrunner" in imports:
+            self._classify.append("classify")
 
     def assigned(self, body: list[ast.stmt]) -> dict[str, Any]:
         return self._checked([pair for statement in body for pair in assignments(statement)])
@@ -126,7 +133,8 @@ class _Reader:
         for node in body:
             if isinstance(node, Function):
                 values = {**around, **own, **self._read.decorated(node)}
-                yield from [(owner, values, 1)] if node.name.startswith("test") else ()
+                if node.name.startswith("test"):
+                    yield owner, values, 1
             elif isinstance(node, ast.ClassDef):
                 inner: dict[str, Any] = {}
                 for base in reversed(node.bases):

@@ -52,7 +52,8 @@ class PreloadFinder:
         """What `start` imports, itself or through the project's own modules."""
         if start not in self._heavy:
             heavy: set[str] = set()
-            seen, waiting = {start}, [start]
+            seen = {start}
+            waiting = [start]
             while waiting:
                 file = waiting.pop()
                 if file in self._heavy:
@@ -82,7 +83,7 @@ class PreloadFinder:
 def learned_layers(
     imports: Mapping[str, Sequence[str]], files: Iterable[str]
 ) -> dict[str, tuple[Layer, ...]]:
-    """By what each file has imported before, where enough files are alike to pay for a server."""
+    """Picks layers by each file's earlier imports, if enough files agree to pay for a server."""
     layers = {
         file: tuple(
             Layer(name, is_learned=True) for name in LEARNED_MODULES if name in imports[file]
@@ -111,7 +112,10 @@ def files_of(name: str, beside: str, search_path: Sequence[str]) -> tuple[str, .
     bases = (beside, *search_path)
     if dots := len(name) - len(name.lstrip(".")):
         bases = (os.path.normpath(os.path.join(beside, *[os.pardir] * (dots - 1))),)
-    return next(filter(None, (_locate(base, name.lstrip(".")) for base in bases)), ())
+    for base in bases:
+        if files := _locate(base, name.lstrip(".")):
+            return files
+    return ()
 
 
 def _modified(file: str) -> int:

@@ -12,7 +12,7 @@ from testrunner.ids import TestId
 from testrunner.support.file_names import clean, is_named_by, is_under
 from testrunner.support.wording import suggestion
 
-# For each file, what the user wrote after `file::`. Empty for the whole file.
+# Maps each file to what the user wrote after `file::`. An empty tuple takes the whole file.
 Picks = dict[Path, tuple[str, ...]]
 
 
@@ -27,12 +27,12 @@ class Target:
 
 @dataclass(frozen=True)
 class Suite:
-    root: Path  # Names start here,
-    rootdir: Path  # and test ids here.
+    root: Path  # The names of files are relative to this.
+    rootdir: Path  # Test ids are relative to this.
     files: tuple[Path, ...]
     blocked: tuple[Path, ...] = ()
     entries: frozenset[str] = frozenset()  # The ids of those `files` that exist only by name.
-    other_roots: tuple[Path, ...] = ()  # The names of their files start there.
+    other_roots: tuple[Path, ...] = ()  # The names of their files are relative to them.
 
     def other_root_of(self, file: Path) -> Path | None:
         return next((root for root in self.other_roots if file.is_relative_to(root)), None)
@@ -84,14 +84,14 @@ def find_target(text: str, root: Path | None = None) -> Target | None:
 
 def installed_path(text: str) -> str:
     """What `--pyargs` makes of `package.module::test`. Nothing is imported."""
-    written, separator, inner = text.partition("::")
-    top, *parts = written.split(".")
+    test = TestId.parse(text)
+    top, *parts = test.file.split(".")
     spec = importlib.util.find_spec(top) if top.isidentifier() else None
-    if os.path.exists(written) or spec is None:
+    if os.path.exists(test.file) or spec is None:
         return text
     start = next(iter(spec.submodule_search_locations or ()), spec.origin or top)
     path = os.path.join(start, *parts)
-    return (path if os.path.exists(path) else f"{path}.py") + separator + inner
+    return (path if os.path.exists(path) else f"{path}.py") + text.removeprefix(test.file)
 
 
 def require_target(text: str, root: Path) -> Target:
@@ -159,7 +159,7 @@ def _by_target(suite: Suite, target: Target) -> list[tuple[Path, str]]:
 def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
     written, inner = TestId.parse(text)
     names = suite.by_name
-    # `test_nn.TestNN.test_x`, as run_test.py's users write it.
+    # The users of run_test.py write a test as `test_nn.TestNN.test_x`.
     module, _, dotted = clean(written).partition(".")
     readings = [(clean(written), inner), (module, dotted.replace(".", "::"))]
     if target := find_target(written, suite.root) or find_target(f"{written}.py", suite.root):

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from testrunner.lint.effects import Covers, Effects, Reader
-from testrunner.lint.names import Function, Names, last_name, own_nodes
+from testrunner.lint.names import Names, last_name, own_nodes
 from testrunner.lint.writes import Kind, Recogniser, Write
+from testrunner.support.source.source_text import Function
 
 UNREADABLE = "GS000"
 _CODES = {Kind.SETTING: "GS001", Kind.STARTED: "GS004", Kind.ATTRIBUTE: "GS005"}
@@ -23,7 +24,7 @@ _TEAR_DOWNS = {
     "tearDownClass": _CLASS, "teardown_class": _CLASS, "tearDownModule": _MODULE,
     "teardown_module": _MODULE,
 }  # fmt: skip
-# Their tests run in processes of their own.
+# The tests of classes with these bases run in processes of their own.
 _SPAWNING_BASES = re.compile(r"MultiProc|MultiThreaded|\.common_fsdp\.|_internal\.distributed\.")
 _RESTORED_BY_BASE = {
     "torch._dynamo.test_case.TestCase": "torch.is_grad_enabled()",
@@ -39,7 +40,7 @@ class Finding:
     code: str
     message: str
     last_line: int = 0
-    identity: str = ""  # Stays the same when lines move.
+    identity: str = ""  # The key in a baseline, which stays the same when lines move.
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,12 @@ class Module:
         """`inherited` are the fixtures of the conftest files above."""
         fixtures = [*inherited, *self.fixtures()]
         found = list(self._at_import()) if checks_import else []
-        ending = _Surroundings(self._functions, self._reader, fixtures)
+        scope = _Scope(self._functions, self._reader, fixtures)
         for function in self._functions:
-            found += ending.check(function, function.name, [_is_pytests])
+            found += scope.check(function, function.name, [_is_restored_by_pytest])
         for cls in self._classes:
-            found += self._in_class(cls, ending)
-        # A helper is reached from many tests.
+            found += self._in_class(cls, scope)
+        # A helper is reached from many tests, so only the first finding for each place is kept.
         return sorted({(f.line, f.column): f for f in reversed(found)}.values())
 
     def _at_import(self) -> Iterator[Finding]:
@@ -91,7 +92,7 @@ class Module:
                 )
                 yield _finding(write, _AT_IMPORT, text, "import")
 
-    def _in_class(self, cls: ast.ClassDef, outer: "_Surroundings") -> Iterator[Finding]:
+    def _in_class(self, cls: ast.ClassDef, outer: "_Scope") -> Iterator[Finding]:
         # A mixin's tests run in the classes that are made from it.
         users = [other for other in self._classes if cls in self._ancestries[other]]
         family = list(dict.fromkeys(a for user in (cls, *users) for a in self._ancestries[user]))
@@ -103,11 +104,12 @@ class Module:
         reader = Reader(self._recogniser, self._names, by_name.get)
         covers = [reader.guard(d, self._names) for member in family for d in member.decorator_list]
         covers.append(lambda write: write.state in map(_RESTORED_BY_BASE.get, bases))
-        covers += [] if any("TestCase" in base for base in bases) else [_is_pytests]
+        if not any("TestCase" in base for base in bases):
+            covers.append(_is_restored_by_pytest)
         fixtures = [*outer.fixtures, *_fixtures(methods, reader)]
-        surroundings = _Surroundings(methods, reader, fixtures, outer, _marked_fixtures(family))
+        scope = _Scope(methods, reader, fixtures, outer, _marked_fixtures(family))
         for method in _methods(cls):
-            yield from surroundings.check(method, f"{cls.name}.{method.name}", covers)
+            yield from scope.check(method, f"{cls.name}.{method.name}", covers)
 
     def _ancestry(self, cls: ast.ClassDef, seen: tuple[ast.AST, ...]) -> Iterator[ast.ClassDef]:
         yield cls
@@ -117,7 +119,7 @@ class Module:
                 yield from self._ancestry(found[0], (cls, *seen))
 
 
-class _Surroundings:
+class _Scope:
     """The set-ups, tear-downs and fixtures around the tests of a class or a module."""
 
     def __init__(
@@ -125,19 +127,20 @@ class _Surroundings:
         functions: Sequence[Function],
         reader: Reader,
         fixtures: Sequence[Fixture],
-        outer: "_Surroundings | None" = None,
+        outer: "_Scope | None" = None,
         marked: Sequence[str] = (),
     ) -> None:
         self.fixtures = fixtures
         self._reader = reader
         self._marked = marked
         self._covers: list[tuple[int, Covers]] = list(outer._covers) if outer else []
-        # Set-ups first, since they make the handles that tear-downs close.
+        # Set-ups are read first, since they make the handles that tear-downs close.
         for function in functions:
             if function.name in _SET_UPS:
                 self._covers.append((_SET_UPS[function.name], reader.effects(function).defers))
         self._tear_downs = [(f, reader) for f in functions if f.name in _TEAR_DOWNS]
-        self._tear_downs += outer._tear_downs if outer else []
+        if outer:
+            self._tear_downs += outer._tear_downs
 
     def check(self, function: Function, owner: str, more: Sequence[Covers]) -> Iterator[Finding]:
         is_test = function.name.startswith("test") and not _fixture_mark(function)
@@ -174,7 +177,8 @@ def _unrestored(writes: list[Write], owner: str) -> Finding:
 
 
 def _finding(write: Write, code: str, text: str, owner: str) -> Finding:
-    node, identity = write.node, f"{code} {owner}: {write.shown}"
+    node = write.node
+    identity = f"{code} {owner}: {write.shown}"
     return Finding(node.lineno, node.col_offset + 1, code, text, node.end_lineno or 0, identity)
 
 
@@ -193,8 +197,8 @@ def _is_set_back(writes: list[Write]) -> bool:
     return len(writes) > 1 and writes[-1].may_restore(writes[0])
 
 
-def _is_pytests(write: Write) -> bool:
-    """pytest puts these back after each test, and unittest does not."""
+def _is_restored_by_pytest(write: Write) -> bool:
+    """pytest puts the warning filters back after each test, and unittest does not."""
     return write.state == "warnings.filters"
 
 
@@ -222,7 +226,7 @@ def _fixture_mark(function: Function) -> ast.expr | None:
 
 
 def _fixtures(functions: Iterable[Function], reader: Reader) -> list[Fixture]:
-    """Those that end with each test."""
+    """Finds the function-scoped fixtures, which end with each test."""
     found = []
     for function in functions:
         if mark := _fixture_mark(function):
@@ -230,7 +234,8 @@ def _fixtures(functions: Iterable[Function], reader: Reader) -> list[Fixture]:
                 k.arg: getattr(k.value, "value", None) for k in getattr(mark, "keywords", ())
             }
             if options.get("scope", "function") == "function":
-                name, is_automatic = options.get("name") or function.name, options.get("autouse")
+                name = options.get("name") or function.name
+                is_automatic = options.get("autouse")
                 effects = reader.effects(function)
                 found.append(Fixture(str(name), bool(is_automatic), _parameters(function), effects))
     return found

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from testrunner.lint.names import Body, Definition, Function, Names, last_name, own_nodes
+from testrunner.lint.names import Body, Definition, Names, last_name, own_nodes
 from testrunner.lint.writes import Recogniser, Write, started, words_of
+from testrunner.support.source.source_text import Function
 
 _CLEANUPS = {
     "addCleanup", "addAsyncCleanup", "addClassCleanup", "addModuleCleanup", "addfinalizer",
@@ -16,8 +17,10 @@ _ENTERING = {"enter_context", "enterContext", "enterClassContext", "enterModuleC
 _OPENING = {"start", "__enter__"}
 _CLOSING = {"remove", "stop", "stopall", "close", "__exit__"}
 _EXPECTS_ERROR = re.compile(r"assertRaises|raises$")
-_ELSEWHERE = frozenset(["subprocess", "forked", "spawn", "comms"])
-_PATCH, _CONTEXT = "mock.patch", "a context manager"
+# A decorator or a context manager with one of these words runs the code in another process.
+_OTHER_PROCESS = frozenset(["subprocess", "forked", "spawn", "comms"])
+_PATCH = "mock.patch"
+_CONTEXT = "a context manager"
 
 Covers = Callable[[Write], bool]
 Methods = Callable[[str], Function | None]
@@ -25,8 +28,8 @@ Methods = Callable[[str], Function | None]
 
 @dataclass
 class Effects:
-    changes: list[Write] = field(default_factory=list)  # In order; nothing here makes them safe.
-    undone: list[Write] = field(default_factory=list)  # In a `finally`, or after a `yield`.
+    changes: list[Write] = field(default_factory=list)  # The unguarded writes, in order.
+    undone: list[Write] = field(default_factory=list)  # Writes in a `finally`, or after a `yield`.
     deferred: list[Covers] = field(default_factory=list)  # Clean-ups that run after the test.
 
     def writes(self, write: Write) -> bool:
@@ -37,12 +40,12 @@ class Effects:
         return any(covers(write) for covers in self.deferred)
 
     def encloses(self, write: Write) -> bool:
-        """As a fixture, a context manager or a decorator."""
+        """Whether this undoes `write` when used as a fixture, a context manager or a decorator."""
         return any(map(write.concerns, self.undone)) or self.defers(write)
 
 
 class Reader:
-    """For one class, or for the rest of a module."""
+    """Finds and caches the effects of the functions of one class, or of the rest of a module."""
 
     def __init__(self, recogniser: Recogniser, names: Names, methods: Methods) -> None:
         self.recogniser = recogniser
@@ -55,7 +58,8 @@ class Reader:
         if body not in self._known:
             self._known[body] = Effects()  # What a recursive call sees.
             names = self.module_names
-            names = names if isinstance(body, ast.Module) else Names(body, outer or names)
+            if not isinstance(body, ast.Module):
+                names = Names(body, outer or names)
             self._known[body] = _Walk(self, names).of(body)
         return self._known[body]
 
@@ -74,12 +78,13 @@ class Reader:
             return lambda _: True
         # Other arguments do not count, or any `dtype=` would guard the default dtype.
         if _is_patch(node) or _receiver_name(node) == "monkeypatch":
-            words = words_of(text := ast.unparse(node)).union(re.findall(r"\w+", text))
+            text = ast.unparse(node)
+            words = words_of(text).union(re.findall(r"\w+", text))
+        elif last_name(node) == "flags":
+            words = words_of(ast.unparse(function))
         else:
-            words = words_of(
-                ast.unparse(function) if last_name(node) == "flags" else last_name(node)
-            )
-        return lambda write: not words.isdisjoint(write.words | _ELSEWHERE)
+            words = words_of(last_name(node))
+        return lambda write: not words.isdisjoint(write.words | _OTHER_PROCESS)
 
     def callee(self, function: ast.expr, names: Names) -> tuple[Definition, Names] | None:
         match function:
@@ -121,7 +126,8 @@ class _Walk:
                 self._with([item.context_expr for item in items], body)
             case ast.Try(body, handlers, orelse, finalbody):
                 self._block([*body, *handlers, *orelse])
-                was_undoing, self._is_undoing = self._is_undoing, True
+                was_undoing = self._is_undoing
+                self._is_undoing = True
                 self._block(finalbody)
                 self._is_undoing = was_undoing
             case ast.Yield() | ast.YieldFrom():
@@ -149,9 +155,9 @@ class _Walk:
 
     def _assign(self, targets: list[ast.expr], value: ast.expr | None) -> None:
         if isinstance(value, ast.Call):
-            is_patch = _is_patch(value)
             write = self._call(value, is_statement=False)
-            if handle := started(value, _PATCH, "") if is_patch else write:
+            handle = started(value, _PATCH, "") if _is_patch(value) else write
+            if handle:
                 self._reader.handles[ast.unparse(targets[0])] = handle
         elif value:
             self._visit(value)
@@ -162,7 +168,7 @@ class _Walk:
         name = last_name(node)
         if name in _CLEANUPS and node.args:
             cleanup = ast.copy_location(ast.Call(node.args[0], node.args[1:], node.keywords), node)
-            self._effects.deferred.append(self._apart(cleanup).writes)
+            self._effects.deferred.append(self._cleanup_effects(cleanup).writes)
             return None
         is_patching = _receiver_name(node) == "monkeypatch"
         if (name in _ENTERING and node.args) or is_patching:
@@ -173,9 +179,8 @@ class _Walk:
         self._block([node.func, *node.args, *node.keywords])
         if isinstance(node.func, ast.Attribute) and name in _OPENING | _CLOSING:
             self._start_or_stop(node, node.func.value, name)
-        if (found := self._reader.callee(node.func, self._names)) and isinstance(
-            found[0], Function
-        ):
+        found = self._reader.callee(node.func, self._names)
+        if found and isinstance(found[0], Function):
             self._inline(found[0], found[1])
         write = self._reader.recogniser.call(node, self._names)
         # A setter that is also a context manager is used as one unless its result is dropped.
@@ -209,10 +214,13 @@ class _Walk:
             return
         effects = self._reader.effects(function, outer)
         self._effects.deferred += effects.deferred
-        for write in (*effects.changes, *(effects.undone if self._is_undoing else ())):
+        writes = list(effects.changes)
+        if self._is_undoing:
+            writes += effects.undone
+        for write in writes:
             self._record(write)
 
-    def _apart(self, call: ast.Call) -> Effects:
+    def _cleanup_effects(self, call: ast.Call) -> Effects:
         if isinstance(call.func, ast.Lambda):
             return self._reader.effects(call.func, self._names)
         walk = _Walk(self._reader, self._names)
@@ -230,7 +238,7 @@ class _Walk:
 
 
 def _is_patch(node: ast.expr) -> bool:
-    """`patch(...)` and `patch.object(...)`, whoever's they are."""
+    """Whether it is a call like `patch(...)` or `patch.object(...)`, from whatever library."""
     return isinstance(node, ast.Call) and "patch" in (last_name(node), _receiver_name(node))
 
 
@@ -241,4 +249,7 @@ def _receiver_name(node: ast.expr) -> str:
 
 def _flattened(targets: Sequence[ast.expr]) -> Iterator[ast.expr]:
     for target in targets:
-        yield from _flattened(target.elts) if isinstance(target, ast.Tuple | ast.List) else [target]
+        if isinstance(target, ast.Tuple | ast.List):
+            yield from _flattened(target.elts)
+        else:
+            yield target

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import tokenize
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from testrunner.lint.check import UNREADABLE, Finding, Fixture, Module
 from testrunner.lint.writes import Recogniser, declared_states
 from testrunner.registration import State, registered
 from testrunner.state.named import registry
-from testrunner.support.source.source_text import parse_quietly
+from testrunner.support.source.source_text import parse_quietly, read_python
 
 SIZE_LIMIT = 16 * 1024 * 1024
 
@@ -26,6 +25,8 @@ class _Unreadable(Exception):
 
 @dataclass(frozen=True)
 class _Provided:
+    """The states and fixtures that the registry and the conftest files provide to a file."""
+
     states: tuple[State, ...]
     recogniser: Recogniser
     fixtures: tuple[Fixture, ...] = ()
@@ -39,7 +40,7 @@ class Linter:
         self._provided: dict[Path, _Provided] = {}
 
     def findings(self, path: Path, is_named: bool) -> list[Finding]:
-        """A file that was only found in a directory has to be a part of the tests."""
+        """Unless a file `is_named` by the user, it is checked only if it is a part of the tests."""
         is_conftest = path.name == "conftest.py"
         is_tests = is_named or is_conftest or bool(re.match(r"test_|.*_test\.py$", path.name))
         try:
@@ -82,8 +83,8 @@ def _parse(path: Path) -> tuple[str, ast.Module]:
             raise _Unreadable("it is larger than the limit of 16 MiB")
         if not path.is_file():
             raise _Unreadable("it is no regular file")
-        with tokenize.open(path) as file:
-            return (source := file.read()), parse_quietly(source)
+        source = read_python(str(path))
+        return source, parse_quietly(source)
     except OSError as error:
         raise _Unreadable(str(error.strerror)) from None
     except SyntaxError as error:
@@ -104,6 +105,6 @@ def _is_silenced(finding: Finding, lines: list[str]) -> bool:
 
 
 def _by_characters(finding: Finding, lines: list[str]) -> Finding:
-    """Python counts columns in bytes."""
+    """Converts the column to characters, since Python counts it in bytes."""
     before = lines[finding.line - 1].encode()[: finding.column - 1].decode(errors="ignore")
     return replace(finding, column=len(before) + 1)

@@ -4,7 +4,8 @@ import ast
 from collections import Counter
 from collections.abc import Iterator
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+from testrunner.support.source.source_text import Function
+
 Definition = Function | ast.ClassDef
 Body = ast.Module | Function | ast.Lambda
 
@@ -13,7 +14,7 @@ _ACCESSORS = ("logging.getLogger", "decimal.getcontext")
 
 
 class Names:
-    """Of one scope. The order of statements is ignored."""
+    """The names of one scope. The order of statements is ignored."""
 
     def __init__(self, body: Body, outer: "Names | None" = None) -> None:
         self._outer = outer
@@ -29,7 +30,7 @@ class Names:
         match node:
             case ast.Attribute(value, attribute):
                 base = self.dotted(value, depth)
-                return base and f"{base}.{attribute}"
+                return f"{base}.{attribute}" if base else None
             case ast.Call(function) if (name := self.dotted(function, depth)) in _ACCESSORS:
                 return f"{name}()"
             case ast.Name(name) if scope := self._scope_of(name):
@@ -49,7 +50,7 @@ class Names:
     def _scope_of(self, name: str) -> "Names | None":
         if name in self._imports or name in self._definitions or name in self._stores:
             return self
-        return self._outer and self._outer._scope_of(name)
+        return self._outer._scope_of(name) if self._outer else None
 
     def _take(self, node: ast.AST) -> None:
         match node:
@@ -69,15 +70,16 @@ class Names:
 
 
 def own_nodes(body: ast.AST) -> Iterator[ast.AST]:
-    """Does not go into the functions and classes that it meets."""
+    """Walks the tree, but not into the functions and classes that it meets."""
     waiting = list(ast.iter_child_nodes(body))
     while waiting:
-        yield (node := waiting.pop())
+        node = waiting.pop()
+        yield node
         if not isinstance(node, Definition | ast.Lambda):
             waiting.extend(ast.iter_child_nodes(node))
 
 
 def last_name(node: ast.expr) -> str:
-    """`c`, of `a.b.c` and of `a.b.c(...)`."""
+    """Returns `c` for both `a.b.c` and `a.b.c(...)`."""
     node = node.func if isinstance(node, ast.Call) else node
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")

@@ -11,10 +11,15 @@ from testrunner.registration import DEFAULT_ADVICE, PATCH_ADVICE, State
 from testrunner.state.objects.bookkeeping import MUTATORS
 from testrunner.support.wording import matches
 
+
+def _read_nothing(_module: object) -> None:
+    """The linter needs only a state's setters and advice, and never reads its value."""
+
+
 _CACHE_NAME = re.compile(r"cache|memo(?!ry)|_seen|seen_|interned|warned", re.IGNORECASE)
 _MODULES = State(
     "sys.modules",
-    id,
+    _read_nothing,
     advice="use `with mock.patch.dict(sys.modules, ...)`, or monkeypatch.setitem",
     setters=("sys.modules",),
 )
@@ -35,7 +40,7 @@ _SYNONYMS = {
 
 class Kind(Enum):
     SETTING = auto()  # It is in the registry.
-    STARTED = auto()  # A patch or a context manager.
+    STARTED = auto()  # A patch or a context manager is started by a call.
     ATTRIBUTE = auto()
 
 
@@ -44,7 +49,7 @@ class Write:
     node: ast.expr
     kind: Kind
     state: str
-    entry: str | None  # Within the state, where that is known.
+    entry: str | None  # The key or option within the state, if that is known.
     shown: str
     advice: str
     words: frozenset[str]  # A context manager or decorator with one of these is taken to undo it.
@@ -62,7 +67,7 @@ class Write:
         return module.count(".") > 1 and other.state.startswith(f"{module}._")
 
     def may_restore(self, first: "Write") -> bool:
-        """It removes, writes something that was saved, or turns a switch the other way."""
+        """Whether it removes, writes something that was saved, or turns a switch the other way."""
         if self.entry not in (None, first.entry):
             return False
         if self.undoes or (self.value is None and first.value is not None):
@@ -79,7 +84,7 @@ def words_of(text: str) -> frozenset[str]:
 
 
 def declared_states(tree: ast.Module) -> Iterator[State]:
-    """From the calls of `register_state` whose name and setters are written out."""
+    """Reads the calls of `register_state` whose name and setters are written out."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and last_name(node) == "register_state":
             given = {keyword.arg: keyword.value for keyword in node.keywords}
@@ -88,7 +93,7 @@ def declared_states(tree: ast.Module) -> Iterator[State]:
             setters = filter(None, map(_text, getattr(listed, "elts", [listed])))
             advice = _text(given.get("advice")) or DEFAULT_ADVICE
             if name:
-                yield State(name, id, advice=advice, setters=tuple(setters))
+                yield State(name, _read_nothing, advice=advice, setters=tuple(setters))
 
 
 class Recogniser:
@@ -106,7 +111,7 @@ class Recogniser:
 
     def assignment(self, target: ast.expr, value: ast.expr | None, names: Names) -> Write | None:
         write = self._assignment(target, value, names)
-        return write and replace(write, value=value)
+        return replace(write, value=value) if write else None
 
     def _call(self, node: ast.Call, names: Names) -> Write | None:
         function, arguments = node.func, node.args
@@ -123,10 +128,15 @@ class Recogniser:
             return _setting(node, state, owner, entry if owner in _KEYED else None, method)
         if method == "load_config" and (state := self._state_of(dotted, is_call=False)):
             return _setting(node, state, owner, None, method)
-        # With fewer arguments, these only ask.
-        needed = 2 if method == "setlocale" else int(method.startswith("preferred_"))
+        # With fewer arguments than `needed`, these functions only read the setting.
+        needed = 0
+        if method == "setlocale":
+            needed = 2
+        elif method.startswith("preferred_"):
+            needed = 1
         is_query = len(arguments) + len(node.keywords) < needed
-        is_scoped = any(keyword.arg == "lib" for keyword in node.keywords)  # It dies with that.
+        # What is registered with a library object ends with that object.
+        is_scoped = any(keyword.arg == "lib" for keyword in node.keywords)
         if not (is_query or is_scoped) and (state := self._state_of(dotted, is_call=True)):
             return _setting(node, state, dotted, entry if owner == "os" else None, method)
         return None

@@ -1,1 +1,1 @@
-"""Durations, packing and the plan."""
+"""Plans a job: estimates durations, cuts files into units and packs those into shards."""

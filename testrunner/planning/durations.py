@@ -18,7 +18,7 @@ ByClass = dict[str, float]
 
 @dataclass
 class Durations:
-    """By the name of a file, without `.py`."""
+    """Each table's key is the name of a file, without `.py`."""
 
     files: dict[str, float] = field(default_factory=dict)
     classes: dict[str, ByClass] = field(default_factory=dict)
@@ -29,7 +29,8 @@ class Durations:
         return bool(self.files or self.classes)
 
     def read(self, path: str, job: Job, environ: Mapping[str, str]) -> None:
-        table, place = read_object(path, "a durations file"), path
+        table = read_object(path, "a durations file")
+        place = path
         if "schema" in table and "jobs" in table:
             startups = _own_job({"startups": {}, **table}, "startups", job, path)
             for written in startups:
@@ -42,7 +43,8 @@ class Durations:
             table = _own_job(table, "jobs", job, path)
         elif _depth(table) > 2:
             name, config = _ci_job(table, environ, path)
-            table, place = table[name][config], f"{path}: in {name!r}, {config!r}"
+            table = table[name][config]
+            place = f"{path}: in {name!r}, {config!r}"
         for written, entry in table.items():
             name = _name(written)
             if isinstance(entry, dict):
@@ -78,8 +80,9 @@ def _depth(table: object, most: int = 3) -> int:
 
 
 def _own_job(table: dict[str, Any], key: str, job: Job, path: str) -> dict[str, Any]:
-    """Each file from the nearest job that has it: this, one on its or a like device, or any."""
-    schema, jobs = table["schema"], table[key]
+    """Takes each file from the nearest job that has it: this, one on its or a like device, any."""
+    schema = table["schema"]
+    jobs = table[key]
     if schema != SCHEMA:
         raise UsageError(f"{path}: schema {schema!r}, but this runner reads {SCHEMA}")
     if not isinstance(jobs, dict) or not all(isinstance(files, dict) for files in jobs.values()):
@@ -93,7 +96,7 @@ def _own_job(table: dict[str, Any], key: str, job: Job, path: str) -> dict[str, 
 def _ci_job(table: dict[str, Any], environ: Mapping[str, str], path: str) -> tuple[str, str]:
     job_name = re.split(r" / test(?:-osdc)? \(", environ.get("JOB_NAME", ""))[0]
     config = environ.get("TEST_CONFIG", "default")
-    jobs = [*filter(None, (job_name, environ.get("BUILD_ENVIRONMENT"))), "default"]
+    jobs = [name for name in (job_name, environ.get("BUILD_ENVIRONMENT"), "default") if name]
     for key in (*((job, config) for job in jobs), ("default", "default")):
         configs = table.get(key[0])
         if isinstance(configs, dict) and isinstance(configs.get(key[1]), dict):

@@ -22,14 +22,14 @@ _OF_THE_HOST = ("META", "LAZY", "Meta", "Lazy")
 @dataclass(frozen=True)
 class Estimate:
     seconds: float
-    classes: ByClass  # They add up to that. Empty if it is not known how.
-    is_measured: bool  # Else it is too rough to split a file for.
-    startup: float | None = None  # Besides those, for each worker.
+    classes: ByClass  # They add up to `seconds`. It is empty if their times are not known.
+    is_measured: bool  # If false, the estimate is too rough to split a file by.
+    startup: float | None = None  # The seconds that each worker needs in addition.
     setups: ByClass = field(default_factory=dict)  # What each slice of a class pays in full.
 
 
 def guess(source: str) -> float:
-    """From what does not change with a checkout's line endings."""
+    """Guesses a file's seconds, only from what does not change with a checkout's line endings."""
     seconds = _SECONDS_PER_FILE + _SECONDS_PER_TEST * source.count("def test")
     if any(word in source for word in _STARTS_PROCESSES):
         seconds += _SECONDS_IF_IT_STARTS_PROCESSES
@@ -38,7 +38,7 @@ def guess(source: str) -> float:
 
 class Estimator:
     def __init__(self, job: Job, durations: Durations) -> None:
-        """What has no time is taken to be typical of those that have."""
+        """A file or a class without a time is taken to be typical of those that have one."""
         self._job = job
         self._durations = durations
         self.lenders: set[str] = set()  # The devices whose times stand in for the job's.
@@ -46,7 +46,7 @@ class Estimator:
         self._own = {own} if own in _VARIANTS else {own, "PRIVATEUSE1"}
         endings = "|".join((*_VARIANTS, *_OF_THE_HOST, own))
         self._generated = re.compile(rf"(\w+?)({endings})").fullmatch
-        self._is_classified = False  # The file in hand gives a frequency somewhere.
+        self._is_classified = False  # Whether the current file gives a frequency anywhere.
         totals = {name: sum(times.values()) for name, times in durations.classes.items()}
         self._totals = {**totals, **durations.files}
         self._typical_file = statistics.median(self._totals.values() or [0.0])
@@ -63,7 +63,7 @@ class Estimator:
         return bool(self._totals)
 
     def estimate(self, names: Sequence[str], tests: Sequence[Declared], guessed: float) -> Estimate:
-        """`names` are those that the durations may have for the file."""
+        """`names` are the keys under which the durations may have the file."""
         self._is_classified = any(declared.frequency for declared in tests)
         name = next((name for name in names if name in self._totals), None)
         if name is None:
@@ -94,12 +94,15 @@ class Estimator:
         return Estimate(sum(classes.values()), classes, True)
 
     def _borrowed(self, timed: ByClass, by_owner: dict[str, list[Declared]]) -> float:
-        """For generated classes that have been timed only on other devices."""
+        """The seconds of generated classes that have been timed only on other devices."""
+        if not self._may_borrow:
+            return 0.0
         matches = (self._generated(name) for name in timed if name not in by_owner)
-        variants = [match for match in matches if match] if self._may_borrow else []
+        variants = [match for match in matches if match]
         present = {match[2] for match in variants}
         choices = ((self._job.like or "").upper(), *_VARIANTS)
-        if present & self._own or not (lender := next(filter(present.__contains__, choices), "")):
+        lender = next((choice for choice in choices if choice in present), "")
+        if present & self._own or not lender:
             return 0.0
         self.lenders.add(lender.lower())
         return sum(
@@ -117,7 +120,7 @@ class Estimator:
         return self._share(by_owner.get(name, ()))
 
     def _share(self, tests: Sequence[Declared], variant: str | None = None) -> float:
-        """Of these tests, how much the job selects."""
+        """The fraction of these tests that the job selects."""
         tests = [declared for declared in tests if declared.count] or tests
         total = sum(declared.count or 1 for declared in tests)
         chosen = (d.count or 1 for d in tests if self._may_run(d, variant))
@@ -125,7 +128,8 @@ class Estimator:
 
     def _may_run(self, declared: Declared, variant: str | None) -> bool:
         """What the source leaves unsaid may come from a base class, a decorator or a slow list."""
-        job, traits = self._job, Traits(min_devices=declared.min_devices, variant=variant)
+        job = self._job
+        traits = Traits(min_devices=declared.min_devices, variant=variant)
         if declared.hardware:
             traits = replace(traits, hardware=parse_hardware(declared.hardware))
         elif job.hardware:

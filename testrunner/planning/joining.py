@@ -9,7 +9,7 @@ from testrunner.model import Unit
 
 
 def joined(units: Sequence[Unit], order: Sequence[str]) -> list[Unit]:
-    """It is named after their directory. A file with any need of its own stays a unit."""
+    """The unit is named after their directory. A file with any need of its own stays apart."""
     plain = Unit("", isolation=Isolation.NONE)
     members = {
         unit.file: unit

@@ -13,7 +13,7 @@ _LIMITS = (math.inf, 1.0, 0.85, 0.65, 0.5, 0.35, 0.25)
 # Splitting more has to shorten the longest shard by this much, and by a start-up.
 _LEAST_GAIN = 0.01
 _LEAST_STARTUPS_IN_A_PIECE = 2
-# So that files recorded as taking no time are spread out too.
+# A unit costs at least this, so that files recorded as taking no time are spread out too.
 _LEAST_SECONDS = 0.05
 
 Shards = tuple[tuple[Unit, ...], ...]
@@ -38,8 +38,9 @@ class Capacity:
         return self.startup if unit.startup is None else unit.startup
 
     def wall_time(self, units: Iterable[Unit]) -> float:
-        """As the scheduler runs them: the longest first, and then the serial ones in turn."""
-        ends, alone = [0.0] * self.workers, 0.0
+        """Follows the scheduler: the longest units first, and then the serial ones in turn."""
+        ends = [0.0] * self.workers
+        alone = 0.0
         for unit in longest_first(units):
             if unit.serial:
                 alone += self.cost(unit)
@@ -73,23 +74,28 @@ def pack(workloads: Sequence[Workload], count: int, capacity: Capacity) -> Shard
 
 
 def shards_for(workloads: Sequence[Workload], target: float, capacity: Capacity, most: int) -> int:
-    """The fewest that end within the target; failing that, where more of them stop helping."""
+    """The fewest shards that end within the target, or else as many as still help."""
 
     def longest(count: int) -> float:
         return max(map(capacity.wall_time, pack(workloads, count, capacity)))
 
     even = capacity.even_split((workload.unit for workload in workloads), 1)
-    low, high = 0, min(most, max(1, math.ceil(even / target)))
+    low = 0
+    high = min(most, max(1, math.ceil(even / target)))
     seconds = longest(high)
     while seconds > target:
         more = min(most, high * 2)
         if (shorter := longest(more)) > seconds * (1 - _LEAST_GAIN):
             target = seconds
         else:
-            low, high, seconds = high, more, shorter
+            low, high = high, more
+            seconds = shorter
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if longest(middle) <= target else (middle, high)
+        if longest(middle) <= target:
+            high = middle
+        else:
+            low = middle
     return high
 
 
@@ -101,7 +107,7 @@ def _limit(unit: Unit, wanted: float, count: int, capacity: Capacity) -> float:
 
 
 def _split(workload: Workload, limit: float) -> list[Unit]:
-    """Whole classes where they fit. One part is always the rest, for what is not known."""
+    """Keeps classes whole where they fit. One part takes the rest, with any unknown classes."""
     unit, classes = workload.unit, workload.classes
     if classes is None or unit.estimate <= limit:
         return [unit]
@@ -138,7 +144,8 @@ def _grouped(names: list[str], classes: ByClass, limit: float) -> list[list[str]
 
 def _sliced(unit: Unit, setup: float, limit: float) -> list[Unit]:
     """Each slice pays the set-up, so it is given tests for at least about as long."""
-    in_tests, room = unit.estimate - setup, max(limit - setup, setup)
+    in_tests = unit.estimate - setup
+    room = max(limit - setup, setup)
     count = max(1, math.ceil(in_tests / room - 1e-6))
     return [replace(piece, estimate=setup + in_tests / count) for piece in unit.sliced(count)]
 

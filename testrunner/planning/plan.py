@@ -30,7 +30,7 @@ class Plan:
 
     @cached_property
     def digest(self) -> str:
-        """Equal on two machines if they agree on what each shard holds."""
+        """It is equal on two machines if they agree on what each shard holds."""
         job = (self.job.device, sorted(self.job.frequencies), sorted(self.job.hardware), self.seed)
         members = [[(unit.file, unit.select, unit.part) for unit in shard] for shard in self.shards]
         return hashlib.sha256(to_json([job, members]).encode()).hexdigest()[:12]
@@ -71,8 +71,10 @@ def plan_from(document: dict[str, Any], path: str) -> Plan:
         )
     place = "its header"
     try:
-        job, seed = from_data(Job, dict(document["job"])), from_data(int, document["seed"])
-        capacity, is_narrowed = from_data(Capacity, document), from_data(bool, document["narrowed"])
+        job = from_data(Job, dict(document["job"]))
+        seed = from_data(int, document["seed"])
+        capacity = from_data(Capacity, document)
+        is_narrowed = from_data(bool, document["narrowed"])
         if not (0 < capacity.workers <= _MOST_WORKERS and 0 <= capacity.startup < 1e9):
             raise ValueError("workers or startup is out of range")
         shards = []

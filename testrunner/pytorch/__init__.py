@@ -1,1 +1,1 @@
-"""What is particular to a PyTorch checkout."""
+"""The parts of the PyTorch profile: what `run_test.py` selects, starts and leaves for CI."""

@@ -12,7 +12,7 @@ from testrunner.settings.checkout_lists import CheckoutLists
 
 CPP = "cpp/"
 OPENREG_PROJECT = "cpp_extensions/open_registration_extension/torch_openreg"
-# What the entries that need a build run, from the root.
+# For each entry that needs a build, the tests that it runs, as a path from the root.
 SOURCES = {
     **dict.fromkeys(lists.EXTENSIONS, "test_cpp_extensions_aot.py"),
     **dict.fromkeys(lists.AUTOLOAD, "test_autoload.py"),
@@ -29,10 +29,10 @@ class Checkout:
 
 
 def as_answered(root: Path, answer: Answer) -> Checkout:
-    """As its script knows it."""
+    """Describes the checkout by the answer of its `run_test.py`."""
     tests = set(answer.tests)
     binaries = {name: path for name, path in _binaries().items() if name in tests}
-    # It has a handler for each name that is no file. Any other is missing, and fails as that.
+    # The script has a handler for each name that is no file. Any other fails as a missing file.
     entries = {name for name in answer.with_handlers if not (root / f"{name}.py").is_file()}
     entries.update(binaries)
     files = tests - entries
@@ -40,6 +40,8 @@ def as_answered(root: Path, answer: Answer) -> Checkout:
 
 
 def as_listed(root: Path, known: CheckoutLists, has_own_lists: bool) -> Checkout:
+    """Describes the checkout by the stored lists."""
+
     def is_blocked(name: str) -> bool:
         return name.startswith(known.blocked_prefixes) or name in known.blocked
 

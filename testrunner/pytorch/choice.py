@@ -1,4 +1,4 @@
-"""Which files run by the stored groups and block lists, in the order of `run_test.py`."""
+"""Chooses the files to run by the stored groups and block lists, in `run_test.py`'s order."""
 
 import os
 import platform
@@ -20,8 +20,8 @@ _MOST_NAMED = 8
 class _Rule:
     drops: Callable[[str], bool]
     reason: str  # It completes "Excluding test_nn ...".
-    applies: Callable[[], bool] = lambda: True  # Asked last, since it may import torch.
-    is_loud: bool = False  # Else it speaks only of files that were asked for by name.
+    applies: Callable[[], bool] = lambda: True  # It is asked last, since it may import torch.
+    is_loud: bool = False  # If false, only files that were asked for by name are reported.
     option: str = ""
 
 
@@ -56,7 +56,7 @@ class Chooser:
         by_path: Collection[str],
         excluded: Collection[str],
     ) -> list[str]:
-        """Those `by_path` pass every gate and block list."""
+        """Applies `-x`, the gates and the block lists. Files given `by_path` pass them all."""
         reason = "since -x goes by prefix in this checkout"
         by_prefix = _Rule(self._excluded_with(tuple(excluded)), reason, is_loud=True)
         return self._apply((by_prefix, *self._gates(), *self._block_lists()), names, named, by_path)
@@ -124,7 +124,8 @@ class Chooser:
         yield _Rule(_is_for_another_python, "as it is for another version of Python")
 
     def _block_lists(self) -> Iterator[_Rule]:
-        lists, torch = self._lists, self._torch
+        lists = self._lists
+        torch = self._torch
         has_windows_list = sys.platform == "win32" and "--ignore-win-blocklist" not in self._options
 
         def is_rocm() -> bool:

@@ -21,12 +21,12 @@ def write_exclusions(reports: Path, kept: Sequence[Ranked], dropped: Sequence[Ra
 
 
 class FailuresForRanking:
-    """Target determination puts first what failed in a pull request's last run."""
+    """Records the failures, which target determination puts first in a pull request's next run."""
 
     def __init__(self, cache: Path, name_of: Callable[[str], str]) -> None:
         self._cache = cache
         self._name_of = name_of
-        self._files: dict[str, str] = {}  # By the id of what failed.
+        self._files: dict[str, str] = {}  # Maps the id of what failed to its file.
         self._last_failed = cache / "v" / "cache" / "lastfailed"
         self._earlier = {}
         with suppress(UsageError):
@@ -50,7 +50,7 @@ class FailuresForRanking:
 
 
 class SelectionCounts:
-    """A line for each worker, by which a job can tell that its filter selected nothing."""
+    """Writes a count for each worker, by which a job can tell that its filter selected nothing."""
 
     def __init__(self, path: str) -> None:
         self._path = path

@@ -22,7 +22,7 @@ def is_truthy(name: str) -> bool:
 
 
 def is_on(name: str) -> bool:
-    """PyTorch's own switches take nothing else."""
+    """PyTorch's own switches are on only if they are `1`."""
     return environ.get(name) == "1"
 
 
@@ -64,7 +64,7 @@ def reruns_in_process() -> int:
 
 
 def default_settings(options: UpstreamOptions) -> Layer:
-    """The project's own settings beat these."""
+    """The settings that CI's variables imply. The project's own settings override these."""
     if "--enable-timeout" in options:
         is_long = "slow" in test_config() + " " + build_environment() or test_config() == "periodic"
         return {"test_timeout": _TIMEOUT * (2 if is_long or "--dynamo" in options else 1)}
@@ -72,7 +72,7 @@ def default_settings(options: UpstreamOptions) -> Layer:
 
 
 def stated_settings(options: UpstreamOptions) -> Layer:
-    """Only the runner's own options beat these."""
+    """The settings that options and variables state. Only the runner's options override these."""
     if "--dynamo" in options and "--inductor" in options:
         raise UsageError("--dynamo and --inductor exclude each other")
     layer: Layer = {}
@@ -83,19 +83,19 @@ def stated_settings(options: UpstreamOptions) -> Layer:
     if options.pytest_xdist_workers:
         layer["jobs"] = options.pytest_xdist_workers
     if not _count("PYTORCH_NUM_PROCESS_RETRIES"):
-        # These are what only a new process would have let pass.
+        # Only a retry in a new process would have let these failures pass.
         layer.update(on_flaky_crash="fail", on_order_dependent="fail")
         layer["retry"] = bool(reruns_in_process())
     return layer
 
 
 def worker_variables(options: UpstreamOptions, known: CheckoutLists) -> dict[str, str]:
-    """Those that the script would set, in a checkout that has none."""
+    """The variables that `run_test.py` would set, for a checkout that has no such script."""
     switches = {
         "PYTORCH_TEST_WITH_DYNAMO": "--dynamo" in options,
         "PYTORCH_TEST_WITH_INDUCTOR": "--inductor" in options,
-        "PYTORCH_TEST_WITH_TV": "--no-translation-validation"
-        in options,  # Upstream has it inverted.
+        # Upstream has this one inverted.
+        "PYTORCH_TEST_WITH_TV": "--no-translation-validation" in options,
         "PYTORCH_TEST_WITH_PERIODIC": takes_periodic_only(known),
         "PYTORCH_TEST_WITH_SLOW": takes_periodic_only(known),
     }
@@ -107,7 +107,9 @@ def worker_variables(options: UpstreamOptions, known: CheckoutLists) -> dict[str
 
 def is_td_usual(known: CheckoutLists) -> bool:
     """Whether this CI job runs only the files that target determination ranks highest."""
-    build, config, workflow = build_environment(), test_config(), environ.get("GITHUB_WORKFLOW", "")
+    build = build_environment()
+    config = test_config()
+    workflow = environ.get("GITHUB_WORKFLOW", "")
     is_tagged = re.fullmatch(r"refs/tags/.*/\d+", environ.get("GITHUB_REF", ""))
     if not is_ci() or not (environ.get("PR_NUMBER") or is_tagged) or is_truthy("NO_TD"):
         return False

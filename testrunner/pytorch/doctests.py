@@ -22,12 +22,14 @@ _CONFIG = {"global_exec": r"\n".join(_PREAMBLE), "options": "+IGNORE_WHITESPACE"
 
 
 def tests(command: str, warnings_fail: bool, has_features: bool) -> Any:
-    torch, excluded = import_module("torch"), ["torch._vendor.*"]
+    torch = import_module("torch")
+    excluded = ["torch._vendor.*"]
     features = {"ONNX": all(map(find_spec, ("onnx", "onnxruntime", "onnxscript")))}
     if has_features:
         features.update(MPS=torch.mps.is_available(), DISTRIBUTED=torch.distributed.is_available())
     os.environ.update((f"TORCH_DOCTEST_{name}", "1") for name in features if features[name])
-    excluded += [] if features["ONNX"] else ["torch.onnx.*"]
+    if not features["ONNX"]:
+        excluded.append("torch.onnx.*")
 
     package = os.path.dirname(torch.__file__ or "")
     with warnings.catch_warnings(record=True) as unreadable:

@@ -16,7 +16,7 @@ class Filters:
     periodic_only: bool = False
     disabled: dict[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)
     lists_by_prefix: bool = False  # An entry also stands for longer names, as torch has it.
-    # If given, only the disabled tests run: so many times, and so many in a distributed file.
+    # If set, only the disabled tests run. The counts are for an ordinary and a distributed file.
     repeats: tuple[int, int] | None = None
 
     @property
@@ -24,6 +24,6 @@ class Filters:
         return Filters(disabled=self.disabled, lists_by_prefix=self.lists_by_prefix) != self
 
     def arguments(self, path: Path) -> tuple[str, ...]:
-        """For pytest. The last such option holds."""
+        """Writes the filters to `path` and returns pytest's arguments. A later such option wins."""
         path.write_text(to_json(self))
         return "-p", "testrunner.pytorch.plugin", f"{OPTION}={path}"

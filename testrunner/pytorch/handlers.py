@@ -36,7 +36,7 @@ class Handlers:
     known: CheckoutLists
     torch: InstalledTorch
     scratch: Path
-    answer: Answer | None  # Of the checkout's script, if it has one.
+    answer: Answer | None  # The answer of the checkout's script, if it has one.
     gpus: int | None  # How many the job has, if it states a device.
 
     def is_serial(self, name: str) -> bool:
@@ -108,9 +108,12 @@ class Handlers:
         for backend, ranks in self._backends():
             variables = {**usual.variables, "BACKEND": backend, "WORLD_SIZE": str(ranks)}
             source = "" if backend == "test" else f"dist-{backend}"
-            if source := source + "-init-file" * known.has(ScriptFeature.INIT_LABELS):
+            if known.has(ScriptFeature.INIT_LABELS):
+                source += "-init-file"
+            if source:
                 variables[REPORT_SOURCE] = source
-            variables.update(_UCC if backend == "ucc" else {})
+            if backend == "ucc":
+                variables.update(_UCC)
             if backend == "mpi":
                 yield replace(usual, variables=variables, launcher=_mpiexec())
             else:
@@ -121,7 +124,9 @@ class Handlers:
         build = self.torch.build
         gpus = self.torch.cards.gpus if self.gpus is None else self.gpus
         is_fixed = self.known.has(ScriptFeature.TWO_OR_THREE_RANKS)
-        ranks = (2 if gpus == 2 else 3) if is_fixed else gpus or 3
+        ranks = gpus or 3
+        if is_fixed:
+            ranks = 2 if gpus == 2 else 3
         is_usable = {
             "test": True,
             "mpi": not ci_variables.is_on("PYTORCH_TEST_WITH_ROCM") and shutil.which("mpiexec"),
@@ -140,17 +145,20 @@ class Handlers:
             return replace(launch, path=self._doctest_stub())
         root = self.checkout.suite.root
         project = root / (OPENREG_PROJECT if name == lists.OPENREG else "cpp_extensions")
-        steps, variables = [replace(self._install(project), removes="build")], {}
+        steps = [replace(self._install(project), removes="build")]
+        variables = {}
         if name in lists.AUTOLOAD:
-            variables["TORCH_DEVICE_BACKEND_AUTOLOAD"] = str(int(name.endswith("enable")))
+            variables["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "1" if name.endswith("enable") else "0"
         elif name == lists.OPENREG:
             own_tests = str(project / "build" / "third_party" / "openreg" / "ortests")
             steps.append(Step(str(root), (own_tests,), is_optional=True))
         else:
             uses_ninja = not name.endswith("no_ninja")
-            variables["USE_NINJA"] = str(int(uses_ninja))
-            steps[:0] = [Step(str(root), ("ninja", "--version"))] * uses_ninja
-            steps += self._further_extensions(project) if sys.platform != "win32" else ()
+            variables["USE_NINJA"] = "1" if uses_ninja else "0"
+            if uses_ninja:
+                steps.insert(0, Step(str(root), ("ninja", "--version")))
+            if sys.platform != "win32":
+                steps += self._further_extensions(project)
         installs = (
             os.path.join(step.directory, "install") for step in steps if "./install" in step.command
         )
@@ -191,7 +199,7 @@ class Handlers:
 
 
 def _mpiexec() -> tuple[str, ...]:
-    """With those of Open MPI's options that this launcher takes."""
+    """The `mpiexec` command, with those of Open MPI's options that this launcher takes."""
     options: list[str] = []
     for option in ("--allow-run-as-root", "--noprefix"):
         trial = ["mpiexec", *options, option, "-n", "1", sys.executable, "-c", ""]

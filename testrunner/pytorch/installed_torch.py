@@ -1,4 +1,4 @@
-"""How the installed torch was built, and what cards it sees. Asked only when that matters."""
+"""Finds out, only when needed, how the installed torch was built and what cards it sees."""
 
 import os
 import sys
@@ -30,7 +30,7 @@ class Cards:
     gpus: int = 0
     capability: int = 0  # 89 is SM 8.9.
     architecture: str = ""
-    memory: int = 0  # Bytes, of each.
+    memory: int = 0  # The bytes of each card.
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class InstalledTorch:
 
     @cached_property
     def build(self) -> Build:
-        """Kept until torch's files change, since importing it takes seconds."""
+        """The answer is cached until torch's files change, since importing it takes seconds."""
         with suppress(OSError):
             cached = self._cache.load()
             if cached.stamp == self._stamp(cached.build):

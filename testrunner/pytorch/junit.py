@@ -34,7 +34,7 @@ class UpstreamJUnit:
         """`place` gives the directory for a file's id and variant."""
         self._name_of = name_of
         self._place = place
-        # Those that are running, and those whose failures may yet be judged.
+        # It holds the units that are running, and those whose failures may yet be judged.
         self._suites: dict[int, _Suite] = {}
         self._attempts: dict[str, list[Result]] = {}
         self._judged: dict[str, events.TestJudged] = {}
@@ -56,7 +56,9 @@ class UpstreamJUnit:
                 if suite.is_finished:
                     self._write(suite)
             case events.UnitFinished(unit) if suite := self._suites.get(unit):
-                suite.error, suite.seconds, suite.is_finished = event.error, event.duration, True
+                suite.error = event.error
+                suite.seconds = event.duration
+                suite.is_finished = True
                 self._write(suite)
                 if not any(result.outcome.is_failure for result in suite.results):
                     del self._suites[unit]
@@ -98,7 +100,8 @@ class UpstreamJUnit:
         judged = self._judged.get(result.id)
         verdict = "".join(f"{line}\n" for line in explanation(judged)) if judged else ""
         tag = "error" if result.is_in_fixture else "failure"
-        tag = "rerun" if judged and judged.is_excused else tag
+        if judged and judged.is_excused:
+            tag = "rerun"
         case.append(element(tag, verdict + result.detail, message=result.message))
         for attempt in self._attempts.get(result.id, ()):
             case.append(
@@ -108,7 +111,9 @@ class UpstreamJUnit:
 
 
 def _bare_case(suite: _Suite, result: Result) -> Element:
-    inner = TestId.parse(result.id).name.removesuffix(f"[{suite.variant}]" * bool(suite.variant))
+    inner = TestId.parse(result.id).name
+    if suite.variant:
+        inner = inner.removesuffix(f"[{suite.variant}]")
     plain, bracket, parameters = inner.partition("[")
     *owners, name = plain.split("::")
     case = element(
@@ -117,7 +122,7 @@ def _bare_case(suite: _Suite, result: Result) -> Element:
         name=name + bracket + parameters or suite.name,
         time=f"{result.duration:.3f}",
     )
-    # Upstream's durations leave out the cases that have none.
+    # Upstream's durations leave out the cases that have no `file`.
     if not suite.name.startswith(CPP):
         case.set("file", f"{suite.name}.py")
     return case

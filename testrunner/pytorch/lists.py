@@ -1,4 +1,4 @@
-"""The lists by which a checkout runs that has no `run_test.py`: the profile's, then its own."""
+"""The lists for a checkout that has no `run_test.py`: first the profile's, then its own."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -21,7 +21,7 @@ def checkout_lists(layers: Sequence[dict[str, Names]]) -> CheckoutLists:
 
 
 def is_listed(name: str, names: Names) -> bool:
-    exact, patterns, excepted = _sorted(names)
+    exact, patterns, excepted = _by_kind(names)
     return (name in exact or matches_any(name, patterns)) and not matches_any(name, excepted)
 
 
@@ -30,8 +30,8 @@ def prefixes(names: Names) -> Names:
 
 
 @cache
-def _sorted(names: Names) -> tuple[frozenset[str], list[str], list[str]]:
-    """Most are plain names, and each of a thousand files is looked up in each list."""
+def _by_kind(names: Names) -> tuple[frozenset[str], list[str], list[str]]:
+    """Splits a list into names, patterns and exceptions, since a thousand files look it up."""
     taken = [name for name in names if not name.startswith("!")]
     excepted = [name[1:] for name in names if name.startswith("!")]
     return frozenset(taken), [name for name in taken if "*" in name], excepted

@@ -13,7 +13,7 @@ from testrunner.model import Outcome, Result
 from testrunner.support.log_text import tail
 from testrunner.support.notices import say
 
-Label = Callable[[events.UnitStarted], str]  # As in `test_nn 1/2`.
+Label = Callable[[events.UnitStarted], str]  # It names a unit, as in `test_nn 1/2`.
 
 _RECOVERED = "The following tests failed and then succeeded when run in a new process"
 
@@ -49,8 +49,9 @@ class ClassifierLines:
                 self._piece(unit).errors.append(event)
             case events.RunFinished():
                 for label, piece in self._pieces.items():
-                    for result in piece.failures.values() if self._has_verdicts else ():
-                        _announce(result)
+                    if self._has_verdicts:
+                        for result in piece.failures.values():
+                            _announce(result)
                     _conclude(label, piece)
 
     def _piece(self, unit: int) -> _Piece:
@@ -80,7 +81,7 @@ def _conclude(label: str, piece: _Piece) -> None:
 
 
 class WorkerLogs:
-    """With no directory, each log is printed whole instead."""
+    """Keeps each worker's log in `directory`. With no directory, it prints each log instead."""
 
     def __init__(self, label: Label, directory: Path | None) -> None:
         self._label = label
@@ -104,14 +105,19 @@ class WorkerLogs:
                 self._finish(*self._running.pop(unit), bool(event.error) or unit in self._failed)
 
     def _path(self, label: str, ending: str) -> Path | None:
+        if self._directory is None:
+            return None
         stem = label.replace("/", ".").replace(" ", "_")
-        return self._directory and self._directory / f"{stem}_{os.urandom(8).hex()}_{ending}"
+        return self._directory / f"{stem}_{os.urandom(8).hex()}_{ending}"
 
     def _finish(self, label: str, log: str, link: Path | None, has_failed: bool) -> None:
         copy = self._path(label, ".log")
         if copy and link:
             with suppress(OSError):
-                link.replace(copy) if link.exists() else shutil.copyfile(log, copy)
+                if link.exists():
+                    link.replace(copy)
+                else:
+                    shutil.copyfile(log, copy)
         if copy and not has_failed:
             say(f"{label} was successful, full logs can be found in artifacts with path {copy}")
             return

@@ -1,4 +1,4 @@
-"""The script's answer as `checkout_lists`, by which a checkout can do without the script."""
+"""Turns the answer of `run_test.py` into `checkout_lists`, so that a checkout can drop it."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -48,14 +48,14 @@ def as_lists(answer: Answer, shipped: CheckoutLists, root: Path) -> CheckoutList
     found["serial"] = tuple(name for name in answer.serial if "distributed" not in name)
     for kind in ("slow", "disabled"):
         found[f"{kind}_list_url"] = published.urls_of(kind, answer.urls)
-    found["habits"] = (*answer.habits, *_habits(answer))
+    found["habits"] = (*answer.habits, *_features(answer))
     found.update(_discovery(answer, shipped, root))
     found.update(_starts(answer, shipped, root))
     return replace(shipped, **found)
 
 
 def _as_patterns(members: Collection[str], shipped: Names, tests: Names) -> Names:
-    """With the shipped patterns that fit, so that a file which is added later finds its group."""
+    """Uses the shipped patterns that fit, so that a file which is added later finds its group."""
     patterns = [p for p in shipped if "*" in p and any(lists.is_listed(m, (p,)) for m in members)]
     matched = {name for name in tests if lists.is_listed(name, tuple(patterns))}
     exceptions = (f"!{name}" for name in sorted(matched.difference(members)))
@@ -87,7 +87,7 @@ def _starts(answer: Answer, shipped: CheckoutLists, root: Path) -> dict[str, Nam
     }
 
 
-def _habits(answer: Answer) -> Iterator[str]:
+def _features(answer: Answer) -> Iterator[str]:
     starts = [start for passes in answer.passes.values() for start in passes]
     backends = [start for start in starts if start.backend]
     if any(start.isolates for start in backends):

@@ -22,7 +22,8 @@ from testrunner.support.notices import say
 
 class Outputs:
     def __init__(self, options: UpstreamOptions, suite: Suite) -> None:
-        self.kept: list[Ranked] = []  # By target determination.
+        # These are the files that target determination has kept and dropped.
+        self.kept: list[Ranked] = []
         self.dropped: list[Ranked] = []
         self._options = options
         self._suite = suite
@@ -52,8 +53,10 @@ class Outputs:
                 say("\n".join([f"  {kind} tests ({len(lines)}):", *lines]))
 
     def consumers(self, units: Sequence[Unit]) -> Iterator[events.Consumer]:
-        options, reports = self._options, self._suite.root / "test-reports"
-        is_ci, pipes_logs = ci_variables.is_ci(), "--pipe-logs" in options
+        options = self._options
+        reports = self._suite.root / "test-reports"
+        is_ci = ci_variables.is_ci()
+        pipes_logs = "--pipe-logs" in options
         # The sanity check's failure must not reach whatever reads the artifacts.
         unseen = {unit.file for unit in units if unit.launch.must_fail}
         if is_ci or pipes_logs:
@@ -71,9 +74,8 @@ class Outputs:
             yield ci_files.FailuresForRanking(
                 self._suite.rootdir / ".pytest_cache", self._suite.name_of
             )
-        if options.multigpu_min_gpus and (
-            path := os.getenv("PYTORCH_MULTIGPU_SELECTION_COUNT_FILE")
-        ):
+        path = os.getenv("PYTORCH_MULTIGPU_SELECTION_COUNT_FILE")
+        if options.multigpu_min_gpus and path:
             yield ci_files.SelectionCounts(path)
 
     def _junit(self, units: Sequence[Unit], reports: Path) -> UpstreamJUnit:
@@ -81,11 +83,9 @@ class Outputs:
 
         def place(file: str, variant: str) -> Path:
             source = variables[file, variant].get(REPORT_SOURCE, "python-pytest")
-            return (
-                self._suite.root / self._options.save_xml
-                if self._options.save_xml
-                else reports / source
-            )
+            if self._options.save_xml:
+                return self._suite.root / self._options.save_xml
+            return reports / source
 
         return UpstreamJUnit(self._suite.name_of, place)
 
@@ -109,11 +109,12 @@ def _without(consume: events.Consumer, files: Collection[str]) -> events.Consume
 
 def add_coverage(report_dir: Path, root: Path) -> None:
     """PyTorch's CI calls the runner many times, and reads the sum in `test/.coverage`."""
-    data, pages = report_dir / COVERAGE / COVERAGE_DATA, report_dir / COVERAGE / COVERAGE_PAGES
+    data = report_dir / COVERAGE / COVERAGE_DATA
+    pages = report_dir / COVERAGE / COVERAGE_PAGES
     coverage = import_module("coverage").Coverage(data_file=str(root / ".coverage"), messages=False)
     if ci_variables.sums_coverage():
         coverage.load()
-    coverage.combine([str(data)] * data.exists() or [str(data.parent)], keep=True)
+    coverage.combine([str(data if data.exists() else data.parent)], keep=True)
     coverage.save()
     if pages.is_dir():
         shutil.copytree(pages, root / "htmlcov", dirs_exist_ok=True)

@@ -1,4 +1,4 @@
-"""In a worker: PyTorch's filters on tests, whatever its conftest knows. PYTEST_DONT_REWRITE"""
+"""A worker's plugin: applies PyTorch's filters, whatever its conftest knows. PYTEST_DONT_REWRITE"""
 
 import os
 import sys
@@ -45,12 +45,14 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     config.option.testrunner_filters = replace(filters, disabled={})
     disabled = Index(filters.disabled)
     kept: list[pytest.Item] = []
-    for item in filter(lambda item: _passes(item, filters), items):
+    for item in items:
+        if not _passes(item, filters):
+            continue
         is_exact = not (
             filters.lists_by_prefix or torch_classes.variant(getattr(item, "cls", None))
         )
         keys = disabled.keys_for(*names_in(item.nodeid), is_exact)
-        entries = map(filters.disabled.__getitem__, keys)
+        entries = (filters.disabled[key] for key in keys)
         issue = next((issue for issue, platforms in entries if _is_one_of(platforms)), None)
         if filters.repeats is None:
             kept.append(item)
@@ -60,7 +62,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
                 item.add_marker(pytest.mark.skip(reason))
         elif issue is not None:
             is_distributed = item.nodeid.removeprefix("test/").startswith("distributed")
-            kept += [item, *(repetition(item) for _ in range(filters.repeats[is_distributed] - 1))]
+            usual_count, distributed_count = filters.repeats
+            count = distributed_count if is_distributed else usual_count
+            kept += [item, *(repetition(item) for _ in range(count - 1))]
     items[:] = kept
 
 
@@ -71,7 +75,8 @@ def _passes(item: pytest.Item, filters: Filters) -> bool:
     if filters.periodic_only and not item.get_closest_marker("periodic"):
         return False
     is_multigpu = cls is None or torch_classes.spawns_ranks(cls)
-    is_multigpu |= bool(item.get_closest_marker("multigpu"))
+    if item.get_closest_marker("multigpu"):
+        is_multigpu = True
     if is_multigpu and filters.min_gpus > 0:
         owner = cls or getattr(item, "module", None)
         function = getattr(owner, getattr(item, "originalname", ""), None)
@@ -89,7 +94,7 @@ def _classifications(cls: type | None) -> set[str]:
         else:
             return set()
     except MetadataError:
-        # Kept, so that the selector reports it with its place.
+        # The test is kept, so that the selector reports the mistake with its place.
         return set(CLASSIFICATIONS)
     if requirement is None:
         return set()

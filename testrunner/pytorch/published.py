@@ -12,7 +12,7 @@ from testrunner.errors import UsageError
 from testrunner.model import without_parameters
 from testrunner.support.disk.files import SIZE_LIMIT, read_object, replacing
 
-# By `test_name (__main__.Class)`: the issue's address, and the platforms.
+# Maps `test_name (__main__.Class)` to the issue's address and the platforms.
 Disabled = dict[str, tuple[str, list[str]]]
 
 _ENTRY = re.compile(r"\s*(\S.*?)\s+\((?:.*\.)?(\w+)\)\s*")
@@ -20,7 +20,8 @@ _DEVICE_AND_DTYPE = re.compile(
     r"(?:_(?:cpu|cuda|xpu|mps|meta|hpu|lazy))?_(?:(?:u?int|b?float|complex)\d+|bool)$"
 )
 _FRESH_SECONDS = 3 * 3600
-_TRIES, _TIMEOUT = 3, 5
+_TRIES = 3
+_TIMEOUT = 5
 
 
 def class_and_method(key: str) -> tuple[str, str] | None:
@@ -29,14 +30,14 @@ def class_and_method(key: str) -> tuple[str, str] | None:
 
 
 def names_in(test_id: str) -> tuple[str, str]:
-    """Its class, or else its module, and its method."""
+    """Returns the test's class, or else its module, and its method."""
     plain = without_parameters(test_id)
     *_, owner, method = ["", *plain.split("::")]
     return Path(owner).stem if owner.endswith(".py") else owner, method + test_id[len(plain) :]
 
 
 class Index:
-    """As torch has it: the class by its beginning, the method with or without device and dtype."""
+    """Matches as torch does: the class by prefix, the method with or without device and dtype."""
 
     def __init__(self, keys: Iterable[str]) -> None:
         self._by_method: dict[str, list[tuple[str, str]]] = {}
@@ -53,7 +54,7 @@ class Index:
 
 
 def read_slow_list(path: str) -> tuple[tuple[str, str], ...]:
-    """Pairs of class and method name."""
+    """Returns pairs of a class's name and a method's."""
     entries = []
     for key in read_object(path, "a slow-test list"):
         if not (entry := class_and_method(key)):
@@ -68,7 +69,8 @@ def read_disabled_list(path: str, reenabled: Collection[str] = ()) -> Disabled:
     for key, entry in read_object(path, "a disabled-test list").items():
         match entry:
             case [*numbers, str(url), list(platforms)] if len(numbers) < 2:
-                if str(next(iter(numbers), url.rstrip("/").rpartition("/")[2])) not in reenabled:
+                issue = str(numbers[0]) if numbers else url.rstrip("/").rpartition("/")[2]
+                if issue not in reenabled:
                     disabled[key] = (url, [str(name).strip().lower() for name in platforms])
             case _:
                 raise UsageError(f"{path}: the entry for {key!r} must be [address, [platform]]")
@@ -76,7 +78,7 @@ def read_disabled_list(path: str, reenabled: Collection[str] = ()) -> Disabled:
 
 
 def urls_of(kind: str, urls: Iterable[str]) -> tuple[str, ...]:
-    """Of the addresses from which a script downloads, those of the `slow` or `disabled` list."""
+    """Picks the addresses of the `slow` or `disabled` list from those that a script downloads."""
     return tuple(url for url in urls if kind in url.rpartition("/")[2])
 
 

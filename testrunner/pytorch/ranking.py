@@ -26,7 +26,7 @@ class Ranked:
         return f"not ({classes})" if self.excluded else classes
 
     def __str__(self) -> str:
-        return ", ".join(filter(None, (self.test_file, self.keyword)))
+        return ", ".join(part for part in (self.test_file, self.keyword) if part)
 
     def document(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if value and name != "score"}
@@ -53,10 +53,11 @@ def read_scores(path: str) -> list[Ranked]:
 
 
 def rank(names: Collection[str], scores: Sequence[Ranked]) -> list[Ranked]:
-    """Best first. What the scores leave out, of the files or of a file, has 0."""
+    """Sorts the best first. A file, or the rest of a file, that has no score counts as 0."""
     by_file: dict[str, list[Ranked]] = {name: [] for name in names}
     for entry in scores:
-        by_file.get(entry.test_file, []).append(entry)
+        if entry.test_file in by_file:
+            by_file[entry.test_file].append(entry)
     ranked = [part for name, parts in by_file.items() for part in (*parts, *_rest(name, parts))]
     return sorted(ranked, key=lambda entry: (-entry.score, str(entry)))
 
@@ -64,12 +65,13 @@ def rank(names: Collection[str], scores: Sequence[Ranked]) -> list[Ranked]:
 def cut_by_script(
     names: Collection[str], shares: Sequence[Share], scores: Sequence[Ranked]
 ) -> tuple[list[Ranked], list[Ranked]]:
-    """Those that run, and the others."""
+    """Returns the parts that the script runs, and the others."""
     by_part = {replace(entry, score=0.0): entry for entry in scores}
     by_file: dict[str, list[Ranked]] = {name: [] for name in names}
     for share in shares:
         entry = Ranked(share.name, share.included, share.excluded)
-        by_file.get(share.name, []).append(by_part.get(entry, entry))
+        if share.name in by_file:
+            by_file[share.name].append(by_part.get(entry, entry))
     kept = [part for parts in by_file.values() for part in parts]
     dropped = [part for name, parts in by_file.items() for part in _rest(name, parts)]
     return sorted(kept, key=lambda entry: (-entry.score, str(entry))), dropped
@@ -84,13 +86,13 @@ def _rest(name: str, parts: list[Ranked]) -> list[Ranked]:
 
 
 def top(ranked: list[Ranked]) -> tuple[list[Ranked], list[Ranked]]:
-    """Those that run, and the others."""
+    """Returns the highest ranked parts, which run, and the others."""
     count = _PERCENT * len(ranked) // 100 + 1
     return ranked[:count], ranked[count:]
 
 
 def keywords(kept: Sequence[Ranked], dropped: Sequence[Ranked]) -> dict[str, str]:
-    """For each file of which only some classes run."""
+    """Makes a `-k` expression for each file of which only some classes run."""
     partial = {entry.test_file for entry in dropped}
     found: dict[str, list[str]] = {}
     for entry in kept:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-# Each with its group in `CheckoutLists`.
+# These three map an option to its group in `CheckoutLists`.
 NARROWING = {
     "--jit": "jit",
     "--distributed-tests": "distributed",
@@ -31,7 +31,7 @@ CLASSIFICATIONS = ("GENERIC", "ACCELERATOR", "CPU", "CUDA", "MPS", "XPU")
 
 @dataclass(frozen=True)
 class UpstreamOptions:
-    switches: frozenset[str] = frozenset()  # Those that were given, and take no value.
+    switches: frozenset[str] = frozenset()  # The given options that take no value.
     hw_classification: tuple[str, ...] = ()
     multigpu_filter: str | None = None
     multigpu_min_gpus: int = 0
@@ -52,7 +52,7 @@ class UpstreamOptions:
         return replace(self, switches=self.switches.union(s for s in defaults if defaults[s]))
 
     def for_the_script(self) -> list[tuple[str, ...]]:
-        """The others are applied to each test, which the runner does itself."""
+        """The options to pass on. The runner itself applies the others, to each test."""
         options: list[tuple[str, ...]] = [(switch,) for switch in sorted(self.switches)]
         if self.showlocals is False:
             options.append(("--no-showlocals",))

@@ -14,10 +14,11 @@ _LAST_UPLOAD_SECONDS = 300
 
 
 class Uploads:
-    """It comes after the consumers that write the artifacts. No upload holds up or fails a test."""
+    """A consumer that must follow those that write artifacts. No upload delays or fails a test."""
 
     def __init__(self, python: Interpreter, checkout: Path) -> None:
-        self._python, self._checkout = python, checkout
+        self._python = python
+        self._checkout = checkout
         self._process: subprocess.Popen[bytes] | None = None
         self._has_died = False
         self._failed: set[int] = set()

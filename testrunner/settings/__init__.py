@@ -1,1 +1,1 @@
-"""YAML to validated, frozen settings."""
+"""Reads YAML files into validated, frozen settings."""

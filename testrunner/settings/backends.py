@@ -1,4 +1,4 @@
-"""A kind of device that torch does not know by itself."""
+"""The `backends` setting: kinds of device that torch does not know by itself."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from testrunner.settings import yaml_values
 @dataclass(frozen=True)
 class Backend:
     name: str
-    module: str = ""  # Registers it with torch: a name, or the path of a file.
+    module: str = ""  # The module that registers it with torch, by name or by path.
     count: str = ""  # `module:function`; by default torch's module for the device is asked.
     visibility: str = ""  # The variable that lists the devices which a process may use.
     expected_failures: str = ""
@@ -34,13 +34,14 @@ def read_backends(node: yaml_values.Value) -> tuple[Backend, ...]:
 
 def _device_type(value: yaml_values.Value) -> str:
     """torch's tests know ROCm as CUDA."""
-    return "cuda" if (name := str(yaml_values.device(value))) == "rocm" else name
+    name = str(yaml_values.device(value))
+    return "cuda" if name == "rocm" else name
 
 
 def _module(value: yaml_values.Value) -> str:
-    return (
-        yaml_values.path(value) if value.text().endswith(".py") else yaml_values.modules(value)[0]
-    )
+    if value.text().endswith(".py"):
+        return yaml_values.path(value)
+    return yaml_values.modules(value)[0]
 
 
 def _function(value: yaml_values.Value) -> str:

@@ -82,7 +82,7 @@ class CheckoutLists:
 
 
 def read_checkout_lists(node: yaml_values.Value) -> tuple[dict[str, Names]]:
-    """One layer. Each key that it has replaces that of the layers before."""
+    """Reads one layer. Each key that it has replaces that of the layers before."""
     feature = yaml_values.one_of(tuple(feature.value for feature in ScriptFeature))
     readers: dict[str, yaml_values.Reader] = {
         f.name: yaml_values.texts for f in fields(CheckoutLists)

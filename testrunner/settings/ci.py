@@ -1,4 +1,4 @@
-"""The jobs of a project's CI."""
+"""The `ci` setting: the jobs of a project's CI."""
 
 import re
 from dataclasses import dataclass
@@ -34,9 +34,10 @@ class Ci:
     python: str = "3.12"
     install: str | None = None
     command: tuple[str, ...] = ()
-    runner: tuple[str, ...] = ()  # For planning and merging, and for jobs that name none.
-    queue: str = ""  # For jobs that name none,
-    time_limit: float = 0.0  # as is this.
+    # These three are the defaults for jobs that state none.
+    runner: tuple[str, ...] = ()  # It also plans and merges.
+    queue: str = ""
+    time_limit: float = 0.0
 
 
 def read_ci(node: yaml_values.Value) -> Ci:

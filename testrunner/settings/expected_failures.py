@@ -13,8 +13,9 @@ from testrunner.support.disk.baseline import check_list
 from testrunner.support.disk.files import read_object, replacing
 from testrunner.support.wording import matches, suggestion, unknown
 
-# The first has only the names of tests. A file stays in it for as long as that is enough.
-PLAIN_SCHEMA, SCHEMA = 1, 2
+# The plain schema has only the names of tests. A file stays in it for as long as that is enough.
+PLAIN_SCHEMA = 1
+SCHEMA = 2
 
 _TABLE = "expected_failures"
 _SYSTEMS = {"linux": "linux", "windows": "win32", "macos": "darwin"}
@@ -28,14 +29,15 @@ _Table = dict[str, list[Any]]
 @dataclass(frozen=True)
 class Machine:
     chip: str  # The name that its driver gives.
-    system: str  # As `sys.platform`.
+    system: str  # A value of `sys.platform`.
 
 
 class ExpectedFailures:
     """The entries of the layers that hold on one machine."""
 
     def __init__(self, path: str | None, machine: Machine, is_updated: bool) -> None:
-        self.path, self.machine = path or "", machine
+        self.path = path or ""
+        self.machine = machine
         check_list(path, is_updated, "expected-failures")
         self._may_be_new = is_updated
         self.read()
@@ -55,7 +57,9 @@ class ExpectedFailures:
 
     def update(self, added: Iterable[Entry], dropped: Collection[Entry]) -> None:
         """An added entry takes over the notes of one that is dropped for the same test."""
-        table, notes, added = self._tables[-1], {}, sorted(added, key=str)
+        table = self._tables[-1]
+        notes = {}
+        added = sorted(added, key=str)
         if not (added or dropped or self._is_new):
             return
         for file in list(table):
@@ -85,7 +89,7 @@ class ExpectedFailures:
         if not isinstance(layers, list) or not all(isinstance(each, dict) for each in layers):
             self._fail("", '"layers" must be a list of objects')
         for number, layer in enumerate([self._document, *layers]):
-            place = f"layer {number}: " * bool(number)
+            place = f"layer {number}: " if number else ""
             if number:
                 self._check_layer(layer, place)
             table = layer.setdefault(_TABLE, {})
@@ -136,7 +140,7 @@ class ExpectedFailures:
         return Entry(file, kinds[0], text, Action(action), *notes, layer)
 
     def _check_keys(self, item: dict[str, Any], known: tuple[str, ...], place: str) -> None:
-        """Any other key is the user's own note."""
+        """Refuses likely typos and wrong types. Any other unknown key is the user's own note."""
         for key, value in item.items():
             if key not in known and (hint := suggestion(key, known, _LIKELY_A_TYPO)):
                 self._fail(place, f"unknown key {key!r}{hint}")
@@ -149,14 +153,16 @@ class ExpectedFailures:
 
 def _written(entry: Entry, notes: dict[str, Any], has_reasons: bool) -> object:
     item = {entry.match.value: entry.text or True}
-    item.update({"reason": entry.reason} if has_reasons and entry.reason else {})
+    if has_reasons and entry.reason:
+        item["reason"] = entry.reason
     item.update({key: value for key, value in notes.items() if key != "action"})
-    item.update({} if entry.action is Action.XFAIL else {"action": entry.action.value})
+    if entry.action is not Action.XFAIL:
+        item["action"] = entry.action.value
     return entry.text if item.keys() == {Match.TEST.value} else item
 
 
 def _formatted(value: object, indent: str = "", is_entry: bool = False) -> str:
-    """One line for each entry, so that a change reads well in a diff."""
+    """Writes JSON with one line for each entry, so that a change reads well in a diff."""
     inner = f"{indent} "
     if isinstance(value, dict) and value and not is_entry:
         lines = [f"{_formatted(key)}: {_formatted(item, inner)}" for key, item in value.items()]

@@ -135,7 +135,7 @@ def _read_config(path: str) -> Layer:
 
 def _read_document(path: str, readers: Mapping[str, yaml_values.Reader]) -> Layer:
     document = yaml_values.load(path)
-    # First, so that a newer file is named as such rather than blamed for its new keys.
+    # The schema is checked first, so that a newer file is not blamed for its new keys.
     for key, value in document.pairs():
         if squash(key.text()) == "schema":
             _schema(value)

@@ -41,7 +41,7 @@ class Project:
         return below or (str(cwd),)
 
     def common_settings(self) -> Settings:
-        """Without any config or flag."""
+        """The settings as they are without any config or flag."""
         return resolve(self.profile, self.file, None, {})
 
 

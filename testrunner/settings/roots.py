@@ -1,4 +1,4 @@
-"""Further directories of tests, which lie outside the project."""
+"""The `roots` setting: further directories of tests, which lie outside the project."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,12 @@ from testrunner.settings import yaml_values
 @dataclass(frozen=True)
 class Root:
     directory: str
-    names: tuple[str, ...]  # Or patterns, of the files to take. Without any, all.
+    names: tuple[str, ...]  # Names or patterns of the files to take. If empty, all are taken.
     place: str  # The file and line that name it.
 
 
 def read_roots(node: yaml_values.Value) -> tuple[Root, ...]:
-    pairs = node.pairs(same=str)
+    pairs = node.pairs(exact=True)
     return tuple(
         Root(yaml_values.path(key), yaml_values.texts(names), key.place) for key, names in pairs
     )

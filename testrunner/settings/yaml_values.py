@@ -68,25 +68,31 @@ class Value:
             self.fail(f"{self.key} needs a list")
         return [] if self.is_empty else [self]
 
-    def pairs(self, same: Callable[[str], str] = squash) -> Iterator[tuple["Value", "Value"]]:
+    def pairs(self, exact: bool = False) -> Iterator[tuple["Value", "Value"]]:
+        """Yields a mapping's keys and values. Unless `exact`, keys are compared by `squash`."""
+
+        def spelling(key: Value) -> str:
+            return key.text() if exact else squash(key.text())
+
         if self.is_empty:
             return
         if not isinstance(self.node, yaml.MappingNode):
             self.fail(f"{self.key} needs lines of the form 'key: value'")
-        seen, merged = set(), []
+        seen = set()
+        merged = []
         for key_node, node in self.node.value:
             key = Value(self.file, key_node, "a key")
             if key_node.tag == _MERGE:
                 sources = node.value if isinstance(node, yaml.SequenceNode) else [node]
                 merged += [Value(self.file, source, "<<") for source in sources]
                 continue
-            if same(key.text()) in seen:
+            if spelling(key) in seen:
                 key.fail(f"{key.text()!r} is given twice")
-            seen.add(same(key.text()))
+            seen.add(spelling(key))
             yield key, Value(self.file, node, key.text())
-        for key, value in (pair for source in merged for pair in source.pairs(same)):
-            if same(key.text()) not in seen:
-                seen.add(same(key.text()))
+        for key, value in (pair for source in merged for pair in source.pairs(exact)):
+            if spelling(key) not in seen:
+                seen.add(spelling(key))
                 yield key, value
 
     def read_keys(self, readers: Mapping[str, Reader]) -> dict[str, Any]:
@@ -105,7 +111,7 @@ def load(file: str) -> Value:
         node = yaml.compose(content, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        cause = ", ".join(filter(None, (error.context, error.problem)))
+        cause = ", ".join(part for part in (error.context, error.problem) if part)
         raise UsageError(f"{file}:{line}: not valid YAML: {cause}") from None
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
@@ -121,7 +127,8 @@ def load(file: str) -> Value:
 
 def _check_expansion(document: Value) -> None:
     """Aliases let a small file stand for a huge one, or for an endless one."""
-    waiting, count = [(document.node, 1)], 1
+    waiting = [(document.node, 1)]
+    count = 1
     while waiting:
         node, level = waiting.pop()
         if isinstance(node, yaml.ScalarNode):
@@ -142,8 +149,12 @@ def _parsed_by(parser: Callable[[str], Any]) -> Reader:
     return lambda value: value.parse(parser)
 
 
-count, seed, seconds, size = map(_parsed_by, (parse_count, parse_seed, parse_seconds, parse_size))
-device, isolation = _parsed_by(parse_device), _parsed_by(parse_isolation)
+count = _parsed_by(parse_count)
+seed = _parsed_by(parse_seed)
+seconds = _parsed_by(parse_seconds)
+size = _parsed_by(parse_size)
+device = _parsed_by(parse_device)
+isolation = _parsed_by(parse_isolation)
 
 
 def jobs(value: Value) -> int:
@@ -167,11 +178,11 @@ def one_of(choices: tuple[str, ...]) -> Reader:
 
 
 def isolations(value: Value) -> tuple[tuple[str, Isolation], ...]:
-    return tuple((files.text(), isolation(level)) for files, level in value.pairs(same=str))
+    return tuple((files.text(), isolation(level)) for files, level in value.pairs(exact=True))
 
 
 def path(value: Value) -> str:
-    """Relative to the file that names it."""
+    """A relative path starts at the directory of the file that names it."""
     written = os.path.expanduser(value.text())
     return os.path.abspath(os.path.join(os.path.dirname(value.file), written))
 
@@ -181,7 +192,7 @@ def texts(value: Value) -> tuple[str, ...]:
 
 
 def arguments(value: Value) -> tuple[str, ...]:
-    """A list, or one string split as a shell would."""
+    """Reads a list, or one string that is split as a shell would split it."""
     if isinstance(value.node, yaml.ScalarNode) and not value.is_empty:
         return tuple(value.parse(shlex.split))
     return texts(value)
@@ -206,7 +217,7 @@ def hardware_kinds(value: Value) -> tuple[str, ...]:
 
 
 def environment(value: Value) -> tuple[tuple[str, str], ...]:
-    pairs = list(value.pairs(same=str))
+    pairs = list(value.pairs(exact=True))
     for name, _ in pairs:
         if not name.text() or "=" in name.text():
             name.fail(f"{name.text()!r} is not the name of a variable")
