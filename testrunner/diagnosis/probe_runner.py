@@ -1,8 +1,6 @@
 """Turns orders of tests into probes, and runs those in the pool before a deadline."""
 
 import math
-import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +8,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.diagnosis.budget import SHORT_TRIAL, Deadlines
+from testrunner.diagnosis.concurrency import is_self_contained
 from testrunner.diagnosis.trials import Mode, Order, Stopped, is_import
 from testrunner.execution.pool import Pool
 from testrunner.execution.probes import ProbeReport, run_probes
@@ -18,17 +17,6 @@ from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.ids import TestId
 from testrunner.model import Unit, Watch
 from testrunner.protocol.to_worker import Probe
-from testrunner.support.source.source_imports import imported_names
-from testrunner.support.source.source_text import read_source
-
-# Signs of anything at which two processes could collide. A false alarm costs only time.
-_OUTSIDE_THE_PROCESS = re.compile(
-    r"\bopen\(|\.(?:write|touch|save|to_|dump\(|mkdir|makedirs|unlink|bind|connect)"
-    r"|shutil|sqlite|socket|subprocess|multiprocessing|distributed|filelock|shared_memory|http"
-    r"|os\.(?:system|remove|rename|replace|popen|open|symlink)|cuda|xpu|\bmps|sleep\("
-    r"|xdist_group"
-)
-_MOST_FILES = 50
 
 
 @dataclass
@@ -57,7 +45,7 @@ class ProbeRunner:
         if unit.serial or self.setup.template.job.device not in (None, "cpu"):
             return False
         top = Path(self.setup.template.rootdir)
-        return all(_is_self_contained(top / file, top) for file in unit.imports or [unit.file])
+        return all(is_self_contained(top / file, top) for file in unit.imports or [unit.file])
 
     def limit(self, deadlines: Deadlines) -> None:
         self.deadline = deadlines.of_all
@@ -146,26 +134,3 @@ class ProbeRunner:
     def _stand_in(self, step: str) -> str:
         """The first test of the class that the step names. It is set up, but not called."""
         return next((test for test in self.tests if test.startswith(f"{step}::")), step)
-
-
-def _is_self_contained(path: Path, top: Path) -> bool:
-    """Whether two copies of a file's tests can run at once, as far as their source shows.
-
-    This reads the file, its conftest files, and the modules of the project that they import.
-    """
-    directories = [parent for parent in path.parents if parent.is_relative_to(top)]
-    waiting = [path, *(directory / "conftest.py" for directory in directories)]
-    seen = set(waiting)
-    while waiting:
-        file = waiting.pop()
-        source = read_source(str(file))
-        if _OUTSIDE_THE_PROCESS.search(source) or len(seen) > _MOST_FILES:
-            return False
-        for name in imported_names(source):
-            stem = name.strip(".").replace(".", os.sep)
-            for base in (file.parent, *directories, top / "src"):
-                modules = {base / f"{stem}.py", base / stem / "__init__.py"} - seen
-                found = [module for module in modules if module.is_file()]
-                waiting += found
-                seen.update(found)
-    return True

@@ -8,19 +8,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from testrunner.diagnosis.evidence import RISK_OF_A_WRONG_NAME, misses_needed
 from testrunner.diagnosis.proof import Prover
 from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects
-from testrunner.diagnosis.trials import (
-    RISK_OF_A_WRONG_NAME,
-    Lab,
-    Mode,
-    Order,
-    Trace,
-    Trial,
-    is_import,
-    misses_needed,
-    spread,
-)
+from testrunner.diagnosis.trials import Lab, Mode, Order, Trace, Trial, is_import, spread
 from testrunner.diagnosis.verdict import Arm, IsHit
 from testrunner.model import Diagnosis, without_parameters
 

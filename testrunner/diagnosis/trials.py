@@ -1,13 +1,8 @@
-"""A trial runs one test after some others. A `Lab` makes trials, and a diagnosis needs no more.
-
-The statistics here tell when trials have shown enough. A hit is an effect that never comes by
-itself.
-"""
+"""A trial runs one test after some others. A `Lab` makes trials, and a diagnosis needs no more."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from math import comb
 from typing import Protocol
 
 from testrunner.model import Diagnosis, Outcome, StateChange, Verdict
@@ -16,11 +11,6 @@ from testrunner.support.wording import counted
 
 # What comes before the victim: ids of tests, of classes to set up, and of files to import.
 Order = tuple[str, ...]
-
-# The accepted chance of being wrong. Five hits of five, against none of five, just reach it.
-_RISK = 0.005
-# The accepted chance of naming a test which is not needed.
-RISK_OF_A_WRONG_NAME = 0.0001
 
 
 class Mode(Enum):
@@ -104,23 +94,3 @@ def described(order: Order, mode: Mode) -> str:
     counts = ((imports, "import"), (len(order) - imports, "test"))
     steps = " and ".join(counted(number, noun) for number, noun in counts if number)
     return (f"after {steps}" if order else "alone") + mode.value
-
-
-def is_significant(hits: int, trials: int, others: int) -> bool:
-    """Whether luck would seldom put all hits among these trials, and none among the `others`.
-
-    This is Fisher's exact test. It is repeated after each trial, until one of the others hits.
-    """
-    return comb(trials, hits) / comb(trials + others, hits) <= _RISK
-
-
-def misses_needed(hits: int, trials: int, risk: float = _RISK) -> int:
-    """How many misses in a row show that an order lacks an effect which has hit so often.
-
-    Any rate is taken to be as likely as any other, before those trials.
-    """
-    chance, misses = 1.0, 0
-    while chance > risk:
-        chance *= (trials - hits + 1 + misses) / (trials + 2 + misses)
-        misses += 1
-    return misses

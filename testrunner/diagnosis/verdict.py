@@ -4,17 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from testrunner.diagnosis.causes import cause_in_the_worker
+from testrunner.diagnosis.evidence import is_significant
 from testrunner.diagnosis.suspects import ranked_suspects
-from testrunner.diagnosis.trials import (
-    Lab,
-    Mode,
-    Order,
-    Trial,
-    described,
-    is_import,
-    is_significant,
-    spread,
-)
+from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, described, is_import, spread
 from testrunner.ids import TestId
 from testrunner.model import TIMED_OUT, Verdict
 

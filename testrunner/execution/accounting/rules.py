@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner.expectations import Action, Expectations
-from testrunner.model import LEAKED, Leak, Outcome, Result
+from testrunner.model import LEAKED, Author, Leak, Outcome, Result
 from testrunner.support.torch_errors import missing_operator
 from testrunner.support.wording import matches_any
 
@@ -70,9 +70,11 @@ class Rules:
 
 def with_suspects(result: Result, earlier: Sequence[Leak]) -> Result:
     """Add to a failure the earlier leaks of its process, which it may suffer from or rely on."""
-    if not earlier or not result.outcome.is_failure:
+    if not result.outcome.is_failure:
         return result
-    shown = earlier[-_MOST_SUSPECTS:]
+    shown = [leak for leak in earlier if leak.author is not Author.OWNER][-_MOST_SUSPECTS:]
+    if not shown:
+        return result
     lines = ["--- Leaked earlier in this file ---", *(f"{x.scope}: {x}" for x in shown)]
     if any(leak.restored for leak in shown):
         lines.append(

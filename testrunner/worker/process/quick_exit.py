@@ -125,7 +125,8 @@ class QuickExit:
 
 
 def _libraries() -> dict[str, Any]:
-    modules = ((name, m) for name, m in sys.modules.items() if not name.endswith("_main__"))
+    # From a copy, since asking whether a file is installed may import a module.
+    modules = ((name, m) for name, m in sys.modules.copy().items() if not name.endswith("_main__"))
     return {name: m for name, m in modules if is_installed(file_of(m) or "")}
 
 
