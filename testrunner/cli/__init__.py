@@ -1,1 +1,1 @@
-"""Arguments in, exit code out."""
+"""Turns a command line into a request, calls the command, and returns its exit code."""

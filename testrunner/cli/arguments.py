@@ -31,13 +31,14 @@ _INQUIRIES = (
     "--cache-show", "--fixtures", "--fixtures-per-test", "--funcargs", "--markers", "--setup-only",
     "--setup-plan", "--setuponly", "--setupplan",
 )  # fmt: skip
-_ONLY_OURS = "--runner-"  # Before an option's name, where a conftest means something else by it.
+_ONLY_OURS = "--runner-"  # It goes before the name of an option that a conftest has too.
 
 _REFUSED = {
-    "is not supported; --until-failure and --lf do parts of its job": ("--looponfail",),
-    "would run tests where the runner cannot see them": ("--run-parallel", "--subprocess"),
-}  # fmt: skip
-# Also taken from after `--`, since they would go wrong once per worker.
+    "--looponfail": "is not supported; --until-failure and --lf do parts of its job",
+    "--run-parallel": "would run tests where the runner cannot see them",
+    "--subprocess": "would run tests where the runner cannot see them",
+}
+# The runner takes these even after `--`, since they would go wrong once per worker.
 _ALWAYS_OURS = (
     "--dist", "--durations", "--exitfirst", "--junit-xml", "--junitxml", "--last-failed", "--lf",
     "--maxfail", "--numprocesses", "--pyargs", "-n",
@@ -48,17 +49,18 @@ _ALWAYS_OURS = (
 class Arguments:
     words: tuple[str, ...]
     command: str
-    program: tuple[str, ...]  # How the user started the runner.
+    program: tuple[str, ...]  # The user has started the runner with these words.
     flags: argparse.Namespace = field(default_factory=argparse.Namespace)
     own_options: tuple[str, ...] = ()
-    idle_options: tuple[str, ...] = ()  # Given, but meaningless to this command.
+    idle_options: tuple[str, ...] = ()  # These were given, but mean nothing to this command.
     targets: list[str] = field(default_factory=list)
     pytest_args: list[str] = field(default_factory=list)
     # Indexes into `pytest_args` of words that may be a plugin's value or a path.
     unsure: list[int] = field(default_factory=list)
-    after_x: list[str] = field(default_factory=list)  # Names to exclude, or paths to run.
+    after_x: list[str] = field(default_factory=list)  # These are names to exclude, or paths to run.
     inquiry: list[str] = field(default_factory=list)
-    given: list[tuple[str, ...]] = field(default_factory=list)  # Ours, which a conftest may share.
+    # These are the runner's options with their values, which a conftest may share.
+    given: list[tuple[str, ...]] = field(default_factory=list)
     has_xdists_option: bool = False  # The workers were asked for by `-n`, and not by `-j`.
     operands: list[str] = field(default_factory=list)
 
@@ -68,7 +70,7 @@ def looks_like_target(word: str) -> bool:
 
 
 def known_options(argv: Sequence[str]) -> tuple[str, ...]:
-    """Of the command that these words call, with pytest's usual ones if it passes any on."""
+    """Returns the options of the command in `argv`, and pytest's usual ones if it takes any."""
     command = _command(list(argv))[0]
     own = tuple(options.build(command, "")._option_string_actions)
     if command in options.WITHOUT_PYTEST:
@@ -82,7 +84,8 @@ def parse(argv: Sequence[str], program: tuple[str, ...], as_upstream: bool) -> A
     arguments = Arguments(tuple(argv), command, program)
     parser = options.build(command, os.path.basename(program[-1]))
     if command in options.WITHOUT_PYTEST:
-        if command == "merge" and "--" in words:  # For the session that judges the whole job.
+        # The rest goes to the session that judges the job.
+        if command == "merge" and "--" in words:
             end = words.index("--")
             words, arguments.pytest_args = words[:end], words[end + 1 :]
         arguments.flags = parser.parse_intermixed_args(words)
@@ -103,7 +106,9 @@ def parse(argv: Sequence[str], program: tuple[str, ...], as_upstream: bool) -> A
 def _command(words: list[str]) -> tuple[str, list[str]]:
     if words and words[0] in options.COMMANDS:
         return words[0], words[1:]
-    return "list" if any(word in _COLLECT_ONLY for word in words) else "run", words
+    if any(word in _COLLECT_ONLY for word in words):
+        return "list", words
+    return "run", words
 
 
 @dataclass(eq=False)
@@ -122,26 +127,22 @@ class _Splitter:
         while words:
             word = self._spelled_out(words.popleft())
             name = word.partition("=")[0] if word.startswith("--") else word[:2]
+            bare = name.replace(_ONLY_OURS, "--")
             if word == "--":
                 self._is_verbatim = True
             elif word.startswith("@") and not os.path.exists(word):
                 words.extendleft(reversed(self._words_in(word[1:])))
             elif not word.startswith("-"):
                 self._arguments.targets.append(word)
-            elif not self._is_ours(name) and (
-                reasons := [r for r in _REFUSED if name in _REFUSED[r]]
-            ):
-                raise UsageError(f"{name} {reasons[0]}")
+            elif name in _REFUSED and not self._is_ours(name):
+                raise UsageError(f"{name} {_REFUSED[name]}")
             elif name in _INQUIRIES and self._arguments.command == "run":
-                self._arguments.inquiry += [
-                    word,
-                    *(_values(words) if word == "--cache-show" else ()),
-                ]
+                self._arguments.inquiry.append(word)
+                if word == "--cache-show":
+                    self._arguments.inquiry += _values(words)
             elif name in _INQUIRIES:
                 raise UsageError(f"{name} does not go with {self._arguments.command}")
-            elif name.startswith(_ONLY_OURS) and self._is_ours(
-                bare := name.replace(_ONLY_OURS, "--")
-            ):
+            elif name.startswith(_ONLY_OURS) and self._is_ours(bare):
                 self._take_own(bare + word.removeprefix(name), bare, words)
             elif re.fullmatch(r"-[xvqsl][a-zA-Z].*", word):
                 # In a cluster such as -xvs, x is always pytest's.
@@ -154,14 +155,16 @@ class _Splitter:
                 self._take_own(word, name, words)
                 self._arguments.has_xdists_option |= name in ("-n", "--numprocesses")
                 if name.startswith("--") and name not in (*_ALWAYS_OURS, "--quiet", "--verbose"):
-                    attached = filter(None, [self._own[start].partition("=")[2]])
-                    self._arguments.given.append((name, *attached, *self._own[start + 1 :]))
+                    values = self._own[start + 1 :]
+                    if attached := self._own[start].partition("=")[2]:
+                        values.insert(0, attached)
+                    self._arguments.given.append((name, *values))
             elif word not in _COLLECT_ONLY:
                 self._take_pytest(word, name, words)
         return self._own
 
     def _words_in(self, path: str) -> list[str]:
-        """One on each line, as pytest reads `@FILE`."""
+        """Reads one argument from each line, as pytest reads `@FILE`."""
         if path in self._files_read:
             raise UsageError(f"@{path}: this file of arguments is named twice")
         self._files_read.add(path)
@@ -208,9 +211,10 @@ class _Splitter:
             while callable(action.type) and len(values) > 1 and _is_path(action.type, values[-1]):
                 words.appendleft(values.pop())
         elif action.nargs == "?":
-            takes_next = words and not words[0].startswith("-") and ".py" not in words[0][-3:]
+            takes_next = words and not words[0].startswith("-") and not words[0].endswith(".py")
             values = [words.popleft()] if takes_next and "::" not in words[0] else []
-            self._own[-1] += "" if values else "="
+            if not values:
+                self._own[-1] += "="
         else:
             wanted = action.nargs if isinstance(action.nargs, int) else 1
             values = [words.popleft() for _ in range(min(wanted, len(words)))]

@@ -1,4 +1,4 @@
-"""For an error in a command with one of the runner's options that a conftest has too."""
+"""Adds a hint to an error if a conftest defines one of the runner's options that was given."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +8,11 @@ from testrunner.support.source.source_text import read_source
 
 
 def hint(argv: Sequence[str]) -> str:
-    """Nothing if arguments follow `--`, since the user then knows where they go."""
+    """Returns no hint if arguments follow `--`, since the user then knows where they go."""
+    if "--" in argv:
+        return ""
     ours = options.build("run", "")._option_string_actions
-    for name in (word.partition("=")[0] for word in argv if "--" not in argv):
+    for name in (word.partition("=")[0] for word in argv):
         if name.startswith("--") and name in ours:
             for conftest in (Path("conftest.py"), *Path().glob("test*/conftest.py")):
                 if any(quote + name + quote in read_source(str(conftest)) for quote in "'\""):

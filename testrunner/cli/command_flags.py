@@ -1,4 +1,4 @@
-"""The options that only one command takes."""
+"""Defines the options that only one command takes."""
 
 from testrunner.cli.flags import Add, history, parse_shards, queue, root
 from testrunner.support.quantities import parse_seconds, parse_whole

@@ -1,4 +1,4 @@
-"""The runner's own options, in the groups that commands take them in."""
+"""Defines the runner's own options, in the groups that commands take them in."""
 
 import re
 from collections.abc import Callable
@@ -140,7 +140,7 @@ def running(add: Add) -> None:
     )
 
 
-def _some_seconds(text: str) -> float:
+def _parse_positive_seconds(text: str) -> float:
     if not (seconds := parse_seconds(text)):
         raise ValueError("it must be more than 0 seconds")
     return seconds
@@ -150,7 +150,7 @@ def choosing(add: Add) -> None:
     add("--lf", "--last-failed", dest="last_failed", help="only what failed last time")
     add(
         "--deadline",
-        type=_some_seconds,
+        type=_parse_positive_seconds,
         metavar="SECONDS",
         help="end by then, with whole reports; what is cut off fails the run",
     )

@@ -1,4 +1,4 @@
-"""`--help` on one screen, and `--help-all`."""
+"""Prints a `--help` that fits on one screen. `--help-all` has the rest."""
 
 import argparse
 from typing import Any
@@ -40,7 +40,7 @@ def overview(program: str, commands: tuple[str, ...]) -> str:
 
 
 class ShortHelp(argparse.Action):
-    """`const` is its text. Without one, it is the parser's help without the rarer options."""
+    """Prints `const`, or else the parser's help without the rarer options."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         for group in parser._action_groups[2:]:

@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None, program: tuple[str, ...] = ()) -> in
             stream.reconfigure(errors="backslashreplace")
     argv = sys.argv[1:] if argv is None else argv
     try:
-        arguments = _understand(argv, program or _program())
+        arguments = _parse_for_profile(argv, program or _program())
         command = importlib.import_module(f"testrunner.cli.commands.{arguments.command}")
         exit_code = int(command.execute(arguments))
         sys.stdout.flush()
@@ -49,16 +49,15 @@ def main(argv: Sequence[str] | None = None, program: tuple[str, ...] = ()) -> in
         return ExitCode.FAILED
 
 
-def _understand(argv: Sequence[str], program: tuple[str, ...]) -> Arguments:
-    """The words tell where the tests are, and that place tells how the words are read."""
-    readings: list[Arguments | UsageError] = []
-    for as_upstream in (False, True):
-        try:
-            readings.append(parse(argv, program, as_upstream))
-        except UsageError as error:
-            readings.append(error)
+def _parse_for_profile(argv: Sequence[str], program: tuple[str, ...]) -> Arguments:
+    """Parses the words both as pytest and as `run_test.py` would, and lets the profile choose.
+
+    The words tell where the tests are, and that place tells how the words are read.
+    """
+    as_pytest = _parsed(argv, program, as_upstream=False)
+    as_upstream = _parsed(argv, program, as_upstream=True)
     _check_dependencies()
-    valid = [reading for reading in readings if isinstance(reading, Arguments)]
+    valid = [reading for reading in (as_pytest, as_upstream) if isinstance(reading, Arguments)]
     if valid and valid[0].command in options.WITHOUT_PYTEST:
         return valid[0]
     from testrunner.cli.requests import as_given
@@ -67,16 +66,26 @@ def _understand(argv: Sequence[str], program: tuple[str, ...]) -> Arguments:
 
     try:
         request = as_given(valid[-1]) if valid else Request(program)
-        chosen = readings[profile_of(request.project).takes_upstream_options]
+        chosen = as_upstream if profile_of(request.project).takes_upstream_options else as_pytest
     except UsageError:
-        chosen = (valid or readings)[0]  # The command meets the same trouble, and reports it.
+        # The command meets the same trouble, and reports it.
+        chosen = valid[0] if valid else as_pytest
     if isinstance(chosen, UsageError):
         raise chosen
     return chosen
 
 
+def _parsed(
+    argv: Sequence[str], program: tuple[str, ...], as_upstream: bool
+) -> Arguments | UsageError:
+    try:
+        return parse(argv, program, as_upstream)
+    except UsageError as error:
+        return error
+
+
 def _word_meant(argv: Sequence[str], error: UsageError) -> str:
-    """For a mistyped option, which pytest may be the one to reject; or a mistyped command."""
+    """Suggests a word for a mistyped command, or a mistyped option, which pytest may reject."""
     if rejected := re.search(r"unrecognized arguments: (--[^\s=]+)", str(error)):
         others = set(known_options(argv)) - {rejected[1]}
         return suggestion(rejected[1], sorted(others), cutoff=0.75)
@@ -89,7 +98,8 @@ def _check_dependencies() -> None:
     missing = [name for module, name in _REQUIRED.items() if not _is_installed(module)]
     if missing:
         # The runner works without rich, but whoever is installing the rest will want it.
-        missing += [] if _is_installed("rich") else ["rich"]
+        if not _is_installed("rich"):
+            missing.append("rich")
         command = for_the_shell([sys.executable, "-m", "pip", "install", *missing])
         raise UsageError(f"missing {', '.join(missing)}; install with: {command}")
 

@@ -1,4 +1,4 @@
-"""The commands, and the options that each takes."""
+"""Lists the commands, and builds the parser of each."""
 
 import argparse
 from collections.abc import Callable, Collection
@@ -103,12 +103,12 @@ class Parser(argparse.ArgumentParser):
         return (group or self).add_argument(*names, **details)
 
     def add_idle(self, *names: str, **details: Any) -> None:
-        """An option of another command, accepted so that a run's arguments can be reused."""
+        """Adds an option of another command, so that a run's arguments can be reused."""
         if self._option_string_actions.keys().isdisjoint(names):
             self._idle.append(self.add(*names, **{**details, "help": argparse.SUPPRESS}))
 
     def take_idle(self, parsed: argparse.Namespace) -> tuple[str, ...]:
-        """The idle options that were given. They are set back to their defaults."""
+        """Returns the idle options that were given, and sets them back to their defaults."""
         first_names = {action.dest: action.option_strings[0] for action in reversed(self._idle)}
         given = [dest for dest in first_names if getattr(parsed, dest) != self.get_default(dest)]
         vars(parsed).update((dest, self.get_default(dest)) for dest in given)
@@ -175,7 +175,7 @@ _OWN_OPTIONS = {
     "doctor": command_flags.of_doctor,
 }
 _UPSTREAMS = "only in a PyTorch checkout, from run_test.py"
-# Each with its title in the help, and the commands on which it has an effect.
+# Each group has its title in the help, and the commands on which it has an effect.
 _GROUPS = (
     ("the job", flags.job, "run watch compare list plan bisect shuffle repro times audit doctor"),
     ("narrowing it", flags.selection, "run watch compare list plan bisect shuffle audit doctor"),
@@ -201,7 +201,7 @@ _GROUPS = (
     (_UPSTREAMS, upstream_flags.environment, "run watch compare list plan bisect shuffle repro"),
     (_UPSTREAMS, upstream_flags.outputs, "run repro"),
 )
-# Commands that pass nothing on.
+# These commands take only their own options, and none of pytest's among them.
 WITHOUT_PYTEST = {
     "lint": command_flags.of_lint,
     "merge": command_flags.of_merge,

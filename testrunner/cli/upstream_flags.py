@@ -1,4 +1,4 @@
-"""How the options that only `run_test.py` has are spelled."""
+"""Defines the options that only `run_test.py` has, and their other spellings."""
 
 import argparse
 

@@ -1,1 +1,1 @@
-"""From a request to a run. Commands are thin callers of this."""
+"""Turns a request into a plan and a run. The commands in `cli` are thin callers of this."""

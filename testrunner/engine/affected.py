@@ -1,4 +1,4 @@
-"""`--changed` and its kin: the units that a change can reach, the likeliest to fail first."""
+"""Selects the units that a change can reach, likeliest to fail first, for `--changed`."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -24,7 +24,7 @@ _MOST_NAMED = 3
 @dataclass(frozen=True)
 class Affected:
     units: list[Unit]
-    reaches: dict[str, Reach]  # For every file, also those that are left out.
+    reaches: dict[str, Reach]  # It has every file, also those that are left out.
     failing_left_out: Sequence[str] = ()
 
     @property
@@ -32,21 +32,22 @@ class Affected:
         return sum(not reach.is_reached for reach in self.reaches.values())
 
 
-def as_asked(engine: Engine, units: Sequence[Unit]) -> Affected | None:
-    """None if the request asks nothing of the kind."""
+def affected_as_requested(engine: Engine, units: Sequence[Unit]) -> Affected | None:
+    """Selects or ranks the units by change. Returns None if the request asks for neither."""
     request = engine.request
-    if not (request.is_by_change or request.changed_first):
+    if not (request.selection.is_by_change or request.selection.changed_first):
         return None
-    since = request.changed_since or request.changed_first
+    since = request.selection.changed_since or request.selection.changed_first
     touched = touched_since_runs(engine)
     # git answers for all other files. In a fresh checkout, their times would say nothing.
     ignored = {path: touched[path] for path in engine.tree.ignored(sorted(touched))}
     change = change_of(engine, engine.tree.changes(since), ignored)
     found = affected(engine, units, change)
     what = f"{counted(len(change.paths), 'file')} changed" + (f" since {since}" if since else "")
-    what += f" ({first_few(change.paths, _MOST_NAMED)})" * bool(change.paths)
+    if change.paths:
+        what += f" ({first_few(change.paths, _MOST_NAMED)})"
     reached = f"{len(found.reaches) - found.left_out} of {counted(len(found.reaches), 'test file')}"
-    if not request.is_by_change:
+    if not request.selection.is_by_change:
         engine.notify(f"{what}; {reached} may be affected, and start first")
         chosen = set(found.units)
         return Affected([*found.units, *(unit for unit in units if unit not in chosen)], {})
@@ -61,12 +62,12 @@ def name_failing_left_out(engine: Engine, found: Affected) -> None:
 
 
 def change_of(engine: Engine, paths: Collection[str], touched: Mapping[str, float]) -> Change:
-    counted_paths = that_count(engine, paths)
+    counted_paths = relevant_paths(engine, paths)
     return Change(counted_paths, engine.tree.top, _test_files(engine), _records(engine), touched)
 
 
 def touched_since_runs(engine: Engine) -> dict[str, float]:
-    """The files that have changed after a record was saved but in no run, with their times."""
+    """Returns the files that changed after a record was saved but in no run, with their times."""
     oldest = _records(engine).oldest
     if oldest is None:
         return {}
@@ -76,11 +77,11 @@ def touched_since_runs(engine: Engine) -> dict[str, float]:
         for path, when in engine.tree.modified_since(oldest, _holds_only_output)
         if not any(began <= when <= ended for began, ended in runs)
     }
-    return {path: touched[path] for path in that_count(engine, touched)}
+    return {path: touched[path] for path in relevant_paths(engine, touched)}
 
 
 def modules_of(engine: Engine) -> tuple[set[str], set[str]]:
-    """The known modules, and the files that did not change while their importers last ran.
+    """Returns the known modules, and the files that stayed the same in their importers' last run.
 
     Test files are among both. A change to what is no known module may reach every test.
     """
@@ -92,7 +93,8 @@ def modules_of(engine: Engine) -> tuple[set[str], set[str]]:
 def affected(
     engine: Engine, units: Sequence[Unit], change: Change, forced: Collection[str] = ()
 ) -> Affected:
-    rootdir, reaches = engine.setup.template.rootdir, {}
+    rootdir = engine.setup.template.rootdir
+    reaches = {}
     for unit, file in ((each, file) for each in units for file in each.files):
         path = next(engine.tree.names_of(os.path.join(rootdir, file), follows=False), "")
         reaches[file] = change.reach(file, path, scopes(engine, unit))
@@ -124,7 +126,7 @@ def _why(found: Affected) -> str:
 
 
 def _records(engine: Engine) -> uses.Records:
-    """Those that came with the durations serve where the history has none that holds."""
+    """Records exported with the durations serve where the history has no valid one."""
     exported: list[uses.Use] = []
     for path in filter(os.path.exists, engine.profile.durations_files()):
         content = read_object(path, "a durations file")
@@ -133,10 +135,10 @@ def _records(engine: Engine) -> uses.Records:
     return uses.Records(engine.profile.history, engine.plan.job.name, exported)
 
 
-def that_count(engine: Engine, paths: Collection[str]) -> list[str]:
-    """Without those that are listed as harmless, and without what the runner and tools write."""
+def relevant_paths(engine: Engine, paths: Collection[str]) -> list[str]:
+    """Leaves out the paths that are listed as harmless, and what the runner and tools write."""
     top, settings = engine.tree.top, engine.settings
-    outputs = (engine.request.junitxml, settings.history, settings.test_times)
+    outputs = (engine.request.output.junitxml, settings.history, settings.test_times)
     own = {name for p in outputs if p for name in engine.tree.names_of(os.path.abspath(p))}
     parents = {path[:end] for path in paths for end, mark in enumerate(path) if mark == "/"}
     apart = tuple(f"{each}/" for each in parents if _holds_only_output(os.path.join(top, each)))

@@ -1,12 +1,11 @@
-"""A run as one runner of a build: joining it, and taking its result."""
+"""Runs tests as one runner of a build: joins the build, and takes over its result."""
 
 import json
 import os
 import socket
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from hashlib import sha256
 
 from testrunner import events
@@ -38,7 +37,7 @@ from testrunner.fleet.queue import SharedQueue
 from testrunner.fleet.stored_build import Record
 from testrunner.metadata import Isolation
 from testrunner.model import WHOLE, ExitCode, Part, Unit
-from testrunner.planning.plan import Plan, plan_from
+from testrunner.planning.plan import plan_from
 from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA
 from testrunner.reporting.merging import Merger
 from testrunner.reporting.trust import selecting_arguments
@@ -51,19 +50,19 @@ _MOST_NAMED = 20
 
 
 def server_for(request: Request) -> Server:
-    """Before any file is read, so that a mistake shows at once."""
+    """Checks the queue's options before any file is read, so that a mistake shows at once."""
     refused = {
-        "--shard": request.shards > 1,
-        "--plan": request.plan,
-        "--lf": request.last_failed,
-        "--repeat or --until-failure": request.is_repeated,
-        "--rerun-disabled-tests": request.rerun_disabled_tests,
-        "--changed": request.is_by_change,
-        "--changed-first": request.changed_first,
+        "--shard": request.sharding.shards > 1,
+        "--plan": request.sharding.plan,
+        "--lf": request.selection.last_failed,
+        "--repeat or --until-failure": request.running.is_repeated,
+        "--rerun-disabled-tests": request.running.rerun_disabled_tests,
+        "--changed": request.selection.is_by_change,
+        "--changed-first": request.selection.changed_first,
     }
-    _refuse(filter(refused.get, refused))
-    checked_lease(request.queue_lease)
-    return Server(request.queue or "", request.build or "")
+    _refuse([option for option, is_given in refused.items() if is_given])
+    checked_lease(request.sharding.queue_lease)
+    return Server(request.sharding.queue or "", request.sharding.build or "")
 
 
 def run_in_build(engine: Engine, server: Server) -> ExitCode:
@@ -77,35 +76,47 @@ def run_in_build(engine: Engine, server: Server) -> ExitCode:
         hardware = engine.hardware
         link = Link(server, status.lease / 1000, hardware.job.device_count, hardware.wanted)
         try:
-            membership, run = Membership(engine, link), Run(engine, engine.units)
-            run.build, run.runner, run.is_partial = server.build, membership.runner, True
+            membership = Membership(engine, link)
+            run = Run(
+                engine, engine.units, is_partial=True, build=server.build, runner=membership.runner
+            )
             return run_shard(run, membership=membership)
         finally:
             link.leave()
 
 
-def _refuse(options: Iterable[str]) -> None:
-    for option in options:
-        raise UsageError(f"{option} does not go with --queue")
+def _refuse(options: Sequence[str]) -> None:
+    if options:
+        raise UsageError(f"{options[0]} does not go with --queue")
 
 
 def _refuse_what_needs_one_machine(engine: Engine) -> None:
-    """What only the ini file, the variables or the settings have asked for."""
+    """Refuses what `server_for` could not see: the ini file, the variables and the settings."""
     found = engine.discovered.found
-    refused = [found.by_cache] * bool(found.by_cache) + ["--lf"] * found.last_failed
-    refused += ["--rerun-disabled-tests"] * bool(engine.profile.briefing.filters.repeats)
-    refused += ["--dist each"] * any(unit.slot is not None for unit in engine.units)
-    refused += ["--isolation none"] * any(u.isolation is Isolation.NONE for u in engine.units)
+    refused = []
+    if found.by_cache:
+        refused.append(found.by_cache)
+    if found.last_failed:
+        refused.append("--lf")
+    if engine.profile.briefing.filters.repeats:
+        refused.append("--rerun-disabled-tests")
+    if any(unit.slot is not None for unit in engine.units):
+        refused.append("--dist each")
+    if any(unit.isolation is Isolation.NONE for unit in engine.units):
+        refused.append("--isolation none")
     _refuse(refused)
 
 
 def _publish(engine: Engine, server: Server) -> Status:
-    """Unless another runner has. The engine then takes that one's plan."""
-    plan, lease, premises = engine.plan, engine.request.queue_lease, _premises(engine)
+    """Publishes the plan, unless another runner has. The engine adopts the published one."""
+    plan = engine.plan
+    lease = engine.request.sharding.queue_lease
+    premises = _premises(engine)
     places = {(unit.file, unit.part): place for place, unit in enumerate(plan.shards[0])}
     in_order = (places[unit.file, unit.part] for unit in longest_by_history(engine))
     # With fewer devices than the job has, a file may lack tests, or skip them.
-    postings, devices = [], WIDEST if engine.hardware.found else 1
+    devices = WIDEST if engine.hardware.found else 1
+    postings = []
     for place in dict.fromkeys([*in_order, *places.values()]):
         unit = plan.shards[0][place]
         postings.append(Entry(str(place), place, devices, unit.serial).posted())
@@ -126,21 +137,21 @@ def _publish(engine: Engine, server: Server) -> Status:
             )
             server.call(Status, "misfit", reason=escaped(reason))
             raise UsageError(f"this runner cannot join build {server.build}, since {reason}")
-        _adopt(engine, plan_from(json.loads(header.plan), f"the plan of build {server.build}"))
+        engine.adopt_plan(plan_from(json.loads(header.plan), f"the plan of build {server.build}"))
     if lease and status.lease != build["lease"]:
         engine.notify(f"the lease is {status.lease / 1000:g} s, as the first runner has set it")
     return status
 
 
 def _premises(engine: Engine) -> dict[str, str]:
-    """All that decides which tests there are. Durations only cut and order them."""
+    """Returns all that decides which tests there are. Durations only cut and order them."""
     job, home = engine.plan.job, engine.project.home
     files = sorted({(unit.file, unit.select) for unit in engine.plan.shards[0]})
     kinds = ", ".join([*sorted(job.frequencies), *sorted(job.hardware)])
     digest = sha256(to_json(files).encode()).hexdigest()[:8]
     return {
         "commits": commit_of(home) or "none",
-        "jobs": job.name + f" ({kinds})" * bool(kinds),
+        "jobs": f"{job.name} ({kinds})" if kinds else job.name,
         "seeds": str(engine.plan.seed),
         "plans": f"{counted(len(files), 'file')} ({digest})",
         "selections": str(selecting_arguments(Reruns(engine).recipe().pytest_args) or "none"),
@@ -148,16 +159,9 @@ def _premises(engine: Engine) -> dict[str, str]:
     }
 
 
-def _adopt(engine: Engine, published: Plan) -> None:
-    """As a stored plan, it only says how the files that are found here are cut."""
-    here = {unit.file: unit for unit in engine.plan.shards[0]}
-    (units,) = published.shards
-    own = tuple(replace(here[unit.file], part=unit.part, estimate=unit.estimate) for unit in units)
-    engine.plan = replace(engine.plan, shards=(own,))
-    engine.units = engine.profile.launched(own, own)
-
-
 class Membership:
+    """Takes a runner's units from the build's queue, and sends its events to the server."""
+
     def __init__(self, engine: Engine, link: Link) -> None:
         self._engine, self._link = engine, link
         launched = defaultdict[tuple[str, Part], list[Unit]](list)
@@ -179,15 +183,16 @@ class Membership:
         self._journal(event)
         match event:
             case events.UnitStarted(unit, file):
-                self._files[unit], is_whole = file, event.part == WHOLE and not event.is_piece
+                self._files[unit] = file
+                is_whole = event.part == WHOLE and not event.is_piece
                 self._wholly_run.setdefault(file, is_whole and not event.is_follow_up)
             case events.UnitGave(unit):
                 self._wholly_run[self._files[unit]] = False
 
     @property
     def whole_files(self) -> set[str]:
-        """Those of which this runner has run all."""
-        return set(filter(self._wholly_run.get, self._wholly_run))
+        """The files of which this runner has run every test."""
+        return {file for file, is_whole in self._wholly_run.items() if is_whole}
 
     def counts(self, unit: int) -> bool:
         """Whether the results of the unit with this number are the build's."""
@@ -207,8 +212,9 @@ class Membership:
         run.perform(BuildBatch(*parts, queue, self._journal))
 
     def conclude(self, run: Run) -> None:
-        """The exit code is the build's, as far as that is known."""
-        link, is_interrupted = self._link, run.exit_code is ExitCode.INTERRUPTED
+        """Leaves the build, and gives the run the build's exit code as far as that is known."""
+        link = self._link
+        is_interrupted = run.exit_code is ExitCode.INTERRUPTED
         if run.rejection:
             run.emit(events.GateFailed("the command line", run.rejection))
         data = run.directory / COVERAGE / COVERAGE_DATA
@@ -217,10 +223,11 @@ class Membership:
         link.leave()
         self._queue.hear()
         news, complaint = self._queue.news, self._queue.trouble
-        if complaint and is_interrupted:
-            self._engine.notify(complaint)
-        elif complaint or (not is_interrupted and (complaint := self._complaint())):
-            run.fail(_GATE, complaint)
+        if is_interrupted:
+            if complaint:
+                self._engine.notify(complaint)
+        elif reason := complaint or self._complaint():
+            run.fail(_GATE, reason)
         if news.unfit and not (news.stop or is_interrupted):
             self._engine.notify(
                 f"{counted(news.unfit, 'unit')} of the build must wait for a runner with more "
@@ -228,7 +235,8 @@ class Membership:
             )
 
     def _complaint(self) -> str:
-        news, merge = self._queue.news, "`merge --queue` writes the build's report"
+        news = self._queue.news
+        merge = "`merge --queue` writes the build's report"
         if not self.runner:
             try:
                 return _listing(f"it has failed; {merge}", _problems_of(self._link.server))
@@ -240,7 +248,7 @@ class Membership:
 
 
 def _problems_of(server: Server) -> list[str]:
-    """Just as `merge` would find them."""
+    """Returns the build's problems just as `merge` would find them."""
     record = Record(server, server.call(Status, "status"))
     with server.reading("its events"):
         merger = Merger(record.shards, lambda event: None, record.problems, record.expected)

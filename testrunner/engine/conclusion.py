@@ -1,4 +1,4 @@
-"""Ends a plain suite's session: its hooks hear how the run has gone, and have their say."""
+"""Ends a plain suite's session, whose hooks hear the results and may fail the run."""
 
 import os
 import shutil
@@ -27,20 +27,24 @@ _ONCE_MORE = (
 
 
 class Conclusion:
-    """A consumer of the run's events."""
+    """Gathers from the run's events what the session has to hear at its end."""
 
     def __init__(self, run: Run, sessions: Sessions, counts: Callable[[int], bool] | None) -> None:
-        """In a build, it takes until the end to know whether a unit `counts`."""
+        """`counts` says whether a unit's results count, which a build knows only at its end."""
         self._run, self._sessions, self._counts = run, sessions, counts
         self._started: dict[int, events.UnitStarted] = {}
         self._relays: dict[int, Relay] = {}
         self._failures: defaultdict[int, list[Result]] = defaultdict(list)
         self._excused: dict[str, str] = {}
-        self._survivors: dict[str, None] = {}  # The tests that have left their process alive.
+        self._survivors: dict[str, None] = {}  # These tests have left their process alive.
         self._victims = ForkVictims(run)
         self._has_lost_a_worker = self._is_cut_short = False
         engine = run.engine
-        is_narrowed = engine.request.include or engine.request.exclude or engine.settings.exclude
+        is_narrowed = (
+            engine.request.selection.include
+            or engine.request.selection.exclude
+            or engine.settings.exclude
+        )
         self._is_whole = not (run.is_partial or engine.shard[1] > 1 or is_narrowed)
 
     def __call__(self, event: events.Event) -> None:
@@ -68,10 +72,14 @@ class Conclusion:
         tests = [test for test in self._survivors if TestId.parse(test).file in own]
         has_seen_all = excuses_own_doing and self._victims.excuse(tests)
         has_failed = run.exit_code not in (ExitCode.PASSED, ExitCode.NOTHING_SELECTED)
-        if tests and not has_seen_all and self._is_blind(has_failed):
+        if tests and not has_seen_all and self._end_has_missed_state(has_failed):
             run.engine.notify(_ONCE_MORE)
             run_in_one_process(run.engine.pool, run.setup, tests)
-        relays = tuple(self._relays[unit] for unit in filter(self._counts, self._relays))
+        relays = tuple(
+            relay
+            for unit, relay in self._relays.items()
+            if self._counts is None or self._counts(unit)
+        )
         is_reported = sessions.rules.is_reporting
         order = Conclude(is_reported, relays, has_failed, self._is_whole, self._excused)
         session = sessions.conclude(order, meanwhile)
@@ -110,11 +118,10 @@ class Conclusion:
         if result.outcome is Outcome.NOT_RUN or result.ending:
             self._is_whole = False
         elif started := self._started.get(unit):
-            self._survivors[
-                result.id.removesuffix(f"[{started.variant}]" * bool(started.variant))
-            ] = None
+            suffix = f"[{started.variant}]" if started.variant else ""
+            self._survivors[result.id.removesuffix(suffix)] = None
 
-    def _is_blind(self, has_failed: bool) -> bool:
+    def _end_has_missed_state(self, has_failed: bool) -> bool:
         """Whether the session's end would judge the run without all that the tests have left."""
         sessions = self._sessions
         has_end_hooks = sessions.first.ordered and sessions.first.ordered.end_hooks
@@ -137,10 +144,12 @@ class Conclusion:
 
 
 def objection(sessions: Sessions, session: Session | None, has_failed: bool) -> str:
-    """Why the session that has ended the run does not accept it."""
+    """Returns why the session that has ended the run does not accept it, or an empty text."""
     if session is None:
         texts = [each.text for each in sessions.failure if isinstance(each, Problem)]
-        return "" if has_failed else "\n\n".join(texts) or "it has not got to its end"
+        if has_failed:
+            return ""
+        return "\n\n".join(texts) or "it has not got to its end"
     if problems := [*sessions.problems, *session.problems()]:
         return "\n\n".join(dict.fromkeys(problems))
     code = session.ended.exit_code if session.ended else 0

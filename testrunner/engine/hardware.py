@@ -1,4 +1,4 @@
-"""The job's devices on this machine, and how workers share them."""
+"""Detects the job's devices on this machine, and decides how workers share them."""
 
 import math
 from dataclasses import replace
@@ -19,20 +19,20 @@ def devices_of(profile: Profile, device: str, computes: bool = False) -> Devices
 
 class Hardware:
     def __init__(self, profile: Profile) -> None:
-        self.job = profile.job  # With the count that was found, unless one is stated.
-        self.found: Devices | None = None  # None on the CPU.
+        self.job = profile.job  # It gets the detected device count, unless one is stated.
+        self.found: Devices | None = None  # It stays None on the CPU.
         self.leases: Leases | None = None
         self.variables: dict[str, str] = {}  # They keep every process to the job's devices.
-        self._per_card = 0  # Workers, where they compute on CUDA's or ROCm's cards.
+        self._per_card = 0  # So many workers share a CUDA or ROCm card.
         self._profile = profile
-        if self.job.device not in (None, "cpu") and profile.request.detects_devices:
+        if self.job.device not in (None, "cpu") and profile.request.mode.detects_devices:
             self._detect(str(self.job.device))
         self.wanted = self.job.device_count
         if self.found and self.found.count:
             self._settle_count(self.found)
         stated = 1 if profile.request.is_interactive else profile.settings.jobs
         self.workers = usable_cores() if stated == ALL_CORES else stated or 1
-        if profile.request.runs_tests:
+        if profile.request.mode.runs_tests:
             self.workers = self._share(stated) or self.workers
 
     @property
@@ -40,7 +40,7 @@ class Hardware:
         return f"{self.found.count} x {self.found.name}" if self.found and self.found.name else ""
 
     def on_one_card(self, workers: int) -> int:
-        """How many of so many workers share one. 0 if they have none."""
+        """Returns how many of the workers share one card, or 0 if they use none."""
         return min(workers, self._per_card)
 
     def _detect(self, device: str) -> None:
@@ -50,9 +50,9 @@ class Hardware:
         absence = f"this machine has no {device} device: {found.why_none.rstrip('.')}"
         if found.count:
             self.job = replace(self.job, device_count=profile.settings.device_count or found.count)
-        elif request.runs_tests:
-            words = [*request.program, "list", *request.job_arguments(), *request.targets]
-            advice = f" To see what would run there: {for_the_shell(words)}" * (not found.known)
+        elif request.mode.runs_tests:
+            words = [*request.program, "list", *request.job_arguments(), *request.selection.targets]
+            advice = "" if found.known else f" To see what would run there: {for_the_shell(words)}"
             raise UsageError(f"{absence}\nNothing was run.{advice}")
         else:
             count = self.job.device_count
@@ -60,9 +60,9 @@ class Hardware:
 
     def _settle_count(self, found: Devices) -> None:
         request = self._profile.request
-        if found.count < self.wanted and request.has_peers:
-            self.job = replace(self.job, device_count=found.count)  # Others do the rest.
-        elif found.count < self.wanted and request.runs_tests:
+        if found.count < self.wanted and request.sharding.has_peers:
+            self.job = replace(self.job, device_count=found.count)  # Other runners do the rest.
+        elif found.count < self.wanted and request.mode.runs_tests:
             raise UsageError(
                 f"the job is for {self.wanted} {self.job.device} devices, and this machine shows "
                 f"{found.count}, so its tests would skip themselves\nNothing was run. "
@@ -82,7 +82,7 @@ class Hardware:
             cards = devices_of(profile, usual.leased) if usual.leased else Devices(0)
             if cards.count < 2:
                 if usual.has_cuda:
-                    stated = self._per_card = profile.that_fit_on_a_card(stated)
+                    stated = self._per_card = profile.workers_that_fit_on_a_card(stated)
                 return stated
             self.variables = cards.showing(cards.ids)
         else:
@@ -91,7 +91,7 @@ class Hardware:
         per_device = settings.workers_per_device or needed or profile.workers_per_card(cards)
         device = self.job.device_type or "cuda"
         if device == "cuda":
-            per_device = self._per_card = profile.that_fit_on_a_card(per_device)
+            per_device = self._per_card = profile.workers_that_fit_on_a_card(per_device)
         self.leases = Leases(device, cards, per_device, settings.lease_dir)
         room = cards.count * per_device
         most = room if settings.workers_per_device else max(usable_cores(), cards.count)

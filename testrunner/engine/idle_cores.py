@@ -8,9 +8,9 @@ from testrunner.support.disk.cache import Cache
 from testrunner.support.resources import usable_cores
 from testrunner.support.wording import duration
 
-_LONG = 10.0  # Seconds.
-_BUSY = 0.6  # Of all cores. Tests that use so many by their own threads gain little from workers.
-_ONE_TEST = 0.75  # Of the time. Workers cannot share a test that takes so much of it.
+_LONG = 10.0  # A run of so many seconds counts as long.
+_BUSY = 0.6  # Tests whose own threads use this share of all cores gain little from workers.
+_ONE_TEST = 0.75  # Workers cannot speed up a run if one test takes this share of its time.
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class _Advice:
 
 
 class IdleCores:
-    """A consumer of the run's events."""
+    """Adds up the wall time and the CPU time in a run's events."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

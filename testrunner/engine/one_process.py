@@ -32,14 +32,17 @@ def _run(pool: Pool, setup: WorkerSetup, tests: Sequence[str], probe: Probe | No
 
 
 class ForkVictims:
-    """A consumer of the run's events. Trials are forks too, so none can blame the fork."""
+    """Finds the tests that fail only because their worker is a fork.
+
+    Trials are forks too, so no trial can show that.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run, self._pool = run, run.engine.pool
         self._standing: dict[str, events.TestFinished] = {}
         self._consistent: dict[str, Diagnosis] = {}
         self._has_other_verdict = False  # A failure stands that is known not to be consistent.
-        self._dropped: set[int] = set()  # Units whose tests leave nothing to the session's end.
+        self._dropped: set[int] = set()  # These units leave nothing to the session's end.
         self._has_error = False
 
     def __call__(self, event: events.Event) -> None:
@@ -60,8 +63,15 @@ class ForkVictims:
                 self._has_error = True
 
     def excuse(self, everything: Sequence[str]) -> bool:
-        """If they are all that fails the run. Returns whether it has run `everything` for that."""
-        if not (self._may_be_all() and self._one_passes_in_place() and self._all_fail_again()):
+        """Excuses the fork's victims, if they are all that fails the run.
+
+        Returns whether it has run `everything` to find that out.
+        """
+        if not (
+            self._may_explain_all_failures()
+            and self._one_passes_in_place()
+            and self._all_fail_again()
+        ):
             return False
         results = run_in_one_process(self._pool, self._run.setup, everything, Probe(""))
         for result in filter(_is_a_sound_pass, results):
@@ -71,7 +81,7 @@ class ForkVictims:
             self._run.exit_code = ExitCode.PASSED
         return True
 
-    def _may_be_all(self) -> bool:
+    def _may_explain_all_failures(self) -> bool:
         failures = self._standing.values()
         are_plain = all(
             each.result.outcome is Outcome.FAILED and each.unit in self._dropped

@@ -1,4 +1,4 @@
-"""Which of a shard's units start, and in what order."""
+"""Decides which of a shard's units start, and in what order."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,8 +12,10 @@ from testrunner.planning.packing import longest_first
 
 
 def longest_by_history(engine: Engine) -> list[Unit]:
-    """What ran here before may reorder them, no more."""
-    units, job, times = list(engine.units), engine.plan.job.name, {}
+    """Sorts the units by the local history, which never changes what a shard holds."""
+    units = list(engine.units)
+    job = engine.plan.job.name
+    times = {}
     with engine.notify.instead_of_errors():
         times = engine.profile.history.smoothed(job).get(job, {})
     for index, unit in enumerate(units):
@@ -26,7 +28,7 @@ def longest_by_history(engine: Engine) -> list[Unit]:
 
 def by_priority(engine: Engine) -> list[Unit]:
     units = longest_by_history(engine)
-    if engine.pool.slots > 1 or not engine.profile.is_one_session:
+    if engine.pool.slots > 1:
         return units
     # One worker gains nothing by another order, and a file may need what an earlier one wrote.
     places = {file: place for place, file in enumerate(engine.setup.files)}
@@ -39,9 +41,9 @@ def ordered_units(engine: Engine) -> list[Unit]:
     if found.clears_cache:
         last_run.forget()
     if found.by_cache == "--sw":
-        engine.pool.slots = 1
-    is_asked = engine.request.last_failed or found.last_failed
-    units = last_failed(engine, units, last_run.before) if is_asked else units
+        engine.use_one_slot()
+    if engine.request.selection.last_failed or found.last_failed:
+        units = last_failed(engine, units, last_run.before)
     return joined(units, engine.setup.files)
 
 
@@ -50,10 +52,11 @@ def last_failed(
 ) -> list[Unit]:
     failed = []
     for unit in (unit for unit in units if unit.file in failures):
-        tests = tuple(t for t in failures[unit.file] if unit.takes(t) and t in (unit.tests or [t]))
+        taken = filter(unit.takes, failures[unit.file])
+        tests = tuple(test for test in taken if not unit.tests or test in unit.tests)
         if tests or not failures[unit.file]:
             failed.append(replace(unit, tests=tests) if tests else unit)
-    # They may have been renamed since.
+    # The tests may have been renamed since, so they are looked for where that is possible.
     is_unknown = any(u.tests is None or u.launch.steps or u.launch.handler for u in failed)
     engine.import_only({file for unit in failed for file in unit.files})
     if is_unknown or engine.has_any(failed):
@@ -72,4 +75,4 @@ def in_sessions_order(units: Sequence[Unit], positions: Mapping[str, int]) -> li
     for unit in units:
         first = min((positions[file] for file in unit.files if file in positions), default=0)
         placed.append(replace(unit, position=last if unit.launch.abroad else first))
-    return sorted(placed, key=lambda unit: (unit.position, positions.keys() >= {unit.file}))
+    return sorted(placed, key=lambda unit: (unit.position, unit.file in positions))

@@ -1,9 +1,10 @@
 """Makes the job's plan, or takes it from a file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from testrunner.discovery.outline import Outliner
 from testrunner.discovery.suite import Suite
@@ -16,6 +17,7 @@ from testrunner.planning.durations import Durations
 from testrunner.planning.estimates import Estimator, guess
 from testrunner.planning.packing import Capacity, Workload, pack, shards_for
 from testrunner.planning.plan import Plan
+from testrunner.protocol.with_session import SessionConfigured
 from testrunner.reporting.command_lines import from_cwd
 from testrunner.selection import Job
 from testrunner.settings.model import Settings
@@ -24,28 +26,57 @@ from testrunner.support.source.source_text import read_source
 from testrunner.support.wording import counted
 
 
-def make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) -> Plan:
+class PlannedShard(NamedTuple):
+    plan: Plan
+    shard: tuple[int, int]  # It holds the shard's number, from 1, and the number of shards.
+    units: tuple[Unit, ...]  # They are ready to start.
+
+
+def plan_shard(
+    profile: Profile, job: Job, found: Discovered, settled: SessionConfigured | None, slots: int
+) -> PlannedShard:
+    request = profile.request
+    dist = settled.dist if settled else request.running.dist
+    plan = _make_plan(profile, job, found, keeps_files=dist in ("loadfile", "loadscope"))
+    everything = [unit for shard in plan.shards for unit in shard]
+    own = plan.shards[request.sharding.shard - 1] if request.sharding.shard else everything
+    units = profile.launched(everything, own)
+    if dist == "each":
+        units = _on_each_slot(units, slots)
+    return PlannedShard(plan, (request.sharding.shard or 1, len(plan.shards)), units)
+
+
+def _on_each_slot(units: Sequence[Unit], slots: int) -> tuple[Unit, ...]:
+    """Copies the units for `--dist each`. The ids of the tests end with the slot's name."""
+    return tuple(
+        replace(unit, slot=slot, launch=replace(unit.launch, variant=f"gw{slot}"))
+        for unit in units
+        for slot in range(slots)
+    )
+
+
+def _make_plan(profile: Profile, job: Job, found: Discovered, keeps_files: bool) -> Plan:
     request, settings = profile.request, profile.settings
     seed = collection_seed(settings.seed or 0)  # A seed that is drawn differs between shards.
-    is_packed = request.plan is None and request.reads_durations
+    is_packed = request.sharding.plan is None and request.mode.reads_durations
     durations = profile.durations(job) if is_packed else Durations()
     # A count that was only detected must not decide what a shard holds.
     stated = replace(job, device_count=settings.device_count or ALL_DEVICES)
     workloads = _workloads(profile, found, Estimator(stated, durations), not keeps_files)
-    if request.plan:
-        path, stored = request.plan
+    if request.sharding.plan:
+        path, stored = request.sharding.plan
         plan = replace(_adapted(request, path, stored, workloads), job=job, seed=seed)
         if plan.digest != stored.digest:
             made_for = f"{stored.job.name} with seed {stored.seed}"
             raise UsageError(f"{path} was made for another job: {made_for}")
         return plan
-    everything = [w if request.splits_files else Workload(w.unit) for w in workloads.values()]
+    everything = [w if request.mode.splits_files else Workload(w.unit) for w in workloads.values()]
     capacity = Capacity(settings.jobs or settings.planned_jobs, settings.unit_startup)
-    count = request.shards
-    if request.target_time:
-        count = shards_for(everything, request.target_time, capacity, most=count)
+    count = request.sharding.shards
+    if request.sharding.target_time:
+        count = shards_for(everything, request.sharding.target_time, capacity, most=count)
     shards = pack(everything, count, capacity)
-    if request.splits_files:
+    if request.mode.splits_files:
         shards = tuple(tuple(p for u in s for p in u.sliced(profile.slices(u))) for s in shards)
     return Plan(job, seed, shards, capacity, found.is_narrowed)
 
@@ -55,7 +86,9 @@ def _workloads(
 ) -> dict[str, Workload]:
     suite, picks, settings = found.suite, found.picks, profile.settings
     outliner = Outliner(profile.project.state / "outlines.json")
-    workloads, mistakes, is_any_timed = {}, [], False
+    workloads = {}
+    mistakes = []
+    is_any_timed = False
     for file, select in picks.items():
         source, file_id = read_source(str(file)), suite.file_id(file)
         outline = outliner.outline(source)
@@ -95,7 +128,9 @@ def _workloads(
 def _adapted(request: Request, path: str, plan: Plan, workloads: Mapping[str, Workload]) -> Plan:
     """A plan only chooses among the files that are found here."""
     planned = {unit.file for shard in plan.shards for unit in shard}
-    is_open = plan.is_narrowed and not (request.targets or request.include or request.exclude)
+    is_open = plan.is_narrowed and not (
+        request.selection.targets or request.selection.include or request.selection.exclude
+    )
     for files, problem in (
         (planned - set(workloads), "names {} that this job does not have"),
         (set() if is_open else set(workloads) - planned, "leaves out {}"),

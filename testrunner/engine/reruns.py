@@ -1,4 +1,4 @@
-"""How to run something again: commands to print, and the recipe in a report."""
+"""Says how to run something again: commands to print, and the recipe in a report."""
 
 import os
 import re
@@ -31,13 +31,15 @@ class Reruns:
         settled = engine.settled
         self._seeds = settled.seeds if settled else {}
         self._dist = (
-            "each" if engine.setup.template.placement.dist == "each" else engine.request.dist
+            "each"
+            if engine.setup.template.placement.dist == "each"
+            else engine.request.running.dist
         )
         pinned = {word.partition("=")[0]: word for word in (settled.pinned if settled else ())}
         # As typed, a seed may be a word such as `last`.
         others = (words for name, words in options_in(discovered.pytest_args) if name not in pinned)
         self._typed = (*(word for words in others for word in words), *pinned.values())
-        # A seed that was typed, and is no number, may be a wallet's.
+        # A typed seed that is no number may be a secret, such as a wallet's seed phrase.
         typed = dict(options_in(discovered.pytest_args))
         known = [n for n in pinned if n not in typed or _NUMBER.fullmatch(pinned[n], len(n) + 1)]
         known += dict(options_in(discovered.found.forwarded))
@@ -55,7 +57,7 @@ class Reruns:
 
     @property
     def start(self) -> list[str]:
-        """With a test's path and id, this runs it as the engine does."""
+        """The words that, followed by a test's id, run that test as the engine does."""
         request, stated = self._request, self._request.settings
         words = [*self._env, *request.program, *request.job_arguments()]
         if "seed" in stated or self._engine.settings.seed is None:
@@ -66,11 +68,13 @@ class Reruns:
         for name in ("isolation", "on_leak", "leak_baseline", "expected_failures"):
             if value := stated.get(name):
                 words += [f"--{name.replace('_', '-')}", str(value)]
-        words += ["--only-expected-failures"] * request.only_expected_failures
+        if request.selection.only_expected_failures:
+            words.append("--only-expected-failures")
         if "test_timeout" in stated:
             words += ["--test-timeout", f"{stated['test_timeout']:g}"]
         words += [f"--plugin-seed={name}={seed}" for name, seed in self._seeds.items()]
-        words += ["--dist=each"] * (self._dist == "each")
+        if self._dist == "each":
+            words.append("--dist=each")
         if self._dist == "each" or self._seeds:  # Only several workers have a `workerinput`.
             words.append(f"-j{self._engine.pool.slots}")
         # What the suite was not given then, it must not be given now.
@@ -95,27 +99,32 @@ class Reruns:
         )
 
     def showing(self, victim: str, diagnosis: Diagnosis) -> str:
-        """Empty without culprits."""
+        """Returns a command that shows the order dependence, or an empty text without culprits."""
         if not diagnosis.culprits:
             return ""
-        steps, program, start = (*diagnosis.order, victim), self._request.program, self.start
+        steps = (*diagnosis.order, victim)
+        program = self._request.program
+        start = self.start
         targets = list(map(self._target, steps))
         if len({TestId.parse(step).file for step in steps}) > 1:
             # The runner would give each file a process of its own.
             pytest = [program[0] if len(program) > 1 else "python", "-m", "pytest"]
             return for_the_shell([*self._env, *pytest, *targets, *self._pytest_args])
-        more = ["--no-reset"] * (not diagnosis.reset and "--no-reset" not in start)
-        if diagnosis.is_own_doing and self._engine.settings.isolation in WITHIN_A_FILE:
-            more += ["--isolation", "file"] * (diagnosis.verdict is Verdict.BRITTLE)
+        more = []
+        if not diagnosis.reset and "--no-reset" not in start:
+            more.append("--no-reset")
+        is_isolated = self._engine.settings.isolation in WITHIN_A_FILE
+        if diagnosis.is_own_doing and is_isolated and diagnosis.verdict is Verdict.BRITTLE:
+            more += ["--isolation", "file"]
         return command_line(start, more + targets)
 
     def recipe(self) -> Recipe:
         engine, request, project = self._engine, self._request, self._request.project
-        config, keyword = request.config, request.keyword
+        config, keyword = request.config, request.selection.keyword
         if config and layers.is_file_name(config):
             config = f"./{Path(os.path.relpath(config)).as_posix()}"
         is_stated = request.root or project.is_elsewhere
-        cores, jobs = request.threads_as_on or (usable_cores(), engine.jobs)
+        cores, jobs = request.running.threads_as_on or (usable_cores(), engine.jobs)
         return Recipe(
             config=config,
             root=Path(os.path.relpath(project.root)).as_posix() if is_stated else None,

@@ -34,14 +34,14 @@ _TEST_FILE = re.compile(r"(?:^|/)test_[^/]*\.py$|_test\.py$")
 
 def as_planned(request: Request, path: str) -> Request:
     plan = read_plan(path)
-    if (count := len(plan.shards)) != request.shards:
+    if (count := len(plan.shards)) != request.sharding.shards:
         raise UsageError(f"{path} has {counted(count, 'shard')}; give --shard I {count}")
     job = Job() if request.config or "device" in request.settings else plan.job
     # A name only picks among this checkout's own configs.
     config = job.config if job.config and not layers.is_file_name(job.config) else request.config
     # A plan has the seed 0 where none was stated, and each shard then draws its own.
     request = _with_job(request, job, plan.seed or None, path)
-    return replace(request, config=config, plan=(path, plan))
+    return replace(request, config=config).with_sharding(plan=(path, plan))
 
 
 @contextmanager
@@ -52,21 +52,23 @@ def as_recorded(
 
     `rest` are the other files of its job, which its session has imported too.
     """
-    recipe, job, source = run.started.recipe, run.started.job, f"{run.directory / EVENTS}:1"
-    notes, file_ids = list(request.notes), list(dict.fromkeys(file_ids))
+    recipe, job = run.started.recipe, run.started.job
+    source = f"{run.directory / EVENTS}:1"
+    notes = list(request.notes)
+    file_ids = list(dict.fromkeys(file_ids))
     profile = request.profile or (recipe.profile if recipe.profile in PROFILES else None)
     real_files = [file for file in file_ids if not is_entry(file)]
     root = request.root or _recorded_root(run, real_files, profile, notes.append)
-    project, config = locate(root, profile, []), recipe.config
+    project = locate(root, profile, [])
+    config = recipe.config
     if config and layers.is_file_name(config) and not _is_ours(Path(config), Path.cwd(), run):
         notes.append(f"the run's config {config} is no file of this checkout; --config names one")
         config = None
     request = _with_job(request, job, run.started.seed, source)
     _check(recipe, job, source)
     settings = {name: getattr(recipe, name) for name in RECORDED_SETTINGS}
-    settings.update(
-        fork=recipe.fork and None, device_count=job.device_count if job.device else None
-    )
+    settings["fork"] = None if recipe.fork else False  # A report can only turn forking off.
+    settings["device_count"] = job.device_count if job.device else None
 
     if recipe.isolation is Isolation.FILE and not recipe.is_isolation_stated:
         del settings["isolation"]
@@ -86,15 +88,16 @@ def as_recorded(
             "and list in record_env those that are no secret"
         )
     with changed({**ours, **portable_variables(recipe.variables, patterns)}):
-        yield replace(
+        request = replace(
             request.defaulting(**settings),
             notes=tuple(notes),
             root=root,
             profile=profile,
             config=request.config or config,
-            targets=targets,
             pytest_args=(*request.pytest_args, *trusted, *location),
-            plugin_seeds=request.plugin_seeds or tuple(recipe.plugin_seeds.items()),
+        )
+        yield request.with_selection(targets=targets).with_running(
+            plugin_seeds=request.running.plugin_seeds or tuple(recipe.plugin_seeds.items()),
             dist=recipe.dist if recipe.dist in DIST_MODES else None,
             threads_as_on=(recipe.cores, recipe.jobs),
         )
@@ -114,8 +117,10 @@ def _with_job(request: Request, job: Job, seed: int | None, source: str) -> Requ
 def _targets(
     run: RecordedRun, file_ids: list[str], rest: Iterable[str], project: Project
 ) -> tuple[tuple[str, ...], list[str]]:
-    """With the option for pytest, if any, by which their ids begin as they did."""
-    profile, targets, rootdir = profile_of(project), [], None
+    """Returns the targets, and any option that pytest needs for the ids to begin as they did."""
+    profile = profile_of(project)
+    targets = []
+    rootdir = None
     if profile.is_one_session:
         here = (f for f in rest if _TEST_FILE.search(f) and _rootdir_of(f, project, run))
         file_ids = sorted({*file_ids, *here})
@@ -127,14 +132,18 @@ def _targets(
         else:
             advice = "run from the checkout, or give --root"
             raise UsageError(f"{run.directory} names {file}, which is not here; {advice}")
-    is_needed = profile.is_one_session and {project.home, Path.cwd()} != {rootdir}
-    return tuple(targets), [f"--rootdir={rootdir}"] * is_needed
+    if profile.pins_rootdir or {project.home, Path.cwd()} == {rootdir}:
+        return tuple(targets), []
+    return tuple(targets), [f"--rootdir={rootdir}"]
 
 
 def _recorded_root(
     run: RecordedRun, file_ids: list[str], profile: str | None, notify: Callable[[str], None]
 ) -> str | None:
-    """One inside this directory; else the very place of the run, if that is where the tests are."""
+    """Returns the recorded root, if it is inside this directory.
+
+    Otherwise it is the very place of the run, if that is where the tests are.
+    """
     started, stated = run.started, run.started.recipe.root
     if stated and _is_ours(Path(stated), Path.cwd(), run):
         return stated
@@ -167,7 +176,7 @@ def _check(recipe: Recipe, job: Job, source: str) -> None:
 
 
 def _rootdir_of(file_id: str, project: Project, run: RecordedRun) -> Path | None:
-    """Where the id starts, if the file is in this project."""
+    """Returns the directory from which the id starts, if the file is in this project."""
     bases = (project.home, project.root, *project.root.parents)
     return next((base for base in bases if _is_ours(base / file_id, project.home, run)), None)
 

@@ -1,4 +1,4 @@
-"""One run: wires units and the pool to the event stream, and derives the exit code."""
+"""A run wires units and the pool to the event stream, and derives the exit code."""
 
 import os
 import sys
@@ -38,19 +38,31 @@ class Run:
     _emit: events.Consumer
 
     def __init__(
-        self, engine: Engine, units: Sequence[Unit], has_console: bool = True, unaffected: int = 0
+        self,
+        engine: Engine,
+        units: Sequence[Unit],
+        *,
+        has_console: bool = True,
+        unaffected: int = 0,
+        is_partial: bool | None = None,
+        inputs: Sequence[str] = (),
+        build: str = "",
+        runner: str = "",
     ) -> None:
-        """So many `unaffected` files are left out, since no change can reach them."""
+        """Without `is_partial`, the run is partial if it has less than the engine's shard."""
         self.engine, self.units, self.setup = engine, units, engine.setup
         self.reruns = Reruns(engine)
-        count = sum(len(unit.files) for unit in units)
-        self.is_partial = count < len(engine.units) or any(unit.tests for unit in units)
+        if is_partial is None:
+            count = sum(len(unit.files) for unit in units)
+            is_partial = count < len(engine.units) or any(unit.tests for unit in units)
+        self.is_partial = is_partial
         self.exit_code = ExitCode.FAILED
-        self.is_hidden_from_the_end = False  # Of the session: its hooks have not seen all.
-        self.unaffected = unaffected
-        self.inputs: Sequence[str] = ()  # The reports that it was made from.
-        self.build = self.runner = ""  # If it takes its units from a queue.
-        self._has_console, self._has_commit = has_console, False
+        self.is_hidden_from_the_end = False  # The session's end hooks have not seen all.
+        self.unaffected = unaffected  # So many files are left out, as no change can reach them.
+        self.inputs = inputs  # The run was made from these reports.
+        self.build, self.runner = build, runner  # Both are empty without a queue.
+        self._has_console = has_console
+        self._has_commit = False
         self._record = RunRecord()
         self.uses = UseLog(engine, units)
         self.rejection: str | None = None
@@ -59,20 +71,22 @@ class Run:
     def reporting(
         self, *consumers: events.Consumer, unmasked: Sequence[events.Consumer] = ()
     ) -> Iterator[None]:
-        """From the first event to the last. Notes become events, the earlier ones too.
+        """Spans the run from its first event to its last. Notes become events, earlier ones too.
 
         Only the `unmasked` consumers see secrets, since they compare what the workers have said.
         """
         engine, notify = self.engine, self.engine.notify
         with ExitStack() as cleanup:
-            claim = directory.claimed(engine.request.report_dir, engine.project.state, self.inputs)
+            claim = directory.claimed(
+                engine.request.output.report_dir, engine.project.state, self.inputs
+            )
             self.directory = cleanup.enter_context(claim)
             (self.directory / layout.PLAN).write_text(to_json(engine.plan.document()) + "\n")
             self.setup = replace(self.setup, logs=self.directory / layout.LOGS)
             files = directory.writers(self.directory, self._junit_copy())
             console = [self._console(cleanup)] if self._has_console else []
             overrun = Overrun()
-            timing = [overrun] if engine.request.deadline else []
+            timing = [overrun] if engine.request.running.deadline else []
             public = events.broadcast(*files, *console, self._record, *timing, *consumers)
             self._emit = events.broadcast(*unmasked, masking(public, engine.secrets))
             self.emit(started := self._started())
@@ -89,7 +103,7 @@ class Run:
             if engine.pool.interrupts.deadline.has_cut:
                 self.fail(overrun.GATE, overrun.account())
             self.emit(events.RunFinished(Status.of(self.exit_code), self.exit_code, self.seconds))
-        engine.began = time.monotonic()  # For a further run.
+        engine.restart_clock()  # A further run counts its time from here.
         if self.rejection:
             raise UsageError(self.rejection)
 
@@ -104,7 +118,8 @@ class Run:
 
     def perform(self, batch: UnitBatch, may_fail: bool = True) -> None:
         batch.run()
-        self.rejection, self.is_hidden_from_the_end = batch.rejection, batch.is_hidden_from_the_end
+        self.rejection = batch.rejection
+        self.is_hidden_from_the_end = batch.is_hidden_from_the_end
         try:
             self.exit_code = self._exit_code(batch, may_fail)
         except KeyboardInterrupt:
@@ -117,7 +132,7 @@ class Run:
             self.exit_code = ExitCode.FAILED
 
     def add_log(self, private: str | Path, name: str) -> None:
-        """Of a process that is none of its workers."""
+        """Copies into the report the log of a process that is none of the run's workers."""
         PublicLog(private, self.directory / layout.LOGS / name, self.engine.secrets).finish()
 
     def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
@@ -130,7 +145,7 @@ class Run:
     def _junit_copy(self) -> str | None:
         """pytest writes `--junitxml` itself, where one session hears of all tests."""
         engine = self.engine
-        path = engine.request.junitxml or engine.discovered.found.junit_xml
+        path = engine.request.output.junitxml or engine.discovered.found.junit_xml
         is_all_in_one = not any(unit.launch.abroad for unit in self.units)
         is_reported = engine.sessions and engine.sessions.rules.is_reporting
         if path and is_all_in_one and is_reported and engine.discovered.found.junit_xml:
@@ -156,7 +171,8 @@ class Run:
         return round(time.monotonic() - self.engine.began, 3)
 
     def _watch_the_machine(self) -> None:
-        engine, peaks = self.engine, {}
+        engine = self.engine
+        peaks = {}
         with engine.notify.instead_of_errors():
             peaks = engine.profile.history.peaks(engine.plan.job.name)
         places = tuple(map(str, (self.setup.scratch, self.directory, engine.project.root)))
@@ -179,9 +195,10 @@ class Run:
                 output = TerminalOutput()
         cleanup.callback(output.stop_progress)  # An error must not leave the cursor hidden.
         engine.pool.terminal.on_loan = output.hold
-        verbosity = request.verbose * (not engine.profile.pipes_logs) - request.quiet
+        verbose = 0 if engine.profile.pipes_logs else request.output.verbose
+        verbosity = verbose - request.output.quiet
         shows_leaks = engine.settings.on_leak != "ignore" and verbosity >= 0
-        return Console(output, verbosity, request.slowest, shows_leaks, self.reruns.as_shown)
+        return Console(output, verbosity, request.output.slowest, shows_leaks, self.reruns.as_shown)
 
     def _started(self) -> events.RunStarted:
         engine, cwd = self.engine, os.getcwd()

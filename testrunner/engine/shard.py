@@ -1,4 +1,4 @@
-"""The ordinary run of a shard: its order, its verdicts, its coverage and its history."""
+"""Runs a shard in the ordinary way, with its order, verdicts, coverage and history."""
 
 import os
 import shutil
@@ -34,22 +34,19 @@ if TYPE_CHECKING:
 def run_shard(
     run: Run, *observers: events.Consumer, membership: "Membership | None" = None
 ) -> ExitCode:
-    """As a member of a build, it runs those of its units that it gets."""
-    engine, units, request, settings = (
-        run.engine,
-        run.units,
-        run.engine.request,
-        run.engine.settings,
-    )
+    """With a `membership`, it runs only those of its units that the build's queue gives it."""
+    engine, units = run.engine, run.units
+    request, settings = engine.request, engine.settings
     rules, updaters = read_known(engine)
     for_ci = engine.profile.consumers(units)
     has_verdicts = settings.retry and not request.is_interactive
     run.setup = run.setup.with_arguments(*_verbosity(engine)).assigning(has_verdicts=has_verdicts)
-    engine.pool.warm(run.setup, units)  # Before anything else, since all waits for the servers.
-    log, sessions = FailureLog(units), engine.sessions
-    divides = bool(membership) or engine.jobs > 1
-    divides |= any(unit.estimate > LONGEST_UNIT for unit in units)
-    divides &= os.name == "posix"  # Elsewhere, two appends to a cursor may meet.
+    engine.pool.warm(run.setup, units)  # This comes first, since all waits for the servers.
+    log = FailureLog(units)
+    sessions = engine.sessions
+    has_long_unit = any(unit.estimate > LONGEST_UNIT for unit in units)
+    can_divide = os.name == "posix"  # Elsewhere, two appends to a cursor may meet.
+    divides = can_divide and (membership is not None or engine.jobs > 1 or has_long_unit)
     run.setup = replace(run.setup, relays=True, divides=divides)
     counts = membership.counts if membership else None
     conclusion = Conclusion(run, sessions, counts) if sessions else None
@@ -58,15 +55,16 @@ def run_shard(
     uses = run.uses if run.setup.template.tracing.tops else None
     idle_cores = IdleCores(engine)
     observers = (*observers, log, *updaters)
-    consumers = filter(None, [idle_cores, conclusion, membership, review, uses])
+    consumers = [each for each in (idle_cores, conclusion, membership, review, uses) if each]
     last_run = LastRun(engine.project.state, () if membership else _whole_files(run))
     with run.reporting(last_run, *consumers, *for_ci, unmasked=observers):
         if sessions:
             _take_order(run, sessions)
             if sessions.first.collected:
                 run.emit(sessions.first.collected)
-        limit = request.max_failures
-        limit = engine.discovered.found.max_failures if limit is None else limit
+        limit = request.running.max_failures
+        if limit is None:
+            limit = engine.discovered.found.max_failures
         policy = Policy(engine.jobs, settings.keep_going, limit, rules)
         if sessions and sessions.first.ordered:
             policy = replace(policy, tests=sessions.first.ordered.tests)
@@ -77,19 +75,23 @@ def run_shard(
                 excuse=partial(retrier.judge, log.failures),
                 excuse_early=lambda: retrier.judge(log.take_ripe()),
                 has_ripe=log.has_ripe,
-                judges_at_once=sessions.can_try_at_once if sessions else bool,
             )
+            if sessions:
+                policy = replace(policy, judges_at_once=sessions.can_try_at_once)
         if membership:
             membership.execute(run, policy)
         else:
             run.execute(replace(policy, unwanted=_without_listed_tests(run)))
-        for note in review.conclude(request.update_expected_failures) if review else ():
-            engine.notify(note)
+        if review:
+            for note in review.conclude(request.output.update_expected_failures):
+                engine.notify(note)
         idle_cores.advise()
         for note in engine.kept.notes():
             engine.notify(note)
         if conclusion:
-            is_final = bool(membership or request.is_repeated or settings.on_brittle == "fail")
+            is_final = bool(
+                membership or request.running.is_repeated or settings.on_brittle == "fail"
+            )
             conclusion.conclude(has_verdicts and not is_final, uses.read_ahead if uses else None)
         _conclude_coverage(run)
         timed = _timed_files(run)
@@ -105,25 +107,32 @@ def run_shard(
 
 
 def read_known(engine: Engine) -> tuple[Rules, list[events.Consumer]]:
-    """The known leaks and failures, and the consumer that writes the file of the leaks anew."""
+    """Returns the rules for known leaks and failures, and any consumer that rewrites the leaks."""
     settings, request = engine.settings, engine.request
-    renews = request.update_leak_baseline
+    renews = request.output.update_leak_baseline
     known = Baseline(settings.leak_baseline, "leaks", renews, "leak-baseline")
     policy = LeakPolicy(
         settings.on_leak == "fail" and not renews, settings.allowed_leaks, known.entries
     )
     updaters: list[events.Consumer] = [BaselineUpdate(known)] if renews else []
-    return Rules(policy, engine.known.expectations, request.update_expected_failures), updaters
+    return Rules(
+        policy, engine.known.expectations, request.output.update_expected_failures
+    ), updaters
 
 
 def _take_order(run: Run, sessions: Sessions) -> None:
-    """One worker keeps pytest's, unless the files are ranked by what has changed."""
+    """With one worker, keeps pytest's order, unless the files are ranked by what has changed."""
     engine, request = run.engine, run.engine.request
-    is_ranked = bool(request.is_by_change or request.changed_first or request.round)
-    if request.is_by_change or request.round:
+    is_ranked = bool(
+        request.selection.is_by_change or request.selection.changed_first or request.round
+    )
+    if request.selection.is_by_change or request.round:
         engine.import_only({file for unit in run.units for file in unit.files})
     has_work = run.units and (run.runner or not run.build)
-    if is_ranked or not (has_work and (ordered := sessions.await_order())):
+    if is_ranked or not has_work:
+        return
+    ordered = sessions.await_order()
+    if not ordered:
         return
     if engine.pool.slots == 1 or engine.discovered.found.by_cache:
         run.units = in_sessions_order(run.units, ordered.positions)
@@ -135,17 +144,22 @@ def _take_order(run: Run, sessions: Sessions) -> None:
 
 
 def _without_listed_tests(run: Run) -> frozenset[str]:
-    if not run.engine.request.only_expected_failures:
+    if not run.engine.request.selection.only_expected_failures:
         return frozenset()
     names = run.engine.known.expectations.names
     return frozenset(unit.file for unit in run.units if not any(map(names, unit.files)))
 
 
 def _verbosity(engine: Engine) -> list[str]:
-    """For a file with a session of its own. It sets how much of a failed comparison is shown."""
+    """Returns pytest's verbosity options for a file with a session of its own.
+
+    They set how much of a failed comparison is shown.
+    """
     if not engine.request.is_interactive:
-        louder = ["-v"] * engine.request.verbose
-        return (louder or ["--no-header"]) + ["-vv"] * engine.profile.pipes_logs
+        options = ["-v"] * engine.request.output.verbose or ["--no-header"]
+        if engine.profile.pipes_logs:
+            options.append("-vv")
+        return options
     if len(engine.units) > 1 and not engine.sessions:
         engine.notify(
             "-s and --pdb hand the terminal to the tests, so files run one at a time, cold"
@@ -157,7 +171,7 @@ def _retrying(run: Run, leaks_fail: bool) -> Retrying:
     settings = run.engine.settings
     budget = Budget(settings.retry_budget, run.engine.pool.launcher.now, run.engine.began)
     rules = Retrying(budget, (), leaks_fail, partial(run.reruns.next_step, run.directory))
-    if run.engine.request.is_repeated:
+    if run.engine.request.running.is_repeated:
         return rules
     stated = {
         Verdict.ORDER_DEPENDENT: settings.on_order_dependent,
@@ -190,7 +204,7 @@ def _timed_files(run: Run) -> set[str]:
     filters = run.engine.profile.briefing.filters
     if selecting_arguments(run.setup.template.startup.pytest_args) or filters.narrows:
         return set()
-    if run.engine.request.only_expected_failures:
+    if run.engine.request.selection.only_expected_failures:
         return set()
     narrowed = {unit.file for unit in run.units if unit.select or unit.tests or unit.imports}
     for unit in run.units:

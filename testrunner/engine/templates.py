@@ -1,4 +1,4 @@
-"""What all workers of a command are told, before its files are known."""
+"""Builds what all workers of a command are told, before its files are known."""
 
 import os
 import sys
@@ -27,20 +27,22 @@ from testrunner.support.resources import usable_cores
 
 def expected_failures(profile: Profile, hardware: Hardware) -> ExpectedFailures:
     request, found, path = profile.request, hardware.found, profile.expected_failures
-    if request.only_expected_failures and not path:
+    if request.selection.only_expected_failures and not path:
         raise UsageError("--only-expected-failures needs --expected-failures FILE, or its setting")
     # A new backend can be listed and planned before its first run has written the file.
-    is_needed = request.runs_tests or request.only_expected_failures
+    is_needed = request.mode.runs_tests or request.selection.only_expected_failures
     machine = Machine(found.name if found else "", sys.platform)
-    return ExpectedFailures(path if is_needed else "", machine, request.update_expected_failures)
+    return ExpectedFailures(
+        path if is_needed else "", machine, request.output.update_expected_failures
+    )
 
 
 def worker_template(profile: Profile, hardware: Hardware, known: ExpectedFailures) -> Assignment:
     request, settings, briefing = profile.request, profile.settings, profile.briefing
     devices, leases = hardware.found, hardware.leases
-    keyword = [] if request.keyword is None else ["-k", request.keyword]
+    keyword = [] if request.selection.keyword is None else ["-k", request.selection.keyword]
     listed = ""
-    if known.expectations or request.only_expected_failures:
+    if known.expectations or request.selection.only_expected_failures:
         listed = str(profile.scratch / "listed.json")
         Path(listed).write_text(to_json(known.expectations.entries))
     reports_objects = bool(
@@ -57,8 +59,8 @@ def worker_template(profile: Profile, hardware: Hardware, known: ExpectedFailure
     selection = Selection(
         slow_tests=briefing.slow_tests,
         expected_failures=listed,
-        takes_only_listed=request.only_expected_failures,
-        has_peers=request.has_peers,
+        takes_only_listed=request.selection.only_expected_failures,
+        has_peers=request.sharding.has_peers,
     )
     separation = Separation(
         reset=settings.reset,
@@ -84,27 +86,36 @@ def worker_template(profile: Profile, hardware: Hardware, known: ExpectedFailure
 
 
 def session_rules(profile: Profile, hardware: Hardware, search: Search) -> SessionRules:
-    """For a plain suite. pytest gets back those of its options that the runner has taken."""
+    """A plain suite's session gets back those of pytest's options that the runner has taken."""
     request, leases = profile.request, hardware.leases
-    options = [*search.options, *["-v"] * request.verbose, *["-q"] * min(request.quiet, 1)]
-    if not request.runs_tests:
+    options = [
+        *search.options,
+        *["-v"] * request.output.verbose,
+        *["-q"] * min(request.output.quiet, 1),
+    ]
+    if not request.mode.runs_tests:
         options += ["--collect-only", "-qq"]
     elif request.is_interactive:
         options += ["-qq", "--no-header"]
-    if request.junitxml and request.is_reported:
-        options.append(f"--junitxml={request.junitxml}")
+    if request.output.junitxml and request.mode.is_reported:
+        options.append(f"--junitxml={request.output.junitxml}")
     slots = Slots(
         count=hardware.workers,
         is_stated=bool(profile.settings.jobs is not None or leases or request.is_interactive),
         have_own_devices=bool(leases and len(leases.ids) > 1),
-        dist=request.dist,
+        dist=request.running.dist,
         uid=os.urandom(16).hex(),
         cores=usable_cores(),
-        seeds=dict(request.plugin_seeds),
+        seeds=dict(request.running.plugin_seeds),
     )
     search = replace(search, options=tuple(options))
-    is_share = request.is_reported and (request.shards > 1 or request.has_peers)
-    rules = SessionRules(
-        search, slots, is_reporting=request.is_reported, names_tests=bool(request.deadline)
+    is_share = request.mode.is_reported and (
+        request.sharding.shards > 1 or request.sharding.has_peers
     )
-    return replace(rules, is_share=is_share, is_for_merge=request.is_for_merge)
+    rules = SessionRules(
+        search,
+        slots,
+        is_reporting=request.mode.is_reported,
+        names_tests=bool(request.running.deadline),
+    )
+    return replace(rules, is_share=is_share, is_for_merge=request.mode.is_for_merge)

@@ -23,12 +23,15 @@ from testrunner.support.source.source_text import read_source
 
 Notes = defaultdict[Note, set[str]]
 
-_CHOOSING = ("PYTEST_ADDOPTS", "PYTORCH_TEST")  # Variables that decide which tests run.
+_CHOOSING = ("PYTEST_ADDOPTS", "PYTORCH_TEST")  # These variables decide which tests run.
 _STARTS_PROGRAMS = re.compile(r"subprocess|multiprocessing|\b(?:system|popen|spawn\w*)\(")
 
 
 def scopes(engine: Engine, unit: Unit) -> tuple[str, str]:
-    """Of a run of this unit, and of one without `-k` or ids, which would use all that it does."""
+    """Returns digests of what selects the unit's tests, with and without `-k` and ids.
+
+    A run without those would use all that this one does.
+    """
     request, settings = engine.request, engine.settings
     job = engine.plan.job
     environment = engine.pool.launcher.interpreter.environment
@@ -39,7 +42,12 @@ def scopes(engine: Engine, unit: Unit) -> tuple[str, str]:
         sorted(request.upstream.switches),
     )
     whole = (job.frequencies, job.hardware, job.device_count, settings.env, variables, arguments)
-    narrowing = (request.keyword, unit.select, unit.launch.keyword, request.only_expected_failures)
+    narrowing = (
+        request.selection.keyword,
+        unit.select,
+        unit.launch.keyword,
+        request.selection.only_expected_failures,
+    )
     exact = (*whole, *narrowing) if any(narrowing) else whole
     first, second = (sha256(ascii(each).encode()).hexdigest()[:12] for each in (exact, whole))
     return first, second
@@ -60,7 +68,7 @@ def sessions_notes(engine: Engine) -> Notes:
 
 
 def modules_in(engine: Engine, notes: Notes, kind: Note = Note.MODULE) -> set[str]:
-    """By their paths from the top of the repository."""
+    """Returns the noted modules, by their paths from the top of the repository."""
     return {path for given in notes[kind] for path in engine.tree.used_as(given)}
 
 
@@ -74,7 +82,7 @@ def _has_projects_programs(engine: Engine, at_start: Notes) -> bool:
 
 
 class UseLog:
-    """A consumer of the run's events."""
+    """Follows the run's events, to save a record for each file that has run to its end."""
 
     def __init__(self, engine: Engine, units: Iterable[Unit]) -> None:
         self._engine = engine
@@ -83,10 +91,11 @@ class UseLog:
             for file in unit.files:
                 self._units[file].append(unit)
         self._started: dict[int, events.UnitStarted] = {}
-        self._notes: defaultdict[str, list[str]] = defaultdict(list)  # By test file.
+        self._notes: defaultdict[str, list[str]] = defaultdict(list)  # The keys are test files.
         self._open = {file: len(own) for file, own in self._units.items()}
         self._cut_short: set[str] = set()
-        self._kept: list[str] = []  # The notes of workers whose imports later files have found.
+        # These notes are of workers whose imports later files have found.
+        self._kept: list[str] = []
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -94,7 +103,8 @@ class UseLog:
                 self._started[unit] = event
                 for each in event.files or [file]:
                     self._notes[each].append(self._engine.setup.uses_of(log))
-                    self._open[each] += event.is_joining
+                    if event.is_joining:
+                        self._open[each] += 1
             case events.TestFinished(file=file, result=result):
                 if result.outcome is Outcome.NOT_RUN or result.ending:
                     self._cut_short.add(file)
@@ -102,7 +112,8 @@ class UseLog:
                 started = self._started.pop(unit, None)
                 if started and event.is_kept:
                     self._kept.append(self._engine.setup.uses_of(started.log))
-                for each in (started and started.files) or self._open.keys() & {file}:
+                files = started.files if started and started.files else self._open.keys() & {file}
+                for each in files:
                     self._open[each] += event.follow_ups - 1
                     if not (started and event.complete) or event.ending:
                         self._cut_short.add(each)
@@ -123,7 +134,7 @@ class UseLog:
         """The records of a shard go into its report too, for `merge` to join."""
         found = list(self._records())
         whole = (use for use in found if all(u.part == WHOLE for u in self._units[use.file]))
-        is_sharded = self._engine.shard[1] > 1 or self._engine.request.plan
+        is_sharded = self._engine.shard[1] > 1 or self._engine.request.sharding.plan
         history = self._engine.profile.history
         uses.note_run(history, self._engine.setup.template.tracing.began)
         uses.save(history, whole if is_sharded else found)

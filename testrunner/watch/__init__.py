@@ -1,1 +1,1 @@
-"""`watch`: runs the affected tests after each save."""
+"""Implements `watch`, which runs the affected tests after each save."""

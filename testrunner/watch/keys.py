@@ -1,4 +1,4 @@
-"""The keys of `watch`, from a terminal or from a pipe. Nothing here waits."""
+"""Reads the keys of `watch` from a terminal or a pipe, without ever waiting."""
 
 import os
 import select
@@ -22,28 +22,28 @@ _KEYS = {**{key.value: key for key in Key}, "/": Key.FILTER}
 
 class Keys:
     def __init__(self) -> None:
-        self.is_typing = False  # A filter.
+        self.is_typing = False  # The user is typing a filter.
         self._text = b""
         self._is_open = os.name == "posix" and not _is_in_the_background()
-        self._usual: Any = None  # The terminal's mode, while it is in ours.
+        self._saved_mode: Any = None  # It holds the terminal's own mode while cbreak mode is on.
 
     def listen(self) -> None:
-        """A terminal then hands over each key as it is pressed."""
-        if self._is_open and self._usual is None and not self.is_typing and os.isatty(0):
+        """Puts a terminal into cbreak mode, in which it hands over each key as it is pressed."""
+        if self._is_open and self._saved_mode is None and not self.is_typing and os.isatty(0):
             import termios
             import tty
 
-            self._usual = termios.tcgetattr(0)
+            self._saved_mode = termios.tcgetattr(0)
             tty.setcbreak(0, termios.TCSANOW)
 
     def release(self) -> None:
-        """For a line to be typed, for a debugger, and at the end."""
-        if self._usual is not None:
+        """Restores the terminal's mode: for a line to be typed, for a debugger, and at the end."""
+        if self._saved_mode is not None:
             import termios
 
             with suppress(termios.error):  # It may have hung up.
-                termios.tcsetattr(0, termios.TCSANOW, self._usual)
-            self._usual = None
+                termios.tcsetattr(0, termios.TCSANOW, self._saved_mode)
+            self._saved_mode = None
 
     def pressed(self) -> Iterator[tuple[Key, str | None]]:
         self.listen()
@@ -53,12 +53,14 @@ class Keys:
                 line, is_whole, rest = self._text.replace(b"\r", b"\n").partition(b"\n")
                 if not is_whole:
                     return
-                self._text, self.is_typing = rest, False
+                self._text = rest
+                self.is_typing = False
                 yield Key.FILTER, os.fsdecode(line).strip()
             elif self._text[:1] == b"\x1b":  # An arrow's letters are no keys.
                 self._text = self._text[3:]
             else:
-                key, self._text = _KEYS.get(chr(self._text[0]).lower()), self._text[1:]
+                key = _KEYS.get(chr(self._text[0]).lower())
+                self._text = self._text[1:]
                 if key is Key.FILTER:
                     self.is_typing = True
                     self.release()
@@ -74,12 +76,12 @@ class Keys:
             data = b""
         if not data and self.is_typing:
             return b"\n"
-        self._is_open = bool(data)  # Saves are still worth watching.
+        self._is_open = bool(data)  # After the end of input, saves are still watched.
         return data
 
 
 def _is_in_the_background() -> bool:
-    """Touching the terminal would then stop the process."""
+    """A background process would be stopped if it touched the terminal."""
     with suppress(OSError):
         return os.tcgetpgrp(0) != os.getpgrp()
     return False

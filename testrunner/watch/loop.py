@@ -1,4 +1,4 @@
-"""The rounds of `watch`. Each has an engine of its own, and only the fork servers stay.
+"""Runs the rounds of `watch`. Each has an engine of its own, and only the fork servers stay.
 
 The next round's engine is opened before it is needed, so that its session has already started.
 It is given up if a save touches anything that this session has used.
@@ -13,11 +13,12 @@ from functools import partial
 
 from testrunner import events
 from testrunner.engine import affected
-from testrunner.engine.engine import Engine, open_engine
+from testrunner.engine.engine import Engine
 from testrunner.engine.ordering import last_failed, ordered_units
 from testrunner.engine.request import Request
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
+from testrunner.engine.startup import open_engine
 from testrunner.engine.uses import modules_in, sessions_notes
 from testrunner.errors import UsageError
 from testrunner.execution.processes.interrupts import counting_interrupts
@@ -38,16 +39,16 @@ _MOST_NAMED = 3
 
 
 @dataclass
-class _Wish:
-    """What the next round is for."""
+class _Pending:
+    """Holds the reasons for the next round."""
 
     saved: set[str] = field(default_factory=set)
-    owed: set[str] = field(default_factory=set)  # Test files that a cancelled round has left.
+    unfinished: set[str] = field(default_factory=set)  # A cancelled round has left these files.
     key: Key | None = None
     is_first: bool = False
 
     def __bool__(self) -> bool:
-        return bool(self.saved or self.owed or self.key or self.is_first)
+        return bool(self.saved or self.unfinished or self.key or self.is_first)
 
 
 def watch(request: Request) -> ExitCode:
@@ -56,7 +57,8 @@ def watch(request: Request) -> ExitCode:
         saves = cleanup.enter_context(closing(Saves(Repository(request.project.home))))
         server_cache = ServerCache(cleanup.enter_context(scratch_directory()), interrupts)
         cleanup.callback(server_cache.cool)
-        cleanup.callback((keys := Keys()).release)
+        keys = Keys()
+        cleanup.callback(keys.release)
         _Watch(request, server_cache, saves, keys).run()
         return ExitCode.INTERRUPTED if interrupts.is_signalled else ExitCode.PASSED
 
@@ -65,15 +67,19 @@ class _Watch:
     def __init__(
         self, request: Request, server_cache: ServerCache, saves: Saves, keys: Keys
     ) -> None:
-        self._request, self._warmth, self._saves, self._keys = request, server_cache, saves, keys
-        self._interrupts, self._output = server_cache.interrupts, Output()
-        self._wish = _Wish(is_first=True)
-        self._unseen: set[str] = set()  # Saves that the open engine may not have seen.
-        self._of_the_session: set[str] = set()  # What the last session has imported at its start.
-        self._that_count: Callable[[set[str]], list[str]] = list
+        self._request = request
+        self._server_cache = server_cache
+        self._saves = saves
+        self._keys = keys
+        self._interrupts = server_cache.interrupts
+        self._output = Output()
+        self._pending = _Pending(is_first=True)
+        self._unseen: set[str] = set()  # The open engine may not have seen these saves.
+        self._imported_at_start: set[str] = set()  # The last session began by importing these.
+        self._relevant_paths: Callable[[set[str]], list[str]] | None = None
         self._said: set[str] = set()
         self._last_failure = ""
-        self._sessions_modules: list[str] = []  # Also those outside the project.
+        self._sessions_modules: list[str] = []  # These may lie outside the project too.
         self._opened = self._session_began = 0.0
         self._has_begun = False
 
@@ -83,83 +89,85 @@ class _Watch:
                 with self._engine() as engine:
                     self._serve(engine)
             except KeyboardInterrupt:
-                pass  # How an engine says that it was cut off.
+                pass  # An engine says by this that it was cut off.
             except UsageError as error:
                 if not self._has_begun:
                     raise
                 say(f"error: {error}")
-                self._warmth.answers.clear()
-                self._wait_for_a_cure()
+                self._server_cache.answers.clear()
+                self._wait_after_error()
             self._interrupts.resume()
 
     @property
     def _is_over(self) -> bool:
-        return self._interrupts.is_signalled or self._wish.key is Key.QUIT
+        return self._interrupts.is_signalled or self._pending.key is Key.QUIT
 
     @contextmanager
     def _engine(self) -> Iterator[Engine]:
         if not self._unseen <= self._saves.modules:
-            self._warmth.answers.clear()
-            self._warmth.close_servers_of_project(self._saves.tree.spellings)
-        self._unseen, self._opened = set(), time.time()
-        self._saves.forget_bytecode(self._wish.saved)
+            self._server_cache.answers.clear()
+            self._server_cache.close_servers_of_project(self._saves.tree.spellings)
+        self._unseen = set()
+        self._opened = time.time()
+        self._saves.forget_bytecode(self._pending.saved)
         self._interrupts.look_around = self._while_opening
         # A copy reads the project's settings anew. Verdicts wait for their key.
         self._request = replace(self._request, round=self._request.round + 1)
-        request = self._request.stating(retry=self._wish.key is Key.DIAGNOSE)
-        with open_engine(request, holds_notes=True, server_cache=self._warmth) as engine:
+        request = self._request.stating(retry=self._pending.key is Key.DIAGNOSE)
+        with open_engine(request, holds_notes=True, server_cache=self._server_cache) as engine:
             try:
                 yield engine
             finally:
-                self._interrupts.look_around = bool
+                self._interrupts.look_around = lambda: None
 
     def _serve(self, engine: Engine) -> None:
         """Returns after one round, or once the engine is of no more use."""
-        self._get_to_know(engine)
+        self._learn_modules(engine)
         while not self._is_over:
-            has_waited = not self._wish
+            has_waited = not self._pending
             if has_waited or self._keys.is_typing or self._saves.is_checking_out():
                 engine.pool.warm(engine.setup, engine.units)
-                self._wait(until=lambda: self._wish)
+                self._wait(until=lambda: self._pending)
             is_behind = has_waited or bool(self._unseen)
             if self._is_over or not self._is_as_asked(engine):
                 return
-            if is_behind and not self._still_holds(engine):
+            if is_behind and not self._is_current(engine):
                 return
-            self._saves.forget_bytecode(self._wish.saved)
-            self._unseen, self._opened = set(), time.time()
+            self._saves.forget_bytecode(self._pending.saved)
+            self._unseen = set()
+            self._opened = time.time()
             if is_behind:
                 engine.catch_up()
             run = self._choose(engine)
-            is_aside = self._wish.key in (Key.FAILURES, Key.DIAGNOSE)  # What is saved runs next.
-            self._wish = replace(self._wish, key=None) if is_aside else _Wish()
+            is_aside = self._pending.key in (Key.FAILURES, Key.DIAGNOSE)  # What is saved runs next.
+            self._pending = replace(self._pending, key=None) if is_aside else _Pending()
             if run:
                 self._perform(run)
-            if not (self._wish or self._is_over):
+            if not (self._pending or self._is_over):
                 self._output.line(HELP, label="\nWatching. ")
             if run:
                 return
 
-    def _get_to_know(self, engine: Engine) -> None:
+    def _learn_modules(self, engine: Engine) -> None:
         self._has_begun = True
         notes = sessions_notes(engine)
         self._sessions_modules = list(filter(os.path.exists, notes[Note.MODULE]))
         self._session_began = self._opened
-        self._of_the_session = modules_in(engine, notes)
+        self._imported_at_start = modules_in(engine, notes)
         modules, stable = affected.modules_of(engine)
         self._saves.modules |= modules
         self._saves.stable |= stable
-        self._that_count = partial(affected.that_count, engine)
+        self._relevant_paths = partial(affected.relevant_paths, engine)
         news = {text: None for text in engine.notify.said if text not in self._said}
         engine.notify.said = news
 
     def _is_as_asked(self, engine: Engine) -> bool:
-        asked = (self._request.keyword, self._wish.key is Key.DIAGNOSE)
-        return asked == (engine.request.keyword, engine.settings.retry)
+        asked = (self._request.selection.keyword, self._pending.key is Key.DIAGNOSE)
+        return asked == (engine.request.selection.keyword, engine.settings.retry)
 
-    def _still_holds(self, engine: Engine) -> bool:
+    def _is_current(self, engine: Engine) -> bool:
         """Whether a new engine would find the same files, and start the same session."""
-        known, top = self._saves.modules - self._of_the_session, engine.tree.top
+        known, top = self._saves.modules - self._imported_at_start, engine.tree.top
         are_edits = all(
             path in known and os.path.exists(os.path.join(top, path)) for path in self._unseen
         )
@@ -167,23 +175,25 @@ class _Watch:
         return are_edits and not (is_outdated or engine.pool.launcher.is_outdated())
 
     def _choose(self, engine: Engine) -> Run | None:
-        wish, units = self._wish, ordered_units(engine)
+        pending, units = self._pending, ordered_units(engine)
         failed = LastRun(engine.project.state).before
-        if wish.key is Key.DIAGNOSE:
+        if pending.key is Key.DIAGNOSE:
             file = self._last_failure or next(iter(failed), "")
             return self._round(engine, [u for u in units if file in u.files], "a diagnosis")
-        if wish.key is Key.FAILURES:
+        if pending.key is Key.FAILURES:
             are_any = any(file in failed for unit in units for file in unit.files)
             chosen = last_failed(engine, units, failed) if are_any else []
             return self._round(engine, chosen, "the failures")
-        if wish.key:
-            keyword = self._request.keyword
+        if pending.key:
+            keyword = self._request.selection.keyword
             return self._round(engine, units, f"-k {keyword}" if keyword else "all tests")
-        touched = affected.touched_since_runs(engine) if wish.is_first else {}
-        change = affected.change_of(engine, wish.saved, touched)
-        forced = wish.owed | (set(failed) if wish.is_first else set())
+        touched = affected.touched_since_runs(engine) if pending.is_first else {}
+        change = affected.change_of(engine, pending.saved, touched)
+        forced = pending.unfinished | (set(failed) if pending.is_first else set())
         found = affected.affected(engine, units, change, forced)
-        what = first_few(sorted(wish.saved), _MOST_NAMED) or "what has changed since the last run"
+        what = (
+            first_few(sorted(pending.saved), _MOST_NAMED) or "what has changed since the last run"
+        )
         affected.name_failing_left_out(engine, found)
         return self._round(engine, found.units, what, found.left_out)
 
@@ -207,7 +217,7 @@ class _Watch:
                 t for t in run.engine.notify.said if not t.startswith(affected.STILL_FAILING)
             )
             if self._interrupts.count:
-                self._wish.owed |= run.uses.unfinished
+                self._pending.unfinished |= run.uses.unfinished
 
     def _note_failure(self, event: events.Event) -> None:
         match event:
@@ -225,16 +235,17 @@ class _Watch:
             self._note_keys()
         self._saves.work()
 
-    def _wait_for_a_cure(self) -> None:
-        """What was to be run stays wished for."""
-        self._wish.key = self._wish.key if self._is_over else None
+    def _wait_after_error(self) -> None:
+        """Waits for a save or a key. The files that were to be run stay pending."""
+        if not self._is_over:
+            self._pending.key = None
         self._output.line(HELP, label="\nWatching. ")
-        self._wait(until=lambda: self._unseen or self._wish.key)
+        self._wait(until=lambda: self._unseen or self._pending.key)
 
     def _while_opening(self) -> None:
         saved = self._note_saves(self._saves.take())
         self._note_keys()
-        if self._is_over or not saved <= self._saves.modules - self._of_the_session:
+        if self._is_over or not saved <= self._saves.modules - self._imported_at_start:
             self._interrupts.cancel("it is out of date")
 
     def _while_running(self, run: Run) -> None:
@@ -251,19 +262,21 @@ class _Watch:
                 self._interrupts.cancel(f"{first_few(sorted(saved), _MOST_NAMED)} has changed")
 
     def _note_saves(self, saved: set[str]) -> set[str]:
-        """Returns those that are news to the open engine."""
-        saved = set(self._that_count(saved)) if saved else saved
-        self._wish.saved |= saved
-        self._unseen |= (unseen := self._saves.newer(saved, self._opened))
+        """Returns the saves that the open engine has not seen."""
+        if saved and self._relevant_paths:
+            saved = set(self._relevant_paths(saved))
+        self._pending.saved |= saved
+        unseen = self._saves.newer(saved, self._opened)
+        self._unseen |= unseen
         return unseen
 
     def _note_keys(self) -> bool:
         pressed = list(self._keys.pressed())
         for key, line in pressed:
             if line is not None:
-                self._request = replace(self._request, keyword=line or None)
-            if self._wish.key is not Key.QUIT:
-                self._wish.key = key
+                self._request = self._request.with_selection(keyword=line or None)
+            if self._pending.key is not Key.QUIT:
+                self._pending.key = key
         if pressed and self._keys.is_typing:
             self._output.line("an expression as for -k, or nothing for all tests", label="Filter: ")
         return bool(pressed)

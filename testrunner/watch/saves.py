@@ -13,22 +13,22 @@ from testrunner.errors import UsageError
 from testrunner.support.disk.fingerprints import Fingerprints
 from testrunner.support.source.repository import Repository, is_a_tools
 
-# A batch ends once nothing has changed for a step, or else at the limit. Milliseconds.
+# A batch ends once nothing has changed for a step, or else at the limit. Both are milliseconds.
 _STEP, _LONGEST_BATCH = 15, 100
 _COARSE = 0.01  # Files are stamped by a clock that lags by up to a tick.
-_ONE_SAVE = 0.1  # Seconds. An editor empties a file and fills it, which are two changes.
+_ONE_SAVE = 0.1  # An editor empties a file and fills it: two changes within so many seconds.
 _LONGEST_CHECKOUT = 30.0
 
 
 class Saves:
     def __init__(self, tree: Repository) -> None:
-        self.modules: set[str] = set()  # Test files, and those that they are known to import.
-        self.stable: set[str] = set()  # Of those, the ones that a run has left as they were.
+        self.modules: set[str] = set()  # These are test files, and what they are known to import.
+        self.stable: set[str] = set()  # A run has left these modules as they were.
         self._tracked = tree.tracked()
         self.tree = tree
         self._outputs: set[str] = set()
-        self._on_trial: dict[str, float] = {}  # When each first changed while the suite ran.
-        self._contents: dict[str, str] = {}  # Their last fingerprints.
+        self._first_changes: dict[str, float] = {}  # It says when each first changed during a run.
+        self._contents: dict[str, str] = {}  # It has the last fingerprint of each file.
         self._idle = (0.0, 0.0)
         self._tests_ended = 0.0
         # A SimpleQueue waits for ever if its timeout runs out at the wrong moment.
@@ -49,7 +49,7 @@ class Saves:
         self._thread.join()
 
     def rest(self) -> None:
-        """From now on no test runs, so what changes is the user's doing."""
+        """Notes that from now on no test runs, so what changes is the user's doing."""
         self._idle = (time.time(), float("inf"))
 
     def work(self) -> None:
@@ -64,13 +64,13 @@ class Saves:
             self._tests_ended = time.time()
 
     def take(self, timeout: float = 0.0) -> set[str]:
-        """Paths from the top of the repository."""
+        """Returns the files saved since the last call, by their paths from the repository's top."""
         saves = {path for path in set(self._changed(timeout)) if self._is_save(path)}
         unknown = sorted(saves - self.modules)
         return saves - self.tree.ignored(unknown) if unknown else saves
 
     def newer(self, paths: Collection[str], than: float) -> set[str]:
-        """News may come late, of a save that an engine has already seen."""
+        """Leaves out older saves, since one that an engine has seen may be reported late."""
 
         def is_older(path: str) -> bool:
             with suppress(OSError):
@@ -80,14 +80,14 @@ class Saves:
         return {path for path in paths if not is_older(path)}
 
     def is_checking_out(self) -> bool:
-        """git is in the middle of changing files."""
+        """Whether git is in the middle of changing files."""
         with suppress(OSError):
             lock = os.stat(os.path.join(self.tree.top, ".git", "index.lock"))
             return time.time() - lock.st_mtime < _LONGEST_CHECKOUT
         return False
 
     def forget_bytecode(self, paths: Collection[str]) -> None:
-        """Python would take it for current after a save of the same size in the same second."""
+        """Old bytecode would look current after a save of the same size in the same second."""
         for directory, name in (os.path.split(path) for path in paths if path.endswith(".py")):
             stem = os.path.join(self.tree.top, directory, "__pycache__", name.removesuffix(".py"))
             for bytecode in glob(f"{escape(stem)}.*.pyc"):
@@ -100,10 +100,10 @@ class Saves:
             when = os.lstat(os.path.join(self.tree.top, path)).st_ctime
         except OSError:
             if not may_be_input:
-                return False  # An editor's temporary file, most often.
+                return False  # Most often this is an editor's temporary file.
             when = time.time()
         if self._idle[0] < when < self._idle[1]:
-            self._on_trial.pop(path, None)
+            self._first_changes.pop(path, None)
             self._contents.pop(path, None)
             return may_be_input or path not in self._outputs
         # The suite's code is running, so this may be its doing.
@@ -111,19 +111,21 @@ class Saves:
             self._outputs.add(path)
             return False
         contents = Fingerprints(self.tree.top)[path]
-        before, self._contents[path] = self._contents.get(path), contents
+        before = self._contents.get(path)
+        self._contents[path] = contents
         if contents == before:
             return False
         if path in self.stable or os.path.basename(path) == "conftest.py":
             return True
         # The first time it counts. If that happens again, the suite is taken to write it.
-        first = self._on_trial.setdefault(path, when)
+        first = self._first_changes.setdefault(path, when)
         return when - first < _ONE_SAVE and path not in self._outputs
 
     def _changed(self, timeout: float) -> Iterator[str]:
         with suppress(Empty):
             while True:
-                batch, timeout = self._batches.get(timeout=timeout), 0.0
+                batch = self._batches.get(timeout=timeout)
+                timeout = 0.0
                 if isinstance(batch, Exception):
                     raise OSError(
                         f"cannot watch {self.tree.top}: {batch}; "
@@ -147,9 +149,9 @@ class Saves:
 
     def _listen(self, watch: Callable[..., Iterator[set[tuple[object, str]]]]) -> None:
         timing = {"step": _STEP, "debounce": _LONGEST_BATCH, "rust_timeout": 4 * _STEP}
-        manners = {"yield_on_timeout": True, "ignore_permission_denied": True, "watch_filter": None}
+        options = {"yield_on_timeout": True, "ignore_permission_denied": True, "watch_filter": None}
         try:
-            for changes in watch(self.tree.top, stop_event=self._stop, **timing, **manners):
+            for changes in watch(self.tree.top, stop_event=self._stop, **timing, **options):
                 self._is_armed.set()
                 batch = [
                     (name, getattr(change, "name", "") == "added")

@@ -1,1 +1,1 @@
-"""One module for each command."""
+"""Each command has a module here, with a function `execute`."""

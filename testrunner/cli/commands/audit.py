@@ -1,13 +1,12 @@
-"""`audit`: what runs where."""
+"""`audit` shows which classes run in which jobs."""
 
 import json
-from dataclasses import replace
 
 from testrunner.audit import baseline, sheets
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.commands.auditing import audit
-from testrunner.engine.engine import open_engine
+from testrunner.engine.startup import open_engine
 from testrunner.model import ExitCode
 from testrunner.support.disk.baseline import Baseline
 from testrunner.support.disk.files import write_output
@@ -15,7 +14,7 @@ from testrunner.support.disk.files import write_output
 
 def execute(arguments: Arguments) -> ExitCode:
     flags = arguments.flags
-    request = replace(request_from(arguments), runs_tests=False, detects_devices=False)
+    request = request_from(arguments).with_mode(runs_tests=False, detects_devices=False)
     with open_engine(request) as engine:
         path = flags.baseline or engine.settings.audit_baseline
     known = Baseline(path, "classes", flags.update_baseline, "baseline")

@@ -1,4 +1,4 @@
-"""`bisect`: the tests that make one fail, or that it relies on."""
+"""`bisect` names the tests that make one fail, or that it relies on."""
 
 import json
 import os
@@ -23,8 +23,8 @@ SCHEMA = 1
 
 def execute(arguments: Arguments) -> ExitCode:
     flags, request = arguments.flags, request_from(arguments)
-    request = replace(request, imports_apart=not flags.recorded)
-    wanted, *paths = request.targets or ("",)
+    request = request.with_mode(imports_apart=not flags.recorded)
+    wanted, *paths = request.selection.targets or ("",)
     if "::" not in wanted:
         raise UsageError("bisect needs the id of one test, as in test_a.py::TestA::test_b")
     if paths and not flags.across_files:
@@ -42,11 +42,11 @@ def execute(arguments: Arguments) -> ExitCode:
         with as_recorded(request, run, started.files or [started.file], everything) as request:
             return _show(arguments, request, bisect(request, None, wanted, run, is_joint=False))
     request = request.stating(reset=False)
-    named = replace(request, targets=(*paths, TestId.parse(wanted).file))
+    named = request.with_selection(targets=(*paths, TestId.parse(wanted).file))
     project = request.project
     # A culprit may lie outside the directory that a bare pytest would take here.
     root = str(project.root) if project.is_elsewhere or project.is_run_from_below else request.root
-    suite = replace(request, targets=(), root=root)
+    suite = replace(request, root=root).with_selection(targets=())
     if flags.across_files:
         answer = bisect(named if paths else suite, None, wanted, None, is_joint=True)
     else:

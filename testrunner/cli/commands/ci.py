@@ -1,4 +1,4 @@
-"""`ci`: the files with which a CI system runs the project's jobs."""
+"""`ci` writes the files with which a CI system runs the project's jobs."""
 
 import os
 import sys

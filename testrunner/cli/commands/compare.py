@@ -1,7 +1,6 @@
-"""`compare`: the same selection under plain pytest and under the runner."""
+"""`compare` runs the same selection under plain pytest and under the runner."""
 
 import json
-from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
@@ -14,10 +13,10 @@ from testrunner.support.quantities import ALL_CORES
 
 
 def execute(arguments: Arguments) -> ExitCode:
-    request = replace(request_from(arguments).stating(keep_going=True), max_failures=0)
+    request = request_from(arguments).stating(keep_going=True).with_running(max_failures=0)
     if request.is_interactive:
         raise UsageError("compare runs the tests twice, so it takes neither -s nor a debugger")
-    comparison = compare(replace(request, is_reported=True), _typed(arguments, request))
+    comparison = compare(request.with_mode(is_reported=True), _typed(arguments, request))
     if arguments.flags.json:
         print(json.dumps(comparison.document(), indent=2))
     else:
@@ -33,5 +32,5 @@ def _typed(arguments: Arguments, request: Request) -> Typed:
         options.append(f"--numprocesses={'auto' if flags.jobs == ALL_CORES else flags.jobs}")
     elif arguments.has_xdists_option:
         options.append("--numprocesses=0")
-    after_x = (word for word in arguments.after_x if word not in request.exclude)
+    after_x = (word for word in arguments.after_x if word not in request.selection.exclude)
     return Typed((*arguments.targets, *after_x), tuple(options))

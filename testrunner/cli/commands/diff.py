@@ -1,4 +1,4 @@
-"""`diff`: which tests were lost, skipped, moved or added between two commits."""
+"""`diff` says which tests were lost, skipped, moved or added between two commits."""
 
 import sys
 

@@ -1,7 +1,6 @@
-"""`doctor`: is this machine, and this configuration, fit for a long run?"""
+"""`doctor` checks whether this machine and this configuration are fit for a long run."""
 
 import json
-from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
@@ -14,7 +13,7 @@ SCHEMA = 1
 
 def execute(arguments: Arguments) -> ExitCode:
     findings = examine(
-        lambda: replace(request_from(arguments), runs_tests=False, detects_devices=False)
+        lambda: request_from(arguments).with_mode(runs_tests=False, detects_devices=False)
     )
     levels = [finding.level for finding in findings]
     if arguments.flags.json:
@@ -22,7 +21,8 @@ def execute(arguments: Arguments) -> ExitCode:
     else:
         for finding in findings:
             print(f"{finding.level:<8} {finding.subject}: {finding.text}")
-            print(f"{'':9}To do: {finding.advice}\n" * bool(finding.advice), end="")
+            if finding.advice:
+                print(f"{'':9}To do: {finding.advice}")
         print(", ".join(counted(levels.count(level), level) for level in (PROBLEM, WARNING)))
     has_failed = PROBLEM in levels or (arguments.flags.strict and WARNING in levels)
     return ExitCode.FAILED if has_failed else ExitCode.PASSED

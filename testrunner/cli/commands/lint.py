@@ -1,4 +1,4 @@
-"""`lint`: changes to global state that nothing puts back."""
+"""`lint` finds changes to global state that nothing puts back."""
 
 import os
 import sys

@@ -1,11 +1,9 @@
-"""`list`: the selected tests, or why each class is in or out."""
-
-from dataclasses import replace
+"""`list` prints the selected tests, or why each class is in or out."""
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.engine.affected import as_asked
-from testrunner.engine.engine import open_engine
+from testrunner.engine.affected import affected_as_requested
+from testrunner.engine.startup import open_engine
 from testrunner.execution.unit_batch import Collection
 from testrunner.model import ExitCode
 from testrunner.reporting.text.plans import print_errors
@@ -14,13 +12,14 @@ from testrunner.support.wording import counted
 
 
 def execute(arguments: Arguments) -> ExitCode:
-    request = replace(request_from(arguments), runs_tests=False, splits_files=True)
+    request = request_from(arguments).with_mode(runs_tests=False, splits_files=True)
     with open_engine(request) as engine:
         units = list(engine.units)
-        if affected := as_asked(engine, units):
+        if affected := affected_as_requested(engine, units):
             units = affected.units
-            for file, reach in sorted(affected.reaches.items()) if arguments.flags.why else ():
-                print(f"{'in ' if reach.is_reached else 'out'}  {file}  {reach.reason}")
+            if arguments.flags.why:
+                for file, reach in sorted(affected.reaches.items()):
+                    print(f"{'in ' if reach.is_reached else 'out'}  {file}  {reach.reason}")
         found = engine.collect(units, explain=arguments.flags.why)
         for file in sorted(found.endings):
             parts = [unit.part for unit in units if unit.file == file]

@@ -1,4 +1,4 @@
-"""`merge`: one result from all the shards of a job, or from all the runners of a build."""
+"""`merge` makes one result of all the shards of a job, or of all the runners of a build."""
 
 from testrunner.cli.arguments import Arguments
 from testrunner.engine.commands.merge import Destination, merge, merge_build

@@ -1,16 +1,15 @@
-"""`migrate`: a checkout's lists into `testrunner.yaml`, so that its scripts can be deleted."""
+"""`migrate` copies a checkout's lists into `testrunner.yaml`, so that its scripts can go."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from testrunner.cli.arguments import Arguments
-from testrunner.engine.engine import open_engine
 from testrunner.engine.profiles import profile_of
 from testrunner.engine.request import Request
+from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError, blaming
 from testrunner.model import ExitCode
 from testrunner.settings import layers
@@ -23,11 +22,11 @@ _BLANK = " \t\r\n"
 
 
 def execute(arguments: Arguments) -> ExitCode:
-    request = Request(arguments.program, root=arguments.flags.root, runs_tests=False)
+    request = Request(arguments.program, root=arguments.flags.root).with_mode(runs_tests=False)
     project = request.project
-    if not profile_of(project).takes_upstream_options:
+    if not profile_of(project).has_checkout_lists:
         raise UsageError(f"{project.root} is not the test directory of a PyTorch checkout")
-    with open_engine(replace(request, stores_lists=True, reads_durations=False)) as engine:
+    with open_engine(request.with_mode(stores_lists=True, reads_durations=False)) as engine:
         known = engine.profile.stored_lists()
     path = Path(project.file.directory or project.root.parent, layers.PROJECT_FILE)
     new = {
@@ -53,7 +52,10 @@ def execute(arguments: Arguments) -> ExitCode:
 
 
 def _lines_of(path: Path) -> list[str]:
-    """With their endings. A byte order mark is an entry of its own, so that it outlasts a line."""
+    """Returns the lines with their endings.
+
+    A byte order mark is an entry of its own, so that it outlasts the removal of a line.
+    """
     with blaming(f"{path} must be UTF-8 text", UnicodeDecodeError):
         text = path.read_bytes().decode() if path.exists() else ""
     lines = text.removeprefix(_BOM).splitlines(keepends=True)
@@ -61,11 +63,12 @@ def _lines_of(path: Path) -> list[str]:
 
 
 def _without(old: list[str], keys: set[str], path: Path) -> list[str]:
-    """All other lines stay as they are, comments too."""
+    """Removes the entries with these keys. All other lines stay as they are, comments too."""
     if old[:1] == [_BOM]:
         return [_BOM, *_without(old[1:], keys, path)]
     document: Any = yaml.compose("".join(old), yaml.SafeLoader)
-    lines, has_end = list(old), "..." in map(str.rstrip, old)
+    lines = list(old)
+    has_end = "..." in map(str.rstrip, old)
     if document and (document.flow_style or document.start_mark.column or has_end):
         raise UsageError(f"{path}: write it as plain lines of 'key: value', so it can be added to")
     for key, value in reversed(document.value if document else []):

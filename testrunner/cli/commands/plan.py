@@ -1,11 +1,10 @@
-"""`plan`: how the job is cut into shards."""
+"""`plan` prints how the job is cut into shards."""
 
 import json
-from dataclasses import replace
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.engine.engine import open_engine
+from testrunner.engine.startup import open_engine
 from testrunner.model import MOST_SHARDS, ExitCode
 from testrunner.reporting.text.plans import print_errors, print_plan
 from testrunner.support.wording import duration
@@ -14,8 +13,8 @@ from testrunner.support.wording import duration
 def execute(arguments: Arguments) -> ExitCode:
     flags = arguments.flags
     shards = flags.shards or (MOST_SHARDS if flags.target_time else 1)
-    request = replace(request_from(arguments), runs_tests=False, splits_files=True)
-    request = replace(request, shard=None, shards=shards, target_time=flags.target_time)
+    request = request_from(arguments).with_mode(runs_tests=False, splits_files=True)
+    request = request.with_sharding(shard=None, shards=shards, target_time=flags.target_time)
     with open_engine(request) as engine:
         found = engine.collect(engine.units) if flags.tests else None
     plan, tests = engine.plan, found.tests if found else None

@@ -1,4 +1,4 @@
-"""`report`: a recorded run as a page, a summary and annotations."""
+"""`report` turns a recorded run into a page, a summary or annotations."""
 
 import os
 import sys
@@ -24,9 +24,12 @@ def execute(arguments: Arguments) -> ExitCode:
     settings = project.common_settings()
     recent = (project.state / "reports").glob(f"*/{layout.EVENTS}")
     latest = max(recent, key=lambda path: path.stat().st_mtime, default=None)
-    if not (flags.report or latest):
+    if flags.report:
+        report = flags.report
+    elif latest:
+        report = str(latest.parent)
+    else:
         raise UsageError("there is no report of a run here; name its directory")
-    report = flags.report or str(latest and latest.parent)
     if flags.update_expected_failures:
         print(*update_expected_failures(report, project, flags.expected_failures), sep="\n")
     elif flags.expected_failures:
@@ -50,7 +53,8 @@ def execute(arguments: Arguments) -> ExitCode:
             trends = None
         changes = page.Changes(views.verdict(diff), views.tables(diff)) if diff else None
         write_output(flags.html, page.render(overview, trends, changes))
-        print(f"Wrote {flags.html}" + f". {summary.PARTIAL}" * overview.is_partial)
+        remark = f". {summary.PARTIAL}" if overview.is_partial else ""
+        print(f"Wrote {flags.html}{remark}")
     if flags.markdown:
         write_output(flags.markdown, text)
     if flags.annotations:

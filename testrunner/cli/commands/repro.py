@@ -1,4 +1,4 @@
-"""`repro`: a recorded shard, again."""
+"""`repro` runs a recorded shard again."""
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from

@@ -1,9 +1,9 @@
-"""`shuffle`: order dependence that the usual order hides."""
+"""`shuffle` hunts for order dependence that the usual order hides."""
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.commands.shuffling import shuffle
-from testrunner.engine.engine import open_engine
+from testrunner.engine.startup import open_engine
 from testrunner.model import ExitCode
 
 

@@ -1,12 +1,11 @@
-"""`times`: durations into and out of the history."""
+"""`times` moves durations into and out of the history."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.commands.stored_data import export_times, import_times
-from testrunner.engine.engine import open_engine
+from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode
 from testrunner.support.notices import say
@@ -17,11 +16,12 @@ _ACTIONS = ("export", "import")
 
 def execute(arguments: Arguments) -> ExitCode:
     action, *paths = arguments.operands or [""]
-    request = replace(request_from(arguments), runs_tests=False)
+    request = request_from(arguments).with_mode(runs_tests=False)
     if action == "export" and len(paths) == 1 and not request.pytest_args:
         for note in request.notes:
             say(f"note: {note}")
-        jobs = export_times(request, path := paths[0])
+        path = paths[0]
+        jobs = export_times(request, path)
         for name, files in jobs.items():
             print(f"Wrote the durations of {counted(len(files), 'file')} to {path}, for {name}")
     elif action == "import" and paths:

@@ -1,4 +1,4 @@
-"""`trends`: what the history shows, and what goes into and comes out of it."""
+"""`trends` shows what the history holds, imports runs into it, and exports its flaky tests."""
 
 import json
 import os
@@ -23,7 +23,8 @@ def execute(arguments: Arguments) -> ExitCode:
     settings = project.common_settings()
     history = History(flags.history or settings.history, project.state)
     if flags.reports:
-        added = import_reports(history, names := reports_in(flags.reports))
+        names = reports_in(flags.reports)
+        added = import_reports(history, names)
         say(f"Added {counted(added, 'run')}, of {counted(len(names), 'report')}")
     elif flags.history and not os.path.exists(flags.history):
         raise UsageError(f"{flags.history}: there is no such file")

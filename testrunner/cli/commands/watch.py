@@ -1,6 +1,4 @@
-"""`watch`: run the affected tests after each save."""
-
-from dataclasses import replace
+"""`watch` runs the affected tests after each save."""
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
@@ -9,4 +7,4 @@ from testrunner.watch.loop import watch
 
 
 def execute(arguments: Arguments) -> ExitCode:
-    return watch(replace(request_from(arguments), splits_files=True, is_reported=True))
+    return watch(request_from(arguments).with_mode(splits_files=True, is_reported=True))

@@ -24,11 +24,13 @@ from testrunner.support.wording import counted
 
 
 def audit(engine: Engine, reports: Sequence[str], slow: float, fix: bool) -> tuple[Audit, bool]:
-    """After any fix; and whether each of its labels could be written."""
+    """Returns the audit after any fix, and whether all labels could be written."""
     code, runs = Codebase(engine.discovered.suite), _read_runs(engine, reports)
     gc.disable()  # It would search the syntax trees again and again, and they have no cycles.
     try:
-        is_written = not fix or _fix(engine, code, _audit(engine, code, runs, slow))
+        is_written = True
+        if fix:
+            is_written = _fix(engine, code, _audit(engine, code, runs, slow))
         return _audit(engine, code, runs, slow), is_written
     finally:
         gc.enable()

@@ -1,4 +1,4 @@
-"""The search for the tests that make one fail, or that it relies on."""
+"""Searches for the tests that make one fail, or that it relies on."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,9 +12,10 @@ from testrunner.diagnosis.search import part_that_hits
 from testrunner.diagnosis.suspects import likeliest_files
 from testrunner.diagnosis.trials import Mode, Order, Stopped, described, is_import
 from testrunner.diagnosis.verdict import Case, fails, passes
-from testrunner.engine.engine import Engine, open_engine
+from testrunner.engine.engine import Engine
 from testrunner.engine.request import Request
 from testrunner.engine.reruns import Reruns
+from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
 from testrunner.history.bookmark import Bookmark, bookmark_of
 from testrunner.ids import TestId
@@ -24,13 +25,13 @@ from testrunner.reporting.recorded import RecordedRun
 from testrunner.support.notices import Notices, say
 from testrunner.support.wording import counted, suggestion
 
-_SECONDS_A_FILE = 5.0  # For the victim's trials between the tests of one file.
+_SECONDS_A_FILE = 5.0  # The victim's trials between the tests of one file may take so long.
 _BY_ITS_OWN_FILE = "it fails the first time, and passes once a file that it has left is there"
 
 
 @dataclass(frozen=True)
 class Answer:
-    victim: str  # Its whole id.
+    victim: str  # This is the whole id.
     diagnosis: Diagnosis
     command: str
     is_interrupted: bool
@@ -39,7 +40,10 @@ class Answer:
 def bisect(
     request: Request, wider: Request | None, wanted: str, run: RecordedRun | None, is_joint: bool
 ) -> Answer:
-    """`wider` has the other files. With `is_joint`, the request's own are one order."""
+    """`wider` asks for the suite's other files too.
+
+    With `is_joint`, the files of `request` run as one order, in one process.
+    """
     with ExitStack() as cleanup:
         search = cleanup.enter_context(_searching(request, wanted, run, is_joint))
         found = search.from_its_order(Diagnosis(None))
@@ -70,8 +74,10 @@ def _searching(
     request: Request, wanted: str, run: RecordedRun | None, is_joint: bool
 ) -> Iterator["_Bisection"]:
     with open_engine(request) as engine, engine.profile.restoring(engine.kept) as restorer:
-        parts = _recorded(engine, run, wanted) if run else _in_file_order(engine, wanted, is_joint)
-        prober, case = parts
+        if run:
+            prober, case = _recorded(engine, run, wanted)
+        else:
+            prober, case = _in_file_order(engine, wanted, is_joint)
         prober.setup = prober.setup.undone_by(restorer)
         yield _Bisection(
             engine, prober, replace(case, tries_cold=engine.pool.launcher.forks, is_search=True)
@@ -111,7 +117,7 @@ class _Bisection:
         return self._diagnosed(replace(case, order=order))
 
     def later_tests(self) -> tuple[str, Order]:
-        """With the earlier ones, where a cleaner may hide the polluter."""
+        """The order has the earlier tests too, where a cleaner may hide the polluter."""
         tests, case = self.prober.tests, self.case
         file = TestId.parse(case.victim).file
         later = dict.fromkeys(tests[tests.index(case.victim) + 1 :])
@@ -173,14 +179,14 @@ class _Bisection:
         )
 
     def _resumed(self) -> Diagnosis | None:
-        """From where an earlier search was stopped, if that still holds."""
+        """Goes on from where an earlier search was stopped, if its suspects still hold."""
         if not (saved := self._bookmark.load().order):
             return None
         say(f"Going on from {counted(len(saved), 'suspect')}")
         # They may be what makes a brittle test pass once reset is off.
         case = replace(self.case, order=saved, whole=lambda: saved if self.case.reset else None)
         found = self._diagnosed(case)
-        order = found.order or saved * found.is_cut_short
+        order = found.order or (saved if found.is_cut_short else ())
         return replace(found, order=order) if order else None
 
     def _diagnosed(self, case: Case) -> Diagnosis:
@@ -194,7 +200,7 @@ class _Bisection:
             self._tell(f"  {event.circumstances}: {event.result.outcome.value}")
 
     def _on_progress(self, found: Diagnosis) -> None:
-        verdict = getattr(found.verdict, "value", "")
+        verdict = found.verdict.value if found.verdict else ""
         self._tell(f"It is {verdict}; {counted(len(found.order), 'suspect')} left")
         self._bookmark.save(Bookmark(order=found.order))
 
@@ -221,7 +227,8 @@ def _in_file_order(engine: Engine, wanted: str, across_files: bool) -> tuple[Pro
         unit = replace(unit, imports=imports, takes_imports=True, as_main=False)
     unit = replace(unit, devices=ALL_DEVICES)
     found = engine.collect((unit,))
-    tests, victim = tuple(found.tests.get(unit.file, ())), f"{unit.file}::{target.inner}"
+    tests = tuple(found.tests.get(unit.file, ()))
+    victim = f"{unit.file}::{target.inner}"
     if victim not in tests:
         if error := found.endings[unit.file].error:
             raise UsageError(f"{unit.file} {error}")

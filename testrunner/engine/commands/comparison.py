@@ -1,7 +1,6 @@
-"""The same selection under plain pytest and under the runner, each on the same files."""
+"""Runs the same selection under plain pytest and under the runner, each on the same files."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -13,12 +12,13 @@ from testrunner.diagnosis.failure_log import FailureLog
 from testrunner.diagnosis.prober import deadline_in
 from testrunner.diagnosis.retry import prober_for
 from testrunner.engine.commands.reference import Typed, run_apart, under_pytest
-from testrunner.engine.engine import Engine, open_profile
+from testrunner.engine.engine import Engine
 from testrunner.engine.ordering import by_priority
 from testrunner.engine.profiles.base import Profile
 from testrunner.engine.request import Request
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
+from testrunner.engine.startup import build_engine, open_profile
 from testrunner.errors import UsageError
 from testrunner.execution.accounting.endings import PYTEST_NO_TESTS, PYTEST_USAGE
 from testrunner.execution.processes.plain_pytest import PytestRun
@@ -53,7 +53,7 @@ class _Side:
     errors: dict[str, str] = field(default_factory=dict)
     judged: dict[str, events.TestJudged] = field(default_factory=dict)
     exit_code: int = 0
-    overwritten: set[str] = field(default_factory=set)  # The files whose bytes it has not left.
+    overwritten: set[str] = field(default_factory=set)  # The run has destroyed these files' bytes.
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -77,8 +77,8 @@ class _Side:
 
 
 def compare(request: Request, typed: Typed) -> Comparison:
-    if request.report_dir:
-        directory.refuse_if_in_use(Path(request.report_dir))
+    if request.output.report_dir:
+        directory.refuse_if_in_use(Path(request.output.report_dir))
     with open_profile(request) as profile:
         recover(profile.project.state, profile.notify)
         with profile.restoring(Kept.new(profile.project.state)) as restorer:
@@ -93,7 +93,7 @@ class _Comparer:
 
     def compare(self, typed: Typed) -> Comparison:
         say("Running under plain pytest")
-        # Before the runner has started any session, which might hold a port or move a file.
+        # pytest goes first, since a session of the runner's might hold a port or move a file.
         if self._profile.is_one_session:
             self._restorer.expect_changes()
             self._pytest = under_pytest(self._profile, typed)
@@ -102,12 +102,12 @@ class _Comparer:
         with ExitStack() as cleanup:
             self._restorer.expect_changes()
             try:
-                engine = Engine(self._profile, cleanup, None)
+                engine = build_engine(self._profile, cleanup, None)
             except UsageError as error:
                 return self._refused(error)
-            return self._with(engine)
+            return self._compare_with(engine)
 
-    def _with(self, engine: Engine) -> Comparison:
+    def _compare_with(self, engine: Engine) -> Comparison:
         theirs, ours = self._theirs, self._ours
         self._run_apart(engine)
         if self._pytest:
@@ -115,7 +115,7 @@ class _Comparer:
         units = joined(by_priority(engine), engine.setup.files)
         log = FailureLog(units, lambda r: theirs.outcome(r.id) not in (r.outcome.value, ABSENT))
         say("Running under the runner")
-        engine.began = time.monotonic()
+        engine.restart_clock()
         run = Run(engine, units, has_console=False)
         try:
             ours.exit_code = run_shard(run, ours, log)
@@ -128,11 +128,15 @@ class _Comparer:
             run.add_log(self._profile.scratch / PYTESTS_LOG, PYTESTS_LOG)
         for name, our_name in renamings(list(theirs.results), list(ours.results)).items():
             theirs.results[our_name] = theirs.results.pop(name)
-        differences = [*self._of_tests(engine, log), *self._of_errors(), *self._of_files()]
+        differences = [
+            *self._differences_in_tests(engine, log),
+            *self._differences_in_errors(),
+            *self._differences_in_files(),
+        ]
         if engine.pool.interrupts.count:
             raise KeyboardInterrupt
         if not (differences or _agree(theirs.exit_code, ours.exit_code)):
-            differences.append(self._of_exit_codes(self._why_unlike()))
+            differences.append(self._difference_in_exit_codes(self._why_unlike()))
         count = len({*theirs.results, *ours.results})
         return Comparison(count, differences, theirs.exit_code, ours.exit_code, str(run.directory))
 
@@ -150,13 +154,13 @@ class _Comparer:
             theirs.exit_code = ExitCode.FAILED if has_failed else ExitCode.PASSED
 
     def _take(self, run: PytestRun, rootdir: Path) -> None:
-        """With the ids that the runner has for these tests."""
+        """Takes pytest's results, under the ids that the runner has for these tests."""
 
         def as_ours(name: str) -> str:
-            path, separator, inner = name.partition("::")
-            return Path(os.path.relpath(path, rootdir)).as_posix() + separator + inner
+            test = TestId.parse(name)
+            return str(test.in_file(Path(os.path.relpath(test.file, rootdir)).as_posix()))
 
-        why = f"pytest.exit was called: {run.halted}" if run.halted else self._pytests_last_words()
+        why = f"pytest.exit was called: {run.halted}" if run.halted else self._pytests_last_line()
         unrun = (Result(test, Outcome.NOT_RUN, message=why) for test in run.unrun)
         for result in (*run.results.values(), *unrun):
             self._theirs.results[as_ours(result.id)] = replace(result, id=as_ours(result.id))
@@ -167,23 +171,24 @@ class _Comparer:
         if not self._pytest or self._pytest.exit_code == PYTEST_USAGE:
             raise error
         self._ours.exit_code = ExitCode.USAGE
-        difference = self._of_exit_codes(f"the runner refuses the command: {error}")
+        difference = self._difference_in_exit_codes(f"the runner refuses the command: {error}")
         count = len(self._pytest.results)
         return Comparison(count, [difference], self._theirs.exit_code, ExitCode.USAGE, None)
 
-    def _of_tests(self, engine: Engine, log: FailureLog) -> Iterator[Difference]:
+    def _differences_in_tests(self, engine: Engine, log: FailureLog) -> Iterator[Difference]:
         theirs, ours = self._theirs, self._ours
-        causes = self._searched(engine, log)
+        causes = self._search_for_causes(engine, log)
         for test in {**theirs.results, **ours.results}:
             if theirs.outcome(test) != ours.outcome(test):
                 cause = causes.get(test) or self._why_unrun(engine, test)
                 yield Difference(test, theirs.outcome(test), ours.outcome(test), cause)
 
-    def _searched(self, engine: Engine, log: FailureLog) -> dict[str, str]:
+    def _search_for_causes(self, engine: Engine, log: FailureLog) -> dict[str, str]:
         theirs, ours = self._theirs, self._ours
         shared = [test for test in theirs.results if test in ours.results]
         explainer, budget = Explainer(shared), engine.settings.retry_budget
-        deadline, causes = deadline_in(engine.pool, _BUDGET if budget is None else budget), {}
+        deadline = deadline_in(engine.pool, _BUDGET if budget is None else budget)
+        causes = {}
         if log.failures:
             say("Looking for the causes of the differences")
             engine.go_on_with_trials()
@@ -211,10 +216,10 @@ class _Comparer:
         if all(file not in unit.files for unit in engine.units):
             return f"the runner does not take {file}"
         if not any(other.startswith(f"{file}::") for other in self._theirs.results):
-            return f"pytest does not take {file}; its last line is: {self._pytests_last_words()}"
+            return f"pytest does not take {file}; its last line is: {self._pytests_last_line()}"
         return f"{file} has other tests each time that it is collected"
 
-    def _of_errors(self) -> Iterator[Difference]:
+    def _differences_in_errors(self) -> Iterator[Difference]:
         theirs, ours = self._theirs, self._ours
         has_failures = any(result.outcome.is_failure for result in theirs.results.values())
         is_session_bad = theirs.exit_code not in (ExitCode.PASSED, PYTEST_NO_TESTS) and not (
@@ -231,7 +236,7 @@ class _Comparer:
                 cause = f"under pytest, {file}: {error}"
                 yield Difference(file, ERROR, "no error", cause)
 
-    def _of_files(self) -> Iterator[Difference]:
+    def _differences_in_files(self) -> Iterator[Difference]:
         cause = (
             "the run has destroyed what this file held, as when two sessions move it aside at "
             "once; compare has put it back, and an ordinary run would not"
@@ -239,16 +244,16 @@ class _Comparer:
         for path in sorted(self._ours.overwritten - self._theirs.overwritten):
             yield Difference(os.path.relpath(path), "intact", "overwritten", cause)
 
-    def _of_exit_codes(self, cause: str) -> Difference:
-        codes = (f"exit {side.exit_code:d}" for side in (self._theirs, self._ours))
-        return Difference(WHOLE_RUN, next(codes), next(codes), cause)
+    def _difference_in_exit_codes(self, cause: str) -> Difference:
+        theirs, ours = self._theirs.exit_code, self._ours.exit_code
+        return Difference(WHOLE_RUN, f"exit {theirs:d}", f"exit {ours:d}", cause)
 
     def _why_unlike(self) -> str:
         if excused := [test for test, judged in self._ours.judged.items() if judged.is_excused]:
             return f"the failure of {', '.join(excused)} is excused"
-        return f"pytest's last line is: {self._pytests_last_words()}"
+        return f"pytest's last line is: {self._pytests_last_line()}"
 
-    def _pytests_last_words(self) -> str:
+    def _pytests_last_line(self) -> str:
         lines = tail(str(self._profile.scratch / PYTESTS_LOG)).splitlines()
         return lines[-1].strip("= ") if lines else "no output"
 

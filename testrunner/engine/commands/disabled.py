@@ -1,4 +1,4 @@
-"""Rerun-disabled mode: repeats each disabled test, and asks whose victim it is."""
+"""Repeats each disabled test, and looks for its polluter, for `--rerun-disabled-tests`."""
 
 from collections import Counter
 from dataclasses import replace
@@ -46,7 +46,8 @@ class _Repetitions:
         match event:
             case events.UnitCollected(_, tests) | events.UnitLeft(_, tests):
                 new = [test for test in dict.fromkeys(tests) if test not in self._announced]
-                self._announced.update(new if isinstance(event, events.UnitCollected) else ())
+                if isinstance(event, events.UnitCollected):
+                    self._announced.update(new)
                 event = replace(event, tests=tuple(new))
             case events.TestStarted(id=test_id) if test_id in self.first:
                 return
@@ -86,15 +87,15 @@ def _judge_all(run: Run, seen: _Repetitions) -> int:
             command = run.reruns.showing(test_id, diagnosis)
             run.emit(events.TestJudged(first.unit, test_id, diagnosis, True, command))
         elif runs:
-            doubt = f"; not tried after the rest of its file: {diagnosis.note}" * bool(
-                diagnosis.verdict
-            )
+            doubt = ""
+            if diagnosis.verdict:
+                doubt = f"; not tried after the rest of its file: {diagnosis.note}"
             run.emit(events.Notice(f"{test_id} passes: {diagnosis.evidence}{doubt}"))
     return 0
 
 
 def _in_its_file(prober: Prober, test_id: str) -> Diagnosis:
-    """Without reset, since that is how it ran when it was disabled."""
+    """Tries the test in its file's order without reset, as it ran when it was disabled."""
     try:
         if prober.pool.launcher.now() > prober.deadline or prober.pool.interrupts.count:
             raise Stopped("the budget is spent")

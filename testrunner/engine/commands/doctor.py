@@ -1,4 +1,4 @@
-"""Is this machine, and this configuration, fit for a long run?"""
+"""Checks whether this machine and this configuration are fit for a long run."""
 
 import os
 import platform
@@ -12,10 +12,11 @@ from importlib import metadata
 from pathlib import Path
 
 from testrunner.ci import jobs as ci_jobs
-from testrunner.engine.engine import Engine, open_engine
+from testrunner.engine.engine import Engine
 from testrunner.engine.hardware import devices_of
 from testrunner.engine.request import Request
 from testrunner.engine.shard import read_known
+from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
 from testrunner.settings.expected_failures import ExpectedFailures
 from testrunner.support.resources import free_memory
@@ -85,14 +86,15 @@ def _config(engine: Engine) -> Iterator[Finding]:
 
 
 def _devices(engine: Engine) -> Iterator[Finding]:
-    """The job's; or else the CPU, all that torch sees, and the backends in the settings."""
+    """Checks the job's device, or else the CPU, all that torch sees, and the stated backends."""
     settings, stated = engine.settings, engine.plan.job.device
     if stated in (None, "cpu") and not _version("torch"):
         return
     waiting = [stated] if stated else ["cpu", *(backend.name for backend in settings.backends)]
     for device in waiting:
         found = devices_of(engine.profile, device, computes=True)
-        waiting += [] if stated else [name for name in found.available if name not in waiting]
+        if not stated:
+            waiting += [name for name in found.available if name not in waiting]
         wanted = (settings.device_count or 1) if stated and stated != "cpu" else 1
         if found.count < wanted:
             text = f"there are {found.count}, not {wanted}" if found.count else found.why_none
@@ -131,18 +133,24 @@ def _graded(
     subject: str, text: str, amount: float, limits: tuple[float, float], advice: str
 ) -> Finding:
     """Below the first limit it is a problem, and below the second a warning."""
-    level = PROBLEM if amount < limits[0] else WARNING if amount < limits[1] else OK
-    return Finding(level, subject, text, "" if level == OK else advice)
+    if amount < limits[0]:
+        return Finding(PROBLEM, subject, text, advice)
+    if amount < limits[1]:
+        return Finding(WARNING, subject, text, advice)
+    return Finding(OK, subject, text)
 
 
 def _memory(engine: Engine) -> Iterator[Finding]:
-    free, recorded = min(free_memory(), engine.settings.memory_limit or 2**62), dict[str, int]()
+    free = min(free_memory(), engine.settings.memory_limit or 2**62)
+    recorded: dict[str, int] = {}
     try:
         recorded = engine.profile.history.peaks(engine.plan.job.name)
     except UsageError as error:
         yield Finding(WARNING, "history", str(error), "delete it, and a run starts a new one")
     peak, file = max(((recorded.get(u.file, 0), u.file) for u in engine.units), default=(0, ""))
-    text = f"{size(free)} free" + f"; {file} has needed {size(peak)}" * bool(peak)
+    text = f"{size(free)} free"
+    if peak:
+        text += f"; {file} has needed {size(peak)}"
     limits = (max(peak, 256 * _MIB), 512 * _MIB * engine.jobs)
     yield _graded("memory", text, free, limits, "free some, raise the limit, or lower -j")
 

@@ -1,4 +1,4 @@
-"""Options such as `--fixtures`, which pytest answers itself, on the user's terminal."""
+"""Lets pytest itself answer options such as `--fixtures`, on the user's terminal."""
 
 from dataclasses import replace
 from math import inf
@@ -19,7 +19,12 @@ def inquire(engine: Engine) -> ExitCode:
         if not (engine.discovered.is_narrowed or engine.settings.exclude):
             targets = list(engine.sessions.rules.search.arguments)
     engine.pool.launcher.use_foreground()
-    words = (*targets, *["-v"] * request.verbose, *["-q"] * request.quiet, *request.inquiry)
+    words = (
+        *targets,
+        *["-v"] * request.output.verbose,
+        *["-q"] * request.output.quiet,
+        *request.running.inquiry,
+    )
     setup = engine.setup.with_arguments(*words).assigning(task=Task.INQUIRE, has_terminal=True)
     reports = run_probes(engine.pool, replace(setup, sessions=None), [Work(Unit("pytest"))], inf)
     if not reports:

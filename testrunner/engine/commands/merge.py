@@ -1,4 +1,4 @@
-"""One result from all the shards of a job, or from all the runners of a build."""
+"""Makes one result of all the shards of a job, or of all the runners of a build."""
 
 import os
 import shutil
@@ -41,7 +41,7 @@ def merge(reports: Sequence[str], destination: Destination, request: Request | N
     if output and output in map(os.path.realpath, reports) and is_report(output):
         raise UsageError("--report-dir would overwrite one of the reports that are being merged")
     shards = [Shard(name, *open_report(name)) for name in reports_in(reports)]
-    # What an earlier merge left among them.
+    # An earlier merge may have left its own report among them.
     shards = sorted((s for s in shards if not s.started.merged), key=lambda s: s.started.shard)
     if not shards:
         raise UsageError("these reports are merged ones; merge takes those of the shards")
@@ -102,7 +102,7 @@ def merge_build(
 
 
 def _of_another_commit(record: Record, build: str) -> Iterator[str]:
-    """The id has been used before, if this is a checkout of the suite at another commit."""
+    """Reports a reused build id, if this is a checkout of the suite at another commit."""
     first, theirs = record.shards[0].started, record.header.premises["commits"]
     root = Path(os.path.relpath(first.rootdir, first.cwd))
     has_suite = any((root / unit.file).exists() for unit in record.units)
@@ -123,7 +123,7 @@ class _Report:
     ) -> None:
         self._shards, self._directory, self._history = shards, report_dir, destination.history
         self._request = request
-        self._is_refused = False  # By a check of the job as a whole.
+        self._is_refused = False  # A check of the job as a whole has failed.
         self._record = RunRecord()
         console = Console(Output(), verbosity=-1, slowest=None, shows_leaks=False)
         files = directory.writers(report_dir, destination.junitxml)
@@ -147,7 +147,8 @@ class _Report:
     def join_coverage(self, parts: Sequence[Path], limit: events.CoverageLimit | None) -> None:
         first = self._shards[0].started
         here = os.path.abspath(os.path.relpath(first.rootdir, first.cwd))
-        here = first.rootdir if os.path.isdir(first.rootdir) else here
+        if os.path.isdir(first.rootdir):
+            here = first.rootdir
         places = list(dict.fromkeys([here, *(shard.started.rootdir for shard in self._shards)]))
         shortfall = coverage.conclude(
             parts, self._directory, self.emit, is_whole=True, same_places=places, limit=limit
@@ -161,8 +162,12 @@ class _Report:
 
     def finish(self, merger: Merger, timed: Iterable[str], seconds: float) -> ExitCode:
         is_empty = all(end.exit_code is ExitCode.NOTHING_SELECTED for end in merger.endings)
-        exit_code = ExitCode.NOTHING_SELECTED if is_empty else ExitCode.PASSED
-        exit_code = ExitCode.FAILED if merger.problems or self._is_refused else exit_code
+        if merger.problems or self._is_refused:
+            exit_code = ExitCode.FAILED
+        elif is_empty:
+            exit_code = ExitCode.NOTHING_SELECTED
+        else:
+            exit_code = ExitCode.PASSED
         try:
             if self._history:
                 history = History(self._history, Path.cwd() / STATE_DIRECTORY)
@@ -175,7 +180,7 @@ class _Report:
 
 
 def _joined_uses(shards: list[Shard]) -> list[uses.Use]:
-    """Of the files for which every shard that had a part has a record."""
+    """Joins the records of the files for which every shard that had a part has one."""
     paths = [os.path.join(shard.name, layout.USES) for shard in shards]
     if len(shards) < shards[0].started.shard[1] or not all(map(os.path.isfile, paths)):
         return []

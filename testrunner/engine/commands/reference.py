@@ -1,4 +1,4 @@
-"""The side of `compare` that the runner is measured against."""
+"""Runs the side of `compare` that the runner is measured against."""
 
 import os
 import time
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from testrunner.discovery.suite import excluded, find_target
-from testrunner.engine.engine import Engine, open_engine
+from testrunner.engine.engine import Engine
 from testrunner.engine.hardware import Hardware
 from testrunner.engine.profiles.base import Profile
+from testrunner.engine.startup import open_engine
 from testrunner.engine.templates import expected_failures, worker_template
 from testrunner.events import Consumer
 from testrunner.execution.leases import Lease
@@ -26,18 +27,19 @@ from testrunner.reporting.layout import PYTESTS_LOG
 
 @dataclass(frozen=True)
 class Typed:
-    """What the user has typed that pytest understands, before the runner has interpreted it."""
+    """Holds the user's words for pytest, before the runner has interpreted them."""
 
     paths: tuple[str, ...]
     options: tuple[str, ...]
 
 
 def under_pytest(profile: Profile, typed: Typed) -> PytestRun | None:
-    """None if the selection has only files that run apart."""
+    """Runs plain pytest. Returns None if the selection has only files that run apart."""
     hardware, settings = Hardware(profile), profile.settings
     if (paths := _paths(profile, typed.paths)) is None:
         return None
-    (workplace := profile.scratch / "pytest").mkdir()
+    workplace = profile.scratch / "pytest"
+    workplace.mkdir()
     assignment = worker_template(
         profile, hardware, expected_failures(profile, hardware)
     ).with_fields(
@@ -60,12 +62,11 @@ def under_pytest(profile: Profile, typed: Typed) -> PytestRun | None:
 
 
 def run_apart(engine: Engine, consumer: Consumer) -> bool:
-    """A PyTorch checkout's scripts, and the files of other roots: each in a cold process.
+    """Runs a PyTorch checkout's scripts and the files of other roots, each in a cold process.
 
     Returns whether any has failed.
     """
-    are_all_apart = not engine.profile.is_one_session
-    files = (unit for unit in whole_files(engine.units) if are_all_apart or unit.launch.abroad)
+    files = filter(engine.profile.runs_apart, whole_files(engine.units))
     units = [replace(unit, devices=ALL_DEVICES) for unit in files]
     setup = engine.setup.assigning(task=Task.REFERENCE)
     setup = replace(setup, is_cold=True, cold_variables=())
@@ -76,17 +77,25 @@ def run_apart(engine: Engine, consumer: Consumer) -> bool:
 
 
 def _paths(profile: Profile, typed: Sequence[str]) -> list[str] | None:
-    """As typed, unless the user has chosen files in a way that only the runner knows."""
+    """Returns the paths as typed, unless files were chosen in a way that only the runner knows."""
     request, settings, project = profile.request, profile.settings, profile.project
     has_root = project.root_is_stated and not project.is_elsewhere
-    if not (request.include or request.exclude or settings.exclude or settings.roots or has_root):
+    if not (
+        request.selection.include
+        or request.selection.exclude
+        or settings.exclude
+        or settings.roots
+        or has_root
+    ):
         return list(typed)
-    with open_engine(replace(request, runs_tests=False, is_reported=False), True) as engine:
+    with open_engine(
+        request.with_mode(runs_tests=False, is_reported=False), holds_notes=True
+    ) as engine:
         found, chosen = engine.discovered, engine.chosen_targets()
-    if request.include or not chosen:
+    if request.selection.include or not chosen:
         return chosen or None
     suite = found.suite
-    unwanted = excluded(suite, request.exclude)
+    unwanted = excluded(suite, request.selection.exclude)
     unwanted.update(f for f in suite.files if suite.matches(f, settings.exclude))
     unwanted.difference_update(found.picks)
 

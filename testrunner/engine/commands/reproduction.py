@@ -1,13 +1,14 @@
-"""A recorded shard, again."""
+"""Runs a recorded shard again."""
 
 import os
 from dataclasses import replace
 
-from testrunner.engine.engine import open_engine
+from testrunner.engine.planner import PlannedShard
 from testrunner.engine.request import Request
 from testrunner.engine.restored_settings import as_recorded
 from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
+from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
 from testrunner.model import ExitCode, Launch, Unit
 from testrunner.planning.plan import Plan, read_plan
@@ -19,7 +20,7 @@ _SAME = "The commit, Python, packages, device and image are as in the recorded r
 
 
 def reproduce(request: Request, recorded: RecordedRun, until: str | None) -> ExitCode:
-    started, report_dir = recorded.started, request.report_dir
+    started, report_dir = recorded.started, request.output.report_dir
     if report_dir and os.path.realpath(report_dir) == os.path.realpath(recorded.directory):
         raise UsageError("--report-dir would overwrite the report that is being reproduced")
     if started.merged:
@@ -27,14 +28,17 @@ def reproduce(request: Request, recorded: RecordedRun, until: str | None) -> Exi
             f"{recorded.directory} joins several {started.noun}s; repro takes the report of one"
         )
     plan = _plan_of(recorded)
-    everything_of = _as_taken if started.build else _all_units
-    wanted = [_until(recorded, until)] if until else everything_of(recorded, plan)
+    if until:
+        wanted = [_until(recorded, until)]
+    elif started.build:
+        wanted = _as_taken(recorded, plan)
+    else:
+        wanted = _all_units(recorded, plan)
     if not wanted:
         print(f"That {started.noun} had nothing to run.")
         return ExitCode.PASSED
-    request = replace(
-        request.defaulting(jobs=started.recipe.jobs), reads_durations=False, is_reported=True
-    )
+    request = request.defaulting(jobs=started.recipe.jobs)
+    request = request.with_mode(reads_durations=False, is_reported=True)
     everything = [unit.file for shard in plan.shards for unit in shard]
     with (
         as_recorded(
@@ -47,25 +51,23 @@ def reproduce(request: Request, recorded: RecordedRun, until: str | None) -> Exi
         print("\n".join(["This differs from the recorded run:", *lines]) if lines else _SAME)
         local = {unit.key: unit for unit in engine.units}
         local.update((unit.key, unit) for unit in wanted if unit.is_joint)
-        if strangers := [unit.file for unit in wanted if unit.key not in local]:
-            raise UsageError(f"{strangers[0]} has another id here than in that run; give --root")
-        units = [
-            replace(u, as_main=here.as_main, launch=here.launch, slot=here.slot)
-            for u in wanted
-            for here in [local[u.key]]
-        ]
+        if unknown := [unit.file for unit in wanted if unit.key not in local]:
+            raise UsageError(f"{unknown[0]} has another id here than in that run; give --root")
+        units = []
+        for unit in wanted:
+            here = local[unit.key]
+            units.append(replace(unit, as_main=here.as_main, launch=here.launch, slot=here.slot))
         if (isolation := engine.settings.isolation) != started.recipe.isolation:
             units = [replace(unit, isolation=isolation) for unit in units]
-        engine.plan, engine.shard = replace(plan, job=engine.plan.job), started.shard
-        engine.units, engine.setup = tuple(units), engine.setup.assigning(requires_all=True)
-        run = Run(engine, units)
-        run.inputs = [str(recorded.directory)]
-        run.is_partial = bool(until or started.build)
+        engine.adopt_recorded_shard(PlannedShard(plan, started.shard, tuple(units)))
+        is_partial = bool(until or started.build)
+        run = Run(engine, units, is_partial=is_partial, inputs=[str(recorded.directory)])
         return run_shard(run)
 
 
 def _plan_of(run: RecordedRun) -> Plan:
-    plan = read_plan(str(path := run.directory / layout.PLAN))
+    path = run.directory / layout.PLAN
+    plan = read_plan(str(path))
     index, count = run.started.shard
     if plan.digest != run.started.digest or not 1 <= index <= count == len(plan.shards):
         raise UsageError(f"{path} is not the plan of the run in {layout.EVENTS}")
@@ -78,7 +80,10 @@ def _until(run: RecordedRun, wanted: str) -> Unit:
 
 
 def _all_units(run: RecordedRun, plan: Plan) -> list[Unit]:
-    """In the order in which they started. Where no tests were recorded, the plan's rule holds."""
+    """Returns the units in the order in which they started.
+
+    Where no tests were recorded, the plan's rule holds.
+    """
     planned = {(unit.file, unit.part): unit for unit in plan.shards[run.started.shard[0] - 1]}
     units = []
     for first in (unit for unit in run.units.values() if not unit.started.is_follow_up):
@@ -93,7 +98,7 @@ def _all_units(run: RecordedRun, plan: Plan) -> list[Unit]:
 
 
 def _as_taken(run: RecordedRun, plan: Plan) -> list[Unit]:
-    """Each worker of a build's runner, with the tests that it began."""
+    """Returns a unit for each worker of a build's runner, with the tests that it began."""
     planned = {(unit.file, unit.part): unit for unit in plan.shards[0]}
     units = []
     for worker in run.units.values():

@@ -28,7 +28,7 @@ def shuffle(engine: Engine, orders: int, across_files: bool) -> ExitCode:
     log = OrderLog(run.units)
     with run.reporting(), engine.profile.restoring(engine.kept) as restorer:
         run.setup = run.setup.undone_by(restorer).assigning(began=0.0)
-        policy = Policy(engine.jobs, excuse=lambda: _go_on(run, restorer, log, orders))
+        policy = Policy(engine.jobs, excuse=lambda: _run_other_orders(run, restorer, log, orders))
         run.execute(policy, events.broadcast(run.emit, log))
     return run.exit_code
 
@@ -40,8 +40,8 @@ def _selected(engine: Engine) -> list[Unit]:
     return longest_first(units)
 
 
-def _go_on(run: Run, restorer: Restorer, log: OrderLog, orders: int) -> int:
-    """After the usual order. Returns by how many the failures that count have gone down."""
+def _run_other_orders(run: Run, restorer: Restorer, log: OrderLog, orders: int) -> int:
+    """Follows the usual order. Returns by how many the failures that count have gone down."""
     engine, pool = run.engine, run.engine.pool
     for circumstances, changed in other_orders(run.units, log.tests, orders, engine.seed):
         restorer.put_back()
@@ -53,7 +53,8 @@ def _go_on(run: Run, restorer: Restorer, log: OrderLog, orders: int) -> int:
             UnitBatch(pool, setup, changed, Policy(engine.jobs), log).run()
 
     restorer.put_back()
-    doubtful, added = [], 0
+    doubtful = []
+    added = 0
     for circumstances, failure, count in log.finds():
         if circumstances != USUAL:
             added += 1

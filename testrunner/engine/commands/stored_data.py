@@ -1,4 +1,4 @@
-"""What goes into the history and the lists from outside a run, and what comes out of them."""
+"""Imports into and exports from the history and the lists, outside of a run."""
 
 import os
 from collections.abc import Sequence
@@ -31,9 +31,11 @@ from testrunner.support.wording import counted
 
 
 def export_times(request: Request, path: str) -> dict[str, Times]:
-    """Returns them by job."""
-    job = request.job(settings := request.resolve({}, {}))
-    history, name = History(settings.history, request.project.state), job.device and job.name
+    """Writes the history's durations to a file, and returns them by job."""
+    settings = request.resolve({}, {})
+    job = request.job(settings)
+    history = History(settings.history, request.project.state)
+    name = job.name if job.device else None
     if not (jobs := history.smoothed(name)):
         subject = f" of {name}" if name else ""
         raise UsageError(f"the history has no run{subject}; run the tests, or use `times import`")
@@ -54,7 +56,10 @@ def export_times(request: Request, path: str) -> dict[str, Times]:
 
 
 def import_times(engine: Engine, given: Sequence[Path]) -> tuple[int, int]:
-    """From JUnit XML. Returns for how many files, and how many tests belong to none."""
+    """Imports durations from JUnit XML.
+
+    Returns for how many files, and how many tests belong to none.
+    """
     paths = [p for top in given for p in (sorted(top.rglob("*.xml")) if top.is_dir() else [top])]
     suite = engine.discovered.suite
     namings = (suite.name, suite.file_id)
@@ -67,22 +72,29 @@ def import_times(engine: Engine, given: Sequence[Path]) -> tuple[int, int]:
 
 
 def import_reports(history: History, names: Sequence[str]) -> int:
-    """The oldest first, and no shard whose merged run is among them. Returns how many were new."""
-    starts, added = distinct_runs(names), 0
+    """Imports the oldest run first, and no shard whose merged run is among them.
+
+    Returns how many were new.
+    """
+    starts = distinct_runs(names)
+    added = 0
     for name in sorted(starts, key=lambda name: starts[name].began):
-        (started, stream), record, last = open_report(name), RunRecord(), None
+        started, stream = open_report(name)
+        record = RunRecord()
+        last = None
         record(started)
         for last in stream:
             record(last)
         has_passed = isinstance(last, events.RunFinished) and last.status is Status.PASSED
         is_whole = not (started.is_partial or selecting_arguments(started.recipe.pytest_args))
         timed = started.estimates if is_whole else ()
-        added += record.save(history, has_passed, lambda _: None, timed)
+        if record.save(history, has_passed, lambda _: None, timed):
+            added += 1
     return added
 
 
 def update_expected_failures(report: str, project: Project, path: str | None) -> list[str]:
-    """Without a `path`, the list that the recorded job has here. Returns the notes for the user."""
+    """Updates the list at `path`, or else the recorded job's. Returns the notes for the user."""
     started, stream = open_report(report)
     if not path:
         settings = layers.resolve(project.profile, project.file, started.recipe.config, {})
@@ -104,10 +116,14 @@ def trends_of(history: History, job: str, quarantine: str | None) -> Trends:
 
 
 def quarantine_flaky_tests(path: str, found: Sequence[Trends]) -> int:
-    """No victims, which need their polluters mended. Returns how many are new in the file."""
+    """Adds the flaky tests to the file, and returns how many are new in it.
+
+    Victims are not added, since they need their polluters mended.
+    """
     entries = {}
     if os.path.exists(path):
-        published.read_disabled_list(path)  # For its errors: what it returns lacks issue numbers.
+        # This only checks the file, since what it returns lacks the issue numbers.
+        published.read_disabled_list(path)
         entries = read_object(path, "a disabled-test list", is_edited=True)
     before = len(entries)
     for job in found:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.engine.conclusion import mask_junit, objection
-from testrunner.engine.engine import open_engine
 from testrunner.engine.one_process import run_in_one_process
 from testrunner.engine.request import Request
 from testrunner.engine.restored_settings import as_recorded
+from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
 from testrunner.ids import TestId
 from testrunner.model import Outcome, Result
@@ -34,10 +34,10 @@ _ADVICE = (
 
 @dataclass
 class _Share:
-    """What one shard has left for the session."""
+    """Holds what one shard has left for the session."""
 
-    path: Path  # Of its `Relayed` events.
-    failures: list[Result] = field(default_factory=list)  # Also the excused and expected ones.
+    path: Path  # This file has the shard's `Relayed` events.
+    failures: list[Result] = field(default_factory=list)  # Excused and expected ones count too.
     tests: list[str] = field(default_factory=list)
 
 
@@ -55,8 +55,8 @@ class WholeJob:
         self._judges: dict[str, None] = {}
         self._gates: dict[str, None] = {}
         self._is_fed = False  # Tests have changed an object that a gate reads.
-        self._files: dict[str, None] = {}  # All that the sessions have collected,
-        self._files_with_tests: set[str] = set()  # and those that must have tests here too.
+        self._files: dict[str, None] = {}  # The shards' sessions have collected these.
+        self._files_with_tests: set[str] = set()  # These must have tests here too.
         self._first: Shard | None = None
 
     def listening_to(self, shard: Shard) -> Shard:
@@ -88,7 +88,9 @@ class WholeJob:
                 if self._gates:
                     return self._in_one_process(objections, "needs more than pytest's reports")
                 raise UsageError("it needs more than pytest's reports")
-        for name in () if verdict.objection else list(objections):
+        if verdict.objection:
+            return self._announced(verdict)
+        for name in list(objections):
             # If the reports alone bring the objection about, it was only to seeing a part.
             if self._ask([self._shares[name]], is_trial=True).objection == objections[name]:
                 self._notify(f"the session did not accept {name} alone, but accepts the whole job")
@@ -117,14 +119,16 @@ class WholeJob:
         started = self._first.started
         self._require_arguments(started)
         run = RecordedRun(Path(self._first.name), started)
-        request = replace(self._request, is_for_merge=True, detects_devices=runs_tests)
-        request = replace(request.stating(jobs=1), is_reported=True, reads_durations=False)
-        if is_trial:  # The report on the whole job stays.
-            junit = str(self._scratch / "junit.xml")
-            request = replace(request, junitxml=junit)
+        request = self._request.stating(jobs=1).with_mode(
+            is_for_merge=True, detects_devices=runs_tests, is_reported=True, reads_durations=False
+        )
+        if is_trial:  # A trial must not overwrite the report on the whole job.
+            request = request.with_output(junitxml=str(self._scratch / "junit.xml"))
         with (
             as_recorded(request, run, self._files) as request,
-            open_engine(replace(request, dist=None, notes=()), holds_notes=True) as engine,
+            open_engine(
+                replace(request, notes=()).with_running(dist=None), holds_notes=True
+            ) as engine,
         ):
             theirs, ours = started.recipe.machine.get("commit"), commit_of(engine.project.home)
             if theirs and ours and theirs != ours:

@@ -1,4 +1,7 @@
-"""What differs between a plain suite and a PyTorch checkout. Nothing else asks which it is."""
+"""Holds what differs between a plain suite and a PyTorch checkout.
+
+Nothing outside this package asks which of the two it is.
+"""
 
 from testrunner.engine.profiles.plain import PlainProfile
 from testrunner.engine.profiles.pytorch import PyTorchProfile

@@ -1,4 +1,4 @@
-"""What the engine asks of a profile. The answers given here are those of plain pytest."""
+"""Defines what the engine asks of a profile. The answers here are those of plain pytest."""
 
 import os
 from abc import ABC, abstractmethod
@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from testrunner import events
+from testrunner.discovery.preloads import PreloadFinder
 from testrunner.discovery.suite import Picks, Suite
 from testrunner.engine.profiles.briefing import Briefing
 from testrunner.engine.request import Request
@@ -45,33 +46,43 @@ StartSession = Callable[[Search, bool], Session]
 class Discovered:
     suite: Suite
     picks: Picks
-    narrowing: tuple[str, ...]  # The paths and options that choose among the job's files.
-    pytest_args: tuple[str, ...]  # The user's, without paths.
+    narrowing: tuple[str, ...]  # These paths and options choose among the job's files.
+    pytest_args: tuple[str, ...]  # These are the user's arguments, without paths.
     configured: Configured
-    found: Found = field(default_factory=Found)  # By a plain suite's session.
-    typed: tuple[str, ...] | None = None  # The paths that the user has named, if pytest is asked.
+    found: Found = field(default_factory=Found)  # Only a plain suite's session fills it.
+    typed: tuple[str, ...] | None = None  # The user has named these paths, if pytest is asked.
 
     @property
     def is_narrowed(self) -> bool:
         return bool(self.narrowing)
 
+    @property
+    def own_picks(self) -> Picks:
+        """The picks without the files of other roots, which never share a session with them."""
+        picks = self.picks.items()
+        return {file: inner for file, inner in picks if not self.suite.other_root_of(file)}
+
 
 @dataclass(frozen=True)
 class CardSharing:
     workers: int
-    has_cuda: bool = True  # As torch calls it, so ROCm too.
-    leased: str = ""  # The device, if they lease its cards rather than all use the first.
+    has_cuda: bool = True  # torch calls ROCm CUDA too.
+    # It names the device if workers lease its cards, and do not all use the first.
+    leased: str = ""
 
 
 class Profile(ABC):
     briefing: Briefing
-    takes_upstream_options = False
+    takes_upstream_options = False  # The command line is read as `run_test.py` reads it.
+    asks_pytest_for_paths = True  # pytest says which words of the command line are paths.
+    pins_rootdir = False  # `location` gives pytest its rootdir.
+    has_checkout_lists = False  # `migrate` has lists to store.
     is_one_session = True  # The reference imports all files into one process.
-    needs_tests = True  # Or the exit code is 5.
+    needs_tests = True  # With no tests, the exit code is 5.
     runs_all_by_default = True  # No group of files waits for an option.
     pipes_logs = False  # A line for each test is meant for the logs, and not for the console.
-    sums_coverage = False  # Over several calls of the runner.
-    fallback_path: str | None = None  # Goes last on `sys.path`.
+    sums_coverage = False  # Coverage adds up over several calls of the runner.
+    fallback_path: str | None = None  # It goes last on `sys.path`.
     conventions = Conventions()
     python_flags: tuple[str, ...] = ()
     cold_variables: Variables = ()  # They make the cold trial of a failure say more.
@@ -93,11 +104,11 @@ class Profile(ABC):
 
     @staticmethod
     def is_entry(file_id: str) -> bool:
-        """Whether it stands for something to run that is no file."""
+        """Whether the id stands for something to run that is no file."""
         return False
 
     def consult(self, ask: Ask) -> None:  # noqa: B027
-        """Before anything else. What a checkout's script answers may change the `settings`."""
+        """Asks a checkout's script, before anything else. The answer may change the `settings`."""
 
     @abstractmethod
     def discover(self, start: StartSession) -> Discovered: ...
@@ -107,7 +118,7 @@ class Profile(ABC):
         variables = {**self.briefing.variables, **dict(self.settings.env)}
         ours = str(collection_seed(self.seed))
         hash_seed = variables.get(HASH_SEED) or os.environ.get(HASH_SEED) or ours
-        if self.request.is_sharded and HASH_SEED not in variables and hash_seed != ours:
+        if self.request.sharding.is_sharded and HASH_SEED not in variables and hash_seed != ours:
             self.notify(
                 f"{HASH_SEED} is {ours} in the workers, as all shards must agree on it; "
                 "--seed sets it"
@@ -124,11 +135,12 @@ class Profile(ABC):
 
     @property
     def own_paths(self) -> tuple[str, ...]:
-        """What the runner writes during a run, which may lie in the project."""
-        request, paths = self.request, [str(self.scratch)]
-        if request.report_dir:
-            paths += [os.path.join(request.report_dir, name) for name in layout.ENTRIES]
-        paths += filter(None, (request.junitxml, self.settings.history))
+        """The paths that the runner writes during a run, which may lie in the project."""
+        request = self.request
+        paths = [str(self.scratch)]
+        if request.output.report_dir:
+            paths += [os.path.join(request.output.report_dir, name) for name in layout.ENTRIES]
+        paths += [path for path in (request.output.junitxml, self.settings.history) if path]
         return tuple(map(os.path.abspath, paths))
 
     @property
@@ -144,8 +156,24 @@ class Profile(ABC):
         return self.settings.expected_failures_on(self.job.device)
 
     def location(self, configured: Configured) -> tuple[str, ...]:
-        """Arguments that give the sessions of all files the same rootdir and ini file."""
+        """Returns arguments that give the sessions of all files the same rootdir and ini file."""
         return ()
+
+    def session_files(self, found: Discovered) -> tuple[str, ...]:
+        """Returns the ids of the files that share the suite's session, in pytest's order."""
+        return tuple(map(found.suite.file_id, found.own_picks))
+
+    def runs_apart(self, unit: Unit) -> bool:
+        """Whether the reference runs the unit's file in a process of its own."""
+        return bool(unit.launch.abroad)
+
+    def preload_finder(self, top: Path) -> PreloadFinder:
+        root = self.project.root
+        outside_package = next(
+            p for p in (root, *root.parents) if not (p / "__init__.py").is_file()
+        )
+        search_path = dict.fromkeys([root, outside_package, top, top / "src"])
+        return PreloadFinder(self.settings.preload, top, list(search_path))
 
     def durations_files(self) -> list[str]:
         return [path for path in (self.settings.test_times, self.settings.class_times) if path]
@@ -166,33 +194,33 @@ class Profile(ABC):
         return False
 
     def stored_lists(self) -> CheckoutLists:
-        """For `migrate`."""
+        """Returns the lists that `migrate` writes into the settings."""
         return CheckoutLists()
 
     def slices(self, unit: Unit) -> int:
-        """Into which it is cut within its shard."""
+        """Returns into how many slices the unit is cut within its shard."""
         return 1
 
     def launched(self, everything: Sequence[Unit], own: Sequence[Unit]) -> tuple[Unit, ...]:
-        """This shard's units, ready to start. `everything` are those of all shards."""
+        """Returns this shard's units, ready to start. `everything` are those of all shards."""
         return tuple(own)
 
     def assigned(self, unit: Unit, rules: Assignment) -> Assignment:
-        """What this unit's worker is told, if not what all are."""
+        """Adapts to this unit the assignment that all workers share."""
         return rules
 
     def card_sharing(self) -> CardSharing | None:
-        """Without `--device`, on a machine with cards."""
+        """Says how workers share the machine's cards if no `--device` is given."""
         return None
 
     def workers_per_card(self, cards: Devices) -> int:
         return 1
 
-    def that_fit_on_a_card(self, workers: int) -> int:
+    def workers_that_fit_on_a_card(self, workers: int) -> int:
         return workers
 
     def sharing_variables(self, workers: int) -> Variables:
-        """For each of so many that share a card."""
+        """Returns the variables for each of so many workers that share a card."""
         return ()
 
     def print_dry_run(self, job: Job, units: Sequence[Unit], seconds: float) -> None:
@@ -200,7 +228,7 @@ class Profile(ABC):
         print_units(units)
 
     def consumers(self, units: Sequence[Unit]) -> Iterable[events.Consumer]:
-        """Further ones, for a run of these units. It is refused here if they cannot be started."""
+        """Returns further consumers for a run of these units. It refuses any that cannot start."""
         return ()
 
     def publish_coverage(self, report_dir: Path) -> None:  # noqa: B027

@@ -1,4 +1,4 @@
-"""What every worker of a run is told of slow and disabled tests, and of PyTorch's options."""
+"""Gathers what every worker is told of slow and disabled tests, and of PyTorch's options."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeatu
 from testrunner.settings.model import Settings
 from testrunner.support.notices import Notices
 
-# For PyTorch's `run_tests`. The second keeps it from writing an XML report of its own in CI.
+# PyTorch's `run_tests` gets these. The second keeps it from writing its own XML report in CI.
 _MAIN_ARGS = ("--use-pytest", "--save-xml=")
 _REPEATS, _FEWER_REPEATS = 50, 15
 
@@ -29,8 +29,11 @@ class Briefing:
     filters: Filters = field(default_factory=Filters)
 
     def arguments(self, scratch: Path) -> tuple[str, ...]:
-        is_needed = bool(self.filters.narrows or self.filters.disabled)
-        return (*self.pytest_args, *(self.filters.arguments(scratch / "filters.json") * is_needed))
+        # The filters' file is written in any case.
+        for_filters = self.filters.arguments(scratch / "filters.json")
+        if self.filters.narrows or self.filters.disabled:
+            return (*self.pytest_args, *for_filters)
+        return self.pytest_args
 
 
 def for_any_suite(settings: Settings, scratch: Path, reruns_disabled: bool) -> Briefing:
@@ -58,7 +61,7 @@ def for_checkout(
 
     def usual(names: Names, url: Names, is_applied: bool) -> str | None:
         copy = root / names[0]
-        if is_applied and url and not request.dry_run:
+        if is_applied and url and not request.running.dry_run:
             published.refresh(copy, url[0], notify)
         return next((str(root / name) for name in names if (root / name).is_file()), None)
 
@@ -73,7 +76,9 @@ def for_checkout(
         if skips_slow:
             _hand_over(briefing, "SLOW_TESTS_FILE", dict.fromkeys(keys, 0), scratch)
 
-    reruns = request.rerun_disabled_tests or ci_variables.is_on("PYTORCH_TEST_RERUN_DISABLED_TESTS")
+    reruns = request.running.rerun_disabled_tests or ci_variables.is_on(
+        "PYTORCH_TEST_RERUN_DISABLED_TESTS"
+    )
     disabled = options.import_disabled_tests or settings.disabled_tests
     disabled = disabled or os.environ.get("DISABLED_TESTS_FILE")
     if not disabled and (ci_variables.is_ci() or reruns or options.import_disabled_tests == ""):
@@ -90,7 +95,7 @@ def for_checkout(
 
 
 def _repeating(briefing: Briefing, usual: int, distributed: int) -> Briefing:
-    briefing.variables["DISABLED_TESTS_FILE"] = ""  # Or torch would skip them.
+    briefing.variables["DISABLED_TESTS_FILE"] = ""  # Otherwise torch would skip the disabled tests.
     return replace(briefing, filters=replace(briefing.filters, repeats=(usual, distributed)))
 
 

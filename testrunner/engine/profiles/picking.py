@@ -1,4 +1,4 @@
-"""Which files of a PyTorch checkout run: as its script has answered, or else by stored lists."""
+"""Picks the files of a PyTorch checkout: as its script has answered, or else by stored lists."""
 
 import os
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _TD_RESULTS = ".additional_ci_files/td_results.json"
 @dataclass(eq=False)
 class Picker:
     _request: Request
-    _ignored: Sequence[str]  # The setting `exclude`.
+    _ignored: Sequence[str]  # This is the setting `exclude`.
     _checkout: Checkout
     _answer: Answer | None
     _lists: CheckoutLists
@@ -34,23 +34,25 @@ class Picker:
 
     def __post_init__(self) -> None:
         self._options = self._request.upstream
-        self.kept: list[ranking.Ranked] = []  # By target determination.
+        self.kept: list[ranking.Ranked] = []  # Target determination keeps these and drops the rest.
         self.dropped: list[ranking.Ranked] = []
 
     def pick(self, targets: Sequence[Target]) -> Picks:
         suite, request = self._checkout.suite, self._request
-        picks = pick(suite, targets, request.include, (), self._ignored)
+        picks = pick(suite, targets, request.selection.include, (), self._ignored)
         inner = {suite.name(file): select for file, select in picks.items()}
         by_path = {suite.name(target.path) for target in targets}
-        named = set(inner) if request.include else by_path
+        named = set(inner) if request.selection.include else by_path
         wanted = [name.partition(".")[0] for name in os.getenv("TESTS_TO_INCLUDE", "").split()]
         if wanted and not by_path:
             if lost := sorted(named.difference(wanted)):
                 self._notify(f"Excluding {', '.join(lost)} as it is not in TESTS_TO_INCLUDE")
-            inner = {n: inner.get(n, ()) for n in wanted if n in named or not request.include}
+            inner = {
+                n: inner.get(n, ()) for n in wanted if n in named or not request.selection.include
+            }
             named = set(inner)
         names = [n for n in inner if n in named or n not in self._checkout.only_if_named]
-        unwanted = set(map(suite.name, excluded(suite, request.exclude)))
+        unwanted = set(map(suite.name, excluded(suite, request.selection.exclude)))
         if stated := sorted(named & unwanted):
             self._notify(f"Excluding {', '.join(stated)} by -x")
         if self._answer:

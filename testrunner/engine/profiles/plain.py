@@ -1,4 +1,4 @@
-"""Any pytest suite. pytest itself says what the files are."""
+"""The profile of any pytest suite. pytest itself says what the files are."""
 
 import os
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from testrunner.support.notices import Notices
 class PlainProfile(Profile):
     def __init__(self, request: Request, scratch: Path, notify: Notices) -> None:
         super().__init__(request, request.resolve({}, {}), scratch, notify)
-        self.briefing = for_any_suite(self.settings, scratch, request.rerun_disabled_tests)
+        self.briefing = for_any_suite(self.settings, scratch, request.running.rerun_disabled_tests)
         # `python -m unittest` and `python -m pytest` find the project's modules in its directory.
         if self.project.file.directory or self.project.home == self.cwd:
             self.fallback_path = str(self.project.home)
@@ -33,7 +33,7 @@ class PlainProfile(Profile):
 
     def discover(self, start: StartSession) -> Discovered:
         request, project = self.request, self.project
-        targets = [require_target(text, project.root) for text in request.targets]
+        targets = [require_target(text, project.root) for text in request.selection.targets]
         own = [target for target in targets if not self._root_of(target.path)]
         search = Search(
             targets=tuple(dict.fromkeys(str(target.path) for target in own)),
@@ -44,9 +44,14 @@ class PlainProfile(Profile):
             own_options=request.own_options,
             given=self.shared_options,
         )
-        if request.packages:
-            search = _for_packages(search, request.packages, targets)
-        is_picked = request.include or request.exclude or self.settings.exclude or self._roots
+        if request.selection.packages:
+            search = _for_packages(search, request.selection.packages, targets)
+        is_picked = (
+            request.selection.include
+            or request.selection.exclude
+            or self.settings.exclude
+            or self._roots
+        )
         session = start(search, bool(is_picked or any(target.inner for target in targets)))
 
         named = tuple(str(target.path) for target in own) or search.arguments
@@ -62,9 +67,9 @@ class PlainProfile(Profile):
         if project.is_run_from_below and not project.root_is_stated:
             narrowing.append(Path.cwd().relative_to(project.home).as_posix())
         # What is left comes from `addopts`, or from a file of arguments.
-        further = list(filter(None, map(find_target, paths)))
+        further = [target for target in map(find_target, paths) if target]
         typed = tuple(_typed(target) for target in (*targets, *further))
-        if targets or (any(target.inner for target in further) and not request.include):
+        if targets or (any(target.inner for target in further) and not request.selection.include):
             targets += further
         files = tuple(map(Path, found.files))
         _refuse_separators(files, project.home)
@@ -77,8 +82,14 @@ class PlainProfile(Profile):
         )
         self._forwarded = found.forwarded
         targets = self._with_tests(suite, targets)
-        picks = pick(suite, targets, request.include, request.exclude, self.settings.exclude)
-        if search.lookups and found.chosen and not (targets or request.include):
+        picks = pick(
+            suite,
+            targets,
+            request.selection.include,
+            request.selection.exclude,
+            self.settings.exclude,
+        )
+        if search.lookups and found.chosen and not (targets or request.selection.include):
             places = (*map(Path, found.chosen), *others)
             picks = {file: picks[file] for file in picks if any(map(file.is_relative_to, places))}
         args += found.forwarded
@@ -87,12 +98,17 @@ class PlainProfile(Profile):
     def _lookups(self, has_paths: bool) -> tuple[str, ...]:
         """`-i` and `--exclude` may name files that lie outside of what pytest is going to list."""
         request, project = self.request, self.project
-        if (request.include or request.exclude) and (has_paths or project.is_run_from_below):
+        if (request.selection.include or request.selection.exclude) and (
+            has_paths or project.is_run_from_below
+        ):
             return tuple(map(str, project.default_paths))
         return ()
 
     def _with_tests(self, suite: Suite, targets: list[Target]) -> list[Target]:
-        """As under pytest, a directory need have none, if another path has."""
+        """Drops directories without tests.
+
+        As under pytest, that is fine if another path has some.
+        """
         empty = [
             target
             for target in targets
@@ -105,22 +121,26 @@ class PlainProfile(Profile):
         return [target for target in targets if target not in empty]
 
     def planned(self, unit: Unit) -> Unit:
-        root = self._root_of(path := self._path_of(unit))
+        path = self._path_of(unit)
+        root = self._root_of(path)
         return root.planned(unit, path) if root else unit
 
     def keeps_whole(self, unit: Unit) -> bool:
-        root = self._root_of(path := self._path_of(unit))
+        path = self._path_of(unit)
+        root = self._root_of(path)
         return root.keeps_whole(unit, path) if root else False
 
     def launched(self, everything: Sequence[Unit], own: Sequence[Unit]) -> tuple[Unit, ...]:
         started: list[Unit] = []
         for unit in own:
-            root = self._root_of(path := self._path_of(unit))
+            path = self._path_of(unit)
+            root = self._root_of(path)
             started += root.launched(unit, path) if root else [unit]
         return tuple(started)
 
     def assigned(self, unit: Unit, rules: Assignment) -> Assignment:
-        if not (unit.launch.abroad and (root := self._root_of(Path(unit.launch.abroad)))):
+        root = self._root_of(Path(unit.launch.abroad)) if unit.launch.abroad else None
+        if not root:
             return rules
         arguments = _without(rules.startup.pytest_args, self._forwarded)
         return root.assigned(rules.with_fields(pytest_args=arguments))
@@ -139,7 +159,7 @@ def _without(words: tuple[str, ...], run: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _typed(target: Target) -> str:
-    return f"{target.path}::{target.inner}" if target.inner else str(target.path)
+    return str(TestId(str(target.path), target.inner))
 
 
 def _refuse_separators(files: tuple[Path, ...], home: Path) -> None:

@@ -1,4 +1,4 @@
-"""A PyTorch checkout: what `run_test.py` would run, and how it would start each file."""
+"""The profile of a PyTorch checkout: what `run_test.py` would run, and how it starts each file."""
 
 import os
 import re
@@ -49,7 +49,12 @@ _DRIVERS = ("/dev/nvidiactl", "/dev/kfd")
 
 class PyTorchProfile(Profile):
     takes_upstream_options = True
-    is_one_session = needs_tests = runs_all_by_default = False
+    asks_pytest_for_paths = False
+    pins_rootdir = True
+    has_checkout_lists = True
+    is_one_session = False
+    needs_tests = False
+    runs_all_by_default = False
     conventions = Conventions(
         runs_scripts=True,
         divides_files=True,
@@ -72,7 +77,7 @@ class PyTorchProfile(Profile):
             )
         self.cwd = self.project.root
         self.sums_coverage = ci_variables.sums_coverage()
-        self.briefing = Briefing()  # Until the script has been consulted.
+        self.briefing = Briefing()  # `consult` replaces it.
         self._lists = checkout_lists(self.settings.checkout_lists)
         self._torch = InstalledTorch(self.python, self.project.state)
         self._answer: Answer | None = None
@@ -97,7 +102,7 @@ class PyTorchProfile(Profile):
                 slow_list_url=published.urls_of("slow", answer.urls),
                 disabled_list_url=published.urls_of("disabled", answer.urls),
             )
-            if has_own_lists and not request.stores_lists:
+            if has_own_lists and not request.mode.stores_lists:
                 self.notify(f"{SCRIPT} decides what runs; checkout_lists apply once it is gone")
         else:
             self._checkout = checkout.as_listed(root, known, has_own_lists)
@@ -113,7 +118,7 @@ class PyTorchProfile(Profile):
         self._outputs = Outputs(options, self._suite)
 
     def _likely_units(self) -> list[Unit]:
-        """None where the script is going to set variables, since a server must start with those."""
+        """Returns none if the script will set variables, since a server must start with those."""
         if ci_variables.is_ci() or ci_variables.worker_variables(self._options, self._lists):
             return []
         return [
@@ -146,7 +151,7 @@ class PyTorchProfile(Profile):
 
     @property
     def top(self) -> Path:
-        """Not the whole checkout, with its gigabytes of sources and builds."""
+        """The test directory, since the whole checkout has gigabytes of sources and builds."""
         return self.project.root
 
     def durations_files(self) -> list[str]:
@@ -164,7 +169,7 @@ class PyTorchProfile(Profile):
             self._torch,
             self.notify,
         )
-        targets = list(map(suite.target, request.targets))
+        targets = list(map(suite.target, request.selection.targets))
         picks = picker.pick(targets)
         self._outputs.kept, self._outputs.dropped = picker.kept, picker.dropped
         groups = self._options.switches.intersection((*NARROWING, *REPLACING, *EXCLUDING))
@@ -183,26 +188,35 @@ class PyTorchProfile(Profile):
 
     def location(self, configured: Configured) -> tuple[str, ...]:
         if (inifile := configured.inifile) is None:
-            # Or a worker would look for one of its own, starting from its file.
-            Path(inifile := str(self.scratch / "pytest.ini")).write_text("[pytest]\n")
+            # Without an ini file, a worker would look for one of its own, starting from its file.
+            inifile = str(self.scratch / "pytest.ini")
+            Path(inifile).write_text("[pytest]\n")
         rootdir = configured.rootdir
         return f"--rootdir={rootdir}", "-c", inifile, f"--confcutdir={rootdir}"
 
+    def session_files(self, found: Discovered) -> tuple[str, ...]:
+        return ()
+
+    def runs_apart(self, unit: Unit) -> bool:
+        return True
+
     def _pytest_args(self) -> tuple[str, ...]:
-        """Without those that have turned out to be the script's."""
+        """Returns pytest's arguments, without those that have turned out to be the script's."""
         taken = self._answer.taken if self._answer else ()
         options = options_in(self.request.pytest_args)
         return tuple(word for name, words in options if name not in taken for word in words)
 
     def _refuse_what_needs_one_session(self) -> None:
         names = {arg.partition("=")[0] for arg in self.request.pytest_args}
-        names.update(["--dist each"] * (self.request.dist == "each"))
+        if self.request.running.dist == "each":
+            names.add("--dist each")
         levels = (self.settings.isolation, *(level for _, level in self.settings.isolate))
-        names.update(["--isolation none"] * (Isolation.NONE in levels))
-        for name in sorted(names.intersection(_FOR_ONE_SESSION)):
+        if Isolation.NONE in levels:
+            names.add("--isolation none")
+        if refused := names.intersection(_FOR_ONE_SESSION):
             raise UsageError(
-                f"{name} needs one pytest session for the suite, and here each file is a script; "
-                "-x and --lf work"
+                f"{min(refused)} needs one pytest session for the suite, and here each file is a "
+                "script; -x and --lf work"
             )
         if any(name.startswith("-r") or name == "--max-warnings" for name in names):
             self.notify("-r and --max-warnings apply to each file; its log has pytest's summary")
@@ -259,8 +273,9 @@ class PyTorchProfile(Profile):
         if self._options.xdoctest_command:
             options.append(("--xdoctest-command", self._options.xdoctest_command))
         arguments = (*self.briefing.arguments(self.scratch), *self._pytest_args())
-        if keyword := self.request.keyword:
-            options.append((f"--pytest-k-expr={keyword}",))  # Or it might give pytest its own.
+        if keyword := self.request.selection.keyword:
+            # Without this, the handler might give pytest a `-k` of its own.
+            options.append((f"--pytest-k-expr={keyword}",))
             arguments += ("-k", keyword)
         return Handler(name, tuple(options), arguments)
 
@@ -272,14 +287,16 @@ class PyTorchProfile(Profile):
         if not has_driver or not (cards := self._torch.cards).gpus:
             return None
         if self._torch.build.hip:
-            leased = "rocm" * (cards.gpus > 1)
+            leased = "rocm" if cards.gpus > 1 else ""
             return CardSharing(min(cards.gpus, _MOST_ROCM_CARDS), leased=leased)
-        return CardSharing(self.settings.planned_jobs - (cards.capability < 80))
+        if cards.capability < 80:
+            return CardSharing(self.settings.planned_jobs - 1)
+        return CardSharing(self.settings.planned_jobs)
 
     def workers_per_card(self, cards: Devices) -> int:
         return 1 if cards.is_rocm else self.settings.planned_jobs
 
-    def that_fit_on_a_card(self, workers: int) -> int:
+    def workers_that_fit_on_a_card(self, workers: int) -> int:
         if workers <= self.settings.planned_jobs or not (memory := self._torch.cards.memory):
             return workers
         most = max(self.settings.planned_jobs, int(memory / _LEAST_CARD_MEMORY))

@@ -1,4 +1,4 @@
-"""A request, as it is put to a PyTorch checkout's script."""
+"""Turns a request into the question for a PyTorch checkout's script."""
 
 import os
 from pathlib import Path
@@ -17,21 +17,24 @@ def question(request: Request) -> Question:
     root = request.project.root
     # An option that the runner does not know may be a new one of the script's.
     unknown = [tuple(words) for name, words in options_in(request.pytest_args) if name[:2] == "--"]
-    by_path = tuple(_as_path(text, root) for text in request.targets)
+    by_path = tuple(_as_path(text, root) for text in request.selection.targets)
     return Question(
         root=str(root),
         cwd=str(root.parent) if request.located else os.getcwd(),
         options=(*request.upstream.for_the_script(), *unknown),
-        include=(*by_path, *(name for text in request.include for name in _readings(text, root))),
-        exclude=tuple(name for text in request.exclude for name in _readings(text, root)),
+        include=(
+            *by_path,
+            *(name for text in request.selection.include for name in _readings(text, root)),
+        ),
+        exclude=tuple(name for text in request.selection.exclude for name in _readings(text, root)),
         by_path=by_path,
         allows_td=not (by_path or request.located or os.getenv("TESTS_TO_INCLUDE", "").strip()),
-        wants_values=request.stores_lists or bool(request.located),
+        wants_values=request.mode.stores_lists or bool(request.located),
     )
 
 
 def likely_names(request: Request) -> list[str]:
-    """Of files that are going to run, as far as that can be told without the script."""
+    """Returns the names of files that will run, as far as that can be told without the script."""
     root = request.project.root
     names = dict.fromkeys(question(request).include)
     if not all((root / f"{name}.py").is_file() for name in names):
@@ -40,19 +43,20 @@ def likely_names(request: Request) -> list[str]:
 
 
 def _readings(text: str, root: Path) -> list[str]:
-    """It may be a path, or end with a class as in `test_nn.TestNN`. No name has a dot."""
+    """Returns the test names that the text may mean.
+
+    It may be a path, or end with a class as in `test_nn.TestNN`. No name has a dot.
+    """
     name = clean(TestId.parse(text).file).partition(".")[0]
-    return list(dict.fromkeys(filter(None, (name, _as_path(text, root).partition(".")[0])))) or [
-        "."
-    ]
+    by_path = _as_path(text, root).partition(".")[0]
+    return [reading for reading in dict.fromkeys((name, by_path)) if reading] or ["."]
 
 
 def _as_path(text: str, root: Path) -> str:
-    """The name of that file or directory. An entry that is no file stands for itself."""
-    if not (target := find_target(text, root)) or not (
-        target.path.is_relative_to(root) or root.is_relative_to(target.path)
-    ):
-        return clean(TestId.parse(text).file)
-    if root.is_relative_to(target.path):
+    """Returns the name of that file or directory. An entry that is no file stands for itself."""
+    target = find_target(text, root)
+    if target and root.is_relative_to(target.path):
         return "."
-    return clean(target.path.relative_to(root).as_posix())
+    if target and target.path.is_relative_to(root):
+        return clean(target.path.relative_to(root).as_posix())
+    return clean(TestId.parse(text).file)

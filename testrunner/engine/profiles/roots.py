@@ -1,4 +1,4 @@
-"""The setting `roots`: files of other suites, which run where they lie, by their own rules."""
+"""Implements the setting `roots`: files of other suites run where they lie, by their own rules."""
 
 import glob
 import tempfile
@@ -21,13 +21,13 @@ _USUAL_NAMES = ("**/test_*.py", "**/*_test.py")
 
 
 class OtherRoot:
-    """One with a plain suite. pytest finds its ini file and its conftests from each file."""
+    """A further root with a plain suite. pytest finds the ini file and conftests from each file."""
 
     def __init__(self, root: Root) -> None:
         self.directory, self._root = Path(root.directory), root
 
     def files(self) -> list[Path]:
-        """Those that the setting names."""
+        """Returns the files that the setting names."""
         suite, names = self._suite(), self._root.names
         files = [file for file in suite.files if suite.file_id(file) not in suite.entries]
         for name in names or ["*"]:
@@ -63,12 +63,13 @@ class OtherRoot:
 
 
 class OtherCheckout(OtherRoot):
-    """One with PyTorch's tests. Its own profile says how each of them is started."""
+    """A further root with PyTorch's tests. Its own profile says how each of them is started."""
 
     def __init__(self, root: Root, host: Profile) -> None:
         super().__init__(root)
         project = replace(host.project, root=self.directory, profile="pytorch")
-        request = replace(host.request, located=project, targets=(), include=(), exclude=())
+        request = replace(host.request, located=project)
+        request = request.with_selection(targets=(), include=(), exclude=())
         scratch = Path(tempfile.mkdtemp(dir=host.scratch))
         self._profile = PyTorchProfile(request, scratch, Notices(is_held=True))
 
@@ -109,7 +110,7 @@ class OtherCheckout(OtherRoot):
         return self._found.suite
 
     def _is_usual(self, file: Path) -> bool:
-        """`run_test.py` would run it here."""
+        """Whether `run_test.py` would run the file here."""
         return file in self._found.picks
 
     def _as_theirs(self, unit: Unit, path: Path) -> Unit:
