@@ -14,9 +14,9 @@ _CONFIGS = ("pull", "trunk", "periodic")
 _MULTI = (str(Hardware.MULTI_DEVICE_GENERIC), str(Hardware.MULTI_DEVICE_SPECIFIC))
 
 # The jobs of a project that lists none. Only those on the CPU run on machines that everyone has.
-ON_THE_CPU = tuple(CiJob(config, device="cpu") for config in _CONFIGS)
+DEFAULT_CPU_JOBS = tuple(CiJob(config, device="cpu") for config in _CONFIGS)
 USUAL = (
-    *ON_THE_CPU,
+    *DEFAULT_CPU_JOBS,
     *(CiJob(config, device="cuda") for config in _CONFIGS),
     *(CiJob(config, device="cuda", device_count=8, hardware=_MULTI) for config in _CONFIGS),
 )

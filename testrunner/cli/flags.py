@@ -102,7 +102,7 @@ def workers(add: Add) -> None:
     add(
         "--workers-per-device",
         type=parse_count,
-        help="so many share a card (default: 1, or what -j needs)",
+        help="so many share a card (default: 1, 3 in a PyTorch checkout, or what -j needs)",
     )
     add("--memory-limit", type=parse_size, metavar="SIZE", help="for all workers: 16G")
     add("--no-fork", action="store_false", help="start every worker cold")

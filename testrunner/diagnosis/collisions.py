@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from testrunner.diagnosis.causes import setting
 from testrunner.diagnosis.failure_log import Failure
-from testrunner.diagnosis.prober import Prober
+from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.trials import Mode, Order
 from testrunner.execution.probes import ProbeReport
 from testrunner.model import Diagnosis, Verdict

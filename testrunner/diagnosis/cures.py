@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from testrunner.diagnosis.causes import setting
-from testrunner.diagnosis.prober import Prober
+from testrunner.diagnosis.probes.prober import Prober
+from testrunner.diagnosis.probes.victim_lab import trial_apart
 from testrunner.diagnosis.trials import Mode, Stopped, is_import
-from testrunner.diagnosis.victim_lab import trial_apart
 from testrunner.model import Diagnosis, Tier, Verdict
 from testrunner.protocol.to_worker import Probe
 

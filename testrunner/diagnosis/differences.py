@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from testrunner import events
 from testrunner.diagnosis.causes import cause_and_cure, cause_in_the_worker
 from testrunner.diagnosis.failure_log import Failure
-from testrunner.diagnosis.prober import Prober
+from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.search import Search
 from testrunner.diagnosis.trials import Lab, Mode, Stopped, Trial
 from testrunner.diagnosis.verdict import Arm, IsHit

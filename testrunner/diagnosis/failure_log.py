@@ -121,10 +121,10 @@ class FailureLog:
         self._pasts: list[Past] = []
         self._most_seconds = _REPLAY_OF_SUSPECTS
 
-    def has_ripe(self) -> bool:
+    def has_early_failures(self) -> bool:
         return any(map(_can_be_judged_early, self.failures))
 
-    def take_ripe(self) -> list[Failure]:
+    def take_early_failures(self) -> list[Failure]:
         """Take the failures whose trials would neither meet their file, nor wait for all others."""
         ripe = list(filter(_can_be_judged_early, self.failures))
         self.failures[:] = [

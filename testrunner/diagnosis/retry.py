@@ -13,7 +13,7 @@ from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.collisions import collision, is_written_only_before
 from testrunner.diagnosis.cures import cure_by_reset
 from testrunner.diagnosis.failure_log import Failure
-from testrunner.diagnosis.prober import Prober
+from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.trials import Mode, Order, Stopped, described, is_import
 from testrunner.diagnosis.verdict import Case
 from testrunner.execution.pool import Pool

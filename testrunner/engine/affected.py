@@ -8,13 +8,13 @@ from testrunner.engine.engine import Engine
 from testrunner.engine.uses import scopes
 from testrunner.history import uses
 from testrunner.history.last_run import LastRun
-from testrunner.history.reach import Change, Nearness, Reach, known_modules
+from testrunner.history.reach import Change, ChangeImpact, Reach, known_modules
 from testrunner.model import Unit
 from testrunner.reporting.recorded import is_report
 from testrunner.support.disk.files import read_object
 from testrunner.support.disk.fingerprints import UNKNOWN
 from testrunner.support.source.ownership import is_environment
-from testrunner.support.source.repository import is_a_tools
+from testrunner.support.source.repository import is_tool_file
 from testrunner.support.wording import counted, first_few, matches_any
 
 STILL_FAILING = "left out, and failing when last run"
@@ -99,7 +99,7 @@ def affected(
         path = next(engine.tree.names_of(os.path.join(rootdir, file), follows=False), "")
         reaches[file] = change.reach(file, path, scopes(engine, unit))
         if file in forced and not reaches[file].is_reached:
-            reaches[file] = Reach(Nearness.DOUBT, "its last run has failed, or was cut off")
+            reaches[file] = Reach(ChangeImpact.DOUBT, "its last run has failed, or was cut off")
     failed = LastRun(engine.project.state).before
 
     def rank(unit: Unit) -> tuple[bool, int]:
@@ -145,7 +145,7 @@ def relevant_paths(engine: Engine, paths: Collection[str]) -> list[str]:
     return [
         path
         for path in paths
-        if not (path in own or path.startswith(apart) or is_a_tools(path))
+        if not (path in own or path.startswith(apart) or is_tool_file(path))
         and not matches_any(path, settings.harmless_changes)
     ]
 

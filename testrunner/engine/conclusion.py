@@ -128,7 +128,7 @@ class Conclusion:
         is_lost = sessions.has_lost_state or self._has_lost_a_worker
         if self._is_cut_short:
             return False
-        return self._run.is_hidden_from_the_end or bool(
+        return self._run.is_hidden_from_session_end or bool(
             is_lost and has_end_hooks and not has_failed
         )
 

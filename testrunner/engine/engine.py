@@ -191,6 +191,6 @@ class Engine:
     @cached_property
     def _learned_layers(self) -> dict[str, tuple[Layer, ...]]:
         imports = {}
-        with self.notify.instead_of_errors():
+        with self.notify.errors_as_notices():
             imports = self.profile.history.imports(self.plan.job.name)
         return learned_layers(imports, (unit.file for unit in self.units))

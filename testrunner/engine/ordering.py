@@ -16,7 +16,7 @@ def longest_by_history(engine: Engine) -> list[Unit]:
     units = list(engine.units)
     job = engine.plan.job.name
     times = {}
-    with engine.notify.instead_of_errors():
+    with engine.notify.errors_as_notices():
         times = engine.profile.history.smoothed(job).get(job, {})
     for index, unit in enumerate(units):
         if unit.file in times and unit.part == WHOLE:

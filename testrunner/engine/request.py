@@ -13,7 +13,7 @@ from testrunner.errors import UsageError
 from testrunner.ids import TestId
 from testrunner.metadata import Frequency
 from testrunner.planning.plan import Plan
-from testrunner.pytorch.script_options import OF_A_JOB, UpstreamOptions
+from testrunner.pytorch.script_options import JOB_OPTIONS, UpstreamOptions
 from testrunner.selection import Job
 from testrunner.settings import layers
 from testrunner.settings.model import Settings
@@ -213,4 +213,4 @@ class Request:
         for name in ("root", "profile", "config", "device", "device_count", "every"):
             if stated.get(name) is not None:
                 arguments += [f"--{name.replace('_', '-')}", str(stated[name])]
-        return arguments + [option for option in OF_A_JOB if option in self.upstream]
+        return arguments + [option for option in JOB_OPTIONS if option in self.upstream]

@@ -57,7 +57,7 @@ class Run:
             is_partial = count < len(engine.units) or any(unit.tests for unit in units)
         self.is_partial = is_partial
         self.exit_code = ExitCode.FAILED
-        self.is_hidden_from_the_end = False  # The session's end hooks have not seen all.
+        self.is_hidden_from_session_end = False  # The session's end hooks have not seen all.
         self.unaffected = unaffected  # So many files are left out, as no change can reach them.
         self.inputs = inputs  # The run was made from these reports.
         self.build, self.runner = build, runner  # Both are empty without a queue.
@@ -119,7 +119,7 @@ class Run:
     def perform(self, batch: UnitBatch, may_fail: bool = True) -> None:
         batch.run()
         self.rejection = batch.rejection
-        self.is_hidden_from_the_end = batch.is_hidden_from_the_end
+        self.is_hidden_from_session_end = batch.is_hidden_from_session_end
         try:
             self.exit_code = self._exit_code(batch, may_fail)
         except KeyboardInterrupt:
@@ -137,7 +137,7 @@ class Run:
 
     def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
         engine, history = self.engine, self.engine.profile.history
-        with engine.notify.instead_of_errors():
+        with engine.notify.errors_as_notices():
             tree = describe_tree(engine.project.home) if self._has_commit else ""
             self._record.save(history, has_passed, self.emit, timed, tree)
             history.note_imports(engine.plan.job.name, engine.pool.launcher.imported)
@@ -173,7 +173,7 @@ class Run:
     def _watch_the_machine(self) -> None:
         engine = self.engine
         peaks = {}
-        with engine.notify.instead_of_errors():
+        with engine.notify.errors_as_notices():
             peaks = engine.profile.history.peaks(engine.plan.job.name)
         places = tuple(map(str, (self.setup.scratch, self.directory, engine.project.root)))
         engine.pool.monitor = Monitor(engine.settings.memory_limit, peaks, places, self.emit)

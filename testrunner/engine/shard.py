@@ -73,8 +73,8 @@ def run_shard(
             policy = replace(
                 policy,
                 excuse=partial(retrier.judge, log.failures),
-                excuse_early=lambda: retrier.judge(log.take_ripe()),
-                has_ripe=log.has_ripe,
+                excuse_early=lambda: retrier.judge(log.take_early_failures()),
+                has_early_failures=log.has_early_failures,
             )
             if sessions:
                 policy = replace(policy, judges_at_once=sessions.can_try_at_once)
@@ -101,7 +101,7 @@ def run_shard(
         if run.runner or not run.build:
             run.add_to_history(run.exit_code is ExitCode.PASSED, timed)
         if uses:
-            with engine.notify.instead_of_errors():
+            with engine.notify.errors_as_notices():
                 uses.save(run.directory)
     return run.exit_code
 

@@ -95,8 +95,8 @@ class Pool:
         while True:
             self._batches = [batch for batch in self._batches if not batch.is_done]
             self._lacks_device = False
-            if self.interrupts.look_around:
-                self.interrupts.look_around()
+            if self.interrupts.on_pool_turn:
+                self.interrupts.on_pool_turn()
             self.interrupts.check_the_time()
             for batch in self._batches:
                 if count := self.interrupts.count:

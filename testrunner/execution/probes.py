@@ -20,7 +20,7 @@ class ProbeReport:
     end: events.UnitFinished = field(init=False)
     results: list[Result] = field(default_factory=list)
     checkpoints: list[Result] = field(default_factory=list)
-    witnessed: from_worker.Witnessed = from_worker.Witnessed((), None)  # noqa: RUF009
+    witnessed: from_worker.ChangesObserved = from_worker.ChangesObserved((), None)  # noqa: RUF009
     touched: list[from_worker.PathUsed] = field(default_factory=list)
     has_written: bool = False  # This probe or one beside it changed files, which were put back.
     ended: from_worker.Ended | None = None
@@ -64,7 +64,7 @@ class _Probes(Batch):
             match message:
                 case from_worker.Checkpoint(result):
                     self.reports[work].checkpoints.append(result)
-                case from_worker.Witnessed():
+                case from_worker.ChangesObserved():
                     self.reports[work].witnessed = message
                 case events.Notice(text) if self.setup.restorer:
                     self._notify(text)

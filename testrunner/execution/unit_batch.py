@@ -37,7 +37,7 @@ class Policy:
     # Like `excuse`, but only for the failures whose files have ended, while others run.
     excuse_early: Callable[[], int] | None = None
     # Whether `excuse_early` has any failure to judge.
-    has_ripe: Callable[[], bool] | None = None
+    has_early_failures: Callable[[], bool] | None = None
     # Whether trials can be forked from the session as it was before the last file, but not later.
     judges_at_once: Callable[[], bool] | None = None
     unwanted: frozenset[str] = frozenset()  # Files that are known to have no test of the run.
@@ -75,7 +75,7 @@ class UnitBatch(Batch):
         self._failed_files: set[str] = set()
         self._is_excused_stop = False  # The suite has ended the run, with the code 0.
         # Hooks at the session's end would have seen what some unit's tests did.
-        self.is_hidden_from_the_end = False
+        self.is_hidden_from_session_end = False
         # Ids that any one variant of their file may have.
         self._unmatched = {u.file: u.select[0] for u in units if u.select and u.launch.variant}
         pool.warm(setup, units)
@@ -218,7 +218,7 @@ class UnitBatch(Batch):
             self.stop("the debugger was quit")
         if status.halted and self.setup.runs_tests:
             self._halt(status.halted, is_shared=bool(worker.process.start_by))
-        self.is_hidden_from_the_end |= status.is_hidden_from_the_end
+        self.is_hidden_from_session_end |= status.is_hidden_from_session_end
         failed_before = len(ledger.outcomes.failed)
         is_cut = self.is_stopping or worker.interrupted
         more = ledger.membership.leave(is_cut)
@@ -277,9 +277,9 @@ class UnitBatch(Batch):
         """A verdict is one trial after another, so it is best begun while others have work."""
         is_held = self.is_stopping or self._is_halted or any(w.is_alone for w in self.running)
         has_other_work = self._policy.jobs > 1 and (self.running or not self.queue.is_dry)
-        if is_held or not has_other_work or self._policy.has_ripe is None:
+        if is_held or not has_other_work or self._policy.has_early_failures is None:
             return False
-        return self._policy.has_ripe()
+        return self._policy.has_early_failures()
 
     def _wants_verdict(self) -> bool:
         return self._is_judging_early or self._may_judge()

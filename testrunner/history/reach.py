@@ -19,7 +19,7 @@ _LOADS_BY_PATH = re.compile(r"\brunpy\b|spec_from_file_location|SourceFileLoader
 _NAMES_SOURCE_FILES = re.compile(r"""\.py["']""")
 
 
-class Nearness(IntEnum):
+class ChangeImpact(IntEnum):
     """How likely a change is to make a file fail."""
 
     ITSELF = 0
@@ -31,12 +31,12 @@ class Nearness(IntEnum):
 
 @dataclass(frozen=True)
 class Reach:
-    nearness: Nearness
+    nearness: ChangeImpact
     reason: str
 
     @property
     def is_reached(self) -> bool:
-        return self.nearness is not Nearness.NONE
+        return self.nearness is not ChangeImpact.NONE
 
 
 def known_modules(records: Iterable[Use], test_files: Collection[str]) -> set[str]:
@@ -80,26 +80,26 @@ class Change:
     def reach(self, file: str, path: str, scopes: Sequence[str]) -> Reach:
         """Say how the change reaches a test file. Any record that still holds can vouch for it."""
         if path in self.paths:
-            return Reach(Nearness.ITSELF, "it has changed")
+            return Reach(ChangeImpact.ITSELF, "it has changed")
         first = None
         for use, saved in self._records.of(file, scopes):
             found = self._by_import(path, use)
             if not found and (doubt := self._doubt(path, use, saved)):
-                found = Reach(Nearness.DOUBT, doubt)
+                found = Reach(ChangeImpact.DOUBT, doubt)
             if not found:
                 used = counted(len(use.read), "module")
                 return Reach(
-                    Nearness.NONE, f"it imports {used} of the project, and none has changed"
+                    ChangeImpact.NONE, f"it imports {used} of the project, and none has changed"
                 )
             first = first or found
-        return first or Reach(Nearness.DOUBT, "it has no record of a whole run")
+        return first or Reach(ChangeImpact.DOUBT, "it has no record of a whole run")
 
     def _by_import(self, path: str, use: Use) -> Reach | None:
         hits = [changed for changed in self.paths if changed in use.read]
         for hit in hits:
             if _stem(hit).strip("_") in _stem(path):
-                return Reach(Nearness.NAMESAKE, f"it imports {hit}")
-        return Reach(Nearness.USER, f"it imports {hits[0]}") if hits else None
+                return Reach(ChangeImpact.NAMESAKE, f"it imports {hit}")
+        return Reach(ChangeImpact.USER, f"it imports {hits[0]}") if hits else None
 
     def _doubt(self, path: str, use: Use, saved: float | None) -> str | None:
         if self._non_module:

@@ -111,7 +111,7 @@ class Warned:
 
 
 @dataclass(frozen=True)
-class Witnessed:
+class ChangesObserved:
     """The changes of state that a proof has seen."""
 
     changes: tuple[StateChange, ...]
@@ -254,7 +254,7 @@ Message = (
     | GateFed
     | Leaked
     | Warned
-    | Witnessed
+    | ChangesObserved
     | PathUsed
     | Checkpoint
     | Notice

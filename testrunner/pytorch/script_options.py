@@ -25,7 +25,7 @@ EXCLUDING = {
     "--exclude-aot-dispatch-tests": "aot_dispatch",
     "--exclude-quantization-tests": "quantization",
 }
-OF_A_JOB = ("--dynamo", "--inductor", "--no-translation-validation")
+JOB_OPTIONS = ("--dynamo", "--inductor", "--no-translation-validation")
 CLASSIFICATIONS = ("GENERIC", "ACCELERATOR", "CPU", "CUDA", "MPS", "XPU")
 
 

@@ -9,7 +9,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import testrunner
-from testrunner.support.source.ownership import is_the_projects
+from testrunner.support.source.ownership import is_project_file
 
 _RUNNER = os.path.dirname(testrunner.__file__)
 
@@ -73,7 +73,7 @@ class Owners:
 
     def side_of(self, file: str | None) -> Side:
         if file and file.startswith(self._root) and file not in self._sides:
-            is_own = is_the_projects(file, self._root) and not file.startswith(self._libraries)
+            is_own = is_project_file(file, self._root) and not file.startswith(self._libraries)
             self._sides[file] = Side.PROJECT if is_own else Side.LIBRARY
         return self._sides.get(file, Side.LIBRARY)
 

@@ -80,7 +80,7 @@ class Tracker:
 
     @property
     def now(self) -> int:
-        """The present moment, as `show_leaks` takes it."""
+        """The present moment, as `reapply_leaks` takes it."""
         return self._undone.count
 
     @property
@@ -89,7 +89,7 @@ class Tracker:
         return self._is_current and self.is_quiet_between_tests
 
     def open(self, scope: Scope) -> None:
-        self.show_leaks(None)
+        self.reapply_leaks(None)
         with self.working():
             self._open.append(scope)
             if not (self._is_between_tests and self._is_poll_needless):
@@ -103,7 +103,7 @@ class Tracker:
 
         After the last scope the process ends, which undoes all leaks but child processes.
         """
-        self.show_leaks(None)
+        self.reapply_leaks(None)
         with self.working():
             if scope.is_test or not self._is_poll_needless:
                 self._poll()
@@ -119,7 +119,7 @@ class Tracker:
             scope.poison = None
             scope.leaks = [replace(x, restored=x.kind != CHILD_PROCESSES) for x in scope.leaks]
 
-    def show_leaks(self, since: int | None) -> None:
+    def reapply_leaks(self, since: int | None) -> None:
         """Put back what has been undone since that moment, and nothing else."""
         if self._undone.needs_work(since):
             with self.working():
@@ -153,12 +153,12 @@ class Tracker:
             previous = self._hand_over(scope)
         self._is_current = False
         seen = self._undone.since
-        self.show_leaks(sees)
+        self.reapply_leaks(sees)
         try:
             yield
         finally:
             self._hand_over(previous)
-            self.show_leaks(seen)
+            self.reapply_leaks(seen)
             self._is_current = not is_nested
 
     def expect_changes(self) -> None:

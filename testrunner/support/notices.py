@@ -23,7 +23,7 @@ class Notices:
                 self.sink(text)
 
     @contextmanager
-    def instead_of_errors(self) -> Iterator[None]:
+    def errors_as_notices(self) -> Iterator[None]:
         """Turn a usage or OS error in the block into a notice."""
         try:
             yield

@@ -110,7 +110,7 @@ class _Watch:
         self._unseen = set()
         self._opened = time.time()
         self._saves.forget_bytecode(self._pending.saved)
-        self._interrupts.look_around = self._while_opening
+        self._interrupts.on_pool_turn = self._while_opening
         # A copy reads the project's settings anew. Verdicts wait for their key.
         self._request = replace(self._request, round=self._request.round + 1)
         request = self._request.stating(retry=self._pending.key is Key.DIAGNOSE)
@@ -118,7 +118,7 @@ class _Watch:
             try:
                 yield engine
             finally:
-                self._interrupts.look_around = lambda: None
+                self._interrupts.on_pool_turn = None
 
     def _serve(self, engine: Engine) -> None:
         """Returns after one round, or once the engine is of no more use."""
@@ -206,7 +206,7 @@ class _Watch:
         return Run(engine, units, unaffected=unaffected) if units else None
 
     def _perform(self, run: Run) -> None:
-        self._interrupts.look_around = lambda: self._while_running(run)
+        self._interrupts.on_pool_turn = lambda: self._while_running(run)
         if run.engine.request.is_interactive:
             self._keys.release()
         try:

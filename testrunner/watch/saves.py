@@ -11,7 +11,7 @@ from threading import Event, Thread
 
 from testrunner.errors import UsageError
 from testrunner.support.disk.fingerprints import Fingerprints
-from testrunner.support.source.repository import Repository, is_a_tools
+from testrunner.support.source.repository import Repository, is_tool_file
 
 # A batch ends once nothing has changed for a step, or else at the limit. Both are milliseconds.
 _STEP, _LONGEST_BATCH = 15, 100
@@ -145,7 +145,7 @@ class Saves:
         elif is_new:
             inside = (os.path.join(at, file) for at, _, files in os.walk(path) for file in files)
             names = (n for file in inside for n in self.tree.names_of(file, follows=False))
-            yield from (each for each in names if not is_a_tools(each))
+            yield from (each for each in names if not is_tool_file(each))
 
     def _listen(self, watch: Callable[..., Iterator[set[tuple[object, str]]]]) -> None:
         timing = {"step": _STEP, "debounce": _LONGEST_BATCH, "rust_timeout": 4 * _STEP}
@@ -157,7 +157,7 @@ class Saves:
                     (name, getattr(change, "name", "") == "added")
                     for change, path in changes
                     for name in self.tree.names_of(path, follows=False)
-                    if name and not is_a_tools(name)
+                    if name and not is_tool_file(name)
                 ]
                 if batch:
                     self._batches.put(batch)

@@ -9,7 +9,7 @@ import pytest
 
 from testrunner.history import uses
 from testrunner.history.database import History
-from testrunner.history.reach import Change, Nearness
+from testrunner.history.reach import Change, ChangeImpact
 from testrunner.history.uses import Records, Use
 from testrunner.support.disk.fingerprints import Fingerprints
 
@@ -42,16 +42,20 @@ def reach(tree, records, *changed, touched=None, history=None):
 @pytest.mark.parametrize(
     ("changed", "facts", "nearness"),
     [
-        (TEST, {}, Nearness.ITSELF),
-        ("pkg/norm.py", {}, Nearness.NAMESAKE),
-        ("pkg/base.py", {}, Nearness.USER),
-        ("pkg/other.py", {}, Nearness.NONE),
-        ("pkg/other.py", {"starts_programs": True}, Nearness.DOUBT),
-        ("pkg/m1.py", {}, Nearness.DOUBT),  # It is new, though another file has imported it since.
-        ("pkg/inner/__init__.py", {}, Nearness.DOUBT),
-        ("tests/test_new.py", {}, Nearness.NONE),
+        (TEST, {}, ChangeImpact.ITSELF),
+        ("pkg/norm.py", {}, ChangeImpact.NAMESAKE),
+        ("pkg/base.py", {}, ChangeImpact.USER),
+        ("pkg/other.py", {}, ChangeImpact.NONE),
+        ("pkg/other.py", {"starts_programs": True}, ChangeImpact.DOUBT),
+        (
+            "pkg/m1.py",
+            {},
+            ChangeImpact.DOUBT,
+        ),  # It is new, though another file has imported it since.
+        ("pkg/inner/__init__.py", {}, ChangeImpact.DOUBT),
+        ("tests/test_new.py", {}, ChangeImpact.NONE),
         *(
-            (path, {}, Nearness.DOUBT)
+            (path, {}, ChangeImpact.DOUBT)
             for path in ("pkg/conftest.py", "docs/a.md", "pkg/in.png", "uv.lock", "tools/gen.py")
         ),
     ],

@@ -28,8 +28,8 @@ def with_verdicts(made):
     return made.run(
         log,
         excuse=lambda: retrier.judge(log.failures),
-        excuse_early=lambda: retrier.judge(log.take_ripe()),
-        has_ripe=log.has_ripe,
+        excuse_early=lambda: retrier.judge(log.take_early_failures()),
+        has_early_failures=log.has_early_failures,
     )
 
 

@@ -5,7 +5,7 @@ import random
 import numpy
 import pytest
 
-from testrunner.worker.reset.generators import NumPys, Pythons
+from testrunner.worker.reset.generators import NumPyGenerator, PythonGenerator
 
 DRAWS = """
     import json, random, numpy, pytest, torch
@@ -79,7 +79,9 @@ def test_a_plugins_rerun_draws_on(project):
 
 
 @pytest.mark.parametrize("draws", [0, 1, 312, 100_000])
-@pytest.mark.parametrize("kind, module", [(Pythons, random), (NumPys, numpy.random)])
+@pytest.mark.parametrize(
+    "kind, module", [(PythonGenerator, random), (NumPyGenerator, numpy.random)]
+)
 def test_drawing_is_told_from_seeding(kind, module, draws):
     generator = kind(module)
     generator.seed(generator.seeded_with)

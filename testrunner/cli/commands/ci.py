@@ -22,7 +22,7 @@ def execute(arguments: Arguments) -> ExitCode:
     homes = (project.home, *project.home.parents)
     top = next((home for home in homes if (home / ".git").exists()), project.home)
     steps = steps_for(ci, project, top)
-    scheduled = jobs.resolve(ci.jobs or jobs.ON_THE_CPU, project)
+    scheduled = jobs.resolve(ci.jobs or jobs.DEFAULT_CPU_JOBS, project)
     wanted: dict[Path, str] = {top / name: text for name, text in system.files(scheduled, steps)}
     files = GeneratedFiles(wanted, (top / system.DIRECTORY).glob(system.PATTERN))
     if flags.check:

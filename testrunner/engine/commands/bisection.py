@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from testrunner import events
 from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.cures import cure_by_reset
-from testrunner.diagnosis.prober import Prober, deadline_in
+from testrunner.diagnosis.probes.prober import Prober, deadline_in
 from testrunner.diagnosis.search import part_that_hits
 from testrunner.diagnosis.suspects import likeliest_files
 from testrunner.diagnosis.trials import Mode, Order, Stopped, described, is_import

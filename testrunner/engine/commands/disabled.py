@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from testrunner import events
 from testrunner.diagnosis.case import diagnose
-from testrunner.diagnosis.prober import Prober, deadline_in
+from testrunner.diagnosis.probes.prober import Prober, deadline_in
 from testrunner.diagnosis.trials import Stopped
 from testrunner.diagnosis.verdict import Case
 from testrunner.engine.engine import Engine

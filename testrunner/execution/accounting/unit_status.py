@@ -20,7 +20,7 @@ class UnitStatus:
     # A change that other tests or a tear-down would have seen, had the file run in one process.
     hidden_change: from_worker.ChangeHidden | None = None
     # Hooks at the session's end would have seen what the unit's tests did.
-    is_hidden_from_the_end: bool = False
+    is_hidden_from_session_end: bool = False
     is_void: bool = False  # Another worker answers for the tests, so this one's exit is ignored.
     errors: dict[str, None] = field(default_factory=dict)  # An ordered set. Any fails the unit.
     _import_errors: list[str] = field(default_factory=list)
@@ -32,7 +32,7 @@ class UnitStatus:
             case from_worker.Halted():
                 self.halted = message
             case from_worker.ChangeHidden(Check.SESSION):
-                self.is_hidden_from_the_end = True
+                self.is_hidden_from_session_end = True
             case from_worker.ChangeHidden():
                 self.hidden_change = message
             case from_worker.Problem(text, is_import):

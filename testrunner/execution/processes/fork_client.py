@@ -16,7 +16,7 @@ from testrunner.protocol import with_server
 from testrunner.protocol.from_worker import Message
 from testrunner.protocol.with_server import ForkRequest, Layer, Order, Reply, Warmup, WorkerKept
 from testrunner.support.codec import from_line, to_line
-from testrunner.support.source.ownership import is_the_projects
+from testrunner.support.source.ownership import is_project_file
 
 Variables = tuple[tuple[str, str], ...]
 # A server is only good for workers that need the same environment and imports.
@@ -104,7 +104,7 @@ class ForkServer:
             return True
 
     def has_imported_from(self, root: str) -> bool:
-        return any(is_the_projects(file, root) for file in self._files)
+        return any(is_project_file(file, root) for file in self._files)
 
     def fork(self, process: Process) -> None:
         """Returns at once: the request waits in the socket while the server is importing."""

@@ -20,7 +20,7 @@ class Interrupts:
         self.for_debugger = 0  # How many SIGINTs are to be passed on to a debugger.
         self.is_signalled = False
         # The pool calls this at each turn. It may call `cancel`.
-        self.look_around: Callable[[], object] | None = None
+        self.on_pool_turn: Callable[[], object] | None = None
 
     def cancel(self, reason: str) -> None:
         """Cancel the current run at once, without ending this process."""

@@ -22,7 +22,7 @@ def is_environment(directory: str) -> bool:
     return any(os.path.exists(os.path.join(directory, m)) for m in ("pyvenv.cfg", "conda-meta"))
 
 
-def is_the_projects(file: str, root: str) -> bool:
+def is_project_file(file: str, root: str) -> bool:
     """Whether the file lies in `root`, and not in an environment that the user keeps there."""
     root = os.path.join(root, "")
     if not file.startswith(root):

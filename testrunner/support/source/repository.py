@@ -11,7 +11,7 @@ from testrunner.support.disk.fingerprints import is_scratch
 from testrunner.support.source.working_tree import git
 
 
-def is_a_tools(path: str) -> bool:
+def is_tool_file(path: str) -> bool:
     """Whether the path is, or lies in, a tool's cache or an editor's scratch file."""
     return any(map(is_scratch, path.split("/")))
 
@@ -27,7 +27,7 @@ class Repository:
 
     def _used_as(self, path: str) -> tuple[str, ...]:
         """Return the path's names, except those of tools' files. A link's target counts too."""
-        return tuple(name for name in self.names_of(path) if not is_a_tools(name))
+        return tuple(name for name in self.names_of(path) if not is_tool_file(name))
 
     def names_of(self, path: str, follows: bool = True) -> Iterator[str]:
         """Yield the path's names relative to the top. If it `follows` links, targets count too."""

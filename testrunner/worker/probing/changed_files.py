@@ -8,7 +8,7 @@ from stat import S_ISREG
 from time import time
 from typing import Any
 
-from testrunner.support.source.ownership import is_the_projects
+from testrunner.support.source.ownership import is_project_file
 
 # Tools keep their caches in these directories.
 _OF_TOOLS = {".hypothesis", ".testrunner"}
@@ -57,7 +57,7 @@ class ChangedFiles:
 
     def _is_projects(self, path: str) -> bool:
         return (
-            is_the_projects(path, self._root)
+            is_project_file(path, self._root)
             and not path.startswith(self._others)
             and not path.endswith(_PYTESTS_OWN)
             and _OF_TOOLS.isdisjoint(path[len(self._root) :].split(os.sep))

@@ -13,7 +13,7 @@ import pytest
 
 from testrunner.metadata import Isolation
 from testrunner.model import Outcome, Result, StateChange, Tier
-from testrunner.protocol.from_worker import Checkpoint, Witnessed
+from testrunner.protocol.from_worker import ChangesObserved, Checkpoint
 from testrunner.protocol.to_worker import Assignment, Probe, Proof
 from testrunner.protocol.undo import SQLITE_COMPANIONS
 from testrunner.state.owners import Owners
@@ -29,7 +29,7 @@ from testrunner.worker.process import fork_safety
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.reset.advice import undo_line
 from testrunner.worker.reset.state_plugin import StatePlugin
-from testrunner.worker.reset.streams import StreamsPlugin
+from testrunner.worker.reset.streams import SeedingPlugin
 from testrunner.worker.selection.identity import id_of
 
 _MOST_TOLD = 60
@@ -45,7 +45,7 @@ class ProofPlugin:
     _proof: Proof
     _channel: Channel
     _state: StatePlugin
-    _streams: StreamsPlugin
+    _streams: SeedingPlugin
     _access: FileAccess
     _isolation_of: Callable[[pytest.Item], Isolation]
     _probing: ProbePlugin
@@ -246,7 +246,7 @@ class ProofPlugin:
         names = [*(proved or ()), *(name for tier in by_tier for name in tier[:_MOST_TOLD])]
         if not self._proof.only:
             self._changes = self._described(tuple(dict.fromkeys(names)))
-        self._channel.send(Witnessed(self._changes, proved))
+        self._channel.send(ChangesObserved(self._changes, proved))
 
     def _described(self, names: Group) -> tuple[StateChange, ...]:
         described = []
@@ -276,7 +276,7 @@ class ProofPlugin:
         with self._lines.finding_uses(self._proof.only), self._access.listening(opened):
             yield
         changes = (replace(x, used_at=self._lines.uses.get(x.name, "")) for x in self._changes)
-        self._channel.send(Witnessed(tuple(changes), None))
+        self._channel.send(ChangesObserved(tuple(changes), None))
 
 
 def _rank(candidate: Candidate) -> int:

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from testrunner.state.owners import file_of, namespace_of
 from testrunner.state.threads import other_threads
-from testrunner.support.source.ownership import is_the_projects
+from testrunner.support.source.ownership import is_project_file
 from testrunner.worker.process import descriptors
 from testrunner.worker.process.children import wait_for_own_fork
 
@@ -86,7 +86,7 @@ def obstacle_in_session(known: Container[descriptors.Identity | None]) -> str | 
 
 def is_pid_kept(root: str) -> bool:
     """Whether a module of the project has stored this process's id, which differs in a fork."""
-    modules = (m for m in list(sys.modules.values()) if is_the_projects(file_of(m) or "", root))
+    modules = (m for m in list(sys.modules.values()) if is_project_file(file_of(m) or "", root))
     values = (value for module in modules for value in namespace_of(module).values())
     return os.getpid() in (value for value in values if type(value) is int)
 

@@ -15,7 +15,7 @@ from os import open as open_descriptor
 from testrunner.protocol.places import Note
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.state.owners import file_of
-from testrunner.support.source.ownership import is_the_projects
+from testrunner.support.source.ownership import is_project_file
 from testrunner.worker.process import children
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
@@ -101,7 +101,7 @@ class _Uses:
         return [kind.value + file for file in files if self._is_wanted(file)]
 
     def _is_wanted(self, file: str) -> bool:
-        return any(is_the_projects(file, top) for top in self._tops)
+        return any(is_project_file(file, top) for top in self._tops)
 
     def _write(self, notes: list[str]) -> None:
         if not notes:

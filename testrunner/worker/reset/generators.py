@@ -31,7 +31,7 @@ class Generator:
         raise NotImplementedError
 
 
-class Pythons(Generator):
+class PythonGenerator(Generator):
     name = "random.getstate() (rng)"
 
     def __init__(self, module: Any) -> None:
@@ -53,7 +53,7 @@ class Pythons(Generator):
         return start != now and (is_fresh or not _leads_to(start, now))
 
 
-class NumPys(Generator):
+class NumPyGenerator(Generator):
     name = "numpy.random.get_state() (rng)"
 
     def __init__(self, module: Any) -> None:
@@ -228,7 +228,7 @@ def _leads_to(start: Sequence[int], end: Sequence[int]) -> bool:
 
 # For each module, a function from it and the job's type of device to its generators.
 BY_MODULE: dict[str, Callable[[Any, str | None], Iterable[Generator]]] = {
-    "random": lambda module, _: [Pythons(module)],
-    "numpy.random": lambda module, _: [NumPys(module)],
+    "random": lambda module, _: [PythonGenerator(module)],
+    "numpy.random": lambda module, _: [NumPyGenerator(module)],
     "torch": _of_torch,
 }

@@ -86,7 +86,7 @@ class StatePlugin:
         if reset == earlier:
             return
         if earlier:
-            self.tracker.show_leaks(None if reset.is_on else 0)
+            self.tracker.reapply_leaks(None if reset.is_on else 0)
             self.tracker.release()
         else:
             registry.load_entry_points(self._complain)
@@ -125,7 +125,7 @@ class StatePlugin:
     def show_all_leaks(self) -> None:
         """Put the leaks back, for the hooks and handlers that end a process, as under pytest."""
         if self._reset:
-            self.tracker.show_leaks(since=0)
+            self.tracker.reapply_leaks(since=0)
 
     def pytest_unconfigure(self) -> None:
         self.wide_fixtures.clear()
@@ -168,14 +168,14 @@ class StatePlugin:
     def pytest_runtest_protocol(self) -> Wrapper:
         self._test_began = self.tracker.now
         yield
-        self.tracker.show_leaks(None)
+        self.tracker.reapply_leaks(None)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_teardown(self) -> Wrapper:
         """A hook that checks on the test after its tear-down sees what the test has left."""
         yield
         if not self.tracker.is_quiet_between_tests:
-            self.tracker.show_leaks(self._test_began)
+            self.tracker.reapply_leaks(self._test_began)
 
     def scope_of(self, node: Any) -> Scope:
         return self._scopes.get(node, self.tracker.outermost)

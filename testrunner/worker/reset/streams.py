@@ -25,7 +25,7 @@ from testrunner.worker.selection.identity import id_of
 _decode = JSONDecoder().decode
 
 
-class StreamsPlugin:
+class SeedingPlugin:
     def __init__(self, current: Current, hidden: Mapping[str, ModuleType]) -> None:
         """`hidden` are the preloaded modules, whose generators every fork finds in one state."""
         self.relay: str | None = None  # Isolated children pass generators' states on in this file.

@@ -19,7 +19,7 @@ from testrunner.worker.process.channel import Channel
 from testrunner.worker.process.uses import USES
 from testrunner.worker.reset import teardowns
 from testrunner.worker.reset.state_plugin import StatePlugin
-from testrunner.worker.reset.streams import StreamsPlugin
+from testrunner.worker.reset.streams import SeedingPlugin
 from testrunner.worker.running.hidden_changes import HiddenChangesPlugin
 from testrunner.worker.running.isolated_child import (
     INTERRUPT,
@@ -41,7 +41,7 @@ class Isolator:
     _channel: Channel
     _recorder: RecorderPlugin
     _state: StatePlugin
-    _streams: StreamsPlugin
+    _streams: SeedingPlugin
     _wide: WideScopes
     _hidden_changes: HiddenChangesPlugin | None
     _isolation_of: Callable[[pytest.Item], Isolation]

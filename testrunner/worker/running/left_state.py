@@ -19,7 +19,7 @@ from testrunner.worker.current import Wrapper
 from testrunner.worker.process import descriptors
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.reset.state_plugin import StatePlugin
-from testrunner.worker.reset.streams import StreamsPlugin
+from testrunner.worker.reset.streams import SeedingPlugin
 
 _MOST_OBJECTS = 1500  # This many are compared for the file and for each fixture, nearest first.
 # Objects are compared at the end of a divided file, and before that only within these limits.
@@ -30,7 +30,7 @@ _SHARE_OF_THE_TIME = 0.02
 class LeftStatePlugin:
     _now = staticmethod(perf_counter)  # On a class, the clock is out of freezegun's reach.
 
-    def __init__(self, state: StatePlugin, streams: StreamsPlugin, channel: Channel) -> None:
+    def __init__(self, state: StatePlugin, streams: SeedingPlugin, channel: Channel) -> None:
         self.has_seen = self.is_divided = False
         self._state = state
         self._streams = streams

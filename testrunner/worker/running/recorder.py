@@ -14,7 +14,7 @@ from testrunner.model import Ending, Outcome, Result
 from testrunner.protocol.from_worker import Finished, Restart, Started
 from testrunner.protocol.places import DUMP_SIGNAL
 from testrunner.support.log_text import size_of
-from testrunner.support.source.ownership import is_the_projects
+from testrunner.support.source.ownership import is_project_file
 from testrunner.support.wording import clipped
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current, Wrapper
@@ -188,7 +188,7 @@ class RecorderPlugin:
             internals.tear_down_until(item.session, None)
 
     def _is_own(self, file: str) -> bool:
-        return is_the_projects(file, self._assignment.rootdir)
+        return is_project_file(file, self._assignment.rootdir)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:

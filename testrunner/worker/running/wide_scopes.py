@@ -47,7 +47,7 @@ class WideScopes:
             for name, fixture in _wide_fixtures(item, isolation)
         )
 
-    def stay_the_same(self, items: Sequence[pytest.Item], live: Container[Any]) -> bool:
+    def share_wide_parameters(self, items: Sequence[pytest.Item], live: Container[Any]) -> bool:
         """Whether these tests want one parameter of each fixture that outlasts their file.
 
         Of the fixtures that are `live`, that has to be the present one.

@@ -16,7 +16,7 @@ from testrunner.worker.current import Current
 from testrunner.worker.devices.device_use import DeviceUsePlugin
 from testrunner.worker.probing.trials import ProbePlugin
 from testrunner.worker.reset.state_plugin import StatePlugin
-from testrunner.worker.reset.streams import StreamsPlugin
+from testrunner.worker.reset.streams import SeedingPlugin
 from testrunner.worker.reset.teardowns import TearDownPlugin
 from testrunner.worker.running.gate_watch import GateWatch
 from testrunner.worker.running.hidden_changes import HiddenChangesPlugin
@@ -41,7 +41,7 @@ class Worker:
     """Each session has one. Only wide fixtures last from one assignment to the next."""
 
     def __init__(
-        self, current: Current, selector: SelectorPlugin, streams: StreamsPlugin | None
+        self, current: Current, selector: SelectorPlugin, streams: SeedingPlugin | None
     ) -> None:
         """Without `streams` it is the reference, in which nothing is seeded, reset or isolated."""
         self._current = current
@@ -209,7 +209,7 @@ class Worker:
     def _are_isolated(self, items: list[pytest.Item]) -> bool:
         return any(self.selector.isolation_of(item) is not Isolation.FILE for item in items)
 
-    def _diagnosis_plugins(self, streams: StreamsPlugin) -> list[object]:
+    def _diagnosis_plugins(self, streams: SeedingPlugin) -> list[object]:
         assignment = self._current.assignment
         channel = self._current.channel
         state = self.state

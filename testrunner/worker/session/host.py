@@ -25,7 +25,7 @@ from testrunner.worker.process.uses import USES
 from testrunner.worker.running.worker import Worker
 from testrunner.worker.selection.identity import id_of
 from testrunner.worker.session import adapters, ending, judges, plugins
-from testrunner.worker.session.lineage import Lineage
+from testrunner.worker.session.lineage import SessionForker
 from testrunner.worker.session.problems import ProblemsPlugin
 from testrunner.worker.session.start import StartPlugin
 from testrunner.worker.slots.roles import ControllerRole, WorkerRole
@@ -74,7 +74,7 @@ class HostPlugin:
         if rules and rules.is_share:
             self._worker.judges = judges.find(config)
             channel.send(judges.account(collection.files, self._worker.judges))
-        lineage = Lineage(self._current, self._worker, self._problems, session, self._server)
+        lineage = SessionForker(self._current, self._worker, self._problems, session, self._server)
         obstacle = lineage.obstacle() if rules and not rules.is_reporting else ""
         ordered = Ordered(positions, tuple(plugins.end_hooks(config)), may_object, obstacle)
         if rules and rules.names_tests:
@@ -114,7 +114,7 @@ class HostPlugin:
             return self._server.next_order()
 
     def _start_slot(
-        self, request: ForkRequest, rules: Assignment, role: ControllerRole, lineage: Lineage
+        self, request: ForkRequest, rules: Assignment, role: ControllerRole, lineage: SessionForker
     ) -> None:
         """Forks a slot, or declines to. It returns in this process and in the fork."""
         assert rules.startup.session and rules.startup.session.worker_number is not None
@@ -142,7 +142,7 @@ class HostPlugin:
         lineage.become_slot(number, self._server)
         self._current.channel.send(Ordered({}, ()))
 
-    def _conclude(self, session: pytest.Session, order: Conclude, lineage: Lineage) -> None:
+    def _conclude(self, session: pytest.Session, order: Conclude, lineage: SessionForker) -> None:
         config, current, start = session.config, self._current, self._start
         current.move_to(self._own_assignment)
         current.channel.send(Concluding(0))

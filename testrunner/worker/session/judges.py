@@ -15,7 +15,7 @@ import pytest
 
 from testrunner.events import SuiteCollected
 from testrunner.ids import TestId
-from testrunner.support.source.ownership import is_the_projects
+from testrunner.support.source.ownership import is_project_file
 from testrunner.worker.selection.collection import CollectedFile
 from testrunner.worker.session import plugins
 
@@ -99,4 +99,4 @@ def _own_functions(
     spaces += (vars(module) for module in modules if type(module) is ModuleType)
     values = (space.get(name) for space in spaces for name in names)
     functions = (value for value in values if type(value) is FunctionType)
-    return (f for f in functions if is_the_projects(f.__code__.co_filename, str(config.rootpath)))
+    return (f for f in functions if is_project_file(f.__code__.co_filename, str(config.rootpath)))

@@ -68,7 +68,7 @@ class LastingFixtures:
         if rules.unit.is_joint or rules.separation.is_in_place:
             return []
         if rules.separation.always_drops:
-            return items if self._worker.wide.stay_the_same(items, []) else []
+            return items if self._worker.wide.share_wide_parameters(items, []) else []
         has_own_hooks = plugins.hooks_of_the_project(self._session.config, _AROUND_FIXTURES)
         return items if may_fork and not has_own_hooks else []
 

@@ -58,7 +58,7 @@ class _ForkResult:
     generators: dict[str, Any] = field(default_factory=dict)
 
 
-class Lineage:
+class SessionForker:
     def __init__(
         self,
         current: Current,
@@ -187,7 +187,7 @@ class Lineage:
         if rules.separation.is_in_place:
             return "the session's end has to see them"
         worker = self._worker
-        if rules.relay and not worker.wide.stay_the_same(items, worker.state.wide_fixtures):
+        if rules.relay and not worker.wide.share_wide_parameters(items, worker.state.wide_fixtures):
             return "it needs several parameters of a fixture that outlasts it"
         return self.obstacle()
 

@@ -25,7 +25,7 @@ from testrunner.worker.process.preload import Preloaded, learned_modules
 from testrunner.worker.process.quick_exit import QuickExit
 from testrunner.worker.process.uses import USES
 from testrunner.worker.process.warm_pytest import WarmPytest
-from testrunner.worker.reset.streams import StreamsPlugin
+from testrunner.worker.reset.streams import SeedingPlugin
 from testrunner.worker.running.debugger import DebuggerPlugin
 from testrunner.worker.running.worker import Worker
 from testrunner.worker.selection.load_tests import LoadTestsPlugin
@@ -127,7 +127,7 @@ class _SessionPlugin:
         rules = current.start
         streams = None
         if rules.task not in (Task.REFERENCE, Task.INQUIRE):
-            streams = StreamsPlugin(current, inherited.preloaded.modules if inherited else {})
+            streams = SeedingPlugin(current, inherited.preloaded.modules if inherited else {})
         if inherited:
             inherited.preloaded.on_stale = self._start_again
         self._shares_probes = bool(streams) and not rules.separation.why_not_fork

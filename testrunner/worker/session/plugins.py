@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from testrunner.protocol.to_worker import Conventions
-from testrunner.support.source.ownership import is_installed, is_the_projects
+from testrunner.support.source.ownership import is_installed, is_project_file
 
 # Plugins in these modules neither change state between tests nor decide how a session ends.
 _QUIET = (
@@ -63,7 +63,7 @@ def own_file(config: pytest.Config, hook: Any) -> str:
     """The file that defines a hook of the project. It is empty for any other hook."""
     file: str = getattr(getattr(unwrap(hook.function), "__code__", None), "co_filename", "")
     is_conftest = os.path.basename(file) == "conftest.py" and not is_installed(file)
-    return file if is_conftest or is_the_projects(file, str(config.rootpath)) else ""
+    return file if is_conftest or is_project_file(file, str(config.rootpath)) else ""
 
 
 def hooks_of_the_project(config: pytest.Config, names: Iterable[str]) -> dict[str, Any]:

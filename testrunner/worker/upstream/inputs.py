@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from testrunner.protocol.with_script import fingerprint, is_output
-from testrunner.support.source.ownership import is_the_projects
+from testrunner.support.source.ownership import is_project_file
 from testrunner.worker.process.lifetime import temporary_directories
 
 _EXTERNAL_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect")
@@ -83,4 +83,4 @@ class Inputs:
         return not self._is_in_checkout(name, frame.f_code.co_filename)
 
     def _is_in_checkout(self, module: str, file: str) -> bool:
-        return is_the_projects(file, self._checkout) and module.partition(".")[0] != "torch"
+        return is_project_file(file, self._checkout) and module.partition(".")[0] != "torch"

@@ -14,7 +14,7 @@ from testrunner.protocol.places import Workplace
 from testrunner.protocol.with_script import Answer, Names, Pass, Question, Share
 from testrunner.support.codec import from_json, to_json
 from testrunner.support.file_names import is_named_by
-from testrunner.support.source.ownership import is_the_projects
+from testrunner.support.source.ownership import is_project_file
 from testrunner.worker.upstream import script_values
 from testrunner.worker.upstream.inputs import Inputs
 from testrunner.worker.upstream.rehearsal import Rehearsal
@@ -150,7 +150,7 @@ def _described(error: Exception, checkout: str) -> str:
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))
     for file, line in reversed(places):
-        if is_the_projects(file, checkout):
+        if is_project_file(file, checkout):
             return f"{os.path.relpath(file)}:{line}: {text}"
     return text
 

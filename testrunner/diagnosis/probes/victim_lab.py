@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from testrunner import events
-from testrunner.diagnosis.probe_runner import ProbeRunner
-from testrunner.diagnosis.shared_trials import SharedTrials
-from testrunner.diagnosis.trial_reader import TrialReader
+from testrunner.diagnosis.probes.probe_runner import ProbeRunner
+from testrunner.diagnosis.probes.shared_trials import SharedTrials
+from testrunner.diagnosis.probes.trial_reader import TrialReader
 from testrunner.diagnosis.trials import Mode, Order, Trial, described, is_import
 from testrunner.model import TIMED_OUT, Result
 from testrunner.protocol.to_worker import Probe, Proof

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from testrunner import events
-from testrunner.diagnosis.probe_runner import ProbeRunner
-from testrunner.diagnosis.shared_trials import SharedTrials
-from testrunner.diagnosis.trial_reader import PASSES, TrialReader
+from testrunner.diagnosis.probes.probe_runner import ProbeRunner
+from testrunner.diagnosis.probes.shared_trials import SharedTrials
+from testrunner.diagnosis.probes.trial_reader import PASSES, TrialReader
+from testrunner.diagnosis.probes.victim_lab import VictimLab
 from testrunner.diagnosis.trials import Mode, Order, is_import
-from testrunner.diagnosis.victim_lab import VictimLab
 from testrunner.execution.pool import Pool
 from testrunner.execution.unit_batch import Collection
 from testrunner.model import Outcome, Result

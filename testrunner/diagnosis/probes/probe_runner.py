@@ -8,7 +8,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.diagnosis.budget import SHORT_TRIAL, Deadlines
-from testrunner.diagnosis.concurrency import is_self_contained
+from testrunner.diagnosis.probes.concurrency import is_self_contained
 from testrunner.diagnosis.trials import Mode, Order, Stopped, is_import
 from testrunner.execution.pool import Pool
 from testrunner.execution.probes import ProbeReport, run_probes

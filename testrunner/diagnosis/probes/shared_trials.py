@@ -3,8 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
-from testrunner.diagnosis.probe_runner import ProbeRunner
-from testrunner.diagnosis.trial_reader import TrialReader
+from testrunner.diagnosis.probes.probe_runner import ProbeRunner
+from testrunner.diagnosis.probes.trial_reader import TrialReader
 from testrunner.diagnosis.trials import Mode, Order, Trial
 from testrunner.execution.probes import ProbeReport
 from testrunner.model import Outcome, Result

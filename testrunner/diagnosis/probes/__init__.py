@@ -1,0 +1,1 @@
+"""Runs the trials of a diagnosis as probes in the pool."""
