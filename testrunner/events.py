@@ -1,4 +1,7 @@
-"""The event stream. Every report is a consumer of it, and `events.jsonl` is its record."""
+"""The event stream. Every report is a consumer of it, and `events.jsonl` is its record.
+
+A unit is what one worker process runs: a test file, or a part of one.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -114,8 +117,8 @@ class UnitStarted:
     at: float = 0.0  # Seconds into its shard's run.
     shard: int = 0  # Set only in a merged report.
     shards_seed: int | None = None  # Set only in a merged report; each shard may draw its own.
-    is_joining: bool = False  # It takes tests from a unit that is still running.
-    is_piece: bool = False  # It shares its unit's tests with other workers, running or not.
+    is_joining: bool = False  # An idle worker has come to help one that is still running.
+    is_piece: bool = False  # Several workers divide the same tests among them, piece by piece.
     files: tuple[str, ...] = ()  # Set if the unit has several; `file` is then their directory.
     sees_all_devices: bool = False  # The worker sees all the job's devices, its leased one first.
 
@@ -195,7 +198,7 @@ class SuiteCollected:
 
     # For each file, the number of its tests and a digest of their names.
     files: dict[str, tuple[int, str]]
-    judges: tuple[str, ...] = ()  # The hooks and options that get the last word on a run.
+    judges: tuple[str, ...] = ()  # The hooks and options that can set a session's exit code.
     gates: tuple[str, ...] = ()  # The judges that are known to be able to fail the run.
 
 
@@ -211,7 +214,7 @@ class Relayed:
 
 @dataclass(frozen=True)
 class GateFed:
-    """The unit's tests have changed an object that one of `SuiteCollected.gates` reads."""
+    """Tests have changed an object that a gate reads, so `merge` must run them in one process."""
 
     unit: int
 
@@ -238,7 +241,7 @@ class UnitFinished:
     follow_ups: int = 0  # How many new units take tests that this one left.
     forked: bool = False
     host: str = ""  # The session that the unit ran in or was forked from. Empty if it had its own.
-    is_kept: bool = False  # The unit's process has gone on as that session.
+    is_kept: bool = False  # Its process was not dropped: later files are forked from it.
     # It changed the project's objects, and later files did not see that.
     has_left_state: bool = False
     warnings: int = 0

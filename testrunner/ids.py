@@ -30,6 +30,6 @@ class TestId(NamedTuple):
         """The innermost class, or else the file."""
         return TestId(self.file, self.function.rpartition(SEPARATOR)[0])
 
-    def in_file(self, file: str) -> "TestId":
-        """The same test, under another spelling of its path."""
+    def with_file(self, file: str) -> "TestId":
+        """The same name with another path, such as one that starts from another directory."""
         return TestId(file, self.name)

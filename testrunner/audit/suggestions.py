@@ -83,7 +83,7 @@ def signs_in(text: str) -> dict[Sign, str]:
     for sign, pattern in _COMPILED.items():
         if match := pattern.search(text):
             found[sign] = " ".join(match[0].split())
-    # What is behind a check is no need, wherever this code is called from.
+    # Code that first checks whether CUDA is there does not need it.
     if Sign.OPTIONAL in found and Sign.NEEDS_CUDA not in found:
         found.pop(Sign.CUDA, None)
     return found
@@ -108,7 +108,7 @@ def kind_of(signs: Signs) -> Requirement:
     if Sign.NEEDS_CUDA in signs or (Sign.NEEDS_GPUS in signs and not is_given):
         devices = ["cuda"]
     elif Sign.ARGUMENT in signs or len(devices) > 1:
-        # The test only compares its device with these names.
+        # A test that is given its device, or that names several, is tied to none of them.
         devices = []
         is_given = True
     if Sign.SEVERAL in signs or (Sign.RANKS in signs and Sign.FAKE_GROUP not in signs):
@@ -147,7 +147,7 @@ def read(tests: Iterable[Signs]) -> Reading:
 
 
 def contradiction(declared: Requirement, tests: Mapping[str, Signs], is_whole: bool) -> str:
-    """`is_whole` says that all of the class's code has been seen."""
+    """Why the label cannot be right, or "". `is_whole`: all the class's code has been seen."""
     kinds = {name: kind_of(signs) for name, signs in tests.items()}
     for name, seen in kinds.items():
         is_wrong_device = seen.devices and (

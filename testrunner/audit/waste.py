@@ -1,4 +1,4 @@
-"""The time that jobs on cards spend on tests which never use the card."""
+"""The time that jobs on an accelerator spend on tests which never use it."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ class JobWaste:
     job: str
     seconds: float  # The time of all its tests.
     wasted_seconds: float
-    doubtful_seconds: float  # The time of tests that start processes, or that were not measured.
+    # The time of tests that were not measured, or that start processes, whose use is not seen.
+    doubtful_seconds: float
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class ClassWaste:
     id: str
     wasted_seconds: float  # The sum over all jobs.
     tests: int
-    tests_on_host: int
+    tests_on_host: int  # Those of its tests that use only the CPU.
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from testrunner.support.source.source_text import Function
 Definition = Function | ast.ClassDef
 Body = ast.Module | Function | ast.Lambda
 
-# They return the same object each time, so what is done to that is global.
+_MOST_ALIASES = 10  # Names may be assigned to each other in a circle.
+# Each of these functions returns a shared object, so a change to its result is global.
 _ACCESSORS = ("logging.getLogger", "decimal.getcontext")
 
 
@@ -36,7 +37,7 @@ class Names:
             case ast.Name(name) if scope := self._scope_of(name):
                 if name in scope._imports:
                     return scope._imports[name]
-                if scope._stores[name] == 1 and name in scope._values and depth < 10:
+                if scope._stores[name] == 1 and name in scope._values and depth < _MOST_ALIASES:
                     return scope.dotted(scope._values[name], depth + 1)
         return None
 

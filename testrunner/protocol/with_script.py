@@ -58,7 +58,7 @@ class Answer:
     asked: Names = ()  # The `tests` that the question has included.
     selected: Names = ()
     shares: tuple[Share, ...] = ()  # What target determination leaves of `selected`.
-    gated: Names = ()  # The files of `by_path` that the script leaves out if given no option.
+    gated: Names = ()  # The files of `by_path` that it runs only with an option, such as `--mps`.
     remarks: tuple[str, ...] = ()  # What the script printed while it selected.
     taken: tuple[str, ...] = ()  # The names of the question's options that the script has.
     # The value of each boolean option, with the script's defaults.
@@ -66,10 +66,11 @@ class Answer:
     variables: dict[str, str] = field(default_factory=dict)  # The script sets these for every file.
     serial: Names = ()
     passes: dict[str, tuple[Pass, ...]] = field(default_factory=dict)
+    # A handler is a function of the script that runs a file in a way of its own.
     with_handlers: Names = ()
     handled: Names = ()  # The files of `with_handlers` that only their handlers can run.
     urls: tuple[str, ...] = ()  # The script downloads the slow and the disabled list from these.
-    habits: Names = ()  # How this version of the script behaves, as `checkout_lists` spells it.
+    habits: Names = ()  # The values of each `ScriptFeature` that this version of the script has.
     values: dict[str, Names] = field(default_factory=dict)  # The script's lists, by variable name.
     # The fingerprint of each path that the script has looked at, or None if it has also asked a
     # program or a server.

@@ -10,7 +10,7 @@ from testrunner.protocol.with_script import Share
 from testrunner.support.codec import MISMATCHES, from_data
 from testrunner.support.disk.files import read_object
 
-_PERCENT = 25
+_PERCENT = 25  # `run_test.py` runs this share of the ranking, and one more.
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ def read_scores(path: str) -> list[Ranked]:
     for number, entry in enumerate(entries, 1):
         try:
             run, score = entry
-            name, owner = TestId.parse(run["test_file"])
-            stated = {"included": [owner]} if owner else {}
+            name, cls = TestId.parse(run["test_file"])
+            stated = {"included": [cls]} if cls else {}
             scores.append(from_data(Ranked, {**run, **stated, "test_file": name, "score": score}))
             classes = (*scores[-1].included, *scores[-1].excluded)
             if not math.isfinite(score) or not all(map(str.isidentifier, classes)):
@@ -78,7 +78,11 @@ def cut_by_script(
 
 
 def _rest(name: str, parts: list[Ranked]) -> list[Ranked]:
-    taken = {owner for part in parts for owner in part.included}
+    """The part of a file that none of these parts covers, if there is one.
+
+    A part either includes some classes, or is open-ended and has all but those that it excludes.
+    """
+    taken = {cls for part in parts for cls in part.included}
     if open_ended := [set(part.excluded) for part in parts if not part.included]:
         missing = set.intersection(*open_ended) - taken
         return [Ranked(name, included=tuple(sorted(missing)))] if missing else []

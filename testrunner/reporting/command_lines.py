@@ -22,7 +22,7 @@ def from_cwd(path: str, cwd: str) -> str:
 
 def as_target(test_id: str, rootdir: str, cwd: str) -> str:
     test = TestId.parse(test_id)
-    return str(test.in_file(from_cwd(os.path.join(rootdir, test.file), cwd)))
+    return str(test.with_file(from_cwd(os.path.join(rootdir, test.file), cwd)))
 
 
 def command_line(start: Sequence[str], more: Sequence[str]) -> str:

@@ -24,7 +24,7 @@ def execute(arguments: Arguments) -> ExitCode:
     for given, path in zip(flags.paths, paths, strict=True):
         if not path.exists():
             raise UsageError(f"{given}: there is no such file or directory")
-    project = locate(flags.root, None, paths)
+    project = locate(flags.root, profile=None, paths=paths)
     stated = flags.baseline or project.common_settings().lint_baseline
     baseline = Baseline(stated, "findings", flags.update_baseline, "baseline")
     known, top = baseline.entries, os.path.dirname(os.path.abspath(stated or "."))
@@ -33,6 +33,7 @@ def execute(arguments: Arguments) -> ExitCode:
     chosen = _files(paths or list(project.default_paths))
     new = old = 0
     for path in chosen:
+        # A file that the user names is checked even if it does not look like a test file.
         found = linter.findings(path, is_named=path in paths)
         key = Path(os.path.relpath(path, top)).as_posix()
         if flags.update_baseline and all(finding.code != UNREADABLE for finding in found):

@@ -158,7 +158,7 @@ class _Comparer:
 
         def as_ours(name: str) -> str:
             test = TestId.parse(name)
-            return str(test.in_file(Path(os.path.relpath(test.file, rootdir)).as_posix()))
+            return str(test.with_file(Path(os.path.relpath(test.file, rootdir)).as_posix()))
 
         why = f"pytest.exit was called: {run.halted}" if run.halted else self._pytests_last_line()
         unrun = (Result(test, Outcome.NOT_RUN, message=why) for test in run.unrun)

@@ -161,7 +161,7 @@ class Console:
                 colour="red" if result.outcome.is_failure else colour,
             )
         if result.outcome.is_failure:
-            target = str(TestId.parse(result.id).in_file(file))
+            target = str(TestId.parse(result.id).with_file(file))
             self._failures.add(unit, result, self._rerun(unit, target))
         if self._slowest_wanted is not None:
             heapq.heappush(self._slowest, (result.duration, result.id))

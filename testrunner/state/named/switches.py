@@ -14,6 +14,11 @@ def native_switch(
 
     These are preferred to the public functions: tests mock those, some of them import dynamo, and
     PyTorch's test helpers forbid assigning to `torch.backends`.
+
+    The runner calls `get` and `put`. `name` is how a test would read the state, and `setters` are
+    the public names by which tests change it, as patterns for the linter. From those two comes
+    the line that a leak's advice gives to paste: the attribute's old value is assigned, or the
+    setter is called with what `name` returns.
     """
     if name in setters:
         details = {"undo": Undo.of_attribute(*name.rsplit(".", 1)), **details}

@@ -1,11 +1,11 @@
-"""Short texts that change when a file does, and are the same on another machine."""
+"""Short texts that change when a file does, and for a small file are the same on any machine."""
 
 import os
 from contextlib import suppress
 from hashlib import sha256
 from stat import S_ISDIR, S_ISREG
 
-UNKNOWN = ""  # No file has this fingerprint.
+UNKNOWN = ""  # For a file whose state is not certain, as when it has only just changed.
 
 _DIRECTORY = "a directory"
 _MOST_READ = 4 * 2**20
@@ -56,6 +56,7 @@ def is_scratch(name: str) -> bool:
     return name in _CACHES or name.startswith((".#", ".coverage.")) or name.endswith(_ENDINGS)
 
 
+# Vim makes a file called 4913 to see whether it may write to a directory.
 _CACHES = frozenset(
     ("__pycache__", ".git", ".testrunner", ".pytest_cache", ".hypothesis", ".mypy_cache",
      ".ruff_cache", ".coverage", ".tox", ".nox", ".idea", ".vscode", ".DS_Store", "site-packages",
