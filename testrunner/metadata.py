@@ -59,9 +59,10 @@ class Frequency(_Word):
 class Harm(IntEnum):
     """What a leak can do to later tests."""
 
-    OUTPUT = 0  # Later tests log more or less.
-    ADDITION = 1  # Later tests find something extra, such as a registration or a thread.
-    RESULTS = 2  # Later tests run with another setting, or with other code.
+    NONE = 0  # No later test can get at it.
+    OUTPUT = 1  # Later tests log more or less.
+    ADDITION = 2  # Later tests find something extra, such as a registration or a thread.
+    RESULTS = 3  # Later tests run with another setting, or with other code.
 
 
 class Isolation(_Word):

@@ -47,7 +47,7 @@ class State:
     setters: tuple[str, ...] = ()  # What the linter looks for. `*` stands for any text.
     words: tuple[str, ...] = ()  # Further names by which the line of a change is sought.
     undo: Undo | Callable[[Any], Undo] | None = None  # A function gets the change.
-    harm: Harm = Harm.RESULTS
+    harm: Harm | Callable[[Any], Harm] = Harm.RESULTS  # A function takes the change.
     owner: Callable[[Any], str] | None = None  # Maps an entry's key to its package.
     ordinary: bool = False  # It moves in normal use, so a change is only a clue.
     poisonous: bool = False  # If it cannot be restored, the worker must go.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from testrunner import events
+from testrunner.metadata import Harm
 from testrunner.model import Author, Leak, Outcome, enclosing_scope
 from testrunner.reporting.text.output import Output
 from testrunner.support.disk.baseline import Baseline
@@ -70,7 +71,8 @@ class LeakSites:
         return sorted(sites, key=lambda s: (_weight(s.worst), len(s.scopes)), reverse=True)
 
     def print(self, output: Output, shows_all: bool) -> None:
-        if not (sites := self.ranked()):
+        sites = [site for site in self.ranked() if shows_all or site.worst.harm is not Harm.NONE]
+        if not sites:
             return
         shown = sites if shows_all else sites[:_MOST_SHOWN]
         more = ""

@@ -58,7 +58,6 @@ class Source:
 
     rank = 0  # Lower ranks are restored first.
     advice = DEFAULT_ADVICE
-    harm = Harm.RESULTS
     is_poisonous = False
     is_symptom = False
     accumulates = False  # Its value is a collection, to which each change may add.
@@ -75,6 +74,9 @@ class Source:
 
     def name(self, change: Change) -> str:
         raise NotImplementedError
+
+    def harm(self, change: Change) -> Harm:
+        return Harm.RESULTS
 
     def kind(self, change: Change) -> str:
         """The name of the changed state, without the entry's key."""

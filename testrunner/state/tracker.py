@@ -277,7 +277,7 @@ class Tracker:
         if finding in (Finding.LEFT, Finding.LEAK):
             leak = Leak(name, before, after, is_restored, source.kind(change), source.advice)
             is_allowed = judged not in (Finding.LEFT, Finding.LEAK)
-            scope.leaks.append(replace(leak, allowed=is_allowed, harm=source.harm))
+            scope.leaks.append(replace(leak, allowed=is_allowed, harm=source.harm(change)))
             scope.hints[name] = source.hints(change)
             if not is_restored:
                 self._originals.setdefault(change.entry, change.before)

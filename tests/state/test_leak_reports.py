@@ -120,3 +120,18 @@ def test_a_global_that_each_test_binds_for_itself_is_no_forgotten_patch(project)
             plugin = mock.Mock()
     """
     assert project.write(test_a=source).run().expect(0).leaked == {}
+
+
+def test_a_registration_that_no_later_test_can_meet_is_only_in_the_report(project):
+    source = """
+        from torch.utils._pytree import register_pytree_node
+        class Shared: pass
+        def test_local():
+            class Local: pass
+            register_pytree_node(Local, lambda x: ([], None), lambda *_: Local())
+        def test_shared():
+            register_pytree_node(Shared, lambda x: ([], None), lambda *_: Shared())
+    """
+    run = project.write(test_a=source).run().expect(0)
+    assert [site["harm"] for site in run.results["leaks"]] == ["addition", "none"]
+    assert "Shared" in run.stdout and "Local" not in run.stdout

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from testrunner import registration
+from testrunner.metadata import Harm
 from testrunner.registration import State
 from testrunner.state.changes import Change, Circumstances, Finding, Hints, Source
 from testrunner.state.named.registry import BUILT_IN, Complain
@@ -23,7 +24,6 @@ class NamedSource(Source):
         self.state = state
         self.rank = rank
         self.advice = state.advice
-        self.harm = state.harm
         self.is_poisonous = state.poisonous
         self.is_symptom = state.is_symptom
         self.accumulates = state.accumulates
@@ -83,6 +83,10 @@ class NamedSource(Source):
         undo = state.undo(change) if callable(state.undo) else state.undo
         owner = state.owner(change.key) if state.owner else ""
         return Hints((*filter(None, words), *state.words), key, undo, owner)
+
+    def harm(self, change: Change) -> Harm:
+        harm = self.state.harm
+        return harm if isinstance(harm, Harm) else harm(change)
 
     def judge(self, change: Change, circumstances: Circumstances) -> Finding:
         if self.state.ordinary:

@@ -56,6 +56,14 @@ def _is_own_node(change: Any, circumstances: Any) -> bool:
     return change.before is not ABSENT or any(map(circumstances.owners.is_own, code))
 
 
+def _harm_of_a_node(change: Any) -> Harm:
+    """No later test can name a class that was defined inside a function."""
+    cls = change.key
+    outermost = cls.__qualname__.partition(".")[0]
+    is_in_module = outermost in namespace_of(sys.modules.get(cls.__module__))
+    return Harm.ADDITION if is_in_module and "<locals>" not in cls.__qualname__ else Harm.NONE
+
+
 def _operators(library: Any) -> dict[str, bool]:
     return dict.fromkeys(_registrations(library._defs, library._impls, library._defs), True)
 
@@ -162,7 +170,7 @@ STATES = (
         entry_name=lambda cls: f"torch.utils._pytree.SUPPORTED_NODES[{_name_of(cls)}]",
         show=_show_registered,
         undo=lambda change: Undo(f"pytree._deregister_pytree_node, {change.key.__name__}"),
-        harm=Harm.ADDITION,
+        harm=_harm_of_a_node,
         blames=_is_own_node,
         suits_import=True,
     ),
