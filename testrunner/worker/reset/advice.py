@@ -45,7 +45,7 @@ class Adviser:
         author = _author(leak, line, test, hints)
         if author in (Author.PROJECT, Author.OWNER) and not hints.undo:
             advice = f"the project's own code does this; if that is meant, set {_allowing(leak)}"
-        elif author is Author.OWNER and hints.owner:
+        elif author is Author.OWNER:
             pattern = replace(leak, state=f"{leak.state.partition(hints.owner)[0]}{hints.owner}*")
             advice = f"{hints.owner} sets this up for itself, so set {_allowing(pattern)}"
         elif hints.undo:
@@ -97,7 +97,7 @@ def _author(leak: Leak, line: Line | None, test: Any, hints: Hints) -> Author:
     if line and line.side is Side.TESTS:
         return Author.TEST if line.start is test else Author.FIXTURE
     # No line of the project's touches that logger, so a library has set it up.
-    is_a_librarys_output = line is None and leak.harm is Harm.OUTPUT
+    is_a_librarys_output = line is None and leak.harm is Harm.OUTPUT and hints.owner
     if hints.owner in sys.modules or is_a_librarys_output:
         return Author.OWNER
     return Author.PROJECT if line else Author.UNKNOWN
