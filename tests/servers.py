@@ -59,6 +59,16 @@ class QueueServer:
             self.process.kill()
         self.process.wait()
 
+    def wait_for_a_refusal(self):
+        """Of a call of the script from now on. Redis 6.2 gives all its errors the same code."""
+
+        def has_refused():
+            calls = self.client.info("commandstats").get("cmdstat_evalsha", {})
+            return calls.get("failed_calls") or calls.get("rejected_calls")
+
+        self.client.config_resetstat()
+        wait_until(has_refused)
+
     def key(self, name, build="b"):
         return f"testrunner:{{{build}}}:{name}"
 

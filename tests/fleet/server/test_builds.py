@@ -441,7 +441,7 @@ def test_a_failover_is_ridden_out(build, is_planned):
         old.client.execute_command("FAILOVER")
         wait_until(lambda: new.client.info("replication")["role"] == "master")
         # Until the name has moved, the runner talks to a replica.
-        wait_until(lambda: any("READONLY" in name for name in old.client.info("errorstats")))
+        old.wait_for_a_refusal()
         wire.server = new
         if not is_planned:
             old.stop()
@@ -456,7 +456,7 @@ def test_a_server_that_refuses_writes_for_a_while_is_waited_for(build, server):
     held = build.holding()
     server.client.config_set("min-replicas-to-write", 1)
     build.release()
-    wait_until(lambda: any("NOREPLICAS" in name for name in server.client.info("errorstats")))
+    server.wait_for_a_refusal()
     server.client.config_set("min-replicas-to-write", 0)
     build.finish(held).expect(0)
     assert len(build.merge().expect(0).by_id) == 2
