@@ -8,6 +8,7 @@ from dataclasses import fields
 from testrunner.diff.comparing import Change, Diff
 from testrunner.diff.sides import Side
 from testrunner.ids import TestId
+from testrunner.model import enclosing_scope
 from testrunner.reporting.pages.page import Table
 from testrunner.support.markup import markdown, markdown_table
 from testrunner.support.wording import counted, first_few
@@ -95,17 +96,12 @@ def _rows(
     groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for change in sorted(changes, key=lambda change: not change.is_loss):
         text = " ".join(remark(change).split())[:_LONGEST_REMARK]
-        groups[_scope(change.id), text].append(change.id)
+        groups[enclosing_scope(change.id), text].append(change.id)
     for (scope, text), ids in groups.items():
         if is_whole or len(ids) <= _MOST_APART:
             yield from ((test_id, text) for test_id in ids)
         else:
             yield f"{scope} ({len(ids)} tests)", text
-
-
-def _scope(test_id: str) -> str:
-    test = TestId.parse(test_id)
-    return str(test.parent) if test.name else ""
 
 
 def _why_lost(change: Change) -> str:
@@ -122,7 +118,9 @@ def _where_to(change: Change) -> str:
     clauses = []
     if change.to:
         file = TestId.parse(change.id).file
-        scopes = dict.fromkeys(_scope(each).removeprefix(f"{file}::") for each in change.to)
+        scopes = dict.fromkeys(
+            enclosing_scope(each).removeprefix(f"{file}::") for each in change.to
+        )
         clauses.append(f"to {_listed(scopes)}")
     if left := _jobs_left(change):
         clauses.append(f"it leaves {left}, and runs in {_listed(change.runs_in)}")

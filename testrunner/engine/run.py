@@ -62,7 +62,7 @@ class Run:
         self.inputs = inputs  # The run was made from these reports.
         self.build, self.runner = build, runner  # Both are empty without a queue.
         self._has_console = has_console
-        self._has_commit = False
+        self._needs_tree = False
         self._record = RunRecord()
         self.uses = UseLog(engine, units)
         self.rejection: str | None = None
@@ -90,7 +90,8 @@ class Run:
             public = events.broadcast(*files, *console, self._record, *timing, *consumers)
             self._emit = events.broadcast(*unmasked, masking(public, engine.secrets))
             self.emit(started := self._started())
-            self._has_commit = "commit" in started.recipe.machine
+            # A shard's start has described the tree already.
+            self._needs_tree = "commit" in started.recipe.machine and not started.tree
             if engine.settled and engine.settled.header:
                 self.emit(events.PluginOutput(engine.settled.header, is_header=True))
             notify.sink = lambda text: self.emit(events.Notice(text))
@@ -138,7 +139,7 @@ class Run:
     def add_to_history(self, has_passed: bool, timed: Container[str] = ()) -> None:
         engine, history = self.engine, self.engine.profile.history
         with engine.notify.errors_as_notices():
-            tree = describe_tree(engine.project.home) if self._has_commit else ""
+            tree = describe_tree(engine.project.home) if self._needs_tree else ""
             self._record.save(history, has_passed, self.emit, timed, tree)
             history.note_imports(engine.plan.job.name, engine.pool.launcher.imported)
 
