@@ -12,9 +12,6 @@ from standin import INI, fake_torch  # noqa: E402
 
 from testrunner.execution.processes.usage import Usage  # noqa: E402
 
-# Loading the installed plugins takes a fifth of a small run, so only these files pay for it.
-WITH_PLUGINS = ("test_dropin_handlers", "test_forking", "test_isolation", "test_scheduling")
-
 # By marker. Without a server, the tests of the queue fail rather than skip.
 PROGRAMS = {
     "needs_actionlint": ["actionlint"],
@@ -32,11 +29,8 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def project(tmp_path, request):
-    made = Project(tmp_path / "project")
-    if request.path.stem not in WITH_PLUGINS:
-        made.variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    return made
+def project(tmp_path):
+    return Project(tmp_path / "project")
 
 
 @pytest.fixture

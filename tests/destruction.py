@@ -60,7 +60,7 @@ def step(generator):
 
 def make_project(generator, directory):
     project = Project(Path(directory, "project"))
-    project.variables.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", BEGUN=f"{directory}/.cache/begun")
+    project.variables.update(BEGUN=f"{directory}/.cache/begun")
     Path(directory, ".cache").mkdir()
     tests = [
         f"def test_{number}(): attempt({', '.join(step(generator) for _ in range(4))})"

@@ -147,7 +147,6 @@ def _ini_file(settings, generator):
 
 def project_of(suite, directory, name="generated"):
     project = Project(Path(directory, name))
-    project.retries, project.variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = True, "1"
     return project.write(suite.files)
 
 

@@ -110,7 +110,6 @@ class Project:
     def __init__(self, path):
         self.path = path
         self.report = path.parent / "report"
-        self.retries = False  # Most tests count what ran, or are about the first attempt.
         self.variables = {}
         path.mkdir()
 
@@ -140,7 +139,7 @@ class Project:
             return [*RUNNER, words[0], *report, *words[1:]]
         if words[:1] and words[0] in ("list", "plan", "lint", "bisect", "times", *READERS):
             return [*RUNNER, *words]
-        return [*RUNNER, *report, *([] if self.retries else ["--no-retry"]), *words]
+        return [*RUNNER, *report, *words]
 
     def run(self, *args, cwd=".", stdin="", **variables):
         return self.execute(self.command(*args), cwd=cwd, stdin=stdin, **variables)

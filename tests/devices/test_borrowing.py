@@ -152,7 +152,6 @@ def test_each_root_keeps_its_own_rules(roots):
 
 
 def test_a_failure_in_another_root_gets_a_verdict_and_a_command(roots):
-    roots.retries = True
     run = roots.run("../torch/test/test_b.py::test_it", cwd="own").expect(1)
     assert run.verdicts == {"test_it": "consistent"} and len(run.by_id) == 1
     assert run.stdout.partition("To rerun: ")[2].split("\n")[0].endswith("test_b.py::test_it")

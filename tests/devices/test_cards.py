@@ -169,7 +169,7 @@ def test_without_posix_the_example_runs_cold(project):
 
 
 def test_without_posix_isolation_timeouts_and_verdicts_work(project):
-    drivers.install(project, drivers.NO_POSIX).retries = True
+    drivers.install(project, drivers.NO_POSIX)
     project.write(
         test_a="import time\ndef test_hangs(): time.sleep(60)\ndef test_next(): pass",
         test_b="seen = []\ndef test_pollutes(): seen.append(1)\ndef test_victim(): assert not seen",

@@ -99,7 +99,6 @@ def test_leases_hold_across_runners_until_the_holder_is_killed(chip):
 
 
 def test_a_dead_device_gets_a_new_worker(chip):
-    chip.retries = True
     chip.write(
         {"testrunner.yaml": chip.read("testrunner.yaml") + "reset: false"},
         test_a="""
@@ -179,7 +178,6 @@ GREEDY = """
 
 
 def test_a_worker_killed_for_memory_is_retried_alone_and_then_admitted_alone(project):
-    project.retries = True
     project.write(test_a=GREEDY, test_b=GREEDY)
     run = project.run("-j2", "--memory-limit", "500M").expect(0)
     (killed,) = (test for test in run.results["tests"] if test["outcome"] == "crashed")

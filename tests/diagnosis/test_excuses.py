@@ -26,11 +26,6 @@ def test_garbage(): Cycle()
 SPLIT = {"times.json": json.dumps({"test_a": {"TestA": 300, "TestB": 300}})}
 
 
-@pytest.fixture(autouse=True)
-def with_retries(project):
-    project.retries = True
-
-
 def test_a_pass_that_reads_what_the_first_attempt_wrote_excuses_nothing(project):
     project.write(
         test_a="""

@@ -42,7 +42,6 @@ def test_the_answer_has_the_path_the_lines_and_a_cure_that_works(project):
     places = [change[name] for name in ("changed_at", "called_at", "used_at")]
     assert places == ["shop.py:7", "test_a.py:3", "shop.py:6"]
     assert (change["before"], change["after"]) == ("[]", "[<str of 3>]")
-    project.retries = True
     run = project.run().expect(1)
     assert run.tests["test_victim"]["proved"] and "changed at: shop.py:7" in run.stdout
     assert run.tests["test_victim"]["cure"] == found["cure"]
@@ -264,7 +263,7 @@ def test_files_are_state_and_are_left_as_they_were(project, polluter, victim, st
 
 
 def test_an_ordinary_run_points_to_a_file_that_an_earlier_test_has_left(project):
-    project.write(DATA, test_a=pair("open('notes.txt', 'a').write('x')", UNTOUCHED)).retries = True
+    project.write(DATA, test_a=pair("open('notes.txt', 'a').write('x')", UNTOUCHED))
     assert (
         "reads notes.txt, which has changed" in project.run().expect(1).tests["test_victim"]["note"]
     )
@@ -346,7 +345,7 @@ def test_two_workers_that_collide_on_a_path_are_named_as_that(project):
             finally:
                 open("../met", "a").close()
     """
-    project.write(test_a=holder, test_b=victim).retries = True
+    project.write(test_a=holder, test_b=victim)
     run = project.run("-j2").expect(1)
     judged = run.tests["test_victim"]
     assert (judged["verdict"], judged["state"]) == ("order-dependent", ["file scratch.txt"])

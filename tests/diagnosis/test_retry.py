@@ -30,11 +30,6 @@ def test_brittle(): assert "READY" in os.environ
 """
 
 
-@pytest.fixture(autouse=True)
-def with_retries(project):
-    project.retries = True
-
-
 def junit_case(run, name):
     return ElementTree.parse(run.report / "junit.xml").find(f".//testcase[@name='{name}']")
 
@@ -306,7 +301,6 @@ def test_a_broken_test_costs_one_more_run_of_its_file_and_few_imports(project):
         def test_sound(): note("ran")
         def test_broken(): assert 1 + 1 == 3
     """
-    project.retries = True
     assert project.write(test_a=source).run().expect(1).verdicts == {"test_broken": "consistent"}
     noted = project.read("test_a.py.log").split()
     assert (noted.count("ran"), noted.count("import")) == (2, 1)

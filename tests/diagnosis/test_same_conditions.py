@@ -1,6 +1,5 @@
 """A retry runs under the limits and the coverage of the first attempt, and holds up no timeout."""
 
-import pytest
 from harness import wait_until
 
 WAITS = """
@@ -8,12 +7,6 @@ WAITS = """
     def wait_for(name):
         while not os.path.exists(name): time.sleep(0.02)
 """
-
-
-@pytest.fixture
-def project(project):
-    project.retries = True
-    return project
 
 
 def test_the_memory_limit_holds_in_a_retry(project):

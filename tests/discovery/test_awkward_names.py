@@ -46,7 +46,6 @@ def test_selecting_sharding_and_reporting(awkward):
 
 
 def test_each_printed_command_pastes_into_a_shell(awkward):
-    awkward.retries = True
     run = awkward.run("--no-reset").expect(1)
     assert run.tests["TestÜ::test_试[a::b]"]["culprits"] == [POLLUTER]
     commands = set(re.findall(r"\S*python\S* .*run_tests\.py.*", run.stdout))

@@ -62,7 +62,7 @@ def test_a_long_run_on_one_core_says_once_how_to_use_the_others(project):
 @pytest.mark.parametrize("command", [(), ("shuffle",)])
 @pytest.mark.parametrize(("how", "option"), [("1 / 0", "flaky"), ("os.abort()", "flaky-crash")])
 def test_a_flaky_failure_fails_the_run_unless_it_is_excused(project, command, how, option):
-    project.write(test_a=ONCE.format(how).replace("../seen", "../.cache")).retries = True
+    project.write(test_a=ONCE.format(how).replace("../seen", "../.cache"))
     run = project.run(*command).expect(1)
     assert run.verdicts == {"test_it": "flaky"} and not run.tests["test_it"]["excused"]
     (project.path.parent / ".cache").rmdir()
@@ -116,7 +116,7 @@ def test_a_tests_children_inherit_only_the_users_hash_seed(project, options, use
 
 
 def test_a_pytorch_checkout_keeps_its_defaults(tree):
-    tree.write({"test/test_a.py": ONCE.format("1 / 0"), "test/test_b.py": PASSING}).retries = True
+    tree.write({"test/test_a.py": ONCE.format("1 / 0"), "test/test_b.py": PASSING})
     run = tree.run().expect(0)
     assert (workers(run), run.results["seed"]) == (min(2, usable_cores()), 0)
     assert [test["verdict"] for test in run.results["tests"] if test["verdict"]] == ["flaky"]

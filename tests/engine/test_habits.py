@@ -84,7 +84,6 @@ def test_a_broken_file_is_not_lost_in_the_arranging(project):
 
 
 def test_without_a_terminal_a_breakpoint_fails_once(project):
-    project.retries = True
     project.write(conftest=CONFTEST, test_a="def test_a(): breakpoint()\ndef test_b(): pass")
     run = project.run().expect(1)
     assert ran(project) == "ab" and "-s" in run.tests["test_a"]["message"]

@@ -40,7 +40,6 @@ QUICK_OPTION = """
 
 
 def test_namesakes_are_told_apart(project):
-    project.retries = True
     project.write(conftest=NAMESAKES, test_a="def test_fits(n): assert n == 1", test_b=PASSING)
     run = project.run("-j", 2).expect(1)
     assert run.outcomes == {"test_fits": "passed", "test_fits[#2]": "failed", "test_it": "passed"}
@@ -76,7 +75,6 @@ def test_slices_whose_names_change_between_sessions_are_refused(project):
 
 
 def test_a_failure_whose_id_changes_is_judged_and_can_be_run_again(project, mode):
-    project.retries = True
     project.write(test_a=RANDOM_IDS.replace("print(n,", "assert n; print(n,"))
     run = project.run(*mode).expect(1)
     assert list(run.verdicts.values()) == ["consistent"]

@@ -93,7 +93,6 @@ def test_a_session_fixture_is_set_up_once_in_each_slot(suite):
 
 
 def test_without_isolation_a_failure_still_has_its_file_and_its_culprit(project, tmp_path):
-    project.retries = True
     project.write(
         shared="SEEN = []",
         test_a="import shared\ndef test_polluter(): shared.SEEN.append(1)",

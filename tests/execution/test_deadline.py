@@ -50,7 +50,6 @@ def test_a_hang_outside_any_test_leaves_a_report_too(project, files):
 
 
 def test_a_verdict_that_is_cut_off_excuses_nothing(project):
-    project.retries = True
     flaky = f"""
         import os
         def test_it():

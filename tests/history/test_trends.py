@@ -32,7 +32,6 @@ def names(entries):
 
 
 def test_trends_of_local_runs_and_of_imported_ones(project):
-    project.retries = True
     project.write(test_a=SUITE)
     for number in range(5):
         words = ["--no-reset", "--report-dir", f"runs/{number}", *["--no-retry"] * (number == 4)]

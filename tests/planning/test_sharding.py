@@ -186,7 +186,6 @@ def test_merge_names_whatever_is_wrong(project, tmp_path):
 
 
 def test_merge_keeps_failures_and_verdicts(project):
-    project.retries = True
     run_shards(project.write(test_a=FAILING, test_b=FAILING), 2, code=1)
     merged = project.run("merge", "reports/1", "reports/2").expect(1)
     assert [test["verdict"] for test in merged.results["tests"]] == ["consistent"] * 2

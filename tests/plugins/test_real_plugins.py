@@ -116,7 +116,7 @@ def test_cov_keeps_neither_a_retrys_lines_nor_loses_them_to_a_listing(suite):
             if os.path.exists("seen"): return lib.unused()
             os.mkdir("seen"); assert False
     """
-    suite.using("pytest_cov", {**COVERED, "test_d.py": flaky}).project.retries = True
+    suite.using("pytest_cov", {**COVERED, "test_d.py": flaky})
     assert suite.run("--on-flaky=warn").expect(0).verdicts == {"test_flaky": "flaky"}
     report, data = suite.project.read("coverage.json"), suite.project.path / ".coverage"
     assert json.loads(report)["files"]["lib.py"]["missing_lines"] == [8]
@@ -178,7 +178,6 @@ def test_randomly_has_one_seed_for_workers_retries_and_reruns(suite, xdist):
             assert "NAME" != "a" or n
     """
     suite.using(f"randomly {xdist}", {f"test_{n}.py": source.replace("NAME", n) for n in "ab"})
-    suite.project.retries = True
     run = suite.run("-j2").expect(1)
     (seed,) = re.findall(r"Using (--randomly-seed=\d+)", run.stdout)
     ours, order = set(suite.take("draws.log").split()), list(run.outcomes)
@@ -358,6 +357,6 @@ def test_syrupy_with_isolation(suite):
 def test_all_of_them_together(suite):
     files = {**COVERED, "test_d.py": "def test_d(): assert False"}
     args = ("--reruns=1", "--html=r.html", "--store-durations", "--timeout=60")
-    suite.using(INSTALLED, files).project.retries = True
+    suite.using(INSTALLED, files)
     assert suite.same_outcomes(*args).verdicts == {"test_d": "consistent"}
     assert len(rows_of(suite.take("r.html"))) == 4

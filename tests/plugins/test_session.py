@@ -90,7 +90,6 @@ def test_nodes_are_configured_once_and_every_output_comes_back(project, xdist, m
 
 
 def test_a_reporter_hears_of_each_test_once_as_the_run_has_judged_it(project):
-    project.retries = True
     files = {
         "test_crash.py": "import os\ndef test_crash(): os._exit(3)\ndef test_after(): pass",
         "test_flaky.py": FLAKY,
@@ -257,7 +256,6 @@ def test_no_two_sessions_are_live_at_once_in_a_verdict_either(project):
             session.port = socket.socket(socket.AF_UNIX)
             session.port.bind("\\0" + __file__[-80:])
     """
-    project.retries = True
     run = project.write(TWO, conftest=conftest, test_aa=FAILING).run().expect(1)
     assert sorted(run.by_id.values()) == ["failed", *["passed"] * 3]
     assert run.verdicts == {"test_it": "consistent"} and not run.results.get("gates")
@@ -408,7 +406,6 @@ SEEDERS = {
 
 @pytest.mark.parametrize("way", SEEDERS)
 def test_a_plugins_seed_holds_in_workers_retries_reruns_and_repro(project, way):
-    project.retries = True
     run = project.write(conftest=SEEDERS[way], test_a=DRAWS, test_b=DRAWS).run("-j2").expect(1)
     rerun(project, run).expect(1)
     shutil.move(run.report, kept := run.report.with_name("kept"))
@@ -432,7 +429,6 @@ def test_a_number_that_is_meant_for_one_worker_reaches_that_worker(project):
 
 
 def test_a_seed_that_a_conftest_draws_is_that_of_the_trials(project):
-    project.retries = True
     conftest = (
         "import os\nSEED = os.urandom(6).hex()\ndef pytest_report_header(): return f'seed {SEED}'"
     )
@@ -443,7 +439,6 @@ def test_a_seed_that_a_conftest_draws_is_that_of_the_trials(project):
 
 
 def test_a_pass_with_another_seed_excuses_nothing(project):
-    project.retries = True
     conftest = (
         "import os\nSEED = os.urandom(6).hex()\ndef pytest_report_header(): return f'seed {SEED}'"
     )

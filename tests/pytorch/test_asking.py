@@ -171,7 +171,6 @@ def test_known_handlers_are_rehearsed(tree):
 
 
 def test_a_new_handler_runs_its_file_and_the_results_are_read_back(tree):
-    tree.retries = True
     source = light(
         test_bad="self.fail('wrong')",
         test_flaky="os.path.exists('../seen') or self.fail(open('../seen', 'w').close())",

@@ -65,7 +65,6 @@ def test_gloo_for_real(project):
 
 
 def test_each_backend_has_its_own_outcome(tree):
-    tree.retries = True
     note = NOTE % 'os.environ["BACKEND"] + os.environ["WORLD_SIZE"]'
     source = light(test_it=f"{note}; assert os.environ['BACKEND'] != 'nccl'")
     tree.write({SPAWN: source, **fake_torch(("nccl", "gloo", "ucc"), gpus=4, cuda="13")})
@@ -130,7 +129,6 @@ def extensions(tree):
 
 
 def test_extensions_are_built_once_for_a_run_and_its_retries(extensions):
-    extensions.retries = True
     extensions.write({"testrunner.yaml": "checkout_lists: {habits: setup_py}"})
     assert extensions.listed("-i", "test_autoload_enable") == []
     run = extensions.run("-i", "test_cpp_extensions_aot_no_ninja", CI="1").expect(1)

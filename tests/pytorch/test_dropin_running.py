@@ -90,7 +90,6 @@ def test_the_marker_on_every_function_and_a_new_kind_of_hardware_mean_nothing(tr
 
 
 def test_reports_of_test_runs_need_the_installed_torch_and_leave_out_retries(tree):
-    tree.retries = True
     body = "print('--save-torchci' in str(sys.argv), file=open('../notes', 'a')); self.fail()"
     tree.write({"test/test_a.py": light(test_it=body)})
     assert "this torch cannot write" in tree.run("--save-torchci-reports", "out").expect(1).stdout
@@ -103,7 +102,6 @@ def test_reports_of_test_runs_need_the_installed_torch_and_leave_out_retries(tre
 
 @pytest.mark.parametrize("isolation", ["file", "class"])
 def test_a_failure_makes_no_later_test_skip(tree, isolation):
-    tree.retries = True
     poisons = "hasattr(sys, 'poison') and self.skipTest('an earlier test has failed')"
     source = light(
         test_a="self.skipTest('usual')",
@@ -119,7 +117,6 @@ def test_a_failure_makes_no_later_test_skip(tree, isolation):
 
 
 def test_what_ci_reads(tree):
-    tree.retries = True
     tree.write(
         {
             ".gitignore": "test-reports/\n__pycache__\n.pytest_cache\n/seen",
@@ -172,7 +169,6 @@ def test_lines_for_a_timeout_and_xml_on_request(tree):
 
 
 def test_a_test_that_needs_a_rerun_in_its_process(tree):
-    tree.retries = True
     body = "hasattr(sys, 'warm') or self.fail(setattr(sys, 'warm', 1))"
     tree.write({"test/test_a.py": light(test_it=body)})
     assert tree.run().expect(0).verdicts == {"TestIt::test_it": "brittle"}
@@ -220,7 +216,6 @@ def test_any_suite_can_have_a_disabled_list(project):
 
 
 def test_rerunning_disabled_tests_names_the_victims(tree):
-    tree.retries = True
     source = light(
         test_a_polluter="os.environ['DIRT'] = '1'",
         test_b_victim="self.assertNotIn('DIRT', os.environ)",

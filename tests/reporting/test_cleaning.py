@@ -38,7 +38,6 @@ def test_a_report_directory_with_a_file_of_the_users_in_the_way_is_refused(
 
 def test_an_earlier_report_goes_and_the_users_files_beside_it_stay(project):
     project.write({f"../report/{name}": text for name, text in BESIDE.items()}, test_a=FAILING)
-    project.retries = True
     project.run("--coverage").expect(1)
     (project.path / "test_a.py").unlink()
     project.write(test_b=PASSING).run().expect(0)

@@ -41,7 +41,6 @@ def masked(run):
 
 @pytest.mark.parametrize("name", SUITES)
 def test_the_console_is_unchanged(project, name):
-    project.retries = True
     text = masked(project.write(test_a=SUITES[name]).run())
     snapshot = Path(__file__).with_name("snapshots") / f"{name}.txt"
     if os.environ.get("UPDATE_SNAPSHOTS"):
@@ -50,7 +49,6 @@ def test_the_console_is_unchanged(project, name):
 
 
 def test_a_failure_is_announced_once_and_only_if_it_stands(project):
-    project.retries = True
     project.write(test_a=SUITES["order-dependent"])
     announced = [line for line in project.run().expect(1).lines if line.startswith("FAILED ")]
     assert [line.split()[1] for line in announced] == ["test_a.py::test_victim"]

@@ -61,7 +61,6 @@ def suite(project):
 
 @pytest.mark.parametrize("how", [[], ["--no-fork"], ["--isolation=test"], ["--isolation=class"]])
 def test_forks_preloads_and_retries_change_nothing(suite, how):
-    suite.retries = True
     suite.variables["PYTHONPATH"] = str(suite.path)
     expected = plain(suite, ".")
     (suite.path / "seen").unlink()

@@ -40,7 +40,6 @@ def test_errors_come_first_and_then_the_largest_group(project):
 
 
 def test_the_next_command_shows_the_failure_again_also_after_a_merge(project):
-    project.retries = True
     source = "SEEN = []\ndef test_adds(): SEEN.append(1)\ndef test_victim(): assert not SEEN"
     run = project.write(test_a=source).run().expect(1)
     assert "fails after test_a.py::test_adds" in recap(run)[2]

@@ -21,7 +21,6 @@ SUITE = f"""
 
 @pytest.fixture
 def merged(project):
-    project.retries = True
     project.write(test_a=SUITE, test_b=PASSING)
     for index in (1, 2):
         project.run("--no-reset", "--shard", index, 2, "--report-dir", f"shards/{index}")

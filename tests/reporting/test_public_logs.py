@@ -23,7 +23,6 @@ class Talkative:
 
 
 def test_neither_a_leaked_value_nor_an_option_reaches_a_report(project):
-    project.retries = True
     project.write(
         {"testrunner.yaml": "watch_objects: true"},
         conftest="def pytest_addoption(parser): parser.addoption('--db')",

@@ -37,7 +37,6 @@ def holding(top, *texts):
 @pytest.mark.parametrize("source", ["variable", "setting", "conftest"])
 def test_a_secret_is_in_nothing_that_a_run_writes(project, source):
     project.write(test_a=CARELESS, test_b="import os\nraise ValueError(os.environ['API_TOKEN'])")
-    project.retries = True
     if source == "variable":
         project.variables["API_TOKEN"] = SECRET
     elif source == "setting":

@@ -101,7 +101,6 @@ def test_workers_take_turns_at_a_breakpoint(project, more):
 
 
 def test_quitting_the_debugger_stops_the_run(project):
-    project.retries = True
     with terminal(
         project.write(test_a="def test(): breakpoint()\ndef test_next(): pass")
     ) as screen:

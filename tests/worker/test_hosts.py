@@ -91,7 +91,6 @@ def test_a_stated_isolation_drops_every_fork(project):
 
 def test_the_trials_of_a_kept_file_do_not_find_what_it_has_left(project):
     source = "def test_fills(cart): cart.append(1)\ndef test_victim(cart): assert not cart"
-    project.retries = True
     project.write(conftest=WIDE, test_a=source, test_b="def test_later(cart): assert cart == [1]")
     run = project.run().expect(1)
     assert run.verdicts == {"test_victim": "order-dependent"}
@@ -123,7 +122,6 @@ def test_without_forks_a_stated_isolation_starts_a_session_for_each_file(project
 
 
 def test_a_failure_in_place_is_judged_in_fresh_sessions_with_the_earlier_files(project):
-    project.retries = True
     project.write(
         conftest=f"SEEN = []\n{UNFORKABLE['a thread is running']}",
         test_a="import conftest\ndef test_polluter(): conftest.SEEN.append(1)",
@@ -191,7 +189,6 @@ def test_a_verdict_neither_imports_a_slow_file_again_nor_replays_it(project):
         "def test_early(n): tally('early'); time.sleep(0.4)\n"
         "def test_broken(): assert False"
     )
-    project.retries = True
     run = project.write(test_a=SLOW + tests).run("-j", 1).expect(1)
     assert run.verdicts == {"test_broken": "consistent"}
     assert (count(project, "import"), count(project, "early")) == (1, 3)
@@ -211,7 +208,6 @@ def test_what_reset_took_from_a_test_is_tried_in_a_long_file_too(project, helper
         def test_long(): time.sleep(1.05)
         def test_victim(): {victim}
     """
-    project.retries = True
     run = project.write(test_a=source).run("-j", 1).expect(0)
     assert run.tests["test_victim"]["culprits"] == ["test_a.py::test_helper"]
 

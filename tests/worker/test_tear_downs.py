@@ -142,7 +142,6 @@ def test_an_isolated_test_ends_as_a_session_does(project):
 
 
 def test_a_tear_down_that_always_raises_is_not_blamed_on_order(project):
-    project.retries = True
     project.write(test_a=STUCK_SERVER.replace("session", "module"))
     run = project.run("-k", "not broken", "--on-order-dependent", "warn").expect(1)
     assert run.verdicts == {"test_innocent": "consistent"}
@@ -163,7 +162,6 @@ def test_after_an_early_stop_its_error_is_not_lost(project):
 
 @pytest.mark.parametrize("code", ["None", "0"])
 def test_pytest_exit_stops_what_follows_and_is_not_retried(project, code):
-    project.retries = True
     project.write(
         test_a=f"""
         import pytest

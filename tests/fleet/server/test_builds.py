@@ -72,7 +72,6 @@ class Build:
         report = self.top / f"report-{next(self._numbers)}"
         words = [*command, "--queue", url or self.server.url, "--build", "b"]
         words += ["--report-dir", report, *([] if command else ["-j1"])]
-        words += ["--no-retry"] * (not command and not self.project.retries)
         with open(f"{report}.out", "w") as out, open(f"{report}.err", "w") as err:
             process = subprocess.Popen(
                 [*RUNNER, *map(str, [*words, *args])],
@@ -277,12 +276,11 @@ def test_merge_gives_up_when_no_runner_is_alive(build):
     assert "has no build other" in build.finish(unknown).expect(2).stderr
 
 
-@pytest.mark.parametrize("retries", [False, True])
+@pytest.mark.parametrize("retries", [("--no-retry",), ()], ids=["no retries", "retries"])
 def test_maxfail_counts_across_the_build(build, retries):
-    build.project.retries = retries
     build.project.write(test_a=HELD, **{f"test_b{n}": FAILING for n in range(6)})
     build.project.write({"times.json": json.dumps({"test_a": 9, "test_b0": 1, "test_b1": 0})})
-    flags = ("--maxfail", 2, "--test-times", "times.json")
+    flags = ("--maxfail", 2, "--test-times", "times.json", *retries)
     build.release()
     runs = build.together(2, *flags)
     merged = build.merge().expect(1)
@@ -299,7 +297,6 @@ def test_a_failure_on_one_runner_counts_for_the_limit_of_a_later_one(build, serv
 
 
 def test_a_flaky_test_is_excused_and_stops_nothing(build):
-    build.project.retries = True
     flaky = "import os\ndef test_it():\n if not os.path.exists('../x'): os.mkdir('../x'); assert 0"
     build.project.write(test_a=flaky, test_b=PASSING, test_c=PASSING)
     assert [run.code for run in build.together(2, "-x", "--on-flaky=warn")] == [0, 0]
