@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from testrunner import events
 from testrunner.diagnosis.budget import Budget
+from testrunner.diagnosis.excuses import RetryRules, excused_flakes
 from testrunner.diagnosis.failure_log import FailureLog
-from testrunner.diagnosis.retry import Retrier, Retrying, excused_flakes
+from testrunner.diagnosis.retry import Retrier
 from testrunner.engine.conclusion import Conclusion
 from testrunner.engine.engine import Engine
 from testrunner.engine.idle_cores import IdleCores
@@ -38,7 +39,7 @@ def run_shard(
     engine, units = run.engine, run.units
     request, settings = engine.request, engine.settings
     rules, updaters = read_known(engine)
-    for_ci = engine.profile.consumers(units)
+    for_ci = [*engine.profile.consumers(units), *engine.profile.uploaders()]
     has_verdicts = settings.retry and not request.is_interactive
     run.setup = run.setup.with_arguments(*_verbosity(engine)).assigning(has_verdicts=has_verdicts)
     engine.pool.warm(run.setup, units)  # This comes first, since all waits for the servers.
@@ -69,7 +70,9 @@ def run_shard(
         if sessions and sessions.first.ordered:
             policy = replace(policy, tests=sessions.first.ordered.tests)
         if has_verdicts:
-            retrier = Retrier(engine.pool, run.setup, _retrying(run, rules.leaks.fails), run.emit)
+            retrier = Retrier(
+                engine.pool, run.setup, _retry_rules(run, rules.leaks.fails), run.emit
+            )
             policy = replace(
                 policy,
                 excuse=partial(retrier.judge, log.failures),
@@ -167,10 +170,10 @@ def _verbosity(engine: Engine) -> list[str]:
     return ["-qq", "--no-header", "--no-summary"]
 
 
-def _retrying(run: Run, leaks_fail: bool) -> Retrying:
+def _retry_rules(run: Run, leaks_fail: bool) -> RetryRules:
     settings = run.engine.settings
     budget = Budget(settings.retry_budget, run.engine.pool.launcher.now, run.engine.began)
-    rules = Retrying(budget, (), leaks_fail, partial(run.reruns.next_step, run.directory))
+    rules = RetryRules(budget, (), leaks_fail, partial(run.reruns.next_step, run.directory))
     if run.engine.request.running.is_repeated:
         return rules
     stated = {

@@ -134,7 +134,7 @@ def build_engine(profile: Profile, cleanup: ExitStack, server_cache: ServerCache
                 sharers, unit.serial and request.mode.runs_tests
             ),
             cold_variables=profile.cold_variables,
-            files=profile.session_files(found),
+            files=tuple(map(found.suite.file_id, found.own_picks)) if sessions else (),
             adapted=profile.assigned,
             sessions=sessions,
             imports_apart=request.mode.imports_apart,

@@ -46,6 +46,12 @@ def test_patterns_substrings_and_tests_that_must_not_run(project):
     assert sorted(run.outcomes.values()) == ["xfailed", "xfailed", "xpassed"]
 
 
+def test_shuffle_expects_the_listed_failures_too(project):
+    project.write(listing({"test_a.py": [{"pattern": "test_add[int*]"}]}), test_a=OPS)
+    run = project.run("shuffle", *LISTED, "--orders", 1).expect(0)
+    assert (run.outcomes["test_add[int8]"], run.verdicts) == ("xfailed", {})
+
+
 def test_an_update_keeps_notes_names_dead_entries_and_leaves_a_green_job(project):
     mine = {"test": "test_add[int8]", "reason": "größer", "owner": "kernels"}
     entries = [mine, "test_mended", "test_renamed", "test_wedges", {"contains": "half"}]

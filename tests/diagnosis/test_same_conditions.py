@@ -66,3 +66,22 @@ def test_a_test_times_out_while_nobody_reads_the_console(project):
     process = project.start("-v", "--test-timeout", 1, "--no-retry")
     wait_until((project.path / "ended").exists)
     assert project.finish(process).expect(1).outcomes["test_slow"] == "timeout"
+
+
+def test_a_test_that_another_file_has_disturbed_is_judged_again_whatever_its_source_says(project):
+    holder = """
+        import os, pathlib, time
+        def test_holder():
+            os.mkdir("../held"); os.mkdir("../begun")
+            events = pathlib.Path("../report/events.jsonl")
+            while "TestJudged" not in events.read_text(): time.sleep(0.02)
+            os.rmdir("../held")
+    """
+    victim = """
+        import os
+        def test_victim():
+            while not os.path.exists("../begun"): pass
+            assert not os.path.exists("../held")
+    """
+    run = project.write(test_a=holder, test_b=victim).run("-j2", "--on-flaky", "warn")
+    assert run.expect(0).verdicts == {"test_victim": "flaky"}

@@ -7,8 +7,9 @@ from fakes import CRASHES, FAILS, HANDS_ON, HANGS, PASSES, Act
 
 from testrunner import events
 from testrunner.diagnosis.budget import Budget
+from testrunner.diagnosis.excuses import RetryRules
 from testrunner.diagnosis.failure_log import FailureLog
-from testrunner.diagnosis.retry import Retrier, Retrying
+from testrunner.diagnosis.retry import Retrier
 from testrunner.model import LONGEST_UNIT, Verdict
 from testrunner.reporting.text.progress import FileProgress, Progress
 
@@ -21,7 +22,7 @@ def long_file(count=20, act=PASSES, **others):
 
 def with_verdicts(made):
     log = FailureLog(made.units)
-    rules = Retrying(
+    rules = RetryRules(
         Budget(None, made.pool.launcher.now, 0.0), (Verdict.FLAKY,), False, lambda *_: ""
     )
     retrier = Retrier(made.pool, made.setup, rules, made.events.append)

@@ -10,8 +10,9 @@ from fakes import CRASHES, FAILS, HANGS, MIB, PASSES, Act
 
 from testrunner import events
 from testrunner.diagnosis.budget import Budget
+from testrunner.diagnosis.excuses import FLAKY_CRASH, RetryRules
 from testrunner.diagnosis.failure_log import FailureLog
-from testrunner.diagnosis.retry import FLAKY_CRASH, Retrier, Retrying
+from testrunner.diagnosis.retry import Retrier
 from testrunner.execution.devices import Devices
 from testrunner.execution.leases import Leases
 from testrunner.model import Verdict
@@ -26,7 +27,7 @@ def fails_once():
 
 def with_verdicts(made, budget=None, **policy):
     log = FailureLog(made.units)
-    rules = Retrying(
+    rules = RetryRules(
         Budget(budget, made.pool.launcher.now, 0.0),
         (Verdict.FLAKY, FLAKY_CRASH),
         False,

@@ -240,3 +240,15 @@ def test_a_test_may_make_its_process_lead_a_group(project, mode):
             os.setpgrp()
     """
     project.write(test_a=test, test_b=test).run(*mode).expect(0)
+
+
+def test_two_workers_that_both_end_the_run_with_code_0_pass_it(project):
+    guard = """
+        import os, pytest, time
+        def test_guard():
+            os.makedirs(f"../begun/{__name__}")
+            while len(os.listdir("../begun")) < 2: time.sleep(0.02)
+            pytest.exit("there is no database", returncode=0)
+    """
+    run = project.write(test_a=guard, test_b=guard).run("-j2").expect(0)
+    assert list(run.by_id.values()) == ["not-run"] * 2

@@ -1,9 +1,14 @@
-"""Whether two copies of a file's tests can run at once, as far as their source shows."""
+"""Whether two copies of a file's tests can run at once, as far as their source shows.
+
+That is a guess, so only `bisect` uses it. The trials that decide a run's exit code take turns.
+"""
 
 import os
 import re
 from pathlib import Path
 
+from testrunner.execution.worker_setup import WorkerSetup
+from testrunner.model import Unit
 from testrunner.support.source.source_imports import imported_names
 from testrunner.support.source.source_text import read_source
 
@@ -17,7 +22,14 @@ _OUTSIDE_THE_PROCESS = re.compile(
 _MOST_FILES = 50
 
 
-def is_self_contained(path: Path, top: Path) -> bool:
+def can_overlap(setup: WorkerSetup, unit: Unit) -> bool:
+    if unit.serial or setup.template.job.device not in (None, "cpu"):
+        return False
+    top = Path(setup.template.rootdir)
+    return all(_is_self_contained(top / file, top) for file in unit.imports or [unit.file])
+
+
+def _is_self_contained(path: Path, top: Path) -> bool:
     """Search the file, its conftests and the project's modules that they import for such signs."""
     directories = [parent for parent in path.parents if parent.is_relative_to(top)]
     waiting = [path, *(directory / "conftest.py" for directory in directories)]

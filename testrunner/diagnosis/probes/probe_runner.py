@@ -3,12 +3,9 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from pathlib import Path
 
 from testrunner import events
 from testrunner.diagnosis.budget import SHORT_TRIAL, Deadlines
-from testrunner.diagnosis.probes.concurrency import is_self_contained
 from testrunner.diagnosis.trials import Mode, Order, Stopped, is_import
 from testrunner.execution.pool import Pool
 from testrunner.execution.probes import ProbeReport, run_probes
@@ -37,15 +34,6 @@ class ProbeRunner:
     needs_cold: bool = True  # If false, a fork will do for a trial under pytest's conditions.
     has_written: bool = False  # A probe has changed files, which were then put back.
     may_end_badly: bool = False  # A probe has ended with an error, or has hooks that could fail it.
-
-    @cached_property
-    def can_overlap(self) -> bool:
-        """Whether several of the unit's probes can run at once."""
-        unit = self.unit
-        if unit.serial or self.setup.template.job.device not in (None, "cpu"):
-            return False
-        top = Path(self.setup.template.rootdir)
-        return all(is_self_contained(top / file, top) for file in unit.imports or [unit.file])
 
     def limit(self, deadlines: Deadlines) -> None:
         self.deadline = deadlines.of_all

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from testrunner import events
 from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.cures import cure_by_reset
+from testrunner.diagnosis.probes.concurrency import can_overlap
 from testrunner.diagnosis.probes.prober import Prober, deadline_in
 from testrunner.diagnosis.search import part_that_hits
 from testrunner.diagnosis.suspects import likeliest_files
@@ -210,7 +211,7 @@ def _prober(engine: Engine, unit: Unit, tests: Order) -> Prober:
     prober = Prober(engine.pool, setup, unit, lambda _: None, files=unit.imports, tests=tests)
     prober.needs_cold = not engine.sessions or not engine.sessions.setup.is_cold
     prober.works_ahead = True
-    prober.width = engine.pool.slots if prober.can_overlap else 1
+    prober.width = engine.pool.slots if can_overlap(setup, unit) else 1
     prober.deadline = deadline_in(engine.pool, engine.request.settings.get("retry_budget", 0))
     return prober
 

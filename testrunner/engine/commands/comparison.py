@@ -9,8 +9,8 @@ from pathlib import Path
 from testrunner import events
 from testrunner.diagnosis.differences import Explainer
 from testrunner.diagnosis.failure_log import FailureLog
+from testrunner.diagnosis.probes.for_failures import prober_for
 from testrunner.diagnosis.probes.prober import deadline_in
-from testrunner.diagnosis.retry import prober_for
 from testrunner.engine.commands.reference import Typed, run_apart, under_pytest
 from testrunner.engine.engine import Engine
 from testrunner.engine.ordering import by_priority

@@ -24,11 +24,11 @@ def rerun_disabled(engine: Engine, units: list[Unit]) -> ExitCode:
     units = [unit for unit in units if not (unit.launch.must_fail or unit.launch.handler)]
     run = Run(engine, units)
     for_ci = masking(events.broadcast(*engine.profile.consumers(units)), engine.secrets)
-    with run.reporting():
+    with run.reporting(*engine.profile.uploaders()):
         seen = _Repetitions(run.emit)
         policy = Policy(engine.jobs, excuse=lambda: _judge_all(run, seen))
         # Upstream's statistics count a case for each repetition.
-        run.execute(policy, events.broadcast(seen, for_ci), may_fail=False)
+        run.execute(policy, events.broadcast(for_ci, seen), may_fail=False)
         run.add_to_history(has_passed=False)
     return run.exit_code
 

@@ -66,7 +66,7 @@ def run_apart(engine: Engine, consumer: Consumer) -> bool:
 
     Returns whether any has failed.
     """
-    files = filter(engine.profile.runs_apart, whole_files(engine.units))
+    files = [unit for unit in whole_files(engine.units) if not engine.setup.sessions_of(unit)]
     units = [replace(unit, devices=ALL_DEVICES) for unit in files]
     setup = engine.setup.assigning(task=Task.REFERENCE)
     setup = replace(setup, is_cold=True, cold_variables=())

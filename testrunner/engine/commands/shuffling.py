@@ -5,11 +5,13 @@ from functools import partial
 
 from testrunner import events
 from testrunner.diagnosis.budget import Budget
+from testrunner.diagnosis.excuses import RetryRules, excused_flakes
 from testrunner.diagnosis.orders import ALONE, USUAL, OrderLog, other_orders
-from testrunner.diagnosis.retry import Retrier, Retrying, excused_flakes
+from testrunner.diagnosis.retry import Retrier
 from testrunner.engine.engine import Engine
 from testrunner.engine.run import Run
 from testrunner.errors import UsageError
+from testrunner.execution.accounting.rules import Rules
 from testrunner.execution.undo.restorer import Restorer
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.metadata import Isolation
@@ -28,9 +30,13 @@ def shuffle(engine: Engine, orders: int, across_files: bool) -> ExitCode:
     log = OrderLog(run.units)
     with run.reporting(), engine.profile.restoring(engine.kept) as restorer:
         run.setup = run.setup.undone_by(restorer).assigning(began=0.0)
-        policy = Policy(engine.jobs, excuse=lambda: _run_other_orders(run, restorer, log, orders))
-        run.execute(policy, events.broadcast(run.emit, log))
+        excuse = partial(_run_other_orders, run, restorer, log, orders)
+        run.execute(replace(_policy(engine), excuse=excuse), events.broadcast(run.emit, log))
     return run.exit_code
+
+
+def _policy(engine: Engine) -> Policy:
+    return Policy(engine.jobs, rules=Rules(expected=engine.known.expectations))
 
 
 def _selected(engine: Engine) -> list[Unit]:
@@ -50,7 +56,7 @@ def _run_other_orders(run: Run, restorer: Restorer, log: OrderLog, orders: int) 
             log.begin(circumstances)
             # Classes are set up in the process that the tests are forked from.
             setup = run.setup.assigning(reset=circumstances == ALONE)
-            UnitBatch(pool, setup, changed, Policy(engine.jobs), log).run()
+            UnitBatch(pool, setup, changed, _policy(engine), log).run()
 
     restorer.put_back()
     doubtful = []
@@ -67,5 +73,5 @@ def _run_other_orders(run: Run, restorer: Restorer, log: OrderLog, orders: int) 
     # To name culprits is what this command is for, so that may take twice as long as its orders.
     budget = Budget(engine.settings.retry_budget, pool.launcher.now, engine.began, share=2.0)
     command = partial(run.reruns.next_step, run.directory)
-    rules = Retrying(budget, excused_flakes(engine.settings), False, command, samples=False)
+    rules = RetryRules(budget, excused_flakes(engine.settings), False, command, samples=False)
     return Retrier(pool, run.setup, rules, run.emit).judge(doubtful) - added

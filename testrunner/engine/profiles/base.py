@@ -159,14 +159,6 @@ class Profile(ABC):
         """Returns arguments that give the sessions of all files the same rootdir and ini file."""
         return ()
 
-    def session_files(self, found: Discovered) -> tuple[str, ...]:
-        """Returns the ids of the files that share the suite's session, in pytest's order."""
-        return tuple(map(found.suite.file_id, found.own_picks))
-
-    def runs_apart(self, unit: Unit) -> bool:
-        """Whether the reference runs the unit's file in a process of its own."""
-        return bool(unit.launch.abroad)
-
     def preload_finder(self, top: Path) -> PreloadFinder:
         root = self.project.root
         outside_package = next(
@@ -230,6 +222,10 @@ class Profile(ABC):
     def consumers(self, units: Sequence[Unit]) -> Iterable[events.Consumer]:
         """Returns further consumers for a run of these units. It refuses any that cannot start."""
         return ()
+
+    def uploaders(self) -> list[events.Consumer]:
+        """Returns the consumers that send off what those have written, and so come after them."""
+        return []
 
     def publish_coverage(self, report_dir: Path) -> None:  # noqa: B027
         pass

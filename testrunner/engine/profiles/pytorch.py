@@ -194,12 +194,6 @@ class PyTorchProfile(Profile):
         rootdir = configured.rootdir
         return f"--rootdir={rootdir}", "-c", inifile, f"--confcutdir={rootdir}"
 
-    def session_files(self, found: Discovered) -> tuple[str, ...]:
-        return ()
-
-    def runs_apart(self, unit: Unit) -> bool:
-        return True
-
     def _pytest_args(self) -> tuple[str, ...]:
         """Returns pytest's arguments, without those that have turned out to be the script's."""
         taken = self._answer.taken if self._answer else ()
@@ -318,9 +312,9 @@ class PyTorchProfile(Profile):
         self._handlers.require_packages([self._suite.name_of(unit.file) for unit in units])
         if os.environ.get("PYTORCH_TEST_DO_NOT_USE_PYTEST", "0") != "0":
             self.notify("PYTORCH_TEST_DO_NOT_USE_PYTEST has no effect: all files run under pytest")
-        return [*self._outputs.consumers(units), *self._uploads()]
+        return list(self._outputs.consumers(units))
 
-    def _uploads(self) -> list[events.Consumer]:
+    def uploaders(self) -> list[events.Consumer]:
         top = self.project.root.parent
         if "--upload-artifacts-while-running" not in self._options:
             return []

@@ -44,7 +44,6 @@ class Process:
     pid: int | None = None
     exit_code: int | None = None
     forked: bool = False
-    is_warm: bool = False  # It has modules that another process imported, besides pytest's.
     lost_its_server: bool = False
     as_host: "ForkServer | None" = None  # Set once it, or a copy of it, takes orders.
 

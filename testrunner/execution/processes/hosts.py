@@ -35,7 +35,6 @@ class Hosts:
             if process.takes_host and host.serves(process):
                 self._hosts.remove(host)
                 self._hosts.append(host)
-                process.is_warm = host.origin.is_warm
                 host.server.fork(process)
                 return True
         if process.collection and process not in self._awaited:

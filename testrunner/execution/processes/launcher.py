@@ -107,11 +107,9 @@ class Launcher:
         while process.layers and (process.variables, process.layers) in self._unsafe:
             process.layers = _lighter(process.layers)
         key = (process.variables, process.layers)
-        process.is_warm = False
         if not self.forks or cold or process.must_be_cold or key in self._unsafe:
             self._start_cold(process)
         elif not self._hosts.fork(process):
-            process.is_warm = bool(process.layers)
             self._server(key).fork(process)
 
     def layers_after(self, stale: Stale, layers: tuple[Layer, ...], file: str) -> tuple[Layer, ...]:
