@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from os import fsdecode, stat
 from os.path import abspath
 from stat import S_ISREG
@@ -9,6 +10,7 @@ from time import time
 from typing import Any
 
 from testrunner.support.source.ownership import is_project_file
+from testrunner.worker.probing import sqlite_access
 
 # Tools keep their caches in these directories.
 _OF_TOOLS = {".hypothesis", ".testrunner"}
@@ -34,8 +36,18 @@ class ChangedFiles:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(arguments[0], int):
             self._opened(arguments[0], arguments[2])
-        elif event == "sqlite3.connect":
-            self._opened(arguments[0], os.O_RDWR)
+        elif event == sqlite_access.CONNECT:
+            with suppress(OSError, TypeError, ValueError):
+                self._connected(sqlite_access.file_of(arguments[0]))
+
+    def _connected(self, database: str) -> None:
+        if not database:
+            return
+        self._opened(database, os.O_RDWR)
+        # New rows may still be in the write-ahead log. A mere reader leaves an empty one.
+        log = f"{database}-wal"
+        if stat(log).st_size:
+            self._opened(log, os.O_RDWR)
 
     def _opened(self, given: Any, flags: int) -> None:
         try:

@@ -18,6 +18,7 @@ from testrunner.protocol.undo import SQLITE_COMPANIONS
 from testrunner.support.disk.tool_caches import is_cache
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.probing import sqlite_access
+from testrunner.worker.process.import_hooks import after_import
 
 
 class Use(Enum):
@@ -53,21 +54,16 @@ class FileAccess:
         self._root = realpath(assignment.rootdir)
         self._thread = local()
         sqlite_access.announce_writes()
+        after_import("torch.serialization", self._wrap_writer)
         sys.addaudithook(self._audit)
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:
-        # torch.save writes from C++, which raises no event.
-        serialization: Any = sys.modules.get("torch.serialization")
-        if real := getattr(serialization, "_open_zipfile_writer", None):
-            serialization._open_zipfile_writer = partial(self._saving, real)
         self._listeners.append(listener)
         try:
             yield
         finally:
             self._listeners.remove(listener)
-            if real:
-                serialization._open_zipfile_writer = real
 
     @contextmanager
     def listening_for_programs(self, listener: Callable[[], None]) -> Iterator[None]:
@@ -77,6 +73,11 @@ class FileAccess:
             yield
         finally:
             self._on_program = None
+
+    def _wrap_writer(self, serialization: Any) -> None:
+        """`torch.save` writes from C++, which raises no event."""
+        if real := getattr(serialization, "_open_zipfile_writer", None):
+            serialization._open_zipfile_writer = partial(self._saving, real)
 
     def _saving(self, real: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
         self._audit("open", (target, None, _WRITING))
@@ -136,7 +137,7 @@ def _paths(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Use]]:
         return
     if event == sqlite_access.CONNECT:
         if database := sqlite_access.file_of(arguments[0]):
-            yield database, Use.READ if exists(database) else Use.WRITE
+            yield realpath(database), Use.READ if exists(database) else Use.WRITE
         return
     if event in _THROUGH_LINKS:
         path = realpath(fsdecode(arguments[0]))
