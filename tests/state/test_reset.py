@@ -579,6 +579,40 @@ def test_a_check_in_a_wider_teardown_sees_what_the_tests_did(project):
     assert project.run().expect(1).outcomes == {"test_it": "failed"}
 
 
+def test_a_wider_teardown_sees_a_timer_and_what_is_left_on_torchs_stacks(project):
+    project.write(
+        test_a="""
+        import pytest, signal, torch
+        from torch.autograd.graph import saved_tensors_hooks
+
+        def seen():
+            depth = torch.autocast_increment_nesting() - 1
+            torch.autocast_decrement_nesting()
+            hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+            return signal.getitimer(signal.ITIMER_REAL)[0] > 0, depth, hooks[0]
+
+        @pytest.fixture(scope="module", autouse=True)
+        def outer():
+            with saved_tensors_hooks(abs, abs):
+                yield
+
+        @pytest.fixture(scope="class")
+        def guard():
+            yield
+            assert seen() == (True, 1, len)
+
+        class TestLeaks:
+            def test_leaks(self, guard):
+                signal.alarm(100)
+                torch.autocast("cpu").__enter__()
+                saved_tensors_hooks(len, len).__enter__()
+
+        def test_after(): assert seen() == (False, 0, abs)
+        """
+    )
+    assert set(project.run().expect(0).outcomes.values()) == {"passed"}
+
+
 def test_a_teardown_that_swaps_in_an_empty_table_has_cleaned_up(project):
     project.write(
         test_a="""

@@ -28,6 +28,7 @@ _ENVIRON: Any = os.environ
 _TEST_VARIABLE = _ENVIRON.encodekey("PYTEST_CURRENT_TEST")
 _UNCATCHABLE = [getattr(signal, name, None) for name in ("SIGKILL", "SIGSTOP")]
 _SIGNALS = sorted(int(n) for n in signal.valid_signals() if n < 32 and n not in _UNCATCHABLE)
+_SECONDS_IN_A_DAY = 24 * 60 * 60
 
 
 def _is_not_the_compilers_limit(change: Any, circumstances: Any) -> bool:
@@ -160,8 +161,8 @@ def _restore_decimal_context(decimal: Any, fields: dict[str, object]) -> None:
 
 
 def _restore_timer(_: object, is_pending: bool) -> None:
-    if not is_pending:
-        _signal.setitimer(_signal.ITIMER_REAL, 0)
+    """A timer is brought back to be seen by a wider tear-down, and not to go off."""
+    _signal.setitimer(_signal.ITIMER_REAL, _SECONDS_IN_A_DAY if is_pending else 0)
 
 
 def _event_loop(events: Any) -> tuple[object, bool]:

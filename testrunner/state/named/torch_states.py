@@ -1,7 +1,6 @@
 """torch's defaults and modes."""
 
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -110,8 +109,12 @@ def _autocast_depth(native: Any) -> int:
     return int(native.autocast_decrement_nesting())
 
 
-def _leave_autocast(native: Any) -> None:
-    native.autocast_decrement_nesting()
+def _restore_autocast_depth(native: Any, depth: int) -> None:
+    now = _autocast_depth(native)
+    for _ in range(now, depth):
+        native.autocast_increment_nesting()
+    for _ in range(depth, now):
+        native.autocast_decrement_nesting()
     native.clear_autocast_cache()
 
 
@@ -126,25 +129,24 @@ def _transform_depth(native: Any) -> object:
     return top.level() if hasattr(top, "level") else 0
 
 
-def _unwinder(
-    read: Callable[[Any], int], down: Callable[[Any], object]
-) -> Callable[[Any, int], None]:
-    """A restorer for a depth that can only be left one level at a time."""
-
-    def restore(module: Any, depth: int) -> None:
-        for _ in range(read(module) - depth):
-            down(module)
-
-    return restore
+def _leave_dual_levels(forward_ad: Any, level: int) -> None:
+    for _ in range(forward_ad._current_level - level):
+        forward_ad.exit_dual_level()
 
 
 def _saved_tensor_hooks(native: Any) -> object:
     return native._autograd._top_saved_tensors_default_hooks(True)
 
 
-def _restore_saved_tensor_hooks(native: Any, top: object) -> None:
-    while _saved_tensor_hooks(native) not in (None, top):
+def _restore_saved_tensor_hooks(native: Any, top: Any) -> None:
+    """Pop down to these hooks. If they are not on the stack, push them onto all that was there."""
+    popped: list[Any] = []
+    while (hooks := _saved_tensor_hooks(native)) not in (None, top):
+        popped.append(hooks)
         native._autograd._pop_saved_tensors_default_hooks()
+    if hooks != top:
+        for pack, unpack in (*reversed(popped), top):
+            native._autograd._push_saved_tensors_default_hooks(pack, unpack)
 
 
 def _dispatch_key_bits(native: Any) -> object:
@@ -241,7 +243,7 @@ STATES = (
     State(
         "torch.autograd.forward_ad dual level",
         attrgetter("_current_level"),
-        _unwinder(attrgetter("_current_level"), methodcaller("exit_dual_level")),
+        _leave_dual_levels,
         "use `with forward_ad.dual_level()`",
         "torch.autograd.forward_ad",
         ("torch.autograd.forward_ad.*_dual_level",),
@@ -321,7 +323,7 @@ STATES = (
     State(
         "autocast nesting depth",
         _autocast_depth,
-        _unwinder(_autocast_depth, _leave_autocast),
+        _restore_autocast_depth,
         "use `with torch.autocast(device)`",
         "torch._C",
     ),
