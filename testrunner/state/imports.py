@@ -20,8 +20,12 @@ def watch_imports(around: AroundImport) -> Callable[[], None]:
     machinery: Any = _bootstrap
     real = machinery._ModuleLockManager
     outermost = allocate_lock()
-    # Some code tries an optional import at every call.
-    missing: set[str] = set()
+    # Some code tries an optional import at every call. This holds where each was sought in vain.
+    missing: dict[str, object] = {}
+
+    def may_load(name: str) -> bool:
+        is_still_missing = name in missing and missing[name] == _where_sought()
+        return not (name in sys.modules or is_still_missing)
 
     class Watching(real):  # type: ignore[misc, valid-type]
         context: AbstractContextManager[object] | None = None
@@ -29,7 +33,7 @@ def watch_imports(around: AroundImport) -> Callable[[], None]:
         def __enter__(self) -> None:
             super().__enter__()
             name = self._name
-            if name not in sys.modules and name not in missing and outermost.acquire(False):
+            if may_load(name) and outermost.acquire(False):
                 try:
                     context = around(name, _importer())
                     context.__enter__()
@@ -42,7 +46,7 @@ def watch_imports(around: AroundImport) -> Callable[[], None]:
             try:
                 if self.context is not None:
                     if error[0] is ModuleNotFoundError:
-                        missing.add(self._name)
+                        missing[self._name] = _where_sought()
                     try:
                         self.context.__exit__(None, None, None)
                     finally:
@@ -52,6 +56,11 @@ def watch_imports(around: AroundImport) -> Callable[[], None]:
 
     machinery._ModuleLockManager = Watching
     return lambda: setattr(machinery, "_ModuleLockManager", real)
+
+
+def _where_sought() -> object:
+    """The directories and the finders that an import would go through now."""
+    return list(sys.path or ()), list(map(id, sys.meta_path or ()))
 
 
 def _importer() -> str:

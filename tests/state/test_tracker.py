@@ -1,5 +1,6 @@
 """Who is charged with a change, and what is put back, without pytest's scopes around it."""
 
+import importlib
 import os
 import sys
 from types import ModuleType
@@ -9,6 +10,7 @@ import pytest
 
 from testrunner import register_state, registration
 from testrunner.model import Watch
+from testrunner.state.imports import watch_imports
 from testrunner.state.owners import Owners
 from testrunner.state.tracker import Reset, Scope, Tracker
 
@@ -108,6 +110,27 @@ def test_what_an_import_changes_is_not_the_tests(track, level):
     assert (leaks_of(tracker, imports), level["value"]) == ([], 5)
 
 
+def test_an_import_that_once_failed_is_still_not_the_tests(track, tmp_path):
+    (tmp_path / "late_plugin.py").write_text("import os; os.environ['PLUGIN'] = '1'")
+    tracker = track()
+
+    def fails():
+        with pytest.raises(ModuleNotFoundError):
+            importlib.import_module("late_plugin")
+
+    def succeeds():
+        with mock.patch.object(sys, "path", [str(tmp_path), *sys.path]):
+            importlib.import_module("late_plugin")
+
+    with mock.patch.dict(os.environ), mock.patch.dict(sys.modules):
+        stop_watching = watch_imports(tracker.importing)
+        try:
+            assert leaks_of(tracker, fails) == leaks_of(tracker, succeeds) == []
+        finally:
+            stop_watching()
+        assert os.environ["PLUGIN"] == "1"
+
+
 def test_a_forgotten_patch_is_undone(track, product):
     leaks = leaks_of(track(), lambda: setattr(product, "compute", mock.Mock()))
     assert (leaks, product.compute) == ([("product.compute", True)], len)
@@ -131,3 +154,13 @@ def test_a_reader_that_raises_is_named_and_fails_no_test(track, level):
     complaints = []
     assert leaks_of(track(complain=lambda *words: complaints.append(words)), bool) == []
     assert complaints[0] == ("the reader of broken", "ZeroDivisionError: division by zero")
+
+
+def test_a_reader_that_raises_does_not_have_the_other_states_read_twice(track, level):
+    read = mock.Mock(return_value=0)
+    register_state("counted", read)
+    register_state("broken", lambda: 1 / 0)
+    tracker = track(complain=lambda *words: None)
+    read.reset_mock()
+    tracker.catch_up()
+    assert read.call_count == 1

@@ -136,15 +136,17 @@ class NamedSources:
         self._active: list[NamedSource] = []
 
     def poll(self) -> list[Change]:
-        sources = self._active
-        try:
-            # Nearly all are as they were, and this is the shortest way to see that.
-            sources = [source for source in sources if source.look() != source.last_look]
-        except KeyboardInterrupt:
-            raise
-        except BaseException:
-            pass  # The source meets it again, and deals with it.
-        changes = [change for source in sources for change in source.poll()]
+        suspects = []
+        for source in self._active:
+            try:
+                # Nearly all are as they were, and this is the shortest way to see that.
+                if source.look() != source.last_look:
+                    suspects.append(source)
+            except KeyboardInterrupt:
+                raise
+            except BaseException:
+                suspects.append(source)  # It meets the error again, and deals with it.
+        changes = [change for source in suspects for change in source.poll()]
         self._activate()
         return changes
 
