@@ -47,9 +47,19 @@ def in_words(before: str, after: str) -> Callable[[], tuple[str, str]]:
 
 
 class Witness:
-    def __init__(self, owners: Owners, roots: Mapping[str, Any], only: Collection[str]) -> None:
-        """Walk the modules and the further `roots`. With `only`, follow just those paths."""
+    def __init__(
+        self,
+        owners: Owners,
+        roots: Mapping[str, Any],
+        only: Collection[str],
+        files: Collection[str],
+    ) -> None:
+        """Walk the modules and the further `roots`. With `only`, follow just those paths.
+
+        A path shows a dict's key if one of the `files` spells it, or the module that holds it.
+        """
         self._owners = owners
+        self._files = files
         self._only = only
         self._unfound = list(only)
         self._heap = Heap(self._may_show, lambda module, name: defines(file_of(module), name))
@@ -183,7 +193,7 @@ class Witness:
 
     def _may_show(self, root: Any, key: str) -> bool:
         """A key that only exists at run time may be a secret."""
-        files = (file_of(root), *self._owners.test_files[:3])
+        files = (file_of(root), *self._files)
         return len(key) <= _LONGEST_KEY and any(is_spelled_in(file, key) for file in files)
 
 

@@ -135,3 +135,15 @@ def test_a_registration_that_no_later_test_can_meet_is_only_in_the_report(projec
     run = project.write(test_a=source).run().expect(0)
     assert [site["harm"] for site in run.results["leaks"]] == ["addition", "none"]
     assert "Shared" in run.stdout and "Local" not in run.stdout
+
+
+def test_a_proof_shows_the_keys_that_its_own_files_spell(project):
+    others = {f"test_{n}.py": "def test_it(): pass" for n in range(40)}
+    source = """
+        import shop
+        def test_polluter(): shop.RATES["yen"].append(1)
+        def test_victim(): assert not any(shop.RATES.values())
+    """
+    project.write(others, shop="RATES = {'YEN'.lower(): []}", test_a=source)
+    run = project.run("--seed", 1).expect(1)
+    assert run.tests["test_victim"]["state"] == ["shop.RATES['yen']"]

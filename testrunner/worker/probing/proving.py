@@ -132,12 +132,19 @@ class ProofPlugin:
         self._claimed = {generator: generator.state() for generator in self._streams.claimed}
         self._watching.enter_context(self._access.listening(self._keep))
         with self._access.unseen(), without_dynamo():
-            self._witness = Witness(owners, self._roots, self._proof.only)
+            self._witness = Witness(owners, self._roots, self._proof.only, self._files(owners))
             os.makedirs(self._originals.directory, exist_ok=True)
         self._watching.enter_context(self._witness.watching_imports())
         if self._proof.finds_lines:
             finding = self._lines.finding_changes(lambda: [x.name for x in self._candidates()])
             self._watching.enter_context(finding)
+
+    def _files(self, owners: Owners) -> set[str]:
+        """Return the files of the culprits and of the victim, and the conftests."""
+        assignment = self._assignment
+        of_tests = (test.partition("::")[0] for test in assignment.unit.tests or ())
+        own = {os.path.join(assignment.rootdir, file) for file in (*of_tests, *self._proof.imports)}
+        return own | {file for file in owners.test_files if os.path.basename(file) == "conftest.py"}
 
     def _end(self) -> dict[str, list[Candidate]]:
         """Stop watching, and group the candidates by name.
