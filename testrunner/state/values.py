@@ -110,8 +110,14 @@ def _shown(value: Any, has_plain_words: bool, depth: int) -> str:
         return opening + ", ".join(parts) + closing
     with suppress(Exception):
         if issubclass(kind, (str, bytes, dict, *_BRACKETS)):
-            return f"<{kind.__name__} of {len(value)}>"
-    return f"<{kind.__name__}>"
+            return f"<{_type_name(kind)} of {len(value)}>"
+    return f"<{_type_name(kind)}>"
+
+
+def _type_name(kind: type) -> str:
+    """A class of the runner's would mean nothing to the reader, so it goes by its base's name."""
+    known = (base for base in kind.__mro__ if not str(base.__module__).startswith("testrunner."))
+    return next(known).__name__
 
 
 def show_pair(before: Any, after: Any, has_plain_words: bool = False) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import types
 import pytest
 
 from testrunner.state.objects.heap import Heap
+from testrunner.state.values import show_pair
 
 pytestmark = pytest.mark.quick
 
@@ -86,6 +87,13 @@ def test_a_change_is_found_by_a_walk_and_again_by_its_path(change):
         assert eval(observation, names) == before
         path = found.name
     assert path == start or start.endswith("<#")
+
+
+def test_no_value_is_shown_by_a_class_of_the_runners():
+    names, heap = watched(SOURCE)
+    names["bits"].random()
+    (found,) = heap.differences()
+    assert show_pair(found.before, found.after) == ("<str of 64>", "another <str of 64>")
 
 
 def test_nothing_differs_until_something_changes():
