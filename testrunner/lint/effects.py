@@ -2,12 +2,18 @@
 
 import ast
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner.lint.names import Body, Definition, Names, last_name, own_nodes
 from testrunner.lint.writes import Recogniser, Write, started, words_of
 from testrunner.support.source.source_text import Function
+
+if sys.version_info >= (3, 11):
+    from ast import TryStar
+else:
+    from ast import Try as TryStar
 
 _CLEANUPS = {
     "addCleanup", "addAsyncCleanup", "addClassCleanup", "addModuleCleanup", "addfinalizer",
@@ -124,11 +130,11 @@ class _Walk:
                 self._block(node.orelse)
             case ast.With(items, body) | ast.AsyncWith(items, body):
                 self._with([item.context_expr for item in items], body)
-            case ast.Try(body, handlers, orelse, finalbody):
+            case ast.Try(body, handlers, orelse, final) | TryStar(body, handlers, orelse, final):
                 self._block([*body, *handlers, *orelse])
                 was_undoing = self._is_undoing
                 self._is_undoing = True
-                self._block(finalbody)
+                self._block(final)
                 self._is_undoing = was_undoing
             case ast.Yield() | ast.YieldFrom():
                 self._is_undoing = True

@@ -81,12 +81,10 @@ def _parse(path: Path) -> tuple[str, ast.Module]:
     try:
         if path.stat().st_size > SIZE_LIMIT:
             raise _Unreadable("it is larger than the limit of 16 MiB")
-        if not path.is_file():
-            raise _Unreadable("it is no regular file")
         source = read_python(str(path))
         return source, parse_quietly(source)
     except OSError as error:
-        raise _Unreadable(str(error.strerror)) from None
+        raise _Unreadable(str(error.strerror or error)) from None
     except SyntaxError as error:
         raise _Unreadable(error.msg, error.lineno, error.offset) from None
     except UnicodeDecodeError as error:

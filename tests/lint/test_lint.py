@@ -1,11 +1,14 @@
 import json
 import os
 import re
+import sys
 import textwrap
 
 import pytest
 import yaml
 from harness import CHECKOUT
+
+from testrunner.lint.linter import Linter
 
 HEADER = """\
 import contextlib, logging, os, sys, unittest, warnings
@@ -255,6 +258,20 @@ def test_exactly_the_marked_lines_are_found(project, name):
     assert [(int(line), code) for _, line, _, code, _ in findings(run)] == marked
 
 
+@pytest.mark.quick
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="`except*` is new in Python 3.11")
+def test_a_finally_after_except_star_restores(tmp_path):
+    source = """
+        def test_it():
+            os.environ["A"] = "1"
+            try: pass
+            except* OSError: pass
+            finally: del os.environ["A"]
+    """
+    (path := tmp_path / "test_a.py").write_text(HEADER + textwrap.dedent(source))
+    assert Linter(pytest.fail).findings(path, is_named=True) == []
+
+
 def test_a_finding_has_its_place_and_the_scoped_alternative(project):
     project.write({"tests/test_a.py": "import torch\ndef test_é(): torch.set_grad_enabled(False)"})
     ((file, line, column, _, message),) = findings(project.run("lint").expect(1))
@@ -343,4 +360,4 @@ def test_lint_does_not_wait_on_a_named_pipe(project):
     project.write(test_a="def test_it(): pass")
     os.mkfifo(project.path / "test_pipe.py")
     project.run("lint").expect(0)
-    assert "no regular file" in project.run("lint", "test_pipe.py").expect(1).stdout
+    assert "not a regular file" in project.run("lint", "test_pipe.py").expect(1).stdout
