@@ -94,13 +94,23 @@ def undo_line(undo: Undo, node: Any, is_in_fixture: bool = False) -> str:
 
 
 def _author(leak: Leak, line: Line | None, test: Any, hints: Hints) -> Author:
-    if line and line.side is Side.TESTS:
-        return Author.TEST if line.start is test else Author.FIXTURE
-    # No line of the project's touches that logger, so a library has set it up.
-    is_a_librarys_output = line is None and leak.harm is Harm.OUTPUT and hints.owner
-    if hints.owner in sys.modules or is_a_librarys_output:
+    if _is_set_up_by_its_owner(leak, line, hints.owner):
         return Author.OWNER
-    return Author.PROJECT if line else Author.UNKNOWN
+    if line is None:
+        return Author.UNKNOWN
+    if line.side is Side.TESTS:
+        return Author.TEST if line.start is test else Author.FIXTURE
+    return Author.PROJECT
+
+
+def _is_set_up_by_its_owner(leak: Leak, line: Line | None, owner: str) -> bool:
+    """Whether a package has changed its own state, such as its logger. That is nobody's leak."""
+    if not owner or (line and line.side is Side.TESTS):
+        return False
+    if owner in sys.modules:
+        return True
+    # The logger is named after no package, but no line of the project's touches it.
+    return line is None and leak.harm is Harm.OUTPUT
 
 
 def _allowing(leak: Leak) -> str:
