@@ -9,21 +9,11 @@ from typing import Any
 from testrunner.state.changes import Change
 from testrunner.state.objects.holders import IMMUTABLE_TYPE
 from testrunner.state.objects.versions import ManyVersions, Versions
-from testrunner.state.objects.watched import (
-    Attributes,
-    Gauge,
-    Place,
-    Watched,
-)
-from testrunner.state.owners import (
-    defining_file,
-    file_of,
-    namespace_of,
-)
+from testrunner.state.objects.watched import Attributes, Gauge, Place, Watched
+from testrunner.state.owners import defining_file, file_of, namespace_of
 from testrunner.state.values import same
 
 _VERSIONS_BATCH = 128  # Versions that are compared in one go.
-_CONTENTS_BATCH = 32  # Contents that are compared in one go, once some have changed.
 _NOT_WATCHED = ("_pytest.", "pluggy.", "testrunner.", "importlib._bootstrap", "_frozen_importlib")
 _live, _copy = attrgetter("live"), attrgetter("copy")
 
@@ -97,13 +87,8 @@ class Group:
         suspects = list(self._gauges)
         for members, versions in self._batches:
             suspects += map(members.__getitem__, versions.moved())
-        if not _are_same(self._compared):
-            parts = (
-                self._compared[n : n + _CONTENTS_BATCH]
-                for n in range(0, len(self._compared), _CONTENTS_BATCH)
-            )
-            unlike = (watched for part in parts if not _are_same(part) for watched in part)
-            suspects += [watched for watched in unlike if not same(watched.copy, watched.live)]
+        if not same(list(map(_copy, self._compared)), list(map(_live, self._compared))):
+            suspects += [each for each in self._compared if not same(each.copy, each.live)]
         return [change for watched in suspects for change in watched.poll()]
 
     def seal(self) -> None:
@@ -114,6 +99,7 @@ class Group:
         if len(new) > _VERSIONS_BATCH and "numpy.lib" in sys.modules:
             self._batches.append((new, ManyVersions(map(_live, new))))
         elif new and self._batches and len(self._batches[-1][0]) + len(new) <= _VERSIONS_BATCH:
+            # Each batch costs a call in every poll, and a suite may have hundreds of lazy imports.
             members, versions = self._batches[-1]
             members += new
             versions.extend(Versions(map(_live, new)))
@@ -123,10 +109,6 @@ class Group:
                 for start in range(0, len(new), _VERSIONS_BATCH)
             )
             self._batches += [(part, Versions(map(_live, part))) for part in parts]
-
-
-def _are_same(watchers: list[Watched]) -> bool:
-    return same(list(map(_copy, watchers)), list(map(_live, watchers)))
 
 
 def is_mutable_class(value: Any) -> bool:

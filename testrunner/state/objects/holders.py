@@ -35,7 +35,7 @@ IMMUTABLE_TYPE = 1 << 8
 _CLOSURE = "<closure {}>"
 _VALUE = "get()"
 _FUNCTION_FIELDS = ("__defaults__", "__kwdefaults__", "__code__")
-_class_namespace = vars(type)["__dict__"].__get__
+class_namespace = vars(type)["__dict__"].__get__
 _mro_of = vars(type)["__mro__"].__get__
 _flags_of = vars(type)["__flags__"].__get__
 
@@ -76,10 +76,10 @@ def kind_of(cls: type) -> Kind:
     if cls is FunctionType:
         return Kind(_function_attributes, _put_into_function, None)
     if issubclass(cls, type):
-        return Kind(_class_attributes, _put_into_class, None)
+        return Kind(_class_attributes, put_into_class, None)
     if cls is ContextVar:
         return Kind(lambda variable: {_VALUE: variable.get(ABSENT)}, _set_variable, None)
-    members = [_class_namespace(base) for base in _mro_of(cls)]
+    members = [class_namespace(base) for base in _mro_of(cls)]
     descriptors = (GetSetDescriptorType, MemberDescriptorType)
     readers = (m["__dict__"].__get__ for m in members if type(m.get("__dict__")) in descriptors)
     namespace = _thread_namespace if issubclass(cls, threading.local) else next(readers, None)
@@ -127,10 +127,10 @@ def _thread_namespace(instance: Any) -> Any:
 
 
 def _class_attributes(cls: type) -> dict[Any, Any]:
-    return {} if _flags_of(cls) & IMMUTABLE_TYPE else dict(_class_namespace(cls))
+    return {} if _flags_of(cls) & IMMUTABLE_TYPE else dict(class_namespace(cls))
 
 
-def _put_into_class(cls: Any, name: str, value: Any) -> None:
+def put_into_class(cls: Any, name: str, value: Any) -> None:
     if value is ABSENT:
         type.__delattr__(cls, name)
     else:

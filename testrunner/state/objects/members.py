@@ -26,13 +26,7 @@ from testrunner.state.objects.watched import (
     Size,
     Watched,
 )
-from testrunner.state.owners import (
-    Owners,
-    Side,
-    defining_file,
-    is_definition,
-    namespace_of,
-)
+from testrunner.state.owners import Owners, Side, defining_file, is_definition, namespace_of
 from testrunner.support.wording import matches_any
 
 _LARGEST_CONTAINER = 5000  # Of a larger one only the size is watched.

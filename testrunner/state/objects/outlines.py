@@ -22,13 +22,13 @@ from types import (
 from typing import Any
 from zlib import crc32
 
+from testrunner.state.objects.holders import IMMUTABLE_TYPE
 from testrunner.state.owners import Owners, namespace_of
 
 _MOST_OBJECTS = 2000
 _MOST_REFERENTS = 100
 _MOST_BYTES = 2**20
 _PLAIN = (NoneType, bool, int, float, complex, str, bytes)
-_IMMUTABLE_TYPE = 1 << 8
 _TRANSPARENT = {
     object, dict, OrderedDict, defaultdict, list, tuple, set, frozenset, deque, partial, CellType,
     BuiltinFunctionType, GeneratorType, MethodType, SimpleNamespace, classmethod, staticmethod,
@@ -73,7 +73,7 @@ def outline(
             if len(referents) > _MOST_REFERENTS:
                 parts.append(hash(tuple(map(id, referents))))  # Not all of them may be reached.
             waiting += referents
-            native = (base for base in kind.__mro__ if base.__flags__ & _IMMUTABLE_TYPE)
+            native = (base for base in kind.__mro__ if base.__flags__ & IMMUTABLE_TYPE)
             if not _TRANSPARENT.issuperset(native):
                 is_opaque = True
                 parts.append(_contents(value))

@@ -15,6 +15,7 @@ from typing import Any
 from testrunner.registration import Undo
 from testrunner.state.changes import Change, Circumstances, Finding, Hints, Source
 from testrunner.state.objects.bookkeeping import is_assigned_in, is_bookkeeping, is_written_in
+from testrunner.state.objects.holders import class_namespace, put_entry, put_into_class
 from testrunner.state.objects.versions import HAS_VERSIONS, INSTANCES_HAVE_VERSIONS
 from testrunner.state.owners import Owners, Side, file_of, is_definition, is_mock, namespace_of
 from testrunner.state.threads import other_threads
@@ -35,7 +36,6 @@ _SWAPPED_BY_PYTEST = {
     "sys.stdin", "sys.stdout", "sys.stderr", "sys.unraisablehook", "threading.excepthook",
     "warnings.filters", "warnings.showwarning", "warnings._showwarnmsg_impl",
 }  # fmt: skip
-_class_namespace = type.__dict__["__dict__"].__get__
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Attributes(Watched):
         self._bases = kind.__mro__ if self._class is None else owner.__mro__[1:]
         # A class shows only a proxy of its dict.
         is_class = self._class is not None
-        live = gc.get_referents(_class_namespace(owner))[0] if is_class else namespace_of(owner)
+        live = gc.get_referents(class_namespace(owner))[0] if is_class else namespace_of(owner)
         super().__init__(live, place)
 
     @property
@@ -238,14 +238,9 @@ class Attributes(Watched):
         if type(value) is _Unheld:
             return
         if self._class is None:
-            if value is ABSENT:
-                self.live.pop(name)
-            else:
-                self.live.update({name: value})
-        elif value is ABSENT:
-            type.__delattr__(self._class, name)
+            put_entry(self.live, name, value)
         else:
-            type.__setattr__(self._class, name, value)
+            put_into_class(self._class, name, value)
 
     def _look(self) -> dict[str, Any]:
         return dict(self.live)
