@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -81,6 +81,10 @@ def known_options(argv: Sequence[str]) -> tuple[str, ...]:
 def parse(argv: Sequence[str], program: tuple[str, ...], as_upstream: bool) -> Arguments:
     """`run_test.py` has more options, and means something else by some words."""
     command, words = _command(list(argv))
+    if command not in options.WITHOUT_PYTEST:
+        words = list(_expanded(words, files_read=set()))
+    if command == "run" and any(word in _COLLECT_ONLY for word in words):
+        command = "list"
     arguments = Arguments(tuple(argv), command, program)
     parser = options.build(command, os.path.basename(program[-1]))
     if command in options.WITHOUT_PYTEST:
@@ -106,9 +110,30 @@ def parse(argv: Sequence[str], program: tuple[str, ...], as_upstream: bool) -> A
 def _command(words: list[str]) -> tuple[str, list[str]]:
     if words and words[0] in options.COMMANDS:
         return words[0], words[1:]
-    if any(word in _COLLECT_ONLY for word in words):
-        return "list", words
     return "run", words
+
+
+def _names_a_file_of_arguments(word: str) -> bool:
+    return word.startswith("@") and not os.path.exists(word)
+
+
+def _expanded(words: Iterable[str], files_read: set[str]) -> Iterator[str]:
+    """Puts the lines of each `@FILE` in its place, as pytest does.
+
+    A word that names no file stays, since it may be a value such as git's `@{upstream}`.
+    """
+    for word in words:
+        if not (_names_a_file_of_arguments(word) and os.path.exists(word[1:])):
+            yield word
+            continue
+        if word in files_read:
+            raise UsageError(f"{word}: this file of arguments is named twice")
+        files_read.add(word)
+        try:
+            lines = Path(word[1:]).read_text(encoding="utf-8-sig").splitlines()
+        except (OSError, ValueError) as error:
+            raise UsageError(f"{word}: its arguments cannot be read: {error}") from None
+        yield from _expanded((line.strip() for line in lines if line.strip()), files_read)
 
 
 @dataclass(eq=False)
@@ -120,7 +145,6 @@ class _Splitter:
     def __post_init__(self) -> None:
         self._own: list[str] = []
         self._is_verbatim = False
-        self._files_read: set[str] = set()
 
     def split(self, words: deque[str]) -> list[str]:
         """Returns the runner's own arguments, and files the rest."""
@@ -130,8 +154,8 @@ class _Splitter:
             bare = name.replace(_ONLY_OURS, "--")
             if word == "--":
                 self._is_verbatim = True
-            elif word.startswith("@") and not os.path.exists(word):
-                words.extendleft(reversed(self._words_in(word[1:])))
+            elif _names_a_file_of_arguments(word):
+                raise UsageError(f"{word}: its arguments cannot be read: there is no such file")
             elif not word.startswith("-"):
                 self._arguments.targets.append(word)
             elif name in _REFUSED and not self._is_ours(name):
@@ -140,7 +164,9 @@ class _Splitter:
                 self._arguments.inquiry.append(word)
                 if word == "--cache-show":
                     self._arguments.inquiry += _values(words)
-            elif name in _INQUIRIES:
+            elif word in _COLLECT_ONLY and self._arguments.command == "list":
+                continue
+            elif name in _INQUIRIES or word in _COLLECT_ONLY:
                 raise UsageError(f"{name} does not go with {self._arguments.command}")
             elif name.startswith(_ONLY_OURS) and self._is_ours(bare):
                 self._take_own(bare + word.removeprefix(name), bare, words)
@@ -159,20 +185,9 @@ class _Splitter:
                     if attached := self._own[start].partition("=")[2]:
                         values.insert(0, attached)
                     self._arguments.given.append((name, *values))
-            elif word not in _COLLECT_ONLY:
+            else:
                 self._take_pytest(word, name, words)
         return self._own
-
-    def _words_in(self, path: str) -> list[str]:
-        """Reads one argument from each line, as pytest reads `@FILE`."""
-        if path in self._files_read:
-            raise UsageError(f"@{path}: this file of arguments is named twice")
-        self._files_read.add(path)
-        try:
-            lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
-        except (OSError, ValueError) as error:
-            raise UsageError(f"@{path}: its arguments cannot be read: {error}") from None
-        return [line.strip() for line in lines if line.strip()]
 
     def _spelled_out(self, word: str) -> str:
         if not self._as_upstream or word.partition("=")[0] in self._arguments.own_options:
