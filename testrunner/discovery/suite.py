@@ -161,7 +161,8 @@ def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
     names = suite.by_name
     # The users of run_test.py write a test as `test_nn.TestNN.test_x`.
     module, _, dotted = clean(written).partition(".")
-    readings = [(clean(written), inner), (module, dotted.replace(".", "::"))]
+    steps = [step for step in (*dotted.split("."), inner) if step]
+    readings = [(clean(written), inner), (module, "::".join(steps))]
     if target := find_target(written, suite.root) or find_target(f"{written}.py", suite.root):
         readings.append((suite.name(target.path), inner))
     for name, selector in readings:
@@ -179,6 +180,10 @@ def _by_name(suite: Suite, text: str, flag: str) -> list[tuple[Path, str]]:
             if flag == "-x":
                 return []
             raise UsageError(_blocked_message(suite, f"{flag} {text}", file))
+    if inner and any(suite.matches(file, [written]) for file in suite.files):
+        raise UsageError(
+            f"{flag} {text}: a pattern or a directory takes whole files; for tests, use -k"
+        )
     raise UsageError(f"{flag} {text}: no test file has that name{suggestion(module, names)}")
 
 

@@ -5,6 +5,9 @@ import sys
 import pytest
 from harness import PASSING
 
+from testrunner.discovery.suite import Suite, pick
+from testrunner.errors import UsageError
+
 TWO = "def test_one(): pass\ndef test_two(): pass"
 MIXED = {
     "pytest.ini": """
@@ -89,6 +92,7 @@ def test_narrowing(project, args, expected):
         ("@missing.txt", "@missing.txt: its arguments cannot be read"),
         ("-i test_aa", "-i test_aa: no test file has that name; did you mean 'test_a'?"),
         ("-x test_aa", "-x test_aa: no test file has that name"),
+        ("--exclude test_*::test_one", "takes whole files; for tests, use -k"),
         ("--confg trunk", "unrecognized arguments: --confg; did you mean '--config'?"),
         ("-k (", "Wrong expression passed to '-k'"),
         ("--shard 3 2", "the index must be from 1 to 2"),
@@ -256,3 +260,14 @@ def test_pyargs(project):
     options = {"cwd": "here", "PYTHONPATH": str(project.path / "site")}
     assert project.listed("--pyargs", "lib", **options) == ["test_one", "test_two"]
     assert project.listed("--pyargs", "lib.test_a::test_two", **options) == ["test_two"]
+
+
+@pytest.mark.quick
+def test_a_name_never_loses_the_test_that_follows_it(tmp_path):
+    file = tmp_path / "test_a.py"
+    suite = Suite(tmp_path, tmp_path, (file, tmp_path / "nn/test_b.py"))
+    assert pick(suite, [], ["test_a.TestA::test_x"], [], []) == {file: ("TestA::test_x",)}
+    for name in ("test_*::TestA", "nn::test_x"):
+        for include, exclude in (([name], []), ([], [name])):
+            with pytest.raises(UsageError, match="takes whole files"):
+                pick(suite, [], include, exclude, [])
