@@ -51,13 +51,14 @@ class Outliner:
     def outline(self, source: str) -> Outline:
         if not any(word in source for word in (*PARSERS, "testrunner")):
             return Outline(_without_metadata(source))
-        key = hashlib.sha256(source.encode()).hexdigest()[:32]
+        key = hashlib.sha256(source.encode(errors="surrogatepass")).hexdigest()[:32]
         self._used[key] = self._known.get(key) or _Reader(parse_source(source)).outline()
         return self._used[key]
 
     def save(self) -> None:
         if not self._used.keys() <= self._known.keys():
-            newest = list({**self._known, **self._used}.items())
+            unused = [pair for pair in self._known.items() if pair[0] not in self._used]
+            newest = [*unused, *self._used.items()]
             self._cache.save(_Cache(outlines=dict(newest[-max(_MOST_KEPT, len(self._used)) :])))
 
 

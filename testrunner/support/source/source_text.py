@@ -4,18 +4,21 @@ import ast
 import os
 import tokenize
 import warnings
+from contextlib import suppress
+from pathlib import Path
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 def read_source(path: str) -> str:
-    if not os.path.isfile(path):
-        return ""  # A named pipe would never answer.
-    try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
+    """Return as much of a file's text as can be read, which may be none. This never raises."""
+    with suppress(OSError):
+        try:
+            return read_python(path)
+        except (SyntaxError, ValueError, LookupError):
+            # Python imports a file with a stray byte in a comment, so its imports still count.
+            return Path(path).read_text(encoding="utf-8-sig", errors="replace")
+    return ""
 
 
 def read_python(path: str) -> str:
@@ -24,7 +27,7 @@ def read_python(path: str) -> str:
     Unlike `read_source` this raises, for callers that have no worker to report the error.
     """
     if not os.path.isfile(path):
-        raise OSError("it is not a regular file")
+        raise OSError("it is not a regular file")  # A named pipe would never answer.
     with tokenize.open(path) as file:
         return file.read()
 
