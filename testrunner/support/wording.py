@@ -3,6 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
+# A bare `Exception` needs its colon or the line's end, unlike the prose "Exception ignored in".
+_RAISED = re.compile(
+    r"^(?:E +)?([\w.]+(?:Error|Exception)\b.*|Exception:.*|Exception$)", re.MULTILINE
+)
+
 
 def squash(word: str) -> str:
     """Drop what people spell in several ways: letter case and separators."""
@@ -46,7 +51,7 @@ def matches(text: str, pattern: str) -> bool:
 
 def error_line(report: str) -> str:
     """Return the line of the last exception, as pytest or Python prints it; or the first line."""
-    raised = re.findall(r"^(?:E +)?([\w.]+(?:Error|Exception)\b.*)", report, re.MULTILINE)
+    raised = _RAISED.findall(report)
     return str(raised[-1]) if raised else report.partition("\n")[0].removesuffix(":")
 
 

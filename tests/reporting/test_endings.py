@@ -9,6 +9,7 @@ from harness import FAILING, PASSING
 from testrunner.reporting.text import output
 from testrunner.reporting.text.output import WIDTH, Output
 from testrunner.reporting.text.recap import StandingFailure, by_weight, print_recap
+from testrunner.support.wording import error_line
 
 ALIKE = """
     import pytest
@@ -112,3 +113,9 @@ def test_a_log_is_told_the_progress_after_a_silence_and_a_debuggers_prompt_is_no
     lent.hold(False)
     (line,) = capsys.readouterr().out.splitlines()
     assert line.startswith("progress: 0/0 files, 31.0s")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("line", ["Exception: boom", "Exception", "a.Error: boom"])
+def test_an_error_is_named_by_its_exception_and_not_by_prose(line):
+    assert error_line(f"it failed:\nE   {line}\nException ignored in: x\nError in y") == line
