@@ -11,7 +11,7 @@ from testrunner.support.wording import matches_any
 
 HIDDEN = "(hidden)"
 
-_LOGIN = re.compile(r"://[^/]*@")
+_LOGIN = re.compile(r"://[^/]*@|://[^/]*:.*@")  # A password may hold a raw `/`.
 # pytest's own options, which name tests, plugins, files and styles.
 _PYTESTS = (
     "-c", "-k", "-m", "-p", "-r", "-W", "--assert", "--basetemp", "--capture", "--color",

@@ -4,6 +4,7 @@ Reports are public artifacts, and may come from anyone's pull request. So nothin
 and nothing that could name code to run comes out.
 """
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -37,6 +38,12 @@ _SELECTING = ("-k", "-m", "--deselect", "--ignore", "--ignore-glob")
 _UNSAFE_OPTIONS = (
     "--basetemp", "--confcutdir", "--cov*", "--debug", "--override-ini", "--pastebin", "--pdb*",
     "--px", "--pythonwarnings", "--rootdir", "--trace", "--tx", "--capture",
+)  # fmt: skip
+# With these, well-known plugins write reports, snapshots or recordings.
+_WRITING_OPTIONS = (
+    "--*-save", "--*alluredir", "--*regen*", "--*update*", "--benchmark-json", "--csv", "--html",
+    "--inline-snapshot", "--json", "--json-report*", "--junit*", "--output", "--record-mode",
+    "--report-log", "--store-durations", "--vcr-record",
 )  # fmt: skip
 
 
@@ -92,5 +99,8 @@ def _is_trusted(name: str, words: list[str]) -> bool:
         return bool(re.fullmatch(r"no:[\w-]+" if name == "-p" else r"[\w: ]+", value))
     if not name.startswith("--") or name == "--":
         return name in ("-l", "-q", "-v") and not value
+    # An unknown plugin may overwrite the file that its option names.
+    if matches_any(name, _WRITING_OPTIONS) or any(map(os.path.isfile, values)):
+        return False
     is_named_safely = not (matches_any(name, _UNSAFE_OPTIONS) or _NAMES_CODE.search(name))
     return is_named_safely and bool(_PLAIN_VALUE.fullmatch(value)) and ".py" not in value

@@ -11,6 +11,7 @@ from testrunner import events
 from testrunner.model import Outcome, Result
 from testrunner.reporting import event_log
 from testrunner.reporting.option_values import Harmless, as_typed
+from testrunner.reporting.trust import trusted_arguments
 from testrunner.state.values import show
 from testrunner.support.secrets import Secrets
 
@@ -70,6 +71,7 @@ def test_a_value_is_shown_only_if_it_is_known_to_be_harmless(value, shown):
         ("--db=hunter2 -Dhunter2", "--db=(hidden) -D=(hidden)", None),
         ("--db-pass 1234 -o api_key=abc", *["--db-pass=(hidden) -o=(hidden)"] * 2),
         ("--url=x://me:abc@host", *["--url=(hidden)"] * 2),
+        ("--flavour=x://me:a/c@host", *["--flavour=(hidden)"] * 2),
     ],
 )
 def test_which_options_keep_their_values(given, recorded, typed):
@@ -104,3 +106,11 @@ def test_every_event_that_is_written_can_be_read(tmp_path, monkeypatch):
     *collected, finished = event_log.read_events(tmp_path / "events")
     assert sum((event.tests for event in collected), ()) == tests
     assert (finished.result.id, finished.result.outcome) == (result.id, result.outcome)
+
+
+@pytest.mark.quick
+def test_an_option_that_could_write_a_file_is_not_taken_from_a_report(project, monkeypatch):
+    monkeypatch.chdir(project.write({"setup.cfg": "", "data/a.txt": ""}).path)
+    harmless = ["--log-level=INFO", "--samples=data", "--runslow"]
+    writing = ["--report-log=new", "--html", "a.html", "--snapshot-update", "--dump=setup.cfg"]
+    assert trusted_arguments([*harmless, *writing]) == (harmless, writing)
