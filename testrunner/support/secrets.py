@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile(
     r"|(?:keys?|pass)(?![a-z])|(?<![a-z])(?:pat|pw|pwd|pin|dsn|creds|jwt|bearer|salt)(?![a-z])"
 )
 _SWITCHES = frozenset(("", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null"))
-_PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_LOGIN = re.compile(r"[^/:\s]*:(\S+)@")  # A user and a password, after a URL's `://`.
 _SHORTEST = 4  # Masking a shorter value everywhere would leave nothing to read.
 _LONG = 16  # A value this long may be printed only in part, as pytest shortens it.
 _FRAGMENT = re.compile(r"[\w+-]{8,}")
@@ -36,7 +36,7 @@ def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         if is_secret_name(name) and os.path.isabs(value) and os.path.exists(value):
             continue  # A path is no secret, as in `PWD` and `SSH_AUTH_SOCK`.
-        if is_secret_name(name) or ("://" in value and _PASSWORD_IN_URL.search(value)):
+        if is_secret_name(name) or any(_passwords_in(value)):
             found[name] = value
     return found
 
@@ -89,12 +89,24 @@ class Secrets:
         return f"(hidden {self._names[form]})"
 
 
+def _passwords_in(value: str) -> Iterator[str]:
+    """Yield what may be a URL's password. One can hold a raw `/` or `@`, so any `@` may end it."""
+    for after_scheme in value.split("://")[1:]:
+        login = _LOGIN.match(after_scheme)
+        password = login[1] if login else ""
+        while password:
+            yield password
+            password = password.rpartition("@")[0]
+
+
 def _forms(name: str, value: str) -> Iterator[str]:
-    passwords = _PASSWORD_IN_URL.findall(value)
+    passwords = list(_passwords_in(value))
     values = [*passwords, *map(unquote, passwords)]
     if is_secret_name(name):
-        # Long words count by themselves: the lines of a key, or what follows `Bearer`.
-        values += [value, *(word for word in value.split() if len(word) >= _LONG)]
+        # Logs are masked line by line, so each line counts by itself.
+        values += [value, *(line.strip() for line in value.splitlines())]
+        # So does a long word, such as what follows `Bearer`.
+        values += [word for word in value.split() if len(word) >= _LONG]
     for each in values:
         if len(each) < _SHORTEST or is_a_switch(each):
             continue

@@ -9,6 +9,9 @@ import pytest
 from harness import FAILING, wait_until
 from standin import light
 
+from testrunner import events
+from testrunner.execution.accounting.public_log import PublicLog
+from testrunner.reporting.masking import masked
 from testrunner.support.secrets import Secrets, is_secret_name
 
 SECRET = "made-up-4f9c2e71d0b84a6f9e3c5a7b1d2f8e60"
@@ -150,3 +153,41 @@ def test_what_is_hidden_and_what_is_not(tmp_path):
     assert mask("app:hunter@2@db") == "app:(hidden DATABASE_URL)@db"
     assert mask(base64.b64encode(SECRET.encode()).decode()) == "(hidden A_TOKEN)=="
     assert mask(f"true in {tmp_path}") == f"true in {tmp_path}"
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("user", ["app", "app@server", ""])
+@pytest.mark.parametrize("password", ["ab/cd12345", "p@ss12345", "tiger7"])
+def test_a_password_in_a_url_is_hidden_whatever_is_around_it(user, password):
+    url = f"redis://{user}:{password}@one/0?owner=me@here,redis://app:other5@two"
+    mask = Secrets({"CACHE": url}).mask
+    assert password not in mask(url)
+    assert mask(f"{password} other5") == "(hidden CACHE) (hidden CACHE)"
+
+
+@pytest.mark.quick
+def test_the_names_that_merge_goes_by_are_not_masked_as_prose():
+    secrets = Secrets({"DB_PASSWORD": "postgres", "COOKIE": "session", "A_TOKEN": SECRET})
+    test = "test_postgres.py::test_it"
+    names = {"nodeid": test, "location": ["test_postgres.py", 1, "it"], "keywords": ["postgres"]}
+    reports = ({**names, "longrepr": "postgres"}, {"nodeid": f"{test}[{SECRET}]"})
+    relayed = masked(events.Relayed(1, test, reports, ((["postgres"], test),)), secrets)
+    assert relayed.reports == (
+        {**names, "longrepr": "(hidden DB_PASSWORD)"},
+        {"nodeid": f"{test}[(hidden A_TOKEN)]"},
+    )
+    assert relayed.warnings == ((["(hidden DB_PASSWORD)"], test),)
+    assert masked(events.GateFailed(events.SESSION_GATE, ""), secrets).gate == events.SESSION_GATE
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("value", ["red fox at dawn", "red fox\nat dawn"])
+def test_a_secret_with_spaces_is_in_no_log_however_it_is_flushed(tmp_path, value):
+    log = PublicLog(tmp_path / "private", tmp_path / "public", Secrets({"PASSPHRASE": value}))
+    with open(tmp_path / "private", "wb", buffering=0) as private:
+        for character in f"got {value}.":
+            private.write(character.encode())
+            log.update()
+    log.finish()
+    hidden = "\n".join("(hidden PASSPHRASE)" for _ in value.splitlines())
+    assert (tmp_path / "public").read_text() == f"got {hidden}."

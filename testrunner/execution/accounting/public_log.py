@@ -4,13 +4,11 @@ The worker writes to a private file, and the controller copies that without the 
 report holds none at any moment, also if the run is killed.
 """
 
-import re
 from pathlib import Path
 
 from testrunner.support.secrets import Secrets
 
 _BLOCK = 4 * 2**20
-_LAST_WORD = re.compile(rb"\s(\S{0,4096})\Z")
 
 
 class PublicLog:
@@ -42,7 +40,7 @@ class PublicLog:
             block = private.read(_BLOCK)
         if self._secrets:
             if is_growing or len(block) == _BLOCK:
-                block = _in_whole_words(block)
+                block = _in_whole_lines(block)
             text = self._secrets.mask(block.decode(errors="surrogateescape"))
             masked = text.encode(errors="surrogateescape")
         else:
@@ -54,8 +52,10 @@ class PublicLog:
         return bool(block)
 
 
-def _in_whole_words(block: bytes) -> bytes:
-    """Cut off the block's last word, which may be the beginning of a secret."""
-    if found := _LAST_WORD.search(block, max(0, len(block) - 4097)):
-        return block[: found.start(1)]
-    return block if len(block) > 4096 else b""
+def _in_whole_lines(block: bytes) -> bytes:
+    """Cut off the block's unfinished line, which may end with the beginning of a secret."""
+    end = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
+    if not end and len(block) == _BLOCK:
+        # A line that fills a block cannot be held back, so it is cut between words if possible.
+        end = block.rfind(b" ") + 1 or _BLOCK
+    return block[:end]
