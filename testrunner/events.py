@@ -56,7 +56,12 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class RunStarted:
+class Event:
+    """The base of all events. Reports store each under the name of its class."""
+
+
+@dataclass(frozen=True)
+class RunStarted(Event):
     job: Job
     shard: tuple[int, int]
     digest: str
@@ -88,12 +93,12 @@ class RunStarted:
 
 
 @dataclass(frozen=True)
-class Notice:
+class Notice(Event):
     text: str
 
 
 @dataclass(frozen=True)
-class WorkTaken:
+class WorkTaken(Event):
     """The runner has leased work from a build's queue."""
 
     file: str
@@ -103,7 +108,7 @@ class WorkTaken:
 
 
 @dataclass(frozen=True)
-class UnitStarted:
+class UnitStarted(Event):
     unit: int
     file: str
     seed: int
@@ -124,7 +129,7 @@ class UnitStarted:
 
 
 @dataclass(frozen=True)
-class UnitCollected:
+class UnitCollected(Event):
     """Tests that the unit will run. A large file sends several of these."""
 
     unit: int
@@ -132,7 +137,7 @@ class UnitCollected:
 
 
 @dataclass(frozen=True)
-class UnitLeft:
+class UnitLeft(Event):
     """Tests of the job that the unit collected, and leaves to other parts of its file."""
 
     unit: int
@@ -140,7 +145,7 @@ class UnitLeft:
 
 
 @dataclass(frozen=True)
-class UnitGave:
+class UnitGave(Event):
     """Tests of the unit that have gone into the build's queue, for any runner to take."""
 
     unit: int
@@ -148,7 +153,7 @@ class UnitGave:
 
 
 @dataclass(frozen=True)
-class UnitSelected:
+class UnitSelected(Event):
     """The unit's collection is over."""
 
     unit: int
@@ -159,13 +164,13 @@ class UnitSelected:
 
 
 @dataclass(frozen=True)
-class TestStarted:
+class TestStarted(Event):
     unit: int
     id: str
 
 
 @dataclass(frozen=True)
-class StillRunning:
+class StillRunning(Event):
     unit: int
     subject: str
     seconds: float
@@ -173,14 +178,14 @@ class StillRunning:
 
 
 @dataclass(frozen=True)
-class TestFinished:
+class TestFinished(Event):
     unit: int
     file: str
     result: Result
 
 
 @dataclass(frozen=True)
-class SetUpTimed:
+class SetUpTimed(Event):
     """The set-up time within a test's duration.
 
     Every worker that runs a test of the same class or module spends these seconds again.
@@ -193,7 +198,7 @@ class SetUpTimed:
 
 
 @dataclass(frozen=True)
-class SuiteCollected:
+class SuiteCollected(Event):
     """What a session collected when it runs only part of its job, so `merge` can judge it all."""
 
     # For each file, the number of its tests and a digest of their names.
@@ -203,7 +208,7 @@ class SuiteCollected:
 
 
 @dataclass(frozen=True)
-class Relayed:
+class Relayed(Event):
     """pytest's reports on a test, or warnings of no one test, for `SuiteCollected.judges`."""
 
     unit: int
@@ -213,14 +218,14 @@ class Relayed:
 
 
 @dataclass(frozen=True)
-class GateFed:
+class GateFed(Event):
     """Tests have changed an object that a gate reads, so `merge` must run them in one process."""
 
     unit: int
 
 
 @dataclass(frozen=True)
-class CoverageLimit:
+class CoverageLimit(Event):
     """The limit of pytest-cov. It holds for the whole job, so `merge` checks it."""
 
     least: float
@@ -229,7 +234,7 @@ class CoverageLimit:
 
 
 @dataclass(frozen=True)
-class UnitFinished:
+class UnitFinished(Event):
     """A unit has ended. This comes once for every unit, also for one that never started."""
 
     unit: int
@@ -256,13 +261,13 @@ class UnitFinished:
 
 
 @dataclass(frozen=True)
-class RetryStarted:
+class RetryStarted(Event):
     id: str
     waiting: int  # How many failures are queued after this one.
 
 
 @dataclass(frozen=True)
-class TestRetried:
+class TestRetried(Event):
     """A further attempt at a test that has failed."""
 
     circumstances: str  # Such as "alone", or "after 41 tests".
@@ -271,7 +276,7 @@ class TestRetried:
 
 
 @dataclass(frozen=True)
-class TestJudged:
+class TestJudged(Event):
     unit: int
     id: str
     diagnosis: Diagnosis
@@ -283,7 +288,7 @@ class TestJudged:
 
 
 @dataclass(frozen=True)
-class ShardMerged:
+class ShardMerged(Event):
     index: int
     workers: int
     duration: float | None  # None if it is unfinished.
@@ -292,7 +297,7 @@ class ShardMerged:
 
 
 @dataclass(frozen=True)
-class Sampled:
+class Sampled(Event):
     """The machine's free resources, sampled every few seconds."""
 
     free_memory: int
@@ -301,7 +306,7 @@ class Sampled:
 
 
 @dataclass(frozen=True)
-class LastPassed:
+class LastPassed(Event):
     """When a test whose failure stands last passed, according to the history."""
 
     id: str
@@ -311,12 +316,12 @@ class LastPassed:
 
 
 @dataclass(frozen=True)
-class CoverageMeasured:
+class CoverageMeasured(Event):
     percent: float
 
 
 @dataclass(frozen=True)
-class PluginOutput:
+class PluginOutput(Event):
     """What pytest and its plugins print once for the run."""
 
     text: str
@@ -324,7 +329,7 @@ class PluginOutput:
 
 
 @dataclass(frozen=True)
-class GateFailed:
+class GateFailed(Event):
     """A check of the run as a whole fails it."""
 
     gate: str
@@ -332,47 +337,17 @@ class GateFailed:
 
 
 @dataclass(frozen=True)
-class RunStopping:
+class RunStopping(Event):
     reason: str
 
 
 @dataclass(frozen=True)
-class RunFinished:
+class RunFinished(Event):
     status: Status
     exit_code: ExitCode
     duration: float
 
 
-Event = (
-    RunStarted
-    | Notice
-    | WorkTaken
-    | UnitStarted
-    | UnitCollected
-    | UnitLeft
-    | UnitGave
-    | UnitSelected
-    | TestStarted
-    | StillRunning
-    | TestFinished
-    | SetUpTimed
-    | SuiteCollected
-    | Relayed
-    | GateFed
-    | CoverageLimit
-    | UnitFinished
-    | RetryStarted
-    | TestRetried
-    | TestJudged
-    | ShardMerged
-    | Sampled
-    | LastPassed
-    | CoverageMeasured
-    | PluginOutput
-    | GateFailed
-    | RunStopping
-    | RunFinished
-)
 Consumer = Callable[[Event], None]
 
 

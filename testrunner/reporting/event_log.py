@@ -10,11 +10,12 @@ from typing import Any
 
 from testrunner import events
 from testrunner.errors import UsageError, blaming
-from testrunner.support.codec import MISMATCHES, from_data, members, to_line
+from testrunner.support.codec import MISMATCHES, from_data, to_line
 
 LINE_LIMIT = 64 * 1024 * 1024
 _MOST_KEPT = 2**20  # Characters or entries, of each part of an event that is too long.
 _LISTS = (events.UnitCollected, events.UnitLeft, events.UnitGave)
+_KINDS = {kind.__name__: kind for kind in events.Event.__subclasses__()}
 
 
 class EventLog:
@@ -80,11 +81,10 @@ def event_of(line: bytes, place: str) -> events.Event | None:
         raise UsageError(
             f"{place}: schema {data['schema']!r}, but this runner reads {events.SCHEMA}"
         )
-    kind = members(events.Event).get(data["type"])
+    kind = _KINDS.get(data["type"])
     if kind is None:
         return None
-    event: events.Event = from_data(kind, _with_later_fields(data))
-    return event
+    return from_data(kind, _with_later_fields(data))
 
 
 def _with_later_fields(data: Any) -> Any:
