@@ -249,9 +249,7 @@ def _on_verdicts(add: Add, *verdicts: str) -> None:
 
 
 def parse_shards(text: str) -> int:
-    if (number := parse_count(text)) > MOST_SHARDS:
-        raise ValueError(f"the limit is {MOST_SHARDS} shards")
-    return number
+    return parse_whole(text, least=1, most=MOST_SHARDS)
 
 
 def _parse_plugin_seed(text: str) -> tuple[str, int]:

@@ -100,6 +100,4 @@ def spelled_out(word: str) -> str:
 
 
 def _workers(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= _MOST_WORKERS:
-        raise ValueError(f"expected 1 to {_MOST_WORKERS}, not {text!r}")
-    return int(text)
+    return parse_whole(text, least=1, most=_MOST_WORKERS)

@@ -6,9 +6,11 @@ import re
 ALL_CORES = 0  # As a number of workers: one for each core.
 
 
-def parse_whole(text: str, least: int = 0, most_digits: int = 10) -> int:
-    if not re.fullmatch(rf"\d{{1,{most_digits}}}", text.strip()) or int(text) < least:
+def parse_whole(text: str, least: int = 0, most: int = 10**10) -> int:
+    if not re.fullmatch(r"\d{1,20}", text.strip()) or int(text) < least:
         raise ValueError(f"expected a whole number, {least} or more, not {text!r}")
+    if int(text) > most:
+        raise ValueError(f"expected at most {most}, not {text!r}")
     return int(text)
 
 

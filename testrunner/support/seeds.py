@@ -14,9 +14,7 @@ _SEEDS = 2**53  # Readers of JSON round larger numbers.
 
 
 def parse_seed(text: str) -> int:
-    if (seed := parse_whole(text, most_digits=20)) >= _SEEDS:
-        raise ValueError(f"a seed is at most {_SEEDS - 1}")
-    return seed
+    return parse_whole(text, most=_SEEDS - 1)
 
 
 def draw_seed() -> int:
