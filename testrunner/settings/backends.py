@@ -3,33 +3,9 @@
 from dataclasses import dataclass
 
 from testrunner.settings import yaml_values
+from testrunner.settings.yaml_values import setting
 
-
-@dataclass(frozen=True)
-class Backend:
-    name: str
-    module: str = ""  # The module that registers it with torch, by name or by path.
-    count: str = ""  # `module:function`; by default torch's module for the device is asked.
-    visibility: str = ""  # The variable that lists the devices which a process may use.
-    expected_failures: str = ""
-    keeps_order: bool = False  # The first device that `visibility` lists becomes number 0.
-    like: str = ""  # The type of device whose tests, dtypes, tolerances and skips it borrows.
-
-
-def read_backends(node: yaml_values.Value) -> tuple[Backend, ...]:
-    readers = {
-        "import": _module,
-        "count": _function,
-        "visibility": _variable,
-        "expected_failures": yaml_values.path,
-        "keeps_order": yaml_values.boolean,
-        "like": _device_type,
-    }
-    backends = []
-    for name, description in node.pairs():
-        found = description.read_keys(readers)
-        backends.append(Backend(yaml_values.device(name), found.pop("import", ""), **found))
-    return tuple(backends)
+_variable = yaml_values.matching(r"[A-Za-z_]\w*", "the name of a variable")
 
 
 def _device_type(value: yaml_values.Value) -> str:
@@ -51,7 +27,26 @@ def _function(value: yaml_values.Value) -> str:
     return value.text()
 
 
-def _variable(value: yaml_values.Value) -> str:
-    if not value.text().isidentifier():
-        value.fail(f"{value.text()!r} is not the name of a variable")
-    return value.text()
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    # The module that registers it with torch, by name or by path. Its key is `import`.
+    module: str = ""
+    # `module:function`; by default torch's module for the device is asked.
+    count: str = setting(_function, "")
+    # The variable that lists the devices which a process may use.
+    visibility: str = setting(_variable, "")
+    expected_failures: str = setting(yaml_values.path, "")
+    # The first device that `visibility` lists becomes number 0.
+    keeps_order: bool = setting(yaml_values.boolean, False)
+    # The type of device whose tests, dtypes, tolerances and skips it borrows.
+    like: str = setting(_device_type, "")
+
+
+def read_backends(node: yaml_values.Value) -> tuple[Backend, ...]:
+    readers = {"import": _module, **yaml_values.readers_of(Backend)}
+    backends = []
+    for name, description in node.pairs():
+        found = description.read_keys(readers)
+        backends.append(Backend(yaml_values.device(name), found.pop("import", ""), **found))
+    return tuple(backends)

@@ -4,9 +4,10 @@ Scalars are read from their text, so `1.10` or `no` in `env` reaches the tests a
 """
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, NoReturn, TypeVar
 
 import yaml
@@ -15,7 +16,7 @@ from testrunner.errors import UsageError
 from testrunner.metadata import Frequency, Isolation, parse_device, parse_isolation
 from testrunner.selection import parse_kind, parse_tier
 from testrunner.support.disk.files import read_limited
-from testrunner.support.quantities import ALL_CORES, parse_count, parse_seconds, parse_size
+from testrunner.support.quantities import parse_count, parse_jobs, parse_seconds, parse_size
 from testrunner.support.seeds import parse_seed
 from testrunner.support.wording import squash, unknown
 
@@ -145,20 +146,30 @@ def _check_expansion(document: Value) -> None:
         waiting += [(child, level + 1) for child in inside]
 
 
+def setting(read: Reader, default: Any, *, per_config: bool = False, adds: bool = False) -> Any:
+    """Declares a dataclass's field as a YAML key.
+
+    `per_config` settings define a job; `adds` ones are extended by later files, not replaced.
+    """
+    return field(default=default, metadata={"read": read, "per_config": per_config, "adds": adds})
+
+
+def readers_of(kind: type) -> dict[str, Reader]:
+    """Returns the reader of each field that `setting` has declared."""
+    return {each.name: each.metadata["read"] for each in fields(kind) if each.metadata}
+
+
 def _parsed_by(parser: Callable[[str], Any]) -> Reader:
     return lambda value: value.parse(parser)
 
 
 count = _parsed_by(parse_count)
+jobs = _parsed_by(parse_jobs)
 seed = _parsed_by(parse_seed)
 seconds = _parsed_by(parse_seconds)
 size = _parsed_by(parse_size)
 device = _parsed_by(parse_device)
 isolation = _parsed_by(parse_isolation)
-
-
-def jobs(value: Value) -> int:
-    return ALL_CORES if value.text().lower() == "auto" else int(count(value))
 
 
 def boolean(value: Value) -> bool:
@@ -173,6 +184,17 @@ def one_of(choices: tuple[str, ...]) -> Reader:
         if value.text().lower() not in choices:
             value.fail(unknown(value.key, value.text(), choices))
         return value.text().lower()
+
+    return read
+
+
+def matching(pattern: str, meaning: str) -> Reader:
+    """`meaning` says the pattern in words, and completes "the key must be ..."."""
+
+    def read(value: Value) -> str:
+        if not re.fullmatch(pattern, value.text(), re.ASCII):
+            value.fail(f"{value.key} must be {meaning}")
+        return value.text()
 
     return read
 

@@ -65,7 +65,7 @@ def test_files_as_people_save_them(project, content):
         ("configs:\n  a: {extends: trunck}", ":2: unknown config 'trunck'; did you mean 'trunk'?"),
         ("configs:\n  a: {extends: b}\n  b: {extends: a}", ":3: config 'a' extends itself"),
         ("fork: ture", ":1: unknown value for fork 'ture'; did you mean 'true'?"),
-        ("jobs: 0", ":1: jobs: expected a whole number, 1 or more"),
+        ("jobs: -1", ":1: jobs: expected a whole number or 'auto'"),
         ("test_timeout: 5m", ":1: test_timeout: expected a number of seconds"),
         ("jobs: 1\njobs: 2", ":2: 'jobs' is given twice"),
         ("frequencies: [pull]", ":1: frequencies defines a job"),
