@@ -9,7 +9,7 @@ from testrunner.expectations import Action, Entry, Match, decisive
 from testrunner.ids import TestId
 from testrunner.model import Outcome, Result
 from testrunner.settings.expected_failures import ExpectedFailures
-from testrunner.support.wording import error_line, matches
+from testrunner.support.wording import at_most, error_line, matches
 
 _MOST_NAMED = 5  # An update names all.
 _MOST_REASON = 200
@@ -158,8 +158,4 @@ def _entries(count: int) -> str:
 
 
 def _listing(title: str, names: list[str], most: int | None) -> str:
-    shown = names[:most]
-    lines = [f"{title}:", *shown]
-    if more := len(names) - len(shown):
-        lines.append(f"... and {more} more, which an update names")
-    return "\n  ".join(lines)
+    return "\n  ".join([f"{title}:", *at_most(names, most, ", which an update names")])

@@ -10,7 +10,7 @@ from testrunner import events
 from testrunner.model import ExitCode, Grounds, Outcome
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.machine import summary_of
-from testrunner.support.wording import counted
+from testrunner.support.wording import at_most, counted
 
 _MOST_NAMED = 50
 _OF_ONE_SHARD = (
@@ -244,7 +244,5 @@ def listing(headline: str, noun: str, names: Iterable[str]) -> list[str]:
     names = sorted(names)
     if not names:
         return []
-    lines = [headline.format(counted(len(names), noun)) + ":", *names[:_MOST_NAMED]]
-    if len(names) > _MOST_NAMED:
-        lines.append(f"... and {len(names) - _MOST_NAMED} more")
+    lines = [headline.format(counted(len(names), noun)) + ":", *at_most(names, _MOST_NAMED)]
     return ["\n  ".join(lines)]

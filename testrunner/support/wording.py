@@ -81,3 +81,10 @@ def clipped(text: str, most: int) -> str:
 def first_few(names: Sequence[str], most: int) -> str:
     shown = ", ".join(names[:most])
     return f"{shown}, ..." if len(names) > most else shown
+
+
+def at_most(lines: Sequence[str], most: int | None, remark: str = "") -> list[str]:
+    """Return the first lines, and then one that counts the rest and ends with `remark`."""
+    if most is None or len(lines) <= most:
+        return list(lines)
+    return [*lines[:most], f"... and {len(lines) - most} more{remark}"]

@@ -13,7 +13,7 @@ from testrunner.model import ExitCode
 from testrunner.reporting.recorded import reports_in
 from testrunner.settings.project import locate
 from testrunner.support.notices import say
-from testrunner.support.wording import counted
+from testrunner.support.wording import at_most, counted
 
 _MOST_LISTED = 20
 
@@ -42,7 +42,7 @@ def execute(arguments: Arguments) -> ExitCode:
         print(f"{job.job}: {counted(len(job.runs), 'run')}, {green} green")
         for title, lines in trends.sections(job):
             print(f"  {title}")
-            print("\n".join(f"    {subject}: {remark}" for subject, remark in lines[:_MOST_LISTED]))
-            if len(lines) > _MOST_LISTED:
-                print(f"    ... and {len(lines) - _MOST_LISTED} more; --json has all")
+            entries = [f"{subject}: {remark}" for subject, remark in lines]
+            for entry in at_most(entries, _MOST_LISTED, "; --json has all"):
+                print(f"    {entry}")
     return ExitCode.PASSED

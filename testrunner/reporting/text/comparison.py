@@ -7,7 +7,7 @@ from typing import Any
 
 from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.text.output import Output
-from testrunner.support.wording import counted
+from testrunner.support.wording import at_most, counted
 
 SCHEMA = 1
 # These stand in for an outcome.
@@ -55,11 +55,8 @@ class Comparison:
             groups[difference.reference, difference.runner, difference.cause].append(difference.id)
         for (reference, runner, cause), ids in groups.items():
             line(f"\n{reference} under pytest, {runner} here:")
-            shown = ids if shows_all else ids[:_MOST_NAMED]
-            for test_id in shown:
-                line(f"  {test_id}")
-            if len(ids) > len(shown):
-                line(f"  ... and {len(ids) - len(shown)} more (-v names each)")
+            for text in at_most(ids, None if shows_all else _MOST_NAMED, " (-v names each)"):
+                line(f"  {text}")
             line(f"Cause: {cause}".replace(f". {_CURE}", f"\n{_CURE}"))
         line()
         if self.report:
