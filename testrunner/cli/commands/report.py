@@ -51,8 +51,8 @@ def execute(arguments: Arguments) -> ExitCode:
         except UsageError as error:
             print(f"note: the page has no trends: {error}", file=sys.stderr)
             trends = None
-        changes = page.Changes(views.verdict(diff), views.tables(diff)) if diff else None
-        write_output(flags.html, page.render(overview, trends, changes))
+        verdict, changes = (views.verdict(diff), views.tables(diff)) if diff else ("", [])
+        write_output(flags.html, page.render(overview, trends, verdict, changes))
         remark = f". {summary.PARTIAL}" if overview.is_partial else ""
         print(f"Wrote {flags.html}{remark}")
     if flags.markdown:

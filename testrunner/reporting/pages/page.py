@@ -28,17 +28,10 @@ class Table:
     rows: list[tuple[str, str]]
 
 
-@dataclass(frozen=True)
-class Changes:
-    """What `diff` has found against an earlier run."""
-
-    verdict: str
-    tables: list[Table]
-
-
 def render(
-    overview: Overview, history: trends.Trends | None, changes: Changes | None = None
+    overview: Overview, history: trends.Trends | None, verdict: str, changes: list[Table]
 ) -> str:
+    """`verdict` and `changes` are what `diff` has found. Both are empty without a base."""
     try:
         import jinja2
     except ImportError:
@@ -74,6 +67,7 @@ def render(
         leaks=overview.leaks.ranked(),
         trends=list(trends.sections(history)) if history else [],
         history=history,
+        verdict=verdict,
         changes=changes,
         data=_table(overview),
     )

@@ -54,7 +54,6 @@ class Console:
         self._slowest: list[tuple[float, str]] = []
         self._failures = Failures(shows_all=verbosity > 0)
         # A failure is announced with its verdict, and only if it stands.
-        self._has_verdicts = False
         self._unjudged: dict[tuple[int, str], str] = {}
         self._retried_failures: dict[str, Result] = {}
         self._left_out: Counter[LeftOut] = Counter()
@@ -78,7 +77,6 @@ class Console:
         match event:
             case events.RunStarted():
                 self._run = event
-                self._has_verdicts = event.has_verdicts
                 self._header(event)
                 self._output.start_progress()
             case events.Notice(text):
@@ -151,7 +149,7 @@ class Console:
         suffix = f" - {result.message}" if result.message else ""
         if result.machine:
             suffix += f" [machine: {result.machine}]"
-        if result.outcome.is_failure and self._has_verdicts and self._verbosity <= 0:
+        if result.outcome.is_failure and self._run.has_verdicts and self._verbosity <= 0:
             self._unjudged[unit, result.id] = f"{result.id} ({result.duration:.2f}s){suffix}"
         elif result.outcome.is_failure or self._verbosity > 0:
             colour = "green" if result.outcome is Outcome.PASSED else "yellow"
@@ -199,7 +197,7 @@ class Console:
             self._output.line(f"{event.file} - {first_line}", label="ERROR ", colour="red")
         state = self._progress.files[event.file]
         word, colour = _file_status(state)
-        if word == "failed" and self._has_verdicts and not state.has_error:
+        if word == "failed" and self._run.has_verdicts and not state.has_error:
             word, colour = "retry", "yellow"
         was_started = bool(state.seconds)
         total = len(self._progress.files)
