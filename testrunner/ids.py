@@ -26,6 +26,11 @@ class TestId(NamedTuple):
         return self.name.partition("[")[0]
 
     @property
+    def parts(self) -> tuple[str, ...]:
+        """The classes and the function, as in `("TestA", "test_b")`. A file's id has none."""
+        return tuple(self.function.split(SEPARATOR)) if self.name else ()
+
+    @property
     def parent(self) -> "TestId":
         """The innermost class, or else the file."""
         return TestId(self.file, self.function.rpartition(SEPARATOR)[0])

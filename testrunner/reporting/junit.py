@@ -71,14 +71,14 @@ class JUnitFile:
         return "error" if tag == "error" else "failure"
 
     def _add_test(self, unit: int, file: str, result: Result) -> None:
-        path, inner = TestId.parse(result.id)
-        plain, bracket, parameters = inner.partition("[")
-        *classes, name = plain.split("::")
-        module = path.removesuffix(".py").replace("/", ".")
+        test = TestId.parse(result.id)
+        *classes, function = test.parts or ("",)
+        parameters = test.name.removeprefix(test.function)
+        module = test.file.removesuffix(".py").replace("/", ".")
         case = element(
             "testcase",
             classname=".".join([module, *classes]),
-            name=(name + bracket + parameters) or path,
+            name=(function + parameters) or test.file,
             file=file,
             time=f"{result.duration:.3f}",
         )
