@@ -19,6 +19,7 @@ IS_PRELOADED = """
 DESCRIBES_ITSELF = """
     import gc, json, os, random, signal, sys, threading, warnings
     had_torch = "torch" in sys.modules
+    thresholds_at_import = gc.get_threshold()
     import numpy, torch
 
     def test():
@@ -32,7 +33,7 @@ DESCRIBES_ITSELF = """
             "threads": [torch.get_num_threads(), threading.active_count()],
             "signals": [repr(signal.getsignal(n)) for n in (signal.SIGINT, signal.SIGCHLD)],
             "cwd": os.getcwd(),
-            "collector": [gc.isenabled(), gc.get_threshold()],
+            "collector": [gc.isenabled(), gc.get_threshold(), thresholds_at_import],
         }
         with open(os.path.basename(__file__)[:-3] + ".json", "w") as file:
             json.dump(facts, file)

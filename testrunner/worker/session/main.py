@@ -18,7 +18,7 @@ from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_session import SessionRules
 from testrunner.worker.current import Current, Wrapper, read_assignment
 from testrunner.worker.devices import backend, likeness, torch_classes
-from testrunner.worker.process import full_collections, measuring, vector_probes
+from testrunner.worker.process import measuring, vector_probes
 from testrunner.worker.process.channel import Channel
 from testrunner.worker.process.lifetime import die_with_parent
 from testrunner.worker.process.preload import Preloaded, learned_modules
@@ -150,8 +150,6 @@ class _SessionPlugin:
             main_args = rules.startup.main_args
             if rules.task is Task.RUN and not rules.probe:
                 main_args += rules.startup.reporting_args
-            if self._inherited:
-                full_collections.put_off()
             return script.run(
                 str(path), args, main_args, load, self._end_imports, self._run_pytest, channel
             )
@@ -182,7 +180,6 @@ class _SessionPlugin:
 
     def _end_imports(self) -> None:
         """Call this once the file is collected, or has ended without that."""
-        full_collections.resume()
         is_due = self._path and not self._has_collected and self._current.channel.is_ours
         if self._inherited and is_due:
             self._inherited.preloaded.require_learned()
