@@ -6,18 +6,16 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from time import perf_counter
 from types import FrameType
 from typing import Any
 
 from testrunner.state.owners import Owners, Side
+from testrunner.worker.process.clock import Clock
 
 _LONGEST = 3.0  # Tracing stops once it has cost this many seconds.
 
 
 class Lines:
-    _now = staticmethod(perf_counter)  # On a class, the clock is out of freezegun's reach.
-
     def __init__(self, owners: Owners, root: str) -> None:
         # For each state, the project's innermost line that changed it, and the test's line.
         self.changes: dict[str, tuple[str, str]] = {}
@@ -68,9 +66,9 @@ class Lines:
         def trace(frame: FrameType, event: str, argument: Any) -> Any:
             if self._spent > _LONGEST or not self._owners.side_of(frame.f_code.co_filename):
                 return None
-            start = self._now()
+            start = Clock.now()
             step(frame if event == "line" else frame.f_back)
-            self._spent += self._now() - start
+            self._spent += Clock.now() - start
             return trace
 
         other = sys.gettrace()

@@ -4,7 +4,6 @@ Such a file is not divided. If that has already happened, it runs once more, who
 """
 
 from collections.abc import Sequence
-from time import perf_counter
 from types import FunctionType
 from typing import Any
 
@@ -18,6 +17,7 @@ from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Wrapper
 from testrunner.worker.process import descriptors
 from testrunner.worker.process.channel import Channel
+from testrunner.worker.process.clock import Clock
 from testrunner.worker.reset.state_plugin import StatePlugin
 from testrunner.worker.reset.streams import SeedingPlugin
 
@@ -28,8 +28,6 @@ _SHARE_OF_THE_TIME = 0.02
 
 
 class LeftStatePlugin:
-    _now = staticmethod(perf_counter)  # On a class, the clock is out of freezegun's reach.
-
     def __init__(self, state: StatePlugin, streams: SeedingPlugin, channel: Channel) -> None:
         self.has_seen = self.is_divided = False
         self._state = state
@@ -84,13 +82,13 @@ class LeftStatePlugin:
         if not self._is_watching:
             return
         self._has_found |= scope.has_left_objects or not all(x.restored for x in scope.leaks)
-        start = self._now()
+        start = Clock.now()
         self._due = self._due or start + _LEAST_PAUSE
         is_due = self.is_divided if self._is_last else start >= self._due
         if is_due and not self._has_found:
             now = [self._streams.file_wide_states(), *map(self._outline, self._roots)]
             self._has_found = now[: len(self._before)] != self._before
-            self._due = start + max(_LEAST_PAUSE, (self._now() - start) / _SHARE_OF_THE_TIME)
+            self._due = start + max(_LEAST_PAUSE, (Clock.now() - start) / _SHARE_OF_THE_TIME)
         if self._has_found:
             self._channel.send(StateLeftForLaterTests(scope.id))
             self.has_seen = True

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
-from time import perf_counter
 from typing import Any
 from zlib import crc32
 
@@ -18,6 +17,7 @@ from testrunner.protocol.to_worker import Assignment
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Wrapper
 from testrunner.worker.process.channel import Channel
+from testrunner.worker.process.clock import Clock
 from testrunner.worker.running.left_state import LeftStatePlugin
 from testrunner.worker.selection.identity import id_of, outermost_class
 from testrunner.worker.selection.selector import SelectorPlugin
@@ -31,8 +31,6 @@ _BINDING_MARKS = {"order", "dependency", "depends", "incremental", "xdist_group"
 class PiecesPlugin:
     """The worker goes through a list, from which this deletes what other workers have taken."""
 
-    _now = staticmethod(perf_counter)  # On a class, the clock is out of freezegun's reach.
-
     _assignment: Assignment
     _cursor: Cursor
     _channel: Channel
@@ -44,7 +42,7 @@ class PiecesPlugin:
         self._pieces: deque[tuple[int, int, int]] = deque()  # Each is a number, a start and a stop.
         self._ours = 0  # This many items at the front belong to this worker.
         self._done = 0  # This many of them have run.
-        self._began = self._now()
+        self._began = Clock.now()
 
     def begin(self, items: list[pytest.Item]) -> list[pytest.Item]:
         """Return the list of tests to go through, which shrinks as other workers take pieces."""
@@ -75,7 +73,7 @@ class PiecesPlugin:
         """Take pieces until the next two tests are known: a tear-down depends on what follows."""
         while self._pieces and self._ours < self._done + 2:
             has_left_state = self._left_state and self._left_state.has_seen
-            is_overdue = self._now() - self._began > self._cursor.longest
+            is_overdue = Clock.now() - self._began > self._cursor.longest
             if is_overdue and self._ours and not has_left_state:
                 self._channel.send(Retired())
                 number = self._pieces[-1][0] + 1

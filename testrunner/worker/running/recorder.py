@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from os import F_OK, O_CREAT, O_WRONLY, _exit, access, close, getpid
 from os import open as open_descriptor
-from time import perf_counter
 
 import pytest
 
@@ -20,16 +19,12 @@ from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current, Wrapper
 from testrunner.worker.devices import backend
 from testrunner.worker.process import measuring
+from testrunner.worker.process.clock import Clock
 from testrunner.worker.running import combining
 from testrunner.worker.selection.identity import id_of, is_renamed
 
 _SIGNS_OF_A_CLOSED_FILE = ("I/O operation on closed file", "Bad file descriptor")
 _MOST_OUTPUT = 4 * 2**20
-
-
-class Clock:
-    # The clock is kept on a class, since freezegun and its like replace it in modules' globals.
-    now = staticmethod(perf_counter)
 
 
 def _is_skipped_by_declaration(item: pytest.Item) -> bool:

@@ -6,7 +6,7 @@ import pytest
 
 from testrunner.events import SetUpTimed
 from testrunner.worker.current import Current, Wrapper
-from testrunner.worker.running.recorder import Clock
+from testrunner.worker.process.clock import Clock
 from testrunner.worker.selection.identity import id_of
 
 _LEAST_SECONDS = 0.05  # A shorter set-up is not reported.

@@ -7,7 +7,6 @@ take over after a crash or try a failure again are forked from that.
 import gc
 import os
 from os import _exit
-from time import perf_counter
 
 import pytest
 
@@ -18,6 +17,7 @@ from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current, read_assignment
 from testrunner.worker.process import fork_safety
 from testrunner.worker.process.children import wait_for_own_fork
+from testrunner.worker.process.clock import Clock
 from testrunner.worker.process.forking import Server, fork
 from testrunner.worker.process.lifetime import die_with_parent, temporary_directories
 from testrunner.worker.process.quick_exit import QuickExit
@@ -30,12 +30,10 @@ _SLOW_FOR_A_PROBE = 0.25  # A probe is seldom the last, so a host pays off soone
 
 
 class OneFilePlugin:
-    _now = staticmethod(perf_counter)  # freezegun does not patch a class attribute.
-
     def __init__(self, current: Current, worker: Worker, quick_exit: QuickExit | None) -> None:
         """A session without `quick_exit` has started cold, and leaves no host."""
         self._current, self._worker, self._quick_exit = current, worker, quick_exit
-        self._started = self._now()
+        self._started = Clock.now()
         self._temporary = temporary_directories()
 
     @pytest.hookimpl(tryfirst=True)
@@ -67,7 +65,7 @@ class OneFilePlugin:
         files = self._worker.selector.collection.files.values()
         slow = _SLOW_FOR_A_PROBE if rules.probe else _SLOW_COLLECTION
         is_sound = session.items and not any(file.problems for file in files)
-        return rules.startup.address if is_sound and self._now() - self._started >= slow else None
+        return rules.startup.address if is_sound and Clock.now() - self._started >= slow else None
 
     def _obstacle(self, session: pytest.Session) -> str | None:
         is_new = temporary_directories() - self._temporary
