@@ -98,14 +98,11 @@ def muted(config: pytest.Config, is_muted: Callable[[Any], bool]) -> Iterator[No
     """Keep reports and warnings from the hook implementations that `is_muted` picks."""
     callers = (getattr(config.pluginmanager.hook, name) for name in ON_REPORTS)
     hooks = (hook for caller in callers for hook in caller.get_hookimpls())
-    functions = [(hook, hook.function) for hook in hooks if is_muted(hook)]
-    for hook, function in functions:
-        hook.function = _idle_wrapper if isgeneratorfunction(function) else _idle
-    try:
+    with pytest.MonkeyPatch.context() as patches:
+        for hook in filter(is_muted, hooks):
+            idle = _idle_wrapper if isgeneratorfunction(hook.function) else _idle
+            patches.setattr(hook, "function", idle)
         yield
-    finally:
-        for hook, function in functions:
-            hook.function = function
 
 
 def _idle(*arguments: object) -> None:

@@ -252,11 +252,8 @@ def _loop(items: list[pytest.Item], following: pytest.Item | None) -> None:
 
 def _is_run_by_a_plugin(session: pytest.Session, items: list[pytest.Item]) -> bool:
     """Whether a plugin with a loop of its own has run these tests. It is given no others."""
-    everything = session.items
-    session.items = items
-    try:
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setattr(session, "items", items)
         loops = other_loops(session.config)
         name = "pytest_runtestloop"
         return any(call_alone(session.config, name, loop, session=session) for loop in loops)
-    finally:
-        session.items = everything

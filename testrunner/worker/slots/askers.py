@@ -6,8 +6,7 @@ The answer would be wrong in a fork of that session, so each slot then gets a se
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -19,40 +18,31 @@ _IGNORED_PACKAGES = sys.stdlib_module_names | {"_pytest", "pytest", "xdist", "te
 class WorkerQueryWatcher:
     def __init__(self) -> None:
         self.first_asker = ""  # The name of the first module that has asked.
-        self._patches = ExitStack()
+        self._patches = pytest.MonkeyPatch()
         for kind, name in (
             (pytest.Config, "workerinput"),
             (argparse.Namespace, "dist"),
             (argparse.Namespace, "numprocesses"),
         ):
-            setattr(kind, name, _WatchedAttribute(name, self._note))
-            self._patches.callback(delattr, kind, name)
+            self._patches.setattr(kind, name, _WatchedAttribute(name, self._note), raising=False)
         for owner, method, prefix in (
             (type(os.environ), "__getitem__", "PYTEST_XDIST_"),
             (pytest.PytestPluginManager, "get_plugin", "dsession"),
         ):
-            self._patches.enter_context(self._watching_method(owner, method, prefix))
+            self._patches.setattr(owner, method, self._watching(getattr(owner, method), prefix))
 
     def close(self) -> None:
-        self._patches.close()
+        self._patches.undo()
 
-    @contextmanager
-    def _watching_method(self, kind: type, name: str, prefix: str) -> Iterator[None]:
-        """Notes each call of a method whose argument begins with `prefix`."""
-        real = getattr(kind, name)
-        is_own = name in vars(kind)
+    def _watching(self, real: Callable[..., Any], prefix: str) -> Callable[..., Any]:
+        """Wraps a method, so that each call whose argument begins with `prefix` is noted."""
 
         def method(owner: object, name: object) -> Any:
             if type(name) is str and name.startswith(prefix):
                 self._note()
             return real(owner, name)
 
-        setattr(kind, name, method)
-        yield
-        if is_own:
-            setattr(kind, name, real)
-        else:
-            delattr(kind, name)
+        return method
 
     def _note(self) -> None:
         frame: FrameType | None = sys._getframe(2)
