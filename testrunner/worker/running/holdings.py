@@ -121,8 +121,9 @@ class Holdings:
             yield name, self._values_of(plugin)
         if self._has_more and (module := self._items[0].getparent(pytest.Module)):
             yield "what its later tests may use", self._values_of(internals.imported_module(module))
-        nodes = (config, *internals.active_nodes(session), session)
-        added = [value for node in dict.fromkeys(nodes) for value in self._added_to(node)]
+        known = config.stash.get(PYTESTS_OWN, set())
+        attributes = (*vars(config).items(), *vars(session).items())
+        added = [value for name, value in attributes if name not in known]
         counts = (internals.count_cleanups(config), len(config.pluginmanager.get_plugins()))
         yield "pytest's config or session", [*added, vars(config.option), *counts, *_junit(config)]
         tear_downs = self._tear_downs()
@@ -142,16 +143,6 @@ class Holdings:
             for stash in map(internals.stash_contents, (self._config, self._session)):
                 values += [stash.get(key) for key in keys]
         return [v for v in values if type(v) is not FunctionType or v.__closure__ or v.__defaults__]
-
-    def _added_to(self, node: object) -> list[Any]:
-        """Return the attributes that plugins have added to the config or the session.
-
-        Other nodes are left out: pytest gives a package attributes that no session has.
-        """
-        if not isinstance(node, pytest.Config | pytest.Session):
-            return []
-        known = self._config.stash.get(PYTESTS_OWN, set())
-        return [value for name, value in vars(node).items() if name not in known]
 
     def _read_at_the_end(self) -> list[Any]:
         config = self._config

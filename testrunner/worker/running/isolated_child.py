@@ -39,6 +39,8 @@ class Answer:
 
 
 class Child(Fork):
+    """The worker calls the public methods, and the private ones run in the child."""
+
     def __init__(
         self,
         items: Sequence[pytest.Item],
@@ -52,8 +54,12 @@ class Child(Fork):
         """
         super().__init__()
         if self.is_child:
+            self._is_spent = is_spent
+            self._finalise = finalise
+            self._reports: list[dict[str, Any]] = []
+            self._warnings: list[Sequence[Any]] = []
             with self.ending_on_error():
-                _Runner(self, is_spent, finalise).run(items, prepare)
+                self._run(items, prepare)
 
     def start_next(self) -> None:
         self.send(True)
@@ -63,21 +69,10 @@ class Child(Fork):
         data = self.receive(timeout)
         return None if data is None else Answer(**data)
 
-
-@dataclass(eq=False)
-class _Runner:
-    _fork: Fork
-    _is_spent: Callable[[pytest.Item, bool], bool]
-    _finalise: Callable[[], object] | None
-
-    def __post_init__(self) -> None:
-        self._reports: list[dict[str, Any]] = []
-        self._warnings: list[Sequence[Any]] = []
-
-    def run(self, items: Sequence[pytest.Item], prepare: Callable[[], None]) -> NoReturn:
+    def _run(self, items: Sequence[pytest.Item], prepare: Callable[[], None]) -> NoReturn:
         atexit._clear()  # The inherited handlers are the worker's to run.
         if obstacle := fork_safety.broken_device():
-            self._answer(obstacle=obstacle)
+            self._send_answer(obstacle=obstacle)
         else:
             prepare()
             self._run_items(items)
@@ -89,7 +84,7 @@ class _Runner:
         session = items[0].session
         self._intercept(session.config)
         for item, following in zip(items, (*items[1:], None), strict=True):
-            if not self._fork.receive():
+            if not self.receive():
                 break
             exit_code = None
             is_whole = False
@@ -108,7 +103,7 @@ class _Runner:
                 self._end_as_a_session(item)
             is_done = len(items) == 1 and not stop and self._release_resources()
             reason = str(stop) if stop else None
-            self._answer(stop=reason, exit_code=exit_code, is_spent=is_spent, is_done=is_done)
+            self._send_answer(stop=reason, exit_code=exit_code, is_spent=is_spent, is_done=is_done)
             if is_spent:
                 break
         internals.tear_down_until(session, None)
@@ -137,7 +132,7 @@ class _Runner:
         atexit._run_exitfuncs()
         flush()
         for descriptor in map(int, listdir("/proc/self/fd")):
-            if descriptor > 2 and descriptor != self._fork.writing:
+            if descriptor > 2 and descriptor != self.writing:
                 with suppress(OSError):
                     close(descriptor)
         return True
@@ -154,9 +149,9 @@ class _Runner:
         internals.divert(config.hook.pytest_runtest_logreport, keep_report)
         internals.divert(config.hook.pytest_warning_recorded, keep_warning)
 
-    def _answer(self, **details: Any) -> None:
+    def _send_answer(self, **details: Any) -> None:
         flush()
-        self._fork.send(vars(Answer(self._reports, plain(self._warnings), **plain(details))))
+        self.send(vars(Answer(self._reports, plain(self._warnings), **plain(details))))
         self._reports = []
         self._warnings = []
 

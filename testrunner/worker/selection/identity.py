@@ -33,7 +33,7 @@ def _own_id(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
         inside = node.path.relative_to(unit.launch.path).parts
         steps = (unit.file, "/".join(inside), TestId.parse(node.nodeid).name)
         return "::".join(filter(None, steps))
-    # Not `TestId.in_file`, which would drop the separator from an item whose name is empty.
+    # Not `TestId.with_file`, which would drop the separator from an item whose name is empty.
     _, separator, name = node.nodeid.partition("::")
     if unit.launch.abroad:
         return unit.file + separator + name

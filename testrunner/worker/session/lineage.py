@@ -128,13 +128,12 @@ class SessionForker:
         items = announcement.items if rules.task is Task.RUN else []
         if rules.separation.is_in_place:
             items.sort(key=self._worker.selector.collection.positions.__getitem__)
-        if not items:
-            self._end(0)
-            self.server.reply(WorkerKept(rules.workplace.path))
-            return
-        self._worker.prepare(self.session, items)
-        exit_code = self._set_up(items) if rules.relay or rules.separation.is_in_place else 0
-        if exit_code:
+        exit_code = 0
+        if items:
+            self._worker.prepare(self.session, items)
+            if rules.relay or rules.separation.is_in_place:
+                exit_code = self._set_up(items)
+        if exit_code or not items:
             self._end(exit_code)
             self.server.reply(WorkerKept(rules.workplace.path))
             return
