@@ -29,9 +29,8 @@ def hears_at_once(config: pytest.Config, hook: Any) -> bool:
     """
     if hook.plugin_name in ("session", "logging-plugin"):
         return True
-    module = str(hook.function.__module__)
-    if module.startswith(("_pytest.", "testrunner.")):
-        return module.startswith("testrunner.")
+    if not plugins.is_of_others(hook):
+        return plugins.is_the_runners(hook)
     takes_part = any(hasattr(hook.plugin, name) for name in _AROUND_A_TEST)
     return takes_part or bool(plugins.own_file(config, hook))
 
@@ -62,7 +61,7 @@ def replay(
     for each in order.relays:
 
         def is_muted(hook: Any, was_heard: bool = each.path in heard) -> bool:
-            is_ours = hook.plugin is session or "testrunner." in str(hook.function.__module__)
+            is_ours = hook.plugin is session or plugins.is_the_runners(hook)
             return is_ours or (was_heard and hears_at_once(config, hook))
 
         with relay.muted(config, is_muted):
@@ -173,7 +172,7 @@ def leave_no_reports(config: pytest.Config) -> None:
     for name in ("pytest_sessionfinish", "pytest_terminal_summary"):
         caller = getattr(config.pluginmanager.hook, name)
         for hook in caller.get_hookimpls():
-            is_needed = hook.plugin_name == "tmpdir" or "testrunner." in hook.function.__module__
+            is_needed = hook.plugin_name == "tmpdir" or plugins.is_the_runners(hook)
             if not (is_needed or plugins.own_file(config, hook)):
                 internals.silence(caller, hook.plugin)
 

@@ -38,7 +38,7 @@ def find(config: pytest.Config) -> Judges:
     gates = {name: hook for name, hook in hooks.items() if _may_fail(hook.function, config)}
     for name, hook in plugins.hooks_of_others(config, "pytest_sessionfinish").items():
         module = str(hook.function.__module__)
-        is_other = plugins.is_quiet(module) or module.startswith(_JUDGED_ELSEWHERE)
+        is_other = plugins.is_quiet(module) or plugins.package_of(module) in _JUDGED_ELSEWHERE
         code = getattr(unwrap(hook.function), "__code__", None)
         if code and not is_other and "exitstatus" in plugins.names_in(code):
             hooks[name] = hook

@@ -384,7 +384,7 @@ class SessionForker:
 
     def _is_muted(self, hook: Any) -> bool:
         """No hook of the suite's hears of a trial. In a slot, as in xdist's workers, all hear."""
-        is_foreign = not str(hook.function.__module__).startswith(("_pytest.", "testrunner."))
+        is_foreign = plugins.is_of_others(hook)
         if is_foreign and not self._current.assignment.relay:
             return True
         if is_foreign and self.worker_number is not None:

@@ -11,18 +11,18 @@ import pytest
 from testrunner.protocol.to_worker import Conventions
 from testrunner.support.source.ownership import is_installed, is_project_file
 
-# Plugins in these modules neither change state between tests nor decide how a session ends.
-_QUIET = (
-    "_pytest.",
-    "testrunner.",
-    "xdist.",
+# Plugins in these packages neither change state between tests nor decide how a session ends.
+_QUIET = {
+    "_pytest",
+    "testrunner",
+    "xdist",
     "pytest_rerunfailures",
     "pytest_forked",
     "pytest_timeout",
-    "pytest_django.",
-    "_hypothesis_",
-    "hypothesis.",
-)
+    "pytest_django",
+    "_hypothesis_pytestplugin",
+    "hypothesis",
+}
 AT_THE_END = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
 ON_REPORTS = (
     "pytest_runtest_logstart",
@@ -40,7 +40,21 @@ def has_foreign_hooks(config: pytest.Config, names: Iterable[str]) -> bool:
 
 
 def is_quiet(module: object) -> bool:
-    return str(module).startswith(_QUIET)
+    return package_of(module) in _QUIET
+
+
+def package_of(module: object) -> str:
+    """The first part of a module's name. Only the whole of it says whose code the module is."""
+    return str(module).partition(".")[0]
+
+
+def is_the_runners(hook: Any) -> bool:
+    return package_of(hook.function.__module__) == "testrunner"
+
+
+def is_of_others(hook: Any) -> bool:
+    """Whether a hook's implementation is neither pytest's nor the runner's."""
+    return package_of(hook.function.__module__) not in ("_pytest", "testrunner")
 
 
 def hooks_of_others(config: pytest.Config, name: str) -> dict[str, Any]:
@@ -50,7 +64,7 @@ def hooks_of_others(config: pytest.Config, name: str) -> dict[str, Any]:
     """
     found = {}
     for hook in reversed(getattr(config.pluginmanager.hook, name).get_hookimpls()):
-        if not str(hook.function.__module__).startswith(("_pytest.", "testrunner.")):
+        if is_of_others(hook):
             function = unwrap(hook.function)
             file = own_file(config, hook)
             place = os.path.relpath(file, config.rootpath) if file else function.__module__
@@ -97,7 +111,7 @@ def knows_xdist(config: pytest.Config, hook: Any) -> bool:
     if any(each.function.__module__ == hook.function.__module__ for each in receivers):
         return True
     code = getattr(unwrap(hook.function), "__code__", None)
-    words = " ".join(names_in(code)).lower() if code else ""
+    words = "_".join(names_in(code)).lower().split("_") if code else []
     return "workerinput" in words or "workeroutput" in words or "xdist" in words
 
 

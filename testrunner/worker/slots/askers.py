@@ -50,7 +50,7 @@ class WorkerQueryWatcher:
             module = str(frame.f_globals.get("__name__"))
             # argparse reads every option, and so does whoever copies all variables.
             is_copy = frame.f_code.co_name in ("__iter__", "copy")
-            if module == "argparse" or module.startswith(("pluggy", "testrunner.")) or is_copy:
+            if module == "argparse" or module.startswith(("pluggy.", "testrunner.")) or is_copy:
                 return
             if module.partition(".")[0] not in _IGNORED_PACKAGES:
                 self.first_asker = module
