@@ -215,6 +215,65 @@ def test_a_gate_sees_what_it_has_gathered_from_all_files(project, place, more):
     assert "pytest exits with code 1" in (project.report / "junit.xml").read_text()
 
 
+BUDGET = """
+    SEEN = []
+    def record(): SEEN.append(1)
+    class Budget:
+        spent = []
+        def spend(self): self.spent.append(1)
+        def record(self): record()
+        @property
+        def total(self): return len(SEEN)
+    BUDGET = Budget()
+"""
+# For each way to a helper module's list: an import, what adds to the list, and its length.
+HELPERS = {
+    "the module": ("import budget", "budget.SEEN.append(1)", "len(budget.SEEN)"),
+    "a function": ("from budget import record, BUDGET", "record()", "BUDGET.total"),
+    "a method": ("from budget import BUDGET", "BUDGET.record()", "BUDGET.total"),
+    "a class": ("from budget import BUDGET", "BUDGET.spend()", "len(BUDGET.spent)"),
+    "a late import": ("", "import budget; budget.record()", "len(__import__('budget').SEEN)"),
+}
+
+
+@pytest.mark.parametrize("way", HELPERS)
+def test_a_gate_sees_the_reports_that_a_helper_module_has_gathered(project, way):
+    imports, adds, count = HELPERS[way]
+    conftest = gate(f"{count} < 3", f"{imports}\ndef pytest_runtest_logfinish(): {adds}")
+    run = project.write(TWO, budget=BUDGET, conftest=conftest).run().expect(1)
+    assert run.results["gates"] and "once more" not in run.stdout
+
+
+@pytest.mark.parametrize(
+    "feeds",
+    [
+        "def pytest_runtest_call(): BUDGET.spend()",
+        "@pytest.fixture(autouse=True)\ndef spends(): BUDGET.spend()",
+    ],
+    ids=["hook", "fixture"],
+)
+def test_a_gate_sees_what_slots_have_added_to_an_object_that_gathers_reports_too(project, feeds):
+    gathers = f"from budget import BUDGET\n{feeds}\ndef pytest_runtest_logfinish(): BUDGET.record()"
+    project.write(TWO, budget=BUDGET, conftest=gate("len(BUDGET.spent) < 3", gathers))
+    assert project.run("-j2").expect(1).results["gates"]
+
+
+@pytest.mark.parametrize(
+    ("plugin", "gathers", "more"),
+    [
+        ("pytest_timeout_budget", FROM_TESTS, ""),
+        ("mytestrunner.plugin", FROM_REPORTS, "-j2"),
+        ("budget", f"{FROM_TESTS}\nmaxdistance = 3", "-j2"),
+    ],
+    ids=["pytest_timeout", "testrunner", "xdist"],
+)
+def test_a_gate_is_not_taken_for_another_plugin_by_a_part_of_a_name(project, plugin, gathers, more):
+    limit = "maxdistance" if "maxdistance" in gathers else 3
+    project.write({**TWO, f"{plugin.replace('.', '/')}.py": gate(f"len(seen) < {limit}", gathers)})
+    run = project.run("-p", plugin, *more.split(), PYTHONPATH=str(project.path)).expect(1)
+    assert run.results["gates"]
+
+
 @pytest.mark.parametrize("more", ["", "-j2"])
 def test_a_summary_has_what_it_has_gathered_from_all_files(project, more):
     conftest = f"seen = []\n{FROM_TESTS}\ndef pytest_terminal_summary(terminalreporter):\n"

@@ -5,10 +5,9 @@ holding something, since to keep it only gives pytest's own behaviour.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from inspect import unwrap
-from types import FunctionType, GeneratorType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import pytest
@@ -18,14 +17,17 @@ from testrunner.state.owners import Owners, file_of, namespace_of
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.reset import teardowns
 from testrunner.worker.reset.state_plugin import StatePlugin
+from testrunner.worker.running.code_reader import PYTESTS_OWN, CodeReader, Values
 from testrunner.worker.session import plugins
-
-# The attributes of pytest's config, its session and its tests, before any plugin has added one.
-PYTESTS_OWN = pytest.StashKey[set[str]]()
 
 _END_HOOKS = "what a hook reads at the session's end"
 _TEAR_DOWNS = "what a wider tear-down reads"
 _MEASURING = ("pytest_cov.",)  # What these plugins have gathered is saved when a fork ends.
+_DURING_A_TEST = (
+    "pytest_runtest_protocol", "pytest_runtest_setup", "pytest_fixture_setup",
+    "pytest_runtest_call", "pytest_pyfunc_call", "pytest_runtest_teardown",
+    "pytest_fixture_post_finalizer", "pytest_runtest_makereport", "pytest_exception_interact",
+)  # fmt: skip
 # pytest gives these attributes to every test.
 _OF_ANY_TEST = ("config", "session", "parent", "stash", "location", "funcargs", "keywords")
 
@@ -126,8 +128,10 @@ class Holdings:
         added = [value for name, value in attributes if name not in known]
         counts = (internals.count_cleanups(config), len(config.pluginmanager.get_plugins()))
         yield "pytest's config or session", [*added, vars(config.option), *counts, *_junit(config)]
+        owners = self._state.tracker.owners
+        yield "what a hook gathers from reports", [*_read_on_reports(session, owners).values()]
         tear_downs = self._tear_downs()
-        reader = _Reader(self._state.tracker.owners, session)
+        reader = CodeReader(owners, session)
         yield _TEAR_DOWNS, [*tear_downs, *reader.read_by(tear_downs).values()]
         yield _END_HOOKS, self._read_at_the_end()
 
@@ -159,14 +163,14 @@ def read_at_the_end(
 ) -> tuple[list[Any], set[str]]:
     """Return the values that these hook functions may read, and the names in their code.
 
-    What hooks gather from reports is left out, since the session gets those in any case.
+    What hooks gather from reports alone is left out, since the session gets those in any case.
     """
     session = items[0].session
-    reader = _Reader(owners, session)
+    reader = CodeReader(owners, session)
     read = reader.read_by(hooks)
-    on_reports = (plugins.hooks_of_others(session.config, name) for name in plugins.ON_REPORTS)
-    listeners = (hook.function for each in on_reports for hook in each.values())
-    reported = _Reader(owners, session).read_by(listeners)
+    reported = read.keys() & _read_on_reports(session, owners).keys()
+    if reported and plugins.hooks_of_the_project(session.config, plugins.ON_REPORTS):
+        reported -= _read_during_tests(items, owners).keys()
     roots = [value for place, value in read.items() if place not in reported]
     if "items" in reader.names:
         for item in items:
@@ -177,60 +181,26 @@ def read_at_the_end(
     return roots, reader.names
 
 
-class _Reader:
-    """Follows the names in some code to the values that it may read, without running it."""
+def _read_on_reports(session: pytest.Session, owners: Owners) -> Values:
+    on_reports = (plugins.hooks_of_others(session.config, name) for name in plugins.ON_REPORTS)
+    hooks = (hook for each in on_reports for hook in each.values() if _may_gather(hook.plugin))
+    return CodeReader(owners, session).read_by(hook.function for hook in hooks)
 
-    def __init__(self, owners: Owners, session: pytest.Session) -> None:
-        self.names: set[str] = set()
-        self.keys: list[object] = []  # The keys of pytest's stashes that the code names.
-        self._owners = owners
-        self._holders = (session.config, session)
-        self._pytests_own = session.config.stash.get(PYTESTS_OWN, set())
-        self._found: dict[tuple[int, object], Any] = {}  # Values, by namespace id and name.
-        self._followed: set[int] = set()
 
-    def read_by(self, codes: Iterable[Any]) -> dict[tuple[int, object], Any]:
-        for code in codes:
-            self._follow(code)
-        return self._found
-
-    def _follow(self, value: Any) -> None:
-        spaces: list[Mapping[str, Any]] = [namespace_of(getattr(value, "__self__", None))]
-        if type(value) is GeneratorType and value.gi_frame:
-            code = value.gi_code
-            names = value.gi_frame.f_globals
-        elif type(function := unwrap(getattr(value, "__func__", value))) is FunctionType:
-            code = function.__code__
-            names = function.__globals__
-            for cell in function.__closure__ or ():
-                self._found[id(cell), ""] = cell
-        else:
-            return
-        if id(code) not in self._followed:
-            self._followed.add(id(code))
-            self._look_up(plugins.names_in(code), [names, *spaces])
-
-    def _look_up(self, names: set[str], spaces: list[Mapping[str, Any]]) -> None:
-        self.names |= names
-        for holder in self._holders:
-            for name in sorted(names.intersection(vars(holder)) - self._pytests_own):
-                self._found[id(holder), name] = vars(holder)[name]
-        for space in spaces:  # The list grows whenever a name leads to a module.
-            for name in sorted(names.intersection(space)):
-                value = space[name]
-                if type(value) is ModuleType:
-                    is_new = all(vars(value) is not known for known in spaces)
-                    if is_new and self._owners.is_own(value):
-                        spaces.append(vars(value))
-                elif type(value) is pytest.StashKey:
-                    self.keys.append(value)
-                    for holder in self._holders:
-                        self._found[id(holder), value] = holder.stash.get(value, None)
-                elif type(value) is FunctionType:
-                    if self._owners.is_own(value):
-                        self._follow(value)
-                else:
-                    self._found[id(space), name] = value
+def _read_during_tests(items: Sequence[pytest.Item], owners: Owners) -> Values:
+    """Return the values that the project's hooks, fixtures and test files may use for the tests."""
+    hooks = plugins.hooks_of_the_project(items[0].config, _DURING_A_TEST).values()
+    functions = [hook.function for hook in hooks]
+    scopes: list[Any] = []
+    for item in items:
+        if isinstance(item, pytest.Function):
+            scopes += [item.module, *(item.cls.__mro__ if item.cls else ())]
+            for fixtures in internals.fixture_definitions(item).values():
+                functions += [fixture.func for fixture in fixtures]
+    for scope in dict.fromkeys(scopes):
+        functions += [value for value in vars(scope).values() if type(value) is FunctionType]
+    own = filter(owners.is_own, dict.fromkeys(functions))
+    return CodeReader(owners, items[0].session).read_by(own)
 
 
 def _name_of(fixture: Any) -> str:

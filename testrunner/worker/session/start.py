@@ -11,7 +11,7 @@ from testrunner.protocol.with_session import SessionConfigured, SessionRules
 from testrunner.support.log_text import tail
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current, Wrapper
-from testrunner.worker.running.holdings import PYTESTS_OWN
+from testrunner.worker.running.code_reader import PYTESTS_OWN
 from testrunner.worker.session import plugin_seeds
 from testrunner.worker.session.plugins import call_alone, hooks_of_others
 from testrunner.worker.slots import distribution
