@@ -85,6 +85,35 @@ def test_a_gate_that_reads_what_tests_leave_gets_them_in_one_process(project, fl
     merge(shards(project.write(test_b=PASSING), *flags)).expect(0)
 
 
+BUDGET = """
+    import pytest
+    class Budget:
+        spent = 0
+        def spend(self): self.spent += 1
+        def check(self):
+            {check}
+    BUDGET = Budget()
+    @pytest.fixture(autouse=True)
+    def spends(): BUDGET.spend()
+    def pytest_sessionfinish(): BUDGET.check()
+"""
+
+
+def test_a_hook_that_is_not_seen_to_raise_judges_what_tests_leave_too(project):
+    conftest = BUDGET.format(check="return ['none', 'one'][self.spent]")
+    run = merge(shards(project.write(conftest=conftest, test_a=PASSING, test_b=PASSING))).expect(1)
+    assert "since pytest_sessionfinish of conftest.py reads" in run.stdout
+    assert "IndexError" in run.stdout
+
+
+def test_a_hook_that_raises_in_a_method_s_inner_function_is_a_gate(project):
+    check = "def refuse(): raise ValueError\n            if self.spent > 1: refuse()"
+    shards(project.write(conftest=BUDGET.format(check=check), test_a=PASSING, test_b=PASSING))
+    shutil.rmtree(project.path)
+    project.path.mkdir()
+    assert "could not judge the job" in merge(project).expect(1).stdout
+
+
 def test_a_hook_that_misses_what_the_tests_have_written_fails_nothing(project):
     removes = "import os\ndef pytest_sessionfinish(): os.remove('made')"
     writes = "def test_it(): open('made', 'w').close()"

@@ -54,7 +54,7 @@ class WholeJob:
         self._excused: dict[str, str] = {}
         self._judges: dict[str, None] = {}
         self._gates: dict[str, None] = {}
-        self._is_fed = False  # Tests have changed an object that a gate reads.
+        self._is_fed = False  # Tests have changed an object that a judge reads.
         self._files: dict[str, None] = {}  # The shards' sessions have collected these.
         self._files_with_tests: set[str] = set()  # These must have tests here too.
         self._first: Shard | None = None
@@ -98,8 +98,9 @@ class WholeJob:
         return self._announced(verdict)
 
     def _in_one_process(self, objections: dict[str, str], why: str) -> str:
+        hooks = self._listed(self._gates or self._judges)
         self._notify(
-            f"the tests run once more, in one process, since {self._listed(self._gates)} {why}; "
+            f"the tests run once more, in one process, since {hooks} {why}; "
             "--no-session leaves it at each shard's own verdict"
         )
         verdict = self._ask(list(self._shares.values()), runs_tests=True)

@@ -1,4 +1,7 @@
-"""Notices when tests change an object that a gate reads. `merge` cannot learn that from reports."""
+"""Notices when tests change an object that a hook reads at the session's end.
+
+`merge` cannot learn that from reports.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +18,11 @@ from testrunner.worker.running.holdings import read_at_the_end
 
 class GateWatch:
     def __init__(
-        self, state: StatePlugin, channel: Channel, gates: Sequence[Any], items: list[pytest.Item]
+        self, state: StatePlugin, channel: Channel, hooks: Sequence[Any], items: list[pytest.Item]
     ) -> None:
         self._state = state
         self._channel = channel
-        self._gates = gates
+        self._hooks = hooks
         self._items = list(items)
         self._before: list[Any] | None = self._outline()
 
@@ -36,4 +39,4 @@ class GateWatch:
 
     def _outline(self) -> list[Any]:
         owners = self._state.tracker.owners
-        return outline(read_at_the_end(self._gates, self._items, owners)[0], owners)[0]
+        return outline(read_at_the_end(self._hooks, self._items, owners)[0], owners)[0]

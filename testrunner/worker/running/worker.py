@@ -125,8 +125,8 @@ class Worker:
                 timing = SetUpTimingPlugin(current)
                 register(timing)
                 recorder.after_test.append(timing.test_ended)
-            if relay and self.judges.gate_functions:
-                watch = GateWatch(self.state, current.channel, self.judges.gate_functions, items)
+            if relay and self.judges.functions:
+                watch = GateWatch(self.state, current.channel, self.judges.functions, items)
                 register(watch)
                 registered.callback(watch.look)
             try:

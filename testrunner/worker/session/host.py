@@ -72,7 +72,7 @@ class HostPlugin:
         may_object = bool(plugins.hooks_of_the_project(config, ["pytest_sessionfinish"]))
         rules = self._own_assignment.startup.session
         if rules and rules.is_share:
-            self._worker.judges = judges.find(config)
+            self._worker.judges = judges.find(session)
             channel.send(judges.account(collection.files, self._worker.judges))
         lineage = SessionForker(self._current, self._worker, self._problems, session, self._server)
         obstacle = lineage.obstacle() if rules and not rules.is_reporting else ""

@@ -3,19 +3,20 @@
 In a shard they see only a part of the job, so `merge` asks them again.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from dis import get_instructions
 from hashlib import sha256
 from inspect import unwrap
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType
 from typing import Any
 
 import pytest
 
 from testrunner.events import SuiteCollected
 from testrunner.ids import TestId
-from testrunner.support.source.ownership import is_project_file
+from testrunner.state.owners import Owners
+from testrunner.worker.running.code_reader import CodeReader
 from testrunner.worker.selection.collection import CollectedFile
 from testrunner.worker.session import plugins
 
@@ -29,13 +30,15 @@ _JUDGED_ELSEWHERE = ("syrupy", "pytest_cov")
 class Judges:
     names: tuple[str, ...] = ()
     gates: tuple[str, ...] = ()  # The names of those that are seen to be able to fail the run.
-    gate_functions: tuple[Any, ...] = ()  # The functions of the gates that are hooks.
+    # The functions of all that are hooks, since any may fail in a way that is not seen.
+    functions: tuple[Any, ...] = ()
 
 
-def find(config: pytest.Config) -> Judges:
+def find(session: pytest.Session) -> Judges:
     """Finds all the project's end hooks, and those of plugins that look at the exit code."""
+    config = session.config
     hooks = plugins.hooks_of_the_project(config, _HOOKS)
-    gates = {name: hook for name, hook in hooks.items() if _may_fail(hook.function, config)}
+    gates = {name: hook for name, hook in hooks.items() if _may_fail(hook.function, session)}
     for name, hook in plugins.hooks_of_others(config, "pytest_sessionfinish").items():
         module = str(hook.function.__module__)
         is_other = plugins.is_quiet(module) or plugins.package_of(module) in _JUDGED_ELSEWHERE
@@ -44,7 +47,7 @@ def find(config: pytest.Config) -> Judges:
             hooks[name] = hook
             gates[name] = hook
     options = ["--max-warnings"] if _has_warning_limit(config) else []
-    functions = tuple(hook.function for hook in gates.values())
+    functions = tuple(hook.function for hook in hooks.values())
     return Judges((*hooks, *options), (*gates, *options), functions)
 
 
@@ -67,36 +70,18 @@ def _has_warning_limit(config: pytest.Config) -> bool:
     return any(value not in (None, "") for value in values)
 
 
-def _may_fail(hook: Any, config: pytest.Config) -> bool:
-    """Whether a hook, or a function of the project that it names, raises or sets the exit code."""
-    waiting = [hook]
-    seen: set[CodeType] = set()
-    while waiting:
-        value = waiting.pop()
-        function = unwrap(getattr(value, "__func__", value))
-        if type(function) is not FunctionType:
-            return True
-        if (code := function.__code__) in seen:
-            continue
-        seen.add(code)
-        names = plugins.names_in(code)
-        is_raising = any(each.opname == "RAISE_VARARGS" for each in get_instructions(code))
-        if is_raising or names & _WAYS_TO_FAIL or any(n.startswith("assert") for n in names):
-            return True
-        waiting += _own_functions(names, function, getattr(hook, "__self__", None), config)
-    return False
+def _may_fail(hook: Any, session: pytest.Session) -> bool:
+    """Whether a hook, or code of the project that it names, raises or sets the exit code."""
+    reader = CodeReader(Owners(str(session.config.rootpath), ()), session)
+    reader.read_by([hook])
+    if not reader.codes:  # The hook is no Python function, and may do anything.
+        return True
+    if any(name in _WAYS_TO_FAIL or name.startswith("assert") for name in reader.names):
+        return True
+    return any(map(_raises, reader.codes))
 
 
-def _own_functions(
-    names: set[str], function: FunctionType, plugin: object, config: pytest.Config
-) -> Iterable[FunctionType]:
-    """The project's functions with these names.
-
-    They are sought in the function's globals, the modules that it names, and its plugin's class.
-    """
-    spaces: list[Mapping[str, Any]] = [function.__globals__, vars(type(plugin))]
-    modules = (function.__globals__.get(name) for name in names)
-    spaces += (vars(module) for module in modules if type(module) is ModuleType)
-    values = (space.get(name) for space in spaces for name in names)
-    functions = (value for value in values if type(value) is FunctionType)
-    return (f for f in functions if is_project_file(f.__code__.co_filename, str(config.rootpath)))
+def _raises(code: CodeType) -> bool:
+    if any(each.opname == "RAISE_VARARGS" for each in get_instructions(code)):
+        return True
+    return any(_raises(inner) for inner in code.co_consts if type(inner) is CodeType)
