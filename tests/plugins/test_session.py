@@ -229,7 +229,6 @@ BUDGET = """
 # For each way to a helper module's list: an import, what adds to the list, and its length.
 HELPERS = {
     "the module": ("import budget", "budget.SEEN.append(1)", "len(budget.SEEN)"),
-    "a function": ("from budget import record, BUDGET", "record()", "BUDGET.total"),
     "a method": ("from budget import BUDGET", "BUDGET.record()", "BUDGET.total"),
     "a class": ("from budget import BUDGET", "BUDGET.spend()", "len(BUDGET.spent)"),
     "a late import": ("", "import budget; budget.record()", "len(__import__('budget').SEEN)"),

@@ -193,7 +193,7 @@ def _read_during_tests(items: Sequence[pytest.Item], owners: Owners) -> Values:
     functions = [hook.function for hook in hooks]
     scopes: list[Any] = []
     for item in items:
-        if isinstance(item, pytest.Function):
+        if isinstance(item, pytest.Function) and item.module:
             scopes += [item.module, *(item.cls.__mro__ if item.cls else ())]
             for fixtures in internals.fixture_definitions(item).values():
                 functions += [fixture.func for fixture in fixtures]
