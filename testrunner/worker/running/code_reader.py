@@ -1,6 +1,7 @@
 """Follows the names in a hook or a tear-down to the values that it may read, without running it."""
 
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from inspect import unwrap
 from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
@@ -13,6 +14,10 @@ from testrunner.worker.session.plugins import names_in
 
 # The attributes of pytest's config, its session and its tests, before any plugin has added one.
 PYTESTS_OWN = pytest.StashKey[set[str]]()
+
+# Methods and imports inside functions lead through all of a large project, which takes seconds.
+# They are followed only from the given functions and this many more, nearest first.
+_MOST_READ_CLOSELY = 40
 
 Values = dict[tuple[int, object], Any]  # By their place: the id of a namespace, and a name in it.
 
@@ -34,14 +39,22 @@ class CodeReader:
         self._holders = (session.config, session)
         self._pytests_own = session.config.stash.get(PYTESTS_OWN, set())
         self._found: Values = {}
+        self._waiting: deque[tuple[Any, object]] = deque()  # Functions, each with its receiver.
+        self._most_read_closely = 0
         self._followed: set[tuple[int, int]] = set()  # The ids of a code and its receiver.
 
     def read_by(self, functions: Iterable[Any]) -> Values:
-        for function in functions:
-            self._follow(function)
+        self._waiting += ((function, None) for function in functions)
+        self._most_read_closely = len(self._waiting) + _MOST_READ_CLOSELY
+        while self._waiting:
+            self._follow(*self._waiting.popleft())
         return self._found
 
-    def _follow(self, value: Any, receiver: object = None) -> None:
+    @property
+    def _reads_closely(self) -> bool:
+        return len(self.codes) <= self._most_read_closely
+
+    def _follow(self, value: Any, receiver: object) -> None:
         receiver = getattr(value, "__self__", receiver)
         if type(value) is GeneratorType and value.gi_frame:
             code = value.gi_code
@@ -58,9 +71,11 @@ class CodeReader:
         self._followed.add((id(code), id(receiver)))
         self.codes.append(code)
         names = names_in(code)
-        spaces = [_Namespace(id(globals_), globals_), *self._namespaces_of(receiver)]
-        for module in filter(self._owners.is_own, _modules_named(names, globals_)):
-            spaces += self._namespaces_of(module)
+        spaces = [_Namespace(id(globals_), globals_)]
+        if self._reads_closely:
+            modules = filter(self._owners.is_own, _modules_named(names, globals_))
+            for owner in (receiver, *modules):
+                spaces += self._namespaces_of(owner)
         self._look_up(names, spaces)
 
     def _look_up(self, names: set[str], spaces: list[_Namespace]) -> None:
@@ -88,10 +103,10 @@ class CodeReader:
     def _enter(self, value: Any, receiver: object) -> list[_Namespace]:
         """Follow a function or a method. Of anything else, return where its attributes are."""
         if type(value) is property:
-            self._follow(value.fget, receiver)
+            self._waiting.append((value.fget, receiver))
         elif type(value) in (FunctionType, MethodType, classmethod, staticmethod):
-            self._follow(value, receiver)
-        else:
+            self._waiting.append((value, receiver))
+        elif type(value) is ModuleType or self._reads_closely:
             return self._namespaces_of(value)
         return []
 
