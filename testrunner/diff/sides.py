@@ -65,6 +65,11 @@ class JobRecord:
         choice = self.choice_for(test_id)
         return choice.frequency if choice else Frequency.PULL
 
+    def lacks_devices_for(self, test_id: str) -> bool:
+        """Whether the job has left the test out since it needs more devices."""
+        choice = self.choice_for(test_id)
+        return bool(choice and choice.reason.endswith(f"the job has {self.job.device_count}"))
+
 
 @dataclass
 class Side:
@@ -85,10 +90,16 @@ class Side:
         for name, theirs in other.jobs.items():
             wanted = theirs.job
             joint = jobs[name] = JobRecord(wanted)
-            for ours in self.jobs.values():
+            for ours in sorted(self.jobs.values(), key=lambda record: record.job.device_count):
                 if (ours.job.device, ours.job.hardware) != (wanted.device, wanted.hardware):
                     continue
+                has_more_devices = ours.job.device_count > wanted.device_count
                 for test_id, seen in ours.tests.items():
+                    # A test may skip for lack of devices, so the result of a job with fewer holds.
+                    if has_more_devices and (
+                        test_id in joint.tests or theirs.lacks_devices_for(test_id)
+                    ):
+                        continue
                     if not wanted.frequencies or ours.frequency_of(test_id) in wanted.frequencies:
                         _note(joint.tests, test_id, seen)
                 joint.choices.update(ours.choices)
@@ -109,6 +120,8 @@ def read_side(path: str) -> Side:
     side = Side(path)
     for directory, started in starts.items():
         record = side.jobs.setdefault(_job_name(started), JobRecord(started.job))
+        if started.job.device_count > record.job.device_count:
+            record.job = started.job  # Jobs that differ only in this number have one record.
         _require_whole_start(directory, started)
         _read_narrowing(directory, started, record)
         _read_results(directory, record)

@@ -125,6 +125,21 @@ def test_a_pull_request_is_held_only_to_what_its_jobs_would_have_run(project):
     assert changes(project, 1, "--fewer-jobs") == {"lost": ["test_it"]}
 
 
+def test_a_pull_request_is_not_held_to_what_needs_more_devices_than_its_jobs_have(project):
+    several = """
+        class TestSeveral:
+            ci_min_devices = 2
+            def test_several(self): pass
+    """
+    skips = "import os, pytest\ndef test_skips():\n    if os.getenv('ONE'): pytest.skip()"
+    project.write(test_a=several, test_b=skips, test_c=PASSING)
+    record(project, "base/trunk", "--config", "trunk", "--device", "cpu", "--device-count", 2)
+    record(project.write(test_c=""), "new", "--config", "pull", "--device", "cpu", ONE="1")
+    assert changes(project, 1, "--fewer-jobs")["lost"] == ["test_it"]
+    record(project, "base/pull", "--config", "pull", "--device", "cpu", ONE="1")
+    assert changes(project, 0, "--fewer-jobs", "--accept", "test_c.py") == {"lost": ["test_it"]}
+
+
 def test_shards_and_their_merge_count_once_and_a_missing_one_is_an_error(project):
     record(project.write(test_a=PASSING, test_b=PASSING), "base")
     record(project, "new/1", "--shard", 1, 2)
