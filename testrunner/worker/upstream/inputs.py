@@ -3,15 +3,21 @@
 import os
 import sys
 import time
-from pathlib import PurePath
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path, PurePath
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 from testrunner.protocol.with_script import fingerprint, is_output
 from testrunner.support.source.ownership import is_project_file
 from testrunner.worker.process.lifetime import temporary_directories
 
 _EXTERNAL_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect")
+# No audit event tells that these have found a file to be missing. In Python 3.10, `Path.stat` does
+# not look `os.stat` up anew.
+_LOOKUPS = ((os, "stat"), (os, "lstat"), (os, "access"), (Path, "stat"))
 # These change with every build of torch.
 _TORCH = ("torch.version", "torch._C", "torch.testing._internal.common_utils")
 
@@ -26,14 +32,16 @@ class Inputs:
         self._has_external_input = False
         self._is_noting = True
         self._began = time.time()
-        self._stat = os.stat
-        os.stat = self._noting_stat  # No audit event tells that a file was found to be missing.
+        self._patches = ExitStack()
+        for owner, name in _LOOKUPS:
+            noting = self._noting(getattr(owner, name))
+            self._patches.enter_context(mock.patch.object(owner, name, noting))
         sys.addaudithook(self._on_audit_event)
 
     def end(self) -> dict[str, str] | None:
         """Returns a fingerprint for each path, or None if the answer must not be cached."""
         self._is_noting = False
-        os.stat = self._stat
+        self._patches.close()
         for name, module in list(sys.modules.items()):
             file = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(file, str) and (name in _TORCH or self._is_in_checkout(name, file)):
@@ -51,9 +59,12 @@ class Inputs:
             return None
         return {path: fingerprint(path) for path in paths}
 
-    def _noting_stat(self, path: Any, *args: Any, **kwargs: Any) -> os.stat_result:
-        self._note(path, "")
-        return self._stat(path, *args, **kwargs)
+    def _noting(self, look_up: Callable[..., Any]) -> Callable[..., Any]:
+        def noting(path: Any, *args: Any, **kwargs: Any) -> Any:
+            self._note(path, "")
+            return look_up(path, *args, **kwargs)
+
+        return noting
 
     def _on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._is_noting:
