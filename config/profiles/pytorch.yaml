@@ -12,6 +12,8 @@ on_order_dependent: warn
 on_brittle: warn
 pytest_args: [-p, "no:xdist"]
 keep_whole: [test_ci_sanity_check_fail]
+# Runs write there, which is no reason for --changed to run every file.
+harmless_changes: ["test-reports/*", "*/test-reports/*"]
 coverage_source: [torch]
 
 # For a checkout without a run_test.py, as PyTorch's main branch has them. Each is replaced by the

@@ -67,16 +67,14 @@ def change_of(engine: Engine, paths: Collection[str], touched: Mapping[str, floa
 
 
 def touched_since_runs(engine: Engine) -> dict[str, float]:
-    """Returns the files that changed after a record was saved but in no run, with their times."""
+    """Returns the files that changed after a record was saved, with their times.
+
+    What changed during a later run counts too: its tests may have written it, but so may a build.
+    """
     oldest = _records(engine).oldest
     if oldest is None:
         return {}
-    runs = uses.spans(engine.profile.history)
-    touched = {
-        path: when
-        for path, when in engine.tree.modified_since(oldest, _holds_only_output)
-        if not any(began <= when <= ended for began, ended in runs)
-    }
+    touched = dict(engine.tree.modified_since(oldest, _holds_only_output))
     return {path: touched[path] for path in relevant_paths(engine, touched)}
 
 

@@ -136,7 +136,6 @@ class UseLog:
         whole = (use for use in found if all(u.part == WHOLE for u in self._units[use.file]))
         is_sharded = self._engine.shard[1] > 1 or self._engine.request.sharding.plan
         history = self._engine.profile.history
-        uses.note_run(history, self._engine.setup.template.tracing.began)
         uses.save(history, whole if is_sharded else found)
         if is_sharded:
             write_json(str(report_dir / layout.USES), uses.document(found))

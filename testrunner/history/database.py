@@ -29,7 +29,6 @@ _TABLES = (
     "TABLE culprits (run INTEGER, victim TEXT, culprit TEXT)",
     "TABLE uses (job TEXT, file TEXT, scope TEXT, record BLOB, time REAL)",  # See `uses.py`.
     "INDEX by_file ON uses (job, file, scope)",
-    "TABLE spans (began REAL, ended REAL)",
     # Slow modules that a file's last worker imported, with spaces between them.
     "TABLE imports (job TEXT, file TEXT, modules TEXT, PRIMARY KEY (job, file))",
 )

@@ -101,10 +101,10 @@ class Change:
                 return Reach(ChangeImpact.NAMESAKE, f"it imports {hit}")
         return Reach(ChangeImpact.USER, f"it imports {hits[0]}") if hits else None
 
-    def _doubt(self, path: str, use: Use, saved: float | None) -> str | None:
+    def _doubt(self, path: str, use: Use, saved: float) -> str | None:
         if self._non_module:
             return f"{self._non_module} has changed, and any test may use it"
-        if saved and self._last_touched and self._last_touched[0] > saved:
+        if self._last_touched and self._last_touched[0] > saved:
             return (
                 f"{self._last_touched[1]} has changed since the last run, and any test may use it"
             )
@@ -112,7 +112,7 @@ class Change:
         for module, fingerprint in use.read.items():
             if self._now[module] != fingerprint:
                 return f"{module} is not as it was in its last run"
-        touched = (each for each, when in self._touched.items() if saved and when > saved)
+        touched = (each for each, when in self._touched.items() if when > saved)
         for changed in (*self.paths, *touched):
             if use.starts_programs:
                 return f"it starts programs, which may use {changed}"

@@ -16,7 +16,6 @@ from testrunner.support.disk.fingerprints import UNKNOWN
 # Schema 1 also has data files in `read`, and further fields that are not needed.
 SCHEMA = 2
 
-_RUNS_KEPT = 1000
 _KEPT = 4  # Records for each file and scope, so that one still holds after an edit is undone.
 
 
@@ -65,30 +64,18 @@ def save(history: History, uses: Iterable[Use]) -> None:
             )
 
 
-def note_run(history: History, began: float) -> None:
-    """Note that a run ends now. What changed on disk during it counts as its tests' output."""
-    with history.writing() as database:
-        added = database.execute("INSERT INTO spans VALUES (?, ?)", (began, time.time()))
-        database.execute("DELETE FROM spans WHERE rowid <= ? - ?", (added.lastrowid, _RUNS_KEPT))
-
-
-def spans(history: History) -> list[tuple[float, float]]:
-    """When each of the recent runs began and ended."""
-    return list(history.rows("spans", "SELECT began, ended FROM spans"))
-
-
 class Records:
     """The `Use` records of one job, the newest first. Each is unpacked only when it is needed."""
 
     def __init__(self, history: History, job: str, more: Iterable[Use] = ()) -> None:
-        self._files: dict[str, list[tuple[str, bytes | Use, float | None]]] = {}
+        self._files: dict[str, list[tuple[str, bytes | Use, float]]] = {}
         self.oldest: float | None = None  # When the history's oldest record was saved.
         query = "SELECT file, scope, record, time FROM uses WHERE job = ? ORDER BY time DESC"
         for file, scope, record, saved in history.rows("uses", query, job):
             self._files.setdefault(file, []).append((scope, record, saved))
             self.oldest = saved
         for use in (use for use in more if use.job == job):
-            self._files.setdefault(storable(use.file), []).append((use.scope, use, None))
+            self._files.setdefault(storable(use.file), []).append((use.scope, use, 0.0))
 
     def newest(self) -> list[Use]:
         return [use for file in self._files for use, _ in islice(self.of(file), 1)]
@@ -96,8 +83,11 @@ class Records:
     def all(self) -> list[Use]:
         return [use for file in self._files for use, _ in self.of(file)]
 
-    def of(self, file: str, scopes: Sequence[str] = ()) -> Iterator[tuple[Use, float | None]]:
-        """Yield the file's records, each with when it was saved; None for another machine's."""
+    def of(self, file: str, scopes: Sequence[str] = ()) -> Iterator[tuple[Use, float]]:
+        """Yield the file's records, each with when it was saved.
+
+        For another machine's record that is 0, since it knows of nothing that was touched here.
+        """
         records = self._files.get(storable(file), [])
         for index, (scope, record, saved) in enumerate(records):
             if scopes and scope not in scopes:

@@ -14,7 +14,7 @@ SUITE = {
     "data/table.txt": "3",
     "README.md": "",
     ".gitignore": "*.log\n__pycache__\nmade/",
-    "testrunner.yaml": 'harmless_changes: ["*.md"]',
+    "testrunner.yaml": 'harmless_changes: ["*.md", "*.log"]',
     "tests/test_one.py": "from pkg import one\ndef test_it(): assert one.VALUE == 1",
     "tests/test_late.py": """
         def test_it():
@@ -82,7 +82,7 @@ def chosen(project):
 )
 def test_a_change_to_what_is_no_imported_module_runs_everything(repository, path):
     repository.run().expect(0)
-    repository.run("tests/test_late.py").expect(0)  # Its output is no change for the others.
+    repository.run("tests/test_late.py").expect(0)  # Its output is listed as harmless.
     assert not chosen(repository)
     repository.write({path: "# changed"}).run("tests/test_late.py").expect(0)
     assert {"isolated", "one"} <= set(chosen(repository))
@@ -110,6 +110,16 @@ def test_a_module_that_git_ignores_is_compared_too(repository):
     commit(repository.write({"made/api.py": "SIZE = 1", "tests/test_api.py": test}))
     repository.run().expect(0)
     assert ran(repository.write({"made/api.py": "SIZE = 22"}).run("--changed").expect(1)) == ["api"]
+
+
+def test_an_ignored_file_that_changes_during_a_run_counts_for_the_files_that_did_not_run(
+    repository,
+):
+    test = "def test_it(): open('made/lib.so', 'w').close()"
+    commit(repository.write({"made/lib.so": "", "tests/test_build.py": test}))
+    repository.run().expect(0)
+    repository.run("tests/test_build.py").expect(0)
+    assert chosen(repository) == ["isolated", "late", "one"]
 
 
 def test_a_report_says_what_it_left_out_and_that_it_was_failing(repository):

@@ -108,6 +108,13 @@ def test_a_touched_file_counts_for_the_records_that_are_older(tree):
     assert reach(tree, [], touched={"lib.so": time.time()}, history=history).is_reached
 
 
+@pytest.mark.parametrize("path", ["lib.so", "pkg/other.py"])
+def test_an_exported_record_does_not_vouch_for_a_file_that_was_touched_here(tree, path):
+    history, use = History(None, tree.path), recorded(tree, starts_programs=True)
+    uses.save(history, [use])
+    assert reach(tree, [use], touched={path: time.time()}, history=history).is_reached
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_no_change_to_what_a_file_now_imports_is_missed(project, seed):
     """Whatever was committed, run or taken back in between."""
