@@ -117,10 +117,11 @@ def is_td_usual(known: CheckoutLists) -> bool:
         return False
     if not known.has(ScriptFeature.TD_IN_SOME_CONFIGS):
         return workflow in ("pull", "trunk") or workflow.startswith(("rocm-", "periodic-rocm-"))
+    # Each version of the script chooses a few more. In those, all files run rather than too few.
     is_chosen = (
-        config in ("default", "nogpu_AVX512", "nogpu_NO_AVX2")
-        or any(map(is_on, ("PYTORCH_TEST_WITH_CROSSREF", "PYTORCH_TEST_WITH_ASAN")))
-        or (config == "distributed" if "cuda" in build else sys.platform == "win32")
+        config == "default"
+        or is_on("PYTORCH_TEST_WITH_CROSSREF")
+        or (config == "distributed" and "cuda" in build)
     )
     return is_chosen and workflow in ("pull", "trunk") and not is_on("PYTORCH_TEST_WITH_ROCM")
 

@@ -23,6 +23,15 @@ UNDER_PYTEST = """
         command = [sys.executable, "-m", "pytest", "test_a.py"]
         return subprocess.call(command) and subprocess.call([*command, "--lf"])
 """
+AS_IN_2_4 = """
+    import shutil, torch
+    RANKS = "2" if torch.cuda.device_count() == 2 else "3"
+    DISTRIBUTED_TESTS_CONFIG = {"gloo": {"WORLD_SIZE": RANKS}}
+    def build(test, directory, options):
+        shutil.rmtree(f"{directory}/cpp_extensions/build", ignore_errors=True)
+        return subprocess.call([sys.executable, "setup.py", "install"])
+    CUSTOM_HANDLERS["test_cpp_extensions_aot_no_ninja"] = build
+"""
 
 
 @pytest.fixture
@@ -122,6 +131,23 @@ def test_an_answer_is_kept_until_an_input_changes(tree):
         assert chosen(tree, **variables) == expected
         assert tree.read(ASKED) == "x"
     assert chosen(tree, TEST_CONFIG="other") == USUAL
+
+
+def test_an_answer_is_dropped_when_a_file_appears_that_the_script_has_looked_for(tree):
+    change(
+        tree,
+        """
+        OFF = {
+            "test_a": Path("flags/a").exists(),
+            "test_ab": os.path.lexists("flags/ab"),
+            "test_b": os.access("flags/b", os.F_OK),
+        }
+        def keeps(name, options): return not OFF.get(name)
+        """,
+    )
+    assert chosen(tree.write({"flags/other": ""})) == USUAL
+    for name in ("a", "ab", "b"):
+        assert f"test_{name}" not in chosen(tree.write({f"flags/{name}": ""}))
 
 
 def test_an_answer_is_kept_although_a_library_has_put_a_temporary_directory_on_the_path(tree):
@@ -265,7 +291,8 @@ def test_the_uploader_hears_of_each_file_once_its_artifacts_are_there(tree):
 
 def test_migrate_stores_the_scripts_values(tree):
     handlers = '{"test_ab": lambda *_: 0, "distributed/test_x": test_distributed}'
-    change(tree, f"CUSTOM_HANDLERS = {handlers}")
+    change(tree, f"{AS_IN_2_4}\n    CUSTOM_HANDLERS.update({handlers})")
+    tree.write({"test/cpp_extensions/build/kept": ""})
     tree.write({"testrunner.yaml": "# mine\ncheckout_lists:\n  einops:\n    - test_b\nseed: 3"})
     lines = ("", "--core", "--mps", "-x test_a", "--exclude-distributed-tests", "--einops")
 
@@ -281,6 +308,12 @@ def test_migrate_stores_the_scripts_values(tree):
     (tree.path / "test/run_test.py").unlink()
     assert plans() == before
     assert tree.read("testrunner.yaml").startswith("# mine\nseed: 3\n")
-    assert "ucc" not in tree.read("testrunner.yaml").partition("habits")[2]
+    habits = tree.read("testrunner.yaml").partition("habits")[2]
+    assert "ucc" not in habits and "setup_py" in habits and "two_or_three_ranks" in habits
+    assert (tree.path / "test/cpp_extensions/build/kept").exists()
+    tree.write({".additional_ci_files/td_results.json": '{"_test_scores": []}'})
+    pull_request = {"CI": "1", "PR_NUMBER": "7", "GITHUB_WORKFLOW": "pull"}
+    assert len(chosen(tree, TEST_CONFIG="default", **pull_request)) < len(USUAL)
+    assert chosen(tree, TEST_CONFIG="nogpu_AVX512", **pull_request) == USUAL
     tree.write({"test/distributed/test_new.py": PASSING})
     assert "distributed/test_new" in chosen(tree, "--distributed-tests")

@@ -1,7 +1,10 @@
 """What `migrate` stores of `run_test.py`, beyond what any run asks of it."""
 
 import os
+import runpy
+import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from unittest import mock
 
 from testrunner.protocol.with_script import Names
@@ -51,3 +54,33 @@ def habits(script: Script, rehearsal: Rehearsal) -> Iterator[str]:
         commands = rehearsal.commands("test_any")
     if any("periodic" in " ".join(command.start.arguments) for command in commands):
         yield "periodic_marker"
+
+    if _ranks_on_four_cards(script) == "3":
+        yield "two_or_three_ranks"
+
+    if "setup.py" in _first_build_command(script):
+        yield "setup_py"
+
+
+def _ranks_on_four_cards(script: Script) -> str | None:
+    """The script counts the cards as it is imported, so it is imported once more."""
+    if not script.real("DISTRIBUTED_TESTS_CONFIG"):
+        return None
+    with mock.patch("torch.cuda.device_count", return_value=4), mock.patch.dict(os.environ):
+        backends = runpy.run_path(script.module.__file__)["DISTRIBUTED_TESTS_CONFIG"]
+    return str(backends.get("gloo", {}).get("WORLD_SIZE"))
+
+
+def _first_build_command(script: Script) -> list[str]:
+    """The command with which the script begins to build its extensions. It is not started."""
+    name = "test_cpp_extensions_aot_no_ninja"
+    if name not in script.handlers:
+        return []
+    with (
+        tempfile.TemporaryDirectory() as empty,  # The handler first deletes the last build.
+        mock.patch("subprocess.Popen", side_effect=OSError) as popen,
+        mock.patch.dict(os.environ),
+        suppress(Exception),
+    ):
+        script.handlers[name](name, empty, script.parse([]))
+    return list(popen.call_args.args[0]) if popen.called else []
