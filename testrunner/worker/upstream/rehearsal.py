@@ -46,6 +46,11 @@ class Rehearsal:
     def __init__(self, script: Script, environment: dict[str, str]) -> None:
         """`environment` is the one that the script was started with."""
         self._script, self._environment, self._parser = script, environment, _parser()
+        # This stands for each process that the script starts for a file.
+        self._passed = mock.MagicMock(spec=subprocess.Popen, returncode=0, args=())
+        self._passed.wait.return_value = self._passed.poll.return_value = 0
+        self._passed.communicate.return_value = ("", "")
+        self._passed.__enter__.return_value = self._passed
 
     def is_safe(self, name: str) -> bool:
         handler = self._script.handlers.get(name)
@@ -75,7 +80,7 @@ class Rehearsal:
             if f"{name}.py" not in str(words):
                 return real_popen(words, *args, **kwargs)
             commands.append(self._read(name, list(map(str, words)), kwargs.get("env")))
-            return _PassedProcess()
+            return self._passed
 
         options = copy.copy(self._script.options)
         options.include = [name]
@@ -145,24 +150,3 @@ def _without_output_paths(start: Pass) -> Pass:
     """Older scripts run each backend twice, and change only where it leaves its files."""
     places = dict.fromkeys(("TEMP_DIR", REPORT_SOURCE), "")
     return replace(start, variables={**start.variables, **places})
-
-
-class _PassedProcess:
-    """Stands for a `Popen` whose process has passed."""
-
-    returncode = 0
-    args = ()
-
-    def wait(self, timeout: float | None = None) -> int:
-        return 0
-
-    poll = wait
-
-    def communicate(self, *_: Any, **__: Any) -> tuple[str, str]:
-        return "", ""
-
-    def __enter__(self) -> "_PassedProcess":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass

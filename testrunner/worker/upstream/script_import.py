@@ -109,7 +109,10 @@ class Script:
         if not self.real("run_tests"):
             return bool(self.handlers[name](test, self.root, options) == 0)
         failures: list[Any] = []
-        replaced = {"must_serial": lambda _: True, "get_context": lambda _: _NoPool()}
+        # The script would start a pool and not use it. If it does use this one, that must raise.
+        context = mock.Mock(spec=["Pool"])
+        context.Pool.return_value = mock.Mock(spec=["close", "join", "terminate"])
+        replaced = {"must_serial": lambda _: True, "get_context": lambda _: context}
         with mock.patch.dict(vars(self.module), replaced):
             try:
                 self._real["run_tests"]([test], self.root, options, failures)
@@ -134,15 +137,3 @@ class Script:
         with patch, suppress(StopIteration):
             self._real["parse_args"]()
         return names
-
-
-class _NoPool:
-    """Stands for `multiprocessing`, where the script would start processes and not use them."""
-
-    def Pool(self, *_: Any, **__: Any) -> "_NoPool":
-        return self
-
-    def close(self) -> None:
-        pass
-
-    join = terminate = close
