@@ -11,9 +11,8 @@ from typing import Any
 from testrunner.audit import suggestions
 from testrunner.audit.code_owners import Owners
 from testrunner.audit.codebase import Codebase
-from testrunner.audit.source import Class, Module, Test
+from testrunner.audit.source import Class, Test
 from testrunner.audit.suggestions import Reading, Sign
-from testrunner.discovery.preloads import files_of
 from testrunner.discovery.suite import Suite
 from testrunner.ids import TestId
 from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
@@ -71,7 +70,6 @@ class Census:
     ) -> None:
         self._suite = suite
         self._code = code
-        self._search_path = (str(suite.root), str(suite.rootdir))
         self._owners = Owners(suite.rootdir)
         self._slow: dict[str, list[str]] = {}
         for owner, method in slow_tests:
@@ -84,7 +82,7 @@ class Census:
         lineages = [
             (path, list(self._lineage(str(path), found, ())))
             for path in sorted({*files, *blocked})
-            for found in self._module(str(path)).classes.values()
+            for found in self._code.module(str(path)).classes.values()
         ]
         for _, (_, *bases) in lineages:
             for base in bases:
@@ -101,9 +99,6 @@ class Census:
             made.append(self._entry(path, lineage, path if path in running else next(tops, None)))
         return [entry for entry in made if entry]
 
-    def _module(self, path: str) -> Module:
-        return self._code.module(path)
-
     def _importers(self, files: Sequence[Path]) -> dict[tuple[str, str], Path]:
         """Maps an imported file and name to the one of `files` that leads to the import.
 
@@ -112,8 +107,8 @@ class Census:
         found: dict[tuple[str, str], Path] = {}
         waiting = [(str(file), file) for file in files]
         for file, top in waiting:
-            for dotted in self._module(file).imports.values():
-                for path in files_of(dotted, os.path.dirname(file), self._search_path)[-1:]:
+            for dotted in self._code.module(file).imports.values():
+                for path in self._code.files(dotted, file)[-1:]:
                     name = dotted.rpartition(".")[2]
                     found.setdefault((path, "*" if name == Path(path).stem else name), top)
                     if (path, "any") not in found and os.path.basename(path).startswith("test_"):
@@ -124,17 +119,15 @@ class Census:
     def _lineage(self, path: str, found: Class, below: tuple[Class, ...]) -> Iterator[Class | str]:
         """Yields the class and its bases, nearest first. An unreadable base is given by name."""
         yield found
-        module = self._module(path)
+        module = self._code.module(path)
         for written in found.bases:
             first, dot, rest = written.partition(".")
             places = [path]
             name = written
             if written not in module.classes or written == found.name:
                 source, _, name = (module.imports.get(first, first) + dot + rest).rpartition(".")
-                places = []
-                if source and source.partition(".")[0] != "torch":
-                    places = list(files_of(source, os.path.dirname(path), self._search_path)[-1:])
-            base = self._module(places[0]).classes.get(name) if places else None
+                places = list(self._code.files(source, path)[-1:]) if source else []
+            base = self._code.module(places[0]).classes.get(name) if places else None
             if base and not any(base is seen for seen in (found, *below)):
                 yield from self._lineage(places[0], base, (found, *below))
             else:
@@ -144,7 +137,7 @@ class Census:
         known = [found for found in lineage if isinstance(found, Class)]
         unknown = [name for name in lineage if isinstance(name, str)]
         own = known[0]
-        declared = dict(self._module(str(path)).classes[""].declared)
+        declared = dict(self._code.module(str(path)).classes[""].declared)
         is_collected = not own.name or own.name.startswith("Test") or "Test" in "".join(unknown)
         signs = {sign: n for n in unknown for sign, n in suggestions.signs_of_base(n).items()}
         tests: dict[str, Test] = {}
