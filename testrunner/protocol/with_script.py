@@ -43,12 +43,24 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Share:
-    """A file that the script would run, or the classes of it that target determination keeps."""
+class Ranked:
+    """A file, or some classes of it, as target determination ranks them."""
 
-    name: str
-    included: Names = ()
-    excluded: Names = ()
+    test_file: str
+    included: tuple[str, ...] = ()  # Classes.
+    excluded: tuple[str, ...] = ()
+    score: float = 0.0
+
+    @property
+    def keyword(self) -> str:
+        classes = " or ".join(sorted(self.included or self.excluded))
+        return f"not ({classes})" if self.excluded else classes
+
+    def __str__(self) -> str:
+        return ", ".join(part for part in (self.test_file, self.keyword) if part)
+
+    def document(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if value and name != "score"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,7 @@ class Answer:
     tests: Names = ()  # All the test files that the script knows.
     asked: Names = ()  # The `tests` that the question has included.
     selected: Names = ()
-    shares: tuple[Share, ...] = ()  # What target determination leaves of `selected`.
+    shares: tuple[Ranked, ...] = ()  # What target determination leaves of `selected`.
     gated: Names = ()  # The files of `by_path` that it runs only with an option, such as `--mps`.
     remarks: tuple[str, ...] = ()  # What the script printed while it selected.
     taken: tuple[str, ...] = ()  # The names of the question's options that the script has.

@@ -10,7 +10,7 @@ from pathlib import Path
 from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.model import Outcome
-from testrunner.pytorch.ranking import Ranked
+from testrunner.protocol.with_script import Ranked
 from testrunner.support.disk.files import read_object, replacing
 
 

@@ -10,11 +10,10 @@ from pathlib import Path
 from testrunner import events
 from testrunner.discovery.suite import Suite
 from testrunner.model import Unit
-from testrunner.protocol.with_script import REPORT_SOURCE
+from testrunner.protocol.with_script import REPORT_SOURCE, Ranked
 from testrunner.pytorch import ci_files, ci_variables
 from testrunner.pytorch.junit import UpstreamJUnit
 from testrunner.pytorch.log_lines import ClassifierLines, WorkerLogs
-from testrunner.pytorch.ranking import Ranked
 from testrunner.pytorch.script_options import UpstreamOptions
 from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA, COVERAGE_PAGES
 from testrunner.support.notices import say

@@ -2,34 +2,15 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from testrunner.errors import UsageError
 from testrunner.ids import TestId
-from testrunner.protocol.with_script import Share
+from testrunner.protocol.with_script import Ranked
 from testrunner.support.codec import MISMATCHES, from_data
 from testrunner.support.disk.files import read_object
 
 _PERCENT = 25  # `run_test.py` runs this share of the ranking, and one more.
-
-
-@dataclass(frozen=True)
-class Ranked:
-    test_file: str
-    included: tuple[str, ...] = ()  # Classes.
-    excluded: tuple[str, ...] = ()
-    score: float = 0.0
-
-    @property
-    def keyword(self) -> str:
-        classes = " or ".join(sorted(self.included or self.excluded))
-        return f"not ({classes})" if self.excluded else classes
-
-    def __str__(self) -> str:
-        return ", ".join(part for part in (self.test_file, self.keyword) if part)
-
-    def document(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if value and name != "score"}
 
 
 def read_scores(path: str) -> list[Ranked]:
@@ -63,15 +44,14 @@ def rank(names: Collection[str], scores: Sequence[Ranked]) -> list[Ranked]:
 
 
 def cut_by_script(
-    names: Collection[str], shares: Sequence[Share], scores: Sequence[Ranked]
+    names: Collection[str], shares: Sequence[Ranked], scores: Sequence[Ranked]
 ) -> tuple[list[Ranked], list[Ranked]]:
     """Returns the parts that the script runs, and the others."""
     by_part = {replace(entry, score=0.0): entry for entry in scores}
     by_file: dict[str, list[Ranked]] = {name: [] for name in names}
     for share in shares:
-        entry = Ranked(share.name, share.included, share.excluded)
-        if share.name in by_file:
-            by_file[share.name].append(by_part.get(entry, entry))
+        if share.test_file in by_file:
+            by_file[share.test_file].append(by_part.get(share, share))
     kept = [part for parts in by_file.values() for part in parts]
     dropped = [part for name, parts in by_file.items() for part in _rest(name, parts)]
     return sorted(kept, key=lambda entry: (-entry.score, str(entry))), dropped

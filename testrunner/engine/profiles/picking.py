@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from testrunner.discovery.suite import Picks, Target, excluded, pick
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
-from testrunner.protocol.with_script import SCRIPT, Answer, Share
+from testrunner.protocol.with_script import SCRIPT, Answer, Ranked
 from testrunner.pytorch import ci_variables, ranking
 from testrunner.pytorch.checkout import Checkout
 from testrunner.pytorch.choice import Chooser
@@ -34,8 +34,8 @@ class Picker:
 
     def __post_init__(self) -> None:
         self._options = self._request.upstream
-        self.kept: list[ranking.Ranked] = []  # Target determination keeps these and drops the rest.
-        self.dropped: list[ranking.Ranked] = []
+        self.kept: list[Ranked] = []  # Target determination keeps these and drops the rest.
+        self.dropped: list[Ranked] = []
 
     def pick(self, targets: Sequence[Target]) -> Picks:
         suite, request = self._checkout.suite, self._request
@@ -77,8 +77,8 @@ class Picker:
         # For the options of a later version, the shipped groups stand in.
         lacking = UpstreamOptions(self._request.upstream.switches.difference(answer.taken))
         chosen = Chooser(lacking, self._lists, self._torch, self._notify).by_options(chosen, named)
-        whole = [Share(name) for name in chosen if name not in selected]
-        scores: list[ranking.Ranked] = []
+        whole = [Ranked(name) for name in chosen if name not in selected]
+        scores: list[Ranked] = []
         with suppress(UsageError):  # They only order the files, since the script has cut them.
             scores = self._scores() or []
         kept, cut = ranking.cut_by_script(chosen, (*answer.shares, *whole), scores)
@@ -113,6 +113,6 @@ class Picker:
                 self._notify(f"target determination is off, since {cause}")
         return list(dict.fromkeys(entry.test_file for entry in self.kept))
 
-    def _scores(self) -> list[ranking.Ranked] | None:
+    def _scores(self) -> list[Ranked] | None:
         path = self._checkout.suite.root.parent / _TD_RESULTS
         return ranking.read_scores(str(path)) if path.is_file() else None

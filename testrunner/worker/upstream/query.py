@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from unittest import mock
 
 from testrunner.protocol.places import Workplace
-from testrunner.protocol.with_script import Answer, Names, Pass, Question, Share
+from testrunner.protocol.with_script import Answer, Names, Pass, Question, Ranked
 from testrunner.support.codec import from_json, to_json
 from testrunner.support.file_names import is_named_by
 from testrunner.support.source.ownership import is_project_file
@@ -77,10 +77,10 @@ class _Query:
         tempfile.tempdir = self._workplace.path
         _reply(self._workplace, replace(self._with_passes(found), urls=self._urls()))
 
-    def _shares(self) -> tuple[Share, ...]:
+    def _shares(self) -> tuple[Ranked, ...]:
         batch = self._script.batch
         if batch is None:
-            return tuple(map(Share, self._script.selected))
+            return tuple(map(Ranked, self._script.selected))
         return tuple(dict.fromkeys(map(_share_of, batch)))
 
     def _gated(self) -> Names:
@@ -135,11 +135,11 @@ class _Query:
         return tuple(dict.fromkeys(getattr(each, "full_url", each) for each in requests))
 
 
-def _share_of(test: Any) -> Share:
+def _share_of(test: Any) -> Ranked:
     run: Any = getattr(test, "test", None)
     if not hasattr(run, "included"):
-        return Share(str(getattr(test, "name", test)))
-    return Share(test.name, tuple(sorted(run.included())), tuple(sorted(run.excluded())))
+        return Ranked(str(getattr(test, "name", test)))
+    return Ranked(test.name, tuple(sorted(run.included())), tuple(sorted(run.excluded())))
 
 
 def _described(error: Exception, checkout: str) -> str:
