@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -24,7 +23,6 @@ from testrunner.support.source.source_text import read_source
 Notes = defaultdict[Note, set[str]]
 
 _CHOOSING = ("PYTEST_ADDOPTS", "PYTORCH_TEST")  # These variables decide which tests run.
-_STARTS_PROGRAMS = re.compile(r"subprocess|multiprocessing|\b(?:system|popen|spawn\w*)\(")
 
 
 def scopes(engine: Engine, unit: Unit) -> tuple[str, str]:
@@ -72,13 +70,8 @@ def modules_in(engine: Engine, notes: Notes, kind: Note = Note.MODULE) -> set[st
     return {path for given in notes[kind] for path in engine.tree.used_as(given)}
 
 
-def _has_projects_programs(engine: Engine, at_start: Notes) -> bool:
-    """Libraries run `uname` or `ldconfig` as a session starts, and those use no module."""
-    if at_start[Note.PROGRAM]:
-        return True
-    paths = (path for path in modules_in(engine, at_start) if path.endswith(".py"))
-    sources = (read_source(os.path.join(engine.tree.top, path)) for path in paths)
-    return bool(at_start[Note.ENDED_PROGRAM]) and any(map(_STARTS_PROGRAMS.search, sources))
+def _has_programs(notes: Notes) -> bool:
+    return bool(notes[Note.PROGRAM] or notes[Note.ENDED_PROGRAM])
 
 
 class UseLog:
@@ -144,9 +137,8 @@ class UseLog:
         engine, unfinished = self._engine, self.unfinished
         marks = Fingerprints(engine.tree.top, since=engine.setup.template.tracing.began)
         at_start = sessions_notes(engine)
-        has_programs_at_start = _has_projects_programs(engine, at_start)
         kept = _read_notes(self._kept)
-        has_programs_at_start |= bool(kept[Note.PROGRAM] or kept[Note.ENDED_PROGRAM])
+        has_programs_at_start = _has_programs(at_start) or _has_programs(kept)
         shared = modules_in(engine, at_start, Note.LOADED) | modules_in(engine, kept)
         graph = ImportGraph(shared, lambda path: read_source(os.path.join(engine.tree.top, path)))
         for file, units in self._units.items():
@@ -157,7 +149,7 @@ class UseLog:
             if not notes[Note.END].issuperset(self._notes[file]):
                 continue
             launch = units[0].launch
-            has_programs = notes[Note.PROGRAM] or notes[Note.ENDED_PROGRAM] or has_programs_at_start
+            has_programs = _has_programs(notes) or has_programs_at_start
             notes[Note.MODULE] |= at_start[Note.MODULE]
             # It is no module if it is a script or a text, or if its import has failed.
             notes[Note.MODULE].add(

@@ -156,18 +156,35 @@ def test_a_file_that_starts_programs_runs_after_any_change(repository, call, iso
     assert chosen(repository.write({"pkg/one.py": "#"})) == ["one", "program"]
 
 
+LIBRARY = """
+    import subprocess
+    def run(): subprocess.run(["true"])
+    def pytest_configure(): run()
+    run()
+"""
+
+
 @pytest.mark.parametrize(
-    ("conftest", "expected"),
+    ("path", "source", "is_the_projects"),
     [
-        ("import platform\nplatform.processor()", ["one"]),
-        ("import subprocess\nsubprocess.run(['true'])", ["isolated", "late", "one"]),
+        (
+            "tests/conftest.py",
+            "import library, platform\nplatform.processor()  # subprocess",
+            False,
+        ),
+        ("tests/conftest.py", "import library\nlibrary.run()", True),
+        ("pkg/__init__.py", "import os\nos.system('true')", True),
     ],
+    ids=["a library's own", "through a library", "as a test file is imported"],
 )
 def test_a_program_at_the_sessions_start_counts_if_it_is_the_projects(
-    repository, mode, conftest, expected
+    repository, path, source, is_the_projects
 ):
-    commit(repository.write({"tests/conftest.py": conftest}))
-    repository.run(*mode).expect(0)
+    commit(repository.write({path: source, "../site-packages/library.py": LIBRARY}))
+    libraries = str(repository.path.parent / "site-packages")
+    repository.variables.update(PYTHONPATH=libraries, PYTEST_PLUGINS="library")
+    repository.run().expect(0)
+    expected = ["isolated", "late", "one"] if is_the_projects else ["one"]
     assert chosen(repository.write({"pkg/one.py": "#"})) == expected
 
 

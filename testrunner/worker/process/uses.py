@@ -17,6 +17,7 @@ from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.state.owners import file_of
 from testrunner.support.source.ownership import is_project_file
 from testrunner.worker.process import children
+from testrunner.worker.process.early_programs import EarlyPrograms
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
@@ -29,6 +30,7 @@ class _Uses:
         self._since: set[str] = set()  # The modules that this worker has noted since.
         self._by_test_file: dict[str, set[str]] = {}  # The modules that each was the first to load.
         self._has_run_programs = False
+        self._early_programs = EarlyPrograms()
 
     def begin(self, assignment: Assignment, files: Iterable[str] = ()) -> None:
         """Note the modules that these test files have loaded. `note` adds any that come later."""
@@ -40,6 +42,8 @@ class _Uses:
         self._since = set()
         if self._file:
             children.forget_programs()
+            if assignment.task is Task.HOST:
+                self._early_programs.watch()
             for file in files:
                 self._write(self._notes(Note.MODULE, self._by_test_file.get(file, ())))
 
@@ -58,6 +62,7 @@ class _Uses:
         self._noted = set(sys.modules)
         self._since = set()
         self._has_run_programs = False
+        self._early_programs.stop()
 
     def go_on(self) -> None:
         """Hand this worker's modules on to all later workers, which also have its notes."""
@@ -71,8 +76,9 @@ class _Uses:
         new = self._new_modules()
         self._since.update(new)
         notes = self._notes(Note.MODULE, new)
-        # A process that goes on may hold what the program has made, as in a session's fixture.
-        self._has_run_programs |= children.has_ended_programs()
+        if not self._early_programs.are_all_libraries():
+            # A process that goes on may hold what the program has made, as in a session's fixture.
+            self._has_run_programs |= children.has_ended_programs()
         if children.may_have_running_programs():
             notes.append(Note.PROGRAM.value)
         elif self._has_run_programs:
