@@ -14,7 +14,7 @@ from common import RUNNER
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from testrunner import events
-from testrunner.model import ExitCode, Outcome, Result, Status
+from testrunner.model.results import ExitCode, Outcome, Result, Status
 from testrunner.reporting.event_log import EventLog
 from testrunner.selection import Job
 

@@ -27,7 +27,8 @@ from testrunner.fleet.journal import Journal
 from testrunner.fleet.link import Link
 from testrunner.fleet.messages import SCHEMA, End, Entry, Header, Status, Wish, pack
 from testrunner.fleet.queue import SharedQueue
-from testrunner.model import Outcome, Result, Unit
+from testrunner.model.results import Outcome, Result
+from testrunner.model.units import Unit
 from testrunner.planning.packing import Capacity
 from testrunner.planning.plan import Plan
 from testrunner.selection import Job
@@ -55,7 +56,7 @@ def events_of(number, file, generator):
 
 def runner(url, units, seconds_for_a_unit, seed, scratch):
     server, generator = Server(url, "b"), random.Random(seed)
-    server.settle_on("e", DEFAULT_LEASE)
+    server.join_epoch("e", DEFAULT_LEASE)
     queue = SharedQueue(link := Link(server, DEFAULT_LEASE, 1, 1), units, scratch)
     journal, running, name = Journal(queue, False), {}, f"runner {link.first.runner}"
     facts = (Job(), (1, 1), "", {}, SLOTS, 0, "", "", (), "", events.Recipe())

@@ -11,7 +11,7 @@ from testrunner.fleet.connection import DEFAULT_LEASE
 from testrunner.fleet.link import pause_between_exchanges
 from testrunner.fleet.messages import Demand
 from testrunner.fleet.shares import shares
-from testrunner.model import piece_size
+from testrunner.model.units import piece_size
 from testrunner.protocol.from_worker import Divisible
 
 

@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from queue_model import Build
 
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.planning.durations import Durations
 from testrunner.planning.estimates import Estimator
 from testrunner.planning.packing import Capacity, Workload, pack

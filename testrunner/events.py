@@ -8,19 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from testrunner.metadata import Isolation
-from testrunner.model import (
-    WHOLE,
-    Choice,
-    Diagnosis,
-    Ending,
-    ExitCode,
-    Grounds,
-    Leak,
-    Part,
-    Result,
-    Status,
-)
-from testrunner.selection import Job, LeftOut
+from testrunner.model.results import Ending, ExitCode, Leak, Result, Status
+from testrunner.model.units import WHOLE, Part
+from testrunner.model.verdicts import Diagnosis
+from testrunner.selection import Choice, Grounds, Job, LeftOut
 
 SCHEMA = 1
 # Stands in for a file name in errors that concern a job's shards as a whole.
@@ -85,6 +76,8 @@ class RunStarted(Event):
     unaffected: int = 0  # How many test files are left out because no change can reach them.
     has_verdicts: bool = False  # Failures will be judged, and may be excused.
     narrowing: tuple[str, ...] = ()  # The paths and options that choose among the job's files.
+    # Only some tests of these files are selected, so their time is not that of the file.
+    narrowed_files: tuple[str, ...] = ()
 
     @property
     def noun(self) -> str:

@@ -1,6 +1,6 @@
 """Whether a job runs a test. Workers apply this to the metadata of the live classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from testrunner import metadata
@@ -156,3 +156,24 @@ def _is_of_kind(job: Job, traits: Traits, wanted: str) -> bool:
     if traits.hardware is None or traits.hardware.kind is not kind:
         return False
     return not devices or not set(devices.split(",")).isdisjoint(traits.hardware.devices)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Why a class, or a test with metadata of its own, is in the job or not."""
+
+    scope: str
+    selected: bool
+    reason: str
+    count: int
+    frequency: Frequency = Frequency.PULL
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """What a unit selected its tests by."""
+
+    # The values of the options that may select.
+    values: dict[str, str] = field(default_factory=dict)
+    used: tuple[str, ...] = ()  # The options that did leave a test out.
+    devices: int = 0  # If a test was left out for lack of devices, the fewest that one needs.

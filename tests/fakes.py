@@ -12,7 +12,8 @@ from testrunner.execution.pool import Pool
 from testrunner.execution.processes.interrupts import Interrupts
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import Outcome, Result, Unit
+from testrunner.model.results import Outcome, Result
+from testrunner.model.units import Unit
 from testrunner.protocol import from_worker, places, to_worker
 from testrunner.selection import Job
 from testrunner.support.codec import from_json, to_line

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from testrunner.execution.work_queue import Work
-from testrunner.model import Check, Unit
+from testrunner.model.units import Check, Unit
 from testrunner.protocol.from_worker import ChangeHidden
 
 

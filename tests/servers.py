@@ -137,5 +137,5 @@ def published(server, entries, lease=30.0, build="b"):
     client = Server(server.url, build)
     header = {"schema": SCHEMA, "epoch": "e", "header": "", "lease": round(1000 * lease)}
     postings = [entry.posted() for entry in entries]
-    client.settle_on(client.call(Status, "publish", build=header, postings=postings).epoch, lease)
+    client.join_epoch(client.call(Status, "publish", build=header, postings=postings).epoch, lease)
     return client

@@ -5,7 +5,7 @@ import sys
 
 from testrunner.audit.findings import Audit
 from testrunner.ids import TestId
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.support.disk.baseline import Baseline
 from testrunner.support.notices import Notices
 

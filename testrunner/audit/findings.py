@@ -23,16 +23,16 @@ class Row:
     twice: tuple[str, ...]  # The jobs that repeat one another.
     wasted: float | None  # Seconds for each commit.
     slow: float | None  # Its seconds in a job that gates commits, if that is too long.
-    ruling: LabelDecision
+    decision: LabelDecision
 
     @property
     def is_confident(self) -> bool:
-        return self.ruling.label is not None
+        return self.decision.label is not None
 
     @property
     def suggestion(self) -> str | None:
-        if self.ruling.label:
-            return str(self.ruling.label.hardware)
+        if self.decision.label:
+            return str(self.decision.label.hardware)
         return None if self.entry.is_classified else self.entry.reading.kind
 
     @property
@@ -71,7 +71,7 @@ class Audit:
 
 
 def examine(
-    entry: Entry, ruling: LabelDecision, jobs: Sequence[Scheduled], seconds: Seconds, slow: float
+    entry: Entry, decision: LabelDecision, jobs: Sequence[Scheduled], seconds: Seconds, slow: float
 ) -> Row:
     counts: Counter[str] = Counter()
     twice: dict[str, None] = {}
@@ -99,5 +99,5 @@ def examine(
         twice=tuple(twice),
         wasted=max(wasted.values(), default=None),
         slow=longest if longest > slow else None,
-        ruling=ruling,
+        decision=decision,
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from testrunner.audit.spelling import Label
 from testrunner.errors import UsageError, blaming
 from testrunner.support.disk.files import replacement
-from testrunner.support.source.source_text import parse_quietly
+from testrunner.support.source.source_text import TryStar, parse_quietly
 
 
 def write_labels(path: Path, labels: Mapping[str, Label]) -> None:
@@ -43,7 +43,7 @@ def _classes(node: ast.AST, labels: Mapping[str, Label]) -> list[ast.ClassDef]:
     """Finds the classes to label at the top level, also under `if` and `try`."""
     if isinstance(node, ast.ClassDef):
         return [node] if node.name in labels else []
-    is_open = isinstance(node, ast.Module | ast.If | ast.Try | ast.ExceptHandler)
+    is_open = isinstance(node, ast.Module | ast.If | ast.Try | TryStar | ast.ExceptHandler)
     children = ast.iter_child_nodes(node) if is_open else ()
     return [found for child in children for found in _classes(child, labels)]
 

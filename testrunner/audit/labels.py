@@ -15,7 +15,7 @@ from testrunner.audit.self_contained import why_not_self_contained
 from testrunner.audit.spelling import Label, Spelling, UnspellableError, definition_of
 from testrunner.ci.jobs import Scheduled
 from testrunner.metadata import Hardware, Requirement, parse_hardware
-from testrunner.model import DeviceUse, Outcome
+from testrunner.model.results import DeviceUse, Outcome
 from testrunner.selection import Job
 from testrunner.support.source.source_text import assignments
 

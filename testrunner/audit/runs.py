@@ -7,8 +7,8 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.audit.census import Entry
-from testrunner.ids import TestId
-from testrunner.model import DeviceUse, Outcome, Status, class_of
+from testrunner.ids import TestId, class_of
+from testrunner.model.results import DeviceUse, Outcome, Status
 from testrunner.planning.plan import read_plan
 from testrunner.reporting.layout import PLAN
 from testrunner.reporting.recorded import distinct_runs, open_report, reports_in
@@ -131,7 +131,7 @@ def _is_variant(name: str, template: str) -> bool:
 
 def _origin(test_id: str, tests: Container[str]) -> str:
     """Finds the test's name in the source. Generators append each parameter after a `_`."""
-    name = TestId.parse(test_id).function.split("::")[-1]
+    name = TestId.parse(test_id).method
     while name and name not in tests:
         name = name.rpartition("_")[0]
     return name

@@ -41,7 +41,7 @@ def document(audit: Audit) -> dict[str, Any]:
             "wasted_seconds": row.wasted,
             "slow_seconds": row.slow,
             "suggestion": row.suggestion,
-            "reason": row.ruling.reason or None,
+            "reason": row.decision.reason or None,
             "kinds": entry.reading.kinds,
             "evidence": entry.reading.evidence,
             "contradiction": entry.contradiction or None,
@@ -87,8 +87,8 @@ def _sheet_line(row: Row) -> tuple[object, ...]:
     notes = [problem for problem in row.problems if problem in ("in no job", "twice")]
     if row.slow:
         notes.append("move to periodic")
-    if row.ruling.reason:
-        notes.append(row.ruling.reason)
+    if row.decision.reason:
+        notes.append(row.decision.reason)
     return (
         entry.file,
         entry.name or "(functions)",
@@ -179,7 +179,7 @@ def _device_time(audit: Audit, is_verbose: bool) -> Iterator[str]:
     for each in audit.waste.classes:
         line = f"{duration(each.wasted_seconds):>7}  {each.id}: "
         line += f"{each.tests_on_host} of {counted(each.tests, 'test')}"
-        if (row := rows.get(each.id)) and row.ruling.label:
+        if (row := rows.get(each.id)) and row.decision.label:
             line += f"; --fix labels it {row.suggestion}"
         elif row and row.entry.is_classified:
             line += f"; it is {row.entry.kind}"
@@ -228,11 +228,11 @@ def _contradiction(row: Row) -> str:
 
 def _mixture(row: Row) -> str:
     kinds = ", ".join(f"{count} {kind}" for kind, count in row.entry.reading.kinds.items())
-    return f"{kinds} ({'; '.join(row.entry.reading.evidence)}); left, since {row.ruling.reason}"
+    return f"{kinds} ({'; '.join(row.entry.reading.evidence)}); left, since {row.decision.reason}"
 
 
 def _suggestion(row: Row) -> str:
     if row.is_confident:
-        return f"{row.suggestion}, since {row.ruling.reason}"
+        return f"{row.suggestion}, since {row.decision.reason}"
     words = "; ".join(row.entry.reading.evidence)
-    return f"perhaps {row.suggestion} ({words}); left, since {row.ruling.reason}"
+    return f"perhaps {row.suggestion} ({words}); left, since {row.decision.reason}"

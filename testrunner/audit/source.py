@@ -10,7 +10,7 @@ from testrunner.audit.suggestions import Sign, Signs, signs_in, signs_of_gate
 from testrunner.discovery.outline import Declarations
 from testrunner.errors import MetadataError
 from testrunner.metadata import parse_classification
-from testrunner.support.source.source_text import Function, assignments
+from testrunner.support.source.source_text import Function, TryStar, assignments
 
 _REFERENCE = re.compile(r"(?<![\w.])(?:self\.|cls\.)?[A-Za-z_]\w*")
 _SET_UP = ("setUp", "setUpClass", "setup_method", "setup_class", "setUpModule", "setup_module")
@@ -211,7 +211,7 @@ def _statements(body: list[ast.stmt], gates: Signs) -> Iterator[tuple[ast.stmt, 
                 statement.body, {**gates, **signs_of_gate(ast.unparse(statement.test))}
             )
             yield from _statements(statement.orelse, gates)
-        elif isinstance(statement, ast.Try | ast.With):
+        elif isinstance(statement, ast.Try | TryStar | ast.With):
             yield from _statements(statement.body, gates)
         else:
             yield statement, dict(gates)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from testrunner.audit.runs import Runs
-from testrunner.model import DeviceUse
+from testrunner.model.results import DeviceUse
 
 
 @dataclass(frozen=True)

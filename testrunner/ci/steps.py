@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.ci.jobs import Scheduled
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.settings.ci import Ci
 from testrunner.settings.project import Project
 

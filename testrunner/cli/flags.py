@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from testrunner.metadata import parse_device, parse_isolation
-from testrunner.model import DIST_MODES, MOST_SHARDS
+from testrunner.model.units import DIST_MODES, MOST_SHARDS
 from testrunner.selection import PERIODIC, parse_kind, parse_tier
 from testrunner.support.quantities import (
     parse_count,

@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from testrunner.cli import clashes, options
 from testrunner.cli.arguments import Arguments, known_options, parse
 from testrunner.errors import NoMatchError, UsageError
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.support.system import for_the_shell
 from testrunner.support.wording import suggestion
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from testrunner.diagnosis.search import Search
 from testrunner.diagnosis.trials import Lab, Mode, Stopped
 from testrunner.diagnosis.verdict import Case, Judge, passes
-from testrunner.model import Diagnosis, Verdict
+from testrunner.model.verdicts import Diagnosis, Verdict
 
 
 def diagnose(

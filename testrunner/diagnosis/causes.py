@@ -7,7 +7,7 @@ from testrunner.diagnosis.failure_log import Failure
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, is_import
 from testrunner.ids import TestId
 from testrunner.metadata import WITHIN_A_FILE
-from testrunner.model import Diagnosis
+from testrunner.model.verdicts import Diagnosis
 
 _BY_ITSELF = "have it set up for itself what it needs"
 _MOST_STATES = 5

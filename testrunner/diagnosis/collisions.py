@@ -10,7 +10,7 @@ from testrunner.diagnosis.failure_log import Failure
 from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.trials import Mode, Order
 from testrunner.execution.probes import ProbeReport
-from testrunner.model import Diagnosis, Verdict
+from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.protocol.from_worker import PathUsed
 from testrunner.protocol.to_worker import Probe
 

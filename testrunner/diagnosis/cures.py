@@ -7,7 +7,7 @@ from testrunner.diagnosis.causes import setting
 from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.probes.victim_lab import trial_apart
 from testrunner.diagnosis.trials import Mode, Stopped, is_import
-from testrunner.model import Diagnosis, Tier, Verdict
+from testrunner.model.verdicts import Diagnosis, Tier, Verdict
 from testrunner.protocol.to_worker import Probe
 
 _ALREADY = "reset puts this back in an ordinary run, with no setting"

@@ -9,7 +9,8 @@ from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.search import Search
 from testrunner.diagnosis.trials import Lab, Mode, Stopped, Trial
 from testrunner.diagnosis.verdict import Arm, IsHit
-from testrunner.model import LEAKED, Diagnosis, Result, Verdict
+from testrunner.model.results import LEAKED, Result
+from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.reporting.text.comparison import with_cure
 
 _CHANCE = (

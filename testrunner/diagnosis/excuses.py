@@ -9,7 +9,8 @@ from testrunner.diagnosis.collisions import is_written_only_before
 from testrunner.diagnosis.failure_log import Failure
 from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.trials import Stopped
-from testrunner.model import Diagnosis, Outcome, Verdict
+from testrunner.model.results import Outcome
+from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.settings.model import Settings
 
 FLAKY_CRASH = "flaky crash"

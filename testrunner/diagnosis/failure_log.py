@@ -6,18 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from testrunner import events
 from testrunner.diagnosis.trials import Order
-from testrunner.model import (
-    DEBUGGED,
-    HALTED,
-    RETRIED,
-    WHOLE,
-    Leak,
-    Outcome,
-    Part,
-    Result,
-    Unit,
-    whole_files,
-)
+from testrunner.model.results import DEBUGGED, HALTED, RETRIED, Leak, Outcome, Result
+from testrunner.model.units import WHOLE, Part, Unit, whole_files
 
 _HINT_LIMIT = 4000
 _MOST_MET = 50

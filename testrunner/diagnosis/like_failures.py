@@ -10,7 +10,8 @@ from testrunner.diagnosis.own_trials import REPLAYS, with_cause
 from testrunner.diagnosis.probes.for_failures import order_under_pytest
 from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.trials import Mode, Stopped, described, is_import
-from testrunner.model import Diagnosis, Result, Verdict
+from testrunner.model.results import Result
+from testrunner.model.verdicts import Diagnosis, Verdict
 
 _NOT_SEARCHED = "it passes as pytest would run it; `bisect` names what it relies on"
 _SHARED_TRIALS_START = 0.1  # Seconds.

@@ -8,9 +8,10 @@ from dataclasses import replace
 from testrunner import events
 from testrunner.diagnosis.failure_log import Failure, FailureLog
 from testrunner.diagnosis.trials import Order
-from testrunner.ids import TestId
+from testrunner.ids import TestId, class_of
 from testrunner.metadata import Isolation
-from testrunner.model import Outcome, Unit, class_of
+from testrunner.model.results import Outcome
+from testrunner.model.units import Unit
 
 USUAL, ALONE, TWICE = "in the usual order", "each test alone", "each test twice"
 

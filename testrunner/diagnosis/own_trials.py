@@ -14,7 +14,8 @@ from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.trials import Mode, Order, Stopped, described, is_import
 from testrunner.diagnosis.verdict import Case
 from testrunner.metadata import WITHIN_A_FILE
-from testrunner.model import Diagnosis, Outcome, Verdict
+from testrunner.model.results import Outcome
+from testrunner.model.verdicts import Diagnosis, Verdict
 
 REPLAYS = 2  # Trials in each circumstance, where a test is not tried alone.
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from testrunner.diagnosis.trials import Lab, Mode, Order, Stopped, Trace, Trial, is_import
-from testrunner.model import Diagnosis, StateChange, Tier
+from testrunner.model.verdicts import Diagnosis, StateChange, Tier
 from testrunner.protocol.to_worker import Proof
 from testrunner.support.fewest import Group, fewest
 

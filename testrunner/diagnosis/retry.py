@@ -16,7 +16,8 @@ from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.trials import Mode, Stopped
 from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import Diagnosis, Result, Verdict
+from testrunner.model.results import Result
+from testrunner.model.verdicts import Diagnosis, Verdict
 
 _SAMPLE = 10
 

@@ -13,7 +13,8 @@ from testrunner.diagnosis.proof import Prover
 from testrunner.diagnosis.suspects import cleaner_candidates, ranked_suspects
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trace, Trial, is_import, spread
 from testrunner.diagnosis.verdict import Arm, IsHit
-from testrunner.model import Diagnosis, without_parameters
+from testrunner.ids import TestId
+from testrunner.model.verdicts import Diagnosis
 
 _MOST_REPEATS = 16
 _HITS_FOR_A_RATE, _MOST_FOR_A_RATE = 8, 200
@@ -263,6 +264,5 @@ def _each_without_one(order: Order) -> Iterator[Order]:
 
 
 def _wider_steps(step: str, victim: str) -> list[str]:
-    parts = without_parameters(step).split("::")
-    scopes = ("::".join(parts[:size]) for size in range(1, len(parts)))
+    scopes = map(str, TestId.parse(step).scopes[:-1])
     return [scope for scope in scopes if not victim.startswith(f"{scope}::")]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
-from testrunner.model import Diagnosis, Outcome, StateChange, Verdict
+from testrunner.model.results import Outcome
+from testrunner.model.verdicts import Diagnosis, StateChange, Verdict
 from testrunner.protocol.to_worker import Proof
 from testrunner.support.wording import counted
 

@@ -8,7 +8,8 @@ from testrunner.diagnosis.evidence import is_significant
 from testrunner.diagnosis.suspects import ranked_suspects
 from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, described, is_import, spread
 from testrunner.ids import TestId
-from testrunner.model import TIMED_OUT, Verdict
+from testrunner.model.results import TIMED_OUT
+from testrunner.model.verdicts import Verdict
 
 # These limits hold for each arm. A search goes on for longer, since a victim that fails once in
 # six needs about 50 trials.

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from testrunner.diff.moves import find_moves
 from testrunner.diff.sides import Seen, Side, State, read_side, require_alike
-from testrunner.ids import TestId
-from testrunner.model import without_parameters
+from testrunner.ids import TestId, without_parameters
 from testrunner.support.wording import matches
 
 _GONE = "no job has it"
@@ -139,8 +138,7 @@ class Comparison:
 
     def _is_accepted(self, test_id: str) -> bool:
         """An entry is a test, or a function, a class or a file that has it."""
-        parts = without_parameters(test_id).split("::")
-        names = [test_id, *("::".join(parts[: count + 1]) for count in range(len(parts)))]
+        names = [test_id, *map(str, TestId.parse(test_id).scopes)]
         entries = {e for e in self._accepted if any(matches(name, e) for name in names)}
         self._used |= entries
         return bool(entries)

@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 
-from testrunner.ids import TestId
-from testrunner.model import without_parameters
+from testrunner.ids import TestId, without_parameters
 
 # PyTorch makes a class for each of these, besides the jobs' own devices.
 _DEVICES = ("cpu", "cuda", "hpu", "lazy", "meta", "mps", "mtia", "xla", "xpu")
@@ -146,7 +145,7 @@ def _parse(test_id: str, devices: Iterable[str]) -> _Test:
     parameters = test_id[len(without_parameters(test_id)) :]
     test = TestId.parse(test_id)
     owner = test.parent.name
-    function = test.function.split("::")[-1]
+    function = test.method
     earlier = [f"{function}_cpu"]  # A class with variants has become a plain one.
     for device in devices if owner[-1:].isupper() or owner.endswith(_ANY_BACKEND) else ():
         ending = _ANY_BACKEND if owner.endswith(_ANY_BACKEND) else device.upper()

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.errors import UsageError
-from testrunner.ids import TestId
+from testrunner.ids import TestId, without_parameters
 from testrunner.metadata import Frequency
-from testrunner.model import Choice, ExitCode, Outcome, Result, without_parameters
+from testrunner.model.results import ExitCode, Outcome, Result
 from testrunner.planning.plan import read_plan
 from testrunner.reporting.layout import PLAN
 from testrunner.reporting.recorded import distinct_runs, open_report, reports_in
 from testrunner.reporting.trust import selecting_arguments
-from testrunner.selection import Job
+from testrunner.selection import Choice, Job
 from testrunner.support.wording import error_line
 
 # PyTorch's CI tells its jobs apart by these.

@@ -7,8 +7,7 @@ from dataclasses import fields
 
 from testrunner.diff.comparing import Change, Diff
 from testrunner.diff.sides import Side
-from testrunner.ids import TestId
-from testrunner.model import enclosing_scope
+from testrunner.ids import TestId, enclosing_scope
 from testrunner.reporting.pages.page import Table
 from testrunner.support.markup import markdown, markdown_table
 from testrunner.support.wording import counted, first_few

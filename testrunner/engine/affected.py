@@ -9,7 +9,7 @@ from testrunner.engine.uses import scopes
 from testrunner.history import uses
 from testrunner.history.last_run import LastRun
 from testrunner.history.reach import Change, ChangeImpact, Reach, known_modules
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.reporting.recorded import is_report
 from testrunner.support.disk.files import read_object
 from testrunner.support.disk.fingerprints import UNKNOWN

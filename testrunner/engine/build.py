@@ -36,7 +36,8 @@ from testrunner.fleet.messages import (
 from testrunner.fleet.queue import SharedQueue
 from testrunner.fleet.stored_build import Record
 from testrunner.metadata import Isolation
-from testrunner.model import WHOLE, ExitCode, Part, Unit
+from testrunner.model.results import ExitCode
+from testrunner.model.units import WHOLE, Part, Unit
 from testrunner.planning.plan import plan_from
 from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA
 from testrunner.reporting.merging import Merger
@@ -127,7 +128,7 @@ def _publish(engine: Engine, server: Server) -> Status:
         "lease": round(1000 * (lease or DEFAULT_LEASE)),
     }
     status = server.call(Status, "publish", build=build, postings=postings)
-    server.settle_on(status.epoch, status.lease / 1000)
+    server.join_epoch(status.epoch, status.lease / 1000)
     with server.reading("its plan"):
         header = unpack(Header, status.header)
         for name in (name for name in premises if premises[name] != header.premises[name]):
@@ -206,7 +207,7 @@ class Membership:
                 "runs; a new --build id runs the tests again"
             )
         ordered = engine.sessions.first.ordered if engine.sessions else None
-        if self.runner and ordered and ordered.may_object:
+        if self.runner and ordered and ordered.has_gate:
             self._journal.promise_conclusion()
         parts = (engine.pool, run.setup, run.units, policy, run.emit)
         run.perform(BuildBatch(*parts, queue, self._journal))

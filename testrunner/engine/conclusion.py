@@ -15,7 +15,7 @@ from testrunner.execution.accounting.endings import PYTEST_NO_TESTS
 from testrunner.execution.processes.session import Session
 from testrunner.execution.processes.sessions import Sessions
 from testrunner.ids import TestId
-from testrunner.model import ExitCode, Outcome, Result
+from testrunner.model.results import ExitCode, Outcome, Result
 from testrunner.protocol.from_worker import Problem
 from testrunner.protocol.with_session import Conclude, CoverageLeft, Relay
 from testrunner.reporting.layout import COVERAGE, COVERAGE_DATA, SESSIONS_LOG

@@ -16,7 +16,7 @@ from testrunner.execution.processes.sessions import Sessions
 from testrunner.execution.unit_batch import Collection
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.ids import TestId
-from testrunner.model import WHOLE, Unit, whole_files
+from testrunner.model.units import WHOLE, Unit, whole_files
 from testrunner.planning.plan import Plan
 from testrunner.protocol.with_server import Layer
 from testrunner.protocol.with_session import SessionConfigured
@@ -170,7 +170,7 @@ class Engine:
 
     def _layers(self, unit: Unit) -> tuple[Layer, ...]:
         """Returns what the unit's fork server preloads."""
-        if self.sessions and not unit.launch.abroad:
+        if self.sessions and not unit.launch.other_root_path:
             return self.sessions.setup.layers_of(unit) if self.request.mode.imports_apart else ()
         rules = self.setup.template
         path = Path(os.path.normpath(os.path.join(rules.rootdir, unit.files[0])))

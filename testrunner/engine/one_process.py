@@ -11,7 +11,9 @@ from testrunner.execution.probes import run_probes
 from testrunner.execution.work_queue import Work
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.ids import TestId
-from testrunner.model import Diagnosis, ExitCode, Outcome, Result, Unit, Verdict, Watch
+from testrunner.model.results import ExitCode, Outcome, Result
+from testrunner.model.units import Unit, Watch
+from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.protocol.to_worker import Probe
 
 _CAUSE = "its worker is a fork of the session"

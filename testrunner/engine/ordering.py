@@ -6,7 +6,7 @@ from dataclasses import replace
 from testrunner.engine.engine import Engine
 from testrunner.history.last_run import LastRun
 from testrunner.history.measured_durations import file_times
-from testrunner.model import WHOLE, Unit
+from testrunner.model.units import WHOLE, Unit
 from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
 
@@ -74,5 +74,5 @@ def in_sessions_order(units: Sequence[Unit], positions: Mapping[str, int]) -> li
     placed = []
     for unit in units:
         first = min((positions[file] for file in unit.files if file in positions), default=0)
-        placed.append(replace(unit, position=last if unit.launch.abroad else first))
+        placed.append(replace(unit, position=last if unit.launch.other_root_path else first))
     return sorted(placed, key=lambda unit: (unit.position, unit.file in positions))

@@ -12,7 +12,7 @@ from testrunner.engine.profiles.base import Discovered, Profile
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.metadata import Isolation
-from testrunner.model import ALL_DEVICES, Unit
+from testrunner.model.units import ALL_DEVICES, Unit
 from testrunner.planning.durations import Durations
 from testrunner.planning.estimates import Estimator, guess
 from testrunner.planning.packing import Capacity, Workload, pack, shards_for

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from testrunner.engine.engine import Engine
 from testrunner.events import Recipe
-from testrunner.ids import TestId
+from testrunner.ids import TestId, without_parameters
 from testrunner.metadata import WITHIN_A_FILE
-from testrunner.model import Diagnosis, Verdict, without_parameters
+from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.reporting.command_lines import as_target, command_line, from_cwd
-from testrunner.reporting.option_values import Harmless, as_typed, options_in
+from testrunner.reporting.option_values import OptionFilter, as_typed, options_in
 from testrunner.reporting.trust import harmless_variables, portable_variables
 from testrunner.settings import layers
 from testrunner.support.machine import describe_machine
@@ -44,7 +44,7 @@ class Reruns:
         known = [n for n in pinned if n not in typed or _NUMBER.fullmatch(pinned[n], len(n) + 1)]
         known += dict(options_in(discovered.found.forwarded))
         options = (*settings.record_options, *known)
-        harmless = Harmless(engine.secrets, options, discovered.found.choices)
+        harmless = OptionFilter(engine.secrets, options, discovered.found.choices)
         self._pytest_args = harmless.recorded(self._typed)
         portable = portable_variables(
             engine.pool.launcher.interpreter.environment, settings.record_env

@@ -13,7 +13,7 @@ from testrunner.engine.reruns import RECORDED_SETTINGS
 from testrunner.errors import UsageError, blaming
 from testrunner.events import Recipe
 from testrunner.metadata import Isolation, parse_device
-from testrunner.model import DIST_MODES
+from testrunner.model.units import DIST_MODES
 from testrunner.planning.plan import read_plan
 from testrunner.pytorch.checkout import is_entry
 from testrunner.reporting.layout import EVENTS

@@ -18,13 +18,15 @@ from testrunner.execution.accounting.public_log import PublicLog
 from testrunner.execution.monitor import Monitor
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.history.record import RunRecord
-from testrunner.model import ExitCode, Status, Unit
+from testrunner.model.results import ExitCode, Status
+from testrunner.model.units import Unit
 from testrunner.reporting import directory, layout
 from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.masking import masking
 from testrunner.reporting.text.console import Console
 from testrunner.reporting.text.output import Output
 from testrunner.reporting.text.overrun import Overrun
+from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.codec import to_json
 from testrunner.support.markup import command_fence
 from testrunner.support.source.working_tree import describe_tree
@@ -94,12 +96,8 @@ class Run:
             self._needs_tree = "commit" in started.recipe.machine and not started.tree
             if engine.settled and engine.settled.header:
                 self.emit(events.PluginOutput(engine.settled.header, is_header=True))
-            notify.sink = lambda text: self.emit(events.Notice(text))
-            cleanup.callback(setattr, notify, "sink", None)
-            for text in notify.said:
-                notify.sink(text)
-            cleanup.callback(setattr, engine.pool, "monitor", engine.pool.monitor)
-            self._watch_the_machine()
+            cleanup.enter_context(notify.sent_to(lambda text: self.emit(events.Notice(text))))
+            cleanup.enter_context(engine.pool.watched_by(self._monitor()))
             yield
             if engine.pool.interrupts.deadline.has_cut:
                 self.fail(overrun.GATE, overrun.account())
@@ -143,11 +141,22 @@ class Run:
             self._record.save(history, has_passed, self.emit, timed, tree)
             history.note_imports(engine.plan.job.name, engine.pool.launcher.imported)
 
+    def narrowed_files(self) -> tuple[str, ...]:
+        """Returns the files of which an id, a keyword or a filter may select only some tests."""
+        engine = self.engine
+        are_all_narrowed = (
+            selecting_arguments(self.setup.template.startup.pytest_args)
+            or engine.profile.briefing.filters.narrows
+            or engine.request.selection.only_expected_failures
+        )
+        narrowed = (unit for unit in self.units if are_all_narrowed or _is_narrowed(unit))
+        return tuple(dict.fromkeys(unit.file for unit in narrowed))
+
     def _junit_copy(self) -> str | None:
         """pytest writes `--junitxml` itself, where one session hears of all tests."""
         engine = self.engine
         path = engine.request.output.junitxml or engine.discovered.found.junit_xml
-        is_all_in_one = not any(unit.launch.abroad for unit in self.units)
+        is_all_in_one = not any(unit.launch.other_root_path for unit in self.units)
         is_reported = engine.sessions and engine.sessions.rules.is_reporting
         if path and is_all_in_one and is_reported and engine.discovered.found.junit_xml:
             directory.prepare_junit(path)
@@ -171,13 +180,13 @@ class Run:
     def seconds(self) -> float:
         return round(time.monotonic() - self.engine.began, 3)
 
-    def _watch_the_machine(self) -> None:
+    def _monitor(self) -> Monitor:
         engine = self.engine
         peaks = {}
         with engine.notify.errors_as_notices():
             peaks = engine.profile.history.peaks(engine.plan.job.name)
         places = tuple(map(str, (self.setup.scratch, self.directory, engine.project.root)))
-        engine.pool.monitor = Monitor(engine.settings.memory_limit, peaks, places, self.emit)
+        return Monitor(engine.settings.memory_limit, peaks, places, self.emit)
 
     def _console(self, cleanup: ExitStack) -> Console:
         engine, request = self.engine, self.engine.request
@@ -229,9 +238,15 @@ class Run:
             unaffected=self.unaffected,
             has_verdicts=self.setup.template.has_verdicts,
             narrowing=engine.discovered.narrowing,
+            narrowed_files=self.narrowed_files(),
             build=self.build,
             runner=self.runner,
             repro=for_the_shell(
                 [*engine.request.program, "repro", from_cwd(str(self.directory), cwd)]
             ),
         )
+
+
+def _is_narrowed(unit: Unit) -> bool:
+    is_filtered = unit.launch.keyword or selecting_arguments(unit.launch.arguments)
+    return bool(unit.select or unit.tests or unit.imports or is_filtered)

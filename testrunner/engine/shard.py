@@ -21,11 +21,12 @@ from testrunner.execution.accounting.rules import LeakPolicy, Rules
 from testrunner.execution.processes.sessions import Sessions
 from testrunner.execution.unit_batch import Policy
 from testrunner.history.last_run import LastRun
-from testrunner.model import LONGEST_UNIT, WHOLE, ExitCode, Verdict
+from testrunner.model.results import ExitCode
+from testrunner.model.units import LONGEST_UNIT, WHOLE
+from testrunner.model.verdicts import Verdict
 from testrunner.reporting import coverage
 from testrunner.reporting.expected import Review
 from testrunner.reporting.leaks import BaselineUpdate
-from testrunner.reporting.trust import selecting_arguments
 from testrunner.support.disk.baseline import Baseline
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def run_shard(
             )
             conclusion.conclude(has_verdicts and not is_final, uses.read_ahead if uses else None)
         _conclude_coverage(run)
-        timed = _timed_files(run)
+        timed = {unit.file for unit in units}
         if membership:
             membership.conclude(run)
             timed &= membership.whole_files
@@ -200,17 +201,5 @@ def _conclude_coverage(run: Run) -> None:
 
 
 def _whole_files(run: Run) -> set[str]:
-    return _timed_files(run) - {unit.file for unit in run.units if unit.part != WHOLE}
-
-
-def _timed_files(run: Run) -> set[str]:
-    filters = run.engine.profile.briefing.filters
-    if selecting_arguments(run.setup.template.startup.pytest_args) or filters.narrows:
-        return set()
-    if run.engine.request.selection.only_expected_failures:
-        return set()
-    narrowed = {unit.file for unit in run.units if unit.select or unit.tests or unit.imports}
-    for unit in run.units:
-        if unit.launch.keyword or selecting_arguments(unit.launch.arguments):
-            narrowed.add(unit.file)
-    return {unit.file for unit in run.units} - narrowed
+    split = {unit.file for unit in run.units if unit.part != WHOLE}
+    return {unit.file for unit in run.units}.difference(split, run.narrowed_files())

@@ -8,7 +8,7 @@ from testrunner.engine.profiles.base import Profile
 from testrunner.execution.pool import Pool
 from testrunner.execution.processes.fork_client import Variables
 from testrunner.execution.processes.interpreter import thread_variables
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.support.quantities import ALL_CORES
 from testrunner.support.resources import usable_cores
 

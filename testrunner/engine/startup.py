@@ -33,7 +33,7 @@ from testrunner.execution.processes.sessions import Sessions
 from testrunner.execution.undo.undo_record import recover
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.metadata import Isolation
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.protocol.with_script import Answer, Question
 from testrunner.protocol.with_server import Layer, Measuring
 from testrunner.protocol.with_session import Search
@@ -42,7 +42,7 @@ from testrunner.reporting.layout import COVERAGE_DATA
 from testrunner.settings.model import Settings
 from testrunner.support.disk.kept import Kept
 from testrunner.support.disk.scratch import scratch_directory
-from testrunner.support.notices import Notices
+from testrunner.support.notices import Notices, say_note
 from testrunner.support.source.repository import Repository
 
 
@@ -60,7 +60,7 @@ def open_profile(
     request: Request, holds_notes: bool = False, server_cache: ServerCache | None = None
 ) -> Iterator[Profile]:
     """Resolves the settings, and starts no pytest session yet."""
-    notify = Notices(holds_notes)
+    notify = Notices(None if holds_notes else say_note)
     for note in request.notes:
         notify(note)
     with ExitStack() as cleanup:

@@ -9,7 +9,7 @@ from pathlib import Path
 from testrunner.engine.hardware import Hardware
 from testrunner.engine.profiles.base import Profile
 from testrunner.errors import UsageError
-from testrunner.model import Unit, Watch
+from testrunner.model.units import Unit, Watch
 from testrunner.protocol.to_worker import (
     Assignment,
     Placement,

@@ -13,7 +13,8 @@ from testrunner.engine.engine import Engine
 from testrunner.history import uses
 from testrunner.history.import_graph import ImportGraph, names_in
 from testrunner.history.uses import Use
-from testrunner.model import WHOLE, Outcome, Unit
+from testrunner.model.results import Outcome
+from testrunner.model.units import WHOLE, Unit
 from testrunner.protocol.places import Note
 from testrunner.reporting import layout
 from testrunner.support.disk.files import write_json
@@ -153,7 +154,7 @@ class UseLog:
             notes[Note.MODULE] |= at_start[Note.MODULE]
             # It is no module if it is a script or a text, or if its import has failed.
             notes[Note.MODULE].add(
-                launch.abroad or os.path.join(engine.setup.template.rootdir, file)
+                launch.other_root_path or os.path.join(engine.setup.template.rootdir, file)
             )
             used = graph.reached_from(modules_in(engine, notes))
             read = sorted(path for path in used if not marks.is_directory(path))

@@ -12,7 +12,7 @@ import psutil
 
 from testrunner import events
 from testrunner.execution.supervision import Worker
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.support.resources import free_memory, memory_kills
 from testrunner.support.wording import size
 

@@ -6,7 +6,8 @@ verdict waits for its probes, the run's own workers are still timed, measured an
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,7 +22,7 @@ from testrunner.execution.processes.terminal_loan import Terminal
 from testrunner.execution.supervision import Worker
 from testrunner.execution.work_queue import Work
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 
 _TICK = 0.025
 _WAITING_NOTICE = 5.0
@@ -57,6 +58,16 @@ class Pool:
     @property
     def _working(self) -> list[Worker]:
         return [worker for worker, batch in self._running.items() if batch.needs_slots]
+
+    @contextmanager
+    def watched_by(self, monitor: Monitor) -> Iterator[None]:
+        """Use a run's monitor, which knows the files' earlier peaks and reports its samples."""
+        usual = self.monitor
+        self.monitor = monitor
+        try:
+            yield
+        finally:
+            self.monitor = usual
 
     def warm(self, setup: WorkerSetup, units: Iterable[Unit]) -> None:
         """Start the fork servers ahead of need."""

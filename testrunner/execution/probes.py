@@ -11,7 +11,7 @@ from testrunner.execution.pool import Pool
 from testrunner.execution.supervision import Worker
 from testrunner.execution.work_queue import LocalQueue, Work
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import Result
+from testrunner.model.results import Result
 from testrunner.protocol import from_worker
 
 

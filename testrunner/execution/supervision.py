@@ -16,7 +16,7 @@ from testrunner.execution.limits import Phase
 from testrunner.execution.processes.fork_client import Process
 from testrunner.execution.processes.launcher import Launcher
 from testrunner.execution.processes.usage import Usage
-from testrunner.model import Ending
+from testrunner.model.results import Ending
 from testrunner.protocol import from_worker, with_session
 from testrunner.protocol.from_worker import Message
 from testrunner.protocol.places import DUMP_SIGNAL
@@ -263,7 +263,7 @@ class Worker:
             case with_session.Importing():
                 self._is_idle = False
                 self._enter(Phase.IMPORT)
-            case with_session.Listening() | with_session.Ordered():
+            case with_session.Listening() | with_session.CollectionOver():
                 self._is_idle = True
             case from_worker.Stale() if self.assignment.task is not Task.HOST:
                 self._stale = message

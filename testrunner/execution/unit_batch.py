@@ -15,7 +15,7 @@ from testrunner.execution.pool import Pool
 from testrunner.execution.supervision import Worker
 from testrunner.execution.work_queue import LocalQueue, Work, WorkQueue
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import Unit, whole_files
+from testrunner.model.units import Unit, whole_files
 from testrunner.protocol.from_worker import Finished, Halted, Message
 from testrunner.protocol.to_worker import Task
 from testrunner.selection import LeftOut

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Protocol
 
 from testrunner.execution.division import Division
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.protocol.from_worker import ChangeHidden
 from testrunner.protocol.to_worker import Probe
 

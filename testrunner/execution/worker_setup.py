@@ -14,7 +14,7 @@ from testrunner.execution.processes.fork_client import Process, Variables
 from testrunner.execution.undo.restorer import Restorer
 from testrunner.execution.work_queue import Work
 from testrunner.metadata import WITHIN_A_FILE
-from testrunner.model import LONGEST_UNIT, Unit
+from testrunner.model.units import LONGEST_UNIT, Unit
 from testrunner.protocol.places import Cursor, Workplace
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_server import Layer
@@ -78,7 +78,7 @@ class WorkerSetup:
 
     def sessions_of(self, unit: Unit) -> Sessions | None:
         """Return the sessions that serve the unit, or None if it starts one of its own."""
-        return None if unit.launch.abroad else self.sessions
+        return None if unit.launch.other_root_path else self.sessions
 
     def imports_of(self, unit: Unit) -> tuple[str, ...]:
         """Return the files that the unit's session imports. Empty means all files of the run."""

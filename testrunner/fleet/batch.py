@@ -17,7 +17,7 @@ from testrunner.fleet.journal import Journal
 from testrunner.fleet.messages import MOST_DEATHS, End, Mark, News, Wish
 from testrunner.fleet.queue import SharedQueue
 from testrunner.fleet.shares import shares
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.protocol.from_worker import DevicesLacking, Message
 
 KILLER = "two runners were lost while they ran it, so no other runs it"

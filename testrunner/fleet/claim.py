@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from testrunner.execution.work_queue import Work
 from testrunner.fleet.messages import End, Entry, Grant, Mark, Parcel, escaped, packed, unpack
-from testrunner.model import ALL_DEVICES, Unit
+from testrunner.model.units import ALL_DEVICES, Unit
 
 
 @dataclass(eq=False)

@@ -97,7 +97,7 @@ class Server:
         script = (files(__package__) / "build.lua").read_text(encoding="utf-8")
         self._script = self._client.register_script(script)
 
-    def settle_on(self, epoch: str, lease: float) -> None:
+    def join_epoch(self, epoch: str, lease: float) -> None:
         self.epoch = epoch
         self.patience = max(_LEAST_PATIENCE, lease)
 

@@ -4,7 +4,7 @@ from testrunner import events
 from testrunner.fleet.claim import Claim
 from testrunner.fleet.messages import Entry, Mark, escaped, packed
 from testrunner.fleet.queue import SharedQueue
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.reporting.event_log import lines_of
 
 _MOST_HELD = 2**20  # Bytes, for each lease.

@@ -13,7 +13,7 @@ from testrunner.execution.work_queue import LocalQueue, Work
 from testrunner.fleet.claim import Claim, claim_of
 from testrunner.fleet.link import Link
 from testrunner.fleet.messages import MOST_DEATHS, WIDEST, End, Grant, Wish, packed, unpack
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.protocol.places import Workplace
 from testrunner.support.codec import to_json
 from testrunner.support.disk.files import replacing

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from testrunner import events, model
+from testrunner import events
 from testrunner.fleet.claim import entry_of
 from testrunner.fleet.connection import DEFAULT_LEASE, Server, UnknownBuildError
 from testrunner.fleet.messages import (
@@ -24,7 +24,9 @@ from testrunner.fleet.messages import (
     unpack,
     unpacked,
 )
-from testrunner.model import Diagnosis, ExitCode, Result, Verdict
+from testrunner.model.results import ExitCode, Result
+from testrunner.model.results import Status as RunStatus
+from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.planning.plan import plan_from
 from testrunner.reporting.event_log import event_of
 from testrunner.reporting.merging import Shard, listing
@@ -52,7 +54,7 @@ def wait_for_the_end(server: Server, lease: float | None, say: Callable[[str], N
                 ) from None
             text = f"no runner has started build {server.build} yet"
         else:
-            server.settle_on(status.epoch, status.lease / 1000)
+            server.join_epoch(status.epoch, status.lease / 1000)
             is_silent = status.silence >= (1000 * lease if lease else status.lease)
             is_over = status.has_ended or (is_silent and waited >= _LEAST_WAIT)
             if is_over and not status.runners:
@@ -168,7 +170,7 @@ class Record:
             code = ExitCode.PASSED
         else:
             code = ExitCode.NOTHING_SELECTED
-        yield events.RunFinished(model.Status.of(code), code, (member.heard - member.joined) / 1000)
+        yield events.RunFinished(RunStatus.of(code), code, (member.heard - member.joined) / 1000)
 
     def _with_lost_failure(self, event: events.Event) -> Iterator[events.Event]:
         """Replace a later outcome by the test's failure under a lost lease.

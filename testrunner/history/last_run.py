@@ -6,7 +6,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.ids import TestId
-from testrunner.model import Outcome
+from testrunner.model.results import Outcome
 from testrunner.support.disk.cache import Cache
 
 

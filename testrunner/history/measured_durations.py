@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from testrunner import events
 from testrunner.history.database import Times
-from testrunner.model import SETUP_OF, STARTUP, Outcome, class_of
+from testrunner.ids import class_of
+from testrunner.model.results import Outcome
+from testrunner.model.units import SETUP_OF, STARTUP
 
 _LEAST_SLICED = 1.0  # Seconds. No plan cuts a shorter class.
 

@@ -8,7 +8,8 @@ from enum import Enum
 from testrunner import events
 from testrunner.history.database import History, storable
 from testrunner.history.measured_durations import DurationRecorder
-from testrunner.model import Outcome, Verdict
+from testrunner.model.results import Outcome
+from testrunner.model.verdicts import Verdict
 from testrunner.support.disk.spool import Spool
 from testrunner.support.source.working_tree import NO_CHANGES
 
@@ -95,8 +96,8 @@ class RunRecord:
     ) -> bool:
         """Save the run, and emit when each failure last passed. Return False if saved before.
 
-        Durations are kept for the `timed` files: those of which no tests were picked out. `tree`
-        describes the working tree, where the run's start does not.
+        Durations are kept for the `timed` files, unless only some of their tests were selected.
+        `tree` describes the working tree, where the run's start does not.
         """
         job = self._run.job.name
         commit = self._run.recipe.machine.get("commit", "")
@@ -116,7 +117,9 @@ class RunRecord:
                 query = "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
                 added = database.execute(query, (*row, self._coverage))
                 self._add(database, job, added.lastrowid or 0, revision)
-        times = {file: own for file, own in self._durations.times().items() if file in timed}
+        narrowed = set(self._run.narrowed_files)
+        measured = self._durations.times().items()
+        times = {file: own for file, own in measured if file in timed and file not in narrowed}
         if times and not is_known:
             history.add(job, times)
         for event in last_passes:

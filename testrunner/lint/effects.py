@@ -2,18 +2,12 @@
 
 import ast
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner.lint.names import Body, Definition, Names, last_name, own_nodes
 from testrunner.lint.writes import Recogniser, Write, started, words_of
-from testrunner.support.source.source_text import Function
-
-if sys.version_info >= (3, 11):
-    from ast import TryStar
-else:
-    from ast import Try as TryStar
+from testrunner.support.source.source_text import Function, TryStar
 
 _CLEANUPS = {
     "addCleanup", "addAsyncCleanup", "addClassCleanup", "addModuleCleanup", "addfinalizer",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from testrunner.metadata import Isolation
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 
 
 def joined(units: Sequence[Unit], order: Sequence[str]) -> list[Unit]:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from testrunner.model import LONGEST_UNIT, Part, Unit
+from testrunner.model.units import LONGEST_UNIT, Part, Unit
 from testrunner.planning.durations import ByClass
 
 # The longest unit allowed, as a share of a worker's even load. Each is tried.

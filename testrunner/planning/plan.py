@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from testrunner.errors import UsageError
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.planning.packing import Capacity, Shards
 from testrunner.selection import Job
 from testrunner.support.codec import MISMATCHES, from_data, to_json

@@ -11,16 +11,18 @@ from testrunner.events import (
     UnitLeft,
     UnitSelected,
 )
-from testrunner.model import Check, Leak, Result, StateChange
+from testrunner.model.results import Leak, Result
+from testrunner.model.units import Check
+from testrunner.model.verdicts import StateChange
 from testrunner.protocol.places import Cursor
 from testrunner.protocol.with_session import (
+    CollectionOver,
     Concluding,
     Configured,
     CoverageLeft,
     Found,
     Importing,
     Listening,
-    Ordered,
     SessionConfigured,
 )
 from testrunner.support.environment import Changes
@@ -276,7 +278,7 @@ Message = (
     | Found
     | SessionConfigured
     | SuiteCollected
-    | Ordered
+    | CollectionOver
     | CoverageLeft
     | Listening
     | Concluding

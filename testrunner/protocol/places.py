@@ -8,7 +8,7 @@ from hashlib import sha256
 from os import close, lseek, write
 from os import open as open_descriptor
 
-from testrunner.model import LONGEST_UNIT
+from testrunner.model.units import LONGEST_UNIT
 
 # All that a worker starts inherits this variable, which tells whose a stray process is.
 WORKER_VARIABLE = "TESTRUNNER_WORKER"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
-from testrunner.model import Unit, Watch
+from testrunner.model.units import Unit, Watch
 from testrunner.protocol.places import Address, Cursor, Workplace
 from testrunner.protocol.undo import UndoRecord
 from testrunner.protocol.with_server import Measuring

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from testrunner.events import CoverageLimit
-from testrunner.model import Result
+from testrunner.model.results import Result
 
 # By path, the files to import, each with what the user wrote after `file::`.
 Picks = dict[str, tuple[str, ...]]
@@ -55,7 +55,9 @@ class SessionRules:
     is_reporting: bool = False  # Tests are going to run, and plugins to write their reports.
     is_share: bool = False  # Other shards or runners have the rest of its job.
     is_for_merge: bool = False  # The session is to hear what the shards or runners have reported.
-    names_tests: bool = False  # `Ordered` lists the tests, since there may be no time at the end.
+    names_tests: bool = (
+        False  # `CollectionOver` lists the tests, since there may be no time at the end.
+    )
     is_first: bool = True  # Only a run's first session may empty caches and data files.
     # It is set for a slot's session, and not for the one that ends the run.
     worker_number: int | None = None
@@ -113,12 +115,12 @@ class SessionConfigured:
 
 
 @dataclass(frozen=True)
-class Ordered:
+class CollectionOver:
     """The collection is over."""
 
     positions: dict[str, int]  # By file, the index of its first test in `session.items`.
     end_hooks: tuple[str, ...]  # The hooks that may have a say in the exit code.
-    may_object: bool = False  # The project itself has a hook that can fail the run.
+    has_gate: bool = False  # The project itself has a hook that can fail the run.
     obstacle: str = ""  # What prevents forking. It is only sought in a session that reports no run.
     tests: dict[str, tuple[str, ...]] | None = None  # The ids by file, if `names_tests` is set.
 

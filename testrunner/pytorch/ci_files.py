@@ -9,7 +9,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.errors import UsageError
-from testrunner.model import Outcome
+from testrunner.model.results import Outcome
 from testrunner.protocol.with_script import Ranked
 from testrunner.support.disk.files import read_object, replacing
 

@@ -105,7 +105,7 @@ def worker_variables(options: UpstreamOptions, known: CheckoutLists) -> dict[str
     return variables
 
 
-def is_td_usual(known: CheckoutLists) -> bool:
+def uses_target_determination(known: CheckoutLists) -> bool:
     """Whether this CI job runs only the files that target determination ranks highest."""
     build = build_environment()
     config = test_config()

@@ -12,7 +12,7 @@ from pathlib import Path
 from testrunner.errors import UsageError
 from testrunner.ids import TestId
 from testrunner.metadata import Isolation
-from testrunner.model import Launch, Step, Unit
+from testrunner.model.units import Launch, Step, Unit
 from testrunner.protocol.with_script import REPORT_SOURCE, Answer, Pass
 from testrunner.pytorch import ci_variables, lists
 from testrunner.pytorch.checkout import OPENREG_PROJECT, SOURCES, Checkout

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from testrunner import events
 from testrunner.ids import TestId
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.pytorch.checkout import CPP
 from testrunner.reporting.junit import PYTEST_TYPES, element
 from testrunner.reporting.text.diagnoses import explanation

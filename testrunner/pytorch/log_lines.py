@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from testrunner import events
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.support.log_text import tail
 from testrunner.support.notices import say
 

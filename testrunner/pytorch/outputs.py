@@ -9,7 +9,7 @@ from pathlib import Path
 
 from testrunner import events
 from testrunner.discovery.suite import Suite
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.protocol.with_script import REPORT_SOURCE, Ranked
 from testrunner.pytorch import ci_files, ci_variables
 from testrunner.pytorch.junit import UpstreamJUnit

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from testrunner.errors import UsageError
-from testrunner.model import without_parameters
+from testrunner.ids import without_parameters
 from testrunner.support.disk.files import SIZE_LIMIT, read_object, replacing
 
 # Maps `test_name (__main__.Class)` to the address and the platforms.

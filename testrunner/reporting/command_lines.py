@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 
 from testrunner.events import MERGE, RunStarted
-from testrunner.ids import TestId
-from testrunner.model import without_parameters
+from testrunner.ids import TestId, without_parameters
 from testrunner.support.source.source_text import read_source
 from testrunner.support.system import for_the_shell
 

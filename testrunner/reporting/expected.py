@@ -7,7 +7,7 @@ from dataclasses import replace
 from testrunner import events
 from testrunner.expectations import Action, Entry, Match, decisive
 from testrunner.ids import TestId
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.settings.expected_failures import ExpectedFailures
 from testrunner.support.wording import at_most, error_line, matches
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from testrunner import events
-from testrunner.model import Outcome
+from testrunner.model.results import Outcome
 from testrunner.reporting.text.output import Output, cut
 from testrunner.support.torch_errors import missing_operator
 from testrunner.support.wording import counted, error_line

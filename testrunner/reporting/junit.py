@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 
 from testrunner import events
 from testrunner.ids import TestId
-from testrunner.model import Outcome, Result, Status
+from testrunner.model.results import Outcome, Result, Status
 from testrunner.reporting.text.diagnoses import explanation
 from testrunner.support.disk.files import replacing
 from testrunner.support.disk.spool import Key, Spool

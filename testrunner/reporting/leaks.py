@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from testrunner import events
+from testrunner.ids import enclosing_scope
 from testrunner.metadata import Harm
-from testrunner.model import Author, Leak, Outcome, enclosing_scope
+from testrunner.model.results import Author, Leak, Outcome
 from testrunner.reporting.text.output import Output
 from testrunner.support.disk.baseline import Baseline
 from testrunner.support.wording import counted, first_few

@@ -16,7 +16,7 @@ _IDENTIFYING = frozenset(
     ("id", "tests", "file", "files", "scope", "subject", "culprits", "cleaners", "order", "beside",
      "shared_with", "listed", "part", "variant", "devices", "log", "rootdir", "cwd", "report_dir",
      "report", "job", "recipe", "rerun", "repro", "command", "victim", "digest", "key", "tree",
-     "build", "runner", "commit", "gate", "config_file")
+     "build", "runner", "commit", "gate", "config_file", "narrowed_files")
 )  # fmt: skip
 # A session's hooks tell tests and their outcomes by these keys of pytest's reports.
 _NAMES_IN_REPORTS = ("nodeid", "location", "keywords", "when", "outcome")

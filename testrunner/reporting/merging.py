@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from testrunner import events
-from testrunner.model import ExitCode, Grounds, Outcome
+from testrunner.model.results import ExitCode, Outcome
 from testrunner.reporting.trust import selecting_arguments
+from testrunner.selection import Grounds
 from testrunner.support.machine import summary_of
 from testrunner.support.wording import at_most, counted
 

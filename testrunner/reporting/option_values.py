@@ -30,7 +30,7 @@ _PLUGINS = (
 
 
 @dataclass(frozen=True)
-class Harmless:
+class OptionFilter:
     """Decides which option values are known to be harmless."""
 
     secrets: Secrets

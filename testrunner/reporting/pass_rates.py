@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from testrunner import events
-from testrunner.ids import TestId
-from testrunner.model import Outcome, class_of
+from testrunner.ids import TestId, class_of
+from testrunner.model.results import Outcome
 from testrunner.reporting.text.output import Output
 from testrunner.support.wording import counted
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from testrunner import events
 from testrunner.errors import UsageError
 from testrunner.ids import TestId
-from testrunner.model import Result
+from testrunner.model.results import Result
 from testrunner.reporting import layout
 from testrunner.reporting.event_log import read_events
 from testrunner.support.wording import suggestion

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from testrunner import events
-from testrunner.model import Author, Leak, Result
+from testrunner.model.results import Author, Leak, Result
 from testrunner.reporting.failure_groups import Causes
 from testrunner.reporting.leaks import LeakSites, leaks_in
 from testrunner.reporting.pass_rates import PassRates
@@ -34,7 +34,7 @@ class ResultsFile:
         self._rates = PassRates()
         self._causes = Causes()
         self._sites = LeakSites()
-        self._fixture_leaks: set[tuple[str, str]] = set()  # Places and states already written.
+        self._fixture_leaks: set[tuple[str, str]] = set()  # LineFinder and states already written.
         self._last_passed: dict[str, dict[str, str]] = {}
 
     def __call__(self, event: events.Event) -> None:

@@ -35,7 +35,7 @@ class Line:
     start: Any  # The function from which it is reached.
 
 
-class Places:
+class LineFinder:
     def __init__(self, owners: Owners) -> None:
         self._owners = owners
         self._reached: dict[tuple[Any, type | None], list[CodeType]] = {}

@@ -12,7 +12,8 @@ from threading import get_ident
 from typing import Any
 
 from testrunner.metadata import Harm
-from testrunner.model import CHILD_PROCESSES, EXTRA_IMPORT, Leak, Watch
+from testrunner.model.results import CHILD_PROCESSES, EXTRA_IMPORT, Leak
+from testrunner.model.units import Watch
 from testrunner.registration import IMPORT_ADVICE, State
 from testrunner.state.changes import Change, Circumstances, Entry, Finding, Hints
 from testrunner.state.named.registry import Complain

@@ -10,7 +10,7 @@ from importlib import _bootstrap
 from types import ModuleType
 from typing import Any
 
-from testrunner.model import Tier
+from testrunner.model.verdicts import Tier
 from testrunner.registration import DEFAULT_ADVICE, IMPORT_ADVICE, PATCH_ADVICE, Undo
 from testrunner.state.changes import Change, Entry
 from testrunner.state.named.sources import NamedSource, NamedSources

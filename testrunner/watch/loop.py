@@ -24,7 +24,8 @@ from testrunner.errors import UsageError
 from testrunner.execution.processes.interrupts import counting_interrupts
 from testrunner.execution.processes.server_cache import ServerCache
 from testrunner.history.last_run import LastRun
-from testrunner.model import ExitCode, Unit
+from testrunner.model.results import ExitCode
+from testrunner.model.units import Unit
 from testrunner.protocol.places import Note
 from testrunner.reporting.text.output import Output
 from testrunner.support.disk.scratch import scratch_directory
@@ -158,8 +159,7 @@ class _Watch:
         self._saves.modules |= modules
         self._saves.stable |= stable
         self._relevant_paths = partial(affected.relevant_paths, engine)
-        news = {text: None for text in engine.notify.said if text not in self._said}
-        engine.notify.said = news
+        engine.notify.forget(self._said)
 
     def _is_as_asked(self, engine: Engine) -> bool:
         asked = (self._request.selection.keyword, self._pending.key is Key.DIAGNOSE)

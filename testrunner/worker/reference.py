@@ -15,7 +15,8 @@ import pytest
 
 from testrunner.errors import MetadataError
 from testrunner.ids import TestId
-from testrunner.model import Handler, Outcome, Result
+from testrunner.model.results import Outcome, Result
+from testrunner.model.units import Handler
 from testrunner.protocol.from_worker import Collected, Finished, Halted, Started
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_session import Configured

@@ -12,7 +12,7 @@ from testrunner.audit.runs import Runs
 from testrunner.ci.jobs import single
 from testrunner.discovery.suite import Suite
 from testrunner.metadata import Frequency
-from testrunner.model import DeviceUse, ExitCode, Outcome, Result, Status
+from testrunner.model.results import DeviceUse, ExitCode, Outcome, Result, Status
 from testrunner.reporting.event_log import EventLog
 from testrunner.selection import Job, LeftOut
 
@@ -73,8 +73,8 @@ def report(tmp_path):
     return report
 
 
-def kind(ruling):
-    return ruling.label and str(ruling.label.hardware)
+def kind(decision):
+    return decision.label and str(decision.label.hardware)
 
 
 SELF_CONTAINED = {
@@ -139,8 +139,8 @@ def only_on_cuda(report):
 
 @pytest.mark.parametrize("name", SELF_CONTAINED)
 def test_a_file_that_cannot_reach_a_device_needs_no_report(rule, name):
-    ruling = rule(SELF_CONTAINED[name], sums="def double(x): return x * 2")
-    assert kind(ruling) == "generic", ruling.reason
+    decision = rule(SELF_CONTAINED[name], sums="def double(x): return x * 2")
+    assert kind(decision) == "generic", decision.reason
 
 
 @pytest.mark.parametrize("name", NEEDS_MEASURING)
@@ -183,8 +183,8 @@ def test_every_test_of_the_card_has_to_pass_on_the_cpu(rule, report):
 
 @pytest.mark.parametrize("name", DOUBTFUL)
 def test_a_doubt_leaves_the_class(rule, unused, name):
-    ruling = rule(DOUBTFUL[name], reports=unused)
-    assert kind(ruling) != "generic" and ruling.reason
+    decision = rule(DOUBTFUL[name], reports=unused)
+    assert kind(decision) != "generic" and decision.reason
 
 
 @pytest.mark.parametrize("name", DOUBTFUL_BY_ANOTHER_FILE)
@@ -285,8 +285,8 @@ def test_no_label_is_written_that_pytorchs_linter_refuses(rule, unused, only_on_
         (source("torch.cuda.empty_cache()"), unused, "refuses torch.cuda.empty_cache()"),
         (parametrized, unused, "takes no device parameter"),
     ):
-        ruling = rule(text, reports=reports, test_b=old)
-        assert not ruling.label and words in ruling.reason
+        decision = rule(text, reports=reports, test_b=old)
+        assert not decision.label and words in decision.reason
 
 
 def test_a_label_that_the_spelling_cannot_hold(rule, unused, only_on_cuda):
@@ -296,5 +296,5 @@ def test_a_label_that_the_spelling_cannot_hold(rule, unused, only_on_cuda):
         (source(top="Kind = 1"), unused),
         (source() + old, unused),
     ):
-        ruling = rule(text, reports=reports, kinds=KINDS, test_b=old)
-        assert "no hw_classification shows how" in ruling.reason
+        decision = rule(text, reports=reports, kinds=KINDS, test_b=old)
+        assert "no hw_classification shows how" in decision.reason

@@ -8,7 +8,7 @@ import pytest
 from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.trials import Mode, Stopped, Trace, Trial
 from testrunner.diagnosis.verdict import Case
-from testrunner.model import Verdict
+from testrunner.model.verdicts import Verdict
 
 pytestmark = pytest.mark.quick
 

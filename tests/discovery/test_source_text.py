@@ -25,7 +25,7 @@ def test_a_full_cache_drops_the_outlines_that_are_not_in_use(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("content", "ending"),
     [
-        (b"# coding: latin-1\nimport caf\xe9", "\nimport caf\xe9"),
+        (b"# coding: latin-1\nx = 'caf\xe9'\nimport a", "\nimport a"),
         (b"\xef\xbb\xbfimport a\r\n", "import a\n"),
         (b"# caf\xe9\nimport a", "\nimport a"),
         (b"\n\n# caf\xe9\nimport a", "\nimport a"),
@@ -33,7 +33,7 @@ def test_a_full_cache_drops_the_outlines_that_are_not_in_use(tmp_path, monkeypat
         (b"# coding: hex\nimport a", "\nimport a"),
     ],
 )
-def test_source_is_read_in_its_encoding_or_else_as_well_as_it_can_be(tmp_path, content, ending):
+def test_no_byte_hides_a_files_imports_from_a_search(tmp_path, content, ending):
     (tmp_path / "a.py").write_bytes(content)
     assert read_source(str(tmp_path / "a.py")).endswith(ending)
     assert read_source(str(tmp_path)) == read_source(str(tmp_path / "gone.py")) == ""

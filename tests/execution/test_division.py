@@ -10,7 +10,8 @@ from testrunner.diagnosis.budget import Budget
 from testrunner.diagnosis.excuses import RetryRules
 from testrunner.diagnosis.failure_log import FailureLog
 from testrunner.diagnosis.retry import Retrier
-from testrunner.model import LONGEST_UNIT, Verdict
+from testrunner.model.units import LONGEST_UNIT
+from testrunner.model.verdicts import Verdict
 from testrunner.reporting.text.progress import FileProgress, Progress
 
 pytestmark = pytest.mark.quick

@@ -11,7 +11,8 @@ from testrunner.execution.leases import Lease
 from testrunner.execution.limits import Phase
 from testrunner.execution.work_queue import Work
 from testrunner.expectations import Entry, Expectations, Match
-from testrunner.model import Ending, Leak, Outcome, Result, Unit
+from testrunner.model.results import Ending, Leak, Outcome, Result
+from testrunner.model.units import Unit
 from testrunner.protocol import from_worker
 
 pytestmark = pytest.mark.quick

@@ -15,7 +15,7 @@ from testrunner.diagnosis.failure_log import FailureLog
 from testrunner.diagnosis.retry import Retrier
 from testrunner.execution.devices import Devices
 from testrunner.execution.leases import Leases
-from testrunner.model import Verdict
+from testrunner.model.verdicts import Verdict
 
 pytestmark = pytest.mark.quick
 

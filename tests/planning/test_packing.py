@@ -6,7 +6,7 @@ import random
 import pytest
 
 from testrunner.errors import UsageError
-from testrunner.model import WHOLE, Part, Unit
+from testrunner.model.units import WHOLE, Part, Unit
 from testrunner.planning.durations import Durations
 from testrunner.planning.packing import Capacity, Workload, pack, shards_for
 from testrunner.selection import Job

@@ -31,7 +31,7 @@ REPORTER = """
 """
 
 
-@pytest.fixture(params=["-p xdist.plugin", ""], ids=["with xdist", "without xdist"])
+@pytest.fixture(params=["", "-p no:xdist"], ids=["with xdist", "without xdist"])
 def xdist(request, project):
     project.variables["PYTEST_ADDOPTS"] = request.param
 
@@ -374,7 +374,7 @@ def test_a_conftest_says_what_auto_is(project):
         def pytest_xdist_auto_num_workers(): return 1
     """
     project.write(TWO, conftest=conftest)
-    assert "1 worker," in project.run(PYTEST_ADDOPTS="-p xdist.plugin -n auto").lines[0]
+    assert "1 worker," in project.run(PYTEST_ADDOPTS="-n auto").lines[0]
 
 
 @pytest.mark.parametrize("more", ["", "-j2", "--isolation=file"])
@@ -540,7 +540,7 @@ def test_dist_each_runs_every_test_in_every_slot(project):
 @pytest.mark.parametrize("dist", ["load", "loadfile", "loadscope", "worksteal", "no"])
 def test_the_ini_file_gives_the_workers_and_the_mode(project, dist):
     times = {"default": {"default": {"test_a": 600, "test_b": 1}}}
-    ini = f"[pytest]\naddopts = -p xdist.plugin -n 1 --dist {dist}"
+    ini = f"[pytest]\naddopts = -n 1 --dist {dist}"
     project.write({**TWO, "pytest.ini": ini, "times.json": json.dumps(times)})
     assert "1 worker," in project.run().expect(0).lines[0]
     plan = json.loads(project.run("plan", "--shards=4", "--json", "--test-times=times.json").stdout)
@@ -550,7 +550,7 @@ def test_the_ini_file_gives_the_workers_and_the_mode(project, dist):
 
 @pytest.mark.parametrize("option", ["--tx=ssh=host", "--tx=popen//python=python2", "-f"])
 def test_what_cannot_work_is_refused_by_name(project, option):
-    run = project.write(TWO).run("-p", "xdist.plugin", "-p", "xdist.looponfail", option).expect(2)
+    run = project.write(TWO).run(option).expect(2)
     assert re.match("error: --(tx|looponfail)", run.stderr)
 
 

@@ -8,9 +8,9 @@ from unittest import mock
 import pytest
 
 from testrunner import events
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.reporting import event_log
-from testrunner.reporting.option_values import Harmless, as_typed
+from testrunner.reporting.option_values import OptionFilter, as_typed
 from testrunner.reporting.trust import trusted_arguments
 from testrunner.state.values import show
 from testrunner.support.secrets import Secrets
@@ -76,7 +76,7 @@ def test_a_value_is_shown_only_if_it_is_known_to_be_harmless(value, shown):
 )
 def test_which_options_keep_their_values(given, recorded, typed):
     secrets = Secrets({"API_TOKEN": SECRET})
-    harmless = Harmless(secrets, options=["--flav*"], choices={"--colour": ["magenta"]})
+    harmless = OptionFilter(secrets, options=["--flav*"], choices={"--colour": ["magenta"]})
     assert " ".join(harmless.recorded(given.split())) == (recorded or given)
     assert " ".join(as_typed(given.split(), secrets)) == (typed or given)
 

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from testrunner import register_state, registration
-from testrunner.model import Watch
+from testrunner.model.units import Watch
 from testrunner.state.imports import watch_imports
 from testrunner.state.owners import Owners
 from testrunner.state.tracker import Reset, Scope, Tracker

@@ -7,7 +7,7 @@ from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.commands.auditing import audit
 from testrunner.engine.startup import open_engine
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.support.disk.baseline import Baseline
 from testrunner.support.disk.files import write_output
 

@@ -11,7 +11,7 @@ from testrunner.engine.request import Request
 from testrunner.engine.restored_settings import as_recorded
 from testrunner.errors import UsageError
 from testrunner.ids import TestId
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.reporting.option_values import as_typed
 from testrunner.reporting.recorded import read_run
 from testrunner.reporting.text.diagnoses import findings, reason

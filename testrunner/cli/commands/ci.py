@@ -8,7 +8,7 @@ from testrunner.ci import github, jenkins, jobs, slurm
 from testrunner.ci.generated_files import GeneratedFiles
 from testrunner.ci.steps import steps_for
 from testrunner.cli.arguments import Arguments
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.settings.project import locate
 from testrunner.support.disk.kept import Kept
 

@@ -8,7 +8,7 @@ from testrunner.engine.commands.comparison import compare
 from testrunner.engine.commands.reference import Typed
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.support.quantities import ALL_CORES
 
 

@@ -5,7 +5,7 @@ import sys
 from testrunner.cli.arguments import Arguments
 from testrunner.diff import views
 from testrunner.diff.comparing import compare
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.settings.project import locate
 from testrunner.support.disk.files import write_output
 from testrunner.support.markup import as_log_text

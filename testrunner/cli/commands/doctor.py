@@ -5,7 +5,7 @@ import json
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.commands.doctor import PROBLEM, WARNING, examine
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.support.wording import counted
 
 SCHEMA = 1

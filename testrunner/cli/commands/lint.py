@@ -9,11 +9,11 @@ from testrunner.cli.arguments import Arguments
 from testrunner.errors import UsageError
 from testrunner.lint.check import UNREADABLE, Finding
 from testrunner.lint.linter import Linter
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.settings.project import locate
 from testrunner.support.disk.baseline import Baseline
 from testrunner.support.markup import annotation
-from testrunner.support.notices import Notices
+from testrunner.support.notices import Notices, say_note
 from testrunner.support.source.working_tree import python_files
 from testrunner.support.wording import counted
 
@@ -29,7 +29,7 @@ def execute(arguments: Arguments) -> ExitCode:
     baseline = Baseline(stated, "findings", flags.update_baseline, "baseline")
     known, top = baseline.entries, os.path.dirname(os.path.abspath(stated or "."))
 
-    linter = Linter(Notices())
+    linter = Linter(Notices(say_note))
     chosen = _files(paths or list(project.default_paths))
     new = old = 0
     for path in chosen:

@@ -5,7 +5,7 @@ from testrunner.cli.requests import request_from
 from testrunner.engine.affected import affected_as_requested
 from testrunner.engine.startup import open_engine
 from testrunner.execution.unit_batch import Collection
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.reporting.text.plans import print_errors
 from testrunner.support.notices import say
 from testrunner.support.wording import counted

@@ -4,7 +4,7 @@ from testrunner.cli.arguments import Arguments
 from testrunner.engine.commands.merge import Destination, merge, merge_build
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 
 
 def execute(arguments: Arguments) -> ExitCode:

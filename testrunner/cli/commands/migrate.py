@@ -11,7 +11,7 @@ from testrunner.engine.profiles import profile_of
 from testrunner.engine.request import Request
 from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError, blaming
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.settings import layers
 from testrunner.support.disk.files import line_ending, replacement
 from testrunner.support.disk.kept import DISPLACED, Folder, Kept

@@ -5,7 +5,8 @@ import json
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.startup import open_engine
-from testrunner.model import MOST_SHARDS, ExitCode
+from testrunner.model.results import ExitCode
+from testrunner.model.units import MOST_SHARDS
 from testrunner.reporting.text.plans import print_errors, print_plan
 from testrunner.support.wording import duration
 

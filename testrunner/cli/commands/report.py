@@ -10,7 +10,7 @@ from testrunner.diff.comparing import Diff, compare
 from testrunner.engine.commands.stored_data import trends_of, update_expected_failures
 from testrunner.errors import UsageError
 from testrunner.history.database import History
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.reporting import layout
 from testrunner.reporting.pages import page, summary
 from testrunner.reporting.pages.overview import read_overview

@@ -4,7 +4,7 @@ from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.commands.reproduction import reproduce
 from testrunner.errors import UsageError
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.reporting.recorded import read_run
 
 

@@ -13,7 +13,7 @@ from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
 from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 
 
 def execute(arguments: Arguments) -> ExitCode:

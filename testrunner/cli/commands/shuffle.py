@@ -4,7 +4,7 @@ from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
 from testrunner.engine.commands.shuffling import shuffle
 from testrunner.engine.startup import open_engine
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 
 
 def execute(arguments: Arguments) -> ExitCode:

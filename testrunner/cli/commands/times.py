@@ -7,7 +7,7 @@ from testrunner.cli.requests import request_from
 from testrunner.engine.commands.stored_data import export_times, import_times
 from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.support.notices import say
 from testrunner.support.wording import counted, suggestion
 

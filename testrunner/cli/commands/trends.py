@@ -9,7 +9,7 @@ from testrunner.engine.commands.stored_data import import_reports, quarantine_fl
 from testrunner.errors import UsageError
 from testrunner.history import trends
 from testrunner.history.database import History
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.reporting.recorded import reports_in
 from testrunner.settings.project import locate
 from testrunner.support.notices import say

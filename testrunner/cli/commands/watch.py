@@ -2,7 +2,7 @@
 
 from testrunner.cli.arguments import Arguments
 from testrunner.cli.requests import request_from
-from testrunner.model import ExitCode
+from testrunner.model.results import ExitCode
 from testrunner.watch.loop import watch
 
 

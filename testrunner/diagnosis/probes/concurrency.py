@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.support.source.source_imports import imported_names
 from testrunner.support.source.source_text import read_source
 

@@ -8,7 +8,7 @@ from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.trials import Mode, Order
 from testrunner.execution.pool import Pool
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import WHOLE
+from testrunner.model.units import WHOLE
 
 
 def prober_for(failure: Failure, pool: Pool, setup: WorkerSetup, emit: events.Consumer) -> Prober:

@@ -12,7 +12,7 @@ from testrunner.execution.probes import ProbeReport, run_probes
 from testrunner.execution.work_queue import Work
 from testrunner.execution.worker_setup import WorkerSetup
 from testrunner.ids import TestId
-from testrunner.model import Unit, Watch
+from testrunner.model.units import Unit, Watch
 from testrunner.protocol.to_worker import Probe
 
 

@@ -13,7 +13,7 @@ from testrunner.diagnosis.probes.victim_lab import VictimLab
 from testrunner.diagnosis.trials import Mode, Order, is_import
 from testrunner.execution.pool import Pool
 from testrunner.execution.unit_batch import Collection
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.protocol.to_worker import Probe
 
 _FATAL = (Outcome.CRASHED, Outcome.TIMEOUT)

@@ -7,7 +7,7 @@ from testrunner.diagnosis.probes.probe_runner import ProbeRunner
 from testrunner.diagnosis.probes.trial_reader import TrialReader
 from testrunner.diagnosis.trials import Mode, Order, Trial
 from testrunner.execution.probes import ProbeReport
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.protocol.to_worker import Probe
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from testrunner.diagnosis.trials import Trace, Trial
 from testrunner.execution.pool import Pool
 from testrunner.execution.probes import ProbeReport
-from testrunner.model import DREW, EXTRA_IMPORT, Outcome, Result
+from testrunner.model.results import DREW, EXTRA_IMPORT, Outcome, Result
 from testrunner.support.wording import size
 
 PASSES = (Outcome.PASSED, Outcome.XFAILED, Outcome.XPASSED)

@@ -8,7 +8,7 @@ from testrunner.diagnosis.probes.probe_runner import ProbeRunner
 from testrunner.diagnosis.probes.shared_trials import SharedTrials
 from testrunner.diagnosis.probes.trial_reader import TrialReader
 from testrunner.diagnosis.trials import Mode, Order, Trial, described, is_import
-from testrunner.model import TIMED_OUT, Result
+from testrunner.model.results import TIMED_OUT, Result
 from testrunner.protocol.to_worker import Probe, Proof
 
 # Once a test that hangs has been seen to pass, it need not be waited for as long.

@@ -59,8 +59,8 @@ def _audit(engine: Engine, code: Codebase, runs: Runs, slow: float) -> Audit:
 def _fix(engine: Engine, code: Codebase, found: Audit) -> bool:
     by_file: defaultdict[Path, dict[str, Label]] = defaultdict(dict)
     for row in found.rows:
-        if row.ruling.label:
-            by_file[row.entry.path][row.entry.name] = row.ruling.label
+        if row.decision.label:
+            by_file[row.entry.path][row.entry.name] = row.decision.label
     written = []
     for path, labels in by_file.items():
         try:

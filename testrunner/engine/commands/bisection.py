@@ -20,7 +20,8 @@ from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
 from testrunner.history.bookmark import Bookmark, bookmark_of
 from testrunner.ids import TestId
-from testrunner.model import ALL_DEVICES, Diagnosis, Unit, Verdict
+from testrunner.model.units import ALL_DEVICES, Unit
+from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.reporting.masking import masked
 from testrunner.reporting.recorded import RecordedRun
 from testrunner.support.notices import Notices, say
@@ -102,8 +103,7 @@ class _Bisection:
         self._lab = prober.lab(case.victim)
         search = [case.victim, case.order, case.reset, engine.settings.seed]
         self._bookmark = bookmark_of(engine.project.state, search)
-        self._tell = Notices()
-        self._tell.sink = say
+        self._tell = Notices(say)
         prober.emit = self._on_trial
 
     def from_its_order(self, known: Diagnosis) -> Diagnosis:
@@ -222,9 +222,11 @@ def _in_file_order(engine: Engine, wanted: str, across_files: bool) -> tuple[Pro
     units = {unit.file: unit for unit in sorted(engine.units, key=lambda u: u.takes(wanted))}
     if (unit := units.get(suite.file_id(target.path))) is None:
         raise UsageError(f"{wanted} is not among the suite's files; name their paths after it")
-    if across_files and not unit.launch.abroad:
+    if across_files and not unit.launch.other_root_path:
         files = dict.fromkeys([*map(suite.file_id, suite.files), *units])
-        imports = tuple(file for file in files if file in units and not units[file].launch.abroad)
+        imports = tuple(
+            file for file in files if file in units and not units[file].launch.other_root_path
+        )
         unit = replace(unit, imports=imports, takes_imports=True, as_main=False)
     unit = replace(unit, devices=ALL_DEVICES)
     found = engine.collect((unit,))

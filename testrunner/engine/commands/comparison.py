@@ -24,8 +24,8 @@ from testrunner.execution.accounting.endings import PYTEST_NO_TESTS, PYTEST_USAG
 from testrunner.execution.processes.plain_pytest import PytestRun
 from testrunner.execution.undo.restorer import Restorer
 from testrunner.execution.undo.undo_record import recover
-from testrunner.ids import TestId
-from testrunner.model import ExitCode, Outcome, Result, renamings
+from testrunner.ids import TestId, renamings
+from testrunner.model.results import ExitCode, Outcome, Result
 from testrunner.planning.joining import joined
 from testrunner.reporting import directory
 from testrunner.reporting.layout import PYTESTS_LOG
@@ -142,7 +142,9 @@ class _Comparer:
 
     def _run_apart(self, engine: Engine) -> None:
         theirs = self._theirs
-        if self._profile.is_one_session and not any(unit.launch.abroad for unit in engine.units):
+        if self._profile.is_one_session and not any(
+            unit.launch.other_root_path for unit in engine.units
+        ):
             return
         has_failed = run_apart(engine, theirs)
         theirs.put_files_back(self._restorer)

@@ -11,7 +11,9 @@ from testrunner.diagnosis.verdict import Case
 from testrunner.engine.engine import Engine
 from testrunner.engine.run import Run
 from testrunner.execution.unit_batch import Policy
-from testrunner.model import WHOLE, Diagnosis, ExitCode, Outcome, Unit, Verdict
+from testrunner.model.results import ExitCode, Outcome
+from testrunner.model.units import WHOLE, Unit
+from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.reporting.masking import masking
 from testrunner.support.wording import counted
 

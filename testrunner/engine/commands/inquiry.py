@@ -6,7 +6,8 @@ from math import inf
 from testrunner.engine.engine import Engine
 from testrunner.execution.probes import run_probes
 from testrunner.execution.work_queue import Work
-from testrunner.model import ExitCode, Unit
+from testrunner.model.results import ExitCode
+from testrunner.model.units import Unit
 from testrunner.protocol.to_worker import Task
 
 _AS_OURS = {0: ExitCode.PASSED, 4: ExitCode.USAGE, 5: ExitCode.NOTHING_SELECTED}

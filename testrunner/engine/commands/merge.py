@@ -17,7 +17,8 @@ from testrunner.fleet.stored_build import Record, wait_for_the_end
 from testrunner.history import uses
 from testrunner.history.database import History
 from testrunner.history.record import RunRecord
-from testrunner.model import MOST_SHARDS, ExitCode, Status
+from testrunner.model.results import ExitCode, Status
+from testrunner.model.units import MOST_SHARDS
 from testrunner.reporting import coverage, directory, layout
 from testrunner.reporting.merging import Merger, Shard, disagreements
 from testrunner.reporting.recorded import is_report, open_report, reports_in
@@ -196,11 +197,13 @@ def _joined_uses(shards: list[Shard]) -> list[uses.Use]:
 def _joint_start(shards: list[Shard], report_dir: Path) -> events.RunStarted:
     first = shards[0].started
     files = [events.MERGE, *(file for shard in shards for file in shard.started.estimates)]
+    narrowed = (file for shard in shards for file in shard.started.narrowed_files)
     return replace(
         first,
         shard=(1, 1),
         estimates=dict.fromkeys(files, 0.0),
         report_dir=str(report_dir),
+        narrowed_files=tuple(dict.fromkeys(narrowed)),
         merged=len(shards),
         repro="",
         runner="",

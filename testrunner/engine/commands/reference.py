@@ -18,7 +18,7 @@ from testrunner.execution.processes.interpreter import job_variables
 from testrunner.execution.processes.interrupts import Interrupts, counting_interrupts
 from testrunner.execution.processes.plain_pytest import PlainPytest, PytestRun
 from testrunner.execution.unit_batch import Policy, UnitBatch
-from testrunner.model import ALL_DEVICES, whole_files
+from testrunner.model.units import ALL_DEVICES, whole_files
 from testrunner.protocol.places import Workplace
 from testrunner.protocol.to_worker import Task
 from testrunner.protocol.with_session import Search, SessionRules

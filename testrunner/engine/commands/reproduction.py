@@ -10,7 +10,8 @@ from testrunner.engine.run import Run
 from testrunner.engine.shard import run_shard
 from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
-from testrunner.model import ExitCode, Launch, Unit
+from testrunner.model.results import ExitCode
+from testrunner.model.units import Launch, Unit
 from testrunner.planning.plan import Plan, read_plan
 from testrunner.reporting import layout
 from testrunner.reporting.recorded import RecordedRun, RecordedUnit

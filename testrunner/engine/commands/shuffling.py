@@ -15,7 +15,9 @@ from testrunner.execution.accounting.rules import Rules
 from testrunner.execution.undo.restorer import Restorer
 from testrunner.execution.unit_batch import Policy, UnitBatch
 from testrunner.metadata import Isolation
-from testrunner.model import Diagnosis, ExitCode, Unit, Verdict
+from testrunner.model.results import ExitCode
+from testrunner.model.units import Unit
+from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.planning.joining import joined
 from testrunner.planning.packing import longest_first
 

@@ -15,7 +15,7 @@ from testrunner.history.junit_times import dotted, read_junit_times
 from testrunner.history.measured_durations import file_times
 from testrunner.history.record import RunRecord
 from testrunner.history.trends import Trends, read_trends
-from testrunner.model import Status
+from testrunner.model.results import Status
 from testrunner.planning import durations
 from testrunner.planning.plan import read_plan
 from testrunner.pytorch import published

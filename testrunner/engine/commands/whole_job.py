@@ -12,7 +12,7 @@ from testrunner.engine.restored_settings import as_recorded
 from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
 from testrunner.ids import TestId
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.protocol.from_worker import Problem
 from testrunner.protocol.with_session import Conclude, Relay
 from testrunner.reporting.merging import Shard

@@ -20,7 +20,7 @@ from testrunner.execution.processes.session import Session
 from testrunner.execution.undo.restorer import Restorer
 from testrunner.execution.undo.undo_record import restoring
 from testrunner.history.database import History
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.planning.durations import Durations
 from testrunner.protocol.to_worker import Assignment, Conventions
 from testrunner.protocol.with_script import Answer, Question

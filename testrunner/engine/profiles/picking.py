@@ -104,7 +104,7 @@ class Picker:
             )
         scores = self._scores()
         self.kept = ranking.rank(names, scores or ())
-        if "--enable-td" in self._options or ci_variables.is_td_usual(self._lists):
+        if "--enable-td" in self._options or ci_variables.uses_target_determination(self._lists):
             if scores is not None and not is_asked_for:
                 self.kept, self.dropped = ranking.top(self.kept)
                 self._notify("Running 25% of tests based on TD")

@@ -12,7 +12,7 @@ from testrunner.engine.profiles.roots import OtherRoot, other_root
 from testrunner.engine.request import Request
 from testrunner.errors import UsageError
 from testrunner.ids import TestId
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_session import Configured, Found, Search
 from testrunner.support.notices import Notices
@@ -139,7 +139,11 @@ class PlainProfile(Profile):
         return tuple(started)
 
     def assigned(self, unit: Unit, rules: Assignment) -> Assignment:
-        root = self._root_of(Path(unit.launch.abroad)) if unit.launch.abroad else None
+        root = (
+            self._root_of(Path(unit.launch.other_root_path))
+            if unit.launch.other_root_path
+            else None
+        )
         if not root:
             return rules
         arguments = _without(rules.startup.pytest_args, self._forwarded)

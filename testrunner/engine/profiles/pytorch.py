@@ -17,7 +17,7 @@ from testrunner.errors import UsageError
 from testrunner.execution.devices import Devices
 from testrunner.execution.processes.fork_client import Variables
 from testrunner.metadata import Isolation
-from testrunner.model import Handler, Launch, Unit
+from testrunner.model.units import Handler, Launch, Unit
 from testrunner.protocol.to_worker import Conventions
 from testrunner.protocol.with_script import SCRIPT, Answer
 from testrunner.protocol.with_session import Configured
@@ -138,7 +138,7 @@ class PyTorchProfile(Profile):
         if not self._answer:
             return self._lists
         known = migration.as_lists(self._answer, self._lists, self.project.root)
-        chooser = Chooser(UpstreamOptions(), known, self._torch, Notices(is_held=True))
+        chooser = Chooser(UpstreamOptions(), known, self._torch, Notices(sink=None))
         listed = chooser.by_lists(list(self._answer.tests), (), (), ())
         for names, remark in (
             (known.unknown_handlers, f"only {SCRIPT} has the handlers of these"),

@@ -10,7 +10,7 @@ from testrunner.discovery.suite import Suite
 from testrunner.engine.profiles.base import Ask, Profile
 from testrunner.engine.profiles.pytorch import PyTorchProfile
 from testrunner.errors import UsageError
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.protocol.to_worker import Assignment
 from testrunner.settings.project import is_pytorch
 from testrunner.settings.roots import Root
@@ -48,7 +48,7 @@ class OtherRoot:
         return False
 
     def launched(self, unit: Unit, path: Path) -> Sequence[Unit]:
-        return [replace(unit, launch=replace(unit.launch, abroad=str(path)))]
+        return [replace(unit, launch=replace(unit.launch, other_root_path=str(path)))]
 
     def assigned(self, rules: Assignment) -> Assignment:
         return replace(rules, rootdir=str(self.directory))
@@ -71,7 +71,7 @@ class OtherCheckout(OtherRoot):
         request = replace(host.request, located=project)
         request = request.with_selection(targets=(), include=(), exclude=())
         scratch = Path(tempfile.mkdtemp(dir=host.scratch))
-        self._profile = PyTorchProfile(request, scratch, Notices(is_held=True))
+        self._profile = PyTorchProfile(request, scratch, Notices(sink=None))
 
     def consult(self, ask: Ask) -> None:
         profile = self._profile
@@ -91,7 +91,7 @@ class OtherCheckout(OtherRoot):
     def launched(self, unit: Unit, path: Path) -> Sequence[Unit]:
         theirs = [self._as_theirs(unit, path)]
         return [
-            replace(each, file=unit.file, launch=replace(each.launch, abroad=str(path)))
+            replace(each, file=unit.file, launch=replace(each.launch, other_root_path=str(path)))
             for each in self._profile.launched(theirs, theirs)
         ]
 

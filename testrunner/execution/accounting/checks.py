@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from testrunner.execution.accounting.ledger import Ledger
 from testrunner.execution.work_queue import Work
-from testrunner.model import Outcome, Result, Unit, whole_files
+from testrunner.model.results import Outcome, Result
+from testrunner.model.units import Unit, whole_files
 
 
 class Checks:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from testrunner.execution.limits import Phase
 from testrunner.execution.supervision import Worker
-from testrunner.model import HALTED, Leak, Outcome, Result
+from testrunner.model.results import HALTED, Leak, Outcome, Result
 from testrunner.protocol.from_worker import Ended, Halted
 
 PYTEST_FAILED = 1

@@ -13,7 +13,8 @@ from testrunner.execution.accounting.outcomes import Outcomes
 from testrunner.execution.accounting.outstanding import Outstanding
 from testrunner.execution.accounting.unit_status import UnitStatus
 from testrunner.execution.supervision import Worker
-from testrunner.model import Ending, Outcome, Result, Unit
+from testrunner.model.results import Ending, Outcome, Result
+from testrunner.model.units import Unit
 from testrunner.support.wording import counted
 
 

@@ -7,7 +7,7 @@ from testrunner import events
 from testrunner.execution.accounting.outstanding import Outstanding
 from testrunner.execution.accounting.unit_status import UnitStatus
 from testrunner.execution.work_queue import Work
-from testrunner.model import ALL_DEVICES
+from testrunner.model.units import ALL_DEVICES
 from testrunner.protocol.from_worker import Needs
 
 

@@ -18,7 +18,7 @@ from testrunner.execution.accounting.unit_status import UnitStatus
 from testrunner.execution.division import Division
 from testrunner.execution.supervision import Worker
 from testrunner.execution.work_queue import Work
-from testrunner.model import Ending, Outcome, Result
+from testrunner.model.results import Ending, Outcome, Result
 from testrunner.protocol import from_worker
 from testrunner.support.wording import counted
 

@@ -4,7 +4,7 @@ from testrunner.execution.accounting.outstanding import Outstanding
 from testrunner.execution.accounting.unit_status import UnitStatus
 from testrunner.execution.division import Division
 from testrunner.execution.work_queue import Work
-from testrunner.model import Check
+from testrunner.model.units import Check
 from testrunner.protocol import from_worker
 
 

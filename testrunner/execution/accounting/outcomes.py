@@ -9,7 +9,8 @@ from testrunner.execution.accounting.rules import Rules, with_suspects
 from testrunner.execution.accounting.unit_status import UnitStatus
 from testrunner.execution.work_queue import Work
 from testrunner.ids import TestId
-from testrunner.model import Check, Leak, Outcome, Result
+from testrunner.model.results import Leak, Outcome, Result
+from testrunner.model.units import Check
 from testrunner.protocol.from_worker import ChangeHidden, Leaked
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from testrunner.expectations import Action, Expectations
-from testrunner.model import LEAKED, Author, Leak, Outcome, Result
+from testrunner.model.results import LEAKED, Author, Leak, Outcome, Result
 from testrunner.support.torch_errors import missing_operator
 from testrunner.support.wording import matches_any
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from testrunner.execution.accounting.rules import Rules
-from testrunner.model import Check
+from testrunner.model.units import Check
 from testrunner.protocol import from_worker
 from testrunner.support.wording import error_line
 

@@ -14,7 +14,7 @@ from testrunner.execution.limits import Limits, Phase
 from testrunner.execution.processes.descendants import Descendants
 from testrunner.execution.processes.interpreter import Interpreter
 from testrunner.execution.processes.interrupts import Interrupts
-from testrunner.model import Ending, Outcome, Result
+from testrunner.model.results import Ending, Outcome, Result
 from testrunner.protocol import from_worker
 from testrunner.protocol.to_worker import Assignment
 from testrunner.protocol.with_session import Configured

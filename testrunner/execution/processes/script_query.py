@@ -16,7 +16,7 @@ from testrunner.errors import UsageError
 from testrunner.execution.limits import Phase
 from testrunner.execution.pool import Pool
 from testrunner.execution.processes.fork_client import Process, ServerKey
-from testrunner.model import Ending
+from testrunner.model.results import Ending
 from testrunner.protocol.places import Workplace
 from testrunner.protocol.with_script import SCRIPT, Answer, Question, fingerprint
 from testrunner.support.codec import from_json, to_json

@@ -47,7 +47,7 @@ class Session:
         self.configured: with_session.Configured | None = None
         self.settled: with_session.SessionConfigured | None = None
         self.found: with_session.Found | None = None
-        self.ordered: with_session.Ordered | None = None
+        self.ordered: with_session.CollectionOver | None = None
         self.collected: SuiteCollected | None = None
         self.coverage: with_session.CoverageLeft | None = None
         self.ended: Ended | None = None
@@ -96,7 +96,7 @@ class Session:
                     self.settled = message
                 case with_session.Found():
                     self.found = message
-                case with_session.Ordered():
+                case with_session.CollectionOver():
                     self.ordered = message
                 case SuiteCollected():
                     self.collected = message

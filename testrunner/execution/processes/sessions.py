@@ -19,12 +19,12 @@ from testrunner.execution.processes.session import Order, Session
 from testrunner.execution.supervision import Worker
 from testrunner.execution.work_queue import LocalQueue, Work
 from testrunner.execution.worker_setup import WorkerSetup
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.protocol.from_worker import Ended, Halted, Message, Problem, Rejected
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_session import (
+    CollectionOver,
     Conclude,
-    Ordered,
     Picks,
     SessionConfigured,
     SessionRules,
@@ -88,7 +88,7 @@ class Sessions(Batch):
                 raise UsageError(message.text)
         return self.first
 
-    def await_order(self) -> Ordered | None:
+    def await_order(self) -> CollectionOver | None:
         self._pool.run(self, lambda: bool(self._ready(None, self.picks) or self._cannot_start))
         return self.first.ordered
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import psutil
 
 from testrunner.protocol.undo import SQLITE_COMPANIONS, ProgramsRan
-from testrunner.support.disk.originals import Saved, as_it_is
+from testrunner.support.disk.originals import Saved, read_original
 
 _WATCHED_SECONDS = 0.5
 _TICK = 0.02  # Files are stamped by a clock that lags by up to so much.
@@ -78,14 +78,14 @@ class Authorship:
 
 def _in_use(changed: Iterable[Saved]) -> set[str]:
     """The files that another program is writing, now that no test runs."""
-    files = {x.path: x for x in changed if as_it_is(x.path).is_file}
+    files = {x.path: x for x in changed if read_original(x.path).is_file}
     if not files:
         return set()
-    states = {path: as_it_is(path) for path, saved in files.items() if saved.original.is_file}
+    states = {path: read_original(path) for path, saved in files.items() if saved.original.is_file}
     found = _open_for_writing().intersection(files)
     if states:
         time.sleep(_WATCHED_SECONDS)
-    return found.union(path for path in states if as_it_is(path) != states[path])
+    return found.union(path for path in states if read_original(path) != states[path])
 
 
 def _open_for_writing() -> set[str]:

@@ -12,7 +12,7 @@ from testrunner.execution.undo.snapshot import Snapshot, remove_snapshot
 from testrunner.protocol.undo import ProgramsRan, UndoRecord
 from testrunner.support.codec import from_json, to_line
 from testrunner.support.disk.kept import BEFORE, DISPLACED, Folder, Kept, are_alike
-from testrunner.support.disk.originals import Originals, Saved, as_it_is, put_back
+from testrunner.support.disk.originals import Originals, Saved, put_back, read_original
 
 _BLOCK = 2**20
 
@@ -77,7 +77,7 @@ class Restorer:
 
     def _is_older(self, path: str) -> bool:
         """Whether it is a file from before the search, which no test can have written."""
-        now = as_it_is(path)
+        now = read_original(path)
         return now.is_file and now.modified < self._snapshot.taken
 
     def _keep_unique_copies(self, seen: list[Saved]) -> None:
@@ -105,7 +105,7 @@ def _is_lost(saved: Saved) -> bool:
     """Whether only the copy has its bytes. A file that has been appended to still has them."""
     if not saved.has_bytes():
         return False
-    if not (as_it_is(saved.path).is_file and os.access(saved.path, os.R_OK)):
+    if not (read_original(saved.path).is_file and os.access(saved.path, os.R_OK)):
         return True
     with open(saved.copy, "rb") as copy, open(saved.path, "rb") as file:
         while block := copy.read(_BLOCK):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from testrunner.support.codec import from_json, to_json
 from testrunner.support.disk.files import replacing
-from testrunner.support.disk.originals import Original, Saved, as_it_is, copy_of
+from testrunner.support.disk.originals import Original, Saved, copy_of, read_original
 from testrunner.support.disk.tool_caches import is_cache
 from testrunner.support.source.ownership import is_environment
 from testrunner.support.wording import counted, first_few
@@ -63,7 +63,7 @@ class Snapshot:
         """Yield each path that is not as it was, and each that is new."""
         gone: set[str] = set()
         for path, original in self._paths.items():
-            now = Original(path) if os.path.dirname(path) in gone else as_it_is(path)
+            now = Original(path) if os.path.dirname(path) in gone else read_original(path)
             if original.is_directory and not now.is_directory:
                 gone.add(path)
             if now != original and not original.is_special:
@@ -77,7 +77,7 @@ class Snapshot:
         for path in _entries(directory, self._excluded):
             if path not in self._paths:
                 yield self._saved(Original(path))
-                if as_it_is(path).is_directory:
+                if read_original(path).is_directory:
                     yield from self._new_in(path)
 
     def _saved(self, original: Original) -> Saved:
@@ -113,7 +113,7 @@ def take_snapshot(
             else:
                 linked.append(os.path.relpath(path))
                 os.link(path, copy)
-                paths[path] = replace(as_it_is(path), is_linked=True)
+                paths[path] = replace(read_original(path), is_linked=True)
         except OSError:
             with suppress(OSError):
                 os.unlink(copy)  # A part of the file must not be taken for all of it.
@@ -141,7 +141,7 @@ def remove_snapshot(directory: Path) -> None:
 
 def _walk(top: str, excluded: set[str]) -> tuple[dict[str, Original], list[str], list[str]]:
     """Walk breadth first. Returns the paths, the directories read, and those left unread."""
-    paths = {top: as_it_is(top)}
+    paths = {top: read_original(top)}
     listed = []
     unread = []
     waiting = deque([top])
@@ -155,7 +155,7 @@ def _walk(top: str, excluded: set[str]) -> tuple[dict[str, Original], list[str],
             continue
         listed.append(directory)
         for path in entries:
-            paths[path] = as_it_is(path)
+            paths[path] = read_original(path)
             if paths[path].is_directory:
                 waiting.append(path)
     return paths, listed, unread

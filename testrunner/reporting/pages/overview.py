@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from testrunner import events
-from testrunner.ids import TestId
-from testrunner.model import ExitCode, Leak, Outcome, Result, Verdict, class_of
+from testrunner.ids import TestId, class_of
+from testrunner.model.results import ExitCode, Leak, Outcome, Result
+from testrunner.model.verdicts import Verdict
 from testrunner.reporting.command_lines import rerun_line
 from testrunner.reporting.failure_groups import Causes
 from testrunner.reporting.leaks import LeakSites, leaks_in

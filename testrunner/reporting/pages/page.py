@@ -10,7 +10,7 @@ from pathlib import Path
 from testrunner.errors import UsageError
 from testrunner.history import trends
 from testrunner.history.record import date_of
-from testrunner.model import enclosing_scope
+from testrunner.ids import enclosing_scope
 from testrunner.reporting.pages import timeline
 from testrunner.reporting.pages.overview import Overview, Span
 from testrunner.reporting.pages.summary import PARTIAL, UNAFFECTED

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from testrunner import events
 from testrunner.ids import TestId
-from testrunner.model import ExitCode, Outcome, Result, Status
+from testrunner.model.results import ExitCode, Outcome, Result, Status
 from testrunner.reporting.command_lines import from_cwd, rerun_line
 from testrunner.reporting.failure_groups import Causes
 from testrunner.reporting.layout import COVERAGE

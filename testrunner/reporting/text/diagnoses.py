@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from testrunner import events
 from testrunner.ids import TestId
-from testrunner.model import Diagnosis, StateChange, Verdict
+from testrunner.model.verdicts import Diagnosis, StateChange, Verdict
 from testrunner.support.wording import counted
 
 _MOST_STEPS = 10

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from testrunner import events
-from testrunner.model import Outcome, Result, Verdict
+from testrunner.model.results import Outcome, Result
+from testrunner.model.verdicts import Verdict
 from testrunner.reporting.text.diagnoses import explanation, in_brief, since
 from testrunner.reporting.text.output import Output
 from testrunner.reporting.text.recap import StandingFailure

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from testrunner import events
-from testrunner.model import Outcome
+from testrunner.model.results import Outcome
 from testrunner.reporting.text.progress import Progress
 from testrunner.support.wording import counted, duration, first_few
 

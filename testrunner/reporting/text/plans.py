@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from testrunner import events
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.planning.plan import Plan
 from testrunner.support.notices import say
 from testrunner.support.wording import counted, duration

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from testrunner import events
-from testrunner.model import Outcome
+from testrunner.model.results import Outcome
 from testrunner.support.wording import duration
 
 
@@ -96,7 +96,8 @@ class Progress:
 
     def summary(self) -> list[str]:
         parts = [f"{self.files_done}/{len(self.files)} files", duration(self.elapsed)]
-        if not self.is_open_ended:
+        # Once all files are done, further orders or verdicts take a time that no plan knows.
+        if not self.is_open_ended and self.files_done < len(self.files):
             parts.append(f"about {duration(self.seconds_left())} left")
         if outcomes := tally(self.outcomes):
             parts.append(outcomes)

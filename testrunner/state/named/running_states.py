@@ -3,7 +3,7 @@
 from typing import Any
 
 from testrunner.metadata import Harm
-from testrunner.model import CHILD_PROCESSES, THREADS
+from testrunner.model.results import CHILD_PROCESSES, THREADS
 from testrunner.registration import State
 from testrunner.state.values import ABSENT
 

@@ -11,7 +11,7 @@ from tempfile import gettempprefix
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from testrunner.model import Watch
+from testrunner.model.units import Watch
 from testrunner.state.objects.bookkeeping import is_spelled_in
 from testrunner.state.objects.groups import Group, is_mutable_class
 from testrunner.state.objects.holders import LRU_CACHE

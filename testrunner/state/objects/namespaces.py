@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec
 
-from testrunner.model import Watch
+from testrunner.model.units import Watch
 from testrunner.state.changes import Change
 from testrunner.state.objects.groups import Group
 from testrunner.state.objects.members import Members

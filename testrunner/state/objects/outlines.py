@@ -34,7 +34,7 @@ _TRANSPARENT = {
     BuiltinFunctionType, GeneratorType, MethodType, SimpleNamespace, classmethod, staticmethod,
     property, *_PLAIN,
 }  # fmt: skip
-_NOT_ENTERED = ("_pytest.", "testrunner.", "logging", "pathlib")
+_NOT_ENTERED = {"_pytest", "testrunner", "logging", "pathlib"}  # Packages.
 
 
 def outline(
@@ -56,7 +56,7 @@ def outline(
             parts.append(id(value))
         if issubclass(kind, PurePath):
             parts.append(str(value))
-        if kind in _PLAIN or id(value) in seen or kind.__module__.startswith(_NOT_ENTERED):
+        if kind in _PLAIN or id(value) in seen or kind.__module__.partition(".")[0] in _NOT_ENTERED:
             continue
         seen.add(id(value))
         if kind is FunctionType:

@@ -61,7 +61,7 @@ class Saved:
     def has_bytes(self) -> bool:
         """Whether it was a file, and the copy still holds what that held."""
         original = self.original
-        copy = as_it_is(self.copy)
+        copy = read_original(self.copy)
         if original.is_linked:
             return (copy.size, copy.modified) == (original.size, original.modified)
         return original.is_file and copy.is_file
@@ -71,7 +71,7 @@ class Saved:
 
     def has_changed(self) -> bool:
         original = self.original
-        now = as_it_is(self.path) if _is_reached_directly(self.path) else Original(self.path)
+        now = read_original(self.path) if _is_reached_directly(self.path) else Original(self.path)
         for name in ("mode", "size", "modified", "target"):
             if getattr(now, name) != getattr(original, name):
                 return True
@@ -87,8 +87,8 @@ class Originals:
     def keep(self, path: str) -> None:
         """Save the path, unless some process has. Devices, pipes and sockets are skipped."""
         copy = copy_of(path, self.directory)
-        now = as_it_is(path)
-        if now.is_special or as_it_is(copy + _ENTRY).mode:
+        now = read_original(path)
+        if now.is_special or read_original(copy + _ENTRY).mode:
             return
         draft = f"{copy}.{getpid()}"
         if now.size > _LARGEST:
@@ -124,7 +124,7 @@ def copy_of(path: str, directory: str) -> str:
     return os.path.join(directory, sha256(fsencode(path)).hexdigest()[:32])
 
 
-def as_it_is(path: str) -> Original:
+def read_original(path: str) -> Original:
     try:
         status = lstat(path)
         target = readlink(path) if stat.S_ISLNK(status.st_mode) else ""
@@ -152,7 +152,7 @@ def put_back(changed: Sequence[Saved], kept: Kept) -> None:
 
 def _make_room(original: Original, displaced: Folder) -> None:
     path = original.path
-    now = as_it_is(path)
+    now = read_original(path)
     if not now.mode or not _is_reached_directly(path):
         return
     if now.is_directory:
@@ -177,10 +177,10 @@ def _recreate(saved: Saved) -> None:
     if original.is_directory:
         os.makedirs(path, exist_ok=True)
     elif original.is_linked:
-        if not _is_the_same_file(as_it_is(path), original):
+        if not _is_the_same_file(read_original(path), original):
             os.link(saved.copy, path)
     else:
-        if _is_the_same_file(as_it_is(path), original):
+        if _is_the_same_file(read_original(path), original):
             os.chmod(path, stat.S_IMODE(original.mode) | stat.S_IWUSR)
         else:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))

@@ -2,23 +2,29 @@
 
 import ast
 import os
+import sys
 import tokenize
 import warnings
-from contextlib import suppress
 from pathlib import Path
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+if sys.version_info >= (3, 11):
+    TryStar = ast.TryStar
+else:
+    TryStar = ast.Try  # There is no `except*`.
 
 
 def read_source(path: str) -> str:
-    """Return as much of a file's text as can be read, which may be none. This never raises."""
-    with suppress(OSError):
-        try:
-            return read_python(path)
-        except (SyntaxError, ValueError, LookupError):
-            # Python imports a file with a stray byte in a comment, so its imports still count.
-            return Path(path).read_text(encoding="utf-8-sig", errors="replace")
-    return ""
+    """Return the text for a search, or none if there is no such file.
+
+    Python imports a file that has a stray byte in a comment, so such a byte is no error here.
+    """
+    if not os.path.isfile(path):
+        return ""  # A named pipe would never answer.
+    try:
+        return Path(path).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return ""
 
 
 def read_python(path: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from testrunner import metadata
-from testrunner.model import DeviceUse
+from testrunner.model.results import DeviceUse
 from testrunner.selection import Traits
 from testrunner.worker.current import Wrapper
 from testrunner.worker.process import children

@@ -11,8 +11,10 @@ from typing import Any
 
 import pytest
 
+from testrunner.ids import TestId
 from testrunner.metadata import Isolation
-from testrunner.model import Outcome, Result, StateChange, Tier
+from testrunner.model.results import Outcome, Result
+from testrunner.model.verdicts import StateChange, Tier
 from testrunner.protocol.from_worker import ChangesObserved, Checkpoint
 from testrunner.protocol.to_worker import Assignment, Probe, Proof
 from testrunner.protocol.undo import SQLITE_COMPANIONS
@@ -142,7 +144,7 @@ class ProofPlugin:
     def _files(self, owners: Owners) -> set[str]:
         """Return the files of the culprits and of the victim, and the conftests."""
         assignment = self._assignment
-        of_tests = (test.partition("::")[0] for test in assignment.unit.tests or ())
+        of_tests = (TestId.parse(test).file for test in assignment.unit.tests or ())
         own = {os.path.join(assignment.rootdir, file) for file in (*of_tests, *self._proof.imports)}
         return own | {file for file in owners.test_files if os.path.basename(file) == "conftest.py"}
 

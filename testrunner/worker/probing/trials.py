@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Isolation
-from testrunner.model import Ending, Outcome, Result
+from testrunner.model.results import Ending, Outcome, Result
 from testrunner.protocol.from_worker import Checkpoint
 from testrunner.protocol.to_worker import Assignment, Probe
 from testrunner.worker import pytest_internals as internals

@@ -11,11 +11,11 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Harm
-from testrunner.model import Author, Leak
+from testrunner.model.results import Author, Leak
 from testrunner.registration import Undo
 from testrunner.state.changes import Hints
 from testrunner.state.owners import Owners, Side
-from testrunner.state.source_lines import Line, Places, as_function
+from testrunner.state.source_lines import Line, LineFinder, as_function
 from testrunner.worker import pytest_internals as internals
 
 # These map each set-up method to its tear-down.
@@ -28,7 +28,7 @@ class Adviser:
     def __init__(self, owners: Owners, root: str) -> None:
         self._owners = owners
         self._root = root
-        self._places = Places(owners)
+        self._places = LineFinder(owners)
 
     def explained(self, leak: Leak, hints: Hints, node: Any, wide_fixtures: list[Any]) -> Leak:
         """`node` is the test, the class or the module that has ended."""

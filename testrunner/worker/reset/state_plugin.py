@@ -11,7 +11,8 @@ from typing import Any
 import pytest
 
 from testrunner.events import Notice
-from testrunner.model import Leak, Watch
+from testrunner.model.results import Leak
+from testrunner.model.units import Watch
 from testrunner.protocol.from_worker import Leaked, Restart, Warned
 from testrunner.protocol.to_worker import Assignment
 from testrunner.state.changes import Hints

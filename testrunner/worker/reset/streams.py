@@ -11,7 +11,7 @@ from zlib import crc32
 
 import pytest
 
-from testrunner.model import DREW
+from testrunner.model.results import DREW
 from testrunner.protocol.from_worker import Leaked
 from testrunner.protocol.to_worker import Assignment
 from testrunner.support.codec import to_json

@@ -7,7 +7,7 @@ from traceback import walk_tb
 
 import pytest
 
-from testrunner.model import DeviceUse, Outcome, Result
+from testrunner.model.results import DeviceUse, Outcome, Result
 from testrunner.support.wording import clipped, error_line
 from testrunner.worker.pytest_internals import traceback_text
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.model import DEBUGGED
+from testrunner.model.results import DEBUGGED
 from testrunner.protocol.from_worker import Debugging
 from testrunner.protocol.to_worker import Assignment
 from testrunner.worker.current import Current, Wrapper

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from testrunner.model import Check
+from testrunner.model.units import Check
 from testrunner.protocol.from_worker import ChangeHidden
 from testrunner.state.objects.outlines import outline
 from testrunner.state.tracker import Scope

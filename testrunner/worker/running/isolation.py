@@ -10,7 +10,7 @@ import pytest
 
 from testrunner.events import Notice
 from testrunner.metadata import Isolation
-from testrunner.model import Ending
+from testrunner.model.results import Ending
 from testrunner.protocol.to_worker import Assignment
 from testrunner.support.log_text import worker_output
 from testrunner.worker.devices import backend

@@ -10,7 +10,7 @@ from zlib import crc32
 import pytest
 
 from testrunner.metadata import Isolation
-from testrunner.model import piece_size
+from testrunner.model.units import piece_size
 from testrunner.protocol.from_worker import Divisible, PieceTaken, Retired
 from testrunner.protocol.places import Cursor
 from testrunner.protocol.to_worker import Assignment

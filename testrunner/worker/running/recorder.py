@@ -9,7 +9,7 @@ from os import open as open_descriptor
 
 import pytest
 
-from testrunner.model import Ending, Outcome, Result
+from testrunner.model.results import Ending, Outcome, Result
 from testrunner.protocol.from_worker import Finished, Restart, Started
 from testrunner.protocol.places import DUMP_SIGNAL
 from testrunner.support.log_text import size_of

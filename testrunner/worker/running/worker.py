@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from testrunner.metadata import Isolation
-from testrunner.model import WHOLE, Watch
+from testrunner.model.units import WHOLE, Watch
 from testrunner.protocol.from_worker import Problem
 from testrunner.protocol.to_worker import Task
 from testrunner.worker import pytest_internals as internals

@@ -8,9 +8,9 @@ from itertools import pairwise
 import pytest
 
 from testrunner.events import Notice, UnitLeft, UnitSelected
-from testrunner.ids import TestId
+from testrunner.ids import TestId, without_parameters
 from testrunner.metadata import Frequency
-from testrunner.model import WHOLE, Choice, without_parameters
+from testrunner.model.units import WHOLE
 from testrunner.protocol.from_worker import (
     Collected,
     DevicesLacking,
@@ -20,7 +20,7 @@ from testrunner.protocol.from_worker import (
     Problem,
 )
 from testrunner.protocol.to_worker import Assignment
-from testrunner.selection import Decision, LeftOut
+from testrunner.selection import Choice, Decision, LeftOut
 from testrunner.support.wording import counted
 from testrunner.worker.selection.identity import agree_with_first, id_of, is_named, repetition
 from testrunner.worker.selection.selector import SelectorPlugin

@@ -6,8 +6,8 @@ from typing import Any
 
 import pytest
 
-from testrunner.model import Grounds
 from testrunner.protocol.to_worker import Assignment
+from testrunner.selection import Grounds
 from testrunner.support.secrets import is_secret_name
 from testrunner.worker import pytest_internals as internals
 

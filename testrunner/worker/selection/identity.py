@@ -11,8 +11,8 @@ from typing import Any
 
 import pytest
 
-from testrunner.ids import TestId
-from testrunner.model import Unit, renamings, without_parameters
+from testrunner.ids import TestId, renamings, without_parameters
+from testrunner.model.units import Unit
 from testrunner.support.secrets import Secrets
 from testrunner.worker import pytest_internals as internals
 
@@ -35,7 +35,7 @@ def _own_id(node: pytest.Item | pytest.Collector, unit: Unit) -> str:
         return "::".join(filter(None, steps))
     # Not `TestId.with_file`, which would drop the separator from an item whose name is empty.
     _, separator, name = node.nodeid.partition("::")
-    if unit.launch.abroad:
+    if unit.launch.other_root_path:
         return unit.file + separator + name
     if root := node.config.stash.get(ROOT_OF_IDS, ""):
         file = file_id(node.path, root)

@@ -6,7 +6,7 @@ import pytest
 
 from testrunner.errors import MetadataError
 from testrunner.metadata import Isolation
-from testrunner.model import ALL_DEVICES
+from testrunner.model.units import ALL_DEVICES
 from testrunner.protocol.from_worker import Problem
 from testrunner.protocol.to_worker import Assignment
 from testrunner.selection import Decision, LeftOut, Traits, decide

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pytest
 
 from testrunner.ids import TestId
-from testrunner.model import Unit
+from testrunner.model.units import Unit
 from testrunner.protocol.from_worker import Rejected
 from testrunner.support.secrets import Secrets
 from testrunner.support.wording import suggestion

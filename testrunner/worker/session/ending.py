@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from testrunner.ids import TestId
-from testrunner.model import Outcome, Result
+from testrunner.model.results import Outcome, Result
 from testrunner.protocol.with_session import Conclude, Relay
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.running import relay, warning_records

@@ -9,11 +9,11 @@ from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_server import Declined, ForkRequest
 from testrunner.protocol.with_session import (
     Collect,
+    CollectionOver,
     Conclude,
     Concluding,
     HandOver,
     Listening,
-    Ordered,
     Picks,
 )
 from testrunner.support.log_text import size_of
@@ -69,14 +69,14 @@ class HostPlugin:
         positions = {
             name: collection.positions[file.items[0]] for name, file in files if file.items
         }
-        may_object = bool(plugins.hooks_of_the_project(config, ["pytest_sessionfinish"]))
+        has_gate = bool(plugins.hooks_of_the_project(config, ["pytest_sessionfinish"]))
         rules = self._own_assignment.startup.session
         if rules and rules.is_share:
             self._worker.judges = judges.find(session)
             channel.send(judges.account(collection.files, self._worker.judges))
         lineage = SessionForker(self._current, self._worker, self._problems, session, self._server)
         obstacle = lineage.obstacle() if rules and not rules.is_reporting else ""
-        ordered = Ordered(positions, tuple(plugins.end_hooks(config)), may_object, obstacle)
+        ordered = CollectionOver(positions, tuple(plugins.end_hooks(config)), has_gate, obstacle)
         if rules and rules.names_tests:
             unit = self._own_assignment.unit
             ids = {name: tuple(id_of(item, unit) for item in file.items) for name, file in files}
@@ -140,7 +140,7 @@ class HostPlugin:
         self._start.controller = None
         self._start.worker.configure_as_worker(config)
         lineage.become_slot(number, self._server)
-        self._current.channel.send(Ordered({}, ()))
+        self._current.channel.send(CollectionOver({}, ()))
 
     def _conclude(self, session: pytest.Session, order: Conclude, lineage: SessionForker) -> None:
         config, current, start = session.config, self._current, self._start

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import pytest
 
 from testrunner.events import Notice
-from testrunner.model import Check
+from testrunner.model.units import Check
 from testrunner.protocol.from_worker import (
     ChangeHidden,
     Explanation,

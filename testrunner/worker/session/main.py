@@ -192,7 +192,7 @@ class _SessionPlugin:
         if self._rules.startup.session or self._rules.task is Task.INQUIRE:
             return None
         own = os.path.normpath(os.path.join(self._rules.rootdir, unit.file))
-        return Path(unit.launch.path or unit.launch.abroad or own)
+        return Path(unit.launch.path or unit.launch.other_root_path or own)
 
     def _make_plugins(self, worker: Worker) -> list[object]:
         """Returns the plugins in the order in which they have to be registered."""
@@ -252,7 +252,7 @@ class _SessionPlugin:
 def _prepare_process(assignment: Assignment) -> int:
     """Returns a descriptor of the log that pytest's capturing does not redirect."""
     os.environ[places.WORKER_VARIABLE] = assignment.workplace.path
-    if assignment.unit.launch.abroad:
+    if assignment.unit.launch.other_root_path:
         os.chdir(assignment.rootdir)
     if assignment.task is Task.REFERENCE and not assignment.conventions.runs_scripts:
         sys.path.insert(0, os.getcwd())  # As `python -m pytest` does.

@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from testrunner.model import Ending, Step
+from testrunner.model.results import Ending
+from testrunner.model.units import Step
 from testrunner.protocol.from_worker import FileSkipped, Problem
 from testrunner.protocol.places import Workplace
 from testrunner.protocol.to_worker import Assignment, Task

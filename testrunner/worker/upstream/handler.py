@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from testrunner.events import Notice, UnitSelected
-from testrunner.model import RETRIED, Handler, Outcome, Result
+from testrunner.model.results import RETRIED, Outcome, Result
+from testrunner.model.units import Handler
 from testrunner.protocol import from_worker
 from testrunner.protocol.places import Workplace
 from testrunner.protocol.to_worker import Assignment, Task

@@ -1,0 +1,1 @@
+"""The frozen values that planning, execution, workers and reports share."""
