@@ -31,6 +31,18 @@ _OUR_CONCERN = (
     "BUILD_ENVIRONMENT",
 )
 
+# Starts the runner with other values for some constants of its controller.
+_WITH_THRESHOLDS = """
+import pkgutil, sys
+sys.path[0] = {checkout!r}
+for name, value in {thresholds!r}.items():
+    module, _, constant = f"testrunner.{{name}}".rpartition(".")
+    assert hasattr(pkgutil.resolve_name(module), constant), name
+    setattr(sys.modules[module], constant, value)
+from testrunner.cli.main import main
+sys.exit(main())
+"""
+
 
 @dataclass
 class Run:
@@ -111,6 +123,7 @@ class Project:
         self.path = path
         self.report = path.parent / "report"
         self.variables = {}
+        self.thresholds = {}  # As in {"engine.idle_cores._LONG": 1}, so no test sleeps past one.
         path.mkdir()
 
     def write(self, files=None, **modules):
@@ -135,11 +148,15 @@ class Project:
     def command(self, *args):
         words = list(map(str, args))
         report = ["--report-dir", str(self.report)]
+        runner = RUNNER
+        if self.thresholds:
+            code = _WITH_THRESHOLDS.format(checkout=str(CHECKOUT), thresholds=self.thresholds)
+            runner = [sys.executable, "-c", code]
         if words[:1] and words[0] in ("shuffle", "repro", "merge", "compare"):
-            return [*RUNNER, words[0], *report, *words[1:]]
+            return [*runner, words[0], *report, *words[1:]]
         if words[:1] and words[0] in ("list", "plan", "lint", "bisect", "times", *READERS):
-            return [*RUNNER, *words]
-        return [*RUNNER, *report, *words]
+            return [*runner, *words]
+        return [*runner, *report, *words]
 
     def run(self, *args, cwd=".", stdin="", **variables):
         return self.execute(self.command(*args), cwd=cwd, stdin=stdin, **variables)

@@ -318,7 +318,8 @@ def test_a_file_that_was_edited_after_the_kill_is_left_and_its_original_kept(pro
     assert "restored" not in project.run("list").stderr and (project.path / "new.txt").exists()
     process.kill()
     project.finish(process)
-    time.sleep(2.1)
+    project.thresholds["execution.undo.undo_record._WORKER_OUTLIVES"] = 0.3
+    time.sleep(0.4)
     told = project.write({"notes.txt": "edited"}).run("list").expect(0).stderr
     assert project.read("notes.txt") == "edited\n" and project.read("data/inner/b.txt") == "b\n"
     assert project.read(told.rpartition("is in ")[2].strip()) == "mine\n"

@@ -232,16 +232,25 @@ def test_a_slow_replay_that_passes_is_repeated_only_if_that_could_change_the_exi
     assert (len(project.read("replays")) > 2) is is_repeated
 
 
+ALL_TRIALS_ARE_SLOW = {
+    "diagnosis.own_trials._CHEAP_REPLAY": -1,
+    "diagnosis.probes.probe_runner.SHORT_TRIAL": -1,
+    "diagnosis.budget._LEAST_SPARE": -1,
+    "diagnosis.budget._SPARE_SHARE": -1,
+}
+
+
 def test_a_slow_file_that_counts_on_an_earlier_files_leak_is_excused(project):
     setter = "import os\ndef test_setter(): os.environ['READY'] = '1'"
-    brittle = "import os, time\ndef test_brittle(): time.sleep(1.1); assert 'READY' in os.environ"
+    brittle = "import os\ndef test_brittle(): assert 'READY' in os.environ"
+    project.thresholds.update(ALL_TRIALS_ARE_SLOW)
     run = project.write(test_a=setter, test_b=brittle).run().expect(0)
     assert run.verdicts == {"test_brittle": "brittle"}
 
 
 def test_a_slow_test_that_reset_fails_is_excused_however_little_time_the_run_has(project):
-    slow = BRITTLE.replace("def test_other(): pass", "def test_other(): time.sleep(1.2)")
-    run = project.write(test_a=f"import time{slow}").run().expect(0)
+    project.thresholds.update(ALL_TRIALS_ARE_SLOW)
+    run = project.write(test_a=BRITTLE).run().expect(0)
     assert run.verdicts == {"test_brittle": "brittle"}
 
 

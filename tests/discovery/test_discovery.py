@@ -159,7 +159,9 @@ def test_the_same_words_in_the_same_directory_run_what_pytest_runs(project, file
     project.write({**LAYOUT, **files})
     command = [sys.executable, "-m", "pytest", "--co", "-q", *words.split()]
     expected = [line for line in project.execute(command, cwd=cwd).expect(0).lines if "::" in line]
-    assert sorted(project.run(*words.split(), cwd=cwd).expect(0).by_id) == sorted(expected)
+    ran = project.run(*words.split(), cwd=cwd).expect(0).by_id
+    # pytest and xdoctest both collect the guide, under one id.
+    assert sorted(test_id.removesuffix("[#2]") for test_id in ran) == sorted(expected)
 
 
 def test_a_file_of_arguments_may_come_from_windows(project):

@@ -164,7 +164,7 @@ def test_what_the_user_has_left_out_runs_on_neither_side(project, settings, opti
 
 def test_xdists_option_is_one_of_the_users_words(project):
     project.write(test_a="def test_it(request): assert request.config.workerinput")
-    assert codes(project.run("compare", "--json", "-p", "xdist.plugin", "-n", 2).expect(0)) == (
+    assert codes(project.run("compare", "--json", "-n", 2).expect(0)) == (
         0,
         0,
     )

@@ -40,7 +40,7 @@ def test_files_run_one_at_a_time_in_pytests_order(project):
         ({}, ("-j", "auto")),
         ({}, ("-n", "auto")),
         ({"testrunner.yaml": "jobs: Auto"}, ()),
-        ({"pytest.ini": "[pytest]\naddopts = -p xdist.plugin -n auto"}, ()),
+        ({"pytest.ini": "[pytest]\naddopts = -n auto"}, ()),
     ],
 )
 def test_auto_is_a_worker_for_each_core(project, files, options):
@@ -54,7 +54,7 @@ def test_a_long_run_on_one_core_says_once_how_to_use_the_others(project):
     slow = "import time\ndef test_it(): time.sleep(float(open('seconds').read()))"
     project.write({"seconds": "0"}, test_a=slow, test_b=slow)
     assert "-j auto" not in project.run().expect(0).text
-    project.write({"seconds": "5.1"})
+    project.write({"seconds": "0.5"}).thresholds["engine.idle_cores._LONG"] = 1
     assert project.run().expect(0).text.count("`compare -j auto`") == 1
     assert "-j auto" not in project.run().expect(0).text
 

@@ -21,7 +21,8 @@ def source(names, failing=""):
 
 def ran(project):
     log = project.path / "ran.log"
-    order = "".join(log.read_text().split()) if log.exists() else ""
+    names = log.read_text().split() if log.exists() else []
+    order = "".join(dict.fromkeys(names))  # A failure's trials repeat some.
     log.unlink(missing_ok=True)
     return order
 

@@ -99,6 +99,15 @@ def test_damaged_junit_is_an_error(project):
     )
 
 
+@pytest.mark.parametrize("command", [("merge",), ("trends", "--import")])
+def test_the_time_of_some_tests_is_not_taken_for_their_files(project, command):
+    project.write(test_a=TIMED, test_b=PASSING).report = project.path / "shard"
+    project.run("test_a.py::test_function", "test_b.py", "--history", "own.sqlite").expect(0)
+    project.report = project.path / "merged"
+    project.run(*command, "shard", "--history", "all.sqlite").expect(0)
+    assert list(exported(project, "--history", "all.sqlite")["all tests"]) == ["test_b.py"]
+
+
 def test_the_planner_learns_a_files_start_up(project):
     fixture = "@pytest.fixture(scope='session', autouse=True)\ndef slow(): time.sleep(0.5)"
     project.write(test_a=f"import pytest, time\n{fixture}\ndef test_it(): pass").run().expect(0)

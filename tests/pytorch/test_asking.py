@@ -286,7 +286,9 @@ def test_the_uploader_hears_of_each_file_once_its_artifacts_are_there(tree):
     tree.run(*words, CI="1").expect(1)
     assert tree.read("notes") == "1 False True\n2 True True\n"
     tree.write({"tools/testing/upload_artifacts.py": "import boto"})
-    assert "has failed" in tree.run("-i", "test_a", words[-1], CI="1").expect(0).stderr
+    for more in ((), ("--rerun-disabled-tests",)):
+        run = tree.run("-i", "test_a", words[-1], *more, CI="1").expect(0)
+        assert "upload_artifacts.py has failed" in run.stderr
 
 
 def test_migrate_stores_the_scripts_values(tree):

@@ -165,7 +165,9 @@ def test_lines_for_a_timeout_and_xml_on_request(tree):
     lines = tree.run("--test-timeout=0.3", "--save-xml", "-f").expect(1).stderr.splitlines()
     assert "TIMED OUT: test/test_a.py::TestIt::test_it" in lines
     assert "Command took >0min, returning 124 (test_a 1/1)" in lines
-    assert cases(tree) == [("test_a", "test_a.py", "TestIt", "test_it", ["failure"])]
+    ((*names, elements),) = cases(tree)
+    assert names == ["test_a", "test_a.py", "TestIt", "test_it"]
+    assert (elements[0], set(elements[1:])) == ("failure", {"rerun"})
 
 
 def test_a_test_that_needs_a_rerun_in_its_process(tree):

@@ -33,7 +33,8 @@ def test_every_report_tells_the_same_story(project):
     assert (results["schema"], results["status"]) == (1, "failed")
     assert all({"file", "error", "leaks"} <= set(unit) for unit in results["units"])
     for test in results["tests"]:
-        assert (test["verdict"], test["culprits"], test["leaks"]) == (None, [], [])
+        verdict = "consistent" if test["outcome"] in ("failed", "crashed") else None
+        assert (test["verdict"], test["culprits"], test["leaks"]) == (verdict, [], [])
 
     events = run.events
     assert {event["schema"] for event in events} == {1}

@@ -14,7 +14,14 @@ def tally(word):
 """
 STARTS = f"{TALLY}\ndef pytest_sessionstart(session):\n    tally('start')\n"
 FILES = {f"test_{name}": f"def test_{name}(): pass" for name in "abcde"}
-SLOW = f"{TALLY}\nimport time\ntally('import')\ntime.sleep(1.05)\n"
+# Its collection counts as slow.
+SLOW = f"""{TALLY}
+import time
+from testrunner.worker.session import one_file
+assert one_file._SLOW_COLLECTION
+one_file._SLOW_COLLECTION = 1e-9
+tally("import")
+"""
 
 
 def count(project, word):
@@ -203,11 +210,12 @@ def test_a_verdict_neither_imports_a_slow_file_again_nor_replays_it(project):
 )
 def test_what_reset_took_from_a_test_is_tried_in_a_long_file_too(project, helper, victim):
     source = f"""
-        import os, random, time
+        import os, random
         def test_helper(): {helper}
-        def test_long(): time.sleep(1.05)
+        def test_other(): pass
         def test_victim(): {victim}
     """
+    project.thresholds["diagnosis.own_trials._CHEAP_REPLAY"] = 0
     run = project.write(test_a=source).run("-j", 1).expect(0)
     assert run.tests["test_victim"]["culprits"] == ["test_a.py::test_helper"]
 
