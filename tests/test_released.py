@@ -1,4 +1,4 @@
-"""What the first release wrote still opens, and what it accepted is still accepted.
+"""What each release wrote still opens, and what the first accepted is still accepted.
 
 The files in released/ are never written again. Only paths and package lists were edited out.
 """
@@ -25,12 +25,18 @@ OUTCOMES = {
 }
 
 
+@pytest.fixture(params=["77e5c20", "288d3d6"])
+def release(request):
+    return request.param
+
+
 @pytest.fixture
-def project(project):
-    shutil.copytree(RELEASED / "stored", project.path.with_name("stored"))
+def project(project, release):
+    shutil.copytree(RELEASED / release, project.path.with_name("stored"))
     return project.write(yaml.safe_load((RELEASED / "suite.yaml").read_text()))
 
 
+@pytest.mark.parametrize("release", ["77e5c20"])
 @pytest.mark.parametrize(("command", "flags"), [(words[0], words[1:]) for words in FLAGS])
 def test_every_flag_is_still_there(project, command, flags):
     words = [] if command == "run" else [command]
@@ -71,6 +77,9 @@ def test_a_history_is_read_and_added_to(project):
     history = ("--history", "../stored/history.sqlite")
     project.run("times", "export", "times.json", *history).expect(0)
     exported, stored = (json.loads(project.read(f"{d}times.json")) for d in ("", "../stored/"))
+    if uses := stored.pop("uses", None):  # They are written with a later schema.
+        assert exported["uses"]["paths"] == uses["paths"]
+        assert len(exported["uses"]["files"]) == len(uses["files"])
     assert {name: exported[name] for name in stored} == stored
     project.run("--config", "nightly", "test_fine.py", *history).expect(0)
     (job,) = json.loads(project.run("trends", "--json", *history).expect(0).stdout)["jobs"]

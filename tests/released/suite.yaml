@@ -1,4 +1,4 @@
-# The project on which the first release wrote all that is in stored/.
+# The project on which each release wrote what is in the directory of its name.
 testrunner.yaml: |
   schema: 1
   test_timeout: 60
