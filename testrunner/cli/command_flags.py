@@ -69,7 +69,7 @@ def of_diff(add: Add) -> None:
         metavar="ID",
         action="append",
         default=[],
-        help="a test, class or file whose loss is meant, besides the setting accepted_losses",
+        help="a test, class or file that is removed on purpose, besides the setting accepted_losses",
     )
     add("--fewer-jobs", help="count only the tests of BASE that the jobs of NEW would have taken")
     root(add)
@@ -93,7 +93,7 @@ def of_trends(add: Add) -> None:
     add(
         "--quarantine",
         metavar="FILE",
-        help="list its tests that now pass (default: disabled_tests)",
+        help="list the tests in this file that now pass (default: disabled_tests)",
     )
     add("--export-quarantine", metavar="FILE", help="add the flaky tests to this disabled list")
     history(add)

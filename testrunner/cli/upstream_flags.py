@@ -1,4 +1,4 @@
-"""Defines the options that only `run_test.py` has, and their other spellings."""
+"""Defines the options that only PyTorch's `run_test.py` has, and their other spellings."""
 
 import argparse
 
@@ -14,13 +14,13 @@ SPELLINGS = {
     "-dist=loadfile": "--dist=loadfile",
     "--subprocess": "--isolation=test",
 }
-# Upstream hands these to each file, so they are also written after `--`.
+# The script hands these to each file, so they are also written after `--`.
 OF_EACH_FILE = (
     "--import-disabled-tests", "--import-slow-tests", "--isolation", "--rerun-disabled-tests",
     "--run-parallel", "--save-xml",
 )  # fmt: skip
 
-_SHARED_WITH_THE_CORE = (
+_ALSO_OF_PLAIN_SUITES = (
     "--continue-through-error", "--coverage", "--dry-run", "--exclude", "--help", "--include",
     "--keep-going", "--pytest-k-expr", "--shard", "--verbose",
 )  # fmt: skip
@@ -91,7 +91,7 @@ def spelled_out(word: str) -> str:
     if word in SPELLINGS or not name.startswith("--") or name in ("--", *_PYTESTS_OWN):
         return SPELLINGS.get(word, word)
     options = [
-        option for option in (*names(), *_SHARED_WITH_THE_CORE) if option not in OF_EACH_FILE
+        option for option in (*names(), *_ALSO_OF_PLAIN_SUITES) if option not in OF_EACH_FILE
     ]
     matches = sorted(option for option in options if option.startswith(name))
     if len(matches) > 1 and name not in matches:

@@ -180,8 +180,8 @@ class Search:
 
     def _sweep(self, head: Order, cuts: list[int], tail: Order) -> list[bool] | None:
         repeats = self._repeats
-        is_as_profiled = head == self._arm.order and not tail and repeats == 1
-        known = self._arm.profile if is_as_profiled else {}
+        is_as_tried = head == self._arm.order and not tail and repeats == 1
+        known = self._arm.by_prefix if is_as_tried else {}
         trials: list[Trial] | None
         if all(cut in known for cut in cuts):
             trials = [known[cut] for cut in cuts]

@@ -51,7 +51,9 @@ class Trial:
     traces: tuple[Trace, ...] = ()
     message: str = ""
     outcome: Outcome = Outcome.NOT_RUN
-    has_drawn: bool = False  # It drew random numbers, which an earlier test may seed under pytest.
+    used_random_numbers: bool = (
+        False  # It drew random numbers, which an earlier test may seed under pytest.
+    )
     # Only a proof has these: what the culprits have changed, and which of that forks have shown
     # to matter. The latter is None if forks could not tell.
     changes: tuple[StateChange, ...] = ()

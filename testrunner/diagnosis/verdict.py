@@ -11,7 +11,7 @@ from testrunner.ids import TestId
 from testrunner.model.results import TIMED_OUT
 from testrunner.model.verdicts import Verdict
 
-# These limits hold for each arm. A search goes on for longer, since a victim that fails once in
+# These limits hold for each arm. `bisect` goes on for longer, since a victim that fails once in
 # six needs about 50 trials.
 _MOST_TRIALS = 30
 _MOST_TRIALS_IN_A_SEARCH = 150
@@ -33,7 +33,8 @@ class Arm:
     order: Order
     mode: Mode
     trials: list[Trial] = field(default_factory=list)
-    profile: dict[int, Trial] = field(default_factory=dict)  # Forks' trials, by number of steps.
+    # The trials that were forked after some of the order's steps, by the number of those.
+    by_prefix: dict[int, Trial] = field(default_factory=dict)
 
     def count(self, is_hit: IsHit) -> int:
         return sum(map(is_hit, self.trials))
@@ -71,21 +72,22 @@ class Case:
 
     victim: str
     order: Order
-    reset: bool
+    reset: bool  # Whether the trials restore global state between their tests.
     failure: str | None = None  # The fingerprint, if it has been seen to fail.
     is_replayed: bool = False  # It was seen after this order and under these conditions.
     hint: str = ""
     # What precedes the test under pytest: earlier files, and the rest of its own.
     whole: Callable[[], Order | None] = lambda: None
-    # This picks the part of that order to try first. With None, all of it is tried.
+    # This picks the steps of that order that may make it pass. With None, all are tried.
     likely_help: Callable[[Order], Order] | None = None
-    tries_cold: bool = False
+    tries_cold: bool = False  # It is also tried in a new process, as the fork may be the cause.
     # How often it is tried alone if it fails there as after the order. None goes by its speed.
     trials_alone: int | None = None
     can_repeat_replay: Callable[[], bool] = lambda: True  # Asked if the first replay passes.
-    may_be_own: Collection[Verdict] = ()  # For these, see whether it passes as under pytest.
-    possible_cleaners: Sequence[str] = ()
-    is_search: bool = False  # Its culprits are all that the command is for.
+    # With these verdicts the runner may be to blame, so the test is also tried as under pytest.
+    may_be_own: Collection[Verdict] = ()
+    possible_cleaners: Sequence[str] = ()  # Tests that may undo what the polluter does.
+    is_search: bool = False  # The command is `bisect`, which spends more trials on culprits.
 
 
 class Judge:
@@ -101,7 +103,7 @@ class Judge:
         self._case = case
         self._trials_alone = case.trials_alone
         self._reference: Arm | None = None
-        self.is_own_doing = False  # It has been seen to pass as pytest would run it.
+        self.is_own_doing = False  # The runner is to blame: it passes as pytest would run it.
         self.has_passed_as_run = False  # It has passed in a replay, but that led to no verdict.
         # These are set only where the cause is the worker, and not what other tests leave.
         self.cause = ""
@@ -168,7 +170,7 @@ class Judge:
         return self._case.likely_help(whole) if self._case.likely_help else whole
 
     def _fails_once_as_under_pytest(self) -> bool:
-        """If the runner has taken nothing from it, one trial is both alone and as under pytest."""
+        """If no earlier test could help it, one trial is both alone and as under pytest."""
         if self._likely_help(self._case.whole() or ()):
             return False
         arm = Arm((), Mode.REFERENCE)
@@ -176,7 +178,7 @@ class Judge:
         self._run_until(arm, 1)
         if arm.count(passes):
             self._trials_alone = None
-        return bool(arm.count(self.fails_the_same)) and not arm.trials[0].has_drawn
+        return bool(arm.count(self.fails_the_same)) and not arm.trials[0].used_random_numbers
 
     def _passes_alone(self, was_seen: bool) -> Verdict | None:
         replay = self.replay
@@ -252,7 +254,7 @@ class Judge:
     def _may_be_helped(self) -> bool:
         """Whether pytest's whole order is worth a trial, as the first attempt was a replay."""
         whole = self._case.whole() or ()
-        if self.alone.trials[0].has_drawn:
+        if self.alone.trials[0].used_random_numbers:
             return True
         likely = self._likely_help(whole)
         if likely == whole:
@@ -308,9 +310,10 @@ class Judge:
 
     def _repeat_in_forks(self, arm: Arm, is_hit: IsHit) -> None:
         """One replay gives many trials. Forks share files, so they count only if all agree."""
+        # Both splits make a significant result. A timeout is slow, so passes alone stand in for it.
         before, after = (18, 1) if self.failure == TIMED_OUT else (4, 4)
         if any(map(is_import, arm.order)):
-            return
+            return  # Imports precede the first fork, so none would be the test alone.
         # The search is going to ask for the cuts between, and would need one more replay.
         size = len(arm.order)
         between = spread(0, size)[1:-1] if size > _LONG_ORDER and after > 1 else []
@@ -319,7 +322,7 @@ class Judge:
         if trials and all(map(passes, trials[:before])) and all(map(is_hit, trials[-after:])):
             self.alone.trials += trials[:before]
             arm.trials += trials[-after:]
-            arm.profile = dict(zip(cuts, trials, strict=True))
+            arm.by_prefix = dict(zip(cuts, trials, strict=True))
 
     def _differs(self, arm: Arm, is_hit: IsHit) -> bool:
         """Whether hits happen in the arm, and never alone. Each side gets half of the time."""

@@ -41,7 +41,7 @@ def worker_template(profile: Profile, hardware: Hardware, known: ExpectedFailure
     request, settings, briefing = profile.request, profile.settings, profile.briefing
     devices, leases = hardware.found, hardware.leases
     keyword = [] if request.selection.keyword is None else ["-k", request.selection.keyword]
-    listed = ""
+    listed = ""  # The path of the expected failures, as workers read them.
     if known.expectations or request.selection.only_expected_failures:
         listed = str(profile.scratch / "listed.json")
         Path(listed).write_text(to_json(known.expectations.entries))
@@ -86,7 +86,7 @@ def worker_template(profile: Profile, hardware: Hardware, known: ExpectedFailure
 
 
 def session_rules(profile: Profile, hardware: Hardware, search: Search) -> SessionRules:
-    """A plain suite's session gets back those of pytest's options that the runner has taken."""
+    """The runner has parsed `-v`, `-q` and `--junitxml` itself, and hands them on to pytest."""
     request, leases = profile.request, hardware.leases
     options = [
         *search.options,

@@ -66,7 +66,7 @@ class TrialReader:
         passed = result.outcome in PASSES
         self.compare_conditions(result, passed)
         trial = Trial(passed, failure, message=result.message, outcome=result.outcome)
-        return result, replace(trial, has_drawn=DREW in result.clues)
+        return result, replace(trial, used_random_numbers=DREW in result.clues)
 
     def compare_conditions(self, result: Result, passed: bool) -> None:
         if result.is_renamed:

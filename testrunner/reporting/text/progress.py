@@ -8,6 +8,8 @@ from testrunner import events
 from testrunner.model.results import Outcome
 from testrunner.support.wording import duration
 
+_RETRY = 0  # Units are numbered from 1, so this number is free for a running retry.
+
 
 @dataclass
 class FileProgress:
@@ -16,7 +18,7 @@ class FileProgress:
     collected: int = 0
     seconds: float = 0.0
     has_error: bool = False
-    is_complete: bool = True
+    is_complete: bool = True  # No unit of it was cut short.
     skipped: str | None = None
     outcomes: Counter[Outcome] = field(default_factory=Counter)
 
@@ -76,9 +78,9 @@ class Progress:
                     self.files[file].outcomes[result.outcome] += 1
             case events.RetryStarted(test_id, waiting):
                 more = f", {waiting} more to go" if waiting else ""
-                self.active[0] = Activity("", f"{test_id} (retrying{more})", time.monotonic())
+                self.active[_RETRY] = Activity("", f"{test_id} (retrying{more})", time.monotonic())
             case events.TestJudged():
-                self.active.pop(0, None)
+                self.active.pop(_RETRY, None)
             case events.UnitFinished(unit, file):
                 self.active.pop(unit, None)
                 state = self.files[file]
@@ -96,7 +98,7 @@ class Progress:
 
     def summary(self) -> list[str]:
         parts = [f"{self.files_done}/{len(self.files)} files", duration(self.elapsed)]
-        # Once all files are done, further orders or verdicts take a time that no plan knows.
+        # Once all files are done, verdicts or `shuffle` take a time that no plan knows.
         if not self.is_open_ended and self.files_done < len(self.files):
             parts.append(f"about {duration(self.seconds_left())} left")
         if outcomes := tally(self.outcomes):

@@ -10,7 +10,7 @@ from typing import Any
 from testrunner.registration import State, Undo
 from testrunner.state.values import ABSENT, differences, same, show
 
-# The linter imports nothing, so it needs their names. A run finds all of them by their type.
+# `run-tests lint` does not import torch, so it needs these names. A run finds them by their type.
 _CONFIG_MODULES = (
     "torch._dynamo.config", "torch._inductor.config", "torch._functorch.config",
     "torch._export.config", "torch.compiler.config", "torch.fx.experimental._config",
@@ -119,14 +119,14 @@ def config_state(name: str) -> State:
 
 
 def _reset_dynamo(_: object, compiled_before: int) -> None:
-    # What a wider scope compiled stays for its tests.
+    # What a class's or a module's set-up has compiled stays for its tests.
     if not compiled_before:
         sys.modules["torch._dynamo"].reset()
 
 
 STATES = (
     *map(config_state, _CONFIG_MODULES),
-    # It patches much of torch, and turns the checks of distributions off.
+    # The first compile patches much of torch, and turns off validation in `torch.distributions`.
     State(
         FIRST_COMPILE,
         lambda frame: frame.TorchPatcher.patch.cache_info().currsize,

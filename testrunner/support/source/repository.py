@@ -21,6 +21,7 @@ class Repository:
         """The top is the nearest directory with a `.git`, or else the project's `home`."""
         top = next((place for place in (home, *home.parents) if (place / ".git").exists()), home)
         self.top = os.path.realpath(top)
+        # The top as it was given, and with its links resolved.
         self.spellings = tuple({os.path.join(str(name), ""): None for name in (top, self.top)})
         self._resolved = cache(os.path.realpath)
         self.used_as = cache(self._used_as)  # Most test files use the same modules.
@@ -47,7 +48,7 @@ class Repository:
         return iter(dict.fromkeys(inside))
 
     def changes(self, since: str | None) -> list[str]:
-        """Return the files with uncommitted changes, and those of the commits `since` lacks."""
+        """Return the files with uncommitted changes, or with any since `since` branched off."""
         top = Path(self.top)
         new = git(top, "ls-files", "--others", "--exclude-standard", "-z")
         if new is None:

@@ -30,10 +30,12 @@ ON_REPORTS = (
     "pytest_runtest_logfinish",
     "pytest_warning_recorded",
 )
+# Besides `pytest_sessionfinish`, these hooks can fail a run once its tests are over.
 _AFTER_THE_TESTS = ("pytest_runtestloop", "pytest_terminal_summary", "pytest_unconfigure")
 
 
 def has_foreign_hooks(config: pytest.Config, names: Iterable[str]) -> bool:
+    """Whether any code that is not known to be harmless implements one of these hooks."""
     callers = (getattr(config.pluginmanager.hook, name) for name in names)
     functions = (hook.function for caller in callers for hook in caller.get_hookimpls())
     return not all(is_quiet(function.__module__) for function in functions)
@@ -44,7 +46,7 @@ def is_quiet(module: object) -> bool:
 
 
 def package_of(module: object) -> str:
-    """The first part of a module's name. Only the whole of it says whose code the module is."""
+    """Compare packages by this, since a project's module may begin with a plugin's name."""
     return str(module).partition(".")[0]
 
 
