@@ -69,7 +69,7 @@ def of_diff(add: Add) -> None:
         metavar="ID",
         action="append",
         default=[],
-        help="a test, class or file that is removed on purpose, besides the setting accepted_losses",
+        help="a test, class or file removed on purpose, besides the setting accepted_losses",
     )
     add("--fewer-jobs", help="count only the tests of BASE that the jobs of NEW would have taken")
     root(add)
