@@ -9,6 +9,7 @@ from testrunner.diagnosis.case import diagnose
 from testrunner.diagnosis.cures import cure_by_reset
 from testrunner.diagnosis.excuses import FLAKY_CRASH, RetryRules
 from testrunner.diagnosis.failure_log import Failure
+from testrunner.diagnosis.probes.concurrency import can_overlap
 from testrunner.diagnosis.probes.for_failures import order_under_pytest
 from testrunner.diagnosis.probes.prober import Prober
 from testrunner.diagnosis.trials import Mode, Order, Stopped, described, is_import
@@ -109,11 +110,17 @@ class OwnTrials:
                 return
             is_searching = True
             prober.limit(self.rules.budget.start(is_decisive=False))
+            # Trials that collide could spoil the verdict, and with it an excuse.
+            may_be_excused = found.is_own_doing or found.verdict in self.rules.excused
+            if not may_be_excused and can_overlap(prober.setup, prober.unit):
+                prober.width = max(1, prober.pool.free_slots)
             if found.is_own_doing and self.rules.budget.stated:
                 # The search must not spend what it takes to excuse this failure and the others.
                 prober.deadline = (2 * self.rules.budget.now() + deadlines.of_all) / 3
 
-        return diagnose(prober.lab(case.victim), case, on_progress)
+        diagnosis = diagnose(prober.lab(case.victim), case, on_progress)
+        prober.width = 1
+        return diagnosis
 
     def _of_tear_down(self) -> Diagnosis:
         """Judge a tear-down's error. It is not this test's, so a pass alone would prove nothing."""

@@ -164,11 +164,9 @@ def test_what_the_user_has_left_out_runs_on_neither_side(project, settings, opti
 
 def test_xdists_option_is_one_of_the_users_words(project):
     project.write(test_a="def test_it(request): assert request.config.workerinput")
-    assert codes(project.run("compare", "--json", "-n", 2).expect(0)) == (
-        0,
-        0,
-    )
-    assert codes(project.run("compare", "--json", "-n", 2).expect(1)) == (1, 0)
+    assert codes(project.run("compare", "--json", "-n", 2).expect(0)) == (0, 0)
+    without_xdist = project.run("compare", "--json", "-p", "no:xdist", "-n", 2)
+    assert codes(without_xdist.expect(1)) == (1, 0)
 
 
 def test_parameters_that_change_with_each_collection_are_no_difference(project):

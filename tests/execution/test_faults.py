@@ -38,11 +38,11 @@ def source(fault):
     "mode",
     [
         "--isolation=file",
-        "--isolation=class",
-        "--isolation=test",
-        "--isolation=file --no-fork",
-        "--isolation=class --no-fork",
-        "--isolation=test --no-fork",
+        "--isolation=class --no-retry",
+        "--isolation=test --no-retry",
+        "--isolation=file --no-fork --no-retry",
+        "--isolation=class --no-fork --no-retry",
+        "--isolation=test --no-fork --no-retry",
     ],
 )
 def test_the_misbehaving_suite(project, mode):

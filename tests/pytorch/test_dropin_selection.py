@@ -90,7 +90,7 @@ def test_wrong_words(tree, project):
     for line, complaint in {
         "--exclude-": "could be --exclude-aot-dispatch-tests or",
         "--dynamo --inductor": "exclude each other",
-        "--pytest-xdist-workers 65": "1 to 64",
+        "--pytest-xdist-workers 65": "at most 64",
         "--hw-classification GPU": "unknown value 'GPU'; did you mean",
         "--profile plain test/test_nn.py --dynamo": "unrecognized arguments: --dynamo",
     }.items():

@@ -29,11 +29,12 @@ def next_command(run):
 
 def test_errors_come_first_and_then_the_largest_group(project):
     run = project.write(test_a=FAILING, test_b=ALIKE, test_c="import nonesuch").run().expect(1)
-    assert recap(run)[:6] == [
+    assert recap(run)[:7] == [
         "  test_c.py",
         "    ModuleNotFoundError: No module named 'nonesuch'",
         "  test_b.py::test_many[0], and 3 more like it",
         f"    OSError: {'no disk ' * 30}"[: WIDTH - 3] + "...",
+        "    consistent: it fails every time, alone too",
         "  test_a.py::test_it",
         "    assert 1 == 2",
     ]
@@ -65,14 +66,14 @@ def test_a_green_run_of_many_files_is_a_few_lines_but_in_ci(project):
     assert len([line for line in quiet if not line.startswith("progress: ")]) == 4
     assert project.run(CI="1").expect(0).stdout.count(": 1 passed (") == 9
     red = project.write(test_0=FAILING).run().expect(1).stdout
-    assert re.findall(r"^\[\d/9\] (\w+ +\S+)", red, re.MULTILINE) == ["failed  test_0.py:"]
+    assert re.findall(r"^\[\d/9\] (\w+ +\S+)", red, re.MULTILINE) == ["retry   test_0.py:"]
 
 
 def test_a_crash_shows_the_frames_of_the_project_and_the_log_has_all(project):
     run = project.write(test_a="import os\ndef test_it(): os.abort()").run().expect(1)
     assert "in test_it" in run.stdout and "more frames of pytest and the runner" in run.stdout
     assert run.stdout.count('  File "') < 6
-    (log,) = (run.report / "logs").glob("*test_a*")
+    log = min((run.report / "logs").glob("*test_a*"))  # The later ones are of its trials.
     assert log.read_text().count('  File "') > 15
 
 

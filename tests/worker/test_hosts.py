@@ -231,7 +231,8 @@ def test_a_crash_and_its_output_are_those_of_the_fork(project, profile):
     run = project.write(test_a=SLOW + tests).run("--keep-going", "--profile", profile).expect(1)
     assert run.outcomes == {"test_a": "crashed", "test_b": "crashed", "test_c": "passed"}
     assert run.stdout.count("last words") == run.stdout.count("second words") == 1
-    assert count(project, "import") == 1
+    # In a checkout, the failure that decides the run is also tried in a cold process.
+    assert count(project, "import") == (2 if profile == "pytorch" else 1)
 
 
 def test_looking_for_a_kept_process_id_compares_no_bytes(project):

@@ -1,6 +1,6 @@
 """Whether two copies of a file's tests can run at once, as far as their source shows.
 
-That is a guess, so only `bisect` uses it. The trials that decide a run's exit code take turns.
+That is a guess, so only a search for culprits uses it. Trials that decide a run take turns.
 """
 
 import os

@@ -6,12 +6,12 @@ each program is put down to the code that is running as it ends. No test meets t
 
 import os
 import signal
-import sys
 from pathlib import Path
 from types import FrameType
 
 from testrunner.support.source.ownership import is_project_file
 
+_HAS_SIGNAL = hasattr(signal, "SIGCHLD")
 _RUNNER = os.path.join(Path(__file__).parents[2], "")
 _ASK_THE_SYSTEM = ("platform", "ctypes.util")  # These run only programs such as `uname`.
 
@@ -21,7 +21,7 @@ class EarlyPrograms:
         self._has_seen_the_projects = False
 
     def watch(self) -> None:
-        if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL:
+        if _HAS_SIGNAL and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL:
             signal.signal(signal.SIGCHLD, self._on_end)
             signal.siginterrupt(signal.SIGCHLD, False)
 
@@ -35,7 +35,7 @@ class EarlyPrograms:
         return self._is_watching() and not self._has_seen_the_projects
 
     def _is_watching(self) -> bool:
-        return sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == self._on_end
+        return _HAS_SIGNAL and signal.getsignal(signal.SIGCHLD) == self._on_end
 
     def _on_end(self, _: int, frame: FrameType | None) -> None:
         self._has_seen_the_projects |= _is_for_the_project(frame)
