@@ -4,7 +4,7 @@ A unit is what one worker process runs: a test file, or a part of one.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from testrunner.metadata import Isolation
@@ -12,6 +12,7 @@ from testrunner.model.results import Ending, ExitCode, Leak, Result, Status
 from testrunner.model.units import WHOLE, Part
 from testrunner.model.verdicts import Diagnosis
 from testrunner.selection import Choice, Grounds, Job, LeftOut
+from testrunner.support.records import frozen
 
 SCHEMA = 1
 # Stands in for a file name in errors that concern a job's shards as a whole.
@@ -19,7 +20,7 @@ MERGE = "merge"
 SESSION_GATE = "the session"  # The gate of pytest's hooks at the end of a session.
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipe:
     """The settings that, with the job and the seed, decide how a worker behaves."""
 
@@ -46,12 +47,12 @@ class Recipe:
     dist: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Event:
     """The base of all events. Reports store each under the name of its class."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RunStarted(Event):
     job: Job
     shard: tuple[int, int]
@@ -85,12 +86,12 @@ class RunStarted(Event):
         return "runner" if self.build else "shard"
 
 
-@dataclass(frozen=True)
+@frozen
 class Notice(Event):
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkTaken(Event):
     """The runner has leased work from a build's queue."""
 
@@ -100,7 +101,7 @@ class WorkTaken(Event):
     lease: int
 
 
-@dataclass(frozen=True)
+@frozen
 class UnitStarted(Event):
     unit: int
     file: str
@@ -121,7 +122,7 @@ class UnitStarted(Event):
     sees_all_devices: bool = False  # The worker sees all the job's devices, its leased one first.
 
 
-@dataclass(frozen=True)
+@frozen
 class UnitCollected(Event):
     """Tests that the unit will run. A large file sends several of these."""
 
@@ -129,7 +130,7 @@ class UnitCollected(Event):
     tests: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class UnitLeft(Event):
     """Tests of the job that the unit collected, and leaves to other parts of its file."""
 
@@ -137,7 +138,7 @@ class UnitLeft(Event):
     tests: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class UnitGave(Event):
     """Tests of the unit that have gone into the build's queue, for any runner to take."""
 
@@ -145,7 +146,7 @@ class UnitGave(Event):
     tests: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class UnitSelected(Event):
     """The unit's collection is over."""
 
@@ -156,13 +157,13 @@ class UnitSelected(Event):
     listed: tuple[str, ...] = ()  # Entries of the expected failures, for tests that it left out.
 
 
-@dataclass(frozen=True)
+@frozen
 class TestStarted(Event):
     unit: int
     id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class StillRunning(Event):
     unit: int
     subject: str
@@ -170,14 +171,14 @@ class StillRunning(Event):
     is_quiet: bool = False  # It neither prints nor computes.
 
 
-@dataclass(frozen=True)
+@frozen
 class TestFinished(Event):
     unit: int
     file: str
     result: Result
 
 
-@dataclass(frozen=True)
+@frozen
 class SetUpTimed(Event):
     """The set-up time within a test's duration.
 
@@ -190,7 +191,7 @@ class SetUpTimed(Event):
     of_module: float
 
 
-@dataclass(frozen=True)
+@frozen
 class SuiteCollected(Event):
     """What a session collected when it runs only part of its job, so `merge` can judge it all."""
 
@@ -200,7 +201,7 @@ class SuiteCollected(Event):
     gates: tuple[str, ...] = ()  # The judges that are known to be able to fail the run.
 
 
-@dataclass(frozen=True)
+@frozen
 class Relayed(Event):
     """pytest's reports on a test, or warnings of no one test, for `SuiteCollected.judges`."""
 
@@ -210,14 +211,14 @@ class Relayed(Event):
     warnings: tuple[tuple[Any, ...], ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class GateFed(Event):
     """Tests have changed an object that a gate reads, so `merge` must run them in one process."""
 
     unit: int
 
 
-@dataclass(frozen=True)
+@frozen
 class CoverageLimit(Event):
     """The limit of pytest-cov. It holds for the whole job, so `merge` checks it."""
 
@@ -226,7 +227,7 @@ class CoverageLimit(Event):
     config_file: str = ""  # Relative to the directory of the run.
 
 
-@dataclass(frozen=True)
+@frozen
 class UnitFinished(Event):
     """A unit has ended. This comes once for every unit, also for one that never started."""
 
@@ -253,13 +254,13 @@ class UnitFinished(Event):
     at: float = 0.0
 
 
-@dataclass(frozen=True)
+@frozen
 class RetryStarted(Event):
     id: str
     waiting: int  # How many failures are queued after this one.
 
 
-@dataclass(frozen=True)
+@frozen
 class TestRetried(Event):
     """A further attempt at a test that has failed."""
 
@@ -268,7 +269,7 @@ class TestRetried(Event):
     is_fork: bool = False  # The attempt was forked from a checkpoint, not run in its own worker.
 
 
-@dataclass(frozen=True)
+@frozen
 class TestJudged(Event):
     unit: int
     id: str
@@ -280,7 +281,7 @@ class TestJudged(Event):
     at: float = 0.0
 
 
-@dataclass(frozen=True)
+@frozen
 class ShardMerged(Event):
     index: int
     workers: int
@@ -289,7 +290,7 @@ class ShardMerged(Event):
     runner: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Sampled(Event):
     """The machine's free resources, sampled every few seconds."""
 
@@ -298,7 +299,7 @@ class Sampled(Event):
     cpu_percent: float
 
 
-@dataclass(frozen=True)
+@frozen
 class LastPassed(Event):
     """When a test whose failure stands last passed, according to the history."""
 
@@ -308,12 +309,12 @@ class LastPassed(Event):
     is_same_tree: bool = False  # That commit is the present one, with no change then or now.
 
 
-@dataclass(frozen=True)
+@frozen
 class CoverageMeasured(Event):
     percent: float
 
 
-@dataclass(frozen=True)
+@frozen
 class PluginOutput(Event):
     """What pytest and its plugins print once for the run."""
 
@@ -321,7 +322,7 @@ class PluginOutput(Event):
     is_header: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class GateFailed(Event):
     """A check of the run as a whole fails it."""
 
@@ -329,12 +330,12 @@ class GateFailed(Event):
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class RunStopping(Event):
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class RunFinished(Event):
     status: Status
     exit_code: ExitCode

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum
 
 from testrunner.ids import TestId
+from testrunner.support.records import frozen
 from testrunner.support.wording import matches
 
 
@@ -29,7 +29,7 @@ class Match(str, Enum):
 _RANKS = {action: rank for rank, action in enumerate(Action)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     file: str  # `*` stands for any text.
     match: Match

@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import TypeVar
 
 from testrunner.errors import MetadataError
+from testrunner.support.records import frozen
 from testrunner.support.wording import squash, unknown
 
 DEVICE_VARIABLE = "TESTRUNNER_DEVICE"
@@ -77,7 +77,7 @@ class Isolation(_Word):
 WITHIN_A_FILE = (Isolation.CLASS, Isolation.TEST)
 
 
-@dataclass(frozen=True)
+@frozen
 class Requirement:
     """A parsed `ci_hardware` value."""
 

@@ -1,10 +1,10 @@
 """What a piece of global state is, and how a project adds its own."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from testrunner.metadata import Harm
+from testrunner.support.records import frozen
 
 ENTRY_POINT_GROUP = "testrunner.state"
 DEFAULT_ADVICE = "put the old value back in addCleanup, a finally block or a yield fixture"
@@ -14,7 +14,7 @@ IMPORT_ADVICE = "import it at the top of the file, so that every test sees the s
 _Value = TypeVar("_Value")
 
 
-@dataclass(frozen=True)
+@frozen
 class Undo:
     """Source text with which a test can have a state put back, if it comes before the change."""
 
@@ -35,7 +35,7 @@ class Undo:
         return cls(call, f"monkeypatch.setitem({table}, {key!r}, {value})")
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     """A piece of global state. Functions that act on the process get the loaded `module` first."""
 

@@ -1,11 +1,12 @@
 """Whether a job runs a test. Workers apply this to the metadata of the live classes."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 
 from testrunner import metadata
 from testrunner.errors import MetadataError
 from testrunner.metadata import Frequency, Hardware, Isolation, Requirement
+from testrunner.support.records import frozen
 from testrunner.support.wording import counted, squash, unknown
 
 UNCLASSIFIED = "unclassified"
@@ -15,7 +16,7 @@ PERIODIC = tuple(frequency for frequency in Frequency if frequency.is_periodic)
 HOST_VARIANTS = ("lazy", "meta")
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """A config on a device. A field left empty filters nothing."""
 
@@ -44,7 +45,7 @@ class Job:
         return f"{self.name} x{self.device_count}" if self.device_count > 1 else self.name
 
 
-@dataclass(frozen=True)
+@frozen
 class Traits:
     """One test's metadata, whichever way it was spelled."""
 
@@ -68,7 +69,7 @@ class Traits:
         return f"{self.hardware or UNCLASSIFIED}, {self.frequency}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Declared:
     """A number of tests of one class with their metadata, as far as the source shows them."""
 
@@ -89,7 +90,7 @@ class LeftOut(str, Enum):
     UNLISTED = "not among the expected failures"
 
 
-@dataclass(frozen=True)
+@frozen
 class Decision:
     reason: str
     left_out: LeftOut | None = None
@@ -158,7 +159,7 @@ def _is_of_kind(job: Job, traits: Traits, wanted: str) -> bool:
     return not devices or not set(devices.split(",")).isdisjoint(traits.hardware.devices)
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """Why a class, or a test with metadata of its own, is in the job or not."""
 
@@ -169,7 +170,7 @@ class Choice:
     frequency: Frequency = Frequency.PULL
 
 
-@dataclass(frozen=True)
+@frozen
 class Grounds:
     """What a unit selected its tests by."""
 

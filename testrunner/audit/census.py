@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from testrunner.discovery.suite import Suite
 from testrunner.ids import TestId
 from testrunner.metadata import Frequency, Hardware, Requirement, parse_frequency, parse_hardware
 from testrunner.selection import Job, Traits, decide
+from testrunner.support.records import frozen
 
 # Bases from outside the project that are known to bring neither tests nor devices.
 _NEUTRAL = re.compile(r"(?:\w+\.)*(?:object|\w*TestCase|TestBase|ABC)")
@@ -25,7 +26,7 @@ _MULTI = (Sign.RANKS, Sign.SEVERAL)
 _WORKERS_SEE = re.compile(r"^[A-Z]|skip_if_lt_x_gpu")
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """One test class, or the tests of one file that are outside any class."""
 

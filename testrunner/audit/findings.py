@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from testrunner.audit.census import Entry
 from testrunner.audit.labels import LabelDecision
@@ -10,12 +9,13 @@ from testrunner.audit.runs import NeverRun, Report
 from testrunner.audit.waste import Waste
 from testrunner.ci.jobs import Scheduled
 from testrunner.selection import Job
+from testrunner.support.records import frozen
 
 # How long a class takes in a job, if that is known.
 Seconds = Callable[[Entry, Job], float | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     entry: Entry
     jobs: dict[str, int]  # How many of the class's tests each job runs.
@@ -60,7 +60,7 @@ class Row:
         return "confident" if self.is_confident else "suggested"
 
 
-@dataclass(frozen=True)
+@frozen
 class Audit:
     jobs: Sequence[Scheduled]
     rows: Sequence[Row]

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from testrunner.ci.jobs import Scheduled
 from testrunner.metadata import Hardware, Requirement, parse_hardware
 from testrunner.model.results import DeviceUse, Outcome
 from testrunner.selection import Job
+from testrunner.support.records import frozen
 from testrunner.support.source.source_text import assignments
 
 _SEVERAL = re.compile(r"multigpu|lt_x_gpu|world_size")
@@ -29,13 +30,13 @@ _DEVICE_USE_WORDING = {
 Seen = Sequence[Sequence[Observation]]  # One list for each test, in each file that runs it.
 
 
-@dataclass(frozen=True)
+@frozen
 class LabelDecision:
     reason: str  # The evidence for the label; without one, the doubt.
     label: Label | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Proposal:
     hardware: Requirement
     evidence: str

@@ -13,6 +13,7 @@ from testrunner.planning.plan import read_plan
 from testrunner.reporting.layout import PLAN
 from testrunner.reporting.recorded import distinct_runs, open_report, reports_in
 from testrunner.selection import Job, LeftOut
+from testrunner.support.records import frozen
 
 _NOT_RUN = (Outcome.SKIPPED, Outcome.NOT_RUN)
 
@@ -38,7 +39,7 @@ class Observation:
         return self.outcome in (Outcome.PASSED, Outcome.XFAILED, Outcome.XPASSED)
 
 
-@dataclass(frozen=True)
+@frozen
 class NeverRun:
     id: str
     is_skipped: bool  # Otherwise every job has left it out.

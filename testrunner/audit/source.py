@@ -10,6 +10,7 @@ from testrunner.audit.suggestions import Sign, Signs, signs_in, signs_of_gate
 from testrunner.discovery.outline import Declarations
 from testrunner.errors import MetadataError
 from testrunner.metadata import parse_classification
+from testrunner.support.records import frozen
 from testrunner.support.source.source_text import Function, TryStar, assignments
 
 _REFERENCE = re.compile(r"(?<![\w.])(?:self\.|cls\.)?[A-Za-z_]\w*")
@@ -18,7 +19,7 @@ _GENERATOR = "instantiate_device_type_tests"
 _HARMLESS_CALLS = (_GENERATOR, "instantiate_parametrized_tests", "super")
 
 
-@dataclass(frozen=True)
+@frozen
 class Test:
     declared: dict[str, Any]
     signs: Signs

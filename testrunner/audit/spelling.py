@@ -4,11 +4,11 @@ import ast
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from testrunner.audit.codebase import Codebase, imports_of
 from testrunner.metadata import Requirement, parse_classification
+from testrunner.support.records import frozen
 from testrunner.support.source.source_text import Function, assignments
 
 _OURS, _PYTORCHS = "ci_hardware", "hw_classification"
@@ -24,7 +24,7 @@ class UnspellableError(Exception):
     """The file cannot hold the label in its checkout's spelling."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Label:
     hardware: Requirement
     statement: str

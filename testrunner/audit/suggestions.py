@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from enum import Enum
 
 from testrunner.metadata import Hardware, Requirement
+from testrunner.support.records import frozen
 
 
 class Sign(Enum):
@@ -120,7 +120,7 @@ def kind_of(signs: Signs) -> Requirement:
     return Requirement(Hardware.DEVICE_GENERIC if is_free else Hardware.GENERIC)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     """What a class's tests show, taken together."""
 

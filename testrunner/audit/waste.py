@@ -1,13 +1,13 @@
 """The time that jobs on an accelerator spend on tests which never use it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from testrunner.audit.runs import Runs
 from testrunner.model.results import DeviceUse
+from testrunner.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class JobWaste:
     job: str
     seconds: float  # The time of all its tests.
@@ -16,7 +16,7 @@ class JobWaste:
     doubtful_seconds: float
 
 
-@dataclass(frozen=True)
+@frozen
 class ClassWaste:
     id: str
     wasted_seconds: float  # The sum over all jobs.
@@ -24,7 +24,7 @@ class ClassWaste:
     tests_on_host: int  # Those of its tests that use only the CPU.
 
 
-@dataclass(frozen=True)
+@frozen
 class Waste:
     jobs: list[JobWaste]
     classes: list[ClassWaste]  # The most wasteful first.

@@ -1,7 +1,7 @@
 """The jobs in the settings, with what each selects and when it runs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from testrunner.errors import UsageError, blaming
 from testrunner.metadata import Frequency, Hardware
@@ -9,6 +9,7 @@ from testrunner.selection import Job
 from testrunner.settings import layers
 from testrunner.settings.ci import CiJob
 from testrunner.settings.project import Project
+from testrunner.support.records import frozen
 
 _CONFIGS = ("pull", "trunk", "periodic")
 _MULTI = (str(Hardware.MULTI_DEVICE_GENERIC), str(Hardware.MULTI_DEVICE_SPECIFIC))
@@ -30,7 +31,7 @@ CRON = {
 _USUAL_SHARDS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Scheduled:
     name: str
     job: Job

@@ -3,13 +3,13 @@
 import math
 import os
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.ci.jobs import Scheduled
 from testrunner.model.results import ExitCode
 from testrunner.settings.ci import Ci
 from testrunner.settings.project import Project
+from testrunner.support.records import frozen
 
 HEADER = "Written by the test runner's `ci` command, from testrunner.yaml. Change that, not this."
 
@@ -23,7 +23,7 @@ fi
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Steps:
     """Each command runs at the top of the repository. `$WORK` holds the job's files."""
 

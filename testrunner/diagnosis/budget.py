@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
+from testrunner.support.records import frozen
+
 _FOR_THE_EXIT_CODE = 300.0
 # A quick run gets this much, to name its culprits too. Only short trials may exceed the share.
 _LEAST = 20.0
@@ -17,7 +19,7 @@ _SPARE_SHARE = 0.1
 _LEAST_SPARE = 1.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Deadlines:
     of_all: float = inf
     of_long_trials: float = inf  # A long trial that would end later is not begun.

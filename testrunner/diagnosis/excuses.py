@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from testrunner.diagnosis.budget import Budget
 from testrunner.diagnosis.collisions import is_written_only_before
@@ -12,11 +12,12 @@ from testrunner.diagnosis.trials import Stopped
 from testrunner.model.results import Outcome
 from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.settings.model import Settings
+from testrunner.support.records import frozen
 
 FLAKY_CRASH = "flaky crash"
 
 
-@dataclass(frozen=True)
+@frozen
 class RetryRules:
     """The rules by which a run's failures are tried again and excused."""
 

@@ -1,7 +1,7 @@
 """Gives one failure of a run a verdict by trials of its own, as many as the budget allows."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from testrunner.diagnosis import causes
@@ -17,6 +17,7 @@ from testrunner.diagnosis.verdict import Case
 from testrunner.metadata import WITHIN_A_FILE
 from testrunner.model.results import Outcome
 from testrunner.model.verdicts import Diagnosis, Verdict
+from testrunner.support.records import frozen
 
 REPLAYS = 2  # Trials in each circumstance, where a test is not tried alone.
 
@@ -31,7 +32,7 @@ _CHEAP_REPLAY = 1.0  # Seconds.
 _MOST_HELPERS = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class OwnTrials:
     failure: Failure
     prober: Prober

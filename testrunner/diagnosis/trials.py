@@ -1,13 +1,13 @@
 """A trial runs one test after some others. A `Lab` makes trials, and a diagnosis needs no more."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
 from testrunner.model.results import Outcome
 from testrunner.model.verdicts import Diagnosis, StateChange, Verdict
 from testrunner.protocol.to_worker import Proof
+from testrunner.support.records import frozen
 from testrunner.support.wording import counted
 
 # What comes before the victim: ids of tests, of classes to set up, and of files to import.
@@ -30,7 +30,7 @@ class Stopped(Exception):
         return Diagnosis(Verdict.INCONCLUSIVE, evidence, str(self), is_cut_short=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Trace:
     """State that a step left changed."""
 
@@ -41,7 +41,7 @@ class Trace:
     is_warning: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     """How the victim ended. With neither a pass nor a failure, it was skipped or not reached."""
 

@@ -10,6 +10,7 @@ from testrunner.diagnosis.trials import Lab, Mode, Order, Trial, described, is_i
 from testrunner.ids import TestId
 from testrunner.model.results import TIMED_OUT
 from testrunner.model.verdicts import Verdict
+from testrunner.support.records import frozen
 
 # These limits hold for each arm. `bisect` goes on for longer, since a victim that fails once in
 # six needs about 50 trials.
@@ -66,7 +67,7 @@ def fails(trial: Trial) -> bool:
     return trial.failure is not None
 
 
-@dataclass(frozen=True)
+@frozen
 class Case:
     """What is known of a failure before its trials, and how far those may go."""
 

@@ -9,7 +9,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from testrunner.errors import MetadataError
 from testrunner.metadata import PARSERS
 from testrunner.selection import Declared
 from testrunner.support.disk.cache import Cache
+from testrunner.support.records import frozen
 from testrunner.support.source.source_text import Function, assignments, parse_source
 
 _MOST_KEPT = 20_000
@@ -26,13 +27,13 @@ _ENUMS = ("Hardware", "Frequency")
 _CLASS_OR_TEST = re.compile(r"\n(?:class (\w+)|( *)(?:async )?def test)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Outline:
     tests: tuple[Declared, ...] = ()
     mistakes: tuple[tuple[int, str], ...] = ()  # Each is a line and a message.
 
 
-@dataclass(frozen=True)
+@frozen
 class _Cache:
     schema: int = 1
     version: str = __version__

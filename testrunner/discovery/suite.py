@@ -3,20 +3,20 @@
 import importlib.util
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 from testrunner.errors import NoMatchError, UsageError
 from testrunner.ids import TestId
 from testrunner.support.file_names import clean, is_named_by, is_under
+from testrunner.support.records import frozen
 from testrunner.support.wording import suggestion
 
 # Maps each file to what the user wrote after `file::`. An empty tuple takes the whole file.
 Picks = dict[Path, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """A path or a test id from the command line."""
 
@@ -25,7 +25,7 @@ class Target:
     inner: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Suite:
     root: Path  # The names of files are relative to this.
     rootdir: Path  # Test ids are relative to this.

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from testrunner.engine.engine import Engine
 from testrunner.engine.uses import scopes
@@ -13,6 +12,7 @@ from testrunner.model.units import Unit
 from testrunner.reporting.recorded import is_report
 from testrunner.support.disk.files import read_object
 from testrunner.support.disk.fingerprints import UNKNOWN
+from testrunner.support.records import frozen
 from testrunner.support.source.ownership import is_environment
 from testrunner.support.source.repository import is_tool_file
 from testrunner.support.wording import counted, first_few, matches_any
@@ -21,7 +21,7 @@ STILL_FAILING = "left out, and failing when last run"
 _MOST_NAMED = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Affected:
     units: list[Unit]
     reaches: dict[str, Reach]  # It has every file, also those that are left out.

@@ -1,10 +1,9 @@
 """Tells the user, once in a project, that a long run could have used more cores."""
 
-from dataclasses import dataclass
-
 from testrunner import events
 from testrunner.engine.engine import Engine
 from testrunner.support.disk.cache import Cache
+from testrunner.support.records import frozen
 from testrunner.support.resources import usable_cores
 from testrunner.support.wording import duration
 
@@ -13,7 +12,7 @@ _BUSY = 0.6  # Tests whose own threads use this share of all cores gain little f
 _ONE_TEST = 0.75  # Workers cannot speed up a run if one test takes this share of its time.
 
 
-@dataclass(frozen=True)
+@frozen
 class _Advice:
     schema: int = 1
     has_named_jobs: bool = False

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,13 @@ from testrunner.selection import Job
 from testrunner.settings import layers
 from testrunner.settings.model import Settings
 from testrunner.settings.project import Project, locate
+from testrunner.support.records import frozen
 from testrunner.support.seeds import draw_seed, varied
 
 _INTERACTIVE = ("-s", "--pdb", "--trace", "--capture=no")
 
 
-@dataclass(frozen=True)
+@frozen
 class EngineMode:
     """Says what the command needs of the engine."""
 
@@ -37,7 +38,7 @@ class EngineMode:
     stores_lists: bool = False  # The lists of a checkout's script are going to be stored.
 
 
-@dataclass(frozen=True)
+@frozen
 class SelectionOptions:
     """Says which of the job's tests are wanted."""
 
@@ -58,7 +59,7 @@ class SelectionOptions:
         return self.changed or self.changed_since is not None
 
 
-@dataclass(frozen=True)
+@frozen
 class ShardingOptions:
     """Says how the job is spread over machines: by shards, or by a queue."""
 
@@ -81,7 +82,7 @@ class ShardingOptions:
         return self.shard is None or self.shards > 1 or self.has_peers or self.plan is not None
 
 
-@dataclass(frozen=True)
+@frozen
 class RunningOptions:
     """Says how the tests are run."""
 
@@ -97,7 +98,7 @@ class RunningOptions:
     threads_as_on: tuple[int, int] | None = None  # A recorded run had so many cores and workers.
 
 
-@dataclass(frozen=True)
+@frozen
 class OutputOptions:
     """Says what is printed and written."""
 
@@ -110,7 +111,7 @@ class OutputOptions:
     update_expected_failures: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     program: tuple[str, ...]  # The user starts the runner with these words.
     own_options: tuple[str, ...] = ()  # A conftest may define these options of the runner's too.

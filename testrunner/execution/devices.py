@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from testrunner.execution.processes.interpreter import Interpreter, NoAnswer
 from testrunner.support.codec import from_json
+from testrunner.support.records import frozen
 from testrunner.support.wording import suggestion
 
 
-@dataclass(frozen=True)
+@frozen
 class Devices:
     count: int
     why_none: str = ""

@@ -1,19 +1,19 @@
 """Estimates how much work running units have left that idle workers could take over."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from testrunner.execution.accounting.ledger import Ledger
 from testrunner.execution.division import Division
 from testrunner.execution.limits import Phase
 from testrunner.execution.supervision import Worker
 from testrunner.execution.work_queue import Work
+from testrunner.support.records import frozen
 
 # A worker joins if so much of the unit's work is left, beyond what its start costs.
 WORTH_JOINING = 2.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Backlog:
     worker: Worker  # One of the workers on the unit.
     ledger: Ledger

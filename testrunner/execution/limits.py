@@ -1,7 +1,8 @@
 """How long a worker may take over each phase of its life."""
 
-from dataclasses import dataclass
 from enum import Enum
+
+from testrunner.support.records import frozen
 
 
 class Phase(str, Enum):
@@ -13,7 +14,7 @@ class Phase(str, Enum):
     EXIT = "at exit"
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     """The time limits from the settings, in seconds. 0 turns a limit off."""
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from testrunner import events
 from testrunner.execution.accounting.checks import Checks
@@ -19,6 +19,7 @@ from testrunner.model.units import Unit, whole_files
 from testrunner.protocol.from_worker import Finished, Halted, Message
 from testrunner.protocol.to_worker import Task
 from testrunner.selection import LeftOut
+from testrunner.support.records import frozen
 from testrunner.support.wording import counted
 
 # After an early stop, time spent on naming the tests of the files that were not reached.
@@ -26,7 +27,7 @@ _NAMING_SECONDS = 3.0
 _LONG = 3.0  # Seconds from which `-v` says why a unit was not divided.
 
 
-@dataclass(frozen=True)
+@frozen
 class Policy:
     jobs: int
     keep_going: bool = True

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,6 +18,7 @@ from testrunner.model.units import LONGEST_UNIT, Unit
 from testrunner.protocol.places import Cursor, Workplace
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_server import Layer
+from testrunner.support.records import frozen
 
 
 class Sessions(Protocol):
@@ -30,7 +31,7 @@ class Sessions(Protocol):
     def for_one_trial(self, imports: tuple[str, ...]) -> Assignment: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkerSetup:
     scratch: Path
     logs: Path | None  # The report's directory for logs.

@@ -7,6 +7,7 @@ from enum import Enum, IntEnum
 from typing import TypeVar
 
 from testrunner.support.codec import MISMATCHES, from_json, to_json
+from testrunner.support.records import frozen
 
 SCHEMA = 1
 WIDEST = 0  # As a number of devices, this means the most that any runner of the build has.
@@ -43,14 +44,14 @@ def unpack(kind: type[_Value], text: str) -> _Value:
     return from_json(kind, unpacked(text))
 
 
-@dataclass(frozen=True)
+@frozen
 class Header:
     plan: str  # The text of a `plan.json` with one shard.
     premises: dict[str, str]  # What all runners must agree on.
     needs_tests: bool  # If false, a build that has no tests passes.
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """A unit of the plan, or some of its tests that a runner has given away."""
 
@@ -67,7 +68,7 @@ class Entry:
         return Posting(self.name, f"{self.devices}:{kind}", pack(self))
 
 
-@dataclass(frozen=True)
+@frozen
 class Posting:
     name: str
     lane: str
@@ -104,7 +105,7 @@ class Parcel:
     tests: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Wish:
     """What a runner asks the server for, and what work it could give away."""
 
@@ -117,7 +118,7 @@ class Wish:
     failures: int = 0  # How many of the build's failures it wants named.
 
 
-@dataclass(frozen=True)
+@frozen
 class Grant:
     lease: int
     name: str
@@ -127,7 +128,7 @@ class Grant:
     ids: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Demand:
     """The idle slots and the backlog of the whole build."""
 
@@ -136,7 +137,7 @@ class Demand:
     members: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class News:
     runner: int  # This runner's number; 0 if it has come to a finished build.
     runners: int  # How many runners are alive.
@@ -152,7 +153,7 @@ class News:
     stop: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Status:
     epoch: str  # Tells the build from another one of its id.
     header: str
@@ -166,7 +167,7 @@ class Status:
     has_ended: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Member:
     """A runner, as the server remembers it."""
 
@@ -176,7 +177,7 @@ class Member:
     has_left: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Books:
     entries: dict[str, str]  # The key of this and the next three is the entry's name.
     done: dict[str, str]  # The lease under which the entry was committed.
@@ -192,7 +193,7 @@ class Books:
     reused: str = ""  # Why a runner that came after the end was refused.
 
 
-@dataclass(frozen=True)
+@frozen
 class Logged:
     runner: int
     lease: int
@@ -201,6 +202,6 @@ class Logged:
     coverage: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     logged: tuple[Logged, ...] = ()

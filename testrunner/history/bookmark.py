@@ -1,14 +1,14 @@
 """Stores how far a bisection had come. That is only a lead, and is checked before use."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.support.codec import to_json
 from testrunner.support.disk.cache import Cache
+from testrunner.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Bookmark:
     schema: int = 1
     order: tuple[str, ...] = ()

@@ -1,16 +1,17 @@
 """What failed last time in this checkout, for `--lf`."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from testrunner import events
 from testrunner.ids import TestId
 from testrunner.model.results import Outcome
 from testrunner.support.disk.cache import Cache
+from testrunner.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stored:
     schema: int = 1
     failed: dict[str, tuple[str, ...]] = field(default_factory=dict)

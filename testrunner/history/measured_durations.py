@@ -2,18 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from testrunner import events
 from testrunner.history.database import Times
 from testrunner.ids import class_of
 from testrunner.model.results import Outcome
 from testrunner.model.units import SETUP_OF, STARTUP
+from testrunner.support.records import frozen
 
 _LEAST_SLICED = 1.0  # Seconds. No plan cuts a shorter class.
 
 
-@dataclass(frozen=True)
+@frozen
 class FileTimes:
     classes: dict[str, float]
     setups: dict[str, float]  # Set-up seconds, by class.

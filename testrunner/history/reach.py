@@ -4,13 +4,13 @@ import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 
 from testrunner.history.import_graph import importers
 from testrunner.history.uses import Records, Use
 from testrunner.support.disk.fingerprints import Fingerprints
+from testrunner.support.records import frozen
 from testrunner.support.source.source_text import read_source
 from testrunner.support.wording import counted
 
@@ -29,7 +29,7 @@ class ChangeImpact(IntEnum):
     NONE = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Reach:
     nearness: ChangeImpact
     reason: str

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from testrunner.history.database import History
 from testrunner.history.record import Mark, date_of
+from testrunner.support.records import frozen
 
 SCHEMA = 1
 
@@ -20,7 +21,7 @@ _PACE_SECONDS = 0.02
 _STREAK = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class UnstableTest:
     id: str
     failures: int
@@ -30,34 +31,34 @@ class UnstableTest:
     culprits: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Polluter:
     id: str
     runs: int
     victims: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class NewFailure:
     id: str
     last_passed: str | None
     commit: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Slowdown:
     id: str
     usual: float
     now: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Recovered:
     id: str
     passes: int  # How many runs in a row it has passed.
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     date: str
     commit: str

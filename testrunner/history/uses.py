@@ -4,7 +4,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import islice
 from typing import Any
 
@@ -12,6 +12,7 @@ from testrunner.errors import UsageError
 from testrunner.history.database import History, storable
 from testrunner.support.codec import MISMATCHES, from_data, from_json, to_json
 from testrunner.support.disk.fingerprints import UNKNOWN
+from testrunner.support.records import frozen
 
 # Schema 1 also has data files in `read`, and further fields that are not needed.
 SCHEMA = 2
@@ -19,7 +20,7 @@ SCHEMA = 2
 _KEPT = 4  # Records for each file and scope, so that one still holds after an edit is undone.
 
 
-@dataclass(frozen=True)
+@frozen
 class Use:
     """What one test file used in one run. Paths are relative to the top of the repository."""
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from testrunner.lint.effects import Covers, Effects, Reader
 from testrunner.lint.names import Names, last_name, own_nodes
 from testrunner.lint.writes import Kind, Recogniser, Write
+from testrunner.support.records import frozen
 from testrunner.support.source.source_text import Function
 
 UNREADABLE = "GS000"
@@ -43,7 +44,7 @@ class Finding:
     identity: str = ""  # The key in a baseline, which stays the same when lines move.
 
 
-@dataclass(frozen=True)
+@frozen
 class Fixture:
     name: str
     is_automatic: bool

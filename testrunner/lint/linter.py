@@ -4,13 +4,14 @@ import ast
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from testrunner.lint.check import UNREADABLE, Finding, Fixture, Module
 from testrunner.lint.writes import Recogniser, declared_states
 from testrunner.registration import State, registered
 from testrunner.state.named import registry
+from testrunner.support.records import frozen
 from testrunner.support.source.source_text import parse_quietly, read_python
 
 SIZE_LIMIT = 16 * 1024 * 1024
@@ -23,7 +24,7 @@ class _Unreadable(Exception):
         self.finding = Finding(line or 1, column or 1, UNREADABLE, f"cannot be checked: {cause}")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Provided:
     """The states and fixtures that the registry and the conftest files provide to a file."""
 

@@ -3,12 +3,13 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 from testrunner.lint.names import Names, last_name
 from testrunner.registration import DEFAULT_ADVICE, PATCH_ADVICE, State
 from testrunner.state.objects.bookkeeping import MUTATORS
+from testrunner.support.records import frozen
 from testrunner.support.wording import matches
 
 
@@ -44,7 +45,7 @@ class Kind(Enum):
     ATTRIBUTE = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Write:
     node: ast.expr
     kind: Kind

@@ -1,11 +1,11 @@
 """What has come of a test or a run, and what a test has leaked."""
 
 import re
-from dataclasses import dataclass
 from enum import Enum, IntEnum
 from signal import Signals
 
 from testrunner.metadata import Harm
+from testrunner.support.records import frozen
 
 
 class ExitCode(IntEnum):
@@ -64,7 +64,7 @@ class Author(str, Enum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
+@frozen
 class Leak:
     """Global state that a test, a class or a module left changed."""
 
@@ -104,7 +104,7 @@ CHILD_PROCESSES = "child processes"
 EXTRA_IMPORT = "extra import"
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     """What became of a process that did not end well."""
 
@@ -126,7 +126,7 @@ class Ending:
         return f"exited with code {self.exit_code}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     id: str
     outcome: Outcome

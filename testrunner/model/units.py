@@ -1,13 +1,14 @@
 """What is to run: a file or a part of one, and how its worker is started."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, IntEnum
 from hashlib import sha256
 from pathlib import PurePath
 
 from testrunner.ids import TestId, class_of
 from testrunner.metadata import Isolation
+from testrunner.support.records import frozen
 
 
 class Watch(IntEnum):
@@ -26,7 +27,7 @@ class Check(str, Enum):
     SESSION = "session"  # All files run again, since the session's end has not seen what they did.
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     """A rule for which of a file's tests to take, since source text cannot list them all."""
 
@@ -70,7 +71,7 @@ def piece_size(tests: int) -> int:
     return min(50, (tests + 63) // 64)
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """A command that has to succeed before a unit's tests can be imported."""
 
@@ -80,7 +81,7 @@ class Step:
     is_optional: bool = False  # Its program exists only in some builds.
 
 
-@dataclass(frozen=True)
+@frozen
 class Handler:
     """A function of PyTorch's `run_test.py`, which alone knows how to run a unit."""
 
@@ -99,7 +100,7 @@ class Handler:
         return f"{file}::{PurePath(path).name}::{inner}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch:
     """What is special about starting a unit. It is worked out on each machine, and never stored."""
 
@@ -124,7 +125,7 @@ class Launch:
 PLAIN = Launch()
 
 
-@dataclass(frozen=True)
+@frozen
 class Unit:
     """One file, or part of one, to run in one worker."""
 

@@ -1,7 +1,8 @@
 """What trials have shown about a failure: its verdict, its culprits and their state."""
 
-from dataclasses import dataclass
 from enum import Enum, IntEnum
+
+from testrunner.support.records import frozen
 
 
 class Verdict(str, Enum):
@@ -24,7 +25,7 @@ class Tier(IntEnum):
     IMPORT = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class StateChange:
     """What a culprit has done to one piece of state. Each place is a file and a line."""
 
@@ -41,7 +42,7 @@ class StateChange:
     is_generator: bool = False  # The state is a random number generator.
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnosis:
     verdict: Verdict | None  # None if the test could not be made to fail.
     evidence: str = ""  # As in "failed 0/5 alone, 5/5 after 41 tests".

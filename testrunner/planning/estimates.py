@@ -3,11 +3,12 @@
 import re
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from testrunner.metadata import parse_frequency, parse_hardware
 from testrunner.planning.durations import ByClass, Durations
 from testrunner.selection import Declared, Job, Traits, decide
+from testrunner.support.records import frozen
 
 # With no durations at all, these only have to put files in a sensible order.
 _SECONDS_PER_FILE = 0.2
@@ -19,7 +20,7 @@ _VARIANTS = ("CUDA", "XPU", "PRIVATEUSE1", "HPU", "MTIA", "MPS", "XLA", "CPU")
 _OF_THE_HOST = ("META", "LAZY", "Meta", "Lazy")
 
 
-@dataclass(frozen=True)
+@frozen
 class Estimate:
     seconds: float
     classes: ByClass  # They add up to `seconds`. It is empty if their times are not known.

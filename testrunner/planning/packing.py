@@ -3,10 +3,11 @@
 import heapq
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from testrunner.model.units import LONGEST_UNIT, Part, Unit
 from testrunner.planning.durations import ByClass
+from testrunner.support.records import frozen
 
 # The longest unit allowed, as a share of a worker's even load. Each is tried.
 _LIMITS = (math.inf, 1.0, 0.85, 0.65, 0.5, 0.35, 0.25)
@@ -19,14 +20,14 @@ _LEAST_SECONDS = 0.05
 Shards = tuple[tuple[Unit, ...], ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Workload:
     unit: Unit  # A whole file.
     classes: ByClass | None = None  # None if it has to stay whole.
     setups: ByClass = field(default_factory=dict)  # What each slice of a class pays in full.
 
 
-@dataclass(frozen=True)
+@frozen
 class Capacity:
     workers: int = 1  # In each shard.
     startup: float = 0.0  # Seconds for each unit.

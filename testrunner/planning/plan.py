@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +11,7 @@ from testrunner.planning.packing import Capacity, Shards
 from testrunner.selection import Job
 from testrunner.support.codec import MISMATCHES, from_data, to_json
 from testrunner.support.disk.files import read_object
+from testrunner.support.records import frozen
 
 SCHEMA = 1
 
@@ -20,7 +20,7 @@ _UNIT_FIELDS = ("file", "estimate", "serial", "select", "part")
 _MOST_WORKERS = 4096
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     job: Job
     seed: int

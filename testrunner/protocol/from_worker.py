@@ -1,7 +1,5 @@
 """The messages that a worker sends to the controller."""
 
-from dataclasses import dataclass
-
 from testrunner.events import (
     GateFed,
     Notice,
@@ -26,9 +24,10 @@ from testrunner.protocol.with_session import (
     SessionConfigured,
 )
 from testrunner.support.environment import Changes
+from testrunner.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Needs:
     """What deferred tests need of the worker that runs them."""
 
@@ -39,14 +38,14 @@ class Needs:
     position: int = 0  # Their index in `session.items`, if tests of other files run first.
 
 
-@dataclass(frozen=True)
+@frozen
 class Collected:
     tests: tuple[str, ...]
     # If given, the tests are left to a worker that meets these needs.
     deferred: Needs | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class DevicesLacking:
     """Tests of the worker's unit that only a runner with so many devices can run."""
 
@@ -54,7 +53,7 @@ class DevicesLacking:
     devices: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Divisible:
     """The worker is going to take the tests that it has announced piece by piece."""
 
@@ -62,7 +61,7 @@ class Divisible:
     cuts: tuple[int, ...]  # Where each piece starts, and where the last one ends.
 
 
-@dataclass(frozen=True)
+@frozen
 class PieceTaken:
     """The worker has taken a piece, given by its indexes among the announced tests."""
 
@@ -70,49 +69,49 @@ class PieceTaken:
     stop: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Retired:
     """The worker has run long enough, and takes no further piece."""
 
 
-@dataclass(frozen=True)
+@frozen
 class StateLeftForLaterTests:
     """This test has left something that later ones of its file would find under pytest."""
 
     test: str
 
 
-@dataclass(frozen=True)
+@frozen
 class LeftState:
     """The worker's tests have changed the project's objects, and that ends with its process."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Started:
     id: str
     log_offset: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Finished:
     result: Result
 
 
-@dataclass(frozen=True)
+@frozen
 class Leaked:
     leaks: tuple[Leak, ...]
     clues: tuple[str, ...]
     by_test: bool  # The running test has leaked. Otherwise a class or the module has ended.
 
 
-@dataclass(frozen=True)
+@frozen
 class Warned:
     """A trial has given a warning. Many warnings are given only once in a process."""
 
     category: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ChangesObserved:
     """The changes of state that a proof has seen."""
 
@@ -121,7 +120,7 @@ class ChangesObserved:
     proved: tuple[str, ...] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class PathUsed:
     """A path that a test has opened, or has changed."""
 
@@ -132,19 +131,19 @@ class PathUsed:
     is_appended: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkpoint:
     """How the victim ended in the next fork."""
 
     result: Result
 
 
-@dataclass(frozen=True)
+@frozen
 class Progressed:
     """A test has begun or ended in a process whose results come only at the end."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Restart:
     """The worker stops after this test, and the rest needs a new one."""
 
@@ -152,14 +151,14 @@ class Restart:
     repeats_test: bool = False  # The running test gets no result here, and is run again.
 
 
-@dataclass(frozen=True)
+@frozen
 class SecretsSet:
     """The secrets in the worker's environment, to which the suite may have added."""
 
     variables: dict[str, str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Halted:
     """The suite has called `pytest.exit`."""
 
@@ -168,7 +167,7 @@ class Halted:
     is_by_hook: bool = False  # Instead, a hook has set the session's `shouldstop` or `shouldfail`.
 
 
-@dataclass(frozen=True)
+@frozen
 class ChangeHidden:
     """A test has changed something that code in another process would have seen under pytest."""
 
@@ -176,7 +175,7 @@ class ChangeHidden:
     test: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem:
     """A failure outside any test."""
 
@@ -184,19 +183,19 @@ class Problem:
     is_import: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Rejected:
     """The command line is wrong in a way that only a worker can see."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class FileSkipped:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Debugging:
     """Someone is at a debugger's prompt, so timeouts are off."""
 
@@ -204,7 +203,7 @@ class Debugging:
     pid: int = 0  # The process id of the worker, or of its isolated child.
 
 
-@dataclass(frozen=True)
+@frozen
 class Ended:
     """pytest or the script returned. Only the interpreter's exit is left."""
 
@@ -215,7 +214,7 @@ class Ended:
     is_overruled: bool = False  # Such a hook has set the exit code.
 
 
-@dataclass(frozen=True)
+@frozen
 class Stale:
     """A preloaded module is not what this worker would have imported, so it has quit."""
 
@@ -224,14 +223,14 @@ class Stale:
     changes: Changes | None = None  # With these variables, the preload would have been right.
 
 
-@dataclass(frozen=True)
+@frozen
 class Imported:
     """Which of `LEARNED_MODULES` the file has imported, where a fork server could do that."""
 
     modules: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Explanation:
     """A note that is shown only with `-v`."""
 

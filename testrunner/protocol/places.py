@@ -2,13 +2,13 @@
 
 import os
 import signal
-from dataclasses import dataclass
 from enum import Enum
 from hashlib import sha256
 from os import close, lseek, write
 from os import open as open_descriptor
 
 from testrunner.model.units import LONGEST_UNIT
+from testrunner.support.records import frozen
 
 # All that a worker starts inherits this variable, which tells whose a stray process is.
 WORKER_VARIABLE = "TESTRUNNER_WORKER"
@@ -35,7 +35,7 @@ class Note(str, Enum):
     END = "e"  # Notes that lack this one are incomplete.
 
 
-@dataclass(frozen=True)
+@frozen
 class Workplace:
     """The private directory through which one worker and the controller talk."""
 
@@ -114,7 +114,7 @@ def _digest(value: object) -> str:
     return sha256(ascii(value).encode()).hexdigest()[:32]
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     """Where the controller waits for a process that is going to serve as a host."""
 
@@ -123,7 +123,7 @@ class Address:
     token: str = ""  # It tells the controller which of its processes has connected.
 
 
-@dataclass(frozen=True)
+@frozen
 class Cursor:
     """A file whose length counts the pieces of a unit that workers have taken."""
 

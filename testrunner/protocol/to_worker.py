@@ -1,6 +1,6 @@
 """What a worker is asked to do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -11,6 +11,7 @@ from testrunner.protocol.with_server import Measuring
 from testrunner.protocol.with_session import SessionRules
 from testrunner.selection import Job
 from testrunner.support.disk.kept import Kept
+from testrunner.support.records import frozen
 
 _NOWHERE = Workplace("")
 
@@ -27,7 +28,7 @@ class Task(str, Enum):
         return self in (Task.RUN, Task.REFERENCE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Proof:
     """Asks to watch what a probe's other steps change.
 
@@ -41,7 +42,7 @@ class Proof:
     finds_lines: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Probe:
     """A trial of one test, after the others of the unit."""
 
@@ -56,7 +57,7 @@ class Probe:
     tells_paths: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Conventions:
     """Where the suite's own runner differs from plain pytest, which the defaults describe."""
 
@@ -70,7 +71,7 @@ class Conventions:
     only_reports_at_the_end: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Startup:
     """What a process needs to start a pytest session. A fork of a session has no use for it."""
 
@@ -86,7 +87,7 @@ class Startup:
     address: Address | None = None  # It is given if the process may serve as a host.
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """Which of the collected tests are the job's."""
 
@@ -98,7 +99,7 @@ class Selection:
     has_peers: bool = False  # There are other runners, which may have more devices.
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     """The worker's place among the others, and which tests it leaves to those."""
 
@@ -114,7 +115,7 @@ class Placement:
     cursor: Cursor | None = None  # It is given if the worker may share its unit with others.
 
 
-@dataclass(frozen=True)
+@frozen
 class Separation:
     """How a worker's tests are kept from each other, and from those of other files."""
 
@@ -129,7 +130,7 @@ class Separation:
     why_not_fork: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Tracing:
     """What a worker notes of the files that its tests use."""
 
@@ -143,7 +144,7 @@ class Tracing:
     tops: tuple[str, ...] = ()  # Only modules whose paths begin with one of these are noted.
 
 
-@dataclass(frozen=True)
+@frozen
 class Assignment:
     task: Task
     unit: Unit

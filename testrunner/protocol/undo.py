@@ -2,13 +2,14 @@
 
 import math
 import os
-from dataclasses import dataclass
+
+from testrunner.support.records import frozen
 
 # SQLite keeps a database in these files too. One of them put back alone would corrupt it.
 SQLITE_COMPANIONS = ("-journal", "-wal", "-shm")
 
 
-@dataclass(frozen=True)
+@frozen
 class UndoRecord:
     directory: str
 
@@ -23,7 +24,7 @@ class UndoRecord:
         return os.path.join(self.directory, "programs.jsonl")
 
 
-@dataclass(frozen=True)
+@frozen
 class ProgramsRan:
     """In Unix seconds: from when a test first started a program, to that test's end."""
 

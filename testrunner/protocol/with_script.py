@@ -1,8 +1,10 @@
 """What the controller asks a PyTorch checkout's `run_test.py`, and what the script answers."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from hashlib import sha256
+
+from testrunner.support.records import frozen
 
 SCRIPT = "run_test.py"
 REPORT_SOURCE = "TEST_REPORT_SOURCE_OVERRIDE"
@@ -10,7 +12,7 @@ REPORT_SOURCE = "TEST_REPORT_SOURCE_OVERRIDE"
 Names = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Question:
     root: str
     cwd: str
@@ -24,7 +26,7 @@ class Question:
     wants_values: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Pass:
     """One way in which the script starts a file. A distributed file has one for each backend."""
 
@@ -42,7 +44,7 @@ class Pass:
         return self.variables.get("BACKEND", "")
 
 
-@dataclass(frozen=True)
+@frozen
 class Ranked:
     """A file, or some classes of it, as target determination ranks them."""
 
@@ -63,7 +65,7 @@ class Ranked:
         return {name: value for name, value in vars(self).items() if value and name != "score"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     failure: str = ""  # If the script could not be asked, this says why.
     tests: Names = ()  # All the test files that the script knows.

@@ -1,8 +1,7 @@
 """What the controller asks of fork servers and hosts, and what they answer."""
 
-from dataclasses import dataclass
-
 from testrunner.protocol.with_session import Collect, Conclude, HandOver
+from testrunner.support.records import frozen
 
 # These are slow to import, and register operators and more. So they are preloaded only for a
 # file that has been seen to import them.
@@ -11,7 +10,7 @@ OPINFO_TABLES = "torch.testing._internal.common_methods_invocations"
 LEARNED_MODULES = (INDUCTOR, OPINFO_TABLES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Measuring:
     """How to measure coverage."""
 
@@ -19,7 +18,7 @@ class Measuring:
     source: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Layer:
     """One module that a fork server imports."""
 
@@ -31,7 +30,7 @@ class Layer:
     is_learned: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Warmup:
     layers: tuple[Layer, ...]
     pytest_args: tuple[str, ...]
@@ -39,27 +38,27 @@ class Warmup:
     is_kept: bool = False  # The server stays for further runs.
 
 
-@dataclass(frozen=True)
+@frozen
 class ForkRequest:
     workplace: str
     log: str
     expected: int = 0  # How many workers this server is likely to fork in all.
 
 
-@dataclass(frozen=True)
+@frozen
 class Forked:
     workplace: str
     pid: int
     is_in_place: bool = False  # The host itself works on the assignment, so far.
 
 
-@dataclass(frozen=True)
+@frozen
 class Exited:
     workplace: str
     exit_code: int
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkerKept:
     """The work is done, and its process goes on as the session."""
 
@@ -69,26 +68,26 @@ class WorkerKept:
     is_tainted: bool = False  # No process is left that is as it was before a failure.
 
 
-@dataclass(frozen=True)
+@frozen
 class Ready:
     """The server has imported its layers and is safe to fork."""
 
     files: tuple[str, ...] = ()  # With other contents, these would have made another server.
 
 
-@dataclass(frozen=True)
+@frozen
 class Refused:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class HostReady:
     """The first message of a host."""
 
     token: str  # It comes from the host's assignment, which no other user can read.
 
 
-@dataclass(frozen=True)
+@frozen
 class Declined:
     """The host does not fork, since a fork would be unlike it."""
 

@@ -1,15 +1,16 @@
 """What a plain suite's one pytest session starts from, what it finds, and the orders it gets."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from testrunner.events import CoverageLimit
 from testrunner.model.results import Result
+from testrunner.support.records import frozen
 
 # By path, the files to import, each with what the user wrote after `file::`.
 Picks = dict[str, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Search:
     """The user's words for pytest."""
 
@@ -31,7 +32,7 @@ class Search:
         return self.targets or ((self.root,) if self.root else ())
 
 
-@dataclass(frozen=True)
+@frozen
 class Slots:
     """How many workers are asked for. With several, plugins are shown those of xdist."""
 
@@ -45,7 +46,7 @@ class Slots:
     seeds: dict[str, int] = field(default_factory=dict)  # These replace the seeds in `workerinput`.
 
 
-@dataclass(frozen=True)
+@frozen
 class SessionRules:
     search: Search
     slots: Slots = field(default_factory=Slots)
@@ -65,18 +66,18 @@ class SessionRules:
     seed_header: str | None = None  # What the run's first session said of seeds in its header.
 
 
-@dataclass(frozen=True)
+@frozen
 class Configured:
     rootdir: str  # Where ids begin.
     inifile: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Importing:
     path: str  # It is empty once the import is over.
 
 
-@dataclass(frozen=True)
+@frozen
 class Found:
     """The files, and what pytest has made of its options."""
 
@@ -99,7 +100,7 @@ class Found:
     choices: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class SessionConfigured:
     """What the session's start has settled."""
 
@@ -114,7 +115,7 @@ class SessionConfigured:
     seeds: dict[str, int] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class CollectionOver:
     """The collection is over."""
 
@@ -125,7 +126,7 @@ class CollectionOver:
     tests: dict[str, tuple[str, ...]] | None = None  # The ids by file, if `names_tests` is set.
 
 
-@dataclass(frozen=True)
+@frozen
 class CoverageLeft:
     """pytest-cov's limit is left for `merge` to apply, since this is only a share of the job."""
 
@@ -133,29 +134,29 @@ class CoverageLeft:
     data_file: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Listening:
     """The session waits for orders, which may take as long as the run."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Concluding:
     log_offset: int  # From here on, the session prints its summary.
 
 
-@dataclass(frozen=True)
+@frozen
 class Collect:
     """Orders a session that waits for its picks to import them."""
 
     picks: Picks | None
 
 
-@dataclass(frozen=True)
+@frozen
 class HandOver:
     """Orders the session to let its kept fork go on in its place."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Relay:
     """What one worker has to tell the session's hooks."""
 
@@ -165,7 +166,7 @@ class Relay:
     is_recorded: bool = False  # The file has a `Relayed` event in each line.
 
 
-@dataclass(frozen=True)
+@frozen
 class Conclude:
     """Orders the session to end."""
 

@@ -2,13 +2,14 @@
 
 import glob
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from testrunner.discovery.suite import Suite
 from testrunner.protocol.with_script import Answer
 from testrunner.pytorch import lists
 from testrunner.settings.checkout_lists import CheckoutLists
+from testrunner.support.records import frozen
 
 CPP = "cpp/"
 OPENREG_PROJECT = "cpp_extensions/open_registration_extension/torch_openreg"
@@ -20,7 +21,7 @@ SOURCES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Checkout:
     suite: Suite
     inifile: Path | None

@@ -12,11 +12,12 @@ from testrunner.pytorch.installed_torch import InstalledTorch
 from testrunner.pytorch.lists import is_listed, prefixes
 from testrunner.pytorch.script_options import EXCLUDING, NARROWING, REPLACING, UpstreamOptions
 from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
+from testrunner.support.records import frozen
 
 _MOST_NAMED = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rule:
     drops: Callable[[str], bool]
     reason: str  # It completes "Excluding test_nn ...".

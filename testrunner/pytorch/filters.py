@@ -1,14 +1,15 @@
 """What the plugin is told: which tests to leave out, to skip or to repeat."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from testrunner.support.codec import to_json
+from testrunner.support.records import frozen
 
 OPTION = "--testrunner-filters"
 
 
-@dataclass(frozen=True)
+@frozen
 class Filters:
     classifications: tuple[str, ...] = ()
     multigpu: bool | None = None

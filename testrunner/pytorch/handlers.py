@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from testrunner.pytorch.checkout import OPENREG_PROJECT, SOURCES, Checkout
 from testrunner.pytorch.installed_torch import InstalledTorch
 from testrunner.pytorch.script_options import UpstreamOptions
 from testrunner.settings.checkout_lists import CheckoutLists, ScriptFeature
+from testrunner.support.records import frozen
 
 _MPI_RANKS = 3
 _UCC = {
@@ -29,7 +30,7 @@ _UCC = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Handlers:
     options: UpstreamOptions
     checkout: Checkout

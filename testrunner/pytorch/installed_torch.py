@@ -3,16 +3,17 @@
 import os
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 
 from testrunner.execution.processes.interpreter import Interpreter, NoAnswer
 from testrunner.support.codec import from_json, to_json
 from testrunner.support.disk.cache import Cache
+from testrunner.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
     """The defaults leave nothing out: a torch that cannot be asked fails the tests themselves."""
 
@@ -25,7 +26,7 @@ class Build:
     backends: tuple[str, ...] = ("gloo",)
 
 
-@dataclass(frozen=True)
+@frozen
 class Cards:
     gpus: int = 0
     capability: int = 0  # 89 is SM 8.9.
@@ -33,7 +34,7 @@ class Cards:
     memory: int = 0  # The bytes of each card.
 
 
-@dataclass(frozen=True)
+@frozen
 class _Cache:
     schema: int = 1
     stamp: str = ""

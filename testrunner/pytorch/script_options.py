@@ -1,7 +1,9 @@
 """The options that only `run_test.py` has. They exist in a PyTorch checkout alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from testrunner.support.records import frozen
 
 # These three map an option to its group in `CheckoutLists`.
 NARROWING = {
@@ -29,7 +31,7 @@ JOB_OPTIONS = ("--dynamo", "--inductor", "--no-translation-validation")
 CLASSIFICATIONS = ("GENERIC", "ACCELERATOR", "CPU", "CUDA", "MPS", "XPU")
 
 
-@dataclass(frozen=True)
+@frozen
 class UpstreamOptions:
     switches: frozenset[str] = frozenset()  # The given options that take no value.
     hw_classification: tuple[str, ...] = ()

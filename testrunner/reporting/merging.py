@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from testrunner import events
@@ -11,6 +11,7 @@ from testrunner.model.results import ExitCode, Outcome
 from testrunner.reporting.trust import selecting_arguments
 from testrunner.selection import Grounds
 from testrunner.support.machine import summary_of
+from testrunner.support.records import frozen
 from testrunner.support.wording import at_most, counted
 
 _MOST_NAMED = 50
@@ -29,7 +30,7 @@ _OF_ONE_SHARD = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Shard:
     name: str  # Its directory; or in a build, its runner.
     started: events.RunStarted

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from testrunner.ids import TestId
+from testrunner.support.records import frozen
 from testrunner.support.secrets import Secrets, is_a_switch, is_secret_name
 from testrunner.support.wording import matches_any
 
@@ -29,7 +30,7 @@ _PLUGINS = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
+@frozen
 class OptionFilter:
     """Decides which option values are known to be harmless."""
 

@@ -1,9 +1,8 @@
 """The `backends` setting: kinds of device that torch does not know by itself."""
 
-from dataclasses import dataclass
-
 from testrunner.settings import yaml_values
 from testrunner.settings.yaml_values import setting
+from testrunner.support.records import frozen
 
 _variable = yaml_values.matching(r"[A-Za-z_]\w*", "the name of a variable")
 
@@ -27,7 +26,7 @@ def _function(value: yaml_values.Value) -> str:
     return value.text()
 
 
-@dataclass(frozen=True)
+@frozen
 class Backend:
     name: str
     # The module that registers it with torch, by name or by path. Its key is `import`.

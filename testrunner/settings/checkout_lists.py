@@ -1,9 +1,10 @@
 """All that a version of PyTorch's `run_test.py` knows about files, as data."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from enum import Enum
 
 from testrunner.settings import yaml_values
+from testrunner.support.records import frozen
 
 # Names of files, in which `*` is any text. One that begins with `!` makes an exception.
 Names = tuple[str, ...]
@@ -27,7 +28,7 @@ class ScriptFeature(str, Enum):
     DOCTEST_DISTRIBUTED = "doctest_distributed"
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckoutLists:
     blocked_prefixes: Names = ()
     blocked: Names = ()

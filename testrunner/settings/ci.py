@@ -1,10 +1,9 @@
 """The `ci` setting: the jobs of a project's CI."""
 
-from dataclasses import dataclass
-
 from testrunner.metadata import Frequency
 from testrunner.settings import yaml_values
 from testrunner.settings.yaml_values import setting
+from testrunner.support.records import frozen
 
 TRIGGERS = ("pull", "push", "schedule", "release")
 
@@ -32,7 +31,7 @@ def _triggers(value: yaml_values.Value) -> tuple[str, ...]:
     return tuple(map(yaml_values.one_of(TRIGGERS), value.elements()))
 
 
-@dataclass(frozen=True)
+@frozen
 class CiJob:
     config: str = setting(_name, "")
     name: str = setting(_name, "")
@@ -65,7 +64,7 @@ def _jobs(value: yaml_values.Value) -> tuple[CiJob, ...]:
     return tuple(map(_job, value.elements()))
 
 
-@dataclass(frozen=True)
+@frozen
 class Ci:
     jobs: tuple[CiJob, ...] = setting(_jobs, ())
     branch: str = setting(_line, "main")

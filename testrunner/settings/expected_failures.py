@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,6 +10,7 @@ from testrunner.errors import UsageError, blaming
 from testrunner.expectations import Action, Entry, Expectations, Match
 from testrunner.support.disk.baseline import check_list
 from testrunner.support.disk.files import read_object, replacing
+from testrunner.support.records import frozen
 from testrunner.support.wording import matches, suggestion, unknown
 
 # The plain schema has only the names of tests. A file stays in it for as long as that is enough.
@@ -26,7 +26,7 @@ _LIKELY_A_TYPO = 0.8
 _Table = dict[str, list[Any]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Machine:
     chip: str  # The name that its driver gives.
     system: str  # A value of `sys.platform`.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from testrunner.settings.model import (
     Settings,
 )
 from testrunner.settings.yaml_values import Value
+from testrunner.support.records import frozen
 from testrunner.support.wording import squash, unknown
 
 SCHEMA = 1
@@ -26,7 +27,7 @@ PROJECT_FILE = "testrunner.yaml"
 Layer = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectFile:
     directory: str | None = None
     root: str | None = None

@@ -1,6 +1,6 @@
 """The settings, and the reader for each one's YAML value."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 from testrunner.metadata import Frequency, Isolation
 from testrunner.settings import yaml_values
@@ -9,13 +9,14 @@ from testrunner.settings.checkout_lists import Names, read_checkout_lists
 from testrunner.settings.ci import Ci, read_ci
 from testrunner.settings.roots import Root, read_roots
 from testrunner.settings.yaml_values import setting
+from testrunner.support.records import frozen
 
 PROFILES = ("plain", "pytorch")
 ON_LEAK = ("ignore", "warn", "fail")
 ON_VERDICT = ("warn", "fail")
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     frequencies: tuple[Frequency, ...] = setting(yaml_values.frequencies, (), per_config=True)
     hardware: tuple[str, ...] = setting(yaml_values.hardware_kinds, (), per_config=True)
@@ -28,7 +29,7 @@ class Settings:
     memory_limit: int | None = setting(yaml_values.size, None)
     expected_failures: str | None = setting(yaml_values.path, None)
     audit_baseline: str | None = setting(yaml_values.path, None)
-    ci: Ci = setting(read_ci, Ci())  # noqa: RUF009
+    ci: Ci = setting(read_ci, Ci())
     keep_going: bool = setting(yaml_values.boolean, True)
     fork: bool = setting(yaml_values.boolean, True)
     seed: int | None = setting(yaml_values.seed, None)  # None draws one for each run.
@@ -47,7 +48,7 @@ class Settings:
     on_leak: str = setting(yaml_values.one_of(ON_LEAK), "warn")
     leak_baseline: str | None = setting(yaml_values.path, None)
     lint_baseline: str | None = setting(yaml_values.path, None)
-    isolation: Isolation = setting(yaml_values.isolation, Isolation.FILE)  # noqa: RUF009
+    isolation: Isolation = setting(yaml_values.isolation, Isolation.FILE)
     retry: bool = setting(yaml_values.boolean, True)
     retry_budget: float | None = setting(yaml_values.seconds, None)
     on_flaky: str = setting(yaml_values.one_of(ON_VERDICT), "fail")

@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from testrunner.errors import UsageError
 from testrunner.settings.layers import PROJECT_FILE, ProjectFile, read_project_file, resolve
 from testrunner.settings.model import Settings
+from testrunner.support.records import frozen
 
 STATE_DIRECTORY = ".testrunner"
 
 _PYTORCHS_TOOLS = ("discover_tests.py", "test_selections.py")  # In its `tools/testing/`.
 
 
-@dataclass(frozen=True)
+@frozen
 class Project:
     root: Path
     home: Path  # The directory that the suite is usually run from.

@@ -1,11 +1,10 @@
 """The `roots` setting: further directories of tests, which lie outside the project."""
 
-from dataclasses import dataclass
-
 from testrunner.settings import yaml_values
+from testrunner.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Root:
     directory: str
     names: tuple[str, ...]  # Names or patterns of the files to take. If empty, all are taken.

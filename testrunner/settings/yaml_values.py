@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import Any, NoReturn, TypeVar
 
 import yaml
@@ -17,6 +17,7 @@ from testrunner.metadata import Frequency, Isolation, parse_device, parse_isolat
 from testrunner.selection import parse_kind, parse_tier
 from testrunner.support.disk.files import read_limited
 from testrunner.support.quantities import parse_count, parse_jobs, parse_seconds, parse_size
+from testrunner.support.records import frozen
 from testrunner.support.seeds import parse_seed
 from testrunner.support.wording import squash, unknown
 
@@ -31,7 +32,7 @@ Reader = Callable[["Value"], Any]
 _Parsed = TypeVar("_Parsed")
 
 
-@dataclass(frozen=True)
+@frozen
 class Value:
     file: str
     node: yaml.Node

@@ -1,7 +1,6 @@
 """A change to global state, and what every watcher of state can say about one."""
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
@@ -9,6 +8,7 @@ from testrunner.metadata import Harm
 from testrunner.registration import DEFAULT_ADVICE, Undo
 from testrunner.state.owners import Owners
 from testrunner.state.values import same, show_pair
+from testrunner.support.records import frozen
 
 
 class Finding(Enum):
@@ -19,7 +19,7 @@ class Finding(Enum):
     LEAK = auto()  # A leak that is also undone, if that can be done.
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     source: "Source"
     key: Hashable  # The entry that changed; None for a source that is one value.
@@ -31,7 +31,7 @@ class Change:
         return self.source, self.key
 
 
-@dataclass(frozen=True)
+@frozen
 class Circumstances:
     owners: Owners
     is_test: bool  # If false, it is a class or a module that has ended.
@@ -43,7 +43,7 @@ class Circumstances:
         return any(change.source.kind(change) == kind for change in self.changes)
 
 
-@dataclass(frozen=True)
+@frozen
 class Hints:
     """What helps to find the line of a change, and to advise on it."""
 

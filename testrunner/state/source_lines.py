@@ -6,13 +6,13 @@ What it finds only groups and words the reports. It decides no outcome, and rest
 import linecache
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from inspect import unwrap
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from testrunner.state.changes import Hints
 from testrunner.state.owners import Owners, Side, namespace_of
+from testrunner.support.records import frozen
 
 _MOST_FUNCTIONS = 300  # So many are followed from one function of the tests.
 _CALLED_UNNAMED = ("__init__", "__call__", "__enter__")
@@ -27,7 +27,7 @@ _CHANGING = (
 _METHODS = "add|append|clear|extend|insert|pop|remove|setdefault|update"
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     file: str
     number: int

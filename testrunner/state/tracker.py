@@ -23,12 +23,13 @@ from testrunner.state.objects.watched import Watched
 from testrunner.state.owners import Owners, Side, file_of
 from testrunner.state.undone import Undone
 from testrunner.state.values import merged
+from testrunner.support.records import frozen
 from testrunner.support.wording import matches_any
 
 _MOST_CLUES = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class Reset:
     """The settings for watching and restoring state."""
 

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from importlib import _bootstrap
 from types import ModuleType
@@ -21,6 +20,7 @@ from testrunner.state.objects.heap import OURS, Difference, Heap
 from testrunner.state.objects.holders import put_entry
 from testrunner.state.owners import Owners, file_of, namespace_of
 from testrunner.state.values import ABSENT, show_pair
+from testrunner.support.records import frozen
 
 _LONGEST_KEY = 60
 _MOST_SUBCLASSES = 3
@@ -30,7 +30,7 @@ _SUBCLASS_ADVICE = (
 _FIXTURE_ADVICE = "change a copy of it, or give the fixture a narrower scope"
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     name: str
     tier: Tier

@@ -594,3 +594,15 @@ def test_a_conftest_gets_the_options_that_it_shares(project, words, seen):
 def test_meanings_that_cannot_agree_are_told_apart(project, words):
     run = project.write(conftest=OPTIONS, test_a=FAILING).run(*words.split()).expect(2)
     assert "after --" in run.stderr and not os.path.exists(project.report / "results.json")
+
+
+def test_a_gates_object_is_compared_whatever_its_module_is_called(project):
+    budget = "class Budget:\n    def __init__(self): self.used = []\nBUDGET = Budget()"
+    conftest = """
+        from logging_budget import BUDGET
+        def pytest_runtest_call(): BUDGET.used.append(1)
+        def pytest_sessionfinish(session):
+            if len(BUDGET.used) > 1: session.exitstatus = 1
+    """
+    run = project.write(TWO, logging_budget=budget, conftest=conftest).run().expect(1)
+    assert set(run.outcomes.values()) == {"passed"} and run.results["gates"]

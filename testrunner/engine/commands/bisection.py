@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from testrunner import events
 from testrunner.diagnosis.case import diagnose
@@ -25,13 +25,14 @@ from testrunner.model.verdicts import Diagnosis, Verdict
 from testrunner.reporting.masking import masked
 from testrunner.reporting.recorded import RecordedRun
 from testrunner.support.notices import Notices, say
+from testrunner.support.records import frozen
 from testrunner.support.wording import counted, suggestion
 
 _SECONDS_A_FILE = 5.0  # The victim's trials between the tests of one file may take so long.
 _BY_ITS_OWN_FILE = "it fails the first time, and passes once a file that it has left is there"
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     victim: str  # This is the whole id.
     diagnosis: Diagnosis

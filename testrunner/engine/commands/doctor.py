@@ -7,7 +7,6 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from testrunner.engine.shard import read_known
 from testrunner.engine.startup import open_engine
 from testrunner.errors import UsageError
 from testrunner.settings.expected_failures import ExpectedFailures
+from testrunner.support.records import frozen
 from testrunner.support.resources import free_memory
 from testrunner.support.source.working_tree import last_change
 from testrunner.support.wording import counted, size
@@ -35,7 +35,7 @@ _MIB = 2**20
 _STALE_DAYS, _STALE_SHARE = 30, 0.2
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     level: str
     subject: str

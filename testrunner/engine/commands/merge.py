@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,10 +26,11 @@ from testrunner.reporting.text.console import Console
 from testrunner.reporting.text.output import Output
 from testrunner.settings.project import STATE_DIRECTORY
 from testrunner.support.disk.files import read_object
+from testrunner.support.records import frozen
 from testrunner.support.source.working_tree import commit_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Destination:
     report_dir: str | None
     junitxml: str | None

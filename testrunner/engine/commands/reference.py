@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from testrunner.discovery.suite import excluded, find_target
 from testrunner.engine.engine import Engine
@@ -23,9 +23,10 @@ from testrunner.protocol.places import Workplace
 from testrunner.protocol.to_worker import Task
 from testrunner.protocol.with_session import Search, SessionRules
 from testrunner.reporting.layout import PYTESTS_LOG
+from testrunner.support.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Typed:
     """Holds the user's words for pytest, before the runner has interpreted them."""
 

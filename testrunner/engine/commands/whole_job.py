@@ -20,6 +20,7 @@ from testrunner.reporting.option_values import options_in
 from testrunner.reporting.recorded import RecordedRun
 from testrunner.reporting.trust import trusted_arguments
 from testrunner.support.codec import to_json
+from testrunner.support.records import frozen
 from testrunner.support.source.working_tree import commit_of
 from testrunner.support.wording import first_few, matches_any
 
@@ -41,7 +42,7 @@ class _Share:
     tests: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Verdict:
     objection: str
     summary: str

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -33,6 +33,7 @@ from testrunner.settings.checkout_lists import CheckoutLists
 from testrunner.settings.model import RETIRED, Settings
 from testrunner.support.disk.kept import Kept
 from testrunner.support.notices import Notices
+from testrunner.support.records import frozen
 from testrunner.support.secrets import Secrets
 from testrunner.support.seeds import collection_seed
 
@@ -42,7 +43,7 @@ Ask = Callable[[Question, Sequence[Unit]], Answer]
 StartSession = Callable[[Search, bool], Session]
 
 
-@dataclass(frozen=True)
+@frozen
 class Discovered:
     suite: Suite
     picks: Picks
@@ -63,7 +64,7 @@ class Discovered:
         return {file: inner for file, inner in picks if not self.suite.other_root_of(file)}
 
 
-@dataclass(frozen=True)
+@frozen
 class CardSharing:
     workers: int
     has_cuda: bool = True  # torch calls ROCm CUDA too.

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from testrunner.engine.request import Request
@@ -13,13 +13,14 @@ from testrunner.pytorch.filters import Filters
 from testrunner.settings.checkout_lists import CheckoutLists, Names, ScriptFeature
 from testrunner.settings.model import Settings
 from testrunner.support.notices import Notices
+from testrunner.support.records import frozen
 
 # PyTorch's `run_tests` gets these. The second keeps it from writing its own XML report in CI.
 _MAIN_ARGS = ("--use-pytest", "--save-xml=")
 _REPEATS, _FEWER_REPEATS = 50, 15
 
 
-@dataclass(frozen=True)
+@frozen
 class Briefing:
     variables: dict[str, str] = field(default_factory=dict)
     pytest_args: tuple[str, ...] = ()

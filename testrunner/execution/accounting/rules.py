@@ -1,17 +1,18 @@
 """The rules for a worker's results: which leaks fail a run, and which failures are expected."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from testrunner.expectations import Action, Expectations
 from testrunner.model.results import LEAKED, Author, Leak, Outcome, Result
+from testrunner.support.records import frozen
 from testrunner.support.torch_errors import missing_operator
 from testrunner.support.wording import matches_any
 
 _MOST_SUSPECTS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class LeakPolicy:
     fails: bool = False
     allowed: Sequence[str] = ()  # Patterns of states.
@@ -41,7 +42,7 @@ class LeakPolicy:
         return replace(failed, fingerprint=LEAKED)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rules:
     leaks: LeakPolicy = field(default_factory=LeakPolicy)
     expected: Expectations = field(default_factory=Expectations)

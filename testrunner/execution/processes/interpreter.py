@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import testrunner
 from testrunner.metadata import DEVICE_COUNT_VARIABLE, DEVICE_VARIABLE
 from testrunner.protocol.places import ANSWER
 from testrunner.selection import Job
+from testrunner.support.records import frozen
 from testrunner.support.source.ownership import package_directories
 
 HASH_SEED = "PYTHONHASHSEED"
@@ -27,7 +28,7 @@ class NoAnswer(Exception):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Interpreter:
     flags: tuple[str, ...]
     cwd: str

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from hashlib import sha256
 from pathlib import Path
 
@@ -23,19 +23,20 @@ from testrunner.support.codec import from_json, to_json
 from testrunner.support.disk.cache import Cache
 from testrunner.support.disk.files import make_ignored_directory
 from testrunner.support.log_text import tail
+from testrunner.support.records import frozen
 
 _MOST_KEPT = 20
 _SHELLS_OWN = ("_", "OLDPWD", "SHLVL")
 _DEVICE_FILES = ("/dev/nvidia*", "/dev/dri/*")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Kept:
     schema: int = 1
     answer: Answer = field(default_factory=Answer)
 
 
-@dataclass(frozen=True)
+@frozen
 class ScriptQuery:
     pool: Pool
     scratch: Path

@@ -9,7 +9,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from testrunner.errors import UsageError
 from testrunner.execution.batch import Batch, Spawn
@@ -29,12 +29,13 @@ from testrunner.protocol.with_session import (
     SessionConfigured,
     SessionRules,
 )
+from testrunner.support.records import frozen
 
 _ATTEMPTS = 3
 _WHILE_STARTING = 0.008  # Seconds between two looks at a session for which all else waits.
 
 
-@dataclass(frozen=True)
+@frozen
 class _SessionKey:
     """Identifies a slot's session. The first session has the key None."""
 

@@ -9,18 +9,18 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import psutil
 
 from testrunner.protocol.undo import SQLITE_COMPANIONS, ProgramsRan
 from testrunner.support.disk.originals import Saved, read_original
+from testrunner.support.records import frozen
 
 _WATCHED_SECONDS = 0.5
 _TICK = 0.02  # Files are stamped by a clock that lags by up to so much.
 
 
-@dataclass(frozen=True)
+@frozen
 class Activity:
     """What the tests did since files were last put back."""
 

@@ -7,13 +7,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from testrunner.support.codec import from_json, to_json
 from testrunner.support.disk.files import replacing
 from testrunner.support.disk.originals import Original, Saved, copy_of, read_original
 from testrunner.support.disk.tool_caches import is_cache
+from testrunner.support.records import frozen
 from testrunner.support.source.ownership import is_environment
 from testrunner.support.wording import counted, first_few
 
@@ -23,7 +24,7 @@ _NOT_THE_PROJECTS = (".git", ".hg", ".tox", ".nox", "node_modules", "site-packag
 _INDEX, _COPIES = "tree.json", "tree"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Index:
     schema: int = 1
     taken: int = 0  # Nanoseconds.

@@ -4,7 +4,6 @@ import heapq
 import json
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.errors import UsageError
@@ -15,13 +14,14 @@ from testrunner.reporting.pages import timeline
 from testrunner.reporting.pages.overview import Overview, Span
 from testrunner.reporting.pages.summary import PARTIAL, UNAFFECTED
 from testrunner.reporting.text.diagnoses import particulars, reason
+from testrunner.support.records import frozen
 from testrunner.support.wording import counted, duration, size
 
 _SLOWEST = 15
 _MOST_LISTED = 500
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     title: str
     count: int  # The number of tests. Several may share a row.

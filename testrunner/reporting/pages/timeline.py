@@ -1,15 +1,15 @@
 """Workers laid out in lanes, with the idle time and the critical path."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from testrunner import events
 from testrunner.reporting.pages.overview import Overview, Span
+from testrunner.support.records import frozen
 
 _SLACK = 0.002  # Times are rounded.
 
 
-@dataclass(frozen=True)
+@frozen
 class Track:
     shard: events.ShardMerged
     seconds: float

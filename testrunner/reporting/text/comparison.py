@@ -2,11 +2,11 @@
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 from testrunner.reporting.command_lines import from_cwd
 from testrunner.reporting.text.output import Output
+from testrunner.support.records import frozen
 from testrunner.support.wording import at_most, counted
 
 SCHEMA = 1
@@ -23,7 +23,7 @@ def with_cure(cause: str, cure: str) -> str:
     return f"{cause}. {_CURE}{cure}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     id: str
     reference: str
@@ -31,7 +31,7 @@ class Difference:
     cause: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     tests: int
     differences: list[Difference]

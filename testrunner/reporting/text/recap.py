@@ -1,15 +1,15 @@
 """The console's last lines about a red run: what failed and why, without the tracebacks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from testrunner.reporting.text.output import Output, cut
+from testrunner.support.records import frozen
 from testrunner.support.wording import counted
 
 _MOST_SHOWN = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class StandingFailure:
     """A failure that stands, with those like it; or an error outside any test."""
 

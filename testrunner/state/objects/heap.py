@@ -10,7 +10,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from operator import is_
@@ -41,6 +40,7 @@ from testrunner.state.objects.holders import (
 )
 from testrunner.state.owners import namespace_of
 from testrunner.state.values import ABSENT
+from testrunner.support.records import frozen
 
 _MOST_OBJECTS = 1_500_000
 _MOST_BYTES = 150 * 2**20
@@ -58,7 +58,7 @@ _Record = tuple[Any, Kind, dict[Any, Any] | None, list[Any] | None, Any]
 _NamePredicate = Callable[[Any, str], bool]
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     name: str
     root: Any

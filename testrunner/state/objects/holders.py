@@ -10,7 +10,6 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
-from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
 from itertools import count
@@ -19,6 +18,7 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, None
 from typing import Any
 
 from testrunner.state.values import ABSENT
+from testrunner.support.records import frozen
 
 # This is unique while the object lives. So is `id`, but that would call every audit hook.
 identity: Callable[[Any], int] = object.__hash__
@@ -40,7 +40,7 @@ _mro_of = vars(type)["__mro__"].__get__
 _flags_of = vars(type)["__flags__"].__get__
 
 
-@dataclass(frozen=True)
+@frozen
 class Contents:
     """Reads and refills one kind of object, as a flat list that `are_same` can compare."""
 
@@ -50,7 +50,7 @@ class Contents:
     is_mapping: bool = False  # The keys are followed by the values.
 
 
-@dataclass(frozen=True)
+@frozen
 class Kind:
     """Reads and writes the instances of one class."""
 

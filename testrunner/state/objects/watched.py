@@ -7,7 +7,6 @@ import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
 from os import stat
 from types import ModuleType, NoneType, SimpleNamespace
 from typing import Any
@@ -20,6 +19,7 @@ from testrunner.state.objects.versions import HAS_VERSIONS, INSTANCES_HAVE_VERSI
 from testrunner.state.owners import Owners, Side, file_of, is_definition, is_mock, namespace_of
 from testrunner.state.threads import other_threads
 from testrunner.state.values import ABSENT, differences, lacking, same, show_pair
+from testrunner.support.records import frozen
 
 CONTAINERS: dict[type, Any] = {
     dict: dict,
@@ -38,7 +38,7 @@ _SWAPPED_BY_PYTEST = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     name: str  # Dotted, as a person would write it.
     word: str  # The global or attribute that it is reached through.

@@ -8,10 +8,10 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from testrunner.support.disk.files import make_ignored_directory
+from testrunner.support.records import frozen
 from testrunner.support.wording import counted, first_few
 
 DISPLACED = "displaced"  # What stood at a path when the runner put something else there.
@@ -21,7 +21,7 @@ _OUTSIDE = "outside"
 _MOST_NAMED = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Kept:
     """One command's directory, which is made when it is first needed.
 

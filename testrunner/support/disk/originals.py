@@ -9,7 +9,7 @@ import shutil
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from hashlib import sha256
 from io import FileIO
 from os import fsencode, getpid, link, lstat, readlink, unlink
@@ -17,12 +17,13 @@ from shutil import copyfileobj
 
 from testrunner.support.codec import from_json, to_json
 from testrunner.support.disk.kept import DISPLACED, Folder, Kept, are_alike
+from testrunner.support.records import frozen
 
 _LARGEST = 256 * 2**20  # The most bytes to copy for each probe. A larger file gets a hard link.
 _ENTRY = ".json"
 
 
-@dataclass(frozen=True)
+@frozen
 class Original:
     path: str
     mode: int = 0  # 0 if there was nothing.
@@ -49,7 +50,7 @@ class Original:
         return bool(self.mode) and not (self.is_file or self.is_directory or self.target)
 
 
-@dataclass(frozen=True)
+@frozen
 class Saved:
     original: Original
     copy: str  # Where its bytes are, if it was a file.

@@ -17,7 +17,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from importlib.machinery import ModuleSpec
 from itertools import takewhile
@@ -31,6 +30,7 @@ from testrunner.state.named.torch_compiler import changed_options
 from testrunner.state.threads import other_threads
 from testrunner.state.values import same
 from testrunner.support.environment import Changes, apply, changed, difference
+from testrunner.support.records import frozen
 from testrunner.support.source.source_imports import imported_names, is_within
 from testrunner.support.source.source_text import read_source
 from testrunner.worker.process import fork_safety
@@ -40,7 +40,7 @@ from testrunner.worker.process.import_hooks import Finder, executing_with
 WITHOUT_STARTING_CUDA = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
-@dataclass(frozen=True)
+@frozen
 class _Import:
     """One layer as the server imported it: under what environment, and with what effects."""
 

@@ -6,7 +6,6 @@ holding something, since to keep it only gives pytest's own behaviour.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -14,6 +13,7 @@ import pytest
 
 from testrunner.state.objects.outlines import outline
 from testrunner.state.owners import Owners, file_of, namespace_of
+from testrunner.support.records import frozen
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.reset import teardowns
 from testrunner.worker.reset.state_plugin import StatePlugin
@@ -32,7 +32,7 @@ _DURING_A_TEST = (
 _OF_ANY_TEST = ("config", "session", "parent", "stash", "location", "funcargs", "keywords")
 
 
-@dataclass(frozen=True)
+@frozen
 class Held:
     reason: str = ""  # Why the fork is to be kept. It is empty if the fork holds nothing.
     is_read_by_hooks: bool = False  # Hooks at the session's end read it, and get no report of it.

@@ -10,13 +10,13 @@ import gc
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from os import _exit, close, listdir
 from typing import Any, NoReturn
 
 import pytest
 
 from testrunner.protocol.places import DUMP_SIGNAL
+from testrunner.support.records import frozen
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.process import fork_safety
 from testrunner.worker.process.fork import Fork
@@ -27,7 +27,7 @@ from testrunner.worker.running.relay import plain, serialised
 INTERRUPT = "KeyboardInterrupt"
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     reports: list[dict[str, Any]]
     warnings: list[Sequence[Any]]

@@ -4,7 +4,6 @@ In a shard they see only a part of the job, so `merge` asks them again.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from dis import get_instructions
 from hashlib import sha256
 from inspect import unwrap
@@ -16,6 +15,7 @@ import pytest
 from testrunner.events import SuiteCollected
 from testrunner.ids import TestId
 from testrunner.state.owners import Owners
+from testrunner.support.records import frozen
 from testrunner.worker.running.code_reader import CodeReader
 from testrunner.worker.selection.collection import CollectedFile
 from testrunner.worker.session import plugins
@@ -26,7 +26,7 @@ _WAYS_TO_FAIL = {"exitstatus", "testsfailed", "exit", "_exit", "fail"}
 _JUDGED_ELSEWHERE = ("syrupy", "pytest_cov")
 
 
-@dataclass(frozen=True)
+@frozen
 class Judges:
     names: tuple[str, ...] = ()
     gates: tuple[str, ...] = ()  # The names of those that are seen to be able to fail the run.

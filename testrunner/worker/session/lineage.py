@@ -9,7 +9,7 @@ import os
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from os import _exit
 from pathlib import Path
@@ -27,6 +27,7 @@ from testrunner.protocol.from_worker import (
 )
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_server import Declined, Exited, Forked, WorkerKept
+from testrunner.support.records import frozen
 from testrunner.worker import pytest_internals as internals
 from testrunner.worker.current import Current
 from testrunner.worker.process import children, descriptors, fork_safety, measuring
@@ -44,7 +45,7 @@ from testrunner.worker.session.lasting_fixtures import LastingFixtures
 from testrunner.worker.session.problems import ProblemsPlugin
 
 
-@dataclass(frozen=True)
+@frozen
 class _ForkResult:
     """The last message of a fork to its parent."""
 

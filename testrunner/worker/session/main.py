@@ -4,7 +4,7 @@ import faulthandler
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -16,6 +16,7 @@ from testrunner.protocol import from_worker, places
 from testrunner.protocol.places import DUMP_SIGNAL, Workplace
 from testrunner.protocol.to_worker import Assignment, Task
 from testrunner.protocol.with_session import SessionRules
+from testrunner.support.records import frozen
 from testrunner.worker.current import Current, Wrapper, read_assignment
 from testrunner.worker.devices import backend, likeness, torch_classes
 from testrunner.worker.process import measuring, vector_probes
@@ -52,7 +53,7 @@ else:
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Inheritance:
     """What a forked worker has that a cold one does not."""
 

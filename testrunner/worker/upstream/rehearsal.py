@@ -5,11 +5,12 @@ import copy
 import os
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 from unittest import mock
 
 from testrunner.protocol.with_script import REPORT_SOURCE, Pass
+from testrunner.support.records import frozen
 from testrunner.worker.upstream.script_import import Script
 
 # These handlers only start their file. Any other may build or delete, so it is not rehearsed.
@@ -36,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-@dataclass(frozen=True)
+@frozen
 class Command:
     start: Pass
     repeats: int  # How often each disabled test is run.
