@@ -162,7 +162,7 @@ def test_verdicts_and_culprits_come_through_the_pool(world):
             }
         }
     )
-    with_verdicts(made)
+    with_verdicts(made, budget=0)
     assert verdicts(made) == {"victim": "order-dependent", "broken": "consistent", "flaky": "flaky"}
     found = (e.diagnosis.culprits for e in made.events if isinstance(e, events.TestJudged))
     assert list(filter(None, found)) == [("a::polluter",)]
