@@ -67,7 +67,7 @@ class UnitBatch(Batch):
         self._numbers = itertools.count(1)
         self._ledgers: dict[Worker, Ledger] = {}
         self._checks = Checks(units)
-        self._unexcused = 0  # How many failures count towards a stop.
+        self._unexcused = 0
         self._files_going_on = 0  # How many files go on in a new worker after a failure.
         self._has_file_failed = False
         self._is_judging = False
@@ -86,7 +86,7 @@ class UnitBatch(Batch):
 
     @property
     def has_failed(self) -> bool:
-        return bool(self._unexcused) or (self.is_stopping and not self._is_excused_stop)
+        return bool(self._failures) or (self.is_stopping and not self._is_excused_stop)
 
     @property
     def may_start(self) -> bool:
@@ -101,6 +101,11 @@ class UnitBatch(Batch):
         if self._wants_verdict():
             jobs -= 1
         return jobs - len(self.running)
+
+    @property
+    def _failures(self) -> int:
+        """The number of failures that count towards a stop. A build adds its other runners'."""
+        return self._unexcused
 
     def run(self, until: Callable[[], bool] | None = None) -> None:
         """Run all units, or cancel the rest as soon as `until` holds."""
@@ -152,7 +157,7 @@ class UnitBatch(Batch):
         unit = work.unit
         max_failures = 0
         if self._policy.max_failures and not work.check:
-            max_failures = max(1, self._policy.max_failures - self._unexcused)
+            max_failures = max(1, self._policy.max_failures - self._failures)
         is_real_run = self.setup.template.task is Task.RUN and not work.check
         setup = (self.setup.without_reset() if work.check else self.setup).assigning(
             defer_serial=self._policy.jobs > 1 and not unit.serial and self.setup.runs_tests,
@@ -199,7 +204,7 @@ class UnitBatch(Batch):
         if ledger.division:
             ledger.division.note_progress(finished, self._pool.launcher.now())
         self._unexcused += len(failed) - failed_before
-        if len(failed) > failed_before and self._is_at_limit(self._unexcused):
+        if len(failed) > failed_before and self._is_at_limit(self._failures):
             # Its place is needed for the verdict. If that excuses it, a new worker goes on.
             ledger.status.expect_early_end()
             worker.request_stop()
@@ -234,7 +239,7 @@ class UnitBatch(Batch):
         if ledger.work.follows_failure:
             self._files_going_on -= 1
         is_shared = ledger.division and ledger.division.members
-        self._has_file_failed = bool(self._unexcused) and not (self._files_going_on or is_shared)
+        self._has_file_failed = bool(self._failures) and not (self._files_going_on or is_shared)
         self._release_file_if_done(ledger, has_follow_up=bool(rest))
         self.selected += ledger.selected
         if ledger.selected:
@@ -296,8 +301,8 @@ class UnitBatch(Batch):
         """Whether no further worker may start until its failures have been judged."""
         judges_at_once = self._policy.judges_at_once
         is_urgent = not self._policy.keep_going or (judges_at_once and judges_at_once())
-        is_file_enough = self._has_file_failed and self._unexcused and is_urgent
-        return not self.is_stopping and bool(is_file_enough or self._is_at_limit(self._unexcused))
+        is_file_enough = self._has_file_failed and self._failures and is_urgent
+        return not self.is_stopping and bool(is_file_enough or self._is_at_limit(self._failures))
 
     def _stop_unless_excused(self) -> None:
         is_file_enough = self._has_file_failed and not self._policy.keep_going
@@ -310,7 +315,7 @@ class UnitBatch(Batch):
 
     def _judge(self) -> int:
         """Returns how many failures stand, without those that have come in the meantime."""
-        standing = self._unexcused
+        standing = self._failures
         if not self.rejection and not self._is_halted:
             self._is_judging = True
             excused = self._policy.excuse() if self._policy.excuse else 0

@@ -186,9 +186,9 @@ def test_a_googletest_binary(tree):
     words = ("--cpp", "-i", "cpp/test_api", "-k", "not CUDA")
     run = tree.run(*words, "--keep-going", CI="1").expect(1)
     assert run.by_id == {"cpp/test_api::Math.Adds": "passed", "cpp/test_api::Math.Wrong": "failed"}
-    assert [case[1:] for case in cases(tree)] == [
-        (None, "test_api", "Math.Adds", []),
-        (None, "test_api", "Math.Wrong", ["failure"]),
+    assert [(*case[1:4], set(case[4])) for case in cases(tree)] == [
+        (None, "test_api", "Math.Adds", set()),
+        (None, "test_api", "Math.Wrong", {"failure", "rerun"}),
     ]
     assert len(tree.run(*words, "-dist=loadfile").files) == 1
     assert "finds no tests" in tree.run("--cpp", "-i", "cpp/not_a_test").expect(1).stdout

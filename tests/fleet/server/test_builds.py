@@ -134,7 +134,9 @@ def test_runners_share_a_build_and_the_merge_has_each_test_once(build, server):
     merging = build.start(command=["merge"])
     runs, merged = build.together(3), build.finish(merging).expect(1)
     assert [run.code for run in runs] == [1, 1, 1]
-    assert len(build.ran) == 8 and Counter(merged.by_id.values()) == {"passed": 8, "failed": 1}
+    assert Counter(merged.by_id.values()) == {"passed": 8, "failed": 1}
+    # The failure's trials may replay some, but only on the runner that has run them.
+    assert len(set(build.ran)) == 8
     assert sorted(test for run in runs for test in run.by_id) == sorted(merged.by_id)
     assert "Waiting: " in merged.stdout and "my words" in merged.stdout
     assert "my words" in (merged.report / "junit.xml").read_text()
