@@ -5,6 +5,7 @@
 Each file has 250 empty tests. The page is opened in Chromium, if there is one.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ import psutil
 CHECKOUT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(CHECKOUT / "tests"))
 
-from browser import IS_AVAILABLE, browser  # noqa: E402
+from browser import browser  # noqa: E402
 
 TESTS = "".join(f"    def test_some_operator_{n}_cpu_float32(self): pass\n" for n in range(25))
 SOURCE = "".join(f"class TestKind{n}:\n{TESTS}" for n in range(10))
@@ -45,7 +46,7 @@ def main(sizes):
             measure(top, "merge", "run", "--report-dir", "merged")
             measure(top, "trends")
             measure(top, "report", "merged", "--html", "page.html")
-            if IS_AVAILABLE:
+            if shutil.which("chromedriver"):
                 with browser() as page:
                     start = time.monotonic()
                     page.open(top / "page.html")

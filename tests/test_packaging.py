@@ -70,3 +70,8 @@ def test_only_the_pool_starts_workers_and_waits_for_them():
     paths = set(PACKAGE.rglob("*.py")).difference((PACKAGE / "worker").rglob("*.py"))
     users = [path for path in paths if calls.search(path.read_text())]
     assert users == [PACKAGE / "execution" / "pool.py"]
+
+
+def test_every_benchmark_can_be_imported():
+    names = ", ".join(path.stem for path in (CHECKOUT / "benchmarks").glob("*.py"))
+    call(sys.executable, "-c", f"import {names}", cwd=CHECKOUT / "benchmarks")
