@@ -81,7 +81,8 @@ def runner(url, units, seconds_for_a_unit, seed, scratch):
 
 def main(top, server, tests=200_000, runners=64, seconds=120):
     units = [Unit(f"test/test_{n}.py") for n in range(tests // TESTS_IN_A_FILE)]
-    header = Header(to_json(Plan(Job(), 0, (tuple(units),), Capacity()).document()), {}, True)
+    premises = {"commits": "none"}
+    header = Header(to_json(Plan(Job(), 0, (tuple(units),), Capacity()).document()), premises, True)
     build = {"schema": SCHEMA, "epoch": "e", "header": pack(header), "lease": 30_000}
     postings = [Entry(str(n), n).posted() for n in range(len(units))]
     before, process = server.client.info(), psutil.Process(server.process.pid)

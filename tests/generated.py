@@ -237,7 +237,9 @@ def _is_spared(suite, run, test):
     if state is None or state == UNSEEN:
         return state == UNSEEN and suite.isolation == "test"
     leaks = (leak for found in run.leaks.values() for leak in found)
-    named = [leak for leak in leaks if state in leak["state"] and leak["state"] in run.stdout]
+    # The console names only the two worst places, and results.json all.
+    reported = {name for place in run.results["leaks"] for name in place["states"]}
+    named = [leak for leak in leaks if state in leak["state"] and leak["state"] in reported]
     process = suite.class_processes() if suite.isolation == "class" else {}
     own, file = process.get(test), test.partition("::")[0]
     if not (named or suite.watches_objects):
