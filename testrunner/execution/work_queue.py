@@ -25,6 +25,7 @@ class Work:
     # Its tests have their outcomes, and it only looks for failures that those may have hidden.
     check: ChangeHidden | None = None
     known: frozenset[str] = frozenset()  # Tests and tear-downs that have failed already.
+    has_expected_failure: bool = False  # The unit must fail, and an earlier worker has seen that.
     probe: Probe | None = None
     joins: Division | None = None  # It takes pieces of another worker's unit.
     is_extra: bool = False  # It joins as a further worker, and replaces none that has ended.

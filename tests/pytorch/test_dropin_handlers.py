@@ -108,7 +108,9 @@ def test_a_process_for_each_test(tree):
 
 
 def test_the_sanity_check_must_fail(tree):
-    tree.write({"test/test_ci_sanity_check_fail.py": light(test_it="assert not os.getenv('CI')")})
+    # As in PyTorch's file, a second test skips itself, and so goes on in a new worker.
+    source = light(test_it="assert not os.getenv('CI')", test_slow="self.skipTest('slow')")
+    tree.write({"test/test_ci_sanity_check_fail.py": source})
     assert "FAILED" not in tree.run(CI="1").expect(0).text
     assert not list(tree.path.glob("test/test-reports/**/test_ci*"))
     assert "none of it failed" in tree.run().expect(1).stdout

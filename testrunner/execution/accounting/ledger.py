@@ -118,6 +118,8 @@ class Ledger:
         self._record_not_run((*rest, *outstanding.unconfirmed.elements()), reason)
 
         further_work = [*more, *follow_ups.added]
+        if self.unit.launch.must_fail and self.outcomes.has_expected_failure:
+            further_work = [replace(work, has_expected_failure=True) for work in further_work]
         is_complete = not (worker.interrupted or status.rejection or (is_stopping and rest))
         self._finish_unit(worker, is_complete, len(further_work), judge.bad_ending)
         return further_work

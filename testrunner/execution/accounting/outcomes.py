@@ -26,7 +26,7 @@ class Outcomes:
     ) -> None:
         self.running: str | None = None
         self.failed: list[Result] = []
-        self.has_expected_failure = False
+        self.has_expected_failure = work.has_expected_failure
         self.earlier_leaks: list[Leak] = []  # The leaks of the tests that have finished.
         self.wider_leaks: list[Leak] = []  # The leaks that no single test has made.
         # Adds to a failure what was wrong with the machine.
