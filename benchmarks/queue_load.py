@@ -59,7 +59,7 @@ def runner(url, units, seconds_for_a_unit, seed, scratch):
     server.join_epoch("e", DEFAULT_LEASE)
     queue = SharedQueue(link := Link(server, DEFAULT_LEASE, 1, 1), units, scratch)
     journal, running, name = Journal(queue, False), {}, f"runner {link.first.runner}"
-    facts = (Job(), (1, 1), "", {}, SLOTS, 0, "", "", (), "", events.Recipe())
+    facts = (Job(), (1, 1), "", {}, SLOTS, 0, ".", ".", (), "", events.Recipe())
     journal(events.RunStarted(*facts, build="b", runner=name))
     while not queue.is_done:
         queue.hear()
