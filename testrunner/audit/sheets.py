@@ -10,7 +10,7 @@ from typing import Any
 from testrunner.audit.findings import Audit, Row
 from testrunner.ci.jobs import Scheduled
 from testrunner.support.markup import as_log_text, csv_cell, markdown_table
-from testrunner.support.wording import counted, duration
+from testrunner.support.wording import at_most, counted, duration
 
 SCHEMA = 1
 
@@ -190,10 +190,8 @@ def _device_time(audit: Audit, is_verbose: bool) -> Iterator[str]:
 def _section(title: str, lines: Sequence[str], is_verbose: bool) -> Iterator[str]:
     if lines:
         yield f"\n{title}: {len(lines)}"
-    shown = lines if is_verbose else lines[:_MOST_LISTED]
+    shown = at_most(lines, None if is_verbose else _MOST_LISTED, "; -v lists all")
     yield from (as_log_text(f"  {line}") for line in shown)
-    if len(shown) < len(lines):
-        yield f"  ... and {len(lines) - len(shown)} more; -v lists all"
 
 
 def _matrix(rows: Sequence[Row], jobs: Sequence[Scheduled], by_class: bool) -> Iterator[str]:

@@ -113,8 +113,9 @@ class OwnTrials:
             prober.limit(self.rules.budget.start(is_decisive=False))
             # Trials that collide could spoil the verdict, and with it an excuse.
             may_be_excused = found.is_own_doing or found.verdict in self.rules.excused
-            if not may_be_excused and can_overlap(prober.setup, prober.unit):
-                prober.width = max(1, prober.pool.free_slots)
+            slots = prober.pool.free_slots
+            if slots > 1 and not may_be_excused and can_overlap(prober.setup, prober.unit):
+                prober.width = slots
             if found.is_own_doing and self.rules.budget.stated:
                 # The search must not spend what it takes to excuse this failure and the others.
                 prober.deadline = (2 * self.rules.budget.now() + deadlines.of_all) / 3

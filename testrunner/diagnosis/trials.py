@@ -51,9 +51,7 @@ class Trial:
     traces: tuple[Trace, ...] = ()
     message: str = ""
     outcome: Outcome = Outcome.NOT_RUN
-    used_random_numbers: bool = (
-        False  # It drew random numbers, which an earlier test may seed under pytest.
-    )
+    used_random_numbers: bool = False  # Under pytest, an earlier test may have seeded them.
     # Only a proof has these: what the culprits have changed, and which of that forks have shown
     # to matter. The latter is None if forks could not tell.
     changes: tuple[StateChange, ...] = ()

@@ -52,7 +52,7 @@ class Outliner:
     def outline(self, source: str) -> Outline:
         if not any(word in source for word in (*PARSERS, "testrunner")):
             return Outline(_without_metadata(source))
-        key = hashlib.sha256(source.encode(errors="surrogatepass")).hexdigest()[:32]
+        key = hashlib.sha256(source.encode()).hexdigest()[:32]
         self._used[key] = self._known.get(key) or _Reader(parse_source(source)).outline()
         return self._used[key]
 

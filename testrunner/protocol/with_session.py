@@ -56,9 +56,8 @@ class SessionRules:
     is_reporting: bool = False  # Tests are going to run, and plugins to write their reports.
     is_share: bool = False  # Other shards or runners have the rest of its job.
     is_for_merge: bool = False  # The session is to hear what the shards or runners have reported.
-    names_tests: bool = (
-        False  # `CollectionOver` lists the tests, since there may be no time at the end.
-    )
+    # `CollectionOver` lists the tests, since there may be no time at the end.
+    names_tests: bool = False
     is_first: bool = True  # Only a run's first session may empty caches and data files.
     # It is set for a slot's session, and not for the one that ends the run.
     worker_number: int | None = None

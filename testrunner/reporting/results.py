@@ -34,7 +34,7 @@ class ResultsFile:
         self._rates = PassRates()
         self._causes = Causes()
         self._sites = LeakSites()
-        self._fixture_leaks: set[tuple[str, str]] = set()  # LineFinder and states already written.
+        self._fixture_leaks: set[tuple[str, str]] = set()  # Places and states already written.
         self._last_passed: dict[str, dict[str, str]] = {}
 
     def __call__(self, event: events.Event) -> None:

@@ -139,11 +139,8 @@ class PlainProfile(Profile):
         return tuple(started)
 
     def assigned(self, unit: Unit, rules: Assignment) -> Assignment:
-        root = (
-            self._root_of(Path(unit.launch.other_root_path))
-            if unit.launch.other_root_path
-            else None
-        )
+        path = unit.launch.other_root_path
+        root = self._root_of(Path(path)) if path else None
         if not root:
             return rules
         arguments = _without(rules.startup.pytest_args, self._forwarded)
